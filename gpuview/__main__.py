@@ -1,0 +1,3 @@
+from gpuview.cli import main
+
+main()

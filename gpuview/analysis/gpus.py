@@ -1,0 +1,38 @@
+"""One GPU with everything known about it: who holds it, and what it is doing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuview.analysis.alerts import Alert
+from gpuview.model.gpu import Gpu, Trace
+from gpuview.model.job import UNKNOWN_TYPE, Job
+from gpuview.model.settings import Settings
+
+GpuState = Literal["free", "used", "idle", "reserved", "down", "lost"]
+
+
+@dataclass(frozen=True, slots=True)
+class HeldGpu:
+    node: str
+    reading: Gpu  # bare but for its index where nothing measures it
+    state: GpuState | None  # None where nobody can tell whether it is free
+    type: str = UNKNOWN_TYPE
+    jobs: tuple[Job, ...] = ()
+    job_ids: tuple[str, ...] = ()  # also of jobs that the scheduler does not show
+    users: tuple[str, ...] = ()
+    slot: int | None = None  # the scheduler's index
+    inferred: bool = False  # the tie to its job rests on an index that may be another GPU's
+    idle_s: float | None = None
+    alerts: tuple[Alert, ...] = ()
+
+
+def idle_seconds(trace: Trace, held_since: float | None, rule: Settings) -> float | None:
+    """This accuses somebody, so only measured time within the holder's own run counts."""
+    if trace.quiet_since is None or held_since is None:
+        return None
+    since = max(trace.quiet_since, held_since)
+    seconds = trace.samples[-1].time - since
+    enough = trace.samples[-rule.idle_min_samples :]
+    if len(enough) < rule.idle_min_samples or enough[0].time < since:
+        return None
+    return seconds if seconds >= rule.idle_after_s else None

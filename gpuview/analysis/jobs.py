@@ -1,0 +1,140 @@
+"""Jobs with the use of their GPUs; arrays as one row; what changed between two polls."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.local import local_gpus
+from gpuview.model.job import FAILED_STATES, Job, Queue
+from gpuview.model.units import format_duration, mean, percent, total
+from gpuview.model.world import World
+
+
+def measured_gpus(world: World) -> dict[tuple[str, str], list[HeldGpu]]:
+    """The GPUs with a reading, by their job's scheduler and id."""
+    found: dict[tuple[str, str], list[HeldGpu]] = {}
+    for gpu in local_gpus(world) if world.nvml.status == "ok" else ():
+        for job in gpu.jobs:
+            found.setdefault((job.scheduler, job.id), []).append(gpu)
+    return found
+
+
+@lru_cache(maxsize=2)
+def in_queue_order(queue: Queue | None) -> Sequence[Job]:
+    """Those that run, the oldest first; then those that wait, the most urgent first."""
+
+    def place(job: Job) -> tuple[int, int, int, int, str]:
+        number = int(job.array or job.id.partition("+")[0])
+        waits = job.state == "PENDING"
+        return waits, -(job.priority or 0) * waits, number, len(job.id), job.id
+
+    return sorted(queue.rows, key=place) if queue else ()
+
+
+def with_gpu_use(world: World, jobs: Sequence[Job]) -> Sequence[Job]:
+    measured = measured_gpus(world)
+    if not measured:
+        return jobs
+    return [
+        _with_use(job, gpus)
+        if job.nodes and (gpus := measured.get((job.scheduler, job.id)))
+        else job
+        for job in jobs
+    ]
+
+
+def _with_use(job: Job, gpus: Sequence[HeldGpu]) -> Job:
+    readings = [gpu.reading for gpu in gpus]
+    utils = [reading.util_pct for reading in readings]
+    return job._replace(
+        gpu_util_pct=mean(utils),
+        gpu_mem_pct=mean(percent(gpu.mem_used_bytes, gpu.mem_total_bytes) for gpu in readings),
+        gpus_measured=len(utils) - utils.count(None),
+    )
+
+
+def fold_arrays(jobs: Sequence[Job], opened: Collection[str]) -> list[Job]:
+    """An array stands where its first record stood; so do the parts of a het job."""
+    families: dict[object, list[Job]] = {}
+    for at, job in enumerate(jobs):
+        number = job.array or (job.id.partition("+")[0] if "+" in job.id else None)
+        families.setdefault((job.scheduler, number) if number else at, []).append(job)
+    rows = []
+    for members in families.values():
+        if len(members) == 1 or not members[0].array:
+            rows += members
+        else:
+            rows.append(summary := _summary(members))
+            rows += members if summary.id in opened else ()
+    return rows
+
+
+def _summary(members: Sequence[Job]) -> Job:
+    """It shows what the array's tasks hold together, or else what one of them asks for."""
+    active = [job for job in members if job.nodes] or members[:1]
+    by_type: Counter[str] = Counter()
+    for job in active:
+        by_type.update(job.gpus_by_type)
+    states = task_states(members)
+    notable = [state for state in ("RUNNING", "PENDING", *sorted(FAILED_STATES)) if state in states]
+    nodes = tuple(sorted({node for job in active for node in job.nodes}))
+    number = members[0].array or ""
+    return active[0]._replace(
+        id=number,
+        raw_id=number,
+        state=notable[0] if notable else active[0].state,
+        tasks=states.total(),
+        nodes=nodes,
+        node_count=len(nodes) or None,
+        elapsed_s=max(job.elapsed_s or 0 for job in active),
+        cpus=total(job.cpus for job in active),
+        mem_bytes=total(job.mem_bytes for job in active),
+        mem_used_bytes=total(job.mem_used_bytes for job in active),
+        mem_peak_bytes=None,
+        gpus=total(job.gpus for job in active),
+        gpus_by_type=dict(by_type),
+        gpu_indices={},
+        gpu_util_pct=mean(job.gpu_util_pct for job in active),
+        gpu_mem_pct=mean(job.gpu_mem_pct for job in active),
+        gpus_measured=sum(job.gpus_measured for job in active),
+        exit_code=None,
+        signal=None,
+        members=tuple(members),
+    )
+
+
+def task_states(jobs: Iterable[Job]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for job in jobs:
+        counts[job.state] += job.tasks
+    return counts
+
+
+class News(NamedTuple):
+    text: str
+    bad: bool = False
+
+
+def news(before: Queue, after: Queue, me: str) -> Iterator[News]:
+    """What happened to my jobs between two good polls."""
+
+    def mine(*listings: Sequence[Job]) -> dict[str, Job]:
+        return {job.id: job for jobs in listings for job in jobs if job.user == me}
+
+    was, was_over = mine(before.rows), mine(before.ended)
+    now = mine(after.ended, after.rows)
+    over = mine(after.ended)
+    for job_id, job in now.items():
+        label, old = f"{job.id} {job.name}", was.get(job_id)
+        if job_id in over and job_id not in was_over:
+            how = job.state.lower().replace("_", " ")
+            took = f" after {format_duration(job.elapsed_s)}" if job.elapsed_s else ""
+            yield News(f"{label}: {how}{took}", bad=job.state in FAILED_STATES)
+        elif job.state == "RUNNING" and (not old or old.state in ("PENDING", "CONFIGURING")):
+            yield News(f"{label}: started")
+    if not after.warning:  # a record that could not be read has not ended
+        for job_id, job in was.items():
+            if job_id not in now and job.nodes:
+                yield News(f"{job.id} {job.name}: ended")

@@ -1,0 +1,50 @@
+"""Which of NVML's GPUs the scheduler means by each of its indices.
+
+Slurm counts in PCI order, as NVML does, where it detects GPUs itself, and otherwise in the order
+of /dev/nvidiaN. It does not say which. Where the two orders agree on a GPU, its index is certain.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from gpuview.model.gpu import Gpu
+
+
+class Slot(NamedTuple):
+    number: int
+    inferred: bool
+
+
+def match_slots(
+    cards: Sequence[Gpu],
+    slot_count: int,
+    own_slots: Sequence[int],
+    evidence: Mapping[str, Collection[int]],
+) -> dict[str, Slot]:
+    """Slots by GPU key.
+
+    `own_slots` are those of the job that gpuview runs in. `evidence` gives, for a GPU with a
+    process on it, the slots of that process's job.
+    """
+    by_index = [unit for card in cards for unit in card.slices or [card]]
+    by_minor = [unit for card in sorted(cards, key=_minor) for unit in card.slices or [card]]
+    if len(by_index) == len(own_slots) < slot_count:
+        # A device cgroup shows only the job's GPUs, renumbered. In any order, they are its own.
+        return {gpu.key: Slot(slot, False) for gpu, slot in zip(by_index, own_slots, strict=True)}
+    if len(by_index) != slot_count:
+        # Some GPUs are hidden from us or from Slurm, so the positions may have shifted.
+        minors = ((gpu.key, _minor(gpu)) for gpu in cards if not gpu.slices)
+        return {key: Slot(minor, True) for key, minor in minors if minor < slot_count}
+
+    def support(order: Sequence[Gpu]) -> int:
+        return sum(slot in evidence.get(gpu.key, ()) for slot, gpu in enumerate(order))
+
+    sliced = any(card.slices for card in cards)
+    return {
+        gpu.key: Slot(slot, sliced or by_index[slot] is not by_minor[slot])
+        for slot, gpu in enumerate(max(by_index, by_minor, key=support))
+    }
+
+
+def _minor(gpu: Gpu) -> int:
+    return gpu.index if gpu.minor is None else gpu.minor

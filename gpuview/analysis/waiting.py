@@ -1,0 +1,66 @@
+"""A waiting job's prospects."""
+
+from bisect import bisect_left
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuview.analysis.cluster import gpu_nodes
+from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
+from gpuview.model.node import Node
+from gpuview.model.world import World
+
+
+class Place(NamedTuple):
+    partition: str
+    position: int
+    of: int
+
+
+def places(queue: Queue, job: Job) -> list[Place]:
+    """Its place among the pending jobs of each of its partitions: by priority, then by age."""
+    lines = _lines(queue)
+    return [
+        Place(name, bisect_left(lines[name], _rank(job)) + 1, len(lines[name]))
+        for name in (job.partition or "").split(",")
+        if name in lines
+    ]
+
+
+def _rank(job: Job) -> tuple[int, float, int]:
+    return -(job.priority or 0), job.submit or 0, int(job.raw_id.partition(".")[0])
+
+
+@lru_cache(maxsize=1)
+def _lines(queue: Queue) -> dict[str, list[tuple[int, float, int]]]:
+    lines: dict[str, list[tuple[int, float, int]]] = {}
+    for job in queue.rows:
+        if job.state == "PENDING" and job.partition:
+            for name in job.partition.split(","):
+                lines.setdefault(name, []).append(_rank(job))
+    return {name: sorted(line) for name, line in lines.items()}
+
+
+def free_matching_gpus(world: World, job: Job) -> int | None:
+    """Free GPUs of a type that it asks for, on nodes of its partitions with its features."""
+    uses = [use for use in gpu_nodes(world) if use.node.scheduler == job.scheduler]
+    if not job.gpus or not uses:
+        return None
+    any_type = UNKNOWN_TYPE in job.gpus_by_type
+    return sum(
+        gpu.state == "free" and (any_type or gpu.type in job.gpus_by_type)
+        for use in uses
+        if _suits(use.node, job)
+        for gpu in use.gpus
+    )
+
+
+def _suits(node: Node, job: Job) -> bool:
+    if job.partition and not set(job.partition.split(",")) & set(node.partitions):
+        return False
+    if job.required_nodes and len(job.required_nodes) >= (job.node_count or 1):
+        return node.name in job.required_nodes
+    constraint = job.requests if job.scheduler == "slurm" else None
+    if not constraint or set(constraint) & set("[]()*"):  # counted features: leave them to Slurm
+        return True
+    choices = (set(choice.replace(",", "&").split("&")) for choice in constraint.split("|"))
+    return any(choice <= set(node.features) for choice in choices)

@@ -1,0 +1,102 @@
+"""The command line."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+
+from gpuview.model.settings import TABS
+
+EXAMPLES = """\
+examples:
+  gpuview                         open the app
+  gpuview --demo                  look around on a simulated cluster
+  gpuview free                    where is a free GPU?
+  gpuview jobs --me               my jobs, and why they wait
+  gpuview gpus --json             this node's GPUs, for a script
+  gpuview history -a --by user    GPU-hours of the last 7 days
+"""
+
+COMMANDS = {
+    "gpus": "this node's GPUs and their processes",
+    "procs": "the processes on this node's GPUs",
+    "jobs": "the scheduler's jobs",
+    "free": "free GPUs, by type",
+    "hosts": "Grid Engine's hosts",
+    "history": "past and present runs of jobs",
+    "doctor": "what each source answers",
+}
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    """Options that were not given are left out, so that they work on both sides of the command."""
+    parser = ArgumentParser(
+        prog="gpuview",
+        description="Who holds each GPU of a shared cluster, and what that GPU is really doing.",
+        epilog=EXAMPLES,
+        formatter_class=RawDescriptionHelpFormatter,
+        argument_default=SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    _add_common(parser)
+    app = parser.add_argument_group("the app")
+    app.add_argument("--tab", choices=TABS, help="the tab to open on")
+    app.add_argument(
+        "-r", dest="refresh_s", type=float, metavar="SECONDS", help="how often to read this node"
+    )
+    _add_output(parser)
+
+    commands = parser.add_subparsers(dest="command", title="reports", metavar="[REPORT]")
+    reports = {}
+    for name, meaning in COMMANDS.items():
+        reports[name] = report = commands.add_parser(
+            name,
+            help=meaning,
+            description=f"Print {meaning}.",
+            argument_default=SUPPRESS,
+            allow_abbrev=False,
+        )
+        _add_common(report)
+        _add_output(report)
+    reports["gpus"].add_argument("--cluster", action="store_true", help="the GPUs of every node")
+    reports["procs"].add_argument("--all", action="store_true", help="every process of this host")
+    reports["jobs"].add_argument("--here", action="store_true", help="only those on this node")
+    for name in ("jobs", "history"):
+        reports[name].add_argument(
+            "--sge", action="store_true", help="Grid Engine's, even with Slurm at hand"
+        )
+    for name in ("jobs", "hosts"):
+        reports[name].add_argument("-q", dest="queue", action="append", help="only this queue")
+        reports[name].add_argument(
+            "-e", dest="host", action="extend", nargs="+", help="only these hosts"
+        )
+    _add_history(reports["history"])
+    return parser.parse_args(argv)
+
+
+def _add_common(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("what to show").add_argument
+    add("-u", "--user", action="append", help="only this user's; a comma separates several")
+    add("--me", action="store_true", help="only mine")
+    add("-j", "--job", action="append", help="only this job, with its array's tasks")
+    add("--filter", action="append", metavar="EXPR", help="such as 'type:a100 util<10'")
+    add = parser.add_argument_group("where from").add_argument
+    add("--demo", action="store_true", help="a simulated cluster")
+    add("--config", metavar="FILE", help="settings to read after the site's and the user's")
+    add("--read-only", action="store_true", help="no signals and no job control")
+
+
+def _add_output(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("a report's output").add_argument
+    add("--json", action="store_true", help="as JSON")
+    add("--csv", action="store_true", help="as CSV")
+    add("-n", "--no-header", action="store_true", help="no header or legend")
+    add("--sort", metavar="FIELD", help="numbers fall and text rises; FIELD- turns that round")
+    add("--by", metavar="FIELD", help="totals for each user, account, ...")
+
+
+def _add_history(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-S", "--start", metavar="DATE", help="2026-03-01, yesterday, 30d, ... (default: 7d)")
+    add("-E", "--end", metavar="DATE", help="(default: now)")
+    add("-a", "--all-users", action="store_true", help="everybody's, not only mine")
+    add("-A", "--account", action="append", help="only this account")

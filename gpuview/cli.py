@@ -1,0 +1,132 @@
+"""Wires the sources to a report or to the app."""
+
+import contextlib
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from gpuview import arguments, config
+from gpuview.model.backend import Backend
+from gpuview.model.dates import parse_date
+from gpuview.model.hostlist import split_list
+from gpuview.model.job import HistoryRequest
+from gpuview.model.settings import Settings
+from gpuview.model.text import clean
+from gpuview.reports.report import Request, UsageError, print_report
+from gpuview.sources.command import kill_all
+from gpuview.tables.catalogue import parse_filter
+from gpuview.tables.filter import Filter, FilterError
+from gpuview.tables.history import history_scope
+
+WRONG_USAGE = 2
+
+Options = Mapping[str, Any]
+
+_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by")
+_FILTER_FLAGS = ("user", "job", "queue", "host", "account")
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda caught, _: leave(128 + caught))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        leave(run(argv))
+    except BrokenPipeError:  # as in `gpuview jobs | head`
+        leave(128 + signal.SIGPIPE)
+
+
+def leave(status: int) -> NoReturn:
+    """An ordinary exit would wait for threads that may be stuck in a driver or a file system."""
+    kill_all()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            stream.flush()
+    os._exit(status)
+
+
+def run(argv: Sequence[str] | None) -> int:
+    options = vars(arguments.parse(argv))
+    if "version" in options:
+        from importlib.metadata import version
+
+        print("gpuview", version("gpuview-tui"))
+        return 0
+    try:
+        flags = {key.name: options[key.name] for key in fields(Settings) if key.name in options}
+        settings = config.load(options.get("config"), flags)
+        backend = _backend(settings, demo="demo" in options)
+        wanted = _filter(options, backend.world.me)
+        if options.get("command"):
+            return print_report(_report_request(options, wanted, backend), backend)
+        return _open_app(options, wanted, backend)
+    except (config.ConfigError, FilterError, UsageError) as error:
+        print(f"gpuview: {clean(str(error))}", file=sys.stderr)
+        return WRONG_USAGE
+
+
+def _backend(settings: Settings, demo: bool) -> Backend:
+    if demo:
+        from gpuview.sources.demo.backend import demo_backend
+
+        return demo_backend(settings)
+    from gpuview.sources.live import live_backend
+
+    return live_backend(settings)
+
+
+def _filter(options: Options, me: str) -> Filter:
+    flags = Filter()
+    for name in _FILTER_FLAGS:
+        values = [value for given in options.get(name, ()) for value in split_list(given)]
+        if name in options and not values:
+            raise UsageError(f"the {name} that was given is empty")
+        flags = flags.with_term(name, *values, *[me] * (name == "user" and "me" in options))
+    return parse_filter(" ".join([str(flags), *options.get("filter", ())]))
+
+
+def _report_request(options: Options, wanted: Filter, backend: Backend) -> Request:
+    if "json" in options and "csv" in options:
+        raise UsageError("--json and --csv do not go together")
+    now = backend.clock()
+    try:
+        start, end = (
+            parse_date(options[key], now) if key in options else None for key in ("start", "end")
+        )
+    except ValueError as error:
+        raise UsageError(error) from None
+    if start and start > (end or now):
+        raise UsageError("the start lies after the end")
+    window = HistoryRequest(start=start, end=end)
+    return Request(
+        options["command"],
+        wanted,
+        history_scope(window, wanted, None if "all_users" in options else backend.world.me),
+        format="json" if "json" in options else "csv" if "csv" in options else "text",
+        header="no_header" not in options,
+        sort=options.get("sort"),
+        by=options.get("by"),
+        cluster="cluster" in options,
+        all="all" in options,
+        here="here" in options,
+        sge="sge" in options,
+    )
+
+
+def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
+    if stray := [name for name in _REPORT_ONLY if name in options]:
+        flag = "--" + stray[0].replace("_", "-")
+        raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
+    gc.disable()  # importing Textual makes no garbage, and collecting meanwhile costs 100 ms
+    from gpuview.ui.lifecycle import run_app
+
+    settings = backend.world.settings
+    return run_app(backend, wanted, lambda: _backend(settings, demo=True), leave)

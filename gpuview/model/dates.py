@@ -1,0 +1,45 @@
+"""Dates as people type them. All are local."""
+
+import re
+import time
+from datetime import date, datetime, timedelta
+
+from gpuview.model.units import DAY, HOUR, MINUTE, WEEK
+
+_UNITS = {"seconds": 1, "minutes": MINUTE, "hours": HOUR, "days": DAY, "weeks": WEEK}
+_AGO = re.compile(r"(?:now\s*-\s*)?(\d{1,6})\s*([a-z]+?)(?:\s+ago)?")
+_ISO = re.compile(
+    r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[t ]+(\d\d?):(\d\d)(?::(\d\d))?)?(z|[+-]\d\d:\d\d)?"
+)
+
+
+def midnight(day: date) -> float:
+    return datetime(day.year, day.month, day.day).timestamp()
+
+
+def parse_date(text: str, now: float | None = None) -> float:
+    now = time.time() if now is None else now
+    today, typed = date.fromtimestamp(now), text.strip().lower()
+    if typed == "now":
+        return now
+    if typed in ("today", "midnight", "yesterday"):
+        return midnight(today - timedelta(days=typed == "yesterday"))
+    if ago := _AGO.fullmatch(typed):
+        for name, seconds in _UNITS.items():
+            if name.startswith(ago[2]):
+                return max(DAY, now - int(ago[1]) * seconds)
+    if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", typed):
+        typed = f"{today} {typed}"
+    if iso := _ISO.fullmatch(typed):
+        year, month, day, hour, minute, second = (int(part or 0) for part in iso.groups()[:6])
+        zone = (iso[7] or "").replace("z", "+00:00")
+        try:
+            moment = datetime(year, month, day, hour, minute, second)
+            if not 1971 <= year < 2200:
+                raise ValueError("the year is out of range")
+            return datetime.fromisoformat(moment.isoformat() + zone).timestamp()
+        except ValueError as error:
+            raise ValueError(f"'{text}' is not a date: {error}") from None
+    if re.match(r"\d\d?[/.-]\d\d?\b", typed):
+        raise ValueError(f"'{text}' could be day or month first: write it as YYYY-MM-DD")
+    raise ValueError(f"'{text}' is not a date such as 2026-03-01, yesterday, 7d or now-2weeks")

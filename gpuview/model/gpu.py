@@ -1,0 +1,110 @@
+"""What the driver says about the GPUs of one node. A reading that is missing is None."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+TRACE_LENGTH = 600
+LONGEST_GAP_S = 120  # across a longer silence, nobody knows whether the GPU was quiet
+
+Fault = Literal["lost", "hung", "forbidden"]
+
+
+class Sample(NamedTuple):
+    time: float
+    util_pct: float | None
+    mem_used_bytes: int | None = None
+    power_w: float | None = None
+    temp_c: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """A GPU's recent samples, and since when every sample has been quiet."""
+
+    samples: tuple[Sample, ...] = ()
+    quiet_since: float | None = None
+
+    def then(self, sample: Sample, quiet_below_pct: float) -> "Trace":
+        quiet_since = None
+        if sample.util_pct is not None and sample.util_pct < quiet_below_pct:
+            unbroken = self.samples and 0 <= sample.time - self.samples[-1].time <= LONGEST_GAP_S
+            quiet_since = self.quiet_since if unbroken else None
+            if quiet_since is None:
+                quiet_since = sample.time
+        return Trace((*self.samples[1 - TRACE_LENGTH :], sample), quiet_since)
+
+
+class ProcessSample(NamedTuple):
+    time: float
+    mem_bytes: int | None
+    load_pct: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProcess:
+    pid: int | None  # None where the driver's answer cannot be a pid
+    kind: str  # C compute, G graphics, M MPS; joined by '+'
+    mem_bytes: int | None = None
+    sm_pct: float | None = None
+    samples: tuple[ProcessSample, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    thermal_slowdown: bool = False
+    hardware_slowdown: bool = False
+    ecc_uncorrected: int | None = None
+    remapped_rows: int | None = None
+    remap_pending: bool = False
+    remap_failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    """A card, or a MIG slice of one."""
+
+    index: int
+    slice_index: int | None = None
+    uuid: str | None = None
+    name: str | None = None
+    minor: int | None = None
+    bus_id: str | None = None
+    fault: Fault | None = None
+    util_pct: float | None = None
+    mem_used_bytes: int | None = None
+    mem_total_bytes: int | None = None
+    temp_c: float | None = None
+    fan_pct: float | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    health: Health = field(default_factory=Health)
+    processes: tuple[GpuProcess, ...] | None = None
+    slices: tuple["Gpu", ...] = ()
+    trace: Trace = field(default_factory=Trace)
+    facts: tuple[tuple[str, str | None], ...] = ()  # the costly readings, only on request
+
+    @property
+    def label(self) -> str:
+        return str(self.index) if self.slice_index is None else f"{self.index}/{self.slice_index}"
+
+    @property
+    def key(self) -> str:
+        """The UUID, or the place of a GPU that was lost before it could tell its UUID."""
+        return self.uuid or self.label
+
+    def sample(self, time: float) -> Sample:
+        return Sample(time, self.util_pct, self.mem_used_bytes, self.power_w, self.temp_c)
+
+
+@dataclass(frozen=True, eq=False)
+class NodeReading:
+    gpus: tuple[Gpu, ...]
+    driver: str | None = None
+    cuda: str | None = None
+
+    def devices(self) -> Iterator[Gpu]:
+        """Each card, followed by its slices."""
+        for gpu in self.gpus:
+            yield gpu
+            yield from gpu.slices

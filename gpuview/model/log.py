@@ -1,0 +1,22 @@
+"""The end of a job's output file."""
+
+from dataclasses import dataclass
+
+from gpuview.model.units import MIB
+
+FIRST_WINDOW, LARGEST_WINDOW = MIB, 32 * MIB
+
+
+@dataclass(frozen=True)
+class LogRequest:
+    path: str
+    name_in_folder: str = ""  # Grid Engine writes this file where the path is a folder
+    window_bytes: int = FIRST_WINDOW
+
+
+@dataclass(frozen=True, eq=False)
+class LogText:
+    lines: tuple[str, ...]  # printable, but for colour sequences
+    first_number: int  # of lines[0]; a line keeps its number while the window moves
+    size_bytes: int
+    whole: bool

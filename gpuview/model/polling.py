@@ -1,0 +1,32 @@
+"""How often each source may be asked. The demo follows the same rules as the real ones."""
+
+import math
+from dataclasses import dataclass
+
+from gpuview.model.settings import Settings
+
+
+@dataclass(frozen=True)
+class Policy:
+    label: str  # sources that are one thing to a person share it
+    interval_s: float | None  # None: read once for each new request
+    local: bool = False  # asking burdens nobody else
+    patience_s: float = 15  # a longer call is reported as not answering
+    one_subject: bool = False  # the answer to another request is of no use meanwhile
+
+
+def policies(settings: Settings) -> dict[str, Policy]:
+    refresh_s, scheduler_s = settings.refresh_s, settings.scheduler_interval_s
+    return {
+        "nvml": Policy("nvml", refresh_s, local=True, patience_s=5),
+        "processes": Policy("procs", 2 * refresh_s, local=True, patience_s=5),
+        "slurm": Policy("slurm", scheduler_s),
+        "slurm_mine": Policy("slurm", max(60, scheduler_s)),
+        "slurm_nodes": Policy("slurm", scheduler_s),
+        "slurm_partitions": Policy("partitions", None),
+        "slurm_wait": Policy("sprio", None, one_subject=True),
+        "slurm_history": Policy("sacct", None, patience_s=math.inf, one_subject=True),
+        "sge": Policy("sge", scheduler_s),
+        "sge_history": Policy("qacct", None, patience_s=math.inf, one_subject=True),
+        "log": Policy("log", 0.5, local=True, patience_s=3, one_subject=True),
+    }

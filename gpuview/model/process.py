@@ -1,0 +1,51 @@
+"""The processes of this host, and its load."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuview.model.gpu import ProcessSample
+from gpuview.model.job import Scheduler
+
+
+class JobRef(NamedTuple):
+    """A job as a process knows it: Slurm's raw number, or Grid Engine's '12' or '12.3'."""
+
+    scheduler: Scheduler
+    raw_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    started: float | None = None
+    elapsed_s: float | None = None
+    start_ticks: int | None = None  # with the pid, an identity that no clock change disturbs
+    user: str | None = None
+    command: str | None = None
+    job: JobRef | None = None
+    cpu_pct: float | None = None
+    rss_bytes: int | None = None
+    container: str | None = None
+    unseen: str | None = None  # why nothing more is known
+    # Only for the process whose details are asked for:
+    folder: str | None = None
+    parents: tuple[tuple[int, str], ...] = ()
+    samples: tuple[ProcessSample, ...] = ()
+
+
+@dataclass(frozen=True)
+class ProcessRequest:
+    gpu_pids: frozenset[int] = frozenset()
+    everything: bool = False
+    details_of: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class HostReading:
+    processes: Mapping[int, Process]
+    cpu_pct: float | None = None
+    mem_used_bytes: int | None = None
+    mem_total_bytes: int | None = None
+    load: float | None = None
+    own_job: JobRef | None = None  # the job that gpuview itself runs in

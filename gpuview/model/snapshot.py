@@ -1,0 +1,47 @@
+"""What a source last said, and how far it can be trusted."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+T_co = TypeVar("T_co", covariant=True)
+Status = Literal["loading", "ok", "stale", "failed", "absent"]
+
+
+class SourceError(Exception):
+    """A source could not answer. Both texts are one clean line, meant for a person."""
+
+    def __init__(self, message: str, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.fix = fix
+
+
+class Absent(SourceError):
+    """This machine has no such source. The message says what was looked for."""
+
+
+# Identity equality: a reactive compares on assignment, and rows may number 100,000.
+@dataclass(frozen=True, eq=False)
+class Snapshot(Generic[T_co]):
+    status: Status = "loading"
+    data: T_co | None = None
+    taken_at: float | None = None
+    error: str | None = None
+    fix: str | None = None
+    took_s: float | None = None
+    request: Hashable = None
+
+    def age_s(self, now: float) -> float | None:
+        return None if self.taken_at is None else max(0.0, now - self.taken_at)
+
+    @property
+    def warning(self) -> str | None:
+        return self.data.warning if isinstance(self.data, Listing) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Listing(Generic[T_co]):
+    """The rows of one answer, with a warning if a part of it could not be used."""
+
+    rows: tuple[T_co, ...] = ()
+    warning: str | None = None

@@ -1,0 +1,94 @@
+"""Sizes, durations and times, to and from the forms that people read."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 604800
+
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)(?:([kmgtp])(?:i?b)?)?", re.IGNORECASE)
+_SPAN_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)([smhdw])")
+_SPAN_UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
+_CLOCK = re.compile(r"(?:(\d{1,9})[-:])??(?:(\d{1,9}):)?(\d{1,9}):(\d{1,2}(?:\.\d+)?)")
+
+
+def parse_size(text: str, bare_unit: int = 1) -> int:
+    """'16G' in bytes. Letters are powers of 1024."""
+    if not (match := _SIZE.fullmatch(text)):
+        raise ValueError(f"'{text}' is not a size such as 16G")
+    unit: int = 1024 ** ("kmgtp".index(match[2].lower()) + 1) if match[2] else bare_unit
+    return round(float(match[1]) * unit)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in '1h30m', '90', '4:59', '17:22:49' or '13-06:37:11'."""
+    if match := _CLOCK.fullmatch(text):
+        days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+        return days * DAY + hours * HOUR + minutes * MINUTE + seconds
+    if re.fullmatch(r"\d{1,12}(\.\d+)?", text):
+        return float(text)
+    if not text or _SPAN_PART.sub("", text):
+        raise ValueError(f"'{text}' is not a duration such as 90m or 2d")
+    return sum(float(count) * _SPAN_UNITS[unit] for count, unit in _SPAN_PART.findall(text))
+
+
+def format_size(size: float) -> str:
+    for letter in "BKMGTP":
+        if size < 999.5 or letter == "P":
+            break
+        size /= 1024
+    digits = 1 if size < 9.95 and round(size, 1) % 1 else 0
+    return f"{size:.{digits}f}{letter}" if size else "0"
+
+
+def format_size_pair(part: float, whole: float) -> str:
+    """'61/80G': both figures in the unit of the whole."""
+    unit, letter = (TIB, "T") if whole >= 10 * TIB else (GIB, "G")
+    if whole >= 10 * unit:
+        return f"{part / unit:.0f}/{whole / unit:.0f}{letter}"
+    return f"{part / unit:.1f}/{round(whole / unit, 1):g}{letter}"
+
+
+def format_duration(seconds: float) -> str:
+    """'42s', '17m', '3h05m' or '2d4h'. Rounds down, as a stopwatch does."""
+    if seconds == float("inf"):
+        return "∞"
+    days, rest = divmod(max(0, int(seconds)), DAY)
+    hours, rest = divmod(rest, HOUR)
+    minutes, rest = divmod(rest, MINUTE)
+    if days:
+        return f"{days}d{hours}h" if hours else f"{days}d"
+    if hours:
+        return f"{hours}h{minutes:02}m" if minutes else f"{hours}h"
+    return f"{minutes}m" if minutes else f"{rest}s"
+
+
+def format_time(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch).strftime("%b %d %H:%M")
+
+
+def iso_time(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch).astimezone().isoformat(timespec="seconds")
+
+
+def percent(part: float | None, whole: float | None) -> float | None:
+    return None if part is None or not whole else 100 * part / whole
+
+
+def total(amounts: Iterable[int | None]) -> int | None:
+    """The sum, which is unknown if a part is."""
+    listed = list(amounts)
+    return None if None in listed else sum(amount or 0 for amount in listed)
+
+
+def known_total(amounts: Iterable[float | None]) -> float | None:
+    """The sum of the parts that are known."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are known."""
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

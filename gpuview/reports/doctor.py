@@ -1,0 +1,81 @@
+"""What each source says when it is asked."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuview.model.snapshot import Snapshot
+from gpuview.model.text import plural
+from gpuview.model.world import World
+from gpuview.tables import kinds
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Table
+
+SOURCES = ("nvml", "processes", "slurm", "slurm_nodes", "slurm_history", "sge", "sge_history")
+_TONES = {"ok": "good", "absent": "dim"}
+
+
+class Finding(NamedTuple):
+    source: str
+    snapshot: Snapshot[object]
+    found: str | None
+
+    @property
+    def detail(self) -> str:
+        snapshot = self.snapshot
+        said = "; ".join(filter(None, (self.found, snapshot.warning, snapshot.error)))
+        return f"{said}. {snapshot.fix}" if snapshot.fix else said
+
+
+def _found(world: World) -> Iterator[tuple[str, str]]:
+    if gpus := world.nvml.data:
+        faults = "".join(f"; GPU {gpu.index} is {gpu.fault}" for gpu in gpus.gpus if gpu.fault)
+        yield "nvml", f"{plural(len(gpus.gpus), 'GPU')}, driver {gpus.driver}{faults}"
+    if host := world.processes.data:
+        yield "processes", plural(len(host.processes), "process") + " visible"
+    if queue := world.slurm.data:
+        yield "slurm", plural(len(queue.rows), "job")
+    if nodes := world.slurm_nodes.data:
+        count = sum(len(node.gpus) for node in nodes.rows)
+        yield "slurm_nodes", f"{plural(len(nodes.rows), 'node')}, {plural(count, 'GPU')}"
+    if grid := world.sge.data:
+        yield "sge", f"{plural(len(grid.hosts), 'host')}, {plural(len(grid.rows), 'job')}"
+    for name, runs in (("slurm_history", world.slurm_history), ("sge_history", world.sge_history)):
+        if runs.data:
+            yield name, f"{plural(len(runs.data.rows), 'run')} of yours in the last 7 days"
+
+
+def _findings(world: World) -> list[Finding]:
+    found = dict(_found(world))
+    return [Finding(name, world.snapshot(name), found.get(name)) for name in SOURCES]
+
+
+C = Column[Finding]
+
+DOCTOR = Table(
+    "source",
+    (
+        C("source", "Source", "Its name in JSON", lambda f: f.source, priority=ALWAYS),
+        C(
+            "status",
+            "Status",
+            "ok, failed or absent",
+            lambda f: f.snapshot.status,
+            priority=ALWAYS,
+            tone=lambda f: _TONES.get(f.snapshot.status, "bad"),
+        ),
+        C(
+            "detail",
+            "Detail",
+            "What was found, or what to do",
+            lambda f: f.detail,
+            kinds.TEXT,
+            ALWAYS,
+            least=20,
+        ),
+    ),
+    _findings,
+    key=lambda finding: finding.source,
+    needs=(),
+    uses=SOURCES,
+    every_process=True,
+)

@@ -1,0 +1,50 @@
+"""Reads a report's sources once, side by side."""
+
+import threading
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gpuview.feed import Feed
+from gpuview.model.backend import Backend
+from gpuview.model.job import HistoryRequest
+from gpuview.model.polling import policies
+from gpuview.model.snapshot import Snapshot
+from gpuview.model.world import World
+from gpuview.tables.table import Table
+
+LOCAL_TIMEOUT_S = 10  # commands have timeouts of their own; a driver call has none
+CPU_WINDOW_S = 0.25
+
+
+def gather(table: Table[Any], backend: Backend, history: HistoryRequest) -> World:
+    requests = table.requests(backend.world, history)
+    world = read_once(
+        backend, backend.world, {n: r for n, r in requests.items() if n != "processes"}
+    )
+    if "processes" in requests:  # it needs the pids that the driver has just named
+        request = {"processes": table.requests(world, history)["processes"]}
+        world = read_once(backend, world, request)
+        if "cpu_pct" in table.fields and world.processes.data and world.processes.data.processes:
+            time.sleep(CPU_WINDOW_S)
+            world = read_once(backend, world, request)
+    return world
+
+
+def read_once(backend: Backend, world: World, requests: Mapping[str, Hashable]) -> World:
+    rules = policies(world.settings)
+    silence: Snapshot[object] = Snapshot("failed", error=f"no answer in {LOCAL_TIMEOUT_S} s")
+    answers: dict[str, Any] = dict.fromkeys(requests, silence)
+
+    def read(name: str) -> None:
+        feed = Feed(backend.readers[name], rules[name], backend.clock)
+        feed.begin(requests[name])
+        answers[name] = feed.poll()
+
+    threads = {name: threading.Thread(target=read, args=[name], daemon=True) for name in requests}
+    for thread in threads.values():
+        thread.start()
+    for name, thread in threads.items():
+        thread.join(LOCAL_TIMEOUT_S if rules[name].local else None)
+    return replace(world, now=backend.clock(), **answers)

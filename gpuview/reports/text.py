@@ -1,0 +1,45 @@
+"""A report as text: fitted and coloured on a terminal, whole and plain in a pipe."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from gpuview.tables.cells import Cell, plain
+from gpuview.tables.layout import UNLIMITED, render
+from gpuview.tables.table import Table
+
+R = TypeVar("R")
+
+_SGR = {
+    "bold": "1", "head": "1", "dim": "2", "track": "2", "good": "32", "warn": "33", "bad": "31",
+    "mine": "1;35", "accent": "36", "ramp0": "2", "ramp1": "34", "ramp2": "34", "ramp3": "36",
+    "ramp4": "36",
+}  # fmt: skip
+
+
+def width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else UNLIMITED
+
+
+def table_lines(table: Table[R], rows: Sequence[R], me: str, header: bool) -> list[Cell]:
+    once = replace(table, columns=tuple(column for column in table.columns if not column.live))
+    if header:
+        return render(once, rows, width(), me)
+    return render(replace(once, footer=None), rows, width(), me)[1:]
+
+
+def as_text(lines: Iterable[Cell]) -> str:
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    draw = _coloured if coloured and os.environ.get("TERM") != "dumb" else plain
+    return "".join(f"{draw(line).rstrip()}\n" for line in lines)
+
+
+def _coloured(line: Cell) -> str:
+    def paint(text: str, tones: str) -> str:
+        codes = ";".join(_SGR[tone] for tone in tones.split() if tone in _SGR)
+        return f"\x1b[{codes}m{text}\x1b[0m" if codes and text.strip() else text
+
+    return "".join(paint(*span) for span in line)

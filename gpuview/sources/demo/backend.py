@@ -1,0 +1,50 @@
+"""The demo answers with the same records as the real sources, and acts on nothing."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from gpuview.model.backend import Actions, Backend, Outcome, Reader
+from gpuview.model.job import WaitFacts
+from gpuview.model.log import LogText
+from gpuview.model.node import Partition
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Listing
+from gpuview.model.units import DAY
+from gpuview.model.world import World
+from gpuview.sources.demo.cluster import HERE, ME, Cluster
+from gpuview.sources.demo.grid import grid
+from gpuview.sources.demo.node import DemoNode
+
+
+def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> Backend:
+    origin = clock()
+    cluster = Cluster(origin)
+    node = DemoNode(cluster)
+    readers: dict[str, Reader] = {
+        "nvml": lambda details_of: node.gpus(details_of, clock()),
+        "processes": lambda request: node.host(request, clock()),
+        "slurm": lambda _: cluster.queue(clock()),
+        "slurm_mine": lambda _: cluster.queue(clock()),
+        "slurm_nodes": lambda _: cluster.nodes(clock()),
+        "slurm_partitions": lambda _: {"gpu": Partition("gpu", True, 2 * DAY)},
+        "slurm_wait": lambda _: WaitFacts(
+            (("age", "260"), ("fair share", "5400"), ("QoS", "2600"))
+        ),
+        "slurm_history": lambda request: cluster.history(request, clock()),
+        "sge": lambda _: grid(origin, clock()),
+        "sge_history": lambda _: Listing(),
+        "log": lambda _: _log(200 + int(clock() - origin) % 5000),
+    }
+    world = World(ME, HERE, origin, settings, demo=True)
+    return Backend(world, readers, None if settings.read_only else Actions(_refuse, _refuse), clock)
+
+
+def _refuse(_targets: Sequence[object], _what: object) -> list[Outcome]:
+    return [Outcome(False, "DEMO: nothing was sent")]
+
+
+def _log(steps: int) -> LogText:
+    losses = (0.4 + 6 / math.sqrt(n) + math.sin(n) / 50 for n in range(1, steps))
+    lines = tuple(f"step {50 * n:>6}  loss \x1b[36m{loss:.4f}\x1b[0m" for n, loss in enumerate(losses))
+    return LogText(lines, 0, sum(map(len, lines)), whole=True)

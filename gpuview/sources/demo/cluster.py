@@ -1,0 +1,177 @@
+"""An invented Slurm cluster whose jobs come and go with the clock."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from random import Random
+from typing import NamedTuple
+
+from gpuview.model.job import HistoryRequest, Job, Queue
+from gpuview.model.node import GpuSlot, Node
+from gpuview.model.snapshot import Listing
+from gpuview.model.units import DAY, GIB, HOUR, MINUTE, WEEK
+
+ME, HERE = "alice", "gpu01"
+ACCOUNTS = {
+    "alice": "vision", "bob": "vision", "carol": "nlp", "dmitri": "nlp", "esra": "nlp",
+    "farid": "climate", "grace": "climate", "hiro": "robotics", "ines": "robotics",
+    "jonas": "proteins", "kemi": "proteins", "lena": "vision",
+}  # fmt: skip
+NAMES = {
+    "vision": ("vit-large", "segment-ct", "diffusion-256", "clip-finetune"),
+    "nlp": ("llama-sft", "bert-ablation", "rlhf-reward", "translate-de"),
+    "climate": ("era5-downscale", "ocean-emulator"),
+    "robotics": ("ppo-humanoid", "grasp-sim"),
+    "proteins": ("fold-batch", "md-kinase", "dock-screen"),
+}
+GPU_TYPES = {
+    f"gpu{n:02}": "h100" if n <= 12 else "a100" if n <= 38 else "v100" for n in range(1, 61)
+}
+OUT_OF_SERVICE = {"gpu17": ("drained", "Xid 79 on GPU 2"), "gpu44": ("down", "PSU swap")}
+RESERVED = ("gpu59", "gpu60")
+ENDINGS = ("COMPLETED",) * 14 + ("FAILED", "FAILED", "TIMEOUT", "CANCELLED", "OUT_OF_MEMORY")
+WAITS = ("Priority",) * 5 + ("QOSMaxGRESPerUser", "Dependency", "BeginTime", "JobHeldUser")
+FIRST_ID, ARRAY_ID = 40_000, 39_990
+
+
+class Run(NamedTuple):
+    start: float
+    end: float
+    node: str
+    gpus: tuple[int, ...]
+    user: str
+    task: int | None = None
+    idle_from: float = math.inf
+
+
+def gpu_count(node: str) -> int:
+    return 8 if GPU_TYPES[node] == "h100" else 4
+
+
+class Cluster:
+    def __init__(self, origin: float) -> None:
+        self.origin = origin
+
+    @cached_property
+    def runs(self) -> dict[int, Run]:
+        """By raw job id, from a month ago to a month ahead."""
+        return dict(enumerate(sorted([*self._scripted(), *self._random()]), FIRST_ID))
+
+    def _scripted(self) -> Iterator[Run]:
+        origin, later = self.origin, self.origin + 30 * HOUR
+        yield Run(origin - 5.2 * HOUR, later, HERE, (0, 1), ME)
+        yield Run(origin - 9.5 * HOUR, later, HERE, (2,), "bob", idle_from=origin - 42 * MINUTE)
+        yield Run(origin - 2.1 * HOUR, later, HERE, (3, 4), "carol")
+        yield Run(origin - 0.6 * HOUR, later, HERE, (5,), "hiro")
+        for task in range(4):
+            yield Run(origin - HOUR + task * MINUTE, later, "gpu13", (task,), "esra", task)
+
+    def _random(self) -> Iterator[Run]:
+        random = Random(7)
+        users = list(ACCOUNTS)
+        for node in sorted(GPU_TYPES.keys() - {HERE, "gpu13", *OUT_OF_SERVICE, *RESERVED}):
+            size = random.choice((1, 2, 2, 4, 4, 4)) * gpu_count(node) // 4
+            for first in range(0, gpu_count(node), size):
+                start = self.origin - 31 * DAY
+                while start < self.origin + 30 * DAY:
+                    length = random.uniform(1, 40) * HOUR
+                    idle_from = (
+                        start + length * random.random() if random.random() < 0.08 else math.inf
+                    )
+                    user = random.choices(users, (1, 4, 9, 6, 4, 3, 2, 5, 2, 4, 3, 2))[0]
+                    gpus = tuple(range(first, first + size))
+                    yield Run(start, start + length, node, gpus, user, None, idle_from)
+                    start += length + random.expovariate(1 / (3 * HOUR))
+
+    def running(self, now: float) -> dict[int, Run]:
+        return {number: run for number, run in self.runs.items() if run.start <= now < run.end}
+
+    def job(self, number: int, now: float) -> Job:
+        run, random = self.runs[number], Random(number)
+        name, ending = random.choice(NAMES[ACCOUNTS[run.user]]), random.choice(ENDINGS)
+        over, length = run.end <= now, run.end - run.start
+        limit_s = length if ending == "TIMEOUT" else math.ceil(length / (12 * HOUR)) * 12 * HOUR
+        return _job(number, name, run.user, GPU_TYPES[run.node], len(run.gpus))._replace(
+            id=str(number) if run.task is None else f"{ARRAY_ID}_{run.task}",
+            name=name if run.task is None else "lr-sweep",
+            state=ending if over else "RUNNING",
+            submit=run.start - random.expovariate(1 / HOUR),
+            start=run.start,
+            end=run.end if over else None,
+            elapsed_s=min(now, run.end) - run.start,
+            limit_s=limit_s,
+            nodes=(run.node,),
+            batch_host=run.node,
+            gpu_indices={run.node: run.gpus},
+            exit_code=int(ending == "FAILED") if over else None,
+            energy_j=length * len(run.gpus) * 290 if over else None,
+        )
+
+    def queue(self, now: float) -> Queue:
+        running = (self.job(number, now) for number in self.running(now))
+        ended = (
+            self.job(n, now) for n, run in self.runs.items() if 0 <= now - run.end < 5 * MINUTE
+        )
+        return Queue((*running, *self._waiting()), ended=tuple(ended))
+
+    def _waiting(self) -> Iterator[Job]:
+        random, origin = Random(3), self.origin
+        latest = max(self.running(origin))
+        first = next(n for n, run in self.runs.items() if run.start > origin + 2 * DAY)
+        for at in range(18):
+            user = ME if at in (2, 9) else random.choice(list(ACCOUNTS))
+            reason = random.choice(WAITS) if at > 2 else ("Resources", "Priority", "Priority")[at]
+            name = random.choice(NAMES[ACCOUNTS[user]])
+            kind, count = ("h100", 8) if at < 3 else (random.choice(("h100", "a100")), 4)
+            yield _job(first + at, name, user, kind, count)._replace(
+                reason=reason,
+                priority=0 if reason == "JobHeldUser" else 9000 - 370 * at,
+                dependency=f"afterok:{latest}" if reason == "Dependency" else None,
+                submit=origin - random.uniform(0.1, 9) * HOUR,
+                start=origin + (at + 1) * 1.4 * HOUR
+                if reason in ("Resources", "Priority")
+                else None,
+            )
+        sweep = _job(ARRAY_ID, "lr-sweep", "esra", "a100", 1)
+        yield sweep._replace(
+            id=f"{ARRAY_ID}_[4-31%4]", tasks=28, reason="JobArrayTaskLimit", priority=900
+        )
+
+    def nodes(self, now: float) -> Listing[Node]:
+        taken = {(run.node, index) for run in self.running(now).values() for index in run.gpus}
+        nodes = []
+        for name, kind in GPU_TYPES.items():
+            gpus = tuple(GpuSlot(kind, (name, index) in taken) for index in range(gpu_count(name)))
+            unused = sum(not gpu.taken for gpu in gpus)
+            usual = "idle" if unused == len(gpus) else "mixed" if unused else "allocated"
+            state, reason = OUT_OF_SERVICE.get(name, (usual, None))
+            node = Node(
+                name, name, state, in_service=not reason, reserved=name in RESERVED, reason=reason,
+                partitions=("gpu",), features=(kind, "nvlink"), gpus=gpus,
+                cpus_total=12 * len(gpus), cpus_free=12 * unused,
+                mem_total_bytes=120 * GIB * len(gpus), mem_free_bytes=120 * GIB * unused,
+            )  # fmt: skip
+            nodes.append(node)
+        return Listing(tuple(nodes))
+
+    def history(self, request: HistoryRequest, now: float) -> Listing[Job]:
+        end = min(request.end or now, now)
+        start = request.start or (0 if request.jobs else end - WEEK)
+        return Listing(
+            tuple(
+                self.job(number, now)
+                for number, run in self.runs.items()
+                if run.start <= end and run.end >= start
+                if not request.users or run.user in request.users
+            )
+        )
+
+
+def _job(number: int, name: str, user: str, kind: str, count: int) -> Job:
+    return Job(
+        str(number), str(number), name, user, "PENDING", group=ACCOUNTS[user],
+        account=ACCOUNTS[user], partition="gpu", qos="normal", priority=5000, limit_s=DAY,
+        node_count=1, cpus=12 * count, mem_bytes=120 * GIB * count, gpus=count,
+        gpus_by_type={kind: count}, workdir=f"/scratch/{user}/{name}",
+        command=f"/home/{user}/jobs/{name}.sh", stdout="%x-%j.out",
+    )  # fmt: skip

@@ -1,0 +1,94 @@
+"""Follows the end of a log file, however large it is."""
+
+import os
+import re
+import stat
+from collections import deque
+
+from gpuview.model.log import LogRequest, LogText
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean, original
+
+LONGEST_LINE = 8192
+
+_COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
+_OTHER_ESCAPE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
+)
+
+
+def display_line(line: bytes) -> str:
+    """A progress bar's last state, with its colours and no other escape sequence."""
+    shown = line.rstrip(b"\r").rpartition(b"\r")[2]
+    text = shown[:LONGEST_LINE].decode(errors="replace") + "…" * (len(shown) > LONGEST_LINE)
+    if text.isprintable():
+        return text
+    return "".join(
+        piece if at % 2 else clean(_OTHER_ESCAPE.sub("", piece).expandtabs())
+        for at, piece in enumerate(_COLOUR.split(text))
+    )
+
+
+class LogTail:
+    def __init__(self) -> None:
+        self._following: object = None
+        self._last: LogText | None = None
+        self._lines: deque[tuple[int, str]] = deque()  # finished lines, by where they start
+        self._position = 0  # where the unfinished line starts
+        self._dropped = 0
+        self._seam = b""  # the bytes before the position, to notice a file that was rewritten
+
+    def read(self, request: LogRequest) -> LogText:
+        path = os.path.expanduser(original(request.path))
+        if request.name_in_folder and os.path.isdir(path):
+            path = os.path.join(path, request.name_in_folder)
+        try:
+            # Without O_NONBLOCK, opening a named pipe waits for a writer.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            try:
+                return self._read(descriptor, request)
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            fix = "The job may not have started, or the file may lie on its node's own disk."
+            raise SourceError("no such file", fix) from None
+        except PermissionError:
+            raise SourceError("you may not read this file") from None
+        except OSError as error:
+            raise SourceError(f"cannot be read: {error.strerror}") from None
+
+    def _read(self, descriptor: int, request: LogRequest) -> LogText:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise SourceError("not a regular file")
+        size, following = status.st_size, (request, status.st_dev, status.st_ino)
+        oldest = max(0, size - request.window_bytes)
+        seam = os.pread(descriptor, len(self._seam), self._position - len(self._seam))
+        if following != self._following or seam != self._seam:
+            self._following, self._dropped = following, 0
+            self._restart(oldest)
+        elif self._last and size == self._last.size_bytes:
+            return self._last
+        elif self._position < oldest:
+            self._dropped += len(self._lines)
+            self._restart(oldest)
+
+        *finished, rest = os.pread(descriptor, max(0, size - self._position), self._position).split(
+            b"\n"
+        )
+        for line in finished:
+            self._lines.append((self._position, display_line(line)))
+            self._position += len(line) + 1
+        # The line at the very edge of the window has lost its beginning.
+        while oldest and self._lines and self._lines[0][0] <= oldest:
+            self._lines.popleft()
+            self._dropped += 1
+        seam_length = min(64, self._position)
+        self._seam = os.pread(descriptor, seam_length, self._position - seam_length)
+        lines = [text for _, text in self._lines] + [display_line(rest)] * bool(rest)
+        self._last = LogText(tuple(lines), self._dropped, size, whole=not oldest)
+        return self._last
+
+    def _restart(self, position: int) -> None:
+        self._lines.clear()
+        self._position = position

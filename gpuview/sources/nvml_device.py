@@ -1,0 +1,224 @@
+"""Reads one GPU through NVML. A call that fails costs its own field and nothing else."""
+
+from dataclasses import replace
+from typing import Any
+
+import pynvml as nv
+
+from gpuview.model.gpu import Gpu, GpuProcess, Health
+from gpuview.model.text import clean
+from gpuview.model.units import KIB, format_size
+
+MAX_PID = 2**22
+SLOW_FIELDS_EVERY_S = 5
+PROCESS_SAMPLE_WINDOW_S = 2
+
+_PROCESS_LISTS = {"C": "Compute", "G": "Graphics", "M": "MPSCompute"}
+_THERMAL_SLOWDOWN = 0x20 | 0x40
+_HARDWARE_SLOWDOWN = 0x08 | 0x80
+_COMPUTE_MODES = {0: "shared", 1: "exclusive thread", 2: "prohibited", 3: "exclusive process"}
+
+
+class _Lost(Exception):
+    """The GPU has fallen off the bus."""
+
+
+def _ask(names: str, *arguments: object, if_not_found: object = None) -> Any:
+    """The answer of the first nvmlDevice function, of these names, that gives one."""
+    for name in names.split():
+        try:
+            return getattr(nv, f"nvmlDevice{name}")(*arguments)
+        except nv.NVMLError as error:
+            if error.value == nv.NVML_ERROR_GPU_IS_LOST:
+                raise _Lost from None
+            if error.value == nv.NVML_ERROR_NOT_FOUND:
+                return if_not_found
+        except (AttributeError, UnicodeDecodeError, nv.NVMLLibraryMismatchError):
+            pass  # an old binding, a garbled name, an old driver
+    return None
+
+
+def _text(name: str, handle: object) -> str | None:
+    text = _ask(name, handle)
+    return clean(text) if text else None
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000
+
+
+class Device:
+    """One card. It keeps its handle, and what seldom changes."""
+
+    def __init__(self, index: int) -> None:
+        self._handle: object = None
+        self._identity = Gpu(index)
+        self._slow = self._identity
+        self._slow_read_at = 0.0
+
+    @property
+    def identity(self) -> Gpu:
+        return self._identity
+
+    def read(self, now: float, with_facts: bool) -> Gpu:
+        try:
+            if self._handle is None:
+                self._attach()
+            return self._read(now, with_facts)
+        except _Lost:
+            return replace(self._identity, fault="lost")
+        except nv.NVMLError as error:
+            forbidden = error.value == nv.NVML_ERROR_NO_PERMISSION
+            return replace(self._identity, fault="forbidden" if forbidden else "lost")
+
+    def _attach(self) -> None:
+        handle = nv.nvmlDeviceGetHandleByIndex(self._identity.index)
+        try:
+            bus_id = clean(_ask("GetPciInfo", handle).busId)
+        except AttributeError:
+            bus_id = None
+        self._identity = Gpu(
+            self._identity.index,
+            uuid=_text("GetUUID", handle),
+            name=_text("GetName", handle),
+            minor=_ask("GetMinorNumber", handle),
+            bus_id=bus_id,
+        )
+        self._handle = handle
+
+    def _read(self, now: float, with_facts: bool) -> Gpu:
+        handle = self._handle
+        if not 0 <= now - self._slow_read_at < SLOW_FIELDS_EVERY_S:
+            self._slow = replace(
+                self._identity,
+                fan_pct=_ask("GetFanSpeed", handle),
+                power_limit_w=_watts(_ask("GetEnforcedPowerLimit GetPowerManagementLimit", handle)),
+                health=_health(handle),
+            )
+            self._slow_read_at = now
+        rates = _ask("GetUtilizationRates", handle)
+        used, total = _memory(handle)
+        slices = self._slices()
+        gpu = replace(
+            self._slow,
+            util_pct=rates.gpu if rates and rates.gpu <= 100 and not slices else None,
+            mem_used_bytes=used,
+            mem_total_bytes=total,
+            temp_c=_ask("GetTemperatureV GetTemperature", handle, nv.NVML_TEMPERATURE_GPU),
+            power_w=_watts(_ask("GetPowerUsage", handle)),
+            processes=() if slices else _processes(handle, _process_loads(handle, now)),
+            slices=slices,
+            facts=_facts(handle) if with_facts else (),
+        )
+        if rates is None and gpu.temp_c is None and total is None:
+            _raise_if_lost(handle)
+        return gpu
+
+    def _slices(self) -> tuple[Gpu, ...]:
+        mode = _ask("GetMigMode", self._handle)
+        if not mode or mode[0] != nv.NVML_DEVICE_MIG_ENABLE:
+            return ()
+        slices = []
+        for slot in range(_ask("GetMaxMigDeviceCount", self._handle) or 0):
+            if handle := _ask("GetMigDeviceHandleByIndex", self._handle, slot):
+                used, total = _memory(handle)
+                slices.append(
+                    Gpu(
+                        self._identity.index,
+                        slot,
+                        uuid=_text("GetUUID", handle),
+                        name=_text("GetName", handle),
+                        mem_used_bytes=used,
+                        mem_total_bytes=total,
+                        processes=_processes(handle, None),
+                    )
+                )
+        return tuple(slices)
+
+
+def _raise_if_lost(handle: object) -> None:
+    """Some drivers answer UNKNOWN to everything about a lost GPU, where others say that it is."""
+    try:
+        nv.nvmlDeviceGetMemoryInfo(handle)
+    except nv.NVMLError as error:
+        if error.value == nv.NVML_ERROR_UNKNOWN:
+            raise _Lost from None
+
+
+def _memory(handle: object) -> tuple[int | None, int | None]:
+    # Version 2 leaves out the driver's reserve, as nvidia-smi does.
+    memory = _ask("GetMemoryInfo", handle, nv.nvmlMemory_v2) or _ask("GetMemoryInfo", handle)
+    return (memory.used, memory.total) if memory and memory.total else (None, None)
+
+
+def _health(handle: object) -> Health:
+    events = _ask("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons", handle) or 0
+    rows = _ask("GetRemappedRows", handle)
+    uncorrected = nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+    return Health(
+        thermal_slowdown=bool(events & _THERMAL_SLOWDOWN),
+        hardware_slowdown=bool(events & _HARDWARE_SLOWDOWN),
+        ecc_uncorrected=_ask("GetTotalEccErrors", handle, uncorrected, nv.NVML_VOLATILE_ECC),
+        remapped_rows=rows[0] + rows[1] if rows else None,
+        remap_pending=bool(rows and rows[2]),
+        remap_failed=bool(rows and rows[3]),
+    )
+
+
+def _process_loads(handle: object, now: float) -> dict[int, float] | None:
+    """SM utilisation by pid. Only busy processes have samples; None where nobody can tell."""
+    since_us = int((now - PROCESS_SAMPLE_WINDOW_S) * 1e6)
+    samples = _ask("GetProcessUtilization", handle, since_us, if_not_found=[])
+    if samples is None:
+        return None
+    in_order = sorted(samples, key=lambda sample: sample.timeStamp)
+    return {sample.pid: sample.smUtil for sample in in_order if sample.smUtil <= 100}
+
+
+def _processes(handle: object, loads: dict[int, float] | None) -> tuple[GpuProcess, ...] | None:
+    found: dict[int, GpuProcess] = {}
+    garbled = []
+    for kind, name in _PROCESS_LISTS.items():
+        listed = _ask(f"Get{name}RunningProcesses_v3 Get{name}RunningProcesses_v2", handle)
+        if listed is None and kind == "C":
+            return None
+        for entry in listed or ():
+            if not 0 < entry.pid <= MAX_PID:
+                garbled.append(GpuProcess(None, kind))
+            elif known := found.get(entry.pid):
+                kinds = known.kind if kind in known.kind else f"{known.kind}+{kind}"
+                found[entry.pid] = replace(known, kind=kinds)
+            else:
+                load = None if loads is None else loads.get(entry.pid, 0)
+                found[entry.pid] = GpuProcess(entry.pid, kind, entry.usedGpuMemory, load)
+    return (*found.values(), *garbled)
+
+
+def _facts(handle: object) -> tuple[tuple[str, str | None], ...]:
+    def say(template: str, *values: object) -> str | None:
+        return None if None in values else template.format(*values)
+
+    def clock(kind: int) -> str | None:
+        now, top = _ask("GetClockInfo", handle, kind), _ask("GetMaxClockInfo", handle, kind)
+        return say("{} of {} MHz", now, top) or say("{} MHz", now)
+
+    def rate(direction: int) -> str | None:
+        kilobytes = _ask("GetPcieThroughput", handle, direction)  # blocks for 20 ms
+        return None if kilobytes is None else format_size(kilobytes * KIB)
+
+    def first(name: str) -> Any:
+        return (_ask(name, handle) or [None])[0]
+
+    link = _ask("GetCurrPcieLinkGeneration", handle), _ask("GetCurrPcieLinkWidth", handle)
+    rates = rate(nv.NVML_PCIE_UTIL_RX_BYTES), rate(nv.NVML_PCIE_UTIL_TX_BYTES)
+    return (
+        ("SM clock", clock(nv.NVML_CLOCK_SM)),
+        ("Memory clock", clock(nv.NVML_CLOCK_MEM)),
+        ("P-state", say("P{}", _ask("GetPerformanceState", handle))),
+        ("Compute mode", _COMPUTE_MODES.get(_ask("GetComputeMode", handle))),
+        ("ECC", {0: "off", 1: "on"}.get(first("GetEccMode"))),
+        ("PCIe link", say("gen {} ×{}", *link)),
+        ("PCIe traffic", say("{}/s in, {}/s out", *rates)),
+        ("Encoder", say("{}%", first("GetEncoderUtilization"))),
+        ("Decoder", say("{}%", first("GetDecoderUtilization"))),
+    )

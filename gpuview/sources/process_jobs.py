@@ -1,0 +1,128 @@
+"""Which job a process belongs to, found without root."""
+
+import contextlib
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from gpuview.model.hostlist import short_name
+from gpuview.model.process import JobRef
+from gpuview.model.snapshot import SourceError
+from gpuview.sources.sge.client import GRID_ENGINE
+from gpuview.sources.slurm.client import SLURM
+
+LISTPIDS_EVERY_S = 5
+
+# Anchored on Slurm's own folder: a user may name a cgroup of their own 'job_12'.
+_SLURM_CGROUP = re.compile(r"/(?:slurm[^/\n]*/uid_\d+|[^/\n]*slurmstepd\.scope)/(?:job_(\d+))?")
+_STEP_TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
+_SHEPHERD_TITLE = re.compile(r"sge_shepherd-(\d+)")
+
+
+def read_proc(pid: int, name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def ancestors(process: psutil.Process) -> Iterator[psutil.Process]:
+    while parent := process.ppid():
+        process = psutil.Process(parent)
+        yield process
+
+
+def slurm_cgroup_job(cgroup: str) -> str | None:
+    """The raw job id; '' where the path is Slurm's but has none (26.05); None outside Slurm."""
+    lines = [line for line in cgroup.splitlines() if "/user@" not in line]
+    found = [match[1] or "" for line in lines if (match := _SLURM_CGROUP.search(line))]
+    return max(found, default=None)
+
+
+def parse_listpids(text: str) -> dict[int, str]:
+    return {int(pid): job for pid, job in re.findall(r"^(\d+) +(\d+) ", text, re.MULTILINE)}
+
+
+def _listpids() -> Mapping[int, str]:
+    """It reads slurmd's spool folder, and does not reach the controller."""
+    try:
+        return parse_listpids(SLURM.run("scontrol", "listpids", timeout_s=3).stdout)
+    except SourceError:
+        return {}
+
+
+class JobFinder:
+    def __init__(self, listpids: Callable[[], Mapping[int, str]] = _listpids) -> None:
+        self._listpids = listpids
+        self._listed: Mapping[int, str] = {}
+        self._listed_at: float | None = None
+
+    @cached_property
+    def own_job(self) -> JobRef | None:
+        return self.of(psutil.Process(), read_proc(os.getpid(), "cgroup"))
+
+    def of(self, process: psutil.Process, cgroup: str) -> JobRef | None:
+        raw_id = slurm_cgroup_job(cgroup)
+        if raw_id:
+            return JobRef("slurm", raw_id)
+        if raw_id == "" and (listed := self.of_hidden(process.pid)):
+            return listed
+        with contextlib.suppress(psutil.Error):
+            return self._by_ancestors(process)
+        return None
+
+    def of_hidden(self, pid: int) -> JobRef | None:
+        now = time.monotonic()
+        due = self._listed_at is None or now - self._listed_at > LISTPIDS_EVERY_S
+        if due:
+            self._listed, self._listed_at = self._listpids(), now
+        return JobRef("slurm", self._listed[pid]) if pid in self._listed else None
+
+    def _by_ancestors(self, process: psutil.Process) -> JobRef | None:
+        child = process
+        for parent in ancestors(process):
+            name = parent.name()
+            # Anyone can take such a name, but not root's uid.
+            if name.startswith(("slurmstepd", "sge_shepherd")) and 0 in parent.uids():
+                title = " ".join(parent.cmdline())
+                if name.startswith("sge_shepherd"):
+                    raw_id = self._shepherd_job(parent.pid, title, child)
+                    return JobRef("sge", raw_id) if raw_id else None
+                step = _STEP_TITLE.match(title)
+                return self.of_hidden(process.pid) or (JobRef("slurm", step[1]) if step else None)
+            child = parent
+        return None
+
+    def _shepherd_job(self, pid: int, title: str, child: psutil.Process) -> str | None:
+        """The spool names the task too. Debian's wrapper loses the number in the title."""
+        if self._active_jobs:
+            with contextlib.suppress(OSError):
+                for file in self._active_jobs.glob("*/pid"):
+                    if file.read_bytes().strip() == b"%d" % pid:
+                        return _sge_id(*file.parent.name.partition(".")[::2])
+        if match := _SHEPHERD_TITLE.search(title):
+            return match[1]
+        own = child.environ()  # readable for my own jobs only
+        return _sge_id(own.get("JOB_ID", ""), own.get("SGE_TASK_ID", ""))
+
+    @cached_property
+    def _active_jobs(self) -> Path | None:
+        try:
+            config = GRID_ENGINE.output("qconf", "-sconf", timeout_s=3)
+        except SourceError:
+            return None
+        spool = re.search(r"^execd_spool_dir\s+(\S+)", config, re.MULTILINE)
+        return Path(spool[1], short_name(socket.gethostname()), "active_jobs") if spool else None
+
+
+def _sge_id(number: str, task: str) -> str | None:
+    if not number.isdecimal():
+        return None
+    return f"{number}.{task}" if task.isdecimal() else number

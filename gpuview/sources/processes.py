@@ -1,0 +1,194 @@
+"""This host's processes, through psutil, and signals to them."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from signal import Signals
+
+import psutil
+
+from gpuview.model.backend import Outcome
+from gpuview.model.gpu import TRACE_LENGTH, ProcessSample
+from gpuview.model.process import HostReading, Process, ProcessRequest
+from gpuview.model.text import clean
+from gpuview.sources.process_jobs import JobFinder, ancestors, read_proc
+from gpuview.sources.users import user_name
+
+SHORTEST_CPU_WINDOW_S = 0.2  # the kernel counts in steps of 10 ms
+IDENTITY_EVERY_S = 10  # a process may exec, retitle itself or be adopted by a job
+LONGEST_COMMAND = 4096
+DRIVER_DEVICE = "/dev/nvidiactl"
+
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
+_CONTAINER = re.compile(r"(?:docker|libpod|containerd|crio|kubepods).*[-/:]([0-9a-f]{64})")
+
+
+class _Rate:
+    """Percent of time spent, from a counter of seconds."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, float] | None = None
+        self._pct: float | None = None
+
+    def update(self, spent_s: float) -> float | None:
+        now = time.monotonic()
+        if self._last is None:
+            self._last = now, spent_s
+        elif (window := now - self._last[0]) >= SHORTEST_CPU_WINDOW_S:
+            self._pct = max(0, 100 * (spent_s - self._last[1]) / window)
+            self._last = now, spent_s
+        return self._pct
+
+
+@dataclass
+class _Watched:
+    handle: psutil.Process
+    cpu: _Rate
+    identity: Process
+    identified_at: float
+
+
+class Processes:
+    def __init__(self, jobs: JobFinder) -> None:
+        self._jobs = jobs
+        self._watched: dict[int, _Watched] = {}
+        self._host_cpu = _Rate()
+        self._samples: dict[int, tuple[ProcessSample, ...]] = {}
+
+    def read(self, request: ProcessRequest) -> HostReading:
+        pids = request.gpu_pids | set(psutil.pids() if request.everything else ())
+        self._watched = {pid: known for pid, known in self._watched.items() if pid in pids}
+        found = {}
+        for pid in pids:
+            on_gpu = pid in request.gpu_pids
+            process = self._read(pid, on_gpu)
+            if on_gpu or not process.unseen:
+                found[pid] = process
+        self._trace(found, request)
+        if (pid := request.details_of or 0) in self._watched:
+            found[pid] = self._detailed(found[pid])
+        memory, times = psutil.virtual_memory(), psutil.cpu_times()
+        busy_s = times.user + times.nice + times.system + times.irq + times.softirq
+        cpu_pct = self._host_cpu.update(busy_s / (psutil.cpu_count() or 1))
+        return HostReading(
+            found,
+            cpu_pct=cpu_pct and min(cpu_pct, 100),
+            mem_used_bytes=memory.total - memory.available,
+            mem_total_bytes=memory.total,
+            load=os.getloadavg()[0],
+            own_job=self._jobs.own_job,
+        )
+
+    def _read(self, pid: int, on_gpu: bool) -> Process:
+        try:
+            if on_gpu and _is_namesake(pid):
+                return Process(pid, unseen="in another pid namespace")
+            return self._measure(pid)
+        except (psutil.Error, OSError):
+            self._watched.pop(pid, None)
+            if on_gpu and _is_hidden(pid):
+                return Process(pid, job=self._jobs.of_hidden(pid), unseen="hidden from you")
+            return Process(pid, unseen="ended, or in another pid namespace")
+
+    def _measure(self, pid: int) -> Process:
+        now, ticks = time.monotonic(), _start_ticks(pid)
+        known = self._watched.get(pid)
+        if not known or known.identity.start_ticks != ticks:
+            handle = psutil.Process(pid)
+            known = self._watched[pid] = _Watched(handle, _Rate(), self._identify(handle), now)
+        elif now - known.identified_at > IDENTITY_EVERY_S:
+            known.identity, known.identified_at = self._identify(known.handle), now
+        times = known.handle.cpu_times()
+        cpu_pct = known.cpu.update(times.user + times.system)
+        return replace(
+            known.identity,
+            elapsed_s=max(0, time.time() - known.handle.create_time()),
+            cpu_pct=cpu_pct,
+            rss_bytes=known.handle.memory_info().rss,
+        )
+
+    def _identify(self, handle: psutil.Process) -> Process:
+        cgroup = read_proc(handle.pid, "cgroup")
+        container = _CONTAINER.search(cgroup)
+        try:
+            command = " ".join(handle.cmdline()).strip()
+        except psutil.ZombieProcess:
+            command = ""
+        return Process(
+            handle.pid,
+            started=handle.create_time(),
+            start_ticks=_start_ticks(handle.pid),
+            user=user_name(handle.uids().real),
+            command=clean(command[:LONGEST_COMMAND] or f"[{handle.name()}]"),
+            job=self._jobs.of(handle, cgroup),
+            container=container[1][:12] if container else None,
+        )
+
+    def _trace(self, found: dict[int, Process], request: ProcessRequest) -> None:
+        """Keep a history for the few processes that may be graphed."""
+        now = time.time()
+        self._samples = {
+            pid: (
+                *self._samples.get(pid, ())[1 - TRACE_LENGTH :],
+                ProcessSample(now, process.rss_bytes, process.cpu_pct),
+            )
+            for pid, process in found.items()
+            if pid in request.gpu_pids or pid == request.details_of
+        }
+
+    def _detailed(self, process: Process) -> Process:
+        handle, folder, parents = self._watched[process.pid].handle, None, []
+        with contextlib.suppress(psutil.Error):
+            folder = clean(handle.cwd()) or None
+        with contextlib.suppress(psutil.Error):
+            for parent in ancestors(handle):
+                parents.append((parent.pid, clean(parent.name())))
+        samples = self._samples[process.pid]
+        return replace(process, folder=folder, parents=tuple(parents), samples=samples)
+
+
+def _start_ticks(pid: int) -> int | None:
+    fields = read_proc(pid, "stat").rpartition(")")[2].split()
+    return int(fields[19]) if len(fields) > 19 else None
+
+
+def _is_hidden(pid: int) -> bool:
+    """Under hidepid, the null signal still tells a live process from none."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def _is_namesake(pid: int) -> bool:
+    """In a container NVML may give the host's pid, which here is some other process."""
+    try:
+        if os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE:
+            return False
+        if not os.path.exists(DRIVER_DEVICE):
+            return False
+        with os.scandir(f"/proc/{pid}/fd") as files:
+            return not any(os.readlink(file).startswith("/dev/nvidia") for file in files)
+    except OSError:
+        return False
+
+
+def send_signal(processes: Sequence[Process], signal: Signals) -> list[Outcome]:
+    return [_signal_one(process, signal) for process in processes]
+
+
+def _signal_one(process: Process, signal: Signals) -> Outcome:
+    pid = process.pid
+    if pid <= 1 or process.start_ticks is None:
+        return Outcome(False, f"{pid}: not signalled, as it cannot be verified or is init")
+    if _start_ticks(pid) != process.start_ticks:
+        return Outcome(False, f"{pid}: not signalled, as that process has ended")
+    try:
+        os.kill(pid, signal)
+    except OSError as error:
+        return Outcome(False, f"{pid}: {error.strerror}")
+    return Outcome(True, f"{pid}: sent {signal.name}")

@@ -1,0 +1,49 @@
+"""How Grid Engine's commands are run, and how their XML is made safe to parse."""
+
+import re
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+from gpuview.model.snapshot import Absent, SourceError
+from gpuview.model.text import clean
+from gpuview.sources.command import Runner
+
+GRID_ENGINE = Runner(
+    fix="If this cluster runs Grid Engine, source its settings.sh, or try 'module load sge'.",
+    drop=("SGE_DEBUG", "SGE_LONG_QNAMES", "MORE_INFO"),
+    extra={"SGE_SINGLE_LINE": "1"},
+    not_set_up=("act_qmaster", "Please set the environment variable SGE_ROOT", "cell directory"),
+)
+
+_FLAVOUR = re.compile(r"^(?:OGS/GE|SGE|GE|UGE|AGE|OCS|GCS|N1GE) \d.*", re.MULTILINE)
+_ENVIRONMENT = re.compile(r"<JB_env_list>.*?</JB_env_list>", re.DOTALL)
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_BROKEN_TAG = re.compile(r"<(/?)(?:JATASK:[^>]*)?>")
+
+
+def flavour() -> str:
+    """Such as 'SGE 8.1.9'. PBS and Torque ship a qstat too."""
+    result = GRID_ENGINE.run("qstat", "-help")
+    if not (match := _FLAVOUR.search(result.stdout + result.stderr)):
+        raise Absent("the 'qstat' on the PATH is not Grid Engine's", GRID_ENGINE.fix)
+    return clean(match[0].strip())
+
+
+def parse_xml(program: str, text: str, *roots: str) -> Element:
+    """Errors never quote the text: `qstat -j` prints every user's environment."""
+    text = _ENVIRONMENT.sub("", text[max(0, text.find("<?xml")) :])
+    if "<!DOCTYPE" in text or "<!ENTITY" in text:
+        raise SourceError(f"{program}: refused XML that has a DOCTYPE")
+    try:
+        root = fromstring(_BROKEN_TAG.sub(r"<\1element>", _NOT_XML.sub("�", text)))
+    except ParseError as error:
+        raise SourceError(f"{program}: its XML is damaged at line {error.position[0]}") from None
+    if root.tag not in roots:
+        # With qmaster down, `qstat -j` exits 0 and prints a document about that instead.
+        cause = root.findtext(".//AN_text") or "its XML is of an unknown kind"
+        raise SourceError(clean(f"{program}: {cause}"))
+    return root
+
+
+def field(element: Element, path: str) -> str | None:
+    text = (element.findtext(path) or "").strip()
+    return clean(text) if text else None

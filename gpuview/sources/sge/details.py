@@ -1,0 +1,96 @@
+"""What only `qstat -xml -j` knows of each job: memory in use, paths, and why it waits."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+from gpuview.sources.sge import values
+from gpuview.sources.sge.client import field, parse_xml
+
+MASTER = ""  # stands for the host where the job's script runs
+
+
+class Usage(NamedTuple):
+    by_host: Mapping[str, int]
+    peak: int | None
+
+
+class Details(NamedTuple):
+    submit: float | None = None
+    group: str | None = None
+    reservation: str | None = None
+    workdir: str | None = None
+    command: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    reason: str | None = None
+    usage: Mapping[str, Usage] = {}  # by task number
+
+
+def parse_details(text: str) -> dict[str, Details]:
+    # Names of list items vary with the flavour and even after qalter, so only fields are named.
+    root = parse_xml("qstat", text, "detailed_job_info", "unknown_jobs")
+    reasons = _scheduler_messages(root)
+    found = {}
+    for job in root.iterfind("djob_info/*"):
+        number = field(job, "JB_job_number") or ""
+        stdout = field(job, "JB_stdout_path_list//PN_path")
+        merged = field(job, "JB_merge_stderr") in ("true", "1")
+        reservation = field(job, "JB_ar")
+        found[number] = Details(
+            submit=values.epoch(field(job, "JB_submission_time")),
+            group=field(job, "JB_group"),
+            reservation=None if reservation == "0" else reservation,
+            workdir=field(job, "JB_cwd"),
+            command=field(job, "JB_script_file"),
+            stdout=stdout or "",
+            stderr=None if merged else field(job, "JB_stderr_path_list//PN_path") or "",
+            reason=_error(job) or "; ".join(reasons.get(number, ())[:3]) or None,
+            usage=_usage_by_task(job),
+        )
+    return found
+
+
+def _error(job: Element) -> str | None:
+    message = field(job, ".//QIM_message")
+    return (message and message.partition("]: ")[2].removeprefix("error: ")) or message
+
+
+def _scheduler_messages(root: Element) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for entry in root.iterfind("messages//*[MES_job_number_list]"):
+        message = field(entry, "MES_message") or ""
+        if "hard queue list" not in message:  # only says that the job asked for another queue
+            for number in entry.iter("ULNG_value"):
+                found[number.text or ""].append(message)
+    return found
+
+
+def _usage_by_task(job: Element) -> dict[str, Usage]:
+    found = {}
+    tasks = job.findall("JB_ja_tasks[JAT_task_number]") or job.findall("JB_ja_tasks/*")
+    for task in tasks:
+        # The tasks of a tight parallel job count apart from their master.
+        parts = [(MASTER, _counters(task.find("JAT_scaled_usage_list")))]
+        parts += [
+            (field(part, ".//JG_qhostname") or MASTER, _counters(part.find("PET_scaled_usage")))
+            for part in task.iterfind("JAT_task_list/*")
+        ]
+        by_host: dict[str, int] = {}
+        for host, counters in parts:
+            if (used := counters.get("vmem")) is not None:
+                by_host[host] = by_host.get(host, 0) + used
+        if by_host:
+            peak = sum(counters.get("maxvmem") or 0 for _, counters in parts)
+            found[field(task, "JAT_task_number") or "1"] = Usage(by_host, peak or None)
+    return found
+
+
+def _counters(usage: Element | None) -> dict[str | None, int | None]:
+    if usage is None:
+        return {}
+    pairs = zip(usage.iter("UA_name"), usage.iter("UA_value"), strict=False)
+    return {
+        name.text: values.whole(value.text) for name, value in pairs if "vmem" in (name.text or "")
+    }

@@ -1,0 +1,139 @@
+"""One reading of a Grid Engine cell, in three commands however large it is."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from gpuview.model.node import Grid, Host, Reservation
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import SourceError
+from gpuview.sources.sge import site
+from gpuview.sources.sge.client import GRID_ENGINE, flavour
+from gpuview.sources.sge.details import Details, parse_details
+from gpuview.sources.sge.hosts import parse_hosts, with_capacity
+from gpuview.sources.sge.jobs import parse_jobs
+
+CONFIGURATION_EVERY_S = 3600
+
+Chore = Callable[[], None]
+
+
+class GridEngine:
+    """Hosts and jobs are read at every poll. The third command is a chore where one is waiting,
+    such as reading the configuration again, and otherwise the jobs' details."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._consumables: site.Consumables | None = None
+        self._hosts: tuple[Host, ...] = ()
+        self._capacities: Mapping[str, Mapping[str, str]] = {}
+        self._reservation_ids: list[str] = []
+        self._reservations: tuple[Reservation, ...] = ()
+        self._details: Mapping[str, Details] = {}
+        self._chores: list[Chore] = []
+        self._troubles: dict[Chore, str] = {}
+        self._configured_at = time.monotonic()
+
+    @cached_property
+    def flavour(self) -> str:
+        return flavour()
+
+    @property
+    def consumables(self) -> site.Consumables:
+        if self._consumables is None:
+            self._consumables = self._ask_consumables()
+        return self._consumables
+
+    def read(self, _request: None = None) -> Grid:
+        consumables, first_time = self.consumables, not self._hosts
+        hosts, masters = parse_hosts(GRID_ENGINE.output("qhost", "-xml", "-q", "-j"))
+        # '-s a' overrides any default in ~/.sge_qstat.
+        listed = GRID_ENGINE.output(
+            "qstat", "-xml", "-f", "-r", "-ext", "-pri", "-s", "a", "-u", "*"
+        )
+        self._plan_chores(hosts)
+        chores = [*self._chores, self._read_details]
+        for chore in chores if first_time else chores[:1]:
+            self._do(chore)
+        jobs = parse_jobs(listed, consumables, masters, self._details, time.time())
+        hosts = self._with_capacities(hosts)
+        warning = jobs.warning or next(iter(self._troubles.values()), None)
+        return Grid(jobs.rows, warning, hosts=hosts, missing=self._missing(hosts))
+
+    def _plan_chores(self, hosts: tuple[Host, ...]) -> None:
+        def reserved(listed: tuple[Host, ...]) -> set[tuple[str, int]]:
+            slots = ((host.name, queue.slots_reserved) for host in listed for queue in host.queues)
+            return {entry for entry in slots if entry[1]}
+
+        due: list[Chore] = []
+        old = time.monotonic() - self._configured_at > CONFIGURATION_EVERY_S
+        if old:
+            self._configured_at = time.monotonic()
+            due.append(self._read_consumables)
+        if old or {host.name for host in hosts} - {host.name for host in self._hosts}:
+            due.append(self._read_capacities)
+        if not reserved(hosts):
+            self._reservations = ()
+        elif old or reserved(hosts) != reserved(self._hosts):
+            due += self._read_reservation_ids, self._read_reservations
+        self._chores = [*(chore for chore in self._chores if chore not in due), *due]
+        self._hosts = hosts
+
+    def _do(self, chore: Chore) -> None:
+        """A chore that fails costs its own figures, and says so."""
+        if chore in self._chores:
+            self._chores.remove(chore)
+        try:
+            chore()
+            self._troubles.pop(chore, None)
+        except SourceError as error:
+            self._troubles[chore] = str(error)
+            if chore == self._read_details:
+                self._details = {}  # old usage must not pass for new
+
+    def _ask_consumables(self) -> site.Consumables:
+        _ = self.flavour  # raises where the qstat is another scheduler's
+        names = self._settings.sge_memory_resource, self._settings.sge_gpu_resource
+        return site.parse_consumables(GRID_ENGINE.output("qconf", "-sc"), *names)
+
+    def _read_consumables(self) -> None:
+        self._consumables = self._ask_consumables()
+
+    def _read_capacities(self) -> None:
+        options = [word for host in self._hosts for word in ("-se", host.name)]
+        self._capacities = site.parse_capacities(
+            GRID_ENGINE.output("qconf", *options, timeout_s=60)
+        )
+
+    def _read_reservation_ids(self) -> None:
+        listed = GRID_ENGINE.output("qrstat", "-xml", "-u", "*")
+        self._reservation_ids = site.parse_reservation_ids(listed)
+
+    def _read_reservations(self) -> None:
+        self._reservations = ()
+        if self._reservation_ids:
+            text = GRID_ENGINE.output("qrstat", "-xml", "-ar", ",".join(self._reservation_ids))
+            self._reservations = site.parse_reservations(text, self.consumables)
+
+    def _read_details(self) -> None:
+        self._details = parse_details(GRID_ENGINE.output("qstat", "-xml", "-j", "*", "-u", "*"))
+
+    def _with_capacities(self, hosts: tuple[Host, ...]) -> tuple[Host, ...]:
+        on_host = defaultdict(list)
+        for reservation in self._reservations:
+            on_host[reservation.share.host].append(reservation)
+        return tuple(
+            with_capacity(
+                host, self._capacities.get(host.name), self.consumables, tuple(on_host[host.name])
+            )
+            for host in hosts
+        )
+
+    def _missing(self, hosts: tuple[Host, ...]) -> tuple[str, ...]:
+        lacks = {
+            "slots": any(host.slots_total is None for host in hosts),
+            "memory": any(host.mem_total_bytes is None for host in hosts),
+            "GPUs": self.consumables.gpu is None,
+        }
+        return tuple(name for name, lacking in lacks.items() if lacking)

@@ -1,0 +1,129 @@
+"""Finished jobs, from qacct."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from gpuview.model.job import NOTHING, UNKNOWN_TYPE, HistoryRequest, Job, JobId
+from gpuview.model.snapshot import Listing, SourceError
+from gpuview.model.text import clean
+from gpuview.model.units import WEEK
+from gpuview.sources.command import failure
+from gpuview.sources.sge import values
+from gpuview.sources.sge.client import GRID_ENGINE
+from gpuview.sources.sge.grid import GridEngine
+from gpuview.sources.sge.site import Consumables
+
+TIMEOUT_S = 120
+LIMIT_ENFORCED = 37
+SIGNALLED = 128
+
+_NOTHING_RECORDED = re.compile(r"no jobs running since startup|job (id|name) \S+ not found")
+
+
+def read_history(cell: GridEngine, request: HistoryRequest) -> Listing[Job]:
+    _ = cell.flavour  # raises where there is no Grid Engine
+    result = GRID_ENGINE.run("qacct", *_selection(request), timeout_s=TIMEOUT_S)
+    if result.exit_code and not _NOTHING_RECORDED.search(result.stdout + result.stderr):
+        raise failure("qacct", result)
+    warning = None
+    try:
+        consumables = cell.consumables
+    except SourceError as error:  # qacct reads a file, and works with qmaster down
+        consumables, warning = Consumables(None, None), f"no GPU counts: {error}"
+    runs = parse_history(result.stdout, consumables)
+    return Listing(tuple(run for run in runs if _is_wanted(run, request)), warning)
+
+
+def _selection(request: HistoryRequest) -> list[str]:
+    """qacct takes one job and one owner at most; the rest is narrowed here."""
+    options = ["-j"]
+    if len(request.jobs) == 1:
+        options.append(str(JobId.parse(request.jobs[0]).number))
+    if len(request.users) == 1:
+        options += "-o", request.users[0]
+    if start := _start(request):
+        options += "-E", "-b", datetime.fromtimestamp(start).strftime("%Y%m%d%H%M.%S")
+    return options
+
+
+def _start(request: HistoryRequest) -> float | None:
+    if request.jobs and request.start is None and request.end is None:
+        return None
+    return request.start or (request.end or time.time()) - WEEK
+
+
+def _is_wanted(run: Job, request: HistoryRequest) -> bool:
+    numbers = {JobId.parse(job).number for job in request.jobs}
+    return (
+        (not request.users or run.user in request.users)
+        and (not request.accounts or run.account in request.accounts)
+        and (not numbers or JobId.parse(run.id).number in numbers)
+        and (run.start or run.submit or 0) <= (request.end or math.inf)
+    )
+
+
+def parse_history(text: str, consumables: Consumables) -> Iterator[Job]:
+    for block in re.split(r"^={20,}\n", text, flags=re.MULTILINE):
+        pairs = (clean(line).partition(" ") for line in block.split("\n"))
+        record = {key: value.strip() for key, _, value in pairs}
+        # The tasks of a tight parallel job may have records of their own, beside their job's.
+        if record.get("jobnumber", "").isdecimal() and not _given(record, "pe_taskid"):
+            yield _run(record, consumables)
+
+
+def _given(record: Mapping[str, str], key: str) -> str | None:
+    value = record.get(key)
+    return None if value in ("", "NONE", "undefined", "UNKNOWN", "-/-") else value
+
+
+def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
+    task = record.get("taskid", "")
+    job_id = record["jobnumber"] + (f".{task}" if task.isdecimal() and task != "0" else "")
+    asked = record.get("category") or record.get("submit_cmd") or record.get("submit_cmd_line")
+    requests = values.resources(",".join(re.findall(r"(?:^| )-l (\S+)", asked or "")))
+    slots = values.whole(record.get("slots")) or 1
+    share = consumables.share("", slots, requests)
+    gpus = share.gpus if asked else None
+    start, end = values.epoch(record.get("start_time")), values.epoch(record.get("end_time"))
+    elapsed_s = max(0, end - start) if start and end else 0
+    limit_s = values.amount(requests.get("h_rt"))
+    failed, _, cause = record.get("failed", "0").partition(":")
+    failed_code = values.whole(failed) or 0
+    status = values.whole(record.get("exit_status", "").partition(" ")[0]) if start else None
+    signal = status - SIGNALLED if status and failed_code and status > SIGNALLED else None
+    if failed_code == LIMIT_ENFORCED and limit_s and elapsed_s >= limit_s - 1:
+        state = "TIMEOUT"
+    elif _given(record, "deleted_by"):
+        state = "CANCELLED"
+    else:
+        state = "FAILED" if failed_code or status else "COMPLETED"
+    host = _given(record, "hostname")
+    return Job(
+        id=job_id,
+        raw_id=job_id,
+        name=record.get("jobname", ""),
+        user=record.get("owner", "?"),
+        state=state,
+        scheduler="sge",
+        group=_given(record, "group"),
+        account=_given(record, "project") or _given(record, "account"),
+        partition=_given(record, "qname"),
+        reason=cause.strip() or None,
+        submit=values.epoch(record.get("qsub_time")),
+        start=start,
+        end=end,
+        elapsed_s=elapsed_s,
+        limit_s=limit_s,
+        nodes=(host,) if host else (),
+        cpus=slots,
+        mem_bytes=share.mem_bytes if asked else None,
+        gpus=gpus,
+        gpus_by_type={UNKNOWN_TYPE: gpus} if gpus else NOTHING,
+        workdir=_given(record, "cwd"),
+        mem_peak_bytes=values.whole(record.get("maxvmem")) or None,
+        exit_code=0 if signal else status,
+        signal=signal,
+    )

@@ -1,0 +1,85 @@
+"""Execution hosts and their queues, from `qhost -xml -q -j`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+from gpuview.model.node import Host, QueueInstance, Reservation
+from gpuview.model.text import clean
+from gpuview.sources.sge import values
+from gpuview.sources.sge.client import parse_xml
+from gpuview.sources.sge.site import Consumables
+
+_QUEUE_STATES = {
+    "u": "unreachable", "E": "error", "c": "misconfigured", "o": "orphaned", "d": "disabled",
+    "D": "disabled by calendar", "s": "suspended", "S": "suspended for another queue",
+    "C": "suspended by calendar", "a": "overloaded", "A": "over its suspend threshold",
+    "P": "preempted",
+}  # fmt: skip
+
+
+class HostList(NamedTuple):
+    hosts: tuple[Host, ...]
+    masters: Mapping[str, str]  # where each job's script runs; no other command tells
+
+
+def parse_hosts(text: str) -> HostList:
+    hosts, masters = [], {}
+    for element in parse_xml("qhost", text, "qhost").iter("host"):
+        name = clean(element.get("name", ""))
+        if name == "global":
+            continue
+        hosts.append(_host(name, element))
+        for job in element.iter("job"):
+            facts = _named(job, "jobvalue")
+            if facts.get("pe_master") == "MASTER":
+                masters[".".join(filter(None, (job.get("name"), facts.get("taskid"))))] = name
+    return HostList(tuple(hosts), masters)
+
+
+def _named(element: Element, tag: str) -> dict[str, str]:
+    return {child.get("name", ""): child.text or "" for child in element.findall(tag)}
+
+
+def _host(name: str, element: Element) -> Host:
+    facts = _named(element, "hostvalue")
+    queues = tuple(map(_queue, element.findall("queue")))
+    cpus, load = values.whole(facts.get("num_proc")), values.amount(facts.get("load_avg"))
+    per_core = values.amount(facts.get("np_load_avg"))  # Univa's in place of load_avg
+    if load is None and per_core is not None and cpus:
+        load = per_core * cpus
+    if not queues:
+        state = "no queues" if cpus else "unreachable"
+    else:
+        state = "ok" if any(queue.accepts_jobs for queue in queues) else queues[0].states[0]
+    ram = values.whole(facts.get("mem_total"))
+    return Host(name, state, load=load, cpus=cpus, ram_bytes=ram, queues=queues)
+
+
+def _queue(element: Element) -> QueueInstance:
+    facts = _named(element, "queuevalue")
+    code = facts.get("state_string", "").strip()
+    states = tuple(words for letter, words in _QUEUE_STATES.items() if letter in code)
+    used, reserved, total = (
+        values.whole(facts.get(name)) or 0 for name in ("slots_used", "slots_resv", "slots")
+    )
+    return QueueInstance(clean(element.get("name", "")), states, not states, used, reserved, total)
+
+
+def with_capacity(
+    host: Host,
+    capacity: Mapping[str, str] | None,
+    consumables: Consumables,
+    reservations: tuple[Reservation, ...],
+) -> Host:
+    if capacity is None:
+        return host
+    memory, gpu = consumables.memory, consumables.gpu
+    return replace(
+        host,
+        slots_total=values.whole(capacity.get("slots")),
+        mem_total_bytes=values.whole(capacity.get(memory.name)) if memory else None,
+        gpus_total=values.whole(capacity.get(gpu.name, "0")) if gpu else None,
+        reservations=reservations,
+    )

@@ -1,0 +1,124 @@
+"""Jobs and array tasks, from `qstat -xml -f`, which lists a job under each queue that it is in."""
+
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element
+
+from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share
+from gpuview.model.snapshot import Listing
+from gpuview.model.text import clean, plural
+from gpuview.model.units import total
+from gpuview.sources.sge import values
+from gpuview.sources.sge.client import field, parse_xml
+from gpuview.sources.sge.details import MASTER, Details
+from gpuview.sources.sge.site import Consumables
+
+Placement = tuple[str, Element]  # a queue instance, or '' for a waiting job
+
+
+def parse_jobs(
+    text: str,
+    consumables: Consumables,
+    masters: Mapping[str, str],
+    details: Mapping[str, Details],
+    now: float,
+) -> Listing[Job]:
+    root = parse_xml("qstat", text, "job_info")
+    placements: dict[str, list[Placement]] = {}
+    for parent in (*root.iter("Queue-List"), *root.findall("job_info")):
+        for element in parent.findall("job_list"):
+            parts = field(element, "JB_job_number"), field(element, "tasks")
+            job_id = ".".join(filter(None, parts))
+            placements.setdefault(job_id, []).append((field(parent, "name") or "", element))
+    jobs, unreadable = [], 0
+    for job_id, places in placements.items():
+        master = masters.get(job_id)
+        places.sort(key=lambda place: place[0].partition("@")[2] != master)
+        known = details.get(job_id.partition(".")[0], Details())
+        try:
+            jobs.append(_job(job_id, places, consumables, known, now))
+        except ValueError:
+            unreadable += 1
+    warning = f"{plural(unreadable, 'record')} could not be read" if unreadable else None
+    return Listing(tuple(jobs), warning)
+
+
+def _job(
+    job_id: str, places: list[Placement], consumables: Consumables, details: Details, now: float
+) -> Job:
+    instance, element = places[0]
+    state, flags = values.job_state(field(element, "state") or "")
+    requests = _requests(element, "def_hard_request") | _requests(element, "hard_request")
+    usage = details.usage.get(field(element, "tasks") or "1") if instance else None
+    shares = _shares(places, requests, consumables, usage.by_host if usage else None)
+    gpus = total(share.gpus for share in shares)
+    hosts = tuple(dict.fromkeys(share.host for share in shares if share.host))
+    asked_queues = (clean(queue.text or "") for queue in element.findall("hard_req_queue"))
+    queues = [share.queue for share in shares] if instance else asked_queues
+    start = values.epoch(field(element, "JAT_start_time"))
+    waits_for = ",".join(clean(job.text or "") for job in element.findall("predecessor_jobs"))
+    return Job(
+        id=job_id,
+        raw_id=job_id,
+        name=_name(element),
+        user=field(element, "JB_owner") or "?",
+        state=state,
+        scheduler="sge",
+        flags=flags,
+        group=details.group,
+        account=field(element, "JB_project"),
+        partition=",".join(dict.fromkeys(queue.partition("@")[0] for queue in queues)) or None,
+        reason=None if instance else details.reason,
+        priority=values.whole(field(element, "JB_priority")),
+        dependency=waits_for or None,
+        reservation=details.reservation,
+        requests=",".join(f"{name}={value}" for name, value in requests.items()) or None,
+        submit=values.epoch(field(element, "JB_submission_time")) or details.submit,
+        start=start,
+        elapsed_s=max(0, now - start) if start else None,
+        limit_s=values.amount(requests.get("h_rt")),
+        tasks=sum(map(len, JobId.parse(job_id).tasks)) or 1,
+        nodes=hosts,
+        node_count=len(hosts) or None,
+        cpus=sum(share.slots for share in shares),
+        mem_bytes=total(share.mem_bytes for share in shares),
+        gpus=gpus,
+        gpus_by_type={UNKNOWN_TYPE: gpus} if gpus else NOTHING,
+        shares=shares if instance else (),
+        batch_host=hosts[0] if hosts else None,
+        workdir=details.workdir,
+        command=details.command,
+        stdout=details.stdout,
+        stderr=details.stderr,
+        mem_used_bytes=sum(usage.by_host.values()) if usage else None,
+        mem_peak_bytes=usage.peak if usage else None,
+    )
+
+
+def _name(element: Element) -> str:
+    name = field(element, "full_job_name") or field(element, "JB_name") or ""
+    return name.replace("%lt;", "<")  # a slip in Grid Engine's escaping
+
+
+def _requests(element: Element, tag: str) -> dict[str, str]:
+    return {clean(asked.get("name", "")): clean(asked.text or "") for asked in element.iter(tag)}
+
+
+def _shares(
+    places: list[Placement],
+    requests: Mapping[str, str],
+    consumables: Consumables,
+    used: Mapping[str, int] | None,
+) -> tuple[Share, ...]:
+    """The master's share comes first."""
+    shares: list[Share] = []
+    hosts = set()
+    for instance, element in places:
+        slots, host = values.whole(field(element, "slots")) or 0, instance.partition("@")[2]
+        is_master, new_host = not shares, host not in hosts
+        share = consumables.share(instance, slots, requests, is_master, new_host)
+        if used is not None:
+            here = used.get(host, 0) * new_host + used.get(MASTER, 0) * is_master
+            share = share._replace(mem_used_bytes=here)
+        shares.append(share)
+        hosts.add(host)
+    return tuple(shares)

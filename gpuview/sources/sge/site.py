@@ -1,0 +1,118 @@
+"""What seldom changes in a cell: its consumables, its hosts' capacities, its reservations."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuview.model.job import Share
+from gpuview.model.node import Reservation
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean, suggest
+from gpuview.sources.sge import values
+from gpuview.sources.sge.client import field, parse_xml
+
+_MEMORY_NAMES = ("h_vmem", "m_mem_free", "mem_free", "virtual_free", "h_data", "s_vmem")
+_GPU_NAME = re.compile(r"(?:n|num_?|nvidia_)?(?:gpus?|cuda)(?:_cards?)?", re.IGNORECASE)
+
+
+class Resource(NamedTuple):
+    name: str
+    shortcut: str
+    type: str
+    consumable: str  # YES: for each slot; JOB: once; HOST: once on each host; NO
+    default: str
+
+    def taken(
+        self, requests: Mapping[str, str], slots: int, master: bool, new_host: bool
+    ) -> int | None:
+        """How much a job takes in a queue where it has these slots. None for INFINITY."""
+        asked = values.whole(requests.get(self.name) or requests.get(self.shortcut) or self.default)
+        times = {"JOB": master, "HOST": new_host}.get(self.consumable, slots)
+        return None if asked is None else asked * times
+
+
+@dataclass(frozen=True)
+class Consumables:
+    memory: Resource | None
+    gpu: Resource | None
+
+    def share(
+        self,
+        instance: str,
+        slots: int,
+        requests: Mapping[str, str],
+        master: bool = True,
+        new_host: bool = True,
+    ) -> Share:
+        queue, _, host = instance.partition("@")
+        gpus, memory = (
+            resource.taken(requests, slots, master, new_host) if resource else None
+            for resource in (self.gpu, self.memory)
+        )
+        return Share(host, queue, slots, gpus, memory)
+
+
+def parse_consumables(text: str, memory_name: str = "", gpu_name: str = "") -> Consumables:
+    """From `qconf -sc`. A name that is given overrides the search."""
+    known = {}
+    for line in text.splitlines():
+        words = clean(line).split()
+        if len(words) >= 8 and not line.startswith("#"):
+            default = "0" if words[6] == "NONE" else words[6]
+            known[words[0]] = Resource(words[0], words[1], words[2], words[5], default)
+    if "slots" not in known:
+        raise SourceError("qconf: its list of resources could not be understood")
+    for name in filter(None, (memory_name, gpu_name)):
+        if name not in known:
+            raise SourceError(
+                f"the config names no resource of this cell: '{name}'{suggest(name, known)}"
+            )
+    consumable = {name: found for name, found in known.items() if found.consumable != "NO"}
+    memory = [consumable[name] for name in _MEMORY_NAMES if name in consumable]
+    gpus = [found for name, found in consumable.items() if _GPU_NAME.fullmatch(name)]
+    gpus += [
+        found
+        for name, found in consumable.items()
+        if found.type == "RSMAP" and "gpu" in name.lower()
+    ]
+    return Consumables(
+        known.get(memory_name) or next(iter(memory), None),
+        known.get(gpu_name) or next(iter(gpus), None),
+    )
+
+
+def parse_capacities(text: str) -> dict[str, dict[str, str]]:
+    """Each host's complex_values, from `qconf -se`."""
+    capacities: dict[str, dict[str, str]] = {}
+    host = ""
+    for line in re.sub(r"\\\n\s*", "", text).splitlines():
+        key, _, value = clean(line).partition(" ")
+        if key == "hostname":
+            host = value.strip()
+        elif key == "complex_values":
+            capacities[host] = values.resources(value)
+    return capacities
+
+
+def parse_reservation_ids(text: str) -> list[str]:
+    summaries = parse_xml("qrstat", text, "qrstat").iter("ar_summary")
+    running = (field(summary, "id") for summary in summaries if field(summary, "state") == "r")
+    return [number for number in running if number and number.isdecimal()]
+
+
+def parse_reservations(text: str, consumables: Consumables) -> tuple[Reservation, ...]:
+    """From `qrstat -xml -ar IDS`."""
+    found = []
+    for summary in parse_xml("qrstat", text, "qrstat").iter("ar_summary"):
+        requests = {
+            resource.get("name", ""): resource.get("type") or resource.text or ""
+            for resource in summary.iter("resource")
+        }
+        number, name, owner = (field(summary, tag) or "" for tag in ("id", "name", "owner"))
+        end = values.epoch(field(summary, "end_time"))
+        for at, granted in enumerate(summary.iter("granted_slots")):
+            instance, slots = clean(granted.get("queue_instance", "")), granted.get("slots")
+            share = consumables.share(instance, values.whole(slots) or 0, requests, master=not at)
+            found.append(Reservation(number, name, owner, end, share))
+    return tuple(found)

@@ -1,0 +1,107 @@
+"""Slurm's nodes and their GPUs, from sinfo."""
+
+from dataclasses import replace
+
+from gpuview.model.job import UNKNOWN_TYPE
+from gpuview.model.node import GpuSlot, Node
+from gpuview.model.snapshot import Listing
+from gpuview.sources.slurm import values
+from gpuview.sources.slurm.client import SLURM, Record, long_format, new_separator, parse_records
+
+FIELDS = (
+    "NodeList", "NodeHost", "Partition", "StateLong", "StateComplete", "Gres", "GresUsed",
+    "CPUsState", "Memory", "AllocMem", "Features", "Reason",
+)  # fmt: skip
+
+_FLAGS_IN_WORDS = (
+    "not_responding", "maintenance", "reboot_requested", "reboot_issued", "invalid_reg", "fail",
+    "powered_down", "powering_up", "powering_down", "reserved", "planned", "blocked",
+)  # fmt: skip
+
+
+def read_nodes(_request: None = None) -> Listing[Node]:
+    separator = new_separator()
+    text = SLURM.output("sinfo", "-a", "-N", "-h", "-O", long_format(FIELDS, separator))
+    return parse_nodes(text, separator)
+
+
+def parse_nodes(text: str, separator: str) -> Listing[Node]:
+    """sinfo prints a node once for each of its partitions."""
+    listing = parse_records(text, FIELDS, separator, _node)
+    merged: dict[str, Node] = {}
+    for node in listing.rows:
+        if known := merged.get(node.name):
+            node = replace(known, partitions=known.partitions + node.partitions)
+        merged[node.name] = node
+    return Listing(tuple(merged.values()), listing.warning)
+
+
+def _node(record: Record) -> Node:
+    if not (name := values.text(record["NodeList"])):
+        raise ValueError("a node with no name")
+    # StateLong hides the reservation of a busy node, but is all that 20.11 has.
+    state = values.node_state(record["StateComplete"] or record["StateLong"])
+    _, idle, _, total = (record["CPUsState"] or "///").split("/")
+    memory, allocated = values.memory(record["Memory"]), values.memory(record["AllocMem"])
+    gpus, indexed = _gpu_slots(record["Gres"], record["GresUsed"])
+    partition = values.text(record["Partition"].rstrip("*"))
+    features = values.text(record["Features"])
+    return Node(
+        name=name,
+        hostname=values.text(record["NodeHost"]) or name,
+        state=_in_words(state),
+        in_service=state.in_service,
+        reserved="reserved" in (state.base, *state.flags),
+        reason=values.text(record["Reason"]),
+        partitions=(partition,) if partition else (),
+        features=tuple(features.split(",")) if features else (),
+        gpus=gpus,
+        indexed=indexed,
+        cpus_total=values.integer(total),
+        cpus_free=values.integer(idle),
+        mem_total_bytes=memory,
+        mem_free_bytes=None if memory is None or allocated is None else max(0, memory - allocated),
+    )
+
+
+def _in_words(state: values.NodeState) -> str:
+    base = state.base
+    if "drain" in state.flags and base != "down":
+        base = "drained" if base == "idle" else "draining"
+    flags = [flag for flag in _FLAGS_IN_WORDS if flag in state.flags and flag != base]
+    return ", ".join([base, *flags]).replace("_", " ")
+
+
+def _gpu_slots(gres: str, gres_used: str) -> tuple[tuple[GpuSlot, ...], bool]:
+    """The node's GPUs, and whether Slurm said which of them are the taken ones."""
+    cards = [entry for entry in values.gres(gres) if entry.name == "gpu"]
+    if sum(entry.amount for entry in cards) > values.MAX_GPUS_A_NODE:
+        raise ValueError("no node has so many GPUs")
+    types = [entry.type for entry in cards for _ in range(entry.amount)]
+    if types and not gres_used:
+        raise ValueError("without GresUsed, every GPU would look free")
+    used = [entry for entry in values.gres(gres_used) if entry.amount]
+    taken: set[int] = set()
+    indexed = True
+    for entry in sorted(used, key=lambda entry: entry.indices is None):
+        unused = [at for at in range(len(types)) if at not in taken]
+        if entry.indices is not None and all(at < len(types) for at in entry.indices):
+            taken.update(entry.indices)
+            if entry.name == "gpu":
+                _align_types(types, entry, unused)
+            continue
+        # Shares with no word on their cards may lie on as many cards as there are shares.
+        alike = [at for at in unused if entry.type in (types[at], UNKNOWN_TYPE)] or unused
+        taken.update(alike[: entry.amount])
+        indexed = False
+    return tuple(GpuSlot(kind, at in taken) for at, kind in enumerate(types)), indexed
+
+
+def _align_types(types: list[str], entry: values.Gres, unused: list[int]) -> None:
+    """Cards of two types may alternate, which only the indices in use give away."""
+    held = entry.indices or ()
+    spare = [at for at in unused if types[at] == entry.type and at not in held]
+    for index in held:
+        if types[index] != entry.type and spare:
+            other = spare.pop()
+            types[index], types[other] = types[other], types[index]

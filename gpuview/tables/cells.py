@@ -1,0 +1,76 @@
+"""Styled text that needs no terminal. A tone names a meaning; the UI gives it a colour."""
+
+import re
+from collections.abc import Iterable
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+Span = tuple[str, str]  # text, and its tones with spaces between
+Cell = tuple[Span, ...]
+
+DASH = "-"
+UNKNOWN: Cell = ((DASH, "dim"),)
+
+
+def cell(text: str, tone: str = "") -> Cell:
+    return ((text, tone),)
+
+
+def join(cells: Iterable[Cell], separator: str = " · ") -> Cell:
+    spans: list[Span] = []
+    for part in filter(plain, cells):
+        spans += [(separator, "dim"), *part] if spans else part
+    return tuple(spans)
+
+
+def plain(spans: Cell) -> str:
+    return "".join([text for text, _ in spans])
+
+
+def toned(spans: Cell, tone: str) -> Cell:
+    return tuple((text, f"{own} {tone}") for text, own in spans)
+
+
+def width_of(spans: Cell) -> int:
+    text = plain(spans)
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def fit(spans: Cell, width: int, right: bool = False) -> Cell:
+    """Pad to the width, or cut to it with an ellipsis."""
+    spare = width - width_of(spans)
+    if spare >= 0:
+        padding = ((" " * spare, ""),) if spare else ()
+        return padding + spans if right else spans + padding
+    kept, room = [], width - 1
+    for text, tone in spans if width > 0 else ():
+        if cell_len(text) > room:
+            kept.append((set_cell_size(text, room) + "…", tone))
+            break
+        kept.append((text, tone))
+        room -= cell_len(text)
+    return tuple(kept)
+
+
+def spread(left: Cell, right: Cell, width: int) -> Cell:
+    """Both ends of one line. The right one gives way."""
+    room = width - width_of(left) - 2
+    if room < 4:
+        return fit(left, width)
+    return (*left, ("  ", ""), *fit(right, room, right=True))
+
+
+def wrap(spans: Cell, width: int) -> list[Cell]:
+    width = max(width, 2)
+    lines: list[Cell] = [()]
+    for text, tone in spans:
+        for word in re.findall(r"\S+ *| +", text):
+            for piece in chop_cells(word, width):
+                if width_of(lines[-1]) + cell_len(piece.rstrip()) > width and piece.strip():
+                    lines.append(())
+                lines[-1] += ((piece, tone),)
+    return lines
+
+
+def legend(entries: Iterable[tuple[Cell, str]]) -> Cell:
+    return join((symbol + cell(f" {meaning}", "dim") for symbol, meaning in entries), "  ")

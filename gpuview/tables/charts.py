@@ -1,0 +1,77 @@
+"""Bars, sparklines and graphs out of block characters."""
+
+import math
+from collections.abc import Sequence
+
+from gpuview.model.units import mean
+from gpuview.tables.cells import Cell, Span, cell, fit
+
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+
+
+def ramp(pct: float | None) -> str:
+    """The band of a level: 0, under 25, under 50, under 75, up to 100."""
+    if pct is None:
+        return "dim"
+    return "ramp0" if pct <= 0 else f"ramp{min(int(pct // 25) + 1, 4)}"
+
+
+def gauge(pct: float | None, label: str, width: int, label_width: int, tone: str = "") -> Cell:
+    """A bar with its figure at the right. Where the level is unknown there is no bar."""
+    length = width - max(label_width, len(label)) - 1
+    figure = cell(label, tone or ("dim" if pct is None else ""))
+    if pct is None or length < 3:
+        return fit(figure, width, right=True)
+    bar = stacked([(pct, "━", tone or ramp(pct))], 100, length)
+    return bar + fit(figure, width - length, right=True)
+
+
+def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -> Cell:
+    """Parts of a whole, as (amount, character, tone). What is there at all gets a character."""
+    spans: list[Span] = []
+    drawn, so_far = 0, 0.0
+    for amount, character, tone in parts:
+        so_far += amount
+        end = min(width, max(round(width * so_far / (whole or 1)), drawn + (amount > 0)))
+        if so_far < 0.99 * whole:
+            end = max(drawn, min(end, width - 1))  # and so does what is left
+        spans.append((character * (end - drawn), tone))
+        drawn = end
+    return (*spans, ("─" * (width - drawn), "track"))
+
+
+def buckets(
+    points: Sequence[tuple[float, float | None]], start: float, end: float, count: int
+) -> list[float | None]:
+    """The mean of the (time, value) points in each of so many equal steps."""
+    steps: list[list[float | None]] = [[] for _ in range(count)]
+    for time, value in reversed(points):
+        if time <= start or not count:
+            break
+        steps[min(count, math.ceil(count * (time - start) / (end - start))) - 1].append(value)
+    return [mean(step) for step in steps]
+
+
+def sparkline(levels: Sequence[float | None]) -> Cell:
+    """Percentages. It stops short of the full block, so that rows do not run together."""
+    spans: list[Span] = []
+    for level in levels:
+        character = " " if level is None else _EIGHTHS[1 + round(6 * min(level, 100) / 100)]
+        if spans and spans[-1][1] == ramp(level):
+            spans[-1] = (spans[-1][0] + character, spans[-1][1])
+        else:
+            spans.append((character, ramp(level)))
+    return tuple(spans)
+
+
+def graph(values: Sequence[float | None], top: float, height: int) -> list[Cell]:
+    """A column for each value. Zero is a thin line; no reading is a dotted one."""
+
+    def block(value: float | None, row: int) -> Span:
+        if value is None:
+            return ("·" if row == 0 else " ", "track")
+        share = min(value / top, 1) if top else 0
+        eighths = max(1, round(8 * height * share)) - 8 * row
+        return (_EIGHTHS[min(max(eighths, 0), 8)], ramp(100 * share))
+
+    return [tuple(block(value, row) for value in values) for row in reversed(range(height))]

@@ -1,0 +1,174 @@
+"""A row for each GPU node, and a row for each type of GPU."""
+
+from dataclasses import replace
+
+from gpuview.analysis.cluster import (
+    ANY_TYPE,
+    NodeUse,
+    TypeTotals,
+    gpu_nodes,
+    type_totals,
+    waiting_gpus,
+)
+from gpuview.analysis.gpus import HeldGpu
+from gpuview.model.hostlist import short_name
+from gpuview.model.units import mean
+from gpuview.model.world import World
+from gpuview.tables import kinds
+from gpuview.tables.cells import UNKNOWN, Cell, Span, cell, join
+from gpuview.tables.charts import sparkline, stacked
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.filter import Filter
+from gpuview.tables.table import Table
+
+SYMBOLS: dict[str | None, Span] = {
+    "free": ("·", "good"), "used": ("■", "ramp2"), "idle": ("!", "warn"),
+    "reserved": ("r", "dim"), "down": ("x", "bad"), "lost": ("X", "bad"),
+}  # fmt: skip
+BLOCKED: Span = ("∘", "warn")
+LEGEND = (
+    (cell(*SYMBOLS["free"]), "free"),
+    (cell(*BLOCKED), "free, but out of reach"),
+    (cell(*SYMBOLS["used"]), "used"),
+    (sparkline([5, 50, 100]), "used, and how much"),
+    (cell(*SYMBOLS["idle"]), "idle"),
+    (cell(*SYMBOLS["reserved"]), "reserved"),
+    (cell(*SYMBOLS["down"]), "down"),
+    (cell(*SYMBOLS["lost"]), "lost"),
+)
+
+N = Column[NodeUse]
+T = Column[TypeTotals]
+
+
+def _symbol(gpu: HeldGpu, blocked: bool) -> Span:
+    if gpu.state == "used" and gpu.reading.util_pct is not None:
+        return sparkline([gpu.reading.util_pct])[0]
+    return BLOCKED if gpu.state == "free" and blocked else SYMBOLS[gpu.state]
+
+
+def _cells(use: NodeUse, width: int) -> Cell:
+    symbols = [(_symbol(gpu, use.obstacle is not None),) for gpu in use.gpus]
+    return join(symbols, " " if 2 * len(symbols) - 1 <= width else "")
+
+
+def _free(use: NodeUse, _width: int) -> Cell:
+    if not use.node.in_service:
+        return UNKNOWN
+    return cell(str(use.free), "dim" if not use.free else "warn" if use.obstacle else "good bold")
+
+
+def _cpus(use: NodeUse, _width: int) -> Cell:
+    node = use.node
+    if not node.in_service or node.cpus_free is None:
+        return UNKNOWN
+    return cell(str(node.cpus_free)) + cell(f"/{node.cpus_total}" if node.cpus_total else "", "dim")
+
+
+def node_state(use: NodeUse, _width: int = 0) -> Cell:
+    node = use.node
+    if not node.in_service:
+        return cell(": ".join(filter(None, (node.state, node.reason))), "bad")
+    if use.free and use.obstacle:
+        return cell(use.obstacle, "warn")
+    return cell("reserved" if node.reserved else node.state, "dim")
+
+
+def _states(use: NodeUse) -> tuple[str, ...]:
+    """Slurm's 'idle' is left out: here that word means a GPU that is held for nothing."""
+    words = (word for word in use.node.state.split(", ") if word != "idle")
+    return (*words, *(gpu.state for gpu in use.gpus if gpu.state))
+
+
+def _of_type(use: NodeUse, wanted: Filter) -> NodeUse:
+    """Under type:a100, a node that also has V100s counts only its A100s."""
+    tests = [(term.test(kinds.GPU_TYPE), term.negated) for term in wanted.only("type").terms]
+    gpus = tuple(gpu for gpu in use.gpus if all(test(gpu.type) != no for test, no in tests))
+    return replace(use, gpus=gpus) if 0 < len(gpus) < len(use.gpus) else use
+
+
+# fmt: off
+NODES = Table(
+    "node",
+    (
+        N("node", "Node", "The scheduler's name for the node", lambda n: n.node.name, kinds.NODE, ALWAYS, ("host",), draw=lambda n, _: cell(short_name(n.node.name), "bold"), least=14),
+        N("type", "Type", "Its GPUs' types", lambda n: n.types, kinds.GPU_TYPES, ALWAYS, least=9),
+        N("gpus", "GPUs", "A symbol for each GPU", lambda n: len(n.gpus), kinds.COUNT, ALWAYS, draw=_cells, least=15),
+        N("free", "Free", "GPUs that a job could get now", lambda n: n.free, kinds.COUNT, ALWAYS, draw=_free),
+        N("util_pct", "Util", "Mean over its GPUs that have a reading", lambda n: mean(g.reading.util_pct for g in n.gpus), kinds.PERCENT, 4, ("util",)),
+        N("cpus_free", "CPUs", "CPUs that are free, of all", lambda n: n.node.cpus_free, kinds.COUNT, 1, ("cpus",), draw=_cpus),
+        N("mem_free_bytes", "Mem", "Memory that no job has been given", lambda n: n.node.mem_free_bytes if n.node.in_service else None, kinds.SIZE, 1, ("mem",)),
+        N("partitions", "Partitions", "Its partitions or queues", lambda n: n.node.partitions, kinds.WORDS, 3, ("partition", "queue"), least=14),
+        N("features", "Features", "For --constraint", lambda n: n.node.features, kinds.WORDS, 5, ("feature",), least=16),
+        N("jobs", "Jobs", "The jobs that hold its GPUs", lambda n: tuple(job.id for job in n.jobs), kinds.JOBS, terms=("job",)),
+        N("users", "Users", "Who holds its GPUs", lambda n: n.users, kinds.USERS, ALWAYS, ("user",), least=11),
+        N("state", "State", "Its state and the reason, or why its free GPUs are out of reach", lambda n: n.node.state, kinds.STATE, ALWAYS, matched=_states, draw=node_state, least=14),
+        N("reason", "Reason", "Why it is out of service", lambda n: n.node.reason, kinds.TEXT),
+        N("obstacle", "Obstacle", "Why its free GPUs are out of reach", lambda n: n.obstacle if n.free else None, kinds.TEXT),
+    ),
+    gpu_nodes,
+    key=lambda use: (use.node.scheduler, use.node.name),
+    needs=("slurm_nodes", "sge"),
+    uses=("slurm", "slurm_partitions", "nvml", "processes"),
+    origin=lambda use: "sge" if use.node.scheduler == "sge" else "slurm_nodes",
+    narrow=_of_type,
+)
+# fmt: on
+
+
+def free_by_type(world: World, wanted: Filter) -> list[TypeTotals]:
+    """Totals over the nodes that the filter keeps."""
+    uses = wanted.apply(NODES.columns, [_of_type(use, wanted) for use in gpu_nodes(world)])
+    return type_totals(uses, waiting_gpus(world))
+
+
+def untyped_demand(world: World) -> int:
+    """GPUs that waiting jobs would take of more than one type."""
+    waiting = waiting_gpus(world)
+    return waiting[ANY_TYPE] if waiting else 0
+
+
+def _share_bar(totals: TypeTotals, width: int) -> Cell:
+    parts = [
+        (totals.used - totals.idle, "━", "ramp2"),
+        (totals.idle, "━", "warn"),
+        (totals.reserved, "r", "dim"),
+        (totals.down, "x", "bad"),
+        (totals.free, "·", "good"),
+    ]
+    return stacked(parts, totals.total, width)
+
+
+def _count(key: str, heading: str, meaning: str, priority: int | None, tone: str = "") -> T:
+    return T(
+        key,
+        heading,
+        meaning,
+        lambda totals: getattr(totals, key),
+        kinds.COUNT,
+        priority,
+        tone=lambda totals: tone if getattr(totals, key) else "dim",
+    )
+
+
+# fmt: off
+FREE = Table(
+    "type",
+    (
+        T("type", "Type", "The scheduler's type of GPU", lambda t: t.type, kinds.GPU_TYPE, ALWAYS, tone=lambda _: "bold", least=20),
+        T("share", "", "Used, reserved, down and free, side by side", lambda t: None, priority=2, draw=_share_bar, least=10, most=24, exported=False),
+        _count("free", "Free", "GPUs that a job could get now", ALWAYS, "good bold"),
+        _count("total", "Total", "Used, free, reserved and down together", ALWAYS),
+        _count("used", "Used", "Held by a job, wholly or in shares", ALWAYS),
+        _count("reserved", "Resv", "Unused, but inside a reservation", 1),
+        _count("down", "Down", "Unused, on a node that takes no jobs; or lost", 1, "bad"),
+        _count("pending", "Wanted", "Asked for by pending jobs", 1),
+        _count("blocked", "Blocked", "Of the free: no CPU or memory left, or closed to you", 3, "warn"),
+        T("free_on", "Free on", "Where the free ones are", lambda t: t.free_on, kinds.BY_NODE, 2, tone=lambda _: "dim", least=12),
+    ),
+    lambda world: free_by_type(world, Filter()),
+    key=lambda totals: totals.type,
+    needs=NODES.needs,
+    uses=NODES.uses,
+)
+# fmt: on

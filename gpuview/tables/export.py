@@ -1,0 +1,66 @@
+"""Rows as JSON and as CSV."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from gpuview.model.world import World
+from gpuview.tables.table import Table
+
+R = TypeVar("R")
+
+SCHEMA = 1
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def records(table: Table[R], rows: Iterable[R], world: World) -> list[dict[str, Any]]:
+    columns = [column for column in table.columns if column.exported]
+    label = {"demo": "DEMO"} if world.demo else {}
+    return [
+        {c.key: None if (value := c.value(row)) is None else c.kind.export(value) for c in columns}
+        | label
+        for row in rows
+    ]
+
+
+def as_json(table: Table[R], rows: Sequence[R], world: World) -> str:
+    snapshots = {name: world.snapshot(name) for name in (*table.needs, *table.uses)}
+    sources = {
+        name: {
+            "status": snapshot.status,
+            "age_s": snapshot.age_s(world.now),
+            "error": snapshot.error or snapshot.warning,
+        }
+        for name, snapshot in snapshots.items()
+    }
+    label = {"demo": "DEMO"} if world.demo else {}
+    document = {"schema": SCHEMA, **label, "sources": sources, "rows": records(table, rows, world)}
+    return json.dumps(document, ensure_ascii=False) + "\n"
+
+
+def as_csv(table: Table[R], rows: Sequence[R], world: World, header: bool = True) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    if header:
+        keys = [column.key for column in table.columns if column.exported]
+        writer.writerow(keys + ["demo"] * world.demo)
+    writer.writerows(map(_csv_value, record.values()) for record in records(table, rows, world))
+    return text.getvalue()
+
+
+def _csv_value(value: object) -> object:
+    value = flatten(value)
+    # The apostrophe makes a spreadsheet show the text, where it would run it.
+    is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def flatten(value: object, separator: str = ";") -> object:
+    """Lists and mappings as text: 'a;b', 'gpu01=0 1;gpu02=3'."""
+    if isinstance(value, dict):
+        return separator.join(f"{key}={flatten(item, ' ')}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return separator.join(str(flatten(item, " ")) for item in value)
+    return value

@@ -1,0 +1,148 @@
+"""The one filter language: `user:alice,bob gpus>=4 !state:pending word`."""
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from gpuview.model.hostlist import split_list
+from gpuview.model.text import clean, suggest
+from gpuview.tables.column import Column
+from gpuview.tables.kinds import Kind, Test
+
+R = TypeVar("R")
+
+MAX_LENGTH = 2000
+LANGUAGE = (
+    ("user:alice,bob", "one of these; users and jobs match whole values"),
+    ("job:4821", "a job, with its array's tasks; job:4821_3 is one task"),
+    ("account:six*", "* stands for anything"),
+    ("node:gpu[01-04]", "a host list"),
+    ("gpus>=4 util<10", "numbers, with < <= = >= >; also mem>16G, time>2h"),
+    ("!partition:debug", "! turns a term round"),
+    ('bert "lr=0.1"', "bare words search the row's text; quotes keep anything as a word"),
+)
+
+_TOKEN = re.compile(r'(?:"[^"]*"?|[^\s"])+')
+_TERM = re.compile(r"([A-Za-z_]+)(>=|<=|!=|[:=<>])(.*)")
+_COMPARE = {
+    ":": operator.eq, "=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt,
+    ">=": operator.ge,
+}  # fmt: skip
+
+
+class FilterError(ValueError):
+    """The message is a hint for whoever typed the filter."""
+
+
+class Term(NamedTuple):
+    text: str  # as typed
+    field: str | None  # None for a bare word
+    operator: str
+    values: tuple[str, ...]
+    negated: bool
+
+    def test(self, kind: Kind) -> Test:
+        if kind.parse:
+            compare, numbers = _COMPARE[self.operator], [kind.parse(each) for each in self.values]
+            return lambda value: any(compare(value, number) for number in numbers)
+        if self.operator not in ":=":
+            raise ValueError(f"'{self.field}' is not a number: write {self.field}:…")
+        tests = [kind.matcher(wanted) for wanted in self.values]
+        one: Test = tests[0] if len(tests) == 1 else lambda item: any(test(item) for test in tests)
+        return lambda value: one(value) if isinstance(value, str | bool) else any(map(one, value))
+
+
+def fields_of(columns: Iterable[Column[R]]) -> dict[str, Column[R]]:
+    listed = list(columns)
+    by_key = {column.key: column for column in listed if column.exported}
+    return by_key | {term: column for column in listed for term in column.terms}
+
+
+@dataclass(frozen=True)
+class Filter:
+    terms: tuple[Term, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str, vocabulary: Mapping[str, Column[Any]]) -> "Filter":
+        """The vocabulary holds the fields of every table, as one filter serves them all."""
+        if len(text) > MAX_LENGTH:
+            raise FilterError(f"a filter may have {MAX_LENGTH:,} characters at most")
+        return cls(tuple(_term(token, vocabulary) for token in _TOKEN.findall(clean(text))))
+
+    def __str__(self) -> str:
+        return " ".join(term.text for term in self.terms)
+
+    def __bool__(self) -> bool:
+        return bool(self.terms)
+
+    def wanted(self, field: str) -> tuple[str, ...]:
+        """The values that the first positive term on this field asks for."""
+        terms = (term for term in self.terms if term.field == field and not term.negated)
+        return next((term.values for term in terms), ())
+
+    def only(self, *fields: str) -> "Filter":
+        return Filter(tuple(term for term in self.terms if term.field in fields))
+
+    def with_term(self, field: str, *values: str) -> "Filter":
+        """In place of the terms that it has on this field. With no values, they just go."""
+        kept = tuple(term for term in self.terms if term.field != field)
+        quoted = (f'"{value}"' if " " in value else value for value in values)
+        term = Term(f"{field}:{','.join(quoted)}", field, ":", values, False)
+        return Filter((*kept, term) if values else kept)
+
+    def ignored(self, columns: Iterable[Column[R]]) -> list[Term]:
+        known = fields_of(columns)
+        return [term for term in self.terms if term.field and term.field not in known]
+
+    def apply(self, columns: Sequence[Column[R]], rows: Sequence[R]) -> Sequence[R]:
+        known = fields_of(columns)
+        # Words come last: they are the costly ones.
+        for term in sorted(self.terms, key=lambda term: term.field is None):
+            if term.field is None:
+                found = _search(columns, term.values[0].lower())
+            elif term.field in known:
+                found = _matcher(known[term.field], term)
+            else:
+                continue
+            rows = [row for row in rows if found(row) != term.negated]
+        return rows
+
+
+def _term(token: str, vocabulary: Mapping[str, Column[Any]]) -> Term:
+    negated, body = token.startswith("!"), token.removeprefix("!")
+    if token.count('"') % 2:
+        raise FilterError("a quote is not closed")
+    if not (match := _TERM.fullmatch(body)):
+        if not (word := body.replace('"', "")):
+            raise FilterError(f"'{token}' needs a word or a term")
+        return Term(token, None, "", (word,), negated)
+    field, sign, values = match[1].lower(), match[2], split_list(match[3].replace('"', ""))
+    if field not in vocabulary:
+        hint = suggest(field, vocabulary) or "; to search for it, put it in quotes"
+        raise FilterError(f"no field '{field}'{hint}")
+    if not values:
+        raise FilterError(f"'{token}' needs a value")
+    if sign == "!=":
+        sign, negated = "=", not negated
+    term = Term(token, field, sign, tuple(values), negated)
+    try:
+        term.test(vocabulary[field].kind)
+    except ValueError as error:
+        raise FilterError(str(error)) from None
+    return term
+
+
+def _matcher(column: Column[R], term: Term) -> Callable[[R], bool]:
+    value_of, test = column.matched or column.value, term.test(column.kind)
+    return lambda row: (value := value_of(row)) is not None and test(value)
+
+
+def _search(columns: Sequence[Column[R]], word: str) -> Callable[[R], bool]:
+    texts = [
+        column.text
+        for column in columns
+        if column.priority is not None and (not column.is_number or column.key == "pid")
+    ]
+    return lambda row: any(word in (text(row) or "").lower() for text in texts)

@@ -1,0 +1,176 @@
+"""A row for each GPU: of this node, or of the whole cluster."""
+
+from collections import Counter
+from dataclasses import replace
+
+from gpuview.analysis.alerts import NEARLY_FULL_PCT
+from gpuview.analysis.cluster import cluster_gpus
+from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.local import local_gpus
+from gpuview.model.units import format_size, format_size_pair, known_total, mean, percent
+from gpuview.model.world import World
+from gpuview.tables import kinds
+from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, join, width_of
+from gpuview.tables.charts import gauge, ramp, sparkline
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Group, Table
+
+HOT_C = 85
+STATE_TONES = {"free": "good", "idle": "warn", "reserved": "dim", "down": "bad", "lost": "bad"}
+
+C = Column[HeldGpu]
+Total = Column[Group[HeldGpu]]
+
+
+def model_name(name: str | None) -> str | None:
+    return name and name.rpartition(" MIG ")[2].removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+def node_summary(world: World) -> Cell:
+    if not (reading := world.nvml.data):
+        return ()
+    models = Counter(model_name(gpu.name) for gpu in reading.gpus if gpu.name)
+    if len(models) == 1:  # a lost GPU cannot tell its name
+        models = Counter(dict.fromkeys(models, len(reading.gpus)))
+    facts = (
+        ", ".join(f"{count} × {name}" for name, count in models.items()),
+        f"driver {reading.driver or DASH}",
+        f"CUDA {reading.cuda or DASH}",
+    )
+    return join(cell(fact, "dim") for fact in facts)
+
+
+def util_gauge(pct: float | None, width: int) -> Cell:
+    return gauge(pct, DASH if pct is None else kinds.format_percent(pct), width, 4)
+
+
+def _util(gpu: HeldGpu, width: int) -> Cell:
+    if gpu.reading.slice_index is not None:  # it has no utilisation, so its profile stands here
+        name = cell(f"{model_name(gpu.reading.name) or 'MIG'}"[: width - 2].ljust(width - 1), "dim")
+        return name + UNKNOWN
+    return util_gauge(gpu.reading.util_pct, width)
+
+
+def _recent(gpu: HeldGpu, width: int) -> Cell:
+    levels = [sample.util_pct for sample in gpu.reading.trace.samples[-width:]]
+    return sparkline([None] * (width - len(levels)) + levels)
+
+
+def _recent_memory(gpu: HeldGpu, width: int) -> Cell:
+    samples, total = gpu.reading.trace.samples[-width:], gpu.reading.mem_total_bytes
+    levels = [percent(sample.mem_used_bytes, total) for sample in samples]
+    return sparkline([None] * (width - len(levels)) + levels)
+
+
+def _memory(gpu: HeldGpu, width: int) -> Cell:
+    used, total = gpu.reading.mem_used_bytes, gpu.reading.mem_total_bytes
+    if used is None or total is None:
+        return gauge(None, DASH if used is None else format_size(used), width, 0)
+    pct = percent(used, total) or 0
+    tone = "warn" if pct >= NEARLY_FULL_PCT else ""
+    return gauge(pct, format_size_pair(used, total), width, 6, tone)
+
+
+def _power(gpu: HeldGpu, _width: int) -> Cell:
+    watts, limit = gpu.reading.power_w, gpu.reading.power_limit_w
+    if watts is None or not limit:
+        return UNKNOWN if watts is None else cell(f"{watts:.0f}W")
+    return cell(f"{watts:.0f}", ramp(percent(watts, limit))) + cell(f"/{limit:.0f}W", "dim")
+
+
+def _temperature_tone(gpu: HeldGpu) -> str:
+    if gpu.reading.health.thermal_slowdown:
+        return "bad"
+    celsius = gpu.reading.temp_c or 0
+    return "warn" if celsius >= HOT_C else ramp(100 * (celsius - 25) / (HOT_C - 25))
+
+
+def _jobs(gpu: HeldGpu, _width: int) -> Cell:
+    if not gpu.job_ids:
+        return UNKNOWN
+    more = f" +{len(gpu.job_ids) - 1}" if len(gpu.job_ids) > 1 else ""
+    return cell(gpu.job_ids[0]) + cell("?" * gpu.inferred + more, "dim")
+
+
+def _status(gpu: HeldGpu, width: int) -> Cell:
+    """The alerts in as many words as fit, or else the state."""
+    if not gpu.alerts:
+        return cell(gpu.state, STATE_TONES.get(gpu.state, "dim")) if gpu.state else UNKNOWN
+    first, more = gpu.alerts[0], len(gpu.alerts) - 1
+    forms = (
+        join((cell(alert.text, alert.tone) for alert in gpu.alerts), "; "),
+        join((cell(alert.brief, alert.tone) for alert in gpu.alerts), ", "),
+        cell(first.brief, first.tone) + cell(f" +{more}", "dim"),
+    )
+    return next((form for form in forms if width_of(form) <= width), cell(first.brief, first.tone))
+
+
+def _banner(gpu: HeldGpu) -> Cell | None:
+    if not gpu.reading.fault:
+        return None
+    holders = cell(" ".join((*gpu.job_ids, *gpu.users)))
+    return join([cell(gpu.alerts[0].text, gpu.alerts[0].tone), holders])
+
+
+def _label(gpu: HeldGpu, _width: int) -> Cell:
+    return cell(gpu.reading.label, "bold" if gpu.reading.slice_index is None else "dim")
+
+
+# fmt: off
+COLUMNS = (
+    C("node", "Node", "The scheduler's name for the node", lambda g: g.node, kinds.NODE, terms=("host",)),
+    C("label", "#", "The driver's index; 0/1 is MIG slice 1 of card 0", lambda g: g.reading.label, kinds.LABEL, ALWAYS, ("gpu",), draw=_label, exported=False),
+    C("index", "Index", "The card's index", lambda g: g.reading.index, kinds.COUNT),
+    C("mig_index", "MIG slice", "The slice's index on its card", lambda g: g.reading.slice_index, kinds.COUNT),
+    C("uuid", "UUID", "The one name of a GPU that never changes", lambda g: g.reading.uuid, kinds.TEXT),
+    C("name", "Model", "The card's model, or the slice's profile", lambda g: g.reading.name, kinds.TEXT, 4, draw=lambda g, _: cell(model_name(g.reading.name) or DASH), least=16),
+    C("type", "Type", "The scheduler's type, or else the model in short", lambda g: g.type, kinds.GPU_TYPE),
+    C("util_pct", "Util", "Share of the time in which any kernel ran", lambda g: g.reading.util_pct, kinds.PERCENT, ALWAYS, ("util",), draw=_util, least=11, most=26),
+    C("recent", "Recent", "Utilisation, a reading to a character", lambda g: None, priority=3, draw=_recent, least=6, most=30, exported=False, live=True),
+    C("mem_used_bytes", "Memory", "GPU memory in use, of the total", lambda g: g.reading.mem_used_bytes, kinds.SIZE, ALWAYS, ("mem",), draw=_memory, least=12, most=26),
+    C("recent_memory", "Recent", "Memory in use, a reading to a character", lambda g: None, priority=6, draw=_recent_memory, least=8, most=16, exported=False, live=True),
+    C("mem_total_bytes", "Memory total", "All of the GPU's memory", lambda g: g.reading.mem_total_bytes, kinds.SIZE),
+    C("temp_c", "Temp", "Temperature in Celsius", lambda g: g.reading.temp_c, kinds.CELSIUS, 1, ("temp",), tone=_temperature_tone),
+    C("fan_pct", "Fan", "The fan's target speed", lambda g: g.reading.fan_pct, kinds.PERCENT, 3, ("fan",)),
+    C("power_w", "Power", "Power drawn, of its limit", lambda g: g.reading.power_w, kinds.WATTS, 2, ("power",), draw=_power),
+    C("power_limit_w", "Power limit", "The limit in force", lambda g: g.reading.power_limit_w, kinds.WATTS),
+    C("jobs", "Job", "Who holds it; ? is inferred from the scheduler's index", lambda g: g.job_ids, kinds.JOBS, ALWAYS, ("job",), draw=_jobs),
+    C("jobs_inferred", "Job inferred", "Its index may be another GPU's", lambda g: g.inferred, kinds.FLAG),
+    C("users", "User", "Owners of its jobs and processes", lambda g: g.users, kinds.USERS, ALWAYS, ("user",), least=9),
+    C("state", "State", "free, used, idle, reserved, down or lost; an alert stands in its place", lambda g: g.state, kinds.STATE, ALWAYS, draw=_status, least=15),
+    C("idle_s", "Idle for", "How long it has been held and quiet", lambda g: g.idle_s, kinds.DURATION),
+    C("alerts", "Alerts", "What is wrong", lambda g: tuple(alert.text for alert in g.alerts), kinds.TEXTS),
+)
+
+TOTALS = (
+    Total("gpus", "GPUs", "GPUs in the group", lambda g: len(g.rows), kinds.COUNT, ALWAYS),
+    Total("util_pct", "Util", "Mean over the GPUs that have a reading", lambda g: mean(gpu.reading.util_pct for gpu in g.rows), kinds.PERCENT, 1),
+    Total("mem_used_bytes", "Memory", "GPU memory in use", lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows), kinds.SIZE, 2),
+    Total("idle", "Idle", "GPUs that are held and idle", lambda g: sum(gpu.state == "idle" for gpu in g.rows), kinds.COUNT, 1),
+)
+# fmt: on
+
+NODE_GPUS = Table(
+    "GPU",
+    COLUMNS,
+    local_gpus,
+    key=lambda gpu: (gpu.node, gpu.reading.key),
+    needs=("nvml",),
+    uses=("processes", "slurm", "slurm_nodes", "sge"),
+    banner=_banner,
+    groupings=("user", "job", "type", "state", "node"),
+    totals=TOTALS,
+)
+
+_IN_THE_CLUSTER = {"node": ALWAYS, "type": ALWAYS, "name": None, "fan_pct": None}
+
+CLUSTER_GPUS = replace(
+    NODE_GPUS,
+    columns=tuple(
+        column.at(_IN_THE_CLUSTER.get(column.key, column.priority)) for column in COLUMNS
+    ),
+    rows=cluster_gpus,
+    needs=("slurm_nodes", "sge"),
+    uses=("slurm", "nvml", "processes"),
+    banner=None,
+)

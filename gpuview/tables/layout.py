@@ -1,0 +1,119 @@
+"""Fits a table's columns to a width, and draws its lines."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from gpuview.tables.cells import DASH, Cell, Span, cell, fit, plain, toned, width_of
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Sort, Table
+
+R = TypeVar("R")
+
+UNLIMITED = 10_000
+NARROWEST_TEXT = 6
+ROOMY = 100  # from this width on, columns stand two cells apart
+
+
+def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
+    """The width that each column's cells would like; 0 where none of them has a value."""
+    widths = {}
+    for column in columns:
+        if column.most:
+            widths[column.key] = column.most
+        elif column.priority is not None:
+            cells = (column.cell(row, UNLIMITED) for row in rows)
+            widths[column.key] = max((width_of(c) for c in cells if plain(c) != DASH), default=0)
+    return widths
+
+
+@dataclass(frozen=True)
+class Layout(Generic[R]):
+    table: Table[R]
+    columns: tuple[tuple[Column[R], int], ...]
+    gap: int
+
+    @property
+    def width(self) -> int:
+        return sum(width + self.gap for _, width in self.columns) - self.gap
+
+    def header(self, sort: Sort = Sort()) -> Cell:  # noqa: B008  (it is immutable)
+        def heading(column: Column[R]) -> Cell:
+            if column.key != sort.key:
+                return cell(column.heading, "head")
+            return cell(
+                column.heading + ("▼" if column.is_number != sort.reverse else "▲"), "accent"
+            )
+
+        return self._line(
+            fit(heading(column), width, _is_right(column)) for column, width in self.columns
+        )
+
+    def line(self, row: R, me: str | None = None) -> Cell:
+        if self.columns and self.table.banner and (banner := self.table.banner(row)):
+            first, width = self.columns[0]
+            rest = fit(banner, max(self.width - width - self.gap, 0))
+            return self._line([fit(first.cell(row, width), width, _is_right(first)), rest])
+        return self._line(self._cell(column, row, width, me) for column, width in self.columns)
+
+    def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
+        drawn = column.cell(row, width)
+        if column is self.table.fields.get("user") and me in self.table.values(row, "user"):
+            drawn = toned(drawn, "mine")
+        return fit(drawn, width, _is_right(column))
+
+    def _line(self, cells: Iterable[Cell]) -> Cell:
+        spans: list[Span] = []
+        for drawn in cells:
+            spans += (*drawn, (" " * self.gap, ""))
+        return tuple(spans[:-1])
+
+
+def _is_right(column: Column[Any]) -> bool:
+    return column.is_number and column.least is None
+
+
+def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -> Layout[R]:
+    """Admit columns by priority while they fit, then share out what is left."""
+    gap = 2 if width >= ROOMY else 1
+    candidates = [c for c in table.columns if c.key in measured]
+    wanted = {c.key: max(measured[c.key], len(c.heading) + (c.key == sort.key)) for c in candidates}
+
+    def rank(column: Column[R]) -> tuple[bool, int]:
+        priority = min(column.priority or 0, 1 if column.key == sort.key else UNLIMITED)
+        return priority != ALWAYS and not measured[column.key], priority
+
+    widths: dict[str, int] = {}
+    room = width + gap
+    for column in sorted(candidates, key=rank):
+        needs = min(wanted[column.key], column.least or UNLIMITED)
+        if column.priority == ALWAYS or needs + gap <= room:
+            widths[column.key] = needs
+            room -= needs + gap
+    shown = [column for column in candidates if column.key in widths]
+    elastic = [column.key for column in shown if column.least]
+
+    # Where even the essentials do not fit, text gives way. A number is never cut: it goes whole.
+    texts = [column.key for column in shown if column.least and not column.most]
+    while room < 0 and (widest := max(texts, key=widths.__getitem__, default=None)):
+        if widths[widest] <= NARROWEST_TEXT:
+            break
+        widths[widest] -= 1
+        room += 1
+    while room < 0 and shown:
+        room += widths[shown.pop().key] + gap
+    while room > 0 and (growing := [key for key in elastic if widths[key] < wanted[key]]):
+        step = max(1, min(room // len(growing), *(wanted[key] - widths[key] for key in growing)))
+        for key in growing[:room]:
+            widths[key] += step
+            room -= step
+    if gap == 1 and room >= len(shown) - 1:
+        gap = 2
+    return Layout(table, tuple((column, widths[column.key]) for column in shown), gap)
+
+
+def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None) -> list[Cell]:
+    """A whole table as lines, its header first."""
+    rows = [*rows, table.footer(rows)] if table.footer and len(rows) > 1 else rows
+    layout = plan(table, measure(table.columns, rows), width, Sort())
+    return [layout.header(), *(layout.line(row, me) for row in rows)]

@@ -1,0 +1,206 @@
+"""Grid Engine's hosts and jobs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuview.analysis.grid import HostUse, all_hosts, host_uses
+from gpuview.analysis.jobs import in_queue_order, with_gpu_use
+from gpuview.model.hostlist import short_name
+from gpuview.model.job import Job
+from gpuview.model.units import format_size, known_total
+from gpuview.model.world import World
+from gpuview.tables import job_columns as job
+from gpuview.tables import kinds
+from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit
+from gpuview.tables.charts import stacked
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.filter import Filter
+from gpuview.tables.table import Group, Table
+
+GOOD_EFFICIENCY_PCT, MIDDLING_EFFICIENCY_PCT = 66, 33
+USED, SET_ASIDE = ("━", "ramp3"), ("═", "ramp1")
+LEGEND = (
+    (cell(*USED), "used"),
+    (cell(*SET_ASIDE), "reserved, or requested but unused"),
+    (cell("─", "track"), "free"),
+    (cell("x", "bad"), "not on offer"),
+)
+
+C = Column[HostUse]
+
+
+def missing_note(world: World) -> Cell:
+    missing = world.sge.data.missing if world.sge.data else ()
+    return (
+        cell(f"Not a consumable on every host, so without a total: {', '.join(missing)}.", "dim")
+        if missing
+        else ()
+    )
+
+
+def _bar(use: HostUse, used: float, set_aside: float, whole: float | None, width: int) -> Cell:
+    if not whole:
+        return cell(" " * width)
+    parts = [(used, *USED), (set_aside, *SET_ASIDE)]
+    if not use.host.in_service:
+        parts.append((max(0, whole - used - set_aside), "x", "dim"))
+    return stacked(parts, whole, width)
+
+
+def _with_bar(
+    use: HostUse, amounts: tuple[float, float, float | None], label: str, width: int, room: int
+) -> Cell:
+    length = max(0, width - max(room, len(label) + 1))
+    return _bar(use, *amounts, length) + fit(cell(label), width - length, right=True)
+
+
+def _slots(use: HostUse, width: int) -> Cell:
+    used, reserved, total = use.slots_used, use.slots_reserved, use.host.slots_total
+    label = f"{used}{f'+{reserved}' if reserved else ''}/{DASH if total is None else total}"
+    return _with_bar(use, (used, reserved, total), label, width, room=9)
+
+
+def _memory(use: HostUse, width: int) -> Cell:
+    used, asked, total = use.mem_used_bytes, use.mem_requested_bytes, use.host.mem_total_bytes
+    label = "/".join(DASH if size is None else format_size(size) for size in (used, asked, total))
+    unused = max(0, (asked or 0) - (used or 0))
+    return _with_bar(use, (used or 0, unused, total), label, width, room=15)
+
+
+def _gpus(use: HostUse, _width: int) -> Cell:
+    if not use.host.gpus_total:
+        return UNKNOWN
+    used = DASH if use.gpus_used is None else use.gpus_used
+    return cell(
+        f"{used}{f'+{use.gpus_reserved}' if use.gpus_reserved else ''}/{use.host.gpus_total}"
+    )
+
+
+def _efficiency_tone(use: HostUse) -> str:
+    pct = use.efficiency_pct or 0
+    return (
+        "good" if pct > GOOD_EFFICIENCY_PCT else "warn" if pct > MIDDLING_EFFICIENCY_PCT else "bad"
+    )
+
+
+def _host(use: HostUse, width: int) -> Cell:
+    name = use.host.name
+    return cell(name if len(name) <= width else short_name(name), "bold")
+
+
+def _only_their_jobs(use: HostUse, wanted: Filter) -> HostUse:
+    """With a user, job or queue filter, a host's used figures count only those jobs."""
+    terms = wanted.only("user", "job", "queue", "partition")
+    return (
+        replace(
+            use,
+            holdings=tuple(
+                (held, share)
+                for held, share in use.holdings
+                if terms.apply(SGE_JOBS.columns, [held._replace(partition=share.queue)])
+            ),
+        )
+        if terms
+        else use
+    )
+
+
+# fmt: off
+HOSTS = Table(
+    "host",
+    (
+        C("host", "Host", "The execution host", lambda h: h.host.name, kinds.NODE, ALWAYS, ("node",), draw=_host, least=16),
+        C("state", "State", "ok, or why none of its queues takes jobs", lambda h: h.host.state, kinds.STATE, ALWAYS, tone=lambda h: "dim" if h.host.in_service else "bad", least=11),
+        C("load", "Load", "Its load average", lambda h: h.host.load, kinds.AMOUNT, 1),
+        C("slots_used", "Slots", "Used + reserved in advance / total", lambda h: h.slots_used, kinds.COUNT, ALWAYS, ("slots",), draw=_slots, least=14, most=30),
+        C("slots_reserved", "Slots reserved", "Reserved in advance, and not in use", lambda h: h.slots_reserved, kinds.COUNT),
+        C("slots_total", "Slots total", "The host's capacity", lambda h: h.host.slots_total, kinds.COUNT),
+        C("slots_free", "Slots free", "What a new job could get", lambda h: h.slots_free, kinds.COUNT),
+        C("mem_used_bytes", "Memory used/asked", "Used by its jobs / requested / total", lambda h: h.mem_used_bytes, kinds.SIZE, ALWAYS, ("mem",), draw=_memory, least=20, most=38),
+        C("mem_requested_bytes", "Memory requested", "What its jobs were granted", lambda h: h.mem_requested_bytes, kinds.SIZE),
+        C("mem_total_bytes", "Memory total", "The host's capacity, which need not be its RAM", lambda h: h.host.mem_total_bytes, kinds.SIZE),
+        C("mem_efficiency_pct", "Eff", "Memory used over requested: good above 66%, middling above 33%", lambda h: h.efficiency_pct, kinds.PERCENT, 1, tone=_efficiency_tone),
+        C("gpus_used", "GPUs", "Used + reserved in advance / total", lambda h: h.gpus_used, kinds.COUNT, ALWAYS, ("gpus",), draw=_gpus),
+        C("gpus_total", "GPUs total", "The host's capacity", lambda h: h.host.gpus_total, kinds.COUNT),
+        C("queues", "Queues", "The queues that it serves", lambda h: tuple(q.name for q in h.host.queues), kinds.WORDS, 3, ("queue", "partition"), least=12),
+        C("jobs", "Jobs", "The jobs on it", lambda h: tuple(j.id for j in h.jobs), kinds.JOBS, terms=("job",)),
+        C("users", "Users", "Their owners", lambda h: tuple(dict.fromkeys(j.user for j in h.jobs)), kinds.USERS, 2, ("user",), least=12),
+    ),
+    lambda world: host_uses(world.sge.data) if world.sge.data else (),
+    key=lambda use: use.host.name,
+    needs=("sge",),
+    narrow=_only_their_jobs,
+    footer=all_hosts,
+)
+# fmt: on
+
+
+def _jobs(world: World) -> Sequence[Job]:
+    jobs = with_gpu_use(world, in_queue_order(world.sge.data))
+    if not (baseline := world.settings.sge_priority_baseline):
+        return jobs
+    return [row._replace(priority_offset=(row.priority or 0) - baseline) for row in jobs]
+
+
+def _priority(row: Job, _width: int) -> Cell:
+    if row.priority is None:
+        return UNKNOWN
+    offset = "" if row.priority_offset is None else f" ({row.priority_offset:+})"
+    return cell(str(row.priority)) + cell(offset, "dim")
+
+
+def _priorities(group: Group[Job]) -> tuple[str, ...]:
+    jobs = {row.priority: row for row in group.rows if row.priority is not None}
+    return tuple(
+        "".join(text for text, _ in _priority(jobs[p], 0)) for p in sorted(jobs, reverse=True)
+    )
+
+
+# fmt: off
+SGE_JOBS = Table(
+    "job",
+    (
+        job.ID,
+        job.NAME,
+        job.USER,
+        job.ACCOUNT,
+        replace(job.PARTITION, heading="Queue", priority=2),
+        job.STATE,
+        job.C("flags", "Flags", "held, error, deleting, restarted or starting", lambda j: j.flags, kinds.WORDS),
+        replace(job.CPUS, heading="Slots", priority=ALWAYS),
+        job.GPUS,
+        job.GPUS_BY_TYPE,
+        job.GPU_INDICES,
+        job.GPU_UTIL.at(4),
+        job.GPU_MEMORY.at(6),
+        job.C("mem_used_bytes", "Used", "The host memory that it uses now", lambda j: j.mem_used_bytes, kinds.SIZE, 1),
+        job.PEAK_MEMORY.at(3),
+        replace(job.MEMORY, heading="Asked", priority=1),
+        replace(job.PRIORITY, heading="Prio", help="Its -p, and in brackets the distance from the site's baseline", priority=2, draw=_priority),
+        job.C("priority_offset", "Over baseline", "Its -p less the site's baseline", lambda j: j.priority_offset, kinds.COUNT),
+        job.TIME.at(3),
+        job.LIMIT,
+        job.NODES,
+        job.WHERE,
+        job.REASON,
+        job.C("requests", "Requests", "Its -l, defaults included", lambda j: j.requests, kinds.TEXT, 5, tone=lambda _: "dim", least=20),
+        job.DEPENDENCY,
+        job.RESERVATION,
+        job.TASKS,
+        job.SUBMIT,
+        job.START,
+        job.WORKDIR,
+        job.COMMAND,
+    ),
+    _jobs,
+    key=job.job_key,
+    needs=("sge",),
+    uses=("nvml", "processes"),
+    groupings=("user", "queue", "state"),
+    totals=(
+        *(replace(total, heading="Slots") if total.key == "cpus" else total for total in job.QUEUE_TOTALS if total.key != "gpus_by_type"),
+        job.Total("mem_used_bytes", "Used", "Host memory in use", lambda g: known_total(j.mem_used_bytes for j in g.rows), kinds.SIZE, 2),
+        job.Total("priorities", "Priorities", "The -p values of their jobs", _priorities, kinds.WORDS, 2, least=12),
+    ),
+)
+# fmt: on
