@@ -21,14 +21,22 @@ def measured_gpus(world: World) -> dict[tuple[str, str], list[HeldGpu]]:
     return found
 
 
+def urgency(job: Job) -> tuple[bool, int, int]:
+    """Sorts waiting jobs. One that is held, or waits for a job or a limit, is in nobody's way."""
+    in_line = (
+        not job.flags if job.scheduler == "sge" else job.reason in (None, "Resources", "Priority")
+    )
+    return not in_line, -(job.priority or 0), int(job.raw_id.partition(".")[0])
+
+
 @lru_cache(maxsize=2)
 def in_queue_order(queue: Queue | None) -> Sequence[Job]:
     """Those that run, the oldest first; then those that wait, the most urgent first."""
 
-    def place(job: Job) -> tuple[int, int, int, int, str]:
-        number = int(job.array or job.id.partition("+")[0])
-        waits = job.state == "PENDING"
-        return waits, -(job.priority or 0) * waits, number, len(job.id), job.id
+    def place(job: Job) -> tuple[object, ...]:
+        if job.state == "PENDING":
+            return True, *urgency(job)
+        return False, int(job.array or job.id.partition("+")[0]), len(job.id), job.id
 
     return sorted(queue.rows, key=place) if queue else ()
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpuview.analysis.cluster import gpu_nodes
+from gpuview.analysis.jobs import urgency
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
 from gpuview.model.node import Node
 from gpuview.model.world import World
@@ -17,26 +18,22 @@ class Place(NamedTuple):
 
 
 def places(queue: Queue, job: Job) -> list[Place]:
-    """Its place among the pending jobs of each of its partitions: by priority, then by age."""
+    """Its place among the pending jobs of each of its partitions."""
     lines = _lines(queue)
     return [
-        Place(name, bisect_left(lines[name], _rank(job)) + 1, len(lines[name]))
+        Place(name, bisect_left(lines[name], urgency(job)) + 1, len(lines[name]))
         for name in (job.partition or "").split(",")
         if name in lines
     ]
 
 
-def _rank(job: Job) -> tuple[int, float, int]:
-    return -(job.priority or 0), job.submit or 0, int(job.raw_id.partition(".")[0])
-
-
 @lru_cache(maxsize=1)
-def _lines(queue: Queue) -> dict[str, list[tuple[int, float, int]]]:
-    lines: dict[str, list[tuple[int, float, int]]] = {}
+def _lines(queue: Queue) -> dict[str, list[tuple[bool, int, int]]]:
+    lines: dict[str, list[tuple[bool, int, int]]] = {}
     for job in queue.rows:
         if job.state == "PENDING" and job.partition:
             for name in job.partition.split(","):
-                lines.setdefault(name, []).append(_rank(job))
+                lines.setdefault(name, []).append(urgency(job))
     return {name: sorted(line) for name, line in lines.items()}
 
 

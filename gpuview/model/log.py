@@ -1,10 +1,12 @@
 """The end of a job's output file."""
 
+import re
 from dataclasses import dataclass
 
 from gpuview.model.units import MIB
 
 FIRST_WINDOW, LARGEST_WINDOW = MIB, 32 * MIB
+COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 
 
 @dataclass(frozen=True)
@@ -19,4 +21,8 @@ class LogText:
     lines: tuple[str, ...]  # printable, but for colour sequences
     first_number: int  # of lines[0]; a line keeps its number while the window moves
     size_bytes: int
-    whole: bool
+    start_byte: int  # 0 when the whole file is here
+
+
+def without_colours(line: str) -> str:
+    return COLOUR.sub("", line)

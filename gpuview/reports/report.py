@@ -111,7 +111,7 @@ def _checked_sort(request: Request, table: Table[Any]) -> Sort:
     name = request.sort.strip("-")
     if name not in table.fields:
         raise UsageError(f"--sort: no field '{name}'{suggest(name, table.fields)}")
-    return Sort(name, reverse=name != request.sort)
+    return Sort(table.fields[name].key, reverse=name != request.sort)
 
 
 def _check_grid_names(wanted: Filter, world: World) -> None:

@@ -5,13 +5,12 @@ import re
 import stat
 from collections import deque
 
-from gpuview.model.log import LogRequest, LogText
+from gpuview.model.log import COLOUR, LogRequest, LogText
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, original
 
 LONGEST_LINE = 8192
 
-_COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 _OTHER_ESCAPE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
 )
@@ -25,7 +24,7 @@ def display_line(line: bytes) -> str:
         return text
     return "".join(
         piece if at % 2 else clean(_OTHER_ESCAPE.sub("", piece).expandtabs())
-        for at, piece in enumerate(_COLOUR.split(text))
+        for at, piece in enumerate(COLOUR.split(text))
     )
 
 
@@ -86,7 +85,7 @@ class LogTail:
         seam_length = min(64, self._position)
         self._seam = os.pread(descriptor, seam_length, self._position - seam_length)
         lines = [text for _, text in self._lines] + [display_line(rest)] * bool(rest)
-        self._last = LogText(tuple(lines), self._dropped, size, whole=not oldest)
+        self._last = LogText(tuple(lines), self._dropped, size, oldest)
         return self._last
 
     def _restart(self, position: int) -> None:

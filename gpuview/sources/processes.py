@@ -60,6 +60,7 @@ class Processes:
 
     def read(self, request: ProcessRequest) -> HostReading:
         pids = request.gpu_pids | set(psutil.pids() if request.everything else ())
+        pids |= {request.details_of} if request.details_of else set()
         self._watched = {pid: known for pid, known in self._watched.items() if pid in pids}
         found = {}
         for pid in pids:

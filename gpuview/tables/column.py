@@ -39,6 +39,10 @@ class Column(Generic[R]):
     def is_number(self) -> bool:
         return self.kind.parse is not None
 
+    @property
+    def sortable(self) -> bool:
+        return self.exported or bool(self.terms)
+
     def text(self, row: R) -> str | None:
         value = self.value(row)
         return None if value is None else self.kind.format(value) or None

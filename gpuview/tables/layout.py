@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
-from gpuview.tables.cells import DASH, Cell, Span, cell, fit, plain, toned, width_of
+from gpuview.tables.cells import DASH, Cell, Span, cell, fit, plain, width_of
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Sort, Table
 
@@ -12,7 +13,8 @@ R = TypeVar("R")
 
 UNLIMITED = 10_000
 NARROWEST_TEXT = 6
-ROOMY = 100  # from this width on, columns stand two cells apart
+IMPORTANT = 3
+ROOMY = 100  # from this width on, a column may stay that holds nothing but dashes
 
 
 def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
@@ -31,11 +33,17 @@ def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
 class Layout(Generic[R]):
     table: Table[R]
     columns: tuple[tuple[Column[R], int], ...]
-    gap: int
+    gaps: tuple[int, ...]  # after each column; the last is 0
 
     @property
     def width(self) -> int:
-        return sum(width + self.gap for _, width in self.columns) - self.gap
+        return sum(width for _, width in self.columns) + sum(self.gaps)
+
+    def column_at(self, x: int) -> Column[R] | None:
+        for (column, width), gap in zip(self.columns, self.gaps, strict=True):
+            if (x := x - width - gap) < 0:
+                return column
+        return None
 
     def header(self, sort: Sort = Sort()) -> Cell:  # noqa: B008  (it is immutable)
         def heading(column: Column[R]) -> Cell:
@@ -52,20 +60,21 @@ class Layout(Generic[R]):
     def line(self, row: R, me: str | None = None) -> Cell:
         if self.columns and self.table.banner and (banner := self.table.banner(row)):
             first, width = self.columns[0]
-            rest = fit(banner, max(self.width - width - self.gap, 0))
+            rest = fit(banner, max(self.width - width - self.gaps[0], 0))
             return self._line([fit(first.cell(row, width), width, _is_right(first)), rest])
         return self._line(self._cell(column, row, width, me) for column, width in self.columns)
 
     def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
         drawn = column.cell(row, width)
         if column is self.table.fields.get("user") and me in self.table.values(row, "user"):
-            drawn = toned(drawn, "mine")
+            users = self.table.values(row, "user")
+            drawn = cell(f"{me}", "mine") + cell("".join(f" {u}" for u in users if u != me))
         return fit(drawn, width, _is_right(column))
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
         spans: list[Span] = []
-        for drawn in cells:
-            spans += (*drawn, (" " * self.gap, ""))
+        for drawn, gap in zip(cells, self.gaps, strict=False):
+            spans += (*drawn, (" " * gap, ""))
         return tuple(spans[:-1])
 
 
@@ -73,9 +82,24 @@ def _is_right(column: Column[Any]) -> bool:
     return column.is_number and column.least is None
 
 
+def _ends_flush(column: Column[Any]) -> bool:
+    return _is_right(column) or column.most is not None
+
+
 def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -> Layout[R]:
+    """Columns stand two cells apart, unless that costs one that matters."""
+
+    def worth(layout: Layout[R]) -> int:
+        important = ((c, w) for c, w in layout.columns if (c.priority or 0) <= IMPORTANT)
+        return sum(min(w, c.least or w) for c, w in important if measured[c.key])
+
+    return max((_plan(table, measured, width, sort, gap) for gap in (2, 1)), key=worth)
+
+
+def _plan(
+    table: Table[R], measured: Mapping[str, int], width: int, sort: Sort, gap: int
+) -> Layout[R]:
     """Admit columns by priority while they fit, then share out what is left."""
-    gap = 2 if width >= ROOMY else 1
     candidates = [c for c in table.columns if c.key in measured]
     wanted = {c.key: max(measured[c.key], len(c.heading) + (c.key == sort.key)) for c in candidates}
 
@@ -87,7 +111,8 @@ def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -
     room = width + gap
     for column in sorted(candidates, key=rank):
         needs = min(wanted[column.key], column.least or UNLIMITED)
-        if column.priority == ALWAYS or needs + gap <= room:
+        worthwhile = measured[column.key] or width >= ROOMY
+        if column.priority == ALWAYS or (worthwhile and needs + gap <= room):
             widths[column.key] = needs
             room -= needs + gap
     shown = [column for column in candidates if column.key in widths]
@@ -102,14 +127,17 @@ def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -
         room += 1
     while room < 0 and shown:
         room += widths[shown.pop().key] + gap
+    gaps = [gap] * len(shown[1:]) + [0] * len(shown[:1])
+    for at, (left, right) in enumerate(pairwise(shown)):
+        if gap == 1 and room > 0 and _ends_flush(left) and not _is_right(right):
+            gaps[at] += 1  # a figure would touch the text beside it
+            room -= 1
     while room > 0 and (growing := [key for key in elastic if widths[key] < wanted[key]]):
         step = max(1, min(room // len(growing), *(wanted[key] - widths[key] for key in growing)))
         for key in growing[:room]:
             widths[key] += step
             room -= step
-    if gap == 1 and room >= len(shown) - 1:
-        gap = 2
-    return Layout(table, tuple((column, widths[column.key]) for column in shown), gap)
+    return Layout(table, tuple((column, widths[column.key]) for column in shown), tuple(gaps))
 
 
 def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None) -> list[Cell]:

@@ -42,6 +42,9 @@ class Table(Generic[R]):
     def fields(self) -> Mapping[str, Column[R]]:
         return fields_of(self.columns)
 
+    def column(self, key: str | None) -> Column[R] | None:
+        return next((column for column in self.columns if column.key == key), None)
+
     def values(self, row: R, field: str) -> tuple[Any, ...]:
         """A row's values for a field, be they one, several or none."""
         value = self.fields[field].value(row) if field in self.fields else None
@@ -56,14 +59,17 @@ class Table(Generic[R]):
 
     def requests(self, world: World, history: HistoryRequest) -> dict[str, Hashable]:
         """What to ask of each of its sources."""
-        gpus = world.nvml.data.devices() if world.nvml.data else ()
-        pids = frozenset(use.pid for gpu in gpus for use in gpu.processes or () if use.pid)
         special = {
-            "processes": ProcessRequest(pids, self.every_process),
+            "processes": ProcessRequest(gpu_pids(world), self.every_process),
             "slurm_history": history,
             "sge_history": history,
         }
         return {name: special.get(name) for name in (*self.needs, *self.uses)}
+
+
+def gpu_pids(world: World) -> frozenset[int]:
+    gpus = world.nvml.data.devices() if world.nvml.data else ()
+    return frozenset(use.pid for gpu in gpus for use in gpu.processes or () if use.pid)
 
 
 class Sort(NamedTuple):
@@ -93,7 +99,7 @@ def select(table: Table[R], world: World, wanted: Filter, sort: Sort, by: str | 
 
 def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
     """Numbers fall and text rises. Unknown values come last, and equal ones keep their order."""
-    if not (column := table.fields.get(sort.key or "")):
+    if not (column := table.column(sort.key)):
         return rows[::-1] if sort.reverse else rows
     value, order = column.value, column.kind.order
     known = [row for row in rows if value(row) is not None]

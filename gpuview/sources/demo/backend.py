@@ -46,5 +46,7 @@ def _refuse(_targets: Sequence[object], _what: object) -> list[Outcome]:
 
 def _log(steps: int) -> LogText:
     losses = (0.4 + 6 / math.sqrt(n) + math.sin(n) / 50 for n in range(1, steps))
-    lines = tuple(f"step {50 * n:>6}  loss \x1b[36m{loss:.4f}\x1b[0m" for n, loss in enumerate(losses))
-    return LogText(lines, 0, sum(map(len, lines)), whole=True)
+    lines = tuple(
+        f"step {50 * n:>6}  loss \x1b[36m{loss:.4f}\x1b[0m" for n, loss in enumerate(losses)
+    )
+    return LogText(lines, 0, sum(map(len, lines)), start_byte=0)

@@ -89,11 +89,11 @@ class Cluster:
     def job(self, number: int, now: float) -> Job:
         run, random = self.runs[number], Random(number)
         name, ending = random.choice(NAMES[ACCOUNTS[run.user]]), random.choice(ENDINGS)
+        name = name if run.task is None else "lr-sweep"
         over, length = run.end <= now, run.end - run.start
         limit_s = length if ending == "TIMEOUT" else math.ceil(length / (12 * HOUR)) * 12 * HOUR
         return _job(number, name, run.user, GPU_TYPES[run.node], len(run.gpus))._replace(
             id=str(number) if run.task is None else f"{ARRAY_ID}_{run.task}",
-            name=name if run.task is None else "lr-sweep",
             state=ending if over else "RUNNING",
             submit=run.start - random.expovariate(1 / HOUR),
             start=run.start,

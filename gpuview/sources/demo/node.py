@@ -23,7 +23,7 @@ def sample(number: int, run: Run | None, index: int, time: float) -> Sample:
     if run is None:
         return Sample(time, 0, 0, 71, 31)
     phase = time - run.start + 7 * index
-    starved = run.user in ("hiro", "grace") or number % 11 == 0
+    starved = run.user in ("hiro", "grace")
     level, swing = (42, 34) if starved else (80 + number * 7 % 15, 6)
     wave = math.sin(phase / 1.9) * 0.6 + math.sin(phase / 0.83 + number) * 0.4
     util = 0 if time >= run.idle_from else min(100, round(level + swing * wave))
@@ -50,7 +50,7 @@ class DemoNode:
             process
             for index, (number, run) in self._holders(now).items()
             for process in self._processes(number, run, index, now)
-            if request.everything or process.pid in request.gpu_pids
+            if request.everything or process.pid in (*request.gpu_pids, request.details_of)
         )
         by_pid = {process.pid: process for process in processes}
         return HostReading(

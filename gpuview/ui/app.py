@@ -1,0 +1,124 @@
+"""The app: it owns the world, and polls for the screens that are open."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, ClassVar
+
+from textual import events
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.notifications import SeverityLevel
+from textual.reactive import var
+from textual.screen import Screen
+
+from gpuview.analysis.jobs import news
+from gpuview.model.backend import Backend
+from gpuview.model.job import Queue
+from gpuview.model.world import World
+from gpuview.tables.filter import Filter
+from gpuview.ui import theme
+from gpuview.ui.main_screen import MainScreen
+from gpuview.ui.poller import Poller
+from gpuview.ui.screen import FullScreen
+
+OPEN_DEMO = "demo"
+WORKER_THREADS = 32  # so that hung sources never keep a healthy one waiting
+NEWS_SHOWN = 3
+
+
+class Gpuview(App[str]):
+    TITLE = "gpuview"
+    CSS_PATH = "app.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+c", "quit", "quit", show=False, priority=True),
+        Binding("ctrl+z", "suspend_process", "suspend", show=False, priority=True),
+    ]
+
+    world: var[World] = var(World("", "", 0), init=False)
+
+    def __init__(self, backend: Backend, wanted: Filter) -> None:
+        super().__init__()
+        self.set_reactive(Gpuview.world, backend.world)
+        self.actions = backend.actions
+        self.poller = Poller(self, backend, self._requests, self._publish)
+        self.main = MainScreen(backend.world.settings.tab, wanted)
+        self._welcomed = False
+        self._my_queue: Queue | None = None
+        self.register_theme(theme.DARK)
+        self.register_theme(theme.LIGHT)
+        self.theme = theme.DARK.name
+        self.animation_level = "none"
+
+    def get_default_screen(self) -> Screen[Any]:
+        return self.main
+
+    def on_mount(self) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKER_THREADS))
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown):
+            was_resting, self.poller.last_key = self.poller.resting, time.monotonic()
+            if was_resting:
+                self.poller.pump()
+        await super().on_event(event)
+
+    def _requests(self, world: World) -> dict[str, Hashable]:
+        """NVML runs whatever is shown, and so does the watch on my own jobs."""
+        requests: dict[str, Hashable] = {"nvml": None}
+        for screen in self.screen_stack:
+            if isinstance(screen, FullScreen):
+                requests |= screen.requests(world)
+        return requests if "slurm" in requests else requests | {"slurm_mine": None}
+
+    def _publish(self, world: World) -> None:
+        self.world = world
+        self._announce(world)
+        if world.has_no_sources and not self._welcomed and self.screen is self.main:
+            from gpuview.ui.dialogs.start import Start
+
+            self._welcomed = True
+            if self.main.pane.tab.name == world.settings.tab == "gpus":
+                self.push_screen(Start())
+
+    def _announce(self, world: World) -> None:
+        """Only good polls are compared: a job that is missing from a failed one has not ended."""
+        latest = max(world.slurm, world.slurm_mine, key=lambda snapshot: snapshot.taken_at or 0)
+        if latest.data is None or latest.data is self._my_queue:
+            return
+        items = list(news(self._my_queue, latest.data, world.me)) if self._my_queue else []
+        self._my_queue = latest.data
+        items.sort(key=lambda item: not item.bad)
+        for item in items[:NEWS_SHOWN]:
+            severity: SeverityLevel = "error" if item.bad else "information"
+            self.notify(item.text, title="Your job", severity=severity, timeout=20, markup=False)
+        if more := len(items[NEWS_SHOWN:]):
+            self.notify(f"and {more} more of your jobs started or ended", timeout=20)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        """The palette offers the keys that work here."""
+        for node, binding, _, _ in screen.active_bindings.values():
+            if binding.tooltip:
+                run = partial(self.run_action, binding.action, node)
+                yield SystemCommand(binding.tooltip, f"key: {self.get_key_display(binding)}", run)
+        yield from (c for c in super().get_system_commands(screen) if c.title in ("Theme", "Quit"))
+
+    def action_refresh_now(self) -> None:
+        self.poller.paused = False
+        self.poller.refresh()
+
+    def action_pause(self) -> None:
+        self.poller.paused = not self.poller.paused
+        if isinstance(self.screen, FullScreen):
+            self.screen.changed()
+
+    async def action_help(self) -> None:
+        from gpuview.ui.dialogs.help import Help
+
+        table = self.main.pane.selection.table if self.screen is self.main else None
+        await self.push_screen(Help(self.screen, table))
+
+    def action_open_demo(self) -> None:
+        self.exit(OPEN_DEMO)

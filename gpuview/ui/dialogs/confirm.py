@@ -1,0 +1,33 @@
+"""Yes or no, with every target named. Enter does not answer, so that a habit cannot."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from gpuview.tables.cells import Cell, fit
+from gpuview.ui.dialogs.popup import Popup
+from gpuview.ui.widgets.canvas import Page
+
+
+class Confirm(Popup[bool]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "answer(True)", "yes"),
+        Binding("n", "answer(False)", "no"),
+        Binding("q", "app.quit", "quit"),
+    ]
+
+    def __init__(self, question: str, targets: Sequence[Cell]) -> None:
+        super().__init__()
+        self._question, self._targets = question, targets
+        self._page = Page()
+
+    def compose(self) -> ComposeResult:
+        yield self.box(self._question, "y yes · n no", self._page)
+
+    def on_resize(self) -> None:
+        self._page.styles.height = max(1, min(len(self._targets), self.size.height - 2))
+        self._page.write(
+            [fit(target, max(1, min(self.size.width, 64) - 5)) for target in self._targets]
+        )

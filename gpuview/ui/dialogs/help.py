@@ -1,0 +1,62 @@
+"""Help, generated from the bindings and the columns themselves."""
+
+from typing import Any, ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from gpuview.model.world import World
+from gpuview.tables import cluster, sge
+from gpuview.tables.cells import DASH, Cell, cell
+from gpuview.tables.filter import LANGUAGE
+from gpuview.tables.table import Table
+from gpuview.ui.dialogs.page import PageScreen
+from gpuview.ui.text import heading, labelled
+from gpuview.ui.widgets.table import MARKED, MINE
+
+LABEL_WIDTH = 20
+SYMBOLS = (
+    (cell(DASH, "dim"), "unknown or none; never zero"),
+    (cell(*MINE), "yours"),
+    (cell(*MARKED), "marked"),
+)
+
+
+class Help(PageScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "back", "back", show=False)]
+
+    def __init__(self, about: Screen[Any], table: Table[Any] | None) -> None:
+        super().__init__("Help")
+        self._table = table
+        self._keys: dict[str, list[str]] = {}
+        for active in about.active_bindings.values():
+            binding = active.binding
+            if not binding.system and not binding.key.startswith(("ctrl+c", "ctrl+q", "super")):
+                meaning = binding.tooltip or binding.description
+                self._keys.setdefault(meaning, []).append(about.app.get_key_display(binding))
+
+    def lines(self, world: World, width: int, height: int) -> list[Cell]:
+        sections = {
+            "Keys": [
+                (cell(" ".join(keys), "accent"), meaning) for meaning, keys in self._keys.items()
+            ],
+            "Filter": [(cell(example, "accent"), meaning) for example, meaning in LANGUAGE],
+        }
+        if table := self._table:
+            symbols = {cluster.NODES: cluster.LEGEND, sge.HOSTS: sge.LEGEND}.get(table, ())
+            shown = (c for c in table.columns if c.priority is not None and c.heading)
+            sections["Columns"] = [(cell(column.heading, "head"), column.help) for column in shown]
+            sections["Symbols"] = [*SYMBOLS, *symbols]
+        lines: list[Cell] = []
+        for title, entries in sections.items():
+            lines += heading(title, width)
+            for label, meaning in entries:
+                lines += labelled(label, cell(meaning), LABEL_WIDTH, width)
+            if title == "Filter" and table:
+                lines += labelled(
+                    cell("fields here", "dim"),
+                    cell(" ".join(sorted(table.fields)), "dim"),
+                    LABEL_WIDTH,
+                    width,
+                )
+        return lines[1:]

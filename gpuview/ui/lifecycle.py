@@ -1,0 +1,52 @@
+"""Starts the app, and makes sure that it ends: on q, on a signal, and when the terminal goes."""
+
+import asyncio
+import gc
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from gpuview.model.backend import Backend
+from gpuview.tables.filter import Filter
+from gpuview.ui.app import OPEN_DEMO, Gpuview
+
+GRACE_S = 0.7
+
+
+def run_app(
+    backend: Backend,
+    wanted: Filter,
+    demo: Callable[[], Backend],
+    leave: Callable[[int], NoReturn],
+) -> int:
+    """`leave` kills our children and ends the process without waiting for any thread."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    gc.enable()
+    sys.setswitchinterval(0.001)  # keys stay quick while a thread parses a large queue
+    threading.Thread(target=_leave_on_hangup, args=[leave], daemon=True).start()
+    while True:
+        app = Gpuview(backend, wanted)
+        # With a loop of our own, nothing waits for worker threads at the end.
+        loop = asyncio.new_event_loop()
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            loop.add_signal_handler(number, _stop, app, 128 + number, leave)
+        if app.run(loop=loop) != OPEN_DEMO:
+            return app.return_code or 0
+        backend = demo()
+
+
+def _stop(app: Gpuview, status: int, leave: Callable[[int], NoReturn]) -> None:
+    app.exit(return_code=status)
+    threading.Timer(GRACE_S, leave, [status]).start()  # restoring a stalled terminal would block
+
+
+def _leave_on_hangup(leave: Callable[[int], NoReturn]) -> None:
+    """Where SIGHUP is ignored or never comes, Textual would reread end-of-file for ever."""
+    hangup = select.poll()
+    hangup.register(sys.stdin, 0)
+    hangup.poll()
+    leave(128 + signal.SIGHUP)

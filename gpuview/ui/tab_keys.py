@@ -1,0 +1,154 @@
+"""The keys that act on a tab's rows."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+from textual.binding import Binding, BindingType
+
+from gpuview.model.job import Job
+from gpuview.tables.table import Sort
+from gpuview.ui.pane import Pane
+from gpuview.ui.screen import app_of
+from gpuview.ui.views.view import Tab
+from gpuview.ui.widgets.table import VirtualTable
+
+if TYPE_CHECKING:
+    from gpuview.ui.main_screen import MainScreen
+
+NATURAL_ORDER, NO_GROUPS = "default", "nothing"
+
+
+class TabPane(Pane):
+    """Dialogs are imported when they are first opened, to keep the start light."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("v", "next_view", "view", tooltip="next view of this tab"),
+        Binding("enter", "open", "details", tooltip="details; unfold an array; open a group"),
+        Binding("f", "filter_job", "filter to this row's job", show=False),
+        Binding("s", "sort", "sort", tooltip="sort by a column"),
+        Binding("S", "reverse", "reverse the order", show=False),
+        Binding("g", "group", "group", tooltip="group, with totals"),
+        Binding("l", "log", "log", tooltip="the job's log"),
+        Binding("space", "mark", "mark this row", show=False),
+        Binding("x", "act", "act", tooltip="signal, cancel, hold or release the marked rows"),
+        Binding("y", "copy", "copy the id, or a node's srun options", show=False),
+    ]
+
+    def __init__(self, tab: Tab, main: "MainScreen") -> None:
+        super().__init__(tab)
+        self._main = main
+
+    @property
+    def job(self) -> Job | None:
+        return self.view.job(self.row) if self.view.job and self.row is not None else None
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        has_row = self.row is not None
+        acts = has_row and bool(self.view.acts_on and app_of(self).actions)
+        return {
+            "next_view": len(self.tab.views) > 1,
+            "open": bool(self.table.rows),
+            "filter_job": has_row and bool(self._job_ids()),
+            "sort": bool(self.table.rows),
+            "reverse": bool(self.table.rows),
+            "group": bool(self.table.rows and self.view.table.groupings),
+            "log": self.job is not None,
+            "mark": acts,
+            "act": acts,
+            "copy": has_row,
+        }.get(action, True)
+
+    def on_resize(self) -> None:
+        self._main.redraw()
+
+    def on_virtual_table_moved(self) -> None:
+        self._main.redraw()  # other keys may work on this row
+
+    def action_next_view(self) -> None:
+        views = self.tab.views
+        self.view, self.view_chosen = views[(views.index(self.view) + 1) % len(views)], True
+        self._main.changed()
+
+    async def on_virtual_table_opened(self) -> None:
+        await self.action_open()
+
+    async def action_open(self) -> None:
+        from gpuview.ui.dialogs.details import Details
+
+        arranged, row = self.arrangement, self.table.current
+        if row is None:
+            return
+        if arranged.by:
+            field, arranged.by, arranged.sort = arranged.by, None, Sort()
+            self._main.set_filter(self._main.filter.with_term(field, *filter(None, [row.name])))
+        elif isinstance(row, Job) and row.members:
+            arranged.opened ^= {row.id}
+            self._main.changed()
+        else:
+            await self.app.push_screen(Details(self.view, row))
+
+    def _job_ids(self) -> list[str]:
+        return [job_id.partition("_[")[0] for job_id in self.view.table.values(self.row, "job")]
+
+    def action_filter_job(self) -> None:
+        self._main.set_filter(self._main.filter.with_term("job", *self._job_ids()))
+
+    async def _pick(
+        self, title: str, choices: Mapping[str, str], then: Callable[[str], None]
+    ) -> None:
+        from gpuview.ui.dialogs.picker import Picker
+
+        def picked(choice: str | None) -> None:
+            if choice is not None:
+                then(choice)
+                self._main.changed()
+
+        await self.app.push_screen(Picker(title, choices), picked)
+
+    async def action_sort(self) -> None:
+        shown = [c for c in self.selection.table.columns if c.priority is not None and c.sortable]
+        keys = {column.heading: column.key for column in shown}
+        choices = {column.heading: column.help for column in shown} | {
+            NATURAL_ORDER: "The usual order"
+        }
+        await self._pick("Sort by", choices, lambda heading: self._sort(Sort(keys.get(heading))))
+
+    def action_reverse(self) -> None:
+        self._sort(self.arrangement.sort._replace(reverse=not self.arrangement.sort.reverse))
+
+    def on_virtual_table_heading_clicked(self, event: VirtualTable.HeadingClicked) -> None:
+        self._sort(Sort(event.key, reverse=self.arrangement.sort == Sort(event.key)))
+
+    def _sort(self, sort: Sort) -> None:
+        self.arrangement.sort = sort
+        self._main.changed()
+        self.table.action_jump(-1)
+
+    async def action_group(self) -> None:
+        def group_by(field: str) -> None:
+            self.arrangement.by = None if field == NO_GROUPS else field
+            self.arrangement.sort = Sort()
+
+        others = [field for field in self.view.table.groupings if field != self.arrangement.by]
+        fields = [NO_GROUPS, *others] if self.arrangement.by else others
+        await self._pick("Group by", dict.fromkeys(fields, ""), group_by)
+
+    async def action_log(self) -> None:
+        from gpuview.ui.dialogs.log import LogScreen
+
+        if job := self.job:
+            await self.app.push_screen(LogScreen(job.members[0] if job.members else job))
+
+    def action_mark(self) -> None:
+        self.table.toggle_mark()
+
+    async def action_act(self) -> None:
+        from gpuview.ui import actions
+
+        ask = actions.signal_processes if self.view.acts_on == "process" else actions.control_jobs
+        await ask(app_of(self), self.table.marked or [self.row], self.table.marks.clear)
+
+    def action_copy(self) -> None:
+        text = self.view.copy(self.row)
+        self.app.copy_to_clipboard(text)
+        self.notify(text, title="Copied", timeout=3, markup=False)

@@ -1,0 +1,51 @@
+"""The palette: one colour for each tone, on dark and on light backgrounds."""
+
+from functools import cache
+
+from rich.style import Style
+from textual.theme import Theme
+
+# Utilisation runs from blue to teal, which stays ordered under every common colour blindness.
+# Amber and red mean trouble and nothing else.
+_TONES = {
+    "bold": ("bold", "bold"),
+    "dim": ("#8590a3", "#687080"),
+    "stale": ("#6a7385", "#9097a3"),
+    "track": ("#3a4254", "#c9ced8"),
+    "head": ("bold #a5b0c5", "bold #444c5c"),
+    "accent": ("bold #7fb4ff", "bold #1257c4"),
+    "good": ("#8fd67a", "#1e7d2c"),
+    "warn": ("#f2b95a", "#9c5d00"),
+    "bad": ("#ff7a7a", "#c42222"),
+    "mine": ("bold #d9a2ff", "bold #8230c2"),
+    "ramp0": ("#6a7385", "#9097a3"),
+    "ramp1": ("#6f83e0", "#7f8fe0"),
+    "ramp2": ("#529fea", "#3a7fd5"),
+    "ramp3": ("#3cc3e0", "#0b7f9e"),
+    "ramp4": ("#55e6cf", "#00695f"),
+    "cursor": ("on #283248", "on #dbe5f7"),
+    "bar": ("on #1b202c", "on #eceff5"),
+    "active": ("bold #11151c on #7fb4ff", "bold #ffffff on #1257c4"),
+    "badge": ("bold #11151c on #f2b95a", "bold #ffffff on #9c5d00"),
+}
+_WITHOUT_COLOUR = {
+    "cursor": "reverse", "active": "reverse", "badge": "reverse", "dim": "dim", "stale": "dim",
+    "head": "bold", "accent": "bold", "mine": "bold", "bold": "bold", "bad": "bold",
+}  # fmt: skip
+
+DARK = Theme(
+    "gpuview-dark", primary="#7fb4ff", warning="#f2b95a", error="#ff7a7a", success="#8fd67a",
+    foreground="#d8dee9", background="#11151c", surface="#1b202c", panel="#283248",
+)  # fmt: skip
+LIGHT = Theme(
+    "gpuview-light", primary="#1257c4", warning="#9c5d00", error="#c42222", success="#1e7d2c",
+    foreground="#1c212b", background="#ffffff", surface="#eceff5", panel="#dbe5f7", dark=False,
+)  # fmt: skip
+
+
+@cache
+def style(tones: str, base: Style, dark: bool, colour: bool) -> Style:
+    """Later tones win."""
+    for tone in tones.split():
+        base += Style.parse(_TONES[tone][not dark] if colour else _WITHOUT_COLOUR.get(tone, "none"))
+    return base

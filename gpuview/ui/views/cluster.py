@@ -1,0 +1,78 @@
+"""Where GPUs are free: totals by type, and a row for each node."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuview.analysis.cluster import NodeUse, request_options, type_totals, waiting_gpus
+from gpuview.tables.cells import Cell, cell, join, legend, wrap
+from gpuview.tables.cluster import FREE, LEGEND, NODES, node_state, untyped_demand
+from gpuview.tables.gpus import CLUSTER_GPUS
+from gpuview.tables.layout import render
+from gpuview.tables.sge import SGE_JOBS
+from gpuview.tables.slurm import SLURM_JOBS
+from gpuview.ui.text import column_facts, facts, heading
+from gpuview.ui.views.view import Scene, View
+
+_GPUS_OF_A_NODE = replace(
+    CLUSTER_GPUS, columns=tuple(c for c in CLUSTER_GPUS.columns if c.key != "node")
+)
+
+
+def _totals(uses: Sequence[NodeUse], scene: Scene) -> list[Cell]:
+    totals = type_totals(uses, waiting_gpus(scene.world))
+    if not totals:
+        return []
+    room, note = max(1, scene.height // 3 - 1), cell("")
+    if len(totals) > room:
+        note = cell(
+            f"and {len(totals) - room} more types: filter by type:…, or run gpuview free", "dim"
+        )
+        totals = sorted(totals, key=lambda each: -each.total)[:room]
+    return [*render(FREE, totals, scene.width), note]
+
+
+def _summary(uses: Sequence[NodeUse], scene: Scene) -> Cell:
+    if not uses:
+        return ()
+    free, untyped = sum(use.free for use in uses), untyped_demand(scene.world)
+    count = cell(f"{free} free", "good bold") + cell(f" of {sum(len(use.gpus) for use in uses)}")
+    return join([count, cell(f"{untyped} of any type wanted" if untyped else "", "dim")])
+
+
+def _options(use: NodeUse) -> str:
+    """The filter has already narrowed the node's GPUs to the types that it names."""
+    gpu = next((gpu for gpu in use.gpus if gpu.state == "free"), use.gpus[0])
+    return request_options(use, gpu.type)
+
+
+def _preview(use: NodeUse) -> Cell:
+    if not use.node.in_service or (use.free and use.obstacle):
+        return cell(f"{use.node.name}: ") + node_state(use)
+    if use.free:
+        return cell("y", "accent") + cell(" copies ", "dim") + cell(_options(use))
+    states = {gpu.state for gpu in use.gpus} | {"free", "used"}
+    return legend(entry for entry in LEGEND if entry[1] in states)
+
+
+def _details(use: NodeUse, scene: Scene) -> list[Cell]:
+    width, me = scene.width, scene.world.me
+    lines = [*wrap(node_state(use), width), ()]
+    lines += facts(column_facts(NODES, use, "node", "jobs", "users", "state", "reason"), width)
+    lines += [*heading("GPUs", width), *render(_GPUS_OF_A_NODE, use.gpus, width, me)]
+    if use.jobs:
+        table = SLURM_JOBS if use.node.scheduler == "slurm" else SGE_JOBS
+        lines += [*heading("Jobs on its GPUs", width), *render(table, use.jobs, width, me)]
+    return lines
+
+
+CLUSTER = View(
+    "cluster",
+    NODES,
+    empty="The scheduler has no node with GPUs.",
+    label=lambda use: use.node.name,
+    details=_details,
+    summary=_summary,
+    above=_totals,
+    preview=lambda use, _: [_preview(use)],
+    copy=_options,
+)

@@ -1,0 +1,131 @@
+"""The Line API widgets that everything is drawn with. Cells become segments, never markup."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import ClassVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from gpuview.tables.cells import Cell, fit
+from gpuview.ui.theme import style
+
+
+class Canvas(Widget):
+    """Shows lines, and sends the terminal only those that changed."""
+
+    ALLOW_SELECT = False
+    _lines: Sequence[Cell] = ()
+
+    def paint(self, lines: Sequence[Cell]) -> None:
+        for y, (old, new) in enumerate(zip_longest(self._lines, lines)):
+            if old != new:
+                self.refresh(Region(0, y, self.size.width, 1))
+        self._lines = lines
+
+    def show(self, lines: Sequence[Cell]) -> None:
+        """Paint, and be as high as the lines."""
+        if len(lines) != len(self._lines):
+            self.styles.height = len(lines)
+        self.paint(lines)
+
+    def render_line(self, y: int) -> Strip:
+        line, base = self._lines[y] if y < len(self._lines) else (), self.rich_style
+        return Strip(self.segments(line, base)).adjust_cell_length(self.size.width, base)
+
+    def segments(self, line: Cell, base: Style) -> list[Segment]:
+        dark, colour = self.app.current_theme.dark, not self.app.no_color
+        return [Segment(text, style(tones, base, dark, colour)) for text, tones in line if text]
+
+
+class Viewport(Canvas, can_focus=True):
+    """Scrolls over any number of lines, and draws only those in sight."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "step(1)", "move", show=False),
+        Binding("up,k", "step(-1)", "move", show=False),
+        Binding("pagedown", "page(1)", "move by a page", show=False),
+        Binding("pageup", "page(-1)", "move by a page", show=False),
+        Binding("home", "jump(-1)", "to the top, to the end", show=False),
+        Binding("end", "jump(1)", "to the top, to the end", show=False),
+    ]
+
+    top = 0
+
+    @property
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def line(self, index: int) -> Cell:
+        raise NotImplementedError
+
+    @property
+    def page_height(self) -> int:
+        return self.size.height
+
+    @property
+    def text_width(self) -> int:
+        """The last column is the scroll bar's."""
+        return max(0, self.size.width - 1)
+
+    def visible_lines(self) -> list[Cell]:
+        count, height = self.count, self.page_height
+        self.top = max(0, min(self.top, count - height))
+        lines = [self.line(at) for at in range(self.top, min(count, self.top + height))]
+        if count <= height:
+            return lines
+        length = max(1, height * height // count)
+        first = round((height - length) * self.top / (count - height))
+        return [
+            (
+                *fit(line, self.text_width),
+                ("▐", "dim") if first <= y < first + length else (" ", ""),
+            )
+            for y, line in enumerate(lines)
+        ]
+
+    def redraw(self) -> None:
+        self.paint(self.visible_lines())
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def action_step(self, lines: int) -> None:
+        self.top += lines
+        self.redraw()
+
+    def action_page(self, pages: int) -> None:
+        self.action_step(pages * max(1, self.page_height - 1))
+
+    def action_jump(self, direction: int) -> None:
+        self.action_step(direction * self.count)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        event.stop()
+        self.action_step(3)
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        event.stop()
+        self.action_step(-3)
+
+
+class Page(Viewport):
+    """Lines that are all at hand."""
+
+    text: Sequence[Cell] = ()
+
+    @property
+    def count(self) -> int:
+        return len(self.text)
+
+    def line(self, index: int) -> Cell:
+        return self.text[index]
+
+    def write(self, text: Sequence[Cell]) -> None:
+        self.text = text
+        self.redraw()

@@ -1,0 +1,167 @@
+"""The one table widget. Its cost depends on the rows in sight, however many there are."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from textual import events
+from textual.message import Message
+
+from gpuview.tables.cells import Cell, fit, toned
+from gpuview.tables.layout import Layout, measure, plan
+from gpuview.tables.table import Sort, Table
+from gpuview.ui.widgets.canvas import Viewport
+
+SAMPLE_SIZE = 64
+MARKED, MINE, PLAIN = ("✓", "accent"), ("•", "mine"), (" ", "")
+
+
+@dataclass(frozen=True)
+class Content:
+    table: Table[Any]
+    rows: Sequence[Any]
+    sort: Sort
+    me: str
+    is_stale: Callable[[Any], bool]
+    footer: object | None
+    placeholder: Sequence[Cell]  # in place of everything when there are no rows
+
+
+class VirtualTable(Viewport):
+    class Moved(Message):
+        pass
+
+    class Opened(Message):
+        pass
+
+    @dataclass
+    class HeadingClicked(Message):
+        key: str
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.content: Content | None = None
+        self.cursor = 0
+        self.marks: set[Hashable] = set()
+        self._layout_now: Layout[Any] | None = None
+        # Widths only grow, so that columns do not dance as values come and go.
+        self._widths: dict[str, int] = {}
+        self._measured: set[int] = set()
+
+    @property
+    def rows(self) -> Sequence[Any]:
+        return self.content.rows if self.content else ()
+
+    @property
+    def count(self) -> int:
+        return len(self.rows)
+
+    @property
+    def page_height(self) -> int:
+        return max(0, self.size.height - 1 - bool(self.content and self.content.footer))
+
+    @property
+    def current(self) -> Any | None:
+        return self.rows[self.cursor] if self.rows else None
+
+    @property
+    def marked(self) -> list[Any]:
+        if not self.content or not self.marks:
+            return []
+        return [row for row in self.rows if self.content.table.key(row) in self.marks]
+
+    def load(self, content: Content) -> None:
+        old, followed = self.content, self.current
+        self.content = content
+        self._measured.clear()
+        if old is None or old.table.columns is not content.table.columns:
+            self._widths, self._layout_now = {}, None
+            if old is None or old.table.key is not content.table.key:
+                self.marks.clear()
+                self.cursor = self.top = 0
+                followed = None
+        elif old.sort != content.sort:
+            self._layout_now = None
+        if followed is not None:
+            self._follow(content.table.key(followed), content)
+        self._place_cursor(self.cursor)
+        self.redraw()
+
+    def _follow(self, wanted: Hashable, content: Content) -> None:
+        """Keep the cursor on its row, and the row on its screen line."""
+        key, rows = content.table.key, content.rows
+        if self.cursor < len(rows) and key(rows[self.cursor]) == wanted:
+            return
+        found = next((at for at, row in enumerate(rows) if key(row) == wanted), self.cursor)
+        self.top += found - self.cursor
+        self.cursor = found
+
+    def _place_cursor(self, index: int) -> None:
+        self.cursor = max(0, min(index, self.count - 1))
+        self.top = max(min(self.top, self.cursor), self.cursor - max(self.page_height, 1) + 1)
+
+    def action_step(self, lines: int) -> None:
+        self._place_cursor(self.cursor + lines)
+        self.redraw()
+        self.post_message(self.Moved())
+
+    def toggle_mark(self) -> None:
+        if self.content and self.rows:
+            self.marks ^= {self.content.table.key(self.current)}
+            self.action_step(1)
+
+    def on_resize(self) -> None:
+        self._layout_now = None
+        self._place_cursor(self.cursor)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.y == 0 and self._layout_now and self.rows:
+            if column := self._layout_now.column_at(event.x - 1):
+                self.post_message(self.HeadingClicked(column.key))
+        elif 0 <= (index := self.top + event.y - 1) < self.count:
+            self.action_step(index - self.cursor)
+            if event.chain == 2:
+                self.post_message(self.Opened())
+
+    def redraw(self) -> None:
+        if not (content := self.content):
+            return
+        if not content.rows:
+            self.paint(content.placeholder)
+            return
+        self.top = max(0, min(self.top, self.count - self.page_height))
+        layout = self._layout_now = self._fit_columns(content)
+        lines = [(PLAIN, *layout.header(content.sort)), *self.visible_lines()]
+        if content.footer:
+            stale = " stale" * content.is_stale(content.rows[0])
+            lines.append(
+                toned(fit((PLAIN, *layout.line(content.footer)), self.size.width), "bar" + stale)
+            )
+        self.paint(lines)
+
+    def _fit_columns(self, content: Content) -> Layout[Any]:
+        """Measure every row that comes into sight, so that no number is ever cut."""
+        wanted = set(range(self.top, min(self.count, self.top + self.page_height)))
+        if self._layout_now is None:
+            wanted.update(range(0, self.count, self.count // SAMPLE_SIZE + 1))
+        rows = [content.rows[at] for at in wanted - self._measured]
+        self._measured = wanted
+        measured = measure(
+            content.table.columns, [*rows, content.footer] if content.footer else rows
+        )
+        widths = {key: max(width, self._widths.get(key, 0)) for key, width in measured.items()}
+        if self._layout_now and widths == self._widths:
+            return self._layout_now
+        self._widths = widths
+        return plan(content.table, widths, self.text_width - 1, content.sort)
+
+    def line(self, index: int) -> Cell:
+        assert self.content and self._layout_now
+        table, row, me = self.content.table, self.content.rows[index], self.content.me
+        sign = MINE if me in table.values(row, "user") else PLAIN
+        if self.marks and table.key(row) in self.marks:
+            sign = MARKED
+        line = (sign, *self._layout_now.line(row, me))
+        if self.content.is_stale(row):
+            line = toned(line, "stale")
+        return toned(fit(line, self.text_width), "cursor") if index == self.cursor else line
