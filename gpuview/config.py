@@ -58,9 +58,13 @@ def _read(path: Path, required: bool) -> dict[str, Any]:
 
 
 def _decode(data: bytes) -> str:
-    """Read a file as editors really save it: with a BOM, in UTF-16, or with other line ends."""
+    """Read a file as editors really save it: in any usual encoding, with any line ends."""
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:

@@ -148,7 +148,7 @@ NODE = Kind(order=natural, matcher=_node)
 GPU_TYPE = Kind(matcher=_gpu_type)
 FLAG = Kind(lambda on: "yes" if on else "no", _same, matcher=_flag)
 
-WORDS = _many(WORD, ",".join)
+WORDS = _many(LISTED, ",".join)
 TEXTS = _many(TEXT, "; ".join)
 USERS = _many(USER)
 JOBS = _many(JOB)

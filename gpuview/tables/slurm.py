@@ -41,7 +41,7 @@ SLURM_JOBS = Table(
         job.PRIORITY.at(6),
         job.DEPENDENCY,
         job.RESERVATION,
-        job.C("features", "Features", "Its --constraint", lambda j: j.requests, kinds.TEXT),
+        job.C("constraint", "Constraint", "Its --constraint", lambda j: j.requests, kinds.TEXT),
         job.TASKS,
         job.SUBMIT.at(7),
         job.START,

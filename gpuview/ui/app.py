@@ -22,7 +22,7 @@ from gpuview.tables.filter import Filter
 from gpuview.ui import theme
 from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.poller import Poller
-from gpuview.ui.screen import FullScreen
+from gpuview.ui.screen import FullScreen, Typing
 
 OPEN_DEMO = "demo"
 WORKER_THREADS = 32  # so that hung sources never keep a healthy one waiting
@@ -63,7 +63,19 @@ class Gpuview(App[str]):
             was_resting, self.poller.last_key = self.poller.resting, time.monotonic()
             if was_resting:
                 self.poller.pump()
-        await super().on_event(event)
+        if not (isinstance(event, events.Key) and await self._take_key(event)):
+            await super().on_event(event)
+
+    async def _take_key(self, key: events.Key) -> bool:
+        """Act on each key before looking at the next. Over a slow link keys come in bursts, and
+        Textual would send the letters after a / to the table, where they are commands."""
+        if key.is_forwarded:
+            return False
+        if key.is_printable and isinstance(self.focused, Typing):
+            self.focused.insert_text_at_cursor(key.character or "")
+            return True
+        active = self.screen.active_bindings.get(key.key)
+        return bool(active and await self.run_action(active.binding.action, active.node))
 
     def _requests(self, world: World) -> dict[str, Hashable]:
         """NVML runs whatever is shown, and so does the watch on my own jobs."""

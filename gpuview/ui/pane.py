@@ -16,6 +16,8 @@ from gpuview.tables.filter import Filter
 from gpuview.tables.table import Selection, Sort, select
 from gpuview.ui.status import troubles, why_no_data
 from gpuview.ui.text import centred
+from gpuview.ui.views.cluster import CLUSTER
+from gpuview.ui.views.node import NODE
 from gpuview.ui.views.view import Scene, Tab, View
 from gpuview.ui.widgets.canvas import Canvas
 from gpuview.ui.widgets.table import Content, VirtualTable
@@ -63,12 +65,8 @@ class Pane(Vertical):
         return None if self.arrangement.by else self.table.current
 
     def update(self, world: World, wanted: Filter) -> None:
-        if (
-            not self.view_chosen
-            and world.nvml.status == "absent"
-            and self.view.table.needs == ("nvml",)
-        ):
-            self.view = self.tab.views[1]  # the first view that works without a local GPU
+        if self.view is NODE and world.nvml.status == "absent" and not self.view_chosen:
+            self.view = CLUSTER
         scene = Scene(world, wanted, max(1, self.size.width - 2), self.size.height)
         unwell = list(troubles(world, self.view.table, self._has_data(world)))[:2]
         if self._is_outdated(scene, len(unwell)):
@@ -132,7 +130,13 @@ class Pane(Vertical):
     def _why_empty(self, scene: Scene) -> list[Cell]:
         table = self.view.table
         if trouble := why_no_data(scene.world, table.needs):
-            return trouble
+            others = [view.name for view in self.tab.views if view.table.needs != table.needs]
+            absent = all(scene.world.snapshot(name).status == "absent" for name in table.needs)
+            return (
+                [*trouble, (), cell(f"v shows the '{others[0]}' view.")]
+                if absent and others
+                else trouble
+            )
         if self.selection.of:
             return [
                 cell(table.nothing_matches(scene.filter)),

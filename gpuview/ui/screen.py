@@ -1,7 +1,7 @@
 """What the screens share: the app's world, the two bars, and a way to ask for sources."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, Protocol, cast, runtime_checkable
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 def app_of(node: DOMNode) -> "Gpuview":
     return cast("Gpuview", node.app)
+
+
+@runtime_checkable
+class Typing(Protocol):
+    """An input. Naming it so spares the start the import of Textual's."""
+
+    def insert_text_at_cursor(self, text: str) -> None: ...
 
 
 class FullScreen(Screen[None]):

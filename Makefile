@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test test-lab lint screenshots clean
+
+run: $(VENV)/.app
+	@$(BIN)/gpuview $(ARGS)
+
+test: $(VENV)/.test
+	$(BIN)/pytest -m 'not lab' $(ARGS)
+
+# Needs root, on Debian 12 or 13.
+test-lab: $(VENV)/.test
+	tests/lab/run $(BIN)/pytest -m lab $(ARGS)
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+screenshots: $(VENV)/.test
+	$(BIN)/python -m tests.screenshots
+
+clean:
+	rm -rf $(VENV) build dist
+
+# Debian's python3 comes without ensurepip, so a pip from elsewhere may have to serve.
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV) || \
+		{ $(PYTHON) -m venv --without-pip $(VENV) && $(PYTHON) -m pip --python $(BIN)/python install -q pip; }
+
+$(VENV)/.app: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[$*]'
+	@touch $@

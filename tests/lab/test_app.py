@@ -1,0 +1,163 @@
+"""The installed app, as alice, on both labs."""
+
+import time
+
+import psutil
+import pytest
+
+from tests.lab.support import (
+    app,
+    frozen,
+    pid_in_job,
+    run,
+    slurm_daemon,
+    slurm_job,
+    squeue,
+    stopped_slurm_daemon,
+)
+from tests.support.commands import eventually
+
+pytestmark = pytest.mark.lab
+
+
+def alices_processes():
+    return {p.pid for p in psutil.process_iter(["username"]) if p.info["username"] == "alice"}
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 50)])
+def test_five_tabs_of_true_data_and_one_filter(gpu01, size):
+    gpu01(f"0.proc = {pid_in_job('11')} mem=30720 sm=80", "0.util = 93", "3.util = 0")
+    before = alices_processes()
+    with app(size=size) as terminal:
+        screen = terminal.sees("93%", "30/80G", "sleep 12h", "free", "no process")
+        assert [
+            w for w in screen.split("93%")[1].split("\n")[0].split() if w in ("11", "alice")
+        ] == ["11", "alice"]
+        terminal.send("2")
+        terminal.sees("on GPUs", "sleep 12h", "30G")
+        terminal.send("3")
+        terminal.sees("llm|ft, v2 [bold]", "two↵lines naïve 日本語", "2R 18PD")
+        terminal.send("4")
+        terminal.sees("unreachable", "5/16", "6/8", "5+1/8", "3/4")
+        terminal.send("5")
+        terminal.sees("train-1gpu", without="preprocess")
+        terminal.send("/user:bob job:2\r")
+        terminal.sees("failed|a,b↵[bold]日本語")
+        terminal.send("\x1b")
+        terminal.sees("train-1gpu")
+        terminal.send("/user:carol\r")
+        terminal.sees("ddp-2node", "out of memory", without="alice")
+        for key, shown in [
+            ("4", "0 of 4"),
+            ("3", "over-qos"),
+            ("2", "0 of 1"),
+            ("1", "0 of 4"),
+            ("v", "gpu07"),
+        ]:
+            terminal.send(key)
+            assert "train-1gpu" not in terminal.sees(shown, "user:carol")
+        terminal.send("q")
+        assert terminal.wait() == 0
+    assert {
+        pid
+        for pid in alices_processes() - before
+        if "slurm" not in open(f"/proc/{pid}/cgroup").read()
+    } == set()
+
+
+@pytest.mark.parametrize(
+    ("outage", "cause"),
+    [
+        (lambda: frozen(slurm_daemon("slurmctld")), "Socket timed out"),
+        (lambda: stopped_slurm_daemon("slurmctld"), "Unable to contact"),
+    ],
+    ids=["frozen", "stopped"],
+)
+def test_rows_stay_through_an_outage_of_the_controller(outage, cause):
+    with app("--tab", "jobs", size=(120, 30)) as terminal:
+        terminal.sees("train-1gpu")
+        with outage():
+            terminal.send("r")
+            screen = terminal.sees("stale", cause, "train-1gpu")
+            assert "Your job" not in screen
+        terminal.send("r")
+        terminal.sees("train-1gpu", without="stale", timeout=120)
+
+
+def test_at_rest_each_scheduler_gets_six_commands_a_minute_at_most_and_none_for_keys(calls):
+    with app() as terminal:
+        terminal.sees("gpu07", "sge-dead")
+        end, at_start = time.monotonic() + 62, None
+        while time.monotonic() < end:
+            terminal.send("jjk/gpu0\x7f\r/\x15\r")
+            time.sleep(2)
+            terminal.read()
+            at_start = at_start or len(calls())
+        made = calls()[at_start:]
+    assert 2 <= sum(name.startswith("s") for name in made) <= 6
+    assert 3 <= sum(name.startswith("q") for name in made) <= 6
+
+
+def test_hold_release_and_cancel_with_news_of_the_end():
+    with (
+        slurm_job("alice", "-b", "now+1day", state="PENDING") as job_id,
+        app("--tab", "jobs", "-j", job_id) as terminal,
+    ):
+        terminal.sees("pending")
+        for keys, said, check in [
+            ("xh\ry", "held", lambda: squeue(job_id, "%r") == "JobHeldUser"),
+            ("xr\ry", "released", lambda: squeue(job_id, "%Q") != "0"),
+            ("xc\ry", "cancelled", lambda: squeue(job_id) == "CANCELLED"),
+        ]:
+            terminal.send(keys)
+            terminal.sees(f"{job_id} {said}")
+            assert check()
+        terminal.sees("Your job")
+
+
+def test_a_range_of_array_tasks_is_cancelled():
+    with (
+        slurm_job("alice", "-H", "-a", "0-9%2", state="PENDING") as job_id,
+        app("--tab", "jobs", "-j", job_id) as terminal,
+    ):
+        terminal.sees("held by owner")
+        terminal.send("x\r3-7\ry")
+        terminal.sees(f"{job_id}_[3-7] cancelled")
+        left = run("alice", "squeue", "-h", "-r", "-j", job_id, "-o", "%K").stdout.split()
+        assert sorted(left) == ["0", "1", "2", "8", "9"]
+
+
+def test_what_was_not_done_is_not_claimed():
+    with app("--tab", "jobs", "-j", "21") as terminal:
+        terminal.sees("preprocess")
+        terminal.send("x\ry")
+        terminal.sees("21 was not cancelled", "denied")
+    with slurm_job("alice", "-p", "cpu") as job_id, app("--tab", "jobs", "-j", job_id) as terminal:
+        terminal.sees("running")
+        terminal.send("xh\ry")
+        terminal.sees("a hold does not stop it")
+        terminal.send("px\r")
+        terminal.sees("Cancel 1 job?")
+        run("alice", "scancel", job_id)
+        eventually(lambda: squeue(job_id) == "CANCELLED")
+        terminal.send("y")
+        terminal.sees("had already ended")
+
+
+def test_the_log_of_an_array_task_and_of_a_file_that_is_closed_to_me():
+    options = "-p", "cpu", "-a", "7", "-o", "%x-%N-%A_%3a.out", "-J", "a b"
+    script = r"printf 'one\r\033[32mdone\033[0m\n'; sleep 600"
+    with slurm_job("bob", *options, script=script) as job_id:
+        with app("--tab", "jobs", "-j", job_id) as terminal:
+            terminal.sees("running")
+            terminal.send("l")
+            terminal.sees(f"{job_id}_007.out", " done")
+            run("bob", "chmod", "600", f"a b-cpu01-{job_id}_007.out")
+            terminal.sees("you may not read this file")
+
+
+def test_why_a_job_waits_names_the_limit():
+    with app("--tab", "jobs", "-j", "25") as terminal:
+        terminal.sees("at GPU limit", "QOSMaxGRESPerUser")
+        terminal.send("\r")
+        terminal.sees("QoS small: MaxTRESPU gres/gpu=1", "fair share")

@@ -1,0 +1,141 @@
+import re
+from contextlib import contextmanager
+
+import pytest
+
+from gpuview.model.units import GIB, MIB
+from tests.lab.support import (
+    GPUVIEW,
+    SGE_GPU_HOST,
+    app,
+    frozen,
+    on_sge_host,
+    rows,
+    run,
+    sge_processes,
+)
+from tests.support.commands import by, eventually
+
+pytestmark = pytest.mark.lab
+
+FIGURES = "state slots_used slots_reserved slots_total mem_requested_bytes mem_total_bytes gpus_used gpus_total"
+
+
+@contextmanager
+def sge_job(user, *options, command="sleep 600"):
+    job_id = (
+        run(user, "qsub", "-terse", "-b", "y", *options, command).stdout.strip().partition(".")[0]
+    )
+    try:
+        yield job_id
+    finally:
+        run(user, "qdel", job_id, check=False)
+        eventually(lambda: run(user, "qstat", "-j", job_id, check=False).returncode, timeout=60)
+
+
+def test_every_hosts_figures_by_the_labs_layout():
+    hosts = {row["host"].removesuffix(".lab.test"): row for row in rows("hosts")}
+    assert {name: [row[key] for key in FIGURES.split()] for name, row in hosts.items()} == {
+        "sge-dead": ["unreachable", 0, 0, 8, 0, 16 * GIB, 0, 2],
+        SGE_GPU_HOST: ["ok", 5, 0, 16, 4 * 4 * GIB + 8 * 10**9, 128 * GIB, 3, 4],
+        "sge-node1": ["ok", 6, 0, 8, (256 + 3 * 128) * MIB + 2 * 150 * 10**6, 4 * GIB, 0, 0],
+        "sge-node2": ["ok", 5, 1, 8, 3 * GIB + 2 * 150 * 10**6, 8 * 10**9, 0, 0],
+    }
+    # The lab's jobs hold 530 MiB between them, and each has a shell around it.
+    assert 530 * MIB < sum(row["mem_used_bytes"] for row in hosts.values()) < 620 * MIB
+    assert (hosts["sge-dead"]["load"], hosts["sge-dead"]["mem_used_bytes"]) == (None, 0)
+
+
+def test_a_disabled_host_offers_nothing_and_a_reserved_gpu_is_not_free():
+    run("root", "qmod", "-d", f"gpu.q@{SGE_GPU_HOST}")
+    try:
+        assert by("type", rows("free"))["unknown"]["down"] == 3
+    finally:
+        run("root", "qmod", "-e", f"gpu.q@{SGE_GPU_HOST}")
+    granted = run("gvcy", "qrsub", "-d", "600", "-l", "gpu=1", "-q", f"gpu.q@{SGE_GPU_HOST}").stdout
+    try:
+        eventually(lambda: by("type", rows("free"))["unknown"]["reserved"] == 1)
+        assert by("type", rows("free"))["unknown"]["free"] == 0
+    finally:
+        run("gvcy", "qrdel", re.search(r"\d+", granted)[0])
+
+
+def test_an_environment_is_never_shown_and_cannot_break_the_tab():
+    with sge_job("gvbob", "-h", "-N", "a&b<c>", "-v", "TOKEN=s3cret\x1b\udce9") as job_id:
+        done = run("alice", GPUVIEW, "jobs", "--sge", "--json")
+        assert by("id", rows("jobs", "--sge"))[job_id]["name"] == "a&b<c>"
+    assert "s3cret" not in done.stdout and not done.stderr
+
+
+def test_another_users_process_is_tied_to_its_job(gpu01):
+    owners = {p.username(): p for p in sge_processes(SGE_GPU_HOST, "sleep")}
+    status = open(f"/proc/{owners['gvann'].pid}/status").read()
+    gpu01(f"0.proc = {re.search(r'NSpid:.*?([0-9]+)$', status, re.M)[1]} mem=100")
+    inside = on_sge_host(SGE_GPU_HOST)
+    gpus = rows("gpus", user="gvcy", inside=inside)
+    assert (gpus[0]["jobs"], gpus[0]["users"]) == (["12"], ["gvann"])
+    assert gpus[1]["state"] is None  # two more are given out, and nothing says which
+
+
+def test_log_hold_release_and_cancel():
+    with sge_job(
+        "gvann",
+        "-h",
+        "-q",
+        "all.q@sge-node1",
+        "-l",
+        "h_vmem=100M",
+        "-N",
+        "talk",
+        command="echo hello; sleep 600",
+    ) as job_id:
+        with app("--tab", "hosts", "-j", job_id, user="gvann") as terminal:
+            terminal.send("v")
+            terminal.sees("talk", "It is on hold")
+            terminal.send("xh\ry")
+            terminal.sees(f"{job_id} held")
+            terminal.send("xr\ry")
+            terminal.sees(f"{job_id} released")
+            eventually(lambda: by("id", rows("jobs", "--sge"))[job_id]["state"] == "RUNNING")
+            terminal.send("l")
+            terminal.sees(f"talk.o{job_id}", "hello")
+            terminal.send("\x1b")
+            terminal.sees("Where / why")
+            terminal.send("x\ry")
+            terminal.sees(f"{job_id} cancelled")
+    run("gvann", "sh", "-c", f"rm ~/talk.[oe]{job_id}")
+    with app("--tab", "hosts", "-j", "15", user="gvbob") as terminal:
+        terminal.send("v")
+        terminal.sees("It is on hold")
+        terminal.send("x\ry")
+        terminal.sees("15 was not cancelled")
+
+
+@contextmanager
+def stopped_qmaster():
+    (qmaster,) = sge_processes("sge-master", "sge_qmaster")
+    qmaster.terminate()
+    eventually(lambda: not qmaster.is_running() or qmaster.status() == "zombie", timeout=60)
+    try:
+        yield
+    finally:
+        run("root", *on_sge_host("sge-master"), "sh", "-c", "/usr/sbin/sge_qmaster >/dev/null 2>&1")
+        eventually(lambda: run("alice", "qhost", check=False).stdout.count("lx-") == 3, timeout=120)
+
+
+@pytest.mark.parametrize(
+    ("outage", "cause"),
+    [
+        (lambda: frozen(sge_processes("sge-master", "sge_qmaster")[0].pid), "no answer"),
+        (stopped_qmaster, "unable to send"),
+    ],
+    ids=["frozen", "stopped"],
+)
+def test_rows_stay_through_an_outage_of_qmaster(outage, cause):
+    with app("--tab", "hosts", size=(120, 30)) as terminal:
+        terminal.sees("5+1/8")
+        with outage():
+            terminal.send("r")
+            terminal.sees("stale", cause, "5+1/8")
+        terminal.send("r")
+        terminal.sees("5+1/8", without="stale", timeout=120)

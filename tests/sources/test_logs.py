@@ -1,0 +1,63 @@
+import os
+
+import pytest
+
+from gpuview.model.log import LogRequest
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean
+from gpuview.sources.logs import LogTail, display_line
+
+
+@pytest.mark.parametrize(
+    ("raw", "shown"),
+    [
+        (b"10%\r50%\r100%\r", "100%"),
+        (b"\x1b[31mred\x1b[0m", "\x1b[31mred\x1b[0m"),
+        (b"a\x1b]0;title\x07b\x1b[2J\x1b[?25lc\x1bc", "abc"),
+        (b"\x1b\x1b[2J[2J\xc2\x9b\xff", "�[2J��"),
+        (b"a\tb", "a       b"),
+    ],
+)
+def test_a_line_keeps_its_colours_and_nothing_else(raw, shown):
+    assert display_line(raw) == shown
+
+
+def test_it_follows_growth_truncation_and_rewriting(tmp_path):
+    path, tail = tmp_path / "odd\nname", LogTail()
+    for content, lines in [
+        ("one\ntw", ("one", "tw")),
+        ("one\ntwo\n5%\r9%", ("one", "two", "9%")),
+        ("new\n", ("new",)),
+        ("NEW\nand longer\n", ("NEW", "and longer")),
+        ("", ()),
+    ]:
+        path.write_text(content)
+        assert tail.read(LogRequest(clean(str(path)))).lines == lines
+
+
+def test_a_10_gb_log_is_read_from_its_end(tmp_path):
+    with open(path := tmp_path / "log", "wb") as file:
+        file.seek(10 * 2**30)
+        file.write(b"\nthe end\n")
+    text = LogTail().read(LogRequest(str(path)))
+    assert text.lines == ("the end",) and text.start_byte > 9 * 2**30
+
+
+def test_the_window_moves_on_and_lines_keep_their_numbers(tmp_path):
+    path, tail = tmp_path / "log", LogTail()
+    for count in range(1, 40):
+        path.write_text("".join(f"line {n:02}\n" for n in range(count)))
+        text = tail.read(LogRequest(str(path), window_bytes=100))
+        assert text.lines == tuple(f"line {n:02}" for n in range(text.first_number, count))
+    assert len(text.lines) == 12
+
+
+def test_it_says_why_a_file_cannot_be_shown(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, cause in [
+        ("none", "no such file"),
+        ("pipe", "not a regular"),
+        (".", "not a regular"),
+    ]:
+        with pytest.raises(SourceError, match=cause):
+            LogTail().read(LogRequest(str(tmp_path / name)))

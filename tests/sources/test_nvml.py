@@ -1,0 +1,176 @@
+"""Through the real binding, on the stand-in library."""
+
+import os
+
+import pynvml
+import pytest
+
+from gpuview.analysis.alerts import hardware_alerts
+from gpuview.model.snapshot import Absent, SourceError
+from gpuview.model.units import MIB
+from gpuview.sources.nvml import Nvml
+from tests.support.commands import eventually
+
+ME = os.getpid()
+
+
+def read(nvml, *scenario, details_of=None):
+    nvml.write(*scenario)
+    return Nvml(5).read(details_of)
+
+
+def test_a_healthy_node(nvml):
+    node = read(nvml, "h100x8", "0.util = 96", "0.power = 371000", f"0.proc = {ME} mem=600 sm=7")
+    gpu = node.gpus[0]
+    assert (len(node.gpus), node.driver, node.cuda) == (8, "580.105.08", "13.0")
+    assert (gpu.util_pct, gpu.power_w, gpu.power_limit_w, gpu.minor, gpu.fan_pct) == (
+        96,
+        371,
+        700,
+        2,
+        None,
+    )
+    assert (gpu.mem_used_bytes, gpu.mem_total_bytes) == (600 * MIB, 81559 * MIB)
+    assert [(p.pid, p.kind, p.mem_bytes, p.sm_pct) for p in gpu.processes] == [
+        (ME, "C", 600 * MIB, 7)
+    ]
+    assert not list(hardware_alerts(gpu))
+
+
+def test_no_driver_is_absent(nvml):
+    with pytest.raises(Absent, match="not loaded"):
+        Nvml(5).read()
+
+
+def test_a_mismatch_is_named_with_its_cure(nvml):
+    with pytest.raises(SourceError, match="mismatch") as caught:
+        read(nvml, "mismatch")
+    assert not isinstance(caught.value, Absent) and "reboot" in caught.value.fix
+
+
+@pytest.mark.parametrize("status", ["NOT_SUPPORTED", "NO_PERMISSION", "UNKNOWN"])
+@pytest.mark.parametrize(
+    ("key", "field"),
+    [
+        ("util", "util_pct"), ("temp", "temp_c"), ("power", "power_w"), ("name", "name"),
+        ("power_limit", "power_limit_w"), ("mem_total", "mem_total_bytes"), ("uuid", "uuid"),
+        ("minor", "minor"), ("pci", "bus_id"), ("fan", "fan_pct"),
+    ],
+)  # fmt: skip
+def test_a_refused_field_is_unknown_and_costs_nothing_else(nvml, key, field, status):
+    healthy, gpu = read(nvml, "h100x8", "fan = 40", f"1.{key} = {status}").gpus[:2]
+    assert getattr(gpu, field) is None and getattr(healthy, field) is not None
+    assert (gpu.fault, gpu.processes, gpu.health) == (None, (), healthy.health)
+
+
+def test_a_gpu_lost_before_the_start_keeps_its_row(nvml):
+    gpus = read(nvml, "lost-gpu").gpus
+    assert [gpu.fault for gpu in gpus] == [None] * 3 + ["lost"] + [None] * 4
+    assert "fell off the bus; the node needs a reset" in next(hardware_alerts(gpus[3])).text
+
+
+@pytest.mark.parametrize("status", ["GPU_IS_LOST", "UNKNOWN"])
+def test_a_gpu_lost_while_running_keeps_its_name_and_no_reading(nvml, status):
+    nvml.write("h100x8")
+    source = Nvml(5)
+    before = source.read().gpus[3]
+    nvml.write("h100x8", f"3.fail = {status}")
+    gpus = source.read().gpus
+    assert (gpus[3].fault, gpus[3].uuid, gpus[3].util_pct) == ("lost", before.uuid, None)
+    assert gpus[4].util_pct
+
+
+def test_a_hung_gpu_is_marked_while_the_others_go_on_and_it_recovers(nvml):
+    nvml.write("h100x8")
+    source = Nvml(5)
+    source.read()
+    for util in (11, 22):
+        nvml.write("h100x8", "4.delay = hang", f"5.util = {util}")
+        gpus = source.read().gpus
+        assert (gpus[4].fault, gpus[4].util_pct, gpus[5].util_pct) == ("hung", None, util)
+    nvml.write("h100x8")
+    eventually(lambda: source.read().gpus[4].fault is None)
+
+
+def test_a_forbidden_gpu_is_not_called_lost(nvml):
+    assert read(nvml, "h100x8", "2.fail = NO_PERMISSION").gpus[2].fault == "forbidden"
+
+
+def test_an_old_driver(nvml):
+    missing = [
+        f"fail = FUNCTION_NOT_FOUND {name}"
+        for name in ("*Processes_v3", "*Info_v2", "*TemperatureV", "*Event*")
+    ]
+    gpu = read(nvml, "h100x8", *missing, "0.reasons = 0x40", f"0.proc = {ME} mem=20").gpus[0]
+    assert (gpu.processes[0].pid, gpu.mem_used_bytes) == (ME, 500 * MIB)
+    assert gpu.temp_c and gpu.health.thermal_slowdown
+
+
+def test_an_old_binding(nvml, monkeypatch):
+    for name in ("GetTemperatureV", "GetCurrentClocksEventReasons", "GetRemappedRows"):
+        monkeypatch.delattr(pynvml, f"nvmlDevice{name}", raising=False)
+    gpu = read(nvml, "h100x8", "0.reasons = 0x20").gpus[0]
+    assert gpu.temp_c and gpu.health.thermal_slowdown and gpu.health.remapped_rows is None
+
+
+def test_unified_memory_has_no_totals_but_its_processes_have_sizes(nvml):
+    (gpu,) = read(nvml, "gb10", f"0.proc = {ME} mem=63931").gpus
+    assert (gpu.mem_used_bytes, gpu.mem_total_bytes, gpu.processes[0].mem_bytes) == (
+        None,
+        None,
+        63931 * MIB,
+    )
+
+
+def test_a_process_in_two_lists_is_one_and_its_memory_may_be_unknown(nvml):
+    (process,) = read(nvml, "rtx4090", f"0.proc = {ME} type=CG mem=NA").gpus[0].processes
+    assert (process.kind, process.mem_bytes, process.sm_pct) == ("C+G", None, 0)
+
+
+def test_garbage_pids_keep_their_rows_and_lose_their_numbers(nvml):
+    three = [f"0.proc = {ME + n} mem=100" for n in range(3)]
+    processes = read(nvml, "h100x8", "proc_struct = 32", *three).gpus[0].processes
+    assert [(p.pid, p.mem_bytes) for p in processes] == [
+        (ME, 100 * MIB),
+        (None, None),
+        (None, None),
+    ]
+
+
+def test_a_name_that_is_not_utf8(nvml):
+    gpu = read(nvml, "h100x8", r"0.name = \xf8\x95").gpus[0]
+    assert gpu.name is None and gpu.util_pct
+
+
+def test_mig_slices_have_memory_and_processes_and_no_utilisation(nvml):
+    card, whole = read(nvml, "mig-a100", f"0/1.proc = {ME} mem=4000").gpus
+    assert [part.label for part in card.slices] == ["0/0", "0/1", "0/3"]
+    assert {part.util_pct for part in (card, *card.slices)} == {None} and whole.util_pct
+    busy = card.slices[1]
+    assert (busy.mem_used_bytes, busy.processes[0].pid, busy.processes[0].sm_pct) == (
+        4000 * MIB,
+        ME,
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "briefs"),
+    [
+        ("reasons = 0x5", []), ("reasons = 0x48", ["hot: throttled"]), ("reasons = 0x80", ["hw slowdown"]),
+        ("ecc_volatile = 9 0", []), ("ecc_volatile = 0 2", ["ECC errors"]), ("mem_used = 80000", ["memory full"]),
+        ("remapped_rows = 0 1 1 0", ["remap pending"]), ("remapped_rows = 0 1 0 1", ["remap failed"]),
+    ],
+)  # fmt: skip
+def test_hardware_alerts(nvml, line, briefs):
+    assert [alert.brief for alert in hardware_alerts(read(nvml, "h100x8", line).gpus[0])] == briefs
+
+
+def test_slow_calls_run_only_for_the_gpu_that_is_shown(nvml, tmp_path, monkeypatch):
+    nvml.write("h100x8")
+    monkeypatch.setenv("FAKE_NVML_CALLS", str(calls := tmp_path / "calls"))
+    source = Nvml(5)
+    key = source.read().gpus[6].key
+    assert "Pcie" not in calls.read_text()
+    assert dict(source.read(key).gpus[6].facts)["PCIe link"] == "gen 5 ×16"
+    assert {line.split()[-1] for line in calls.read_text().splitlines() if "Pcie" in line} == {"6"}

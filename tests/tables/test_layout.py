@@ -1,0 +1,68 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuview.model.job import HistoryRequest
+from gpuview.model.text import clean
+from gpuview.reports.gather import gather
+from gpuview.tables.catalogue import TABLES
+from gpuview.tables.cells import cell, fit, plain, width_of, wrap
+from gpuview.tables.charts import gauge
+from gpuview.tables.export import as_csv
+from gpuview.tables.layout import render
+from gpuview.tables.slurm import SLURM_JOBS
+from tests.support.app import demo
+from tests.support.worlds import job, lab_world, world
+
+texts = st.text("ab 日本語🙂é|[]").map(clean)
+
+
+@given(texts, texts, st.integers(0, 30))
+def test_fit_gives_exactly_the_width(first, second, width):
+    assert width_of(fit(cell(first) + cell(second, "dim"), width)) == width
+
+
+@given(texts, st.integers(2, 30))
+def test_wrap_loses_nothing(text, width):
+    lines = [plain(line).rstrip() for line in wrap(cell(text), width)]
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
+    assert all(width_of(cell(line)) <= width for line in lines)
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.noun)
+def test_every_table_fits_every_width(table):
+    rows = table.rows(gather(table, demo(), HistoryRequest()))[:30]
+    for width in range(10, 220, 7):
+        widths = {width_of(line) for line in render(table, rows, width)}
+        assert len(widths) == 1 and widths.pop() <= width
+
+
+def test_columns_go_by_priority_and_a_number_is_never_cut():
+    rows = [job(1, on=[0], cpus=123456789)]
+    lines = [plain(render(SLURM_JOBS, rows, width)[1]) for width in range(20, 200)]
+    assert all("123456789" in line or "123" not in line for line in lines)
+    assert "123" not in lines[30] and "123" in lines[-1]
+
+
+def test_odd_names_appear_whole_in_80_columns():
+    made = lab_world()
+    text = "\n".join(
+        map(plain, render(SLURM_JOBS, [j for j in SLURM_JOBS.rows(made) if j.nodes], 78))
+    )
+    assert "llm|ft, v2 [bold]" in text and "two↵lines naïve 日本語" in text
+
+
+def test_a_bar_is_empty_only_at_zero_and_full_only_near_the_top():
+    bars = [plain(gauge(pct, "", 6, 0)).strip() for pct in (None, 0, 1, 95, 100)]
+    assert bars == ["", "─────", "━────", "━━━━─", "━━━━━"]
+
+
+@pytest.mark.parametrize("name", ["=cmd()", "+1", "-x", "@SUM(A1)", " =1"])
+def test_a_name_is_never_a_formula(name):
+    (row,) = csv.DictReader(
+        io.StringIO(as_csv(SLURM_JOBS, [job(1, name=name, priority=-5)], world()))
+    )
+    assert (row["name"], row["priority"], row["gpus"]) == (f"'{name}", "-5", "")

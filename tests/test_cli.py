@@ -1,0 +1,148 @@
+"""The installed command, in a process of its own."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.commands import GPUVIEW, by, gpuview, rows
+
+PROMISED_KEYS = {
+    "gpus": "node index uuid name state util_pct mem_used_bytes mem_total_bytes temp_c fan_pct "
+    "power_w power_limit_w idle_s users jobs alerts",
+    "gpus --cluster": "node index uuid name state util_pct idle_s users jobs alerts",
+    "procs": "pid gpu user job gpu_mem_bytes sm_pct cpu_pct rss_bytes command",
+    "jobs": "id name user account partition state reason nodes gpus gpus_by_type gpu_indices "
+    "gpu_util_pct gpu_mem_pct",
+    "jobs --sge": "id name user account partition state reason nodes gpus gpus_by_type gpu_indices "
+    "gpu_util_pct gpu_mem_pct",
+    "free": "type total used free reserved down pending free_on",
+    "hosts": "host state load slots_total slots_used slots_reserved mem_total_bytes "
+    "mem_requested_bytes mem_used_bytes gpus_total gpus_used",
+    "history": "id name user group account partition qos state exit_code signal start end elapsed_s "
+    "gpus gpus_by_type gpu_hours cpus mem_bytes energy_j workdir",
+    "history --by account": "account jobs gpu_hours gpu_hours_by_type",
+    "doctor": "source status detail",
+}
+
+
+@pytest.mark.parametrize("report", PROMISED_KEYS)
+def test_each_report_in_each_format(report):
+    text, as_json, as_csv = (
+        gpuview("--demo", *report.split(), *form) for form in ([], ["--json"], ["--csv"])
+    )
+    document, promised = json.loads(as_json.stdout), set(PROMISED_KEYS[report].split())
+    assert document["schema"] == 1 and promised <= set(document["rows"][0])
+    assert all(
+        set(source) == {"status", "age_s", "error"} for source in document["sources"].values()
+    )
+    assert csv.DictReader(io.StringIO(as_csv.stdout)).fieldnames == list(document["rows"][0])
+    for done in (text, as_json, as_csv):
+        assert (done.returncode, done.stderr) == (0, "") and "DEMO" in done.stdout
+
+
+def test_reports_do_not_import_textual():
+    code = (
+        "import sys; from gpuview.cli import run; run(['gpus']); sys.exit('textual' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, env={}).returncode == 0
+
+
+def test_gpus_prints_the_gpus_and_their_processes(nvml, commands, spawn):
+    child = spawn()
+    nvml.write("h100x8", "3.util = 77", f"3.proc = {child.pid} mem=2048 sm=70")
+    text = gpuview("gpus").stdout
+    assert "77%" in text and f"{child.pid}" in text and "/bin/sleep 600" in text
+    gpus = rows("gpus")
+    assert [gpu["state"] for gpu in gpus] == ["free"] * 3 + ["used"] + ["free"] * 4
+    assert (gpus[3]["fan_pct"], gpus[3]["mem_used_bytes"]) == (None, 2**31)
+    (process,) = rows("procs")
+    assert (process["pid"], process["gpu"], process["sm_pct"]) == (child.pid, 3, 70)
+    assert process["cpu_pct"] is not None
+
+
+def test_options_go_on_either_side(commands):
+    commands.replay_slurm()
+    assert list(by("id", rows("-u", "carol", "jobs", "--filter", "state:R", "-j", "16,22", "--sort", "id-"))) == [
+        "22", "16_1", "16_0",
+    ]  # fmt: skip
+    assert len(gpuview("-n", "jobs", "-j", "11").stdout.splitlines()) == 1
+
+
+def test_no_rows_is_a_success_and_a_failure_is_not(commands):
+    commands.add("squeue", "")
+    assert rows("jobs") == []
+    commands.add("squeue", "echo 'Unable to contact slurm controller' >&2; exit 1")
+    text, as_json = gpuview("jobs"), gpuview("jobs", "--json")
+    assert (text.returncode, text.stdout, as_json.returncode) == (1, "", 1)
+    assert "Unable to contact" in text.stderr
+    assert json.loads(as_json.stdout)["sources"]["slurm"]["status"] == "failed"
+
+
+@pytest.mark.parametrize("report", ["gpus", "procs", "jobs", "free", "hosts", "history"])
+def test_an_absent_source_says_what_was_looked_for(nvml, commands, report):
+    done = gpuview(report)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "on the PATH" in done.stderr or "NVIDIA" in done.stderr
+
+
+def test_every_process_needs_no_gpu(commands):
+    assert os.getpid() in {row["pid"] for row in rows("procs", "--all")}
+
+
+def test_without_slurm_the_reports_turn_to_grid_engine(commands):
+    commands.replay_sge()
+    assert by("id", rows("jobs"))["12"]["gpus"] == 2
+    assert (
+        by("id", rows("history", "-a", "-S", "2026-01-01", "-E", "2030-01-01"))["2"]["exit_code"]
+        == 3
+    )
+    assert [(row["total"], row["free"], row["down"]) for row in rows("free")] == [(6, 1, 2)]
+
+
+def test_hosts_count_only_the_chosen_jobs(commands):
+    commands.replay_sge()
+    assert [row["slots_used"] for row in rows("hosts", "-u", "gvbob")] == [1, 2, 2]
+    assert [row["slots_used"] for row in rows("hosts", "-q", "gpu.q")] == [0, 5]
+    assert [
+        row["slots_used"] for row in rows("hosts", "-e", "sge-node1", "sge-node2.lab.test")
+    ] == [6, 5]
+    assert "nobody has no job here" in gpuview("hosts", "-u", "nobody").stderr
+    assert "did you mean 'gpu.q'" in gpuview("hosts", "-q", "gpus.q").stderr
+    assert "did you mean 'sge-node1'" in gpuview("hosts", "-e", "sgenode1").stderr
+
+
+def test_priorities_relative_to_the_sites_baseline(commands, user_config):
+    commands.replay_sge()
+    user_config.write_text("sge_priority_baseline = -512")
+    assert by("user", rows("jobs", "--sge", "--by", "user"))["gvann"]["priorities"] == [
+        "0 (+512)",
+        "-512 (+0)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("jobs --filter usr:bob", "did you mean 'user'"), ("jobs --sort nmae", "did you mean 'name'"),
+        ("jobs --by colour", "--by takes one of"), ("jobs --json --csv", "do not go together"),
+        ("jobs --config /no/such.toml", "No such file"), ("history -S 03/04/26", "YYYY-MM-DD"),
+        ("history -S today -E 2020-01-01", "after the end"), ("-r 0", "at least 0.1"),
+        ("--json", "belongs to a report"), ("", "needs a terminal"), ("nonsense", "invalid choice"),
+    ],
+)  # fmt: skip
+def test_wrong_usage(arguments, complaint):
+    done = gpuview("--demo", *arguments.split())
+    assert (done.returncode, done.stdout) == (2, "") and complaint in done.stderr
+
+
+def test_a_closed_pipe_is_no_error_message():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([GPUVIEW, "--demo", "jobs"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

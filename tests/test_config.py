@@ -1,0 +1,45 @@
+import pytest
+
+from gpuview import config
+from gpuview.model.settings import Settings
+
+
+def test_later_layers_win(user_config, tmp_path):
+    config.SITE_FILE.write_text(
+        'tab = "hosts"\nrefresh_s = 9\nidle_after_s = 60\nidle_below_pct = 1'
+    )
+    user_config.write_text('tab = "jobs"\nrefresh_s = 8\nidle_after_s = 70')
+    (extra := tmp_path / "extra.toml").write_text('tab = "procs"\nrefresh_s = 7')
+    loaded = config.load(str(extra), {"tab": "history"})
+    assert loaded == Settings(tab="history", refresh_s=7, idle_after_s=70, idle_below_pct=1)
+
+
+def test_a_user_cannot_undo_the_sites_limits(user_config):
+    config.SITE_FILE.write_text("read_only = true\nscheduler_interval_s = 120")
+    user_config.write_text("read_only = false\nscheduler_interval_s = 30")
+    assert config.load(None, {}) == Settings(read_only=True, scheduler_interval_s=120)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_file_as_editors_save_it(user_config, encoding, newline):
+    user_config.write_bytes(f'# café{newline}tab = "jobs"{newline}'.encode(encoding))
+    assert config.load(None, {}).tab == "jobs"
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("refrsh_s = 2", "unknown key 'refrsh_s'; did you mean 'refresh_s'"),
+        ('refresh_s = "2"', "'refresh_s' must be a number"),
+        ("refresh_s = true", "must be a number"),
+        ("refresh_s = nan", "must be at least 0.1"),
+        ('tab = "job"', "must be one of gpus"),
+        ("tab = ", "not valid TOML"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(user_config, text, complaint):
+    user_config.write_text(text)
+    with pytest.raises(config.ConfigError, match=complaint) as caught:
+        config.load(None, {})
+    assert str(user_config) in str(caught.value)

@@ -1,0 +1,98 @@
+"""gpuview against nvidia-smi, on a real GPU under a CUDA load. Needs only the driver."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.commands import eventually, rows
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU"),
+]
+
+MIB = 2**20
+# Holds 512 MiB, and runs a kernel that writes to it without end, through the driver's own API.
+LOAD = r"""
+import ctypes as c, os
+os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+cuda = c.CDLL("libcuda.so.1")
+def call(name, *arguments):
+    assert getattr(cuda, name)(*arguments) == 0, name
+context, module, kernel, memory = c.c_void_p(), c.c_void_p(), c.c_void_p(), c.c_uint64()
+call("cuInit", 0)
+call("cuDevicePrimaryCtxRetain", c.byref(context), 0)
+call("cuCtxSetCurrent", context)
+call("cuMemAlloc_v2", c.byref(memory), c.c_size_t(512 << 20))
+call("cuModuleLoadData", c.byref(module), b'''
+.version 7.0
+.target sm_52
+.address_size 64
+.visible .entry spin(.param .u64 target) {
+    .reg .pred %more;
+    .reg .u32 %n;
+    .reg .u64 %to;
+    ld.param.u64 %to, [target];
+    mov.u32 %n, 0;
+again:
+    st.volatile.u32 [%to], %n;
+    add.u32 %n, %n, 1;
+    setp.lt.u32 %more, %n, 1000000;
+    @%more bra again;
+    ret;
+}''')
+call("cuModuleGetFunction", c.byref(kernel), module, b"spin")
+while True:
+    call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, None, (c.c_void_p * 1)(c.addressof(memory)), None)
+    call("cuCtxSynchronize")
+"""
+
+
+def smi(query, fields):
+    command = ["nvidia-smi", f"--query-{query}={fields}", "--format=csv,noheader,nounits"]
+    return [line.split(", ") for line in subprocess.check_output(command, text=True).splitlines()]
+
+
+@pytest.fixture
+def load(spawn):
+    process = spawn(sys.executable, "-c", LOAD)
+    eventually(
+        lambda: (
+            process.poll() is not None
+            or any(u.isdigit() and int(u) > 80 for (u,) in smi("gpu", "utilization.gpu"))
+        )
+    )
+    assert process.poll() is None
+    return process
+
+
+def test_each_gpus_readings(load):
+    ours = {row["uuid"]: row for row in rows("gpus")}
+    fields = "uuid,index,name,memory.total,memory.used,utilization.gpu,temperature.gpu,enforced.power.limit"
+    for uuid, index, name, *figures in smi("gpu", fields):
+        row = ours[uuid]
+        assert (row["index"], row["name"]) == (int(index), name)
+        scales = {
+            "mem_total_bytes": (MIB, 1),
+            "mem_used_bytes": (MIB, 64),
+            "util_pct": (1, 20),
+            "temp_c": (1, 5),
+            "power_limit_w": (1, 1),
+        }
+        for figure, (key, (unit, slack)) in zip(figures, scales.items(), strict=True):
+            expected = (
+                None
+                if figure.startswith("[")
+                else pytest.approx(float(figure) * unit, abs=slack * unit)
+            )
+            assert row[key] == expected, key
+
+
+def test_the_loads_process(load):
+    theirs = {int(pid): int(used) for pid, used in smi("compute-apps", "pid,used_memory")}
+    ours = {
+        row["pid"]: round(row["gpu_mem_bytes"] / MIB) for row in rows("procs") if "C" in row["kind"]
+    }
+    assert ours == pytest.approx(theirs, abs=64) and max(ours.values()) >= 512

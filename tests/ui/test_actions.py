@@ -1,0 +1,97 @@
+import signal
+import threading
+from dataclasses import replace
+
+from gpuview.model.backend import Actions, Outcome
+from gpuview.model.job import Queue
+from gpuview.model.settings import Settings
+from gpuview.sources.live import live_backend
+from gpuview.sources.logs import LogTail
+from tests.support.app import demo, running
+from tests.support.worlds import job
+from tests.ui.test_app import jobs_tab, repoll
+
+
+def recording(backend):
+    sent = []
+
+    def control(jobs, verb):
+        sent.append((verb, [each.id for each in jobs]))
+        return [Outcome(False, "1 was not cancelled: [denied]")]
+
+    return sent, replace(backend, actions=Actions(None, control))
+
+
+async def test_a_marked_process_is_signalled_only_after_a_yes(nvml, commands, spawn):
+    target, bystander = spawn(), spawn()
+    nvml.write("h100x8", f"0.proc = {target.pid} mem=9", f"1.proc = {bystander.pid} mem=9")
+    async with running(live_backend(Settings(tab="procs"))) as ui:
+        await ui.sees("/bin/sleep")
+        await ui.press("space", "x", "k", "enter")
+        assert "Send KILL to 1 process?" in ui.text
+        await ui.press("enter", "n")
+        assert target.poll() is None
+        await ui.press("x", "enter", "y")
+        await ui.until(lambda: target.poll() is not None)
+    assert (target.returncode, bystander.poll()) == (-signal.SIGTERM, None)
+
+
+async def test_a_confirmation_acts_on_the_rows_it_named_though_the_table_moved():
+    source, backend = jobs_tab(job(1), job(2), job(3))
+    sent, backend = recording(backend)
+    async with running(backend) as ui:
+        await ui.press("space", "space", "x", "enter")
+        assert "Cancel 2 jobs?" in ui.text
+        source.answer = Queue((job(7), job(8)))
+        await repoll(ui)
+        await ui.press("y")
+        await ui.until(lambda: ui.notes)
+        assert (sent, ui.notes) == ([("cancel", ["1", "2"])], ["1 was not cancelled: [denied]"])
+
+
+async def test_a_typed_range_of_array_tasks():
+    _, backend = jobs_tab(job(17, on=[0], id="16_0"), job(16, id="16_[1-19%2]", tasks=19))
+    sent, backend = recording(backend)
+    async with running(backend) as ui:
+        await ui.press("x", "h", "enter", "4", "minus", "7", "enter")
+        assert "16_[4-7]" in ui.text and "4 tasks" in ui.text
+        await ui.press("y")
+        await ui.until(lambda: sent == [("hold", ["16_[4-7]"])])
+
+
+async def test_read_only_removes_the_keys():
+    _, backend = jobs_tab(job(1), read_only=True)
+    async with running(backend, size=(160, 24)) as ui:
+        await ui.press("space", "x")
+        assert ui.app.screen is ui.app.main and not ui.table.marks and "x act" not in ui.text
+
+
+def with_log(tmp_path, read=None):
+    queue = Queue((job(5, on=[0], workdir=str(tmp_path), stdout="%j.out", stderr="%j.err"),))
+    return demo(Settings(tab="jobs"), slurm=lambda _: queue, log=read or LogTail().read)
+
+
+async def test_the_log_follows_searches_and_says_what_is_missing(tmp_path):
+    (log := tmp_path / "5.out").write_text("[bold]the \x1b[31mneedle\x1b[0m\n" + "hay\n" * 500)
+    async with running(with_log(tmp_path)) as ui:
+        await ui.press("l")
+        with log.open("a") as file:
+            file.write("1%\r99%")
+        await ui.sees(" 99%")
+        await ui.type("/e NEEDLE")
+        await ui.press("enter")
+        assert "[bold]the needle" in ui.text and "End follows" in ui.text
+        await ui.press("v")
+        assert "5.err" in ui.text and "no such file" in ui.text
+
+
+async def test_a_hung_file_system_does_not_freeze_the_app(tmp_path):
+    gate = threading.Event()
+    async with running(with_log(tmp_path, lambda _: gate.wait())) as ui:
+        try:
+            await ui.pilot.press("l")
+            await ui.sees("no answer for")
+            await ui.pilot.press("escape", "4")
+            await ui.sees("bio01")
+        finally:
+            gate.set()

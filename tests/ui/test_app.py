@@ -1,0 +1,249 @@
+import threading
+from dataclasses import replace
+
+import pytest
+
+from gpuview.model.job import Queue
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Absent, SourceError
+from gpuview.sources.live import live_backend
+from gpuview.ui.pane import Pane
+from tests.support.app import demo, running
+from tests.support.worlds import job
+
+
+class Scripted:
+    """A source whose answer the test sets."""
+
+    def __init__(self, answer):
+        self.answer, self.requests = answer, []
+
+    def __call__(self, request):
+        self.requests.append(request)
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return self.answer
+
+
+def jobs_tab(*jobs, **settings):
+    source = Scripted(Queue(jobs))
+    return source, demo(Settings(tab="jobs", **settings), slurm=source, slurm_mine=source)
+
+
+async def repoll(ui, name="slurm"):
+    ui.app.poller.feeds[name]._finished -= 1000
+    ui.app.poller.pump()
+    await ui.settle()
+
+
+async def test_the_first_frame_needs_no_source_and_keys_work_meanwhile():
+    gate = threading.Event()
+    backend = demo()
+    waiting = {
+        name: lambda request, read=read: gate.wait() and read(request)
+        for name, read in backend.readers.items()
+    }
+    async with running(replace(backend, readers=waiting), settle=False) as ui:
+        try:
+            await ui.sees("Waiting for nvml")
+            await ui.pilot.press("3")
+            await ui.sees("Waiting for slurm")
+        finally:
+            gate.set()
+        await ui.sees("running")
+
+
+async def test_a_tab_mounts_on_its_first_visit():
+    async with running() as ui:
+        assert len(ui.app.query(Pane)) == 1
+        await ui.press("tab", "shift+tab", "shift+tab")
+        assert len(ui.app.query(Pane)) == 3 and ui.app.main.pane.tab.name == "history"
+
+
+async def test_a_login_node_opens_on_the_cluster():
+    async with running(demo(nvml=Scripted(Absent("no driver", "Go to a GPU node.")))) as ui:
+        await ui.sees("Free on")
+        await ui.press("2")
+        assert "no driver" in ui.text and "Go to a GPU node." in ui.text
+
+
+async def test_the_filter_is_live_narrows_every_tab_and_clears():
+    async with running() as ui:
+        await ui.type("/user:carol")
+        assert "2 of 8" in ui.text
+        await ui.press("enter")
+        for tab in "12345":
+            await ui.press(tab)
+            table, rows = ui.app.main.pane.view.table, ui.table.rows
+            assert rows and all("carol" in table.values(row, "user") for row in rows)
+        await ui.press("1", "escape")
+        assert len(ui.table.rows) == 8 and "user:carol" not in ui.text
+
+
+async def test_a_mistake_gets_a_hint_and_escape_restores_the_filter():
+    async with running(wanted="user:bob") as ui:
+        await ui.type("/usr:x")
+        await ui.press("enter")
+        assert "did you mean 'user'" in ui.text
+        await ui.press("escape")
+        assert str(ui.app.main.filter) == "user:bob" and "did you mean" not in ui.text
+
+
+async def test_mine_user_and_job_keys():
+    async with running(wanted="partition:gpu") as ui:
+        assert "ignored here" in ui.text
+        await ui.press("m")
+        assert len(ui.table.rows) == 2
+        await ui.press("m", "u", "h", "i", "enter")
+        assert str(ui.app.main.filter) == "partition:gpu user:hiro"
+        await ui.press("escape", "home", "j", "j", "f", "3")
+        assert [row.user for row in ui.table.rows] == ["bob"]
+
+
+async def test_history_asks_for_a_user_only_once_the_term_is_entered():
+    backend, asked = demo(Settings(tab="history")), []
+    read = backend.readers["slurm_history"]
+    async with running(
+        demo(Settings(tab="history"), slurm_history=lambda r: asked.append(r.users) or read(r))
+    ) as ui:
+        await ui.type("/user:carol")
+        assert set(asked) == {("alice",)}
+        await ui.press("enter")
+        assert asked[-1] == ("carol",) and {row.user for row in ui.table.rows} == {"carol"}
+
+
+async def test_no_call_for_the_cursor_the_filter_or_a_tab_switch():
+    source, backend = jobs_tab(*map(job, range(1, 50)))
+    async with running(backend) as ui:
+        await ui.press("j", "pagedown", "end", "slash", "b", "enter", "1", "3", "S")
+        assert len(source.requests) == 1
+
+
+async def test_an_outage_keeps_dimmed_rows_with_the_cause_and_recovers():
+    source, backend = jobs_tab(job(1, "alice", on=[0]))
+    async with running(backend) as ui:
+        source.answer = SourceError("squeue: Unable to contact [the] controller")
+        await repoll(ui)
+        assert (
+            "job1" in ui.text
+            and "Unable to contact [the] controller" in ui.text
+            and "stale" in ui.lines[-1]
+        )
+        assert all("stale" in tones for _, tones in ui.table.line(0)[:-1]) and not ui.notes
+        source.answer = Queue((), ended=(job(1, "alice", on=[0], state="FAILED"),))
+        await repoll(ui)
+        assert "The queue is empty" in ui.text and "stale" not in ui.text
+        assert ui.notes == ["1 job1: failed after 2h"]
+
+
+async def test_a_failure_never_looks_like_an_empty_queue_or_touches_another_tab():
+    async with running(demo(Settings(tab="jobs"), slurm=Scripted(SourceError("refused")))) as ui:
+        assert "slurm failed: refused" in ui.text and "empty" not in ui.text
+        await ui.press("4")
+        assert "bio01" in ui.text and "refused" not in ui.text
+
+
+async def test_the_cursor_follows_its_row_and_pause_holds_the_screen():
+    source, backend = jobs_tab(*map(job, range(10, 60)))
+    async with running(backend) as ui:
+        await ui.press("pagedown", "pagedown", "k")
+        followed, line = ui.table.current.id, ui.table.cursor - ui.table.top
+        source.answer = Queue(tuple(map(job, range(1, 60))))
+        await ui.press("p")
+        await repoll(ui)
+        assert "PAUSED" in ui.text and len(ui.table.rows) == 50 and len(source.requests) == 1
+        await ui.press("p")
+        assert (len(ui.table.rows), ui.table.current.id, ui.table.cursor - ui.table.top) == (
+            59,
+            followed,
+            line,
+        )
+
+
+async def test_polling_slows_when_nobody_is_there_and_says_so():
+    async with running() as ui:
+        ui.app.poller.last_key -= 16 * 60
+        ui.app.main.redraw()
+        await ui.sees("polling slowed")
+        await ui.press("j")
+        assert "polling slowed" not in ui.text
+
+
+async def test_sort_group_drill_and_copy():
+    _, backend = jobs_tab(job(1, "ann", on=[0]), job(2, "bob", on=[1, 2]), job(3, "bob", on=[3]))
+    async with running(backend) as ui:
+        await ui.press("s", "g", "p", "u", "s", "enter")
+        assert [row.id for row in ui.table.rows] == ["2", "1", "3"] and "GPUs▼" in ui.text
+        await ui.press("S", "y")
+        assert ui.app.clipboard == "1"
+        await ui.press("g", "enter")
+        assert [(group.name, len(group.rows)) for group in ui.table.rows] == [
+            ("bob", 2),
+            ("ann", 1),
+        ]
+        await ui.press("enter")
+        assert [row.id for row in ui.table.rows] == ["2", "3"]
+
+
+async def test_the_mouse():
+    async with running() as ui:
+        await ui.pilot.click(offset=(32, 0))
+        await ui.settle()
+        await ui.pilot.click(ui.table, offset=(12, 0))
+        await ui.pilot.click(ui.table, offset=(12, 4))
+        await ui.settle()
+        assert "Name▲" in ui.text and ui.table.cursor == 3
+
+
+async def test_y_on_the_cluster_copies_srun_options():
+    async with running(wanted="type:v100") as ui:
+        await ui.press("v", "y")
+        assert ui.app.clipboard == "--partition=gpu --gres=gpu:v100:1"
+
+
+async def test_a_waiting_job_explains_itself():
+    async with running(wanted="user:alice state:pending") as ui:
+        await ui.press("3")
+        for text in (
+            "higher priority",
+            "[Priority]",
+            "start estimate",
+            "#3 of",
+            "matching GPUs free",
+        ):
+            assert text in ui.text
+        await ui.press("enter")
+        assert "fair share 5400" in ui.text
+
+
+async def test_slow_readings_are_asked_for_only_while_shown():
+    async with running() as ui:
+        await ui.press("enter")
+        assert "PCIe traffic" in ui.text and "Temperature" in ui.text
+        await ui.press("escape")
+        assert ui.app.world.nvml.request is None
+
+
+@pytest.mark.parametrize(("count", "rows"), [(8, 8), (16, 16)])
+async def test_eight_gpus_and_their_top_processes_fit_and_sixteen_scroll(
+    nvml, commands, spawn, count, rows
+):
+    pids = [spawn().pid for _ in range(16)]
+    uses = [f"{at % 8}.proc = {pid} mem={9000 - at}" for at, pid in enumerate(pids)]
+    nvml.write("h100x8", f"count = {count}", *uses)
+    async with running(live_backend(Settings())) as ui:
+        await ui.sees("/bin/sleep")
+        assert len(ui.table.rows) == rows
+        if count == 8:
+            assert all(str(pid) in ui.text for pid in pids[:8]) and ui.table.page_height == 8
+        else:
+            await ui.press("end")
+            assert ui.table.top > 0 and any(line.startswith(" 15 ") for line in ui.lines)
+
+
+async def test_help_lists_the_keys_and_columns_of_this_tab():
+    async with running(size=(100, 80)) as ui:
+        await ui.press("3", "question_mark")
+        for text in ("the job's log", "user:alice,bob", "Time used, of its limit"):
+            assert text in ui.text
+        assert "next view" not in ui.text
