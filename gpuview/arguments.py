@@ -3,6 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
+from gpuview.model.report import WINDOWS
 from gpuview.model.settings import TABS
 
 EXAMPLES = """\
@@ -20,6 +21,7 @@ COMMANDS = {
     "procs": "the processes on this node's GPUs",
     "jobs": "the scheduler's jobs",
     "free": "free GPUs, by type",
+    "timeline": "who held each GPU, and how busy it was",
     "hosts": "Grid Engine's hosts",
     "history": "past and present runs of jobs",
     "doctor": "what each source answers",
@@ -69,7 +71,13 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         reports[name].add_argument(
             "-e", dest="host", action="extend", nargs="+", help="only these hosts"
         )
+    reports["timeline"].add_argument(
+        "-t", dest="window", choices=WINDOWS, help="how far back (default: 1h)"
+    )
     _add_history(reports["history"])
+    commands.add_parser("probe").add_argument(
+        "--only-on"
+    )  # what gpuview runs on other nodes; not for people
     return parser.parse_args(argv)
 
 
@@ -81,6 +89,9 @@ def _add_common(parser: ArgumentParser) -> None:
     add("--filter", action="append", metavar="EXPR", help="such as 'type:a100 util<10'")
     add = parser.add_argument_group("where from").add_argument
     add("--demo", action="store_true", help="a simulated cluster")
+    add("--prometheus", metavar="URL", help="readings of all nodes, from a Prometheus")
+    add("--gpudash", metavar="DIR", help="... or from gpudash's column files")
+    add("--ssh", metavar="HOSTS", help="... or from these hosts, such as gpu[01-08]")
     add("--config", metavar="FILE", help="settings to read after the site's and the user's")
     add("--read-only", action="store_true", help="no signals and no job control")
 
@@ -89,6 +100,8 @@ def _add_output(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("a report's output").add_argument
     add("--json", action="store_true", help="as JSON")
     add("--csv", action="store_true", help="as CSV")
+    add("-P", "--parsable", action="store_true", help="with | between the fields")
+    add("--columns", metavar="FIELDS", help="only these, with commas between")
     add("-n", "--no-header", action="store_true", help="no header or legend")
     add("--sort", metavar="FIELD", help="numbers fall and text rises; FIELD- turns that round")
     add("--by", metavar="FIELD", help="totals for each user, account, ...")
@@ -99,4 +112,7 @@ def _add_history(parser: ArgumentParser) -> None:
     add("-S", "--start", metavar="DATE", help="2026-03-01, yesterday, 30d, ... (default: 7d)")
     add("-E", "--end", metavar="DATE", help="(default: now)")
     add("-a", "--all-users", action="store_true", help="everybody's, not only mine")
-    add("-A", "--account", action="append", help="only this account")
+    add("-A", "--account", "--accounts", action="append", help="only these; six* picks by prefix")
+    for name in ("partition", "qos", "group", "name", "state"):
+        add(f"--{name}", action="append", help="only these, with commas between")
+    add("-N", "--nodelist", dest="node", action="append", help="only runs on these nodes")

@@ -7,19 +7,20 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, NoReturn
 
 from gpuview import arguments, config
 from gpuview.model.backend import Backend
 from gpuview.model.dates import parse_date
+from gpuview.model.history import HistoryRequest
 from gpuview.model.hostlist import split_list
-from gpuview.model.job import HistoryRequest
+from gpuview.model.report import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
 from gpuview.reports.report import Request, UsageError, print_report
 from gpuview.sources.command import kill_all
-from gpuview.tables.catalogue import parse_filter
+from gpuview.tables.catalogue import VOCABULARY, parse_filter
 from gpuview.tables.filter import Filter, FilterError
 from gpuview.tables.history import history_scope
 
@@ -27,8 +28,21 @@ WRONG_USAGE = 2
 
 Options = Mapping[str, Any]
 
-_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by")
-_FILTER_FLAGS = ("user", "job", "queue", "host", "account")
+_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "columns")
+_FILTER_FLAGS = (
+    "user",
+    "job",
+    "queue",
+    "host",
+    "account",
+    "partition",
+    "qos",
+    "group",
+    "name",
+    "state",
+    "node",
+)
+_FORMATS = {"json": "json", "csv": "csv", "parsable": "pipes"}
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -58,10 +72,18 @@ def run(argv: Sequence[str] | None) -> int:
 
         print("gpuview", version("gpuview-tui"))
         return 0
+    if options.get("command") == "probe":
+        from gpuview.sources.telemetry.probe import serve
+
+        return serve(options.get("only_on"))
     try:
         flags = {key.name: options[key.name] for key in fields(Settings) if key.name in options}
         settings = config.load(options.get("config"), flags)
         backend = _backend(settings, demo="demo" in options)
+        if "window" in options:
+            backend = replace(
+                backend, world=replace(backend.world, timeline_s=WINDOWS[options["window"]])
+            )
         wanted = _filter(options, backend.world.me)
         if options.get("command"):
             return print_report(_report_request(options, wanted, backend), backend)
@@ -84,16 +106,19 @@ def _backend(settings: Settings, demo: bool) -> Backend:
 def _filter(options: Options, me: str) -> Filter:
     flags = Filter()
     for name in _FILTER_FLAGS:
-        values = [value for given in options.get(name, ()) for value in split_list(given)]
+        values = [clean(value) for given in options.get(name, ()) for value in split_list(given)]
         if name in options and not values:
             raise UsageError(f"the {name} that was given is empty")
-        flags = flags.with_term(name, *values, *[me] * (name == "user" and "me" in options))
-    return parse_filter(" ".join([str(flags), *options.get("filter", ())]))
+        values += [me] * (name == "user" and "me" in options)
+        flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
+    flags.check(VOCABULARY)
+    return Filter(flags.terms + parse_filter(" ".join(options.get("filter", ()))).terms)
 
 
 def _report_request(options: Options, wanted: Filter, backend: Backend) -> Request:
-    if "json" in options and "csv" in options:
-        raise UsageError("--json and --csv do not go together")
+    formats: list[Any] = [form for flag, form in _FORMATS.items() if flag in options] or ["text"]
+    if len(formats) > 1:
+        raise UsageError("--json, --csv and -P do not go together")
     now = backend.clock()
     try:
         start, end = (
@@ -108,7 +133,8 @@ def _report_request(options: Options, wanted: Filter, backend: Backend) -> Reque
         options["command"],
         wanted,
         history_scope(window, wanted, None if "all_users" in options else backend.world.me),
-        format="json" if "json" in options else "csv" if "csv" in options else "text",
+        format=formats[0],
+        columns=tuple(name.strip() for name in split_list(options.get("columns", ""))),
         header="no_header" not in options,
         sort=options.get("sort"),
         by=options.get("by"),

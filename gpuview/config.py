@@ -2,17 +2,22 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from gpuview.model.settings import Settings
-from gpuview.model.text import clean, suggest
+from gpuview.model.hostlist import expand
+from gpuview.model.settings import GpuLabel, Settings
+from gpuview.model.text import clean, decode, suggest
 
 SITE_FILE = Path("/etc/gpuview.toml")
 
+MAX_SSH_HOSTS = 128
+
+_CREDENTIALS = ("prometheus_token_file", "prometheus_basic_auth_file")
 _FIELDS = {field.name: field for field in fields(Settings)}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -32,13 +37,31 @@ def load(config_file: str | None, flags: Mapping[str, object]) -> Settings:
     if config_file is not None:
         layers.append(_read(Path(os.path.expanduser(config_file)), required=True))
     layers.append(_checked(flags, "the command line"))
-    settings = Settings(**{key: value for layer in layers for key, value in layer.items()})
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if _names_another_server(layer, merged):
+            merged = {key: value for key, value in merged.items() if key not in _CREDENTIALS}
+        merged |= layer
+    settings = Settings(**merged)
     floor = site.get("scheduler_interval_s", 0)
     return replace(
         settings,
         read_only=any(layer.get("read_only") for layer in layers),
         scheduler_interval_s=max(settings.scheduler_interval_s, floor),
     )
+
+
+def _names_another_server(layer: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+    """Credentials that were set for one Prometheus never go to another."""
+    old, new = (each.get("prometheus", "").split("/")[:3] for each in (earlier, layer))
+    return any(old) and any(new) and old != new
+
+
+def _hosts_problem(hosts: str) -> str | None:
+    try:
+        return None if len(expand(hosts)) <= MAX_SSH_HOSTS else f"{MAX_SSH_HOSTS} hosts at most"
+    except ValueError as error:
+        return str(error)
 
 
 def _read(path: Path, required: bool) -> dict[str, Any]:
@@ -50,30 +73,48 @@ def _read(path: Path, required: bool) -> dict[str, Any]:
     else:
         import tomli as tomllib
     try:
-        return _checked(tomllib.loads(_decode(path.read_bytes())), str(path))
+        return _checked(tomllib.loads(decode(path.read_bytes())), str(path))
     except OSError as error:
         raise ConfigError(clean(f"{path}: {error.strerror}")) from None
     except ValueError as error:
         raise ConfigError(clean(f"{path}: not valid TOML: {error}")) from None
 
 
-def _decode(data: bytes) -> str:
-    """Read a file as editors really save it: in any usual encoding, with any line ends."""
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
+    values = dict(values)
+    labels = (
+        {"gpu_labels": _labels(values.pop("gpu_labels"), origin)} if "gpu_labels" in values else {}
+    )
     for key, value in values.items():
         if key not in _FIELDS:
             raise ConfigError(clean(f"{origin}: unknown key '{key}'{suggest(key, _FIELDS)}"))
         if expected := _unmet_rule(key, value):
-            raise ConfigError(clean(f"{origin}: '{key}' must be {expected}, not {value!r}"))
-    return dict(values)
+            given = "" if key == "prometheus" else f", not {value!r}"  # a URL may hold a password
+            raise ConfigError(clean(f"{origin}: '{key}' must be {expected}{given}"))
+    return values | labels
+
+
+def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
+    def refuse(problem: str) -> ConfigError:
+        return ConfigError(clean(f"{origin}: [[gpu_labels]] {problem}"))
+
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise refuse("must be tables, each under that heading")
+    rules = []
+    for table in tables:
+        for key, value in table.items():
+            if key not in GpuLabel._fields:
+                raise refuse(f"has an unknown key '{key}'{suggest(key, GpuLabel._fields)}")
+            if not isinstance(value, str) or not value.isprintable():
+                raise refuse(f"'{key}' must be text, not {value!r}")
+        if not table.get("label") or len(table) < 2:
+            raise refuse("needs a label, and a type, partition, feature or nodes to give it to")
+        try:
+            nodes = frozenset(expand(table["nodes"])) if "nodes" in table else None
+        except ValueError as error:
+            raise refuse(f"'nodes': {error}") from None
+        rules.append(GpuLabel(**table | {"nodes": nodes}))
+    return tuple(rules)
 
 
 def _unmet_rule(key: str, value: Any) -> str | None:
@@ -82,6 +123,10 @@ def _unmet_rule(key: str, value: Any) -> str | None:
         return _TYPE_NAMES[kind]
     if "choices" in rules and value not in rules["choices"]:
         return "one of " + ", ".join(rules["choices"])
+    if "form" in rules and value and not re.fullmatch(rules["form"][0], value):
+        return str(rules["form"][1])
+    if key == "ssh" and (problem := _hosts_problem(value)):
+        return f"a host list ({problem})"
     if "least" in rules and not rules["least"] <= value < math.inf:
         return f"at least {rules['least']}"
     if "most" in rules and value > rules["most"]:

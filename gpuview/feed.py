@@ -14,6 +14,7 @@ from gpuview.model.units import format_duration
 RESTING_INTERVAL_S = 300  # with nobody at the keyboard, or nothing found to poll
 LONGEST_BACKOFF_S, LONGEST_LOCAL_BACKOFF_S = 300, 10
 SHORTEST_GAP_S = 2  # however hard the refresh key is held
+PROGRESS_GAP_S = 0.2
 COST_FACTOR = 20  # a source may take a twentieth of the time
 
 # Drawn once: it sets users apart, and keeps one user's jobs and nodes in step.
@@ -61,6 +62,8 @@ class Feed:
         policy = self.policy
         if self._hurried:
             return 0 if policy.local else SHORTEST_GAP_S
+        if self.snapshot.progress is not None and not self._failures:
+            return PROGRESS_GAP_S
         if policy.interval_s is None:
             return None
         longest = LONGEST_LOCAL_BACKOFF_S if policy.local else LONGEST_BACKOFF_S

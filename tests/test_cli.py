@@ -21,6 +21,7 @@ PROMISED_KEYS = {
     "jobs --sge": "id name user account partition state reason nodes gpus gpus_by_type gpu_indices "
     "gpu_util_pct gpu_mem_pct",
     "free": "type total used free reserved down pending free_on",
+    "timeline": "node index samples",
     "hosts": "host state load slots_total slots_used slots_reserved mem_total_bytes "
     "mem_requested_bytes mem_used_bytes gpus_total gpus_used",
     "history": "id name user group account partition qos state exit_code signal start end elapsed_s "
@@ -83,7 +84,9 @@ def test_no_rows_is_a_success_and_a_failure_is_not(commands):
     assert json.loads(as_json.stdout)["sources"]["slurm"]["status"] == "failed"
 
 
-@pytest.mark.parametrize("report", ["gpus", "procs", "jobs", "free", "hosts", "history"])
+@pytest.mark.parametrize(
+    "report", ["gpus", "procs", "jobs", "free", "timeline", "hosts", "history"]
+)
 def test_an_absent_source_says_what_was_looked_for(nvml, commands, report):
     done = gpuview(report)
     assert (done.returncode, done.stdout) == (1, "")

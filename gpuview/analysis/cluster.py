@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from gpuview.analysis.gpus import GpuState, HeldGpu
-from gpuview.analysis.local import local_gpus
-from gpuview.analysis.nodes import all_nodes, jobs_on, this_node
+from gpuview.analysis.measured import joined, measured_nodes
+from gpuview.analysis.memo import SCHEDULERS, rests_on
+from gpuview.analysis.nodes import all_nodes, jobs_on
 from gpuview.model.gpu import Gpu
 from gpuview.model.job import UNKNOWN_TYPE, Job
-from gpuview.model.node import Node, Partitions
+from gpuview.model.node import GpuSlot, Node, Partitions
 from gpuview.model.world import World
 
 
@@ -54,21 +55,46 @@ class TypeTotals:
 
 @lru_cache(maxsize=1)
 def gpu_nodes(world: World) -> tuple[NodeUse, ...]:
-    return tuple(_node_use(world, node) for node in all_nodes(world) if node.gpus)
+    """The schedulers' nodes, then those that only a reading knows of."""
+    measured = dict(measured_nodes(world))
+    uses = [
+        replace(use, gpus=_with_readings(use.gpus, gpus))
+        if (gpus := measured.pop(use.node.name, ()))
+        else use
+        for use in _allocations(world)
+    ]
+    for name, gpus in sorted(measured.items()):
+        # A login node's own GPU is not one that a job could get.
+        if world.has_no_scheduler or (gpus[0].report and gpus[0].report.origin == "ssh"):
+            units = tuple(gpu for gpu in gpus if not gpu.reading.slices)
+            uses.append(NodeUse(Node(name, name, "ok", scheduler=None), units, (), None, ()))
+    listed = {use.node.name for use in uses}
+    silent = (gpus for name, gpus in joined(world, "ssh").items() if name not in listed)
+    return (*uses, *map(_fallen_silent, silent))
+
+
+def _fallen_silent(gpus: Sequence[HeldGpu]) -> NodeUse:
+    name = gpus[0].node
+    node = Node(name, name, "not answering", scheduler=None, in_service=False)
+    down = (HeldGpu(name, _unmeasured(gpu.reading.index), "down", gpu.type) for gpu in gpus)
+    return NodeUse(node, tuple(down), (), None, ())
 
 
 def cluster_gpus(world: World) -> list[HeldGpu]:
     return [gpu for use in gpu_nodes(world) for gpu in use.gpus]
 
 
-def _node_use(world: World, node: Node) -> NodeUse:
-    jobs = tuple(job for job in jobs_on(world, node) if _has_gpus_on(job, node))
-    gpus = list(_allocated(node, jobs))
-    if node is this_node(world):
-        gpus = _with_local_readings(gpus, local_gpus(world))
-    known = world.slurm_partitions.data if node.scheduler == "slurm" else None
-    partitions = _open_partitions(node, known or {})
-    return NodeUse(node, tuple(gpus), jobs, _obstacle(node, partitions), partitions)
+@rests_on(*SCHEDULERS, "slurm_partitions")
+def _allocations(world: World) -> list[NodeUse]:
+    uses = []
+    for node in all_nodes(world):
+        if node.gpus:
+            jobs = tuple(job for job in jobs_on(world, node) if _has_gpus_on(job, node))
+            known = world.slurm_partitions.data if node.scheduler == "slurm" else None
+            partitions = _open_partitions(node, known or {})
+            gpus = tuple(_allocated(node, jobs))
+            uses.append(NodeUse(node, gpus, jobs, _obstacle(node, partitions), partitions))
+    return uses
 
 
 def _has_gpus_on(job: Job, node: Node) -> bool:
@@ -111,7 +137,7 @@ def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
             node.name,
             _unmeasured(index),
             state,
-            slot.type,
+            slot.shown,
             held_by,
             job_ids=tuple(job.id for job in held_by),
             users=tuple(dict.fromkeys(job.user for job in held_by)),
@@ -120,23 +146,40 @@ def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
         )
 
 
-def _with_local_readings(allocated: list[HeldGpu], measured: Sequence[HeldGpu]) -> list[HeldGpu]:
-    """The driver adds readings and alerts. What is free stays the scheduler's word."""
-    by_slot = {gpu.slot: gpu for gpu in measured}
-    joined = []
-    for gpu in allocated:
-        if here := by_slot.get(gpu.slot):
-            overrules = here.state == "lost" or (here.state == "idle" and gpu.state == "used")
-            gpu = replace(
-                gpu,
-                reading=here.reading,
-                state=here.state if overrules else gpu.state,
-                idle_s=here.idle_s if overrules else None,
-                inferred=here.inferred,
-                alerts=here.alerts,
-            )
-        joined.append(gpu)
-    return joined
+def _with_readings(
+    allocated: Sequence[HeldGpu], measured: Sequence[HeldGpu]
+) -> tuple[HeldGpu, ...]:
+    """Readings add figures and alerts. What is free stays the scheduler's word."""
+    by_slot = {gpu.slot: gpu for gpu in measured if gpu.slot is not None}
+    units = [gpu for gpu in measured if not gpu.reading.slices]
+    if not by_slot and len(units) == len(allocated):
+        # The scheduler only counts, so its taken GPUs must be the ones in use.
+        in_use_first = sorted(units, key=lambda gpu: gpu.state not in ("used", "idle"))
+        taken_first = sorted(allocated, key=lambda gpu: gpu.state != "used")
+        by_slot = {slot.slot or 0: gpu for slot, gpu in zip(taken_first, in_use_first, strict=True)}
+    return tuple(
+        _with_reading(gpu, by_slot[gpu.slot]) if gpu.slot in by_slot else gpu for gpu in allocated
+    )
+
+
+def _with_reading(gpu: HeldGpu, here: HeldGpu) -> HeldGpu:
+    overrules = here.state == "lost" or (here.state == "idle" and gpu.state == "used")
+    holder = here if gpu.state == "used" and here.users else gpu
+    return HeldGpu(
+        gpu.node,
+        here.reading,
+        here.state if overrules else gpu.state,
+        gpu.type,
+        holder.jobs,
+        holder.job_ids,
+        holder.users,
+        gpu.slot,
+        holder.inferred,
+        here.idle_s if overrules else None,
+        here.alerts,
+        here.processes,
+        here.report,
+    )
 
 
 def _open_partitions(node: Node, known: Partitions) -> tuple[str, ...]:
@@ -184,31 +227,37 @@ def type_totals(uses: Iterable[NodeUse], waiting: Counter[str] | None) -> list[T
 ANY_TYPE = "any"
 
 
+@rests_on(*SCHEDULERS)
 def waiting_gpus(world: World) -> Counter[str] | None:
     """GPUs that waiting jobs ask for. A request with no type counts for a type if no other fits."""
     if world.slurm.data is None and world.slurm_nodes.data is not None:
         return None
-    offered: dict[tuple[str, str], set[str]] = {}
+    offered: dict[tuple[str | None, str], set[GpuSlot]] = {}
     for node in all_nodes(world):
         for partition in (*node.partitions, ""):
-            offered.setdefault((node.scheduler, partition), set()).update(g.type for g in node.gpus)
-    asked: Counter[str] = Counter()
+            offered.setdefault((node.scheduler, partition), set()).update(node.gpus)
+    wishes: Counter[tuple[str, str, str]] = Counter()
     for queue in filter(None, (world.slurm.data, world.sge.data)):
         for job in queue.rows:
-            if job.state != "PENDING":
-                continue
-            for kind, count in job.gpus_by_type.items():
-                if kind == UNKNOWN_TYPE:
-                    names = (job.partition or "").split(",")
-                    fitting = {t for name in names for t in offered.get((job.scheduler, name), ())}
-                    kind = fitting.pop() if len(fitting) == 1 else ANY_TYPE
-                asked[kind] += count * job.tasks
+            for kind, count in job.gpus_by_type.items() if job.state == "PENDING" else ():
+                wishes[job.scheduler, job.partition or "", kind] += count * job.tasks
+    asked: Counter[str] = Counter()
+    for (scheduler, partitions, kind), count in wishes.items():
+        slots = (
+            slot for name in partitions.split(",") for slot in offered.get((scheduler, name), ())
+        )
+        fitting = {slot.shown for slot in slots if kind in (slot.type, UNKNOWN_TYPE)} or {kind}
+        asked[fitting.pop() if len(fitting) == 1 else ANY_TYPE] += count
     return asked
 
 
-def request_options(use: NodeUse, kind: str) -> str:
-    """The srun or qrsh options that ask for one GPU like this node's."""
-    if use.node.scheduler == "sge":
-        return f"-q {use.partitions[0]}" if use.partitions else ""
-    gres = "--gres=gpu:1" if kind == UNKNOWN_TYPE else f"--gres=gpu:{kind}:1"
-    return " ".join([*(f"--partition={name}" for name in use.partitions[:1]), gres])
+def request_options(use: NodeUse, gpu: HeldGpu) -> str:
+    """What asks for one GPU like this one: options of srun or qrsh, or an ssh command."""
+    node = use.node
+    if node.scheduler != "slurm":
+        return f"-q {use.partitions[0]}" if use.partitions else f"ssh {node.name}"
+    slot = node.gpus[gpu.slot or 0]
+    gres = "--gres=gpu:1" if slot.type == UNKNOWN_TYPE else f"--gres=gpu:{slot.type}:1"
+    # Slurm does not know the site's labels, which only the node's name can then secure.
+    where = [f"--nodelist={node.name}"] if slot.label else []
+    return " ".join([*(f"--partition={name}" for name in use.partitions[:1]), gres, *where])

@@ -4,11 +4,30 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuview.analysis.alerts import Alert
-from gpuview.model.gpu import Gpu, Trace
+from gpuview.model.gpu import Gpu, GpuProcess, Trace
 from gpuview.model.job import UNKNOWN_TYPE, Job
+from gpuview.model.process import Process
+from gpuview.model.report import Report
 from gpuview.model.settings import Settings
 
 GpuState = Literal["free", "used", "idle", "reserved", "down", "lost"]
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessRow:
+    """A process on one GPU, or on none."""
+
+    pid: int | None
+    process: Process | None  # None until it has been looked up
+    job: Job | None = None
+    job_id: str | None = None
+    gpu: Gpu | None = None
+    use: GpuProcess | None = None
+    serial: int = 0  # tells apart rows that have no pid
+
+    @property
+    def user(self) -> str | None:
+        return (self.process and self.process.user) or (self.job.user if self.job else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,11 +43,13 @@ class HeldGpu:
     inferred: bool = False  # the tie to its job rests on an index that may be another GPU's
     idle_s: float | None = None
     alerts: tuple[Alert, ...] = ()
+    processes: tuple[ProcessRow, ...] = ()
+    report: Report | None = None  # where its reading comes from
 
 
 def idle_seconds(trace: Trace, held_since: float | None, rule: Settings) -> float | None:
     """This accuses somebody, so only measured time within the holder's own run counts."""
-    if trace.quiet_since is None or held_since is None:
+    if trace.quiet_since is None or not trace.samples or held_since is None:
         return None
     since = max(trace.quiet_since, held_since)
     seconds = trace.samples[-1].time - since

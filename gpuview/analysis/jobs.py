@@ -2,23 +2,19 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.analysis.local import local_gpus
+from gpuview.analysis.labels import typed_job
+from gpuview.analysis.measured import measured_gpus
+from gpuview.analysis.memo import rests_on
+from gpuview.analysis.nodes import all_nodes
 from gpuview.model.job import FAILED_STATES, Job, Queue
-from gpuview.model.units import format_duration, mean, percent, total
+from gpuview.model.units import format_duration, known_total, mean, percent, total
 from gpuview.model.world import World
 
-
-def measured_gpus(world: World) -> dict[tuple[str, str], list[HeldGpu]]:
-    """The GPUs with a reading, by their job's scheduler and id."""
-    found: dict[tuple[str, str], list[HeldGpu]] = {}
-    for gpu in local_gpus(world) if world.nvml.status == "ok" else ():
-        for job in gpu.jobs:
-            found.setdefault((job.scheduler, job.id), []).append(gpu)
-    return found
+RECENT = 16
 
 
 def urgency(job: Job) -> tuple[bool, int, int]:
@@ -29,8 +25,7 @@ def urgency(job: Job) -> tuple[bool, int, int]:
     return not in_line, -(job.priority or 0), int(job.raw_id.partition(".")[0])
 
 
-@lru_cache(maxsize=2)
-def in_queue_order(queue: Queue | None) -> Sequence[Job]:
+def _in_queue_order(world: World, queue: Queue | None) -> Sequence[Job]:
     """Those that run, the oldest first; then those that wait, the most urgent first."""
 
     def place(job: Job) -> tuple[object, ...]:
@@ -38,12 +33,26 @@ def in_queue_order(queue: Queue | None) -> Sequence[Job]:
             return True, *urgency(job)
         return False, int(job.array or job.id.partition("+")[0]), len(job.id), job.id
 
-    return sorted(queue.rows, key=place) if queue else ()
+    return typed(world, sorted(queue.rows, key=place) if queue else ())
+
+
+def typed(world: World, jobs: Iterable[Job]) -> list[Job]:
+    nodes, rules = {node.name: node for node in all_nodes(world)}, world.settings.gpu_labels
+    return [typed_job(job, nodes, rules) if job.gpus else job for job in jobs]
+
+
+@rests_on("slurm", "slurm_nodes")
+def slurm_jobs(world: World) -> Sequence[Job]:
+    return _in_queue_order(world, world.slurm.data)
+
+
+@rests_on("sge")
+def sge_jobs(world: World) -> Sequence[Job]:
+    return _in_queue_order(world, world.sge.data)
 
 
 def with_gpu_use(world: World, jobs: Sequence[Job]) -> Sequence[Job]:
-    measured = measured_gpus(world)
-    if not measured:
+    if not (measured := measured_gpus(world)):
         return jobs
     return [
         _with_use(job, gpus)
@@ -56,9 +65,14 @@ def with_gpu_use(world: World, jobs: Sequence[Job]) -> Sequence[Job]:
 def _with_use(job: Job, gpus: Sequence[HeldGpu]) -> Job:
     readings = [gpu.reading for gpu in gpus]
     utils = [reading.util_pct for reading in readings]
+    newest_first = (
+        [s.util_pct for s in gpu.trace.samples[: -RECENT - 1 : -1] if s.time >= (job.start or 0)]
+        for gpu in readings
+    )
     return job._replace(
         gpu_util_pct=mean(utils),
         gpu_mem_pct=mean(percent(gpu.mem_used_bytes, gpu.mem_total_bytes) for gpu in readings),
+        gpu_recent=tuple(map(mean, zip_longest(*newest_first)))[::-1],
         gpus_measured=len(utils) - utils.count(None),
     )
 
@@ -80,14 +94,15 @@ def fold_arrays(jobs: Sequence[Job], opened: Collection[str]) -> list[Job]:
 
 
 def _summary(members: Sequence[Job]) -> Job:
-    """It shows what the array's tasks hold together, or else what one of them asks for."""
-    active = [job for job in members if job.nodes] or members[:1]
+    """It shows what the array's running tasks hold together, or else what one task takes."""
+    active = [job for job in members if job.nodes and job.state in ("RUNNING", "SUSPENDED")]
+    active = active or [max(members, key=lambda job: job.elapsed_s or 0)]
     by_type: Counter[str] = Counter()
     for job in active:
         by_type.update(job.gpus_by_type)
     states = task_states(members)
     notable = [state for state in ("RUNNING", "PENDING", *sorted(FAILED_STATES)) if state in states]
-    nodes = tuple(sorted({node for job in active for node in job.nodes}))
+    nodes = tuple(sorted({node for job in members for node in job.nodes}))
     number = members[0].array or ""
     return active[0]._replace(
         id=number,
@@ -104,9 +119,14 @@ def _summary(members: Sequence[Job]) -> Job:
         gpus=total(job.gpus for job in active),
         gpus_by_type=dict(by_type),
         gpu_indices={},
+        gpu_recent=(),
         gpu_util_pct=mean(job.gpu_util_pct for job in active),
         gpu_mem_pct=mean(job.gpu_mem_pct for job in active),
         gpus_measured=sum(job.gpus_measured for job in active),
+        end=None
+        if any(job.end is None for job in members)
+        else max(job.end or 0 for job in members),
+        energy_j=known_total(job.energy_j for job in members),
         exit_code=None,
         signal=None,
         members=tuple(members),

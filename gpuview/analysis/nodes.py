@@ -1,36 +1,32 @@
-"""The nodes of both schedulers as one list, and this machine's place in it."""
+"""The nodes of both schedulers as one list, and how to find one by any of its names."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from gpuview.analysis.grid import as_node, host_uses
-from gpuview.model.hostlist import short_name
+from gpuview.analysis.labels import labelled_node
+from gpuview.analysis.memo import rests_on
+from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job
-from gpuview.model.node import Grid, Node
-from gpuview.model.snapshot import Listing
+from gpuview.model.node import Node
 from gpuview.model.world import World
 
 
+@rests_on("slurm_nodes", "sge")
 def all_nodes(world: World) -> tuple[Node, ...]:
-    return _all_nodes(world.slurm_nodes.data, world.sge.data)
+    slurm, grid, rules = world.slurm_nodes.data, world.sge.data, world.settings.gpu_labels
+    nodes = (*(slurm.rows if slurm else ()), *map(as_node, host_uses(grid) if grid else ()))
+    return tuple(labelled_node(node, rules) for node in nodes) if rules else nodes
 
 
-@lru_cache(maxsize=1)
-def _all_nodes(slurm: Listing[Node] | None, grid: Grid | None) -> tuple[Node, ...]:
-    return (*(slurm.rows if slurm else ()), *map(as_node, host_uses(grid) if grid else ()))
+@rests_on("slurm_nodes", "sge")
+def nodes_by_key(world: World) -> dict[str, Node]:
+    """A node's Slurm name may differ from its hostname."""
+    nodes = all_nodes(world)[::-1]
+    return {node_key(n.name): n for n in nodes} | {node_key(n.hostname): n for n in nodes}
 
 
 def this_node(world: World) -> Node | None:
-    return _find(world.slurm_nodes.data, world.sge.data, world.hostname.lower())
-
-
-@lru_cache(maxsize=1)
-def _find(slurm: Listing[Node] | None, grid: Grid | None, hostname: str) -> Node | None:
-    """A node's Slurm name may differ from its hostname."""
-    nodes = _all_nodes(slurm, grid)
-    by_hostname = (node for node in nodes if short_name(node.hostname).lower() == hostname)
-    by_name = (node for node in nodes if short_name(node.name).lower() == hostname)
-    return next(by_hostname, None) or next(by_name, None)
+    return nodes_by_key(world).get(node_key(world.hostname))
 
 
 def jobs_on(world: World, node: Node) -> Sequence[Job]:

@@ -14,7 +14,7 @@ class Why(NamedTuple):
     never: bool = False  # it will not start as it is
 
 
-_WAIT = "Asking for less, or for a shorter time, may let it start sooner."
+_WAIT = "A smaller or shorter job may start sooner."
 _RESUBMIT = "Cancel it and submit it again."
 _ADMINS = "Ask the admins."
 _HELD_FOR_FAULT = "Look at its log, then release it (x)."

@@ -20,11 +20,12 @@ def match_slots(
     slot_count: int,
     own_slots: Sequence[int],
     evidence: Mapping[str, Collection[int]],
+    doubtful: bool = False,
 ) -> dict[str, Slot]:
     """Slots by GPU key.
 
     `own_slots` are those of the job that gpuview runs in. `evidence` gives, for a GPU with a
-    process on it, the slots of that process's job.
+    job seen on it, the slots of that job. With `doubtful`, no index is certain.
     """
     by_index = [unit for card in cards for unit in card.slices or [card]]
     by_minor = [unit for card in sorted(cards, key=_minor) for unit in card.slices or [card]]
@@ -39,11 +40,24 @@ def match_slots(
     def support(order: Sequence[Gpu]) -> int:
         return sum(slot in evidence.get(gpu.key, ()) for slot, gpu in enumerate(order))
 
-    sliced = any(card.slices for card in cards)
+    order = list(max(by_index, by_minor, key=support))
+    doubtful = doubtful or any(card.slices for card in cards)
+    if doubtful:
+        _follow(evidence, order)
     return {
-        gpu.key: Slot(slot, sliced or by_index[slot] is not by_minor[slot])
-        for slot, gpu in enumerate(max(by_index, by_minor, key=support))
+        gpu.key: Slot(slot, doubtful or by_index[slot] is not by_minor[slot])
+        for slot, gpu in enumerate(order)
     }
+
+
+def _follow(evidence: Mapping[str, Collection[int]], order: list[Gpu]) -> None:
+    """Move each GPU on which a job was seen to one of that job's slots."""
+    for gpu in list(order):
+        wanted = evidence.get(gpu.key, ())
+        here = next(slot for slot, each in enumerate(order) if each is gpu)
+        spare = [s for s in wanted if s < len(order) and s not in evidence.get(order[s].key, ())]
+        if spare and here not in wanted:
+            order[here], order[min(spare)] = order[min(spare)], gpu
 
 
 def _minor(gpu: Gpu) -> int:

@@ -42,9 +42,10 @@ def free_matching_gpus(world: World, job: Job) -> int | None:
     uses = [use for use in gpu_nodes(world) if use.node.scheduler == job.scheduler]
     if not job.gpus or not uses:
         return None
-    any_type = UNKNOWN_TYPE in job.gpus_by_type
+    asked = set(job.gpus_by_type)
     return sum(
-        gpu.state == "free" and (any_type or gpu.type in job.gpus_by_type)
+        gpu.state == "free"
+        and bool(asked & {UNKNOWN_TYPE, gpu.type, use.node.gpus[gpu.slot or 0].type})
         for use in uses
         if _suits(use.node, job)
         for gpu in use.gpus

@@ -32,4 +32,5 @@ class Backend:
     world: World  # before any source has answered
     readers: Mapping[str, Reader]  # under the names of the world's snapshots
     actions: Actions | None  # None when read-only
+    save: Callable[[str, str, bool], str]  # path, text, overwrite; gives the full path
     clock: Callable[[], float] = time.time

@@ -43,3 +43,22 @@ def parse_date(text: str, now: float | None = None) -> float:
     if re.match(r"\d\d?[/.-]\d\d?\b", typed):
         raise ValueError(f"'{text}' could be day or month first: write it as YYYY-MM-DD")
     raise ValueError(f"'{text}' is not a date such as 2026-03-01, yesterday, 7d or now-2weeks")
+
+
+NAMED_WINDOWS = ("today", "7 days", "30 days", "this month", "last month")
+
+
+def parse_window(text: str, now: float) -> tuple[float, float | None]:
+    """A named window, a start, or 'START..END'. An END that is a day takes that day in."""
+    first = date.fromtimestamp(now).replace(day=1)
+    if text == "this month":
+        return midnight(first), None
+    if text == "last month":
+        return midnight((first - timedelta(days=1)).replace(day=1)), midnight(first)
+    typed_start, typed_end = [*re.split(r"\s*\.\.\s*|\s+to\s+", text, maxsplit=1), ""][:2]
+    start, end = parse_date(typed_start, now), parse_date(typed_end, now) if typed_end else None
+    if end and ":" not in typed_end and end == midnight(day := date.fromtimestamp(end)):
+        end = midnight(day + timedelta(days=1))
+    if start > (end or now):
+        raise ValueError("the start lies after the end")
+    return start, end

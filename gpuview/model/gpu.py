@@ -1,7 +1,7 @@
 """What the driver says about the GPUs of one node. A reading that is missing is None."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 TRACE_LENGTH = 600
@@ -10,12 +10,24 @@ LONGEST_GAP_S = 120  # across a longer silence, nobody knows whether the GPU was
 Fault = Literal["lost", "hung", "forbidden"]
 
 
+class Holder(NamedTuple):
+    """Who had a GPU at some time, as far as that source can tell. The job is a raw id."""
+
+    job: str | None = None
+    user: str | None = None
+    offline: bool = False
+
+
+NOBODY, OFFLINE = Holder(), Holder(offline=True)
+
+
 class Sample(NamedTuple):
     time: float
     util_pct: float | None
     mem_used_bytes: int | None = None
     power_w: float | None = None
     temp_c: float | None = None
+    holder: Holder | None = None  # None where the source does not say
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +37,10 @@ class Trace:
     samples: tuple[Sample, ...] = ()
     quiet_since: float | None = None
 
-    def then(self, sample: Sample, quiet_below_pct: float) -> "Trace":
+    def then(self, sample: Sample, quiet_below_pct: float, gap_s: float = LONGEST_GAP_S) -> "Trace":
         quiet_since = None
         if sample.util_pct is not None and sample.util_pct < quiet_below_pct:
-            unbroken = self.samples and 0 <= sample.time - self.samples[-1].time <= LONGEST_GAP_S
+            unbroken = self.samples and 0 <= sample.time - self.samples[-1].time <= gap_s
             quiet_since = self.quiet_since if unbroken else None
             if quiet_since is None:
                 quiet_since = sample.time
@@ -80,6 +92,7 @@ class Gpu:
     power_limit_w: float | None = None
     health: Health = field(default_factory=Health)
     processes: tuple[GpuProcess, ...] | None = None
+    holders: tuple[Holder, ...] | None = None  # where the source names jobs in place of processes
     slices: tuple["Gpu", ...] = ()
     trace: Trace = field(default_factory=Trace)
     facts: tuple[tuple[str, str | None], ...] = ()  # the costly readings, only on request
@@ -108,3 +121,33 @@ class NodeReading:
         for gpu in self.gpus:
             yield gpu
             yield from gpu.slices
+
+    @property
+    def pids(self) -> frozenset[int]:
+        return frozenset(
+            use.pid for gpu in self.devices() for use in gpu.processes or () if use.pid
+        )
+
+    def after(
+        self, earlier: "NodeReading | None", now: float, quiet_below_pct: float
+    ) -> "NodeReading":
+        """This reading, with the earlier one's history carried on."""
+        before = {gpu.key: gpu for gpu in earlier.devices()} if earlier else {}
+
+        def traced(gpu: Gpu) -> Gpu:
+            old = before.get(gpu.key, gpu)
+            past = {process.pid: process.samples for process in old.processes or ()}
+            processes = (_traced(each, past.get(each.pid, ()), now) for each in gpu.processes or ())
+            return replace(
+                gpu,
+                trace=old.trace.then(gpu.sample(now), quiet_below_pct),
+                processes=gpu.processes and tuple(processes),
+                slices=tuple(map(traced, gpu.slices)),
+            )
+
+        return replace(self, gpus=tuple(map(traced, self.gpus)))
+
+
+def _traced(process: GpuProcess, past: tuple[ProcessSample, ...], now: float) -> GpuProcess:
+    sample = ProcessSample(now, process.mem_bytes, process.sm_pct)
+    return replace(process, samples=(*past[1 - TRACE_LENGTH :], sample))

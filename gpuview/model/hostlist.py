@@ -68,6 +68,11 @@ def compress_numbers(numbers: Iterable[int | str]) -> str:
     return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
 
 
+def node_key(host: str) -> str:
+    """What the names of one node have in common, from whichever source they come."""
+    return short_name(re.sub(r":\d+$", "", host)).lower()
+
+
 def short_name(host: str) -> str:
     """A host's name without its domain. An IP address stays whole."""
     return host if host.replace(".", "").isdigit() else host.partition(".")[0]

@@ -62,6 +62,16 @@ def _overlap(a: range, b: range) -> bool:
     return any(task in b for task in a[first : first + min(b.step, 10_000)])
 
 
+class Span(NamedTuple):
+    start: float
+    end: float
+    share: float = 1  # of that time that counts; less for a job that was suspended
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, self.end - self.start) * self.share
+
+
 class Share(NamedTuple):
     """What a Grid Engine job holds in one queue on one host."""
 
@@ -118,12 +128,17 @@ class Job(NamedTuple):
     # What it used, and how it ended.
     gpu_util_pct: float | None = None
     gpu_mem_pct: float | None = None
+    gpu_recent: tuple[float | None, ...] = ()
     gpus_measured: int = 0
     mem_used_bytes: int | None = None
     mem_peak_bytes: int | None = None
     energy_j: float | None = None
     exit_code: int | None = None
     signal: int | None = None
+    ended_by: str | None = None
+    cpu_s: float | None = None
+    gpu_mem_bytes: int | None = None  # at the peak, on one GPU
+    counted: Span | None = None  # the part of the run that lies inside the history's window
     # The records that a folded array row stands for.
     members: tuple["Job", ...] = ()
 
@@ -147,17 +162,6 @@ class Queue(Listing[Job]):
             for node in job.nodes:
                 found[node].append(job)
         return dict(found)
-
-
-@dataclass(frozen=True)
-class HistoryRequest:
-    """Which runs to load. With no users and no jobs: everybody's."""
-
-    users: tuple[str, ...] = ()
-    jobs: tuple[str, ...] = ()
-    accounts: tuple[str, ...] = ()
-    start: float | None = None  # None: seven days before the end
-    end: float | None = None  # None: now
 
 
 @dataclass(frozen=True, eq=False)

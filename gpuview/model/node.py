@@ -10,6 +10,11 @@ from gpuview.model.job import Queue, Scheduler, Share
 class GpuSlot(NamedTuple):
     type: str
     taken: bool
+    label: str | None = None  # the site's name for it
+
+    @property
+    def shown(self) -> str:
+        return self.label or self.type
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +22,7 @@ class Node:
     name: str
     hostname: str
     state: str
-    scheduler: Scheduler = "slurm"
+    scheduler: Scheduler | None = "slurm"
     in_service: bool = True
     reserved: bool = False
     reason: str | None = None

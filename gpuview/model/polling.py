@@ -28,5 +28,13 @@ def policies(settings: Settings) -> dict[str, Policy]:
         "slurm_history": Policy("sacct", None, patience_s=math.inf, one_subject=True),
         "sge": Policy("sge", scheduler_s),
         "sge_history": Policy("qacct", None, patience_s=math.inf, one_subject=True),
+        "slurm_run": Policy("sacct", None, one_subject=True),
+        "prometheus_run": Policy("prom", None, one_subject=True),
+        "slurm_past": Policy("sacct", 300, patience_s=math.inf),
+        "prometheus": Policy("prom", 60, patience_s=30),
+        "prometheus_past": Policy("prom", 600, patience_s=60, one_subject=True),
+        "gpudash": Policy("gpudash", 60),
+        "ssh": Policy("ssh", 2, local=True),
+        "watch": Policy("probe", 1, local=True),
         "log": Policy("log", 0.5, local=True, patience_s=3, one_subject=True),
     }

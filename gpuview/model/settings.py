@@ -1,9 +1,28 @@
 """Every setting, with its default and its meaning. A new key is one line here."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 TABS = ("gpus", "procs", "jobs", "hosts", "history")
+
+
+# A pattern, and what it asks for in words.
+_URL = r"https?://[^\s/?#]+[^\s?#]*", "a URL such as http://prometheus:9090"
+_SELECTOR = (
+    r'\{?(\s*[A-Za-z_]\w*\s*(=~?|![=~])\s*"([^"\\]|\\.)*"\s*,?)+\s*\}?',
+    'label matchers such as cluster="della"',
+)
+_HOSTS = r"\w[\w.@\[\]-]*(,\s*\w[\w.@\[\]-]*)*", "a host list such as gpu[01-08]"
+
+
+class GpuLabel(NamedTuple):
+    """The site's name for the GPUs that meet all the conditions that are given."""
+
+    label: str
+    type: str | None = None
+    partition: str | None = None
+    feature: str | None = None
+    nodes: frozenset[str] | None = None
 
 
 def _key(default: object, meaning: str, **rules: object) -> Any:
@@ -21,8 +40,18 @@ class Settings:
     idle_below_pct: float = _key(5.0, "A GPU is quiet under this utilisation", least=0, most=100)
     idle_after_s: float = _key(600.0, "A held GPU is idle once it has been quiet so long", least=1)
     idle_min_samples: int = _key(3, "... in at least so many samples", least=2, most=500)
+    prometheus: str = _key("", "The URL of a Prometheus that scrapes the GPUs", form=_URL)
+    prometheus_selector: str = _key("", "Labels that every series must have", form=_SELECTOR)
+    prometheus_token_file: str = _key("", "A file that holds a bearer token")
+    prometheus_basic_auth_file: str = _key("", "A file that holds user:password")
+    prometheus_ca_file: str = _key("", "The certificates to trust, in place of the system's")
+    prometheus_timeout_s: float = _key(30.0, "Seconds to wait for one query", least=0.1, most=600)
+    gpudash: str = _key("", "The folder of gpudash's column files")
+    ssh: str = _key("", "Hosts to read over ssh, as a host list", form=_HOSTS)
+    remote_path: str = _key("", "Where gpuview is on other nodes, for ssh and for watching a job")
     sge_memory_resource: str = _key("", "Grid Engine's consumable for memory; empty: find it")
     sge_priority_baseline: int = _key(
         0, "The -p that is normal at this site", least=-1023, most=1024
     )
     sge_gpu_resource: str = _key("", "Grid Engine's consumable for GPUs; empty: find it")
+    gpu_labels: tuple[GpuLabel, ...] = _key((), "Names for GPUs; the first rule that fits counts")

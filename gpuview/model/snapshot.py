@@ -35,6 +35,10 @@ class Snapshot(Generic[T_co]):
         return None if self.taken_at is None else max(0.0, now - self.taken_at)
 
     @property
+    def progress(self) -> float | None:
+        return self.data.progress if isinstance(self.data, Listing) else None
+
+    @property
     def warning(self) -> str | None:
         return self.data.warning if isinstance(self.data, Listing) else None
 
@@ -45,3 +49,4 @@ class Listing(Generic[T_co]):
 
     rows: tuple[T_co, ...] = ()
     warning: str | None = None
+    progress: float | None = None  # the share that is here, while asking again would bring more

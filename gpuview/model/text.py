@@ -40,3 +40,13 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message that names the nearest valid word, if one is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def decode(data: bytes) -> str:
+    """A file as editors really save it: in any usual encoding, with any line ends."""
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

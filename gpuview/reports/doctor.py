@@ -3,14 +3,25 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuview.analysis.measured import reports_of
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.text import plural
-from gpuview.model.world import World
+from gpuview.model.units import format_duration
+from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import kinds
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
 
-SOURCES = ("nvml", "processes", "slurm", "slurm_nodes", "slurm_history", "sge", "sge_history")
+SOURCES = (
+    "nvml",
+    "processes",
+    "slurm",
+    "slurm_nodes",
+    "slurm_history",
+    "sge",
+    "sge_history",
+    *TELEMETRY,
+)
 _TONES = {"ok": "good", "absent": "dim"}
 
 
@@ -39,6 +50,10 @@ def _found(world: World) -> Iterator[tuple[str, str]]:
         yield "slurm_nodes", f"{plural(len(nodes.rows), 'node')}, {plural(count, 'GPU')}"
     if grid := world.sge.data:
         yield "sge", f"{plural(len(grid.hosts), 'host')}, {plural(len(grid.rows), 'job')}"
+    for name in TELEMETRY:
+        if reports := reports_of(world, name):
+            age = format_duration(world.now - max(report.taken_at for report in reports))
+            yield name, f"{plural(len(reports), 'node')}, the newest reading {age} old"
     for name, runs in (("slurm_history", world.slurm_history), ("sge_history", world.sge_history)):
         if runs.data:
             yield name, f"{plural(len(runs.data.rows), 'run')} of yours in the last 7 days"

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from gpuview.analysis.nodes import this_node
 from gpuview.model.backend import Backend
+from gpuview.model.history import HistoryRequest
 from gpuview.model.hostlist import short_name
-from gpuview.model.job import HistoryRequest
 from gpuview.model.text import suggest
 from gpuview.model.world import World
 from gpuview.reports.doctor import DOCTOR
 from gpuview.reports.gather import gather
 from gpuview.reports.text import as_text, table_lines
-from gpuview.tables import kinds, sge
+from gpuview.tables import kinds, sge, timeline
 from gpuview.tables.cells import Cell, cell, legend
 from gpuview.tables.cluster import FREE, NODES, free_by_type, untyped_demand
 from gpuview.tables.export import as_csv, as_json
@@ -37,10 +37,11 @@ class Request:
     command: str
     filter: Filter
     history: HistoryRequest
-    format: Literal["text", "json", "csv"] = "text"
+    format: Literal["text", "json", "csv", "pipes"] = "text"
     header: bool = True
     sort: str | None = None
     by: str | None = None
+    columns: tuple[str, ...] = ()
     cluster: bool = False
     all: bool = False
     here: bool = False
@@ -64,12 +65,20 @@ def print_report(request: Request, backend: Backend) -> int:
     if table is FREE:  # its filter picks the nodes that are counted
         table, wanted = replace(FREE, rows=lambda now: free_by_type(now, request.filter)), Filter()
     selection = select(table, world, wanted, sort, request.by)
-    statuses = {world.snapshot(name).status for name in table.needs}
+    if request.columns:
+        try:
+            selection = selection._replace(table=selection.table.with_columns(request.columns))
+        except ValueError as error:
+            raise UsageError(f"--columns: {error}") from None
+    statuses = {world.snapshot(name).status for name in table.needed(world)}
     if request.format == "json":
         sys.stdout.write(as_json(selection.table, selection.rows, world))
     elif "ok" in statuses or not statuses:
-        if request.format == "csv":
-            sys.stdout.write(as_csv(selection.table, selection.rows, world, request.header))
+        if request.format != "text":
+            delimiter = "|" if request.format == "pipes" else ","
+            sys.stdout.write(
+                as_csv(selection.table, selection.rows, world, request.header, delimiter)
+            )
         else:
             sys.stdout.write(as_text(_text(request, selection, world)))
     sys.stdout.flush()
@@ -86,6 +95,7 @@ def _table(request: Request) -> Table[Any]:
         "procs": ALL_PROCESSES if request.all else GPU_PROCESSES,
         "jobs": on_this_node(jobs) if request.here else jobs,
         "free": FREE,
+        "timeline": timeline.TIMELINE,
         "hosts": sge.HOSTS,
         "history": replace(HISTORY, needs=(f"{scheduler}_history",)),
         "doctor": DOCTOR,
@@ -143,6 +153,8 @@ def _text(request: Request, selection: Selection, world: World) -> Iterator[Cell
             yield from table_lines(replace(GPU_PROCESSES, columns=columns), rows, world.me, header)
     elif request.command == "free" and (untyped := untyped_demand(world)):
         yield cell(f"Pending jobs also want {untyped} of any type.", "dim")
+    elif table is timeline.TIMELINE and selection.rows:
+        yield from ((), legend(timeline.LEGEND))
     elif table is sge.HOSTS and selection.rows:
         yield from ((), legend(sge.LEGEND), *filter(None, [sge.missing_note(world)]))
 
@@ -150,10 +162,10 @@ def _text(request: Request, selection: Selection, world: World) -> Iterator[Cell
 def _remarks(
     request: Request, table: Table[Any], selection: Selection, world: World
 ) -> Iterator[str]:
-    answered = any(world.snapshot(name).status != "absent" for name in table.needs)
-    for name in (*table.needs, *table.uses) if table is not DOCTOR else ():
+    answered = any(world.snapshot(name).status != "absent" for name in table.needed(world))
+    for name in (*table.sources, *table.once) if table is not DOCTOR else ():
         snapshot = world.snapshot(name)
-        if snapshot.status == "failed" or (name in table.needs and not answered):
+        if snapshot.status == "failed" or (name in table.needed(world) and not answered):
             yield f"{snapshot.error}. {snapshot.fix}" if snapshot.fix else f"{snapshot.error}"
         elif snapshot.warning:
             yield snapshot.warning

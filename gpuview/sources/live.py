@@ -3,31 +3,50 @@
 import os
 import socket
 import time
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from gpuview.model.backend import Actions, Backend, Reader
 from gpuview.model.hostlist import short_name
 from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Absent
 from gpuview.model.text import clean
 from gpuview.model.world import World
 from gpuview.sources.control import control
+from gpuview.sources.files import save
 from gpuview.sources.logs import LogTail
 from gpuview.sources.nvml import Nvml
 from gpuview.sources.process_jobs import JobFinder
 from gpuview.sources.processes import Processes, send_signal
 from gpuview.sources.sge import history as sge_history
 from gpuview.sources.sge.grid import GridEngine
-from gpuview.sources.slurm.history import read_history
+from gpuview.sources.slurm.history import Accounting
 from gpuview.sources.slurm.indices import IndexedQueue
 from gpuview.sources.slurm.nodes import read_nodes
 from gpuview.sources.slurm.partitions import read_partitions
 from gpuview.sources.slurm.queue import read_queue
 from gpuview.sources.slurm.waiting import read_wait_facts
+from gpuview.sources.telemetry.gpudash import read_gpudash
+from gpuview.sources.telemetry.ssh import Ssh
+from gpuview.sources.telemetry.watch import Watch
 from gpuview.sources.users import user_name
+
+if TYPE_CHECKING:
+    from gpuview.sources.telemetry.prometheus import Prometheus
 
 
 def live_backend(settings: Settings) -> Backend:
-    cell = GridEngine(settings)
+    @cache
+    def prometheus() -> "Prometheus":
+        if not settings.prometheus:
+            raise Absent(
+                "no Prometheus is named", "Use --prometheus URL, --gpudash DIR or --ssh HOSTS."
+            )
+        from gpuview.sources.telemetry.prometheus import Prometheus  # http and ssl are heavy
+
+        return Prometheus(settings)
+
+    cell, accounting = GridEngine(settings), Accounting()
     readers: dict[str, Reader] = {
         "nvml": Nvml(settings.idle_below_pct).read,
         "processes": Processes(JobFinder()).read,
@@ -36,9 +55,17 @@ def live_backend(settings: Settings) -> Backend:
         "slurm_nodes": read_nodes,
         "slurm_partitions": read_partitions,
         "slurm_wait": read_wait_facts,
-        "slurm_history": read_history,
+        "slurm_history": accounting.read,
+        "slurm_run": accounting.read_run,
         "sge": cell.read,
         "sge_history": partial(sge_history.read_history, cell),
+        "slurm_past": accounting.read_recent,
+        "prometheus": lambda _: prometheus().read(),
+        "prometheus_past": lambda window_s: prometheus().read_past(window_s),
+        "prometheus_run": lambda run: prometheus().mean_util_of(run),
+        "gpudash": partial(read_gpudash, settings),
+        "ssh": Ssh(settings).read,
+        "watch": Watch(settings).read,
         "log": LogTail().read,
     }
     world = World(
@@ -47,4 +74,6 @@ def live_backend(settings: Settings) -> Backend:
         now=time.time(),
         settings=settings,
     )
-    return Backend(world, readers, None if settings.read_only else Actions(send_signal, control))
+    return Backend(
+        world, readers, None if settings.read_only else Actions(send_signal, control), save
+    )

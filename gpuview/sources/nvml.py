@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pynvml as nv
 
-from gpuview.model.gpu import TRACE_LENGTH, Gpu, GpuProcess, NodeReading, ProcessSample, Trace
+from gpuview.model.gpu import Gpu, NodeReading
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.sources.nvml_device import Device
@@ -63,9 +63,8 @@ class Nvml:
         now, deadline = time.time(), time.monotonic() + wait_s
         for reader in [reader for reader in self._readers if reader.start(now, details_of)]:
             reader.wait(deadline)
-        before = {gpu.key: gpu for gpu in self._last.devices()}
-        gpus = tuple(self._traced(reader.result(), before, now) for reader in self._readers)
-        self._last = replace(self._last, gpus=gpus)
+        reading = replace(self._last, gpus=tuple(reader.result() for reader in self._readers))
+        self._last = reading.after(self._last, now, self._quiet_below_pct)
         return self._last
 
     def _start(self) -> None:
@@ -78,22 +77,6 @@ class Nvml:
             raise Absent("the NVIDIA driver shows no GPU", "Inside a job, ask for one.")
         self._last = NodeReading((), _driver_version(), _cuda_version())
         self._readers = [_Reader(index) for index in range(count)]
-
-    def _traced(self, gpu: Gpu, before: dict[str, Gpu], now: float) -> Gpu:
-        old = before.get(gpu.key)
-        past = {process.pid: process.samples for process in (old and old.processes) or ()}
-
-        def traced(process: GpuProcess) -> GpuProcess:
-            kept = past.get(process.pid, ())[1 - TRACE_LENGTH :]
-            sample = ProcessSample(now, process.mem_bytes, process.sm_pct)
-            return replace(process, samples=(*kept, sample))
-
-        return replace(
-            gpu,
-            trace=(old.trace if old else Trace()).then(gpu.sample(now), self._quiet_below_pct),
-            processes=gpu.processes and tuple(map(traced, gpu.processes)),
-            slices=tuple(self._traced(part, before, now) for part in gpu.slices),
-        )
 
 
 def _explain(error: nv.NVMLError) -> SourceError:

@@ -114,12 +114,14 @@ class JobFinder:
 
     @cached_property
     def _active_jobs(self) -> Path | None:
-        try:
+        """qconf is refused on a host that is no submit host; there the usual places must do."""
+        root, cell = os.environ.get("SGE_ROOT", ""), os.environ.get("SGE_CELL", "default")
+        spools = [f"{root}/{cell}/spool", "/var/spool/gridengine/execd"]
+        with contextlib.suppress(SourceError):
             config = GRID_ENGINE.output("qconf", "-sconf", timeout_s=3)
-        except SourceError:
-            return None
-        spool = re.search(r"^execd_spool_dir\s+(\S+)", config, re.MULTILINE)
-        return Path(spool[1], short_name(socket.gethostname()), "active_jobs") if spool else None
+            spools = re.findall(r"^execd_spool_dir\s+(\S+)", config, re.MULTILINE) or spools
+        folders = (Path(spool, short_name(socket.gethostname()), "active_jobs") for spool in spools)
+        return next((folder for folder in folders if os.path.isdir(folder)), None)
 
 
 def _sge_id(number: str, task: str) -> str | None:

@@ -73,4 +73,6 @@ def wrap(spans: Cell, width: int) -> list[Cell]:
 
 
 def legend(entries: Iterable[tuple[Cell, str]]) -> Cell:
-    return join((symbol + cell(f" {meaning}", "dim") for symbol, meaning in entries), "  ")
+    return join(
+        (symbol + cell(meaning and f" {meaning}", "dim") for symbol, meaning in entries), "  "
+    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 from gpuview.model.units import mean
 from gpuview.tables.cells import Cell, Span, cell, fit
@@ -30,11 +31,13 @@ def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -
     """Parts of a whole, as (amount, character, tone). What is there at all gets a character."""
     spans: list[Span] = []
     drawn, so_far = 0, 0.0
-    for amount, character, tone in parts:
+    for at, (amount, character, tone) in enumerate(parts, 1):
         so_far += amount
-        end = min(width, max(round(width * so_far / (whole or 1)), drawn + (amount > 0)))
-        if so_far < 0.99 * whole:
-            end = max(drawn, min(end, width - 1))  # and so does what is left
+        to_come = sum(part[0] > 0 for part in parts[at:]) + (
+            sum(p[0] for p in parts) < 0.99 * whole
+        )
+        end = max(round(width * so_far / (whole or 1)), drawn + (amount > 0))
+        end = max(drawn, min(end, width - to_come))
         spans.append((character * (end - drawn), tone))
         drawn = end
     return (*spans, ("─" * (width - drawn), "track"))
@@ -62,6 +65,25 @@ def sparkline(levels: Sequence[float | None]) -> Cell:
         else:
             spans.append((character, ramp(level)))
     return tuple(spans)
+
+
+def stacked_graph(days: Sequence[Sequence[float]], top: float, height: int) -> list[list[Span]]:
+    """For each line, a block for each day. A block has the tone of the part at its middle."""
+
+    def block(parts: Sequence[float], row: int) -> Span:
+        eighths = round(8 * height * sum(parts) / top) if top else 0
+        filled = min(max(max(eighths, any(parts)) - 8 * row, 0), 8)
+        level = min((row + filled / 16) * top / height, sum(parts))
+        part = next(
+            (at for at, upto in enumerate(accumulate(parts)) if upto >= level and parts[at]), 0
+        )
+        return ("·", "track") if not row and not filled else (_EIGHTHS[filled], category(part))
+
+    return [[block(parts, row) for parts in days] for row in reversed(range(height))]
+
+
+def category(at: int) -> str:
+    return f"cat{at % 6}"
 
 
 def graph(values: Sequence[float | None], top: float, height: int) -> list[Cell]:

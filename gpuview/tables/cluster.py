@@ -13,7 +13,7 @@ from gpuview.analysis.cluster import (
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import mean
-from gpuview.model.world import World
+from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import kinds
 from gpuview.tables.cells import UNKNOWN, Cell, Span, cell, join
 from gpuview.tables.charts import sparkline, stacked
@@ -23,7 +23,7 @@ from gpuview.tables.table import Table
 
 SYMBOLS: dict[str | None, Span] = {
     "free": ("·", "good"), "used": ("■", "ramp2"), "idle": ("!", "warn"),
-    "reserved": ("r", "dim"), "down": ("x", "bad"), "lost": ("X", "bad"),
+    "reserved": ("r", "dim"), "down": ("x", "bad"), "lost": ("X", "bad"), None: ("?", "dim"),
 }  # fmt: skip
 BLOCKED: Span = ("∘", "warn")
 LEGEND = (
@@ -71,7 +71,8 @@ def node_state(use: NodeUse, _width: int = 0) -> Cell:
         return cell(": ".join(filter(None, (node.state, node.reason))), "bad")
     if use.free and use.obstacle:
         return cell(use.obstacle, "warn")
-    return cell("reserved" if node.reserved else node.state, "dim")
+    # Here 'idle' means a GPU that is held for nothing, so Slurm's word is not used.
+    return cell("reserved" if node.reserved else node.state.replace("idle", "empty"), "dim")
 
 
 def _states(use: NodeUse) -> tuple[str, ...]:
@@ -109,8 +110,9 @@ NODES = Table(
     gpu_nodes,
     key=lambda use: (use.node.scheduler, use.node.name),
     needs=("slurm_nodes", "sge"),
-    uses=("slurm", "slurm_partitions", "nvml", "processes"),
-    origin=lambda use: "sge" if use.node.scheduler == "sge" else "slurm_nodes",
+    fallback=(*TELEMETRY, "nvml"),
+    uses=("slurm", "slurm_partitions", "processes"),
+    origin=lambda use: {"sge": "sge", "slurm": "slurm_nodes", None: "ssh"}[use.node.scheduler],
     narrow=_of_type,
 )
 # fmt: on
@@ -169,6 +171,7 @@ FREE = Table(
     lambda world: free_by_type(world, Filter()),
     key=lambda totals: totals.type,
     needs=NODES.needs,
+    fallback=NODES.fallback,
     uses=NODES.uses,
 )
 # fmt: on

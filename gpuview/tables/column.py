@@ -12,7 +12,7 @@ R = TypeVar("R")
 ALWAYS = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column(Generic[R]):
     key: str  # in JSON, CSV, --sort and the filter
     heading: str
@@ -25,6 +25,7 @@ class Column(Generic[R]):
     matched: Callable[[R], Any] | None = None  # what the filter sees, where that is not the value
     tone: Callable[[R], str] | None = None
     draw: Callable[[R, int], Cell] | None = None  # for a given width, in place of the format
+    draw_heading: Callable[[R, int], Cell] | None = None  # where it depends on the rows
     # With `least`, the column may be cut or drawn that narrow; with `most`, it grows that wide.
     least: int | None = None
     most: int | None = None

@@ -26,23 +26,28 @@ def records(table: Table[R], rows: Iterable[R], world: World) -> list[dict[str, 
 
 
 def as_json(table: Table[R], rows: Sequence[R], world: World) -> str:
-    snapshots = {name: world.snapshot(name) for name in (*table.needs, *table.uses)}
+    snapshots = {name: world.snapshot(name) for name in table.sources}
     sources = {
         name: {
             "status": snapshot.status,
             "age_s": snapshot.age_s(world.now),
-            "error": snapshot.error or snapshot.warning,
+            "error": snapshot.error
+            or snapshot.warning
+            or ("incomplete" if snapshot.progress else None),
         }
         for name, snapshot in snapshots.items()
+        if snapshot.status != "loading"  # not asked
     }
     label = {"demo": "DEMO"} if world.demo else {}
     document = {"schema": SCHEMA, **label, "sources": sources, "rows": records(table, rows, world)}
     return json.dumps(document, ensure_ascii=False) + "\n"
 
 
-def as_csv(table: Table[R], rows: Sequence[R], world: World, header: bool = True) -> str:
+def as_csv(
+    table: Table[R], rows: Sequence[R], world: World, header: bool = True, delimiter: str = ","
+) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     if header:
         keys = [column.key for column in table.columns if column.exported]
         writer.writerow(keys + ["demo"] * world.demo)

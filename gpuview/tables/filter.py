@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from gpuview.model.hostlist import split_list
 from gpuview.model.text import clean, suggest
 from gpuview.tables.column import Column
-from gpuview.tables.kinds import Kind, Test
+from gpuview.tables.kinds import TEXT, WORD, Kind, Test
 
 R = TypeVar("R")
 
@@ -18,6 +18,7 @@ LANGUAGE = (
     ("user:alice,bob", "one of these; users and jobs match whole values"),
     ("job:4821", "a job, with its array's tasks; job:4821_3 is one task"),
     ("account:six*", "* stands for anything"),
+    ("name:bert name=bert", "text that has this in it; text that is just this"),
     ("node:gpu[01-04]", "a host list"),
     ("gpus>=4 util<10", "numbers, with < <= = >= >; also mem>16G, time>2h"),
     ("!partition:debug", "! turns a term round"),
@@ -49,7 +50,8 @@ class Term(NamedTuple):
             return lambda value: any(compare(value, number) for number in numbers)
         if self.operator not in ":=":
             raise ValueError(f"'{self.field}' is not a number: write {self.field}:…")
-        tests = [kind.matcher(wanted) for wanted in self.values]
+        matcher = WORD.matcher if self.operator == "=" and kind is TEXT else kind.matcher
+        tests = [matcher(wanted) for wanted in self.values]
         one: Test = tests[0] if len(tests) == 1 else lambda item: any(test(item) for test in tests)
         return lambda value: one(value) if isinstance(value, str | bool) else any(map(one, value))
 
@@ -69,7 +71,17 @@ class Filter:
         """The vocabulary holds the fields of every table, as one filter serves them all."""
         if len(text) > MAX_LENGTH:
             raise FilterError(f"a filter may have {MAX_LENGTH:,} characters at most")
-        return cls(tuple(_term(token, vocabulary) for token in _TOKEN.findall(clean(text))))
+        parsed = cls(tuple(_term(token, vocabulary) for token in _TOKEN.findall(clean(text))))
+        parsed.check(vocabulary)
+        return parsed
+
+    def check(self, vocabulary: Mapping[str, Column[Any]]) -> None:
+        try:
+            for term in self.terms:
+                if term.field:
+                    term.test(vocabulary[term.field].kind)
+        except ValueError as error:
+            raise FilterError(str(error)) from None
 
     def __str__(self) -> str:
         return " ".join(term.text for term in self.terms)
@@ -85,11 +97,11 @@ class Filter:
     def only(self, *fields: str) -> "Filter":
         return Filter(tuple(term for term in self.terms if term.field in fields))
 
-    def with_term(self, field: str, *values: str) -> "Filter":
+    def with_term(self, field: str, *values: str, sign: str = ":") -> "Filter":
         """In place of the terms that it has on this field. With no values, they just go."""
         kept = tuple(term for term in self.terms if term.field != field)
         quoted = (f'"{value}"' if " " in value else value for value in values)
-        term = Term(f"{field}:{','.join(quoted)}", field, ":", values, False)
+        term = Term(f"{field}{sign}{','.join(quoted)}", field, sign, values, False)
         return Filter((*kept, term) if values else kept)
 
     def ignored(self, columns: Iterable[Column[R]]) -> list[Term]:
@@ -126,12 +138,7 @@ def _term(token: str, vocabulary: Mapping[str, Column[Any]]) -> Term:
         raise FilterError(f"'{token}' needs a value")
     if sign == "!=":
         sign, negated = "=", not negated
-    term = Term(token, field, sign, tuple(values), negated)
-    try:
-        term.test(vocabulary[field].kind)
-    except ValueError as error:
-        raise FilterError(str(error)) from None
-    return term
+    return Term(token, field, sign, tuple(values), negated)
 
 
 def _matcher(column: Column[R], term: Term) -> Callable[[R], bool]:

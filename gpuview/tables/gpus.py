@@ -7,8 +7,8 @@ from gpuview.analysis.alerts import NEARLY_FULL_PCT
 from gpuview.analysis.cluster import cluster_gpus
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.analysis.local import local_gpus
-from gpuview.model.units import format_size, format_size_pair, known_total, mean, percent
-from gpuview.model.world import World
+from gpuview.model.units import HOUR, format_size, format_size_pair, known_total, mean, percent
+from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import kinds
 from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, join, width_of
 from gpuview.tables.charts import gauge, ramp, sparkline
@@ -139,10 +139,13 @@ COLUMNS = (
     C("users", "User", "Owners of its jobs and processes", lambda g: g.users, kinds.USERS, ALWAYS, ("user",), least=9),
     C("state", "State", "free, used, idle, reserved, down or lost; an alert stands in its place", lambda g: g.state, kinds.STATE, ALWAYS, draw=_status, least=15),
     C("idle_s", "Idle for", "How long it has been held and quiet", lambda g: g.idle_s, kinds.DURATION),
+    C("origin", "From", "Where its reading comes from", lambda g: g.report and g.report.origin),
+    C("read_at", "Read at", "When that was taken", lambda g: g.report and g.report.taken_at, kinds.TIME),
     C("alerts", "Alerts", "What is wrong", lambda g: tuple(alert.text for alert in g.alerts), kinds.TEXTS),
 )
 
 TOTALS = (
+    Total("idle_gpu_hours", "Idle GPU-h", "Idle time, added up over the GPUs", lambda g: sum(gpu.idle_s or 0 for gpu in g.rows) / HOUR, kinds.AMOUNT, 1),
     Total("gpus", "GPUs", "GPUs in the group", lambda g: len(g.rows), kinds.COUNT, ALWAYS),
     Total("util_pct", "Util", "Mean over the GPUs that have a reading", lambda g: mean(gpu.reading.util_pct for gpu in g.rows), kinds.PERCENT, 1),
     Total("mem_used_bytes", "Memory", "GPU memory in use", lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows), kinds.SIZE, 2),
@@ -162,7 +165,14 @@ NODE_GPUS = Table(
     totals=TOTALS,
 )
 
-_IN_THE_CLUSTER = {"node": ALWAYS, "type": ALWAYS, "name": None, "fan_pct": None}
+_IN_THE_CLUSTER = {
+    "node": ALWAYS,
+    "type": 2,
+    "name": None,
+    "fan_pct": None,
+    "origin": 5,
+    "recent_memory": None,
+}
 
 CLUSTER_GPUS = replace(
     NODE_GPUS,
@@ -171,6 +181,7 @@ CLUSTER_GPUS = replace(
     ),
     rows=cluster_gpus,
     needs=("slurm_nodes", "sge"),
-    uses=("slurm", "nvml", "processes"),
+    fallback=(*TELEMETRY, "nvml"),
+    uses=("slurm", "processes"),
     banner=None,
 )

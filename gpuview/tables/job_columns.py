@@ -10,7 +10,7 @@ from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job
 from gpuview.model.units import format_duration, known_total
 from gpuview.tables import kinds
 from gpuview.tables.cells import UNKNOWN, Cell, cell, join
-from gpuview.tables.charts import ramp
+from gpuview.tables.charts import ramp, sparkline
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group
 
@@ -122,6 +122,7 @@ GPUS = C("gpus", "GPUs", "The GPUs that it holds, or asks for", lambda j: j.gpus
 GPUS_BY_TYPE = C("gpus_by_type", "GPU types", "Those GPUs by type", lambda j: j.gpus_by_type, kinds.BY_TYPE, terms=("type",))
 GPU_INDICES = C("gpu_indices", "GPU indices", "The scheduler's indices on each node", lambda j: j.gpu_indices, kinds.INDICES)
 GPU_UTIL = C("gpu_util_pct", "Util", "Mean over its GPUs that have a reading; (2/4) says how many do", lambda j: j.gpu_util_pct, kinds.PERCENT, terms=("util",), draw=_util)
+GPU_RECENT = C("gpu_recent", "Recent", "Its GPUs' mean utilisation, a reading to a character", lambda j: None, draw=lambda j, width: sparkline(j.gpu_recent[-width:]) or UNKNOWN, least=6, exported=False)
 GPU_MEMORY = C("gpu_mem_pct", "GPU mem", "Mean share of those GPUs' memory in use", lambda j: j.gpu_mem_pct, kinds.PERCENT)
 GPUS_MEASURED = C("gpus_measured", "GPUs measured", "How many of its GPUs have a reading", lambda j: j.gpus_measured, kinds.COUNT)
 CPUS = C("cpus", "CPUs", "Its CPUs or slots", lambda j: j.cpus, kinds.COUNT, terms=("slots",))

@@ -99,7 +99,7 @@ def _size(text: str) -> float:
 
 
 def _counts(counts: Mapping[str, Any]) -> str:
-    return " + ".join(f"{count:g} {name}" for name, count in counts.items())
+    return " + ".join(f"{round(count, 1):g} {name}" for name, count in counts.items())
 
 
 def _indices(indices: Mapping[str, Sequence[int]]) -> str:
@@ -163,7 +163,7 @@ AMOUNT = _numeric(format_amount)
 PERCENT = _numeric(format_percent)
 CELSIUS = _numeric("{:.0f}°".format)
 WATTS = _numeric("{:.0f}W".format)
-ENERGY = _numeric(lambda joules: f"{joules / 3.6e6:,.2f} kWh")
+ENERGY = _numeric(lambda joules: f"{format_amount(joules / 3.6e6)} kWh")
 SIZE = _numeric(units.format_size, _size)
 DURATION = _numeric(
     units.format_duration, units.parse_duration, lambda value: None if value == math.inf else value

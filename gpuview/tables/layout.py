@@ -45,8 +45,10 @@ class Layout(Generic[R]):
                 return column
         return None
 
-    def header(self, sort: Sort = Sort()) -> Cell:  # noqa: B008  (it is immutable)
-        def heading(column: Column[R]) -> Cell:
+    def header(self, sort: Sort, first: R | None) -> Cell:
+        def heading(column: Column[R], width: int) -> Cell:
+            if column.draw_heading and first is not None:
+                return column.draw_heading(first, width)
             if column.key != sort.key:
                 return cell(column.heading, "head")
             return cell(
@@ -54,7 +56,7 @@ class Layout(Generic[R]):
             )
 
         return self._line(
-            fit(heading(column), width, _is_right(column)) for column, width in self.columns
+            fit(heading(column, width), width, _is_right(column)) for column, width in self.columns
         )
 
     def line(self, row: R, me: str | None = None) -> Cell:
@@ -144,4 +146,4 @@ def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None
     """A whole table as lines, its header first."""
     rows = [*rows, table.footer(rows)] if table.footer and len(rows) > 1 else rows
     layout = plan(table, measure(table.columns, rows), width, Sort())
-    return [layout.header(), *(layout.line(row, me) for row in rows)]
+    return [layout.header(Sort(), next(iter(rows), None)), *(layout.line(row, me) for row in rows)]

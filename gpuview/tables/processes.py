@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuview.analysis.local import ProcessRow, all_processes, gpu_processes
+from gpuview.analysis.gpus import ProcessRow
+from gpuview.analysis.local import all_processes, gpu_processes
 from gpuview.model.process import Process
 from gpuview.model.units import known_total
 from gpuview.model.world import World

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuview.analysis.grid import HostUse, all_hosts, host_uses
-from gpuview.analysis.jobs import in_queue_order, with_gpu_use
+from gpuview.analysis.jobs import sge_jobs, with_gpu_use
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import Job
 from gpuview.model.units import format_size, known_total
-from gpuview.model.world import World
+from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import job_columns as job
 from gpuview.tables import kinds
 from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit
@@ -136,7 +136,7 @@ HOSTS = Table(
 
 
 def _jobs(world: World) -> Sequence[Job]:
-    jobs = with_gpu_use(world, in_queue_order(world.sge.data))
+    jobs = with_gpu_use(world, sge_jobs(world))
     if not (baseline := world.settings.sge_priority_baseline):
         return jobs
     return [row._replace(priority_offset=(row.priority or 0) - baseline) for row in jobs]
@@ -195,7 +195,7 @@ SGE_JOBS = Table(
     _jobs,
     key=job.job_key,
     needs=("sge",),
-    uses=("nvml", "processes"),
+    uses=("nvml", "processes", *TELEMETRY),
     groupings=("user", "queue", "state"),
     totals=(
         *(replace(total, heading="Slots") if total.key == "cpus" else total for total in job.QUEUE_TOTALS if total.key != "gpus_by_type"),

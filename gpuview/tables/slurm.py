@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuview.analysis.jobs import in_queue_order, with_gpu_use
+from gpuview.analysis.jobs import slurm_jobs, with_gpu_use
 from gpuview.analysis.nodes import this_node
 from gpuview.model.job import Job
-from gpuview.model.world import World
+from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import job_columns as job
 from gpuview.tables import kinds
 from gpuview.tables.column import ALWAYS
@@ -26,6 +26,7 @@ SLURM_JOBS = Table(
         job.GPUS_BY_TYPE,
         job.GPU_INDICES,
         job.GPU_UTIL.at(1),
+        job.GPU_RECENT.at(2),
         job.GPU_MEMORY.at(2),
         job.GPUS_MEASURED,
         job.CPUS.at(3),
@@ -49,10 +50,10 @@ SLURM_JOBS = Table(
         job.WORKDIR,
         job.COMMAND,
     ),
-    lambda world: with_gpu_use(world, in_queue_order(world.slurm.data)),
+    lambda world: with_gpu_use(world, slurm_jobs(world)),
     key=job.job_key,
     needs=("slurm",),
-    uses=("slurm_nodes", "nvml", "processes"),
+    uses=("slurm_nodes", "nvml", "processes", *TELEMETRY),
     groupings=("user", "account", "partition", "state"),
     totals=job.QUEUE_TOTALS,
 )

@@ -1,12 +1,15 @@
 """A table's definition, and the steps from a world to the rows that are shown."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from gpuview.model.job import HistoryRequest
+from gpuview.analysis.timeline import lacks_owners
+from gpuview.model.history import HistoryRequest
 from gpuview.model.process import ProcessRequest
+from gpuview.model.text import suggest
+from gpuview.model.units import HOUR
 from gpuview.model.world import World
 from gpuview.tables.cells import Cell
 from gpuview.tables.column import ALWAYS, Column
@@ -14,12 +17,21 @@ from gpuview.tables.filter import Filter, fields_of
 from gpuview.tables.kinds import LABEL
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Group(Generic[R]):
     name: str | None
     rows: Sequence[R]
+    _totals: dict[object, Any] = field(default_factory=dict)
+
+    def remembered(self, total: Callable[[Sequence[R]], T]) -> T:
+        """A total is drawn many times, and a group may hold 100,000 rows."""
+        if total not in self._totals:
+            self._totals[total] = total(self.rows)
+        found: T = self._totals[total]
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,25 +41,49 @@ class Table(Generic[R]):
     rows: Callable[[World], Sequence[R]]  # in their natural order
     key: Callable[[R], Hashable]  # a row's identity across refreshes
     needs: tuple[str, ...]  # the sources that its rows come from; one is enough
+    fallback: tuple[str, ...] = ()  # take their place where they are all absent
     uses: tuple[str, ...] = ()  # the sources that add to them
+    once: tuple[str, ...] = ()  # add to them too, but need not be kept up to date
     origin: Callable[[R], str] | None = None  # which of those a row comes from
     every_process: bool = False
     narrow: Callable[[R, Filter], R] | None = None  # where a filter changes a row's figures
     banner: Callable[[R], Cell | None] | None = None  # in place of all cells but the first
     footer: Callable[[Sequence[R]], R] | None = None  # a row that sums up the others
     groupings: tuple[str, ...] = ()
-    totals: tuple[Column[Group[R]], ...] = ()  # groups are ranked by the first
+    totals: tuple[Column[Group[R]], ...] = ()  # groups are ranked by the first two
+    more_totals: Callable[[Sequence[Group[R]]], tuple[Column[Group[R]], ...]] | None = None
+    total_row: bool = False
+    # For a grouping that cuts a row into pieces, each of another group.
+    pieces: Mapping[str, Callable[[R], Iterable[tuple[str | None, R]]]] = field(
+        default_factory=dict
+    )
 
     @cached_property
     def fields(self) -> Mapping[str, Column[R]]:
         return fields_of(self.columns)
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (*self.needs, *self.fallback, *self.uses)
+
+    def with_columns(self, names: Sequence[str]) -> "Table[R]":
+        """Just these, in this order. Raises ValueError for a name that it does not have."""
+        known = {column.key: column for column in self.columns} | dict(self.fields)
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(f"no column '{unknown[0]}'{suggest(unknown[0], known)}")
+        chosen = dict.fromkeys(known[name] for name in names)
+        return replace(self, columns=tuple(column.at(ALWAYS) for column in chosen), banner=None)
+
+    def needed(self, world: World) -> tuple[str, ...]:
+        absent = all(world.snapshot(name).status == "absent" for name in self.needs)
+        return self.needs + self.fallback if absent else self.needs
+
     def column(self, key: str | None) -> Column[R] | None:
         return next((column for column in self.columns if column.key == key), None)
 
-    def values(self, row: R, field: str) -> tuple[Any, ...]:
+    def values(self, row: R, name: str) -> tuple[Any, ...]:
         """A row's values for a field, be they one, several or none."""
-        value = self.fields[field].value(row) if field in self.fields else None
+        value = self.fields[name].value(row) if name in self.fields else None
         if value is None:
             return ()
         return tuple(value) if isinstance(value, tuple | Mapping) else (value,)
@@ -63,13 +99,20 @@ class Table(Generic[R]):
             "processes": ProcessRequest(gpu_pids(world), self.every_process),
             "slurm_history": history,
             "sge_history": history,
+            "prometheus_past": world.timeline_s,
+            "slurm_past": world.timeline_s,
         }
-        return {name: special.get(name) for name in (*self.needs, *self.uses)}
+        wanted = {name: special.get(name) for name in self.sources}
+        wanted |= {name: None for name in self.once if world.snapshot(name).status == "loading"}
+        if world.timeline_s == HOUR:
+            wanted.pop("prometheus_past", None)
+        if "slurm_past" in wanted and not lacks_owners(world):
+            del wanted["slurm_past"]
+        return wanted
 
 
 def gpu_pids(world: World) -> frozenset[int]:
-    gpus = world.nvml.data.devices() if world.nvml.data else ()
-    return frozenset(use.pid for gpu in gpus for use in gpu.processes or () if use.pid)
+    return world.nvml.data.pids if world.nvml.data else frozenset()
 
 
 class Sort(NamedTuple):
@@ -92,8 +135,13 @@ def select(table: Table[R], world: World, wanted: Filter, sort: Sort, by: str | 
     rows = wanted.apply(table.columns, rows)
     if by is None:
         return Selection(table, ordered(table, rows, sort), rows, len(everything))
-    summary = summary_table(table, by)
-    ranked = ordered(summary, group(table, rows, by), Sort(table.totals[0].key))
+    ranked: Sequence[Group[R]] = group(table, rows, by)
+    summary = summary_table(table, by, table.more_totals(ranked) if table.more_totals else ())
+    for total in table.totals[1::-1] if by != "day" else ():
+        ranked = ordered(summary, ranked, Sort(total.key))
+    if table.total_row:  # from the rows, since one job may be in several groups
+        whole = Group("total", rows)
+        summary = replace(summary, footer=lambda _: whole)
     return Selection(summary, ordered(summary, ranked, sort), rows, len(everything))
 
 
@@ -110,16 +158,26 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
 def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:
     members: dict[str | None, list[R]] = {}
     for row in rows:
-        for name in table.values(row, by) or (None,):
-            members.setdefault(name, []).append(row)
+        if by in table.pieces:
+            for name, piece in table.pieces[by](row):
+                members.setdefault(name, []).append(piece)
+        else:
+            for name in table.values(row, by) or (None,):
+                members.setdefault(name, []).append(row)
     names = sorted(members, key=lambda name: LABEL.order(name or ""))
     return [Group(name, members[name]) for name in names]
 
 
-@cache
-def summary_table(table: Table[R], by: str) -> Table[Group[R]]:
-    kind = replace(table.fields[by].kind, format=str, order=LABEL.order, export=str)
+@lru_cache(maxsize=32)
+def summary_table(
+    table: Table[R], by: str, more: tuple[Column[Group[R]], ...] = ()
+) -> Table[Group[R]]:
     name = Column[Group[R]](
-        by, by.capitalize(), table.fields[by].help, lambda g: g.name, kind, ALWAYS, least=24
+        by, by.capitalize(), f"The {by}", lambda g: g.name, LABEL, ALWAYS, least=24
     )
-    return Table(by, (name, *table.totals), lambda _: (), lambda g: g.name, table.needs, table.uses)
+    columns = (name, *table.totals[:1], *more, *table.totals[1:])
+    return Table(by, columns, lambda _: (), _group_name, table.needs, table.fallback, table.uses)
+
+
+def _group_name(group: Group[Any]) -> str | None:
+    return group.name

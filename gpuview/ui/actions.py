@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from textual.notifications import SeverityLevel
 
-from gpuview.analysis.local import ProcessRow
+from gpuview.analysis.gpus import ProcessRow
 from gpuview.model.backend import Outcome, Verb
 from gpuview.model.hostlist import ranges
 from gpuview.model.job import Job

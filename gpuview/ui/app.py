@@ -16,7 +16,7 @@ from textual.screen import Screen
 
 from gpuview.analysis.jobs import news
 from gpuview.model.backend import Backend
-from gpuview.model.job import Queue
+from gpuview.model.job import Job, Queue
 from gpuview.model.world import World
 from gpuview.tables.filter import Filter
 from gpuview.ui import theme
@@ -42,9 +42,10 @@ class Gpuview(App[str]):
     def __init__(self, backend: Backend, wanted: Filter) -> None:
         super().__init__()
         self.set_reactive(Gpuview.world, backend.world)
-        self.actions = backend.actions
+        self.actions, self.save = backend.actions, backend.save
         self.poller = Poller(self, backend, self._requests, self._publish)
         self.main = MainScreen(backend.world.settings.tab, wanted)
+        self.may_probe = False
         self._welcomed = False
         self._my_queue: Queue | None = None
         self.register_theme(theme.DARK)
@@ -80,6 +81,8 @@ class Gpuview(App[str]):
     def _requests(self, world: World) -> dict[str, Hashable]:
         """NVML runs whatever is shown, and so does the watch on my own jobs."""
         requests: dict[str, Hashable] = {"nvml": None}
+        if self.poller.feeds["watch"].snapshot.request:
+            requests["watch"] = None  # ends the probes, unless a screen still wants them
         for screen in self.screen_stack:
             if isinstance(screen, FullScreen):
                 requests |= screen.requests(world)
@@ -117,8 +120,18 @@ class Gpuview(App[str]):
                 yield SystemCommand(binding.tooltip, f"key: {self.get_key_display(binding)}", run)
         yield from (c for c in super().get_system_commands(screen) if c.title in ("Theme", "Quit"))
 
+    def can_watch(self, job: Job | None) -> bool:
+        mine = job and job.user == self.world.me and job.state == "RUNNING"
+        return bool(self.actions and job and mine and job.gpu_indices)
+
+    async def watch_job(self, job: Job | None) -> None:
+        from gpuview.ui.dialogs.watch import watch
+
+        if job:
+            await watch(self, job)
+
     def action_refresh_now(self) -> None:
-        self.poller.paused = False
+        self.poller.paused = self.main.history_stopped = False
         self.poller.refresh()
 
     def action_pause(self) -> None:

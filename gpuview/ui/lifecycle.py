@@ -13,7 +13,7 @@ from gpuview.model.backend import Backend
 from gpuview.tables.filter import Filter
 from gpuview.ui.app import OPEN_DEMO, Gpuview
 
-GRACE_S = 0.7
+GRACE_S = 0.4
 
 
 def run_app(

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
-from gpuview.model.job import HistoryRequest
+from gpuview.model.history import HistoryRequest
 from gpuview.model.world import World
 from gpuview.tables.cells import Cell, cell, join, spread
 from gpuview.tables.filter import Filter
@@ -40,6 +40,7 @@ class MainScreen(FullScreen):
         self.draft: Filter | None = None  # while it is being typed
         self.history = HistoryRequest()
         self.all_users = False
+        self.history_stopped = False
         self._active = next(at for at, each in enumerate(TABS) if each.name == tab)
         self._panes = {self._active: TabPane(TABS[self._active], self)}
         self._filter_line = Canvas()
@@ -58,12 +59,26 @@ class MainScreen(FullScreen):
     def requests(self, world: World) -> dict[str, Hashable]:
         # A filter reaches the scheduler once it is entered, never while it is typed.
         scope = history_scope(self.history, self.filter, None if self.all_users else world.me)
-        return self.pane.view.table.requests(world, scope)
+        wanted = self.pane.view.table.requests(world, scope)
+        if self.history_stopped and scope == world.slurm_history.request:
+            wanted.pop("slurm_history", None)
+        return wanted
+
+    @property
+    def _history_is_loading(self) -> bool:
+        unfinished = app_of(self).world.slurm_history.progress is not None
+        return unfinished and self.pane.view.window == "history" and not self.history_stopped
+
+    def set_history(self, window: HistoryRequest, all_users: bool) -> None:
+        self.history, self.all_users, self.history_stopped = window, all_users, False
+        self.changed()
 
     def draw(self, world: World) -> None:
         self.tab_bar.update(world, [(tab.title, tab.short_title) for tab in TABS], self._active)
         view = self.pane.view
-        self.pane.update(world, self.filter if self.draft is None else self.draft)
+        self.pane.update(
+            world, self.filter if self.draft is None else self.draft, not self.history_stopped
+        )
         if self.pane.view is not view:
             self.call_later(self.changed)
         self._filter_line.show(
@@ -84,7 +99,9 @@ class MainScreen(FullScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if self.draft is not None:
             return False
-        return action != "clear_filter" or bool(self.filter or self.pane.table.marks)
+        return action != "clear_filter" or bool(
+            self.filter or self.pane.table.marks or self._history_is_loading
+        )
 
     async def action_open_tab(self, at: int) -> None:
         self.pane.display = False
@@ -101,7 +118,7 @@ class MainScreen(FullScreen):
         await self.action_open_tab((self._active + step) % len(TABS))
 
     def set_filter(self, wanted: Filter) -> None:
-        self.filter, self.draft = wanted, None
+        self.filter, self.draft, self.history_stopped = wanted, None, False
         self.set_focus(self.pane.table)
         self.changed()
 
@@ -143,6 +160,10 @@ class MainScreen(FullScreen):
         )
 
     def action_clear_filter(self) -> None:
+        if self._history_is_loading:
+            self.history_stopped = True
+            self.changed()
+            return
         if self.pane.table.marks:
             self.pane.table.marks.clear()
             self.pane.table.redraw()

@@ -45,7 +45,7 @@ class Pane(Vertical):
         self.table = VirtualTable()
         self.selection = Selection(self.view.table, (), (), 0)
         self._top, self._below, self._preview = Canvas(), Canvas(), Canvas(id="preview")
-        self._arrangements = {view: Arrangement() for view in tab.views}
+        self._arrangements = {view: Arrangement(by=view.by) for view in tab.views}
         self._scene: Scene | None = None
         self._built_from: tuple[object, object] = (None, None)
         self._next_local_rebuild = 0.0
@@ -64,27 +64,34 @@ class Pane(Vertical):
         """The row under the cursor, unless the rows are groups."""
         return None if self.arrangement.by else self.table.current
 
-    def update(self, world: World, wanted: Filter) -> None:
+    def update(self, world: World, wanted: Filter, loading: bool) -> None:
         if self.view is NODE and world.nvml.status == "absent" and not self.view_chosen:
             self.view = CLUSTER
         scene = Scene(world, wanted, max(1, self.size.width - 2), self.size.height)
-        unwell = list(troubles(world, self.view.table, self._has_data(world)))[:2]
+        unwell = list(troubles(world, self.view.table, self._has_data(world), loading))[:2]
         if self._is_outdated(scene, len(unwell)):
             started = time.monotonic()
             self._rebuild(scene, len(unwell))
-            slow = time.monotonic() - started > SLOW_REBUILD_S and self.selection.of > 500
+            slow = time.monotonic() - started > SLOW_REBUILD_S and self.selection.of > 200
             self._next_local_rebuild = started + SLOW_REBUILD_EVERY_S * slow
         self._top.show(_indented([self._view_bar(scene.width), *unwell, *self._above], scene.width))
 
     def _has_data(self, world: World) -> bool:
-        return bool(self.selection.of) or why_no_data(world, self.view.table.needs) is None
+        return bool(self.selection.of) or why_no_data(world, self.view.table.needed(world)) is None
 
     def _is_outdated(self, scene: Scene, trouble_lines: int) -> bool:
         """A large table is not rebuilt each second for the sake of this node's few readings."""
         table, world, rules = self.view.table, scene.world, policies(scene.world.settings)
-        side = [name for name in table.uses if rules[name].local]
-        main = [world.snapshot(name) for name in (*table.needs, *table.uses) if name not in side]
-        shape = self.view, *vars(self.arrangement).values(), *scene[1:], trouble_lines
+        side = [name for name in table.fallback + table.uses if rules[name].local]
+        main = [world.snapshot(name) for name in table.sources + table.once if name not in side]
+        shape = (
+            self.view,
+            *vars(self.arrangement).values(),
+            *scene[1:],
+            trouble_lines,
+            world.timeline_s,
+            world.now // 60,
+        )
         built_from = (*shape, *main), [world.snapshot(name) for name in side]
         outdated = built_from[0] != self._built_from[0] or (
             built_from[1] != self._built_from[1] and time.monotonic() >= self._next_local_rebuild
@@ -101,7 +108,7 @@ class Pane(Vertical):
         )
         if view.folds_arrays and not arranged.by:
             rows = fold_arrays(rows, arranged.opened)
-        stale = {name for name in table.needs if world.snapshot(name).status == "stale"}
+        stale = {name for name in table.needed(world) if world.snapshot(name).status == "stale"}
         self._summary = view.summary(matched, scene) if view.summary else ()
         self._above = view.above(matched, scene) if view.above else []
         if stale:
@@ -129,9 +136,11 @@ class Pane(Vertical):
 
     def _why_empty(self, scene: Scene) -> list[Cell]:
         table = self.view.table
-        if trouble := why_no_data(scene.world, table.needs):
+        if trouble := why_no_data(scene.world, table.needed(scene.world)):
             others = [view.name for view in self.tab.views if view.table.needs != table.needs]
-            absent = all(scene.world.snapshot(name).status == "absent" for name in table.needs)
+            absent = all(
+                scene.world.snapshot(name).status == "absent" for name in table.needed(scene.world)
+            )
             return (
                 [*trouble, (), cell(f"v shows the '{others[0]}' view.")]
                 if absent and others

@@ -9,6 +9,7 @@ from typing import Any
 from textual.app import App
 from textual.timer import Timer
 
+from gpuview.analysis.timeline import witnessed
 from gpuview.feed import Feed
 from gpuview.model.backend import Backend
 from gpuview.model.polling import policies
@@ -49,6 +50,10 @@ class Poller:
             self.feeds[name].hurry()
         self.pump()
 
+    def amend(self, **fields: Any) -> None:
+        self.world = replace(self.world, **fields)
+        self._publish(self.world)
+
     def pump(self) -> None:
         """Start what is due, and come back when the next feed is."""
         waits: list[float] = [TICK_S]
@@ -86,7 +91,7 @@ class Poller:
         }
         if changed or int(now) != int(self.world.now):
             self.world = replace(self.world, now=now, **changed)
-            self._publish(self.world)
+            self.amend(seen=self.world.seen if self.paused else witnessed(self.world))
 
     def _is_frozen(self, name: str) -> bool:
         """A pause holds what is on screen. What is opened meanwhile still gets its first answer."""

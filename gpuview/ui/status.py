@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gpuview.analysis.measured import reports_of
 from gpuview.model.polling import policies
-from gpuview.model.snapshot import Snapshot
+from gpuview.model.report import Report
+from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.model.units import format_duration
 from gpuview.model.world import World
 from gpuview.tables.cells import Cell, cell, join
@@ -30,8 +32,13 @@ def _by_label(world: World, names: Iterable[str]) -> dict[str, Snapshot[object]]
 def ages(world: World, table: Table[Any]) -> Cell:
     rules = policies(world.settings)
     # The host's processes are read along with the GPUs, and get a word only when they fail.
-    uses = (name for name in table.uses if name != "processes" or world.processes.error)
-    polled = [*table.needs, *(name for name in uses if rules[name].interval_s)]
+    uses = (
+        name for name in table.fallback + table.uses if name != "processes" or world.processes.error
+    )
+    polled = [
+        *table.needs,
+        *(name for name in uses if rules[name].interval_s and "_past" not in name),
+    ]
     local = {rules[name].label for name in polled if rules[name].local}
     return join(
         cell(f"{label} ", "dim") + _age(snapshot, world.now, label in local)
@@ -42,6 +49,9 @@ def ages(world: World, table: Table[Any]) -> Cell:
 
 def _age(snapshot: Snapshot[object], now: float, local: bool) -> Cell:
     age = snapshot.age_s(now)
+    reports = snapshot.data.rows if isinstance(snapshot.data, Listing) else ()
+    if reports and isinstance(reports[0], Report):  # a reading is older than our copy of it
+        age = max(0, now - max(report.taken_at for report in reports))
     if age is None:
         return cell("…", "dim") if snapshot.status == "loading" else cell("failed", "bad")
     if snapshot.status == "stale":
@@ -49,10 +59,12 @@ def _age(snapshot: Snapshot[object], now: float, local: bool) -> Cell:
     return cell("live", "good") if local and age < 5 else cell(format_duration(age))
 
 
-def troubles(world: World, table: Table[Any], has_rows: bool) -> Iterator[Cell]:
+def troubles(
+    world: World, table: Table[Any], has_rows: bool, loading: bool = True
+) -> Iterator[Cell]:
     """A line for each source that is unwell. An empty table has room to say so itself."""
-    names = (*table.needs, *table.uses)
-    told = set() if has_rows else set(_by_label(world, table.needs))
+    names = table.sources
+    told = set() if has_rows else set(_by_label(world, table.needed(world)))
     for label, snapshot in _by_label(world, names).items():
         if snapshot.status == "stale":
             age = format_duration(snapshot.age_s(world.now) or 0)
@@ -61,16 +73,35 @@ def troubles(world: World, table: Table[Any], has_rows: bool) -> Iterator[Cell]:
             yield cell(f"! {label} failed: ", "bad bold") + cell(f"{snapshot.error}", "bad")
     for warning in dict.fromkeys(filter(None, (world.snapshot(name).warning for name in names))):
         yield cell(f"! {warning}", "warn")
+    for name in table.needs if has_rows else ():
+        if name.endswith("_history") and (progress := world.snapshot(name).progress) is not None:
+            then = "Esc stops" if loading and not world.snapshot(name).error else "r goes on"
+            yield cell(
+                f"! Only the newest {progress:.0%} is loaded, so totals are incomplete. {then}.",
+                "warn",
+            )
+    for name in ("prometheus", "gpudash"):  # they may answer well, and have nothing new
+        reports = (
+            reports_of(world, name) if name in names and not world.snapshot(name).error else ()
+        )
+        if reports and not any(report.is_fresh(world.now) for report in reports):
+            age = format_duration(world.now - max(report.taken_at for report in reports))
+            yield cell(f"! {name}'s newest reading is {age} old, too old for the present", "warn")
 
 
 def why_no_data(world: World, names: Iterable[str]) -> list[Cell] | None:
     """None when the sources have answered, so that no rows means that there are none."""
     snapshots = _by_label(world, names)
-    statuses = {snapshot.status for snapshot in snapshots.values()}
+    statuses = {
+        "loading" if each.progress is not None and not each.error else each.status
+        for each in snapshots.values()
+    }
     if "failed" in statuses:
         wanted, tone, verb = "failed", "bad bold", "failed"
     elif "loading" in statuses:
-        asked = [label for label, snapshot in snapshots.items() if snapshot.status == "loading"]
+        asked = [
+            label for label, snapshot in snapshots.items() if snapshot.status in ("loading", "ok")
+        ]
         return [cell(f"Waiting for {' and '.join(asked)}…", "dim")]
     elif statuses == {"absent"}:
         wanted, tone, verb = "absent", "bold", "not found"

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import Binding, BindingType
 
+from gpuview.model.dates import NAMED_WINDOWS, parse_window
+from gpuview.model.history import HistoryRequest
 from gpuview.model.job import Job
+from gpuview.model.report import WINDOWS
 from gpuview.tables.table import Sort
 from gpuview.ui.pane import Pane
 from gpuview.ui.screen import app_of
@@ -29,6 +32,10 @@ class TabPane(Pane):
         Binding("S", "reverse", "reverse the order", show=False),
         Binding("g", "group", "group", tooltip="group, with totals"),
         Binding("l", "log", "log", tooltip="the job's log"),
+        Binding("w", "watch", "watch", tooltip="watch my job's GPUs live"),
+        Binding("t", "window", "time", tooltip="choose the time window"),
+        Binding("a", "all_users", "all", tooltip="all users' history, or mine again"),
+        Binding("e", "export", "export", tooltip="export these rows as CSV or JSON"),
         Binding("space", "mark", "mark this row", show=False),
         Binding("x", "act", "act", tooltip="signal, cancel, hold or release the marked rows"),
         Binding("y", "copy", "copy the id, or a node's srun options", show=False),
@@ -53,6 +60,10 @@ class TabPane(Pane):
             "reverse": bool(self.table.rows),
             "group": bool(self.table.rows and self.view.table.groupings),
             "log": self.job is not None,
+            "watch": app_of(self).can_watch(self.job),
+            "window": self.view.window is not None,
+            "all_users": self.view.window == "history",
+            "export": bool(self.table.rows),
             "mark": acts,
             "act": acts,
             "copy": has_row,
@@ -79,13 +90,24 @@ class TabPane(Pane):
         if row is None:
             return
         if arranged.by:
-            field, arranged.by, arranged.sort = arranged.by, None, Sort()
-            self._main.set_filter(self._main.filter.with_term(field, *filter(None, [row.name])))
+            self._open_group(arranged.by, row.name)
         elif isinstance(row, Job) and row.members:
             arranged.opened ^= {row.id}
             self._main.changed()
         else:
             await self.app.push_screen(Details(self.view, row))
+
+    def _open_group(self, field: str, name: str | None) -> None:
+        """Show the rows that the group is made of."""
+        main = self._main
+        if self.view.by:
+            self.view = self.tab.views[0]
+        self.arrangement.by, self.arrangement.sort = None, Sort()
+        if field == "day" and name:
+            start, end = parse_window(f"{name}..{name}", app_of(self).world.now)
+            main.set_history(HistoryRequest(start=start, end=end), main.all_users)
+        else:
+            main.set_filter(main.filter.with_term(field, name) if name else main.filter)
 
     def _job_ids(self) -> list[str]:
         return [job_id.partition("_[")[0] for job_id in self.view.table.values(self.row, "job")]
@@ -94,7 +116,11 @@ class TabPane(Pane):
         self._main.set_filter(self._main.filter.with_term("job", *self._job_ids()))
 
     async def _pick(
-        self, title: str, choices: Mapping[str, str], then: Callable[[str], None]
+        self,
+        title: str,
+        choices: Mapping[str, str],
+        then: Callable[[str], None],
+        other: Callable[[str], str] | None = None,
     ) -> None:
         from gpuview.ui.dialogs.picker import Picker
 
@@ -103,7 +129,7 @@ class TabPane(Pane):
                 then(choice)
                 self._main.changed()
 
-        await self.app.push_screen(Picker(title, choices), picked)
+        await self.app.push_screen(Picker(title, choices, other), picked)
 
     async def action_sort(self) -> None:
         shown = [c for c in self.selection.table.columns if c.priority is not None and c.sortable]
@@ -130,7 +156,7 @@ class TabPane(Pane):
             self.arrangement.sort = Sort()
 
         others = [field for field in self.view.table.groupings if field != self.arrangement.by]
-        fields = [NO_GROUPS, *others] if self.arrangement.by else others
+        fields = [NO_GROUPS, *others] if self.arrangement.by and not self.view.by else others
         await self._pick("Group by", dict.fromkeys(fields, ""), group_by)
 
     async def action_log(self) -> None:
@@ -138,6 +164,37 @@ class TabPane(Pane):
 
         if job := self.job:
             await self.app.push_screen(LogScreen(job.members[0] if job.members else job))
+
+    async def action_watch(self) -> None:
+        await app_of(self).watch_job(self.job)
+
+    async def action_window(self) -> None:
+        app, main = app_of(self), self._main
+        if self.view.window == "timeline":
+            choices = dict.fromkeys(WINDOWS, "")
+            await self._pick(
+                "Last", choices, lambda name: app.poller.amend(timeline_s=WINDOWS[name])
+            )
+            return
+
+        def choose(name: str) -> None:
+            start, end = parse_window(name, app.world.now)
+            main.set_history(HistoryRequest(start=start, end=end), main.all_users)
+
+        def typed(text: str) -> str:
+            parse_window(text, app.world.now)
+            return text
+
+        title = "Time, or type a range: 2026-03-01..2026-03-15"
+        await self._pick(title, dict.fromkeys(NAMED_WINDOWS, ""), choose, typed)
+
+    def action_all_users(self) -> None:
+        self._main.set_history(self._main.history, not self._main.all_users)
+
+    async def action_export(self) -> None:
+        from gpuview.ui.export import export
+
+        await export(app_of(self), self.tab.name, self.selection)
 
     def action_mark(self) -> None:
         self.table.toggle_mark()

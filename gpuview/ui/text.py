@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.units import format_duration
 from gpuview.tables import charts
 from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit, spread, width_of, wrap
+from gpuview.tables.kinds import format_percent
 from gpuview.tables.table import Table
 
 R = TypeVar("R")
@@ -31,11 +33,11 @@ def labelled(label: Cell, text: Cell, label_width: int, width: int) -> list[Cell
     return [fit(() if at else label, label_width) + line for at, line in enumerate(lines)]
 
 
-def facts(entries: Iterable[Fact], width: int) -> list[Cell]:
+def facts(entries: Iterable[Fact], width: int, across: int = 3) -> list[Cell]:
     """Short facts side by side, and then the long ones."""
     listed = list(entries)
     label_width = max((len(label) for label, _ in listed), default=0) + 2
-    across = max(1, min(3, width // COLUMN_WIDTH))
+    across = max(1, min(across, width // COLUMN_WIDTH))
     short: list[Cell] = []
     long: list[Cell] = []
     for label, value in listed:
@@ -71,6 +73,19 @@ def graphs(series: Sequence[Series], width: int, height: int = 3) -> list[Cell]:
         for at in range(0, len(drawn), across)
         for y in range(height + 1)
     ]
+
+
+def util_graphs(gpus: Sequence[HeldGpu], since: float, width: int) -> list[Cell]:
+    series = [
+        Series(
+            f"{gpu.node} GPU {gpu.reading.label}",
+            [(s.time, s.util_pct) for s in gpu.reading.trace.samples if s.time >= since],
+            100,
+            format_percent,
+        )
+        for gpu in gpus
+    ]
+    return graphs(series, width, 3 if len(series) <= 4 else 2)
 
 
 def _graph(series: Series, width: int, height: int) -> list[Cell]:

@@ -70,7 +70,7 @@ def test_srun_options_name_an_open_partition_with_the_longest_limit():
     (use,) = gpu_nodes(
         world(slurm_nodes=Listing((node(partitions=tuple(known)),)), slurm_partitions=known)
     )
-    assert request_options(use, "a100") == "--partition=gpu --gres=gpu:a100:1"
+    assert request_options(use, use.gpus[0]) == "--partition=gpu --gres=gpu:a100:1"
 
 
 def test_demand_counts_every_array_task_and_guesses_no_type():

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuview.analysis.jobs import fold_arrays, in_queue_order, news
+from gpuview.analysis.jobs import fold_arrays, news, slurm_jobs
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.reasons import why
 from gpuview.analysis.waiting import free_matching_gpus, places
@@ -14,7 +14,7 @@ def lab_jobs():
 
 
 def test_an_array_folds_and_unfolds_and_a_het_job_stays_together():
-    ordered = in_queue_order(lab_world("22.05").slurm.data)
+    ordered = slurm_jobs(lab_world("22.05"))
     folded = {row.id: row for row in fold_arrays(ordered, ())}
     assert (folded["16"].tasks, folded["16"].gpus, folded["16"].state) == (20, 2, "RUNNING")
     by_gpus = sorted(ordered, key=lambda row: row.gpus)

@@ -21,7 +21,7 @@ def _labs():
     assert os.geteuid() == 0 and "UP" in run("alice", "scontrol", "ping").stdout
     for host in ("sge-node1", "sge-node2", SGE_GPU_HOST):
         assert sge_processes(host, "sge_execd"), f"the exec daemon of {host} is gone"
-    eventually(lambda: run("alice", "qhost").stdout.count("lx-") == 3, timeout=90)
+    eventually(lambda: run("alice", "qstat", "-f", "-qs", "u").stdout.count("@") == 2, timeout=90)
 
 
 @pytest.fixture

@@ -20,14 +20,16 @@ from tests.support.commands import eventually
 pytestmark = pytest.mark.lab
 
 
-def alices_processes():
-    return {p.pid for p in psutil.process_iter(["username"]) if p.info["username"] == "alice"}
+def left_behind(mark):
+    return [
+        p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("MARK") == mark
+    ]
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 50)])
-def test_five_tabs_of_true_data_and_one_filter(gpu01, size):
+def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
     gpu01(f"0.proc = {pid_in_job('11')} mem=30720 sm=80", "0.util = 93", "3.util = 0")
-    before = alices_processes()
+    monkeypatch.setenv("MARK", str(size))
     with app(size=size) as terminal:
         screen = terminal.sees("93%", "30/80G", "sleep 12h", "free", "no process")
         assert [
@@ -56,13 +58,10 @@ def test_five_tabs_of_true_data_and_one_filter(gpu01, size):
         ]:
             terminal.send(key)
             assert "train-1gpu" not in terminal.sees(shown, "user:carol")
+        assert left_behind(str(size))
         terminal.send("q")
         assert terminal.wait() == 0
-    assert {
-        pid
-        for pid in alices_processes() - before
-        if "slurm" not in open(f"/proc/{pid}/cgroup").read()
-    } == set()
+    assert not left_behind(str(size))
 
 
 @pytest.mark.parametrize(

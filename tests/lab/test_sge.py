@@ -72,6 +72,7 @@ def test_another_users_process_is_tied_to_its_job(gpu01):
     status = open(f"/proc/{owners['gvann'].pid}/status").read()
     gpu01(f"0.proc = {re.search(r'NSpid:.*?([0-9]+)$', status, re.M)[1]} mem=100")
     inside = on_sge_host(SGE_GPU_HOST)
+    run("root", "qconf", "-as", SGE_GPU_HOST)
     gpus = rows("gpus", user="gvcy", inside=inside)
     assert (gpus[0]["jobs"], gpus[0]["users"]) == (["12"], ["gvann"])
     assert gpus[1]["state"] is None  # two more are given out, and nothing says which

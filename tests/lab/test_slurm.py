@@ -59,8 +59,8 @@ def test_a_name_of_every_byte_forges_and_hides_nothing(monkeypatch):
         b"\nJobId=11 JobName=x Nodes=gpu01 CPU_IDs=0 Mem=1 GRES=gpu:a100:1(IDX:3) MinCPUsNode=1\n"
     )
     name = os.fsdecode(bytes(range(1, 256)) + b"\x1e\n99\x1f99\x1froot" + forged)
-    monkeypatch.setenv("SQUEUE_USERS", "carol")
     with slurm_job("bob", "-J", name, "-w", "gpu01", "--gres=gpu:1", "-o", "/dev/null") as job_id:
+        monkeypatch.setenv("SQUEUE_USERS", "carol")
         jobs = by("id", rows("jobs", "--filter", "state:running"))
         monkeypatch.delenv("SQUEUE_USERS")
         listed = run("root", "squeue", "-h", "-t", "R", "-o", "%i %u").stdout.splitlines()

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuview.analysis.grid import all_hosts, host_uses
-from gpuview.model.job import HistoryRequest
+from gpuview.model.history import HistoryRequest
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import GIB, MIB

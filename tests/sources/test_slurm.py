@@ -119,7 +119,12 @@ def test_the_captured_nodes(commands, version):
     found = {node.name: node for node in nodes.read_nodes().rows}
     assert len(found) == 8
     assert (found["gpu01"].hostname, set(found["gpu01"].partitions)) == ("vm", {"gpu", "debug"})
-    assert found["gpu06"].gpus == (("a100", True), ("a100", False), ("v100", True), ("v100", False))
+    assert tuple(slot[:2] for slot in found["gpu06"].gpus) == (
+        ("a100", True),
+        ("a100", False),
+        ("v100", True),
+        ("v100", False),
+    )
     assert (found["gpu05"].state, found["gpu05"].in_service) == ("drained", False)
     assert found["gpu05"].reason.endswith("| ticket [4711]")
     assert found["gpu07"].reserved and not found["cpu01"].gpus

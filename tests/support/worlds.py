@@ -21,7 +21,9 @@ def ok(data):
 
 
 def world(**snapshots):
-    absent = dict.fromkeys(["nvml", "slurm", "slurm_nodes", "sge"], Snapshot("absent"))
+    absent = dict.fromkeys(
+        ["nvml", "slurm", "slurm_nodes", "sge", "prometheus", "gpudash", "ssh"], Snapshot("absent")
+    )
     given = {name: s if isinstance(s, Snapshot) else ok(s) for name, s in snapshots.items()}
     return World("alice", "vm", NOW, **absent | given)
 

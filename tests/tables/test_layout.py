@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuview.model.job import HistoryRequest
+from gpuview.model.history import HistoryRequest
 from gpuview.model.text import clean
 from gpuview.reports.gather import gather
 from gpuview.tables.catalogue import TABLES

@@ -64,7 +64,11 @@ async def test_a_login_node_opens_on_the_cluster():
     async with running(demo(nvml=Scripted(Absent("no driver", "Go to a GPU node.")))) as ui:
         await ui.sees("Free on")
         await ui.press("2")
-        assert "no driver" in ui.text and "Go to a GPU node." in ui.text
+        assert (
+            "no driver" in ui.text
+            and "Go to a GPU node." in ui.text
+            and "v shows the 'all' view" in ui.text
+        )
 
 
 async def test_the_filter_is_live_narrows_every_tab_and_clears():
@@ -206,7 +210,7 @@ async def test_a_waiting_job_explains_itself():
         await ui.press("3")
         for text in (
             "higher priority",
-            "[Priority]",
+            "Priority · ",
             "start estimate",
             "#3 of",
             "matching GPUs free",

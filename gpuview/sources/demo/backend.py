@@ -9,12 +9,14 @@ from gpuview.model.job import WaitFacts
 from gpuview.model.log import LogText
 from gpuview.model.node import Partition
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Listing
-from gpuview.model.units import DAY
+from gpuview.model.snapshot import Absent, Listing
+from gpuview.model.units import DAY, HOUR
 from gpuview.model.world import World
 from gpuview.sources.demo.cluster import HERE, ME, Cluster
 from gpuview.sources.demo.grid import grid
 from gpuview.sources.demo.node import DemoNode
+from gpuview.sources.demo.telemetry import telemetry
+from gpuview.sources.files import save
 
 
 def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> Backend:
@@ -33,20 +35,36 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         ),
         "slurm_history": lambda request: cluster.history(request, clock()),
         "sge": lambda _: grid(origin, clock()),
-        "sge_history": lambda _: Listing(),
-        "log": lambda _: _log(200 + int(clock() - origin) % 5000),
+        "sge_history": _not_in_the_demo,
+        "slurm_run": lambda request: cluster.run_facts(int(request.raw_id), clock()),
+        "prometheus_run": _not_in_the_demo,
+        "slurm_past": lambda _: Listing(),
+        "prometheus": lambda _: telemetry(cluster, clock(), HOUR),
+        "prometheus_past": lambda window_s: telemetry(cluster, clock(), window_s),
+        "gpudash": _not_in_the_demo,
+        "ssh": _not_in_the_demo,
+        "watch": lambda request: node.watch(request, clock()),
+        "log": lambda request: _log(
+            200 + int(clock() - origin) % 5000, cluster.last_words(request.path, clock())
+        ),
     }
     world = World(ME, HERE, origin, settings, demo=True)
-    return Backend(world, readers, None if settings.read_only else Actions(_refuse, _refuse), clock)
+    return Backend(
+        world, readers, None if settings.read_only else Actions(_refuse, _refuse), save, clock
+    )
+
+
+def _not_in_the_demo(_request: object) -> None:
+    raise Absent("not part of the demo")
 
 
 def _refuse(_targets: Sequence[object], _what: object) -> list[Outcome]:
     return [Outcome(False, "DEMO: nothing was sent")]
 
 
-def _log(steps: int) -> LogText:
+def _log(steps: int, last_words: tuple[str, ...]) -> LogText:
     losses = (0.4 + 6 / math.sqrt(n) + math.sin(n) / 50 for n in range(1, steps))
     lines = tuple(
         f"step {50 * n:>6}  loss \x1b[36m{loss:.4f}\x1b[0m" for n, loss in enumerate(losses)
     )
-    return LogText(lines, 0, sum(map(len, lines)), start_byte=0)
+    return LogText(lines + last_words, 0, sum(map(len, lines)), start_byte=0)

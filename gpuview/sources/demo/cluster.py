@@ -6,10 +6,11 @@ from functools import cached_property
 from random import Random
 from typing import NamedTuple
 
-from gpuview.model.job import HistoryRequest, Job, Queue
+from gpuview.model.history import History, HistoryRequest, RunFacts, Step
+from gpuview.model.job import Job, Queue
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.snapshot import Listing
-from gpuview.model.units import DAY, GIB, HOUR, MINUTE, WEEK
+from gpuview.model.units import DAY, GIB, HOUR, MINUTE
 
 ME, HERE = "alice", "gpu01"
 ACCOUNTS = {
@@ -31,6 +32,12 @@ OUT_OF_SERVICE = {"gpu17": ("drained", "Xid 79 on GPU 2"), "gpu44": ("down", "PS
 RESERVED = ("gpu59", "gpu60")
 ENDINGS = ("COMPLETED",) * 14 + ("FAILED", "FAILED", "TIMEOUT", "CANCELLED", "OUT_OF_MEMORY")
 WAITS = ("Priority",) * 5 + ("QOSMaxGRESPerUser", "Dependency", "BeginTime", "JobHeldUser")
+CRASH = (
+    "Traceback (most recent call last):",
+    '  File "train.py", line 212, in step',
+    "    loss.backward()",
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB.",
+)
 FIRST_ID, ARRAY_ID = 40_000, 39_990
 
 
@@ -154,17 +161,34 @@ class Cluster:
             nodes.append(node)
         return Listing(tuple(nodes))
 
-    def history(self, request: HistoryRequest, now: float) -> Listing[Job]:
-        end = min(request.end or now, now)
-        start = request.start or (0 if request.jobs else end - WEEK)
-        return Listing(
-            tuple(
-                self.job(number, now)
-                for number, run in self.runs.items()
-                if run.start <= end and run.end >= start
-                if not request.users or run.user in request.users
-            )
+    def history(self, request: HistoryRequest, now: float) -> History:
+        window = request.window(now)
+        runs = (
+            self.run_facts(number, now).run
+            for number, run in self.runs.items()
+            if run.start <= window.end and run.end >= window.start
+            if not request.users or run.user in request.users
         )
+        return History(tuple(runs), window=window)
+
+    def run_facts(self, number: int, now: float) -> RunFacts:
+        job, random = self.job(number, now), Random(number + 0.5)
+        if job.end is None:
+            return RunFacts(job)
+        fullness = 1 if job.state == "OUT_OF_MEMORY" else random.uniform(0.08, 0.9)
+        job = job._replace(
+            cpu_s=(job.cpus or 0) * (job.elapsed_s or 0) * random.uniform(0.15, 0.95),
+            mem_peak_bytes=int((job.mem_bytes or 0) * fullness),
+            gpu_util_pct=random.triangular(0, 99, 90),
+            ended_by=job.user if job.state == "CANCELLED" else None,
+        )
+        ending = job.state, job.exit_code, None, job.elapsed_s, job.mem_peak_bytes
+        return RunFacts(job, (Step(f"{job.id}.batch", "batch", *ending),))
+
+    def last_words(self, log_path: str, now: float) -> tuple[str, ...]:
+        number = log_path.removesuffix(".out").rpartition("-")[2]
+        ran = number.isdecimal() and int(number) in self.runs
+        return CRASH if ran and self.job(int(number), now).state == "FAILED" else ()
 
 
 def _job(number: int, name: str, user: str, kind: str, count: int) -> Job:

@@ -6,11 +6,14 @@ from dataclasses import replace
 
 from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading, ProcessSample, Sample, Trace
 from gpuview.model.process import HostReading, JobRef, Process, ProcessRequest
+from gpuview.model.report import Report, WatchRequest
+from gpuview.model.snapshot import Listing
 from gpuview.model.units import GIB, MINUTE
-from gpuview.sources.demo.cluster import HERE, Cluster, Run, gpu_count
+from gpuview.sources.demo.cluster import GPU_TYPES, HERE, Cluster, Run, gpu_count
 
-HOT, LOST = 4, 7
+HOT, LOST = (HERE, 4), (HERE, 7)
 MEMORY = 80 * GIB
+MODELS = {"h100": "NVIDIA H100 80GB HBM3", "a100": "NVIDIA A100-SXM4-80GB", "v100": "Tesla V100S"}
 FACTS = (
     ("SM clock", "1980 of 1980 MHz"), ("Memory clock", "2619 of 2619 MHz"), ("P-state", "P0"),
     ("Compute mode", "shared"), ("ECC", "on"), ("PCIe link", "gen 5 ×16"),
@@ -35,26 +38,35 @@ class DemoNode:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def _holders(self, now: float) -> dict[int, tuple[int, Run]]:
-        here = ((n, run) for n, run in self._cluster.running(now).items() if run.node == HERE)
+    def _holders(self, node: str, now: float) -> dict[int, tuple[int, Run]]:
+        here = ((n, run) for n, run in self._cluster.running(now).items() if run.node == node)
         return {index: (number, run) for number, run in here for index in run.gpus}
 
-    def gpus(self, details_of: str | None, now: float) -> NodeReading:
-        holders = self._holders(now)
-        gpus = (_gpu(i, holders.get(i), now) for i in range(gpu_count(HERE)))
+    def gpus(self, details_of: str | None, now: float, node: str = HERE) -> NodeReading:
+        holders = self._holders(node, now)
+        gpus = (_gpu(node, index, holders.get(index), now) for index in range(gpu_count(node)))
         detailed = (replace(gpu, facts=FACTS) if gpu.key == details_of else gpu for gpu in gpus)
         return NodeReading(tuple(detailed), "580.105.08", "13.0")
 
-    def host(self, request: ProcessRequest, now: float) -> HostReading:
-        processes = (
-            process
-            for index, (number, run) in self._holders(now).items()
+    def host(self, request: ProcessRequest, now: float, node: str = HERE) -> HostReading:
+        by_pid = {
+            process.pid: process
+            for index, (number, run) in self._holders(node, now).items()
             for process in self._processes(number, run, index, now)
             if request.everything or process.pid in (*request.gpu_pids, request.details_of)
-        )
-        by_pid = {process.pid: process for process in processes}
-        return HostReading(
-            by_pid, 31 + 3 * math.sin(now - self._cluster.origin), 412 * GIB, 1007 * GIB, 29.4
+        }
+        cpu_pct = 31 + 3 * math.sin(now - self._cluster.origin)
+        return HostReading(by_pid, cpu_pct, 412 * GIB, 1007 * GIB, 29.4)
+
+    def watch(self, request: WatchRequest | None, now: float) -> Listing[Report]:
+        everything = ProcessRequest(everything=True)
+        return Listing(
+            tuple(
+                Report(
+                    node, "probe", now, self.gpus(None, now, node), self.host(everything, now, node)
+                )
+                for node, _ in (request.gpus_on if request else ())
+            )
         )
 
     def _processes(self, number: int, run: Run, index: int, now: float) -> Iterator[Process]:
@@ -87,16 +99,16 @@ def _pid(index: int) -> int:
     return 210_400 + 37 * index
 
 
-def _gpu(index: int, holder: tuple[int, Run] | None, now: float) -> Gpu:
+def _gpu(node: str, index: int, holder: tuple[int, Run] | None, now: float) -> Gpu:
     number, run = holder or (0, None)
     card = Gpu(
-        index, None, f"GPU-de30{index:04x}-7c1e-4b52-9a3d-5f08c6e1d2b4", "NVIDIA H100 80GB HBM3",
+        index, None, f"GPU-de30{index:04x}-7c1e-4b52-9a3d-5f08c6e1d2b4", MODELS[GPU_TYPES[node]],
         index, f"00000000:{0x18 + 0x12 * index:02X}:00.0",
     )  # fmt: skip
-    if index == LOST:
+    if (node, index) == LOST:
         return replace(card, fault="lost")
     samples = [sample(number, run, index, now - ago) for ago in range(2 * MINUTE, -1, -1)]
-    if index == HOT:
+    if (node, index) == HOT:
         samples = [each._replace(temp_c=89) for each in samples]
     last = samples[-1]
     uses = tuple(ProcessSample(s.time, s.mem_used_bytes, s.util_pct) for s in samples)
@@ -104,7 +116,7 @@ def _gpu(index: int, holder: tuple[int, Run] | None, now: float) -> Gpu:
     return replace(
         card, util_pct=last.util_pct, mem_used_bytes=last.mem_used_bytes, mem_total_bytes=MEMORY,
         temp_c=last.temp_c, power_w=last.power_w, power_limit_w=700,
-        health=Health(thermal_slowdown=index == HOT, ecc_uncorrected=0, remapped_rows=0),
+        health=Health(thermal_slowdown=(node, index) == HOT, ecc_uncorrected=0, remapped_rows=0),
         processes=(process,) if run else (),
         trace=Trace(tuple(samples), run.idle_from if run and run.idle_from <= now else None),
     )  # fmt: skip

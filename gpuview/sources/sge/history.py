@@ -1,15 +1,14 @@
 """Finished jobs, from qacct."""
 
-import math
 import re
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from gpuview.model.job import NOTHING, UNKNOWN_TYPE, HistoryRequest, Job, JobId
-from gpuview.model.snapshot import Listing, SourceError
+from gpuview.model.history import History, HistoryRequest
+from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span
+from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
-from gpuview.model.units import WEEK
 from gpuview.sources.command import failure
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import GRID_ENGINE
@@ -23,9 +22,10 @@ SIGNALLED = 128
 _NOTHING_RECORDED = re.compile(r"no jobs running since startup|job (id|name) \S+ not found")
 
 
-def read_history(cell: GridEngine, request: HistoryRequest) -> Listing[Job]:
+def read_history(cell: GridEngine, request: HistoryRequest) -> History:
+    window = request.window(time.time())
     _ = cell.flavour  # raises where there is no Grid Engine
-    result = GRID_ENGINE.run("qacct", *_selection(request), timeout_s=TIMEOUT_S)
+    result = GRID_ENGINE.run("qacct", *_selection(request, window), timeout_s=TIMEOUT_S)
     if result.exit_code and not _NOTHING_RECORDED.search(result.stdout + result.stderr):
         raise failure("qacct", result)
     warning = None
@@ -34,34 +34,30 @@ def read_history(cell: GridEngine, request: HistoryRequest) -> Listing[Job]:
     except SourceError as error:  # qacct reads a file, and works with qmaster down
         consumables, warning = Consumables(None, None), f"no GPU counts: {error}"
     runs = parse_history(result.stdout, consumables)
-    return Listing(tuple(run for run in runs if _is_wanted(run, request)), warning)
+    return History(
+        tuple(run for run in runs if _is_wanted(run, request, window)), warning, window=window
+    )
 
 
-def _selection(request: HistoryRequest) -> list[str]:
+def _selection(request: HistoryRequest, window: Span) -> list[str]:
     """qacct takes one job and one owner at most; the rest is narrowed here."""
     options = ["-j"]
     if len(request.jobs) == 1:
         options.append(str(JobId.parse(request.jobs[0]).number))
     if len(request.users) == 1:
         options += "-o", request.users[0]
-    if start := _start(request):
+    if start := window.start:
         options += "-E", "-b", datetime.fromtimestamp(start).strftime("%Y%m%d%H%M.%S")
     return options
 
 
-def _start(request: HistoryRequest) -> float | None:
-    if request.jobs and request.start is None and request.end is None:
-        return None
-    return request.start or (request.end or time.time()) - WEEK
-
-
-def _is_wanted(run: Job, request: HistoryRequest) -> bool:
+def _is_wanted(run: Job, request: HistoryRequest, window: Span) -> bool:
     numbers = {JobId.parse(job).number for job in request.jobs}
     return (
         (not request.users or run.user in request.users)
         and (not request.accounts or run.account in request.accounts)
         and (not numbers or JobId.parse(run.id).number in numbers)
-        and (run.start or run.submit or 0) <= (request.end or math.inf)
+        and (run.start or run.submit or 0) <= window.end
     )
 
 
@@ -124,6 +120,8 @@ def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
         gpus_by_type={UNKNOWN_TYPE: gpus} if gpus else NOTHING,
         workdir=_given(record, "cwd"),
         mem_peak_bytes=values.whole(record.get("maxvmem")) or None,
+        cpu_s=values.amount(record.get("cpu")),
+        ended_by=_given(record, "deleted_by"),
         exit_code=0 if signal else status,
         signal=signal,
     )

@@ -14,7 +14,7 @@ Record = dict[str, str]
 SLURM = Runner(
     fix="If this cluster runs Slurm, try 'module load slurm', or use a login node.",
     drop=("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "SPRIO_"),
-    extra={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"},
+    extra={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"},
     not_set_up=("Could not establish a configuration source",),
 )
 

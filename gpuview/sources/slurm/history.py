@@ -1,94 +1,113 @@
-"""Runs of jobs, from Slurm's accounting."""
+"""Runs of jobs, from Slurm's accounting. A long window loads in slices, the newest first."""
 
 import time
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from datetime import datetime, timezone
+from functools import cached_property
 
-from gpuview.model.job import HistoryRequest, Job
-from gpuview.model.snapshot import Absent, Listing
-from gpuview.model.text import clean
-from gpuview.model.units import WEEK
-from gpuview.sources.command import failure
-from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import SLURM, Record, new_separator, parse_records
+from gpuview.model.history import History, HistoryRequest, RunFacts, RunRequest
+from gpuview.model.job import Job, Span
+from gpuview.model.snapshot import Absent, Listing, SourceError
+from gpuview.model.units import DAY
+from gpuview.sources.command import Result, failure
+from gpuview.sources.slurm.client import SLURM, new_separator
+from gpuview.sources.slurm.runs import FIELDS, NEWER_FIELDS, parse_runs
 
 TIMEOUT_S = 120
-NO_LIMIT_IN_OLD_VERSIONS = 365 * 86400
-
-FIELDS = (
-    "JobIDRaw", "JobID", "User", "Group", "Account", "Partition", "QOS", "State", "ExitCode",
-    "Submit", "Start", "End", "ElapsedRaw", "Timelimit", "NodeList", "AllocTRES", "ReqTRES",
-    "ConsumedEnergyRaw", "JobName", "WorkDir",
-)  # fmt: skip
+RUNS_A_SLICE = 20_000  # slices grow while they bring fewer
 
 
-def read_history(request: HistoryRequest) -> Listing[Job]:
-    separator = new_separator()
-    # -p ends the last field too; -D keeps a requeued job's earlier runs.
-    layout = "-D", "-X", "-n", "-p", "--noconvert", f"--delimiter={separator}"
-    result = SLURM.run(
-        "sacct", *layout, *_selection(request), "-o", ",".join(FIELDS), timeout_s=TIMEOUT_S
-    )
+class Accounting:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
+        self._loading: HistoryRequest | None = None
+        self._window = Span(0, 0)
+        self._reached = self._slice_s = 0.0
+        self._runs: dict[object, Job] = {}
+        self._warning: str | None = None
+
+    def read(self, request: HistoryRequest) -> History:
+        """One more slice. After the last one, the next call starts anew."""
+        if request != self._loading:
+            self._window, self._runs, self._warning = request.window(self._clock()), {}, None
+            self._reached = self._window.end
+            self._slice_s = self._window.end if request.jobs else 8 * DAY if request.users else DAY
+        window = self._window
+        start = max(window.start, self._reached - self._slice_s)
+        # Steps are costly for the database, so for all users they wait until a run is opened.
+        steps = [] if request.users or request.jobs else ["-X"]
+        self._loading = request
+        found = self._ask(*steps, *_selection(request), *_between(start, self._reached))
+        for facts in found.rows:  # a run that spans two slices is in both
+            self._runs.setdefault((facts.run.raw_id, facts.run.submit, facts.run.start), facts.run)
+        self._reached, self._warning = start, self._warning or found.warning
+        self._slice_s *= 4 if len(found.rows) < RUNS_A_SLICE / 4 else 1
+        runs, progress = tuple(self._runs.values()), None
+        if start > window.start:
+            progress = (window.end - start) / (window.end - window.start)
+        else:
+            self._loading, self._runs = None, {}
+        warning = self._warning
+        if any(run.gpus for run in runs) or (runs and self._tracks_gpus):
+            runs = tuple(run._replace(gpus=0) if run.gpus is None else run for run in runs)
+        elif runs and self._tracks_gpus is False:
+            warning = warning or "accounting does not track GPUs here (AccountingStorageTRES)"
+        return History(runs, warning, progress, window=window)
+
+    def read_run(self, wanted: RunRequest) -> RunFacts:
+        for facts in self._ask(f"--jobs={wanted.raw_id}", keep_steps=True).rows:
+            if (facts.run.raw_id, facts.run.submit) == (wanted.raw_id, wanted.submit):
+                return facts
+        raise SourceError("accounting no longer has this run")
+
+    def read_recent(self, window_s: float) -> Listing[Job]:
+        now = self._clock()
+        found = self._ask("-X", "-a", *_between(now - window_s, now))
+        return Listing(tuple(facts.run for facts in found.rows))
+
+    @cached_property
+    def _fields(self) -> tuple[str, ...]:
+        """An unknown field is fatal, so the newer ones are asked for only where they exist."""
+        known = _checked(SLURM.run("sacct", "-e")).stdout.split()
+        return (*FIELDS, *(field for field in NEWER_FIELDS if field in known))
+
+    @cached_property
+    def _tracks_gpus(self) -> bool | None:
+        try:
+            listed = SLURM.output("sacctmgr", "-nP", "show", "tres", "format=type,name")
+        except SourceError:
+            return None
+        return "gres|gpu" in listed.split()
+
+    def _ask(self, *options: str, keep_steps: bool = False) -> Listing[RunFacts]:
+        separator = new_separator()
+        # -p ends the last field too; -D keeps a requeued job's earlier runs.
+        layout = "-D", "-n", "-p", "--noconvert", f"--delimiter={separator}"
+        fields = "-o", ",".join(self._fields)
+        result = SLURM.run("sacct", *layout, *options, *fields, timeout_s=TIMEOUT_S)
+        if "Invalid user id" in result.stderr:
+            return Listing(warning=result.complaint)
+        return parse_runs(_checked(result).stdout, self._fields, separator, keep_steps)
+
+
+def _checked(result: Result) -> Result:
     if "accounting storage is disabled" in result.stderr:
         raise Absent("Slurm's accounting is off", "The site's admins can turn it on (slurmdbd).")
-    if "Invalid user id" in result.stderr:
-        return Listing(warning=result.complaint)
     if result.exit_code:
         raise failure("sacct", result)
-    return parse_history(result.stdout, separator)
+    return result
 
 
 def _selection(request: HistoryRequest) -> list[str]:
-    options = [f"--user={','.join(request.users)}"] if request.users else ["-a"]
-    if request.accounts:
-        options.append(f"--accounts={','.join(request.accounts)}")
-    if request.jobs:
-        options.append(f"--jobs={','.join(request.jobs)}")
-        if request.start is None and request.end is None:
-            return options  # a job that is named is found however old it is
-    end = request.end or time.time()
-    return [*options, "-S", _local(request.start or end - WEEK), "-E", _local(end + 1)]
+    narrowing = {"user": request.users, "accounts": request.accounts, "jobs": request.jobs}
+    options = [f"--{name}={','.join(names)}" for name, names in narrowing.items() if names]
+    return options if request.users else ["-a", *options]
 
 
-def _local(epoch: float) -> str:
-    return datetime.fromtimestamp(epoch).strftime("%Y-%m-%dT%H:%M:%S")
+def _between(start: float, end: float) -> Sequence[str]:
+    """In UTC, as sacct is run: a local time may happen twice in one night."""
 
+    def utc(epoch: float) -> str:
+        return datetime.fromtimestamp(epoch, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S")
 
-def parse_history(text: str, separator: str) -> Listing[Job]:
-    listing = parse_records(text, FIELDS, separator, _run)
-    if not any(job.gpus for job in listing.rows):
-        return listing  # no job had GPUs, or the site does not track them: unknown
-    rows = (job._replace(gpus=0) if job.gpus is None else job for job in listing.rows)
-    return Listing(tuple(rows), listing.warning)
-
-
-def _run(record: Record) -> Job:
-    tres = values.tres(record["AllocTRES"] or record["ReqTRES"])
-    nodes, end = values.nodes(record["NodeList"]), values.epoch(record["End"])
-    code, _, signal = record["ExitCode"].partition(":")
-    limit_s = values.duration(record["Timelimit"])
-    return Job(
-        id=clean(record["JobID"]),
-        raw_id=str(int(record["JobIDRaw"])),
-        name=clean(record["JobName"]),
-        user=values.text(record["User"]) or "?",
-        state=values.job_state(record["State"]),
-        group=values.text(record["Group"]),
-        account=values.text(record["Account"]),
-        partition=values.text(record["Partition"]),
-        qos=values.text(record["QOS"]),
-        submit=values.epoch(record["Submit"]),
-        start=values.epoch(record["Start"]) if nodes else None,
-        end=end,
-        elapsed_s=values.integer(record["ElapsedRaw"]),
-        limit_s=float("inf") if limit_s == NO_LIMIT_IN_OLD_VERSIONS else limit_s,
-        nodes=nodes,
-        node_count=tres.nodes,
-        cpus=tres.cpus,
-        mem_bytes=tres.mem_bytes,
-        gpus=tres.gpus,
-        gpus_by_type=tres.gpus_by_type,
-        workdir=values.text(record["WorkDir"]),
-        energy_j=values.integer(record["ConsumedEnergyRaw"]) or None,  # 0 without a plugin
-        exit_code=values.integer(code) if end else None,
-        signal=(values.integer(signal) or None) if end else None,
-    )
+    return ("-S", utc(start), "-E", utc(end + 1)) if start else ()

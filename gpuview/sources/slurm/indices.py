@@ -38,7 +38,7 @@ class IndexedQueue:
         warning = queue.warning
         if new:
             try:
-                grants = parse_grants(_show(new), queue.rows)
+                grants = parse_grants(_show(new), queue.rows + queue.ended)
                 self._grants.update({_run(job): grants.get(job.raw_id) for job in new})
             except SourceError as error:
                 warning = warning or f"no GPU indices for new jobs: {error}"

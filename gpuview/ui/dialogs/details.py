@@ -10,6 +10,7 @@ from gpuview.model.world import World
 from gpuview.tables.cells import Cell, cell, fit
 from gpuview.tables.filter import Filter
 from gpuview.ui.dialogs.page import PageScreen
+from gpuview.ui.screen import app_of
 from gpuview.ui.status import ages, troubles
 from gpuview.ui.views.view import Scene, View
 
@@ -20,6 +21,7 @@ class Details(PageScreen, Generic[R]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "back", "back", show=False),
         Binding("l", "log", "log", tooltip="the job's log"),
+        Binding("w", "watch", "watch", tooltip="watch my job's GPUs live"),
     ]
 
     def __init__(self, view: View[R], row: R) -> None:
@@ -36,7 +38,7 @@ class Details(PageScreen, Generic[R]):
 
     def lines(self, world: World, width: int, height: int) -> list[Cell]:
         table = self._view.table
-        names = (*table.needs, *table.uses, *self.requests(world))
+        names = (*table.sources, *self.requests(world))
         made_from = width, height, *map(world.snapshot, names)
         if made_from != self._made_from:
             key = table.key(self._row)
@@ -52,7 +54,11 @@ class Details(PageScreen, Generic[R]):
         return self._view.job(self._row) if self._view.job else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "log" or self.job is not None
+        watchable = app_of(self).can_watch(self.job)
+        return {"log": self.job is not None, "watch": watchable}.get(action, True)
+
+    async def action_watch(self) -> None:
+        await app_of(self).watch_job(self.job)
 
     async def action_log(self) -> None:
         from gpuview.ui.dialogs.log import LogScreen

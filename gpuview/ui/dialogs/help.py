@@ -6,7 +6,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from gpuview.model.world import World
-from gpuview.tables import cluster, sge
+from gpuview.tables import cluster, sge, timeline
 from gpuview.tables.cells import DASH, Cell, cell
 from gpuview.tables.filter import LANGUAGE
 from gpuview.tables.table import Table
@@ -43,7 +43,11 @@ class Help(PageScreen):
             "Filter": [(cell(example, "accent"), meaning) for example, meaning in LANGUAGE],
         }
         if table := self._table:
-            symbols = {cluster.NODES: cluster.LEGEND, sge.HOSTS: sge.LEGEND}.get(table, ())
+            symbols = {
+                cluster.NODES: cluster.LEGEND,
+                sge.HOSTS: sge.LEGEND,
+                timeline.TIMELINE: timeline.LEGEND,
+            }.get(table, ())
             shown = (c for c in table.columns if c.priority is not None and c.heading)
             sections["Columns"] = [(cell(column.heading, "head"), column.help) for column in shown]
             sections["Symbols"] = [*SYMBOLS, *symbols]

@@ -9,7 +9,7 @@ from gpuview.tables.cells import Cell, cell
 from gpuview.ui.dialogs.page import PageScreen
 from gpuview.ui.text import centred, labelled
 
-LOOKED_FOR = {"nvml": "GPUs", "slurm": "Slurm", "sge": "Grid Engine"}
+LOOKED_FOR = {"nvml": "GPUs", "slurm": "Slurm", "sge": "Grid Engine", "prometheus": "Telemetry"}
 
 
 class Start(PageScreen):
@@ -23,7 +23,7 @@ class Start(PageScreen):
 
     def lines(self, world: World, width: int, height: int) -> list[Cell]:
         room = min(width - 4, 74)
-        lines = [cell("There is no GPU and no scheduler on this machine.", "bold"), ()]
+        lines = [cell("This machine has no GPU, no scheduler and no telemetry.", "bold"), ()]
         for name, label in LOOKED_FOR.items():
             snapshot = world.snapshot(name)
             lines += labelled(cell(label, "head"), cell(snapshot.error or "found"), 13, room)

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuview.analysis.cluster import NodeUse, request_options, type_totals, waiting_gpus
+from gpuview.analysis.jobs import with_gpu_use
+from gpuview.model.units import format_duration
+from gpuview.model.world import TELEMETRY, World
 from gpuview.tables.cells import Cell, cell, join, legend, wrap
 from gpuview.tables.cluster import FREE, LEGEND, NODES, node_state, untyped_demand
 from gpuview.tables.gpus import CLUSTER_GPUS
 from gpuview.tables.layout import render
+from gpuview.tables.processes import GPU_PROCESSES
 from gpuview.tables.sge import SGE_JOBS
 from gpuview.tables.slurm import SLURM_JOBS
 from gpuview.ui.text import column_facts, facts, heading
@@ -18,11 +22,17 @@ _GPUS_OF_A_NODE = replace(
 )
 
 
+def how_to_get_utilisation(world: World) -> list[Cell]:
+    if any(world.snapshot(name).status != "absent" for name in TELEMETRY):
+        return []
+    return [cell("For other nodes' utilisation, add --prometheus, --gpudash or --ssh.", "dim")]
+
+
 def _totals(uses: Sequence[NodeUse], scene: Scene) -> list[Cell]:
     totals = type_totals(uses, waiting_gpus(scene.world))
     if not totals:
         return []
-    room, note = max(1, scene.height // 3 - 1), cell("")
+    room, note = max(1, scene.height // 3 - 1), next(iter(how_to_get_utilisation(scene.world)), ())
     if len(totals) > room:
         note = cell(
             f"and {len(totals) - room} more types: filter by type:…, or run gpuview free", "dim"
@@ -42,7 +52,7 @@ def _summary(uses: Sequence[NodeUse], scene: Scene) -> Cell:
 def _options(use: NodeUse) -> str:
     """The filter has already narrowed the node's GPUs to the types that it names."""
     gpu = next((gpu for gpu in use.gpus if gpu.state == "free"), use.gpus[0])
-    return request_options(use, gpu.type)
+    return request_options(use, gpu)
 
 
 def _preview(use: NodeUse) -> Cell:
@@ -58,10 +68,18 @@ def _details(use: NodeUse, scene: Scene) -> list[Cell]:
     width, me = scene.width, scene.world.me
     lines = [*wrap(node_state(use), width), ()]
     lines += facts(column_facts(NODES, use, "node", "jobs", "users", "state", "reason"), width)
-    lines += [*heading("GPUs", width), *render(_GPUS_OF_A_NODE, use.gpus, width, me)]
+    report = next((gpu.report for gpu in use.gpus if gpu.report), None)
+    age = format_duration(scene.world.now - report.taken_at) if report else ""
+    title = f"GPUs, from {report.origin} {age} ago" if report else "GPUs"
+    lines += [*heading(title, width), *render(_GPUS_OF_A_NODE, use.gpus, width, me)]
+    if processes := [row for gpu in use.gpus for row in gpu.processes]:
+        lines += [*heading("Processes", width), *render(GPU_PROCESSES, processes, width, me)]
     if use.jobs:
         table = SLURM_JOBS if use.node.scheduler == "slurm" else SGE_JOBS
-        lines += [*heading("Jobs on its GPUs", width), *render(table, use.jobs, width, me)]
+        lines += [
+            *heading("Jobs on its GPUs", width),
+            *render(table, with_gpu_use(scene.world, use.jobs), width, me),
+        ]
     return lines
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Sequence
 from functools import partial
 
-from gpuview.analysis.jobs import measured_gpus, task_states
+from gpuview.analysis.jobs import task_states
 from gpuview.analysis.log_paths import job_logs
+from gpuview.analysis.measured import measured_gpus
 from gpuview.analysis.reasons import why
 from gpuview.analysis.waiting import free_matching_gpus, places
 from gpuview.model.job import UNKNOWN_TYPE, Job, WaitRequest
@@ -17,7 +18,7 @@ from gpuview.tables.job_columns import state_tone
 from gpuview.tables.sge import SGE_JOBS
 from gpuview.tables.slurm import SLURM_JOBS
 from gpuview.tables.table import Table
-from gpuview.ui.text import Fact, Series, column_facts, facts, graphs, heading
+from gpuview.ui.text import Fact, column_facts, facts, heading, util_graphs
 from gpuview.ui.views.view import Scene, View
 
 
@@ -28,11 +29,11 @@ def states_in_words(jobs: Sequence[Job]) -> Cell:
     )
 
 
-def _reason(job: Job) -> Cell:
+def _reason(job: Job) -> list[Cell]:
     reason = why(job)
-    never = cell("Will never start as it is. " * reason.never, "bad bold")
-    code = f" [{job.reason}]" if job.reason and job.scheduler == "slurm" else ""
-    return never + cell(reason.text) + cell(code, "dim")
+    never = cell("It will never start. " * reason.never, "bad bold")
+    code = job.reason if job.scheduler == "slurm" else None
+    return [never + cell(reason.text), join([cell(code or "", "head"), cell(reason.advice, "dim")])]
 
 
 def _prospects(job: Job, world: World) -> Cell:
@@ -59,7 +60,7 @@ def _preview(job: Job, scene: Scene) -> list[Cell]:
     if job.members:
         return [cell(f"Array of {plural(job.tasks, 'task')}: ") + states_in_words(job.members)]
     if job.state == "PENDING":
-        return [_reason(job), cell(why(job).advice, "dim"), _prospects(job, scene.world)]
+        return [*_reason(job), _prospects(job, scene.world)]
     left, held = _time_left(job), kinds.INDICES.format(job.gpu_indices)
     parts = [
         cell(job.name, "bold"),
@@ -84,16 +85,19 @@ def _waiting(job: Job, scene: Scene) -> list[Cell]:
 
 
 def gpu_graphs(job: Job, scene: Scene) -> list[Cell]:
-    series = [
-        Series(
-            f"{gpu.node} GPU {gpu.reading.label}",
-            [(s.time, s.util_pct) for s in gpu.reading.trace.samples if s.time >= (job.start or 0)],
-            100,
-            kinds.format_percent,
-        )
-        for gpu in measured_gpus(scene.world).get((job.scheduler, job.id), ())
-    ]
-    return graphs(series, scene.width, 3 if len(series) <= 4 else 2)
+    gpus = measured_gpus(scene.world).get((job.scheduler, job.id), [])
+    quiet = [g for g in gpus if (g.reading.util_pct or 0) < scene.world.settings.idle_below_pct]
+    unused = sum(gpu.reading.util_pct is not None for gpu in quiet)
+    verb = "is" if unused == 1 else "are"
+    verdict = f"{unused} of its {plural(job.gpus or len(gpus), 'GPU')} {verb} unused"
+    report = gpus[0].report if gpus else None
+    origin = (
+        f"from {report.origin}, {format_duration(scene.world.now - report.taken_at)} ago"
+        if report
+        else ""
+    )
+    said = join([cell(verdict if unused else "", "warn bold"), cell(origin, "dim")])
+    return [said, *util_graphs(gpus, job.start or 0, scene.width)] if gpus else []
 
 
 def _details(table: Table[Job], job: Job, scene: Scene) -> list[Cell]:

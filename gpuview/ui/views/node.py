@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuview.analysis.gpus import HeldGpu
-from gpuview.analysis.local import ProcessRow
+from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.model.units import format_size_pair, percent
-from gpuview.model.world import World
 from gpuview.tables import kinds
 from gpuview.tables.cells import DASH, Cell, cell, join, wrap
 from gpuview.tables.charts import gauge
@@ -35,14 +33,16 @@ def host_line(_rows: Sequence[object], scene: Scene) -> list[Cell]:
     return [join(parts, "   ")]
 
 
-def _processes_on(gpus: Sequence[HeldGpu], world: World) -> list[ProcessRow]:
-    keys = {gpu.reading.key for gpu in gpus}
-    return [row for row in GPU_PROCESSES.rows(world) if row.gpu and row.gpu.key in keys]
+def _processes_on(gpus: Sequence[HeldGpu]) -> list[ProcessRow]:
+    def size(row: ProcessRow) -> int:
+        return (row.use and row.use.mem_bytes) or 0
+
+    return [row for gpu in gpus for row in sorted(gpu.processes, key=size, reverse=True)]
 
 
 def _top_processes(gpus: Sequence[HeldGpu], scene: Scene) -> list[Cell]:
     """Where not all fit, each GPU's largest process comes before any GPU's second."""
-    on_them = _processes_on(gpus, scene.world)
+    on_them = _processes_on(gpus)
     rows = scene.filter.only("user", "job").apply(GPU_PROCESSES.columns, on_them)
     if not rows:
         return [(), cell("No process is using these GPUs.", "dim")] if gpus else []
@@ -98,7 +98,7 @@ def _details(gpu: HeldGpu, scene: Scene) -> list[Cell]:
     ]
     lines = [*wrap(gpu_in_words(gpu), width), *graphs(four, width, max(3, scene.height // 7)), ()]
     lines += facts(known, width)
-    if rows := _processes_on([gpu], scene.world):
+    if rows := _processes_on([gpu]):
         lines += [(), *render(GPU_PROCESSES, rows, width, scene.world.me)]
     return lines
 

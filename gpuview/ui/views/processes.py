@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from gpuview.analysis.local import ProcessRow
+from gpuview.analysis.gpus import ProcessRow
 from gpuview.model.process import Process, ProcessRequest
 from gpuview.model.text import plural
 from gpuview.model.world import World

@@ -36,6 +36,8 @@ class View(Generic[R]):
     preview_height: int = 1
     job: Callable[[R], Job | None] | None = None
     acts_on: Literal["process", "job"] | None = None
+    window: Literal["timeline", "history"] | None = None  # what `t` chooses
+    by: str | None = None  # a view of totals
     folds_arrays: bool = False
 
 

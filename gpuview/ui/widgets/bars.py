@@ -10,7 +10,7 @@ from gpuview.tables.cells import Cell, cell, fit, join, plain, spread, width_of
 from gpuview.ui.widgets.canvas import Canvas
 
 # When room is short, keys leave the footer from the end of this list.
-KEY_RANK = ("q", "?", "esc", "/", "v", "⏎", "m", "u", "l", "x", "w", "t", "a", "g", "s")
+KEY_RANK = ("q", "?", "esc", "/", "v", "⏎", "t", "a", "m", "u", "l", "w", "x", "g", "s", "e")
 
 
 class TabBar(Canvas):

@@ -76,7 +76,11 @@ class VirtualTable(Viewport):
         self._measured.clear()
         if old is None or old.table.columns is not content.table.columns:
             self._widths, self._layout_now = {}, None
-            if old is None or old.table.key is not content.table.key:
+            if (
+                old is None
+                or old.table.noun != content.table.noun
+                or old.table.key is not content.table.key
+            ):
                 self.marks.clear()
                 self.cursor = self.top = 0
                 followed = None
@@ -131,7 +135,7 @@ class VirtualTable(Viewport):
             return
         self.top = max(0, min(self.top, self.count - self.page_height))
         layout = self._layout_now = self._fit_columns(content)
-        lines = [(PLAIN, *layout.header(content.sort)), *self.visible_lines()]
+        lines = [(PLAIN, *layout.header(content.sort, content.rows[0])), *self.visible_lines()]
         if content.footer:
             stale = " stale" * content.is_stale(content.rows[0])
             lines.append(

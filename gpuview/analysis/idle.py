@@ -1,0 +1,37 @@
+"""Who holds GPUs idle."""
+
+from dataclasses import dataclass
+
+from gpuview.analysis.cluster import cluster_gpus
+from gpuview.analysis.gpus import HeldGpu
+from gpuview.model.job import Job
+from gpuview.model.units import HOUR
+from gpuview.model.world import World
+
+
+@dataclass(frozen=True, slots=True)
+class IdleHolder:
+    """A job, or a user outside any job."""
+
+    job_id: str | None
+    user: str | None
+    job: Job | None
+    gpus: tuple[HeldGpu, ...]
+
+    @property
+    def gpu_hours(self) -> float:
+        return sum(gpu.idle_s or 0 for gpu in self.gpus) / HOUR
+
+
+def idle_holders(world: World) -> list[IdleHolder]:
+    """The most idle GPU-hours first."""
+    held: dict[tuple[str | None, str | None], tuple[Job | None, list[HeldGpu]]] = {}
+    for gpu in cluster_gpus(world):
+        if gpu.state == "idle":
+            for job in gpu.jobs:
+                held.setdefault((job.id, job.user), (job, []))[1].append(gpu)
+            if not gpu.jobs:
+                key = next(iter(gpu.job_ids), None), next(iter(gpu.users), None)
+                held.setdefault(key, (None, []))[1].append(gpu)
+    holders = (IdleHolder(*key, job, tuple(gpus)) for key, (job, gpus) in held.items())
+    return sorted(holders, key=lambda holder: -holder.gpu_hours)

@@ -1,0 +1,68 @@
+"""A GPU's type in the site's own words, and a job's types where the scheduler gives none."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpuview.model.job import UNKNOWN_TYPE, Job
+from gpuview.model.node import Node
+from gpuview.model.settings import GpuLabel
+
+
+def _label(
+    kind: str,
+    node: str,
+    partitions: Sequence[str],
+    features: Sequence[str],
+    rules: Sequence[GpuLabel],
+) -> str | None:
+    """The first rule whose conditions all hold."""
+    for rule in rules:
+        if (
+            rule.type in (None, kind)
+            and (rule.partition is None or rule.partition in partitions)
+            and (rule.feature is None or rule.feature in features)
+            and (rule.nodes is None or node in rule.nodes or node.partition(".")[0] in rule.nodes)
+        ):
+            return rule.label
+    return None
+
+
+def labelled_node(node: Node, rules: Sequence[GpuLabel]) -> Node:
+    labels = {
+        kind: _label(kind, node.name, node.partitions, node.features, rules)
+        for kind in {slot.type for slot in node.gpus}
+    }
+    return replace(node, gpus=tuple(slot._replace(label=labels[slot.type]) for slot in node.gpus))
+
+
+def typed_job(job: Job, nodes: Mapping[str, Node], rules: Sequence[GpuLabel]) -> Job:
+    """A count is never split by guessing: where its GPUs may be of two kinds, it keeps its type."""
+    if not job.gpus or not (rules or (job.nodes and UNKNOWN_TYPE in job.gpus_by_type)):
+        return job
+    held = [
+        nodes[name].gpus[index].shown
+        for name, indices in job.gpu_indices.items()
+        for index in indices
+        if name in nodes and index < len(nodes[name].gpus)
+    ]
+    if len(held) == job.gpus:
+        return job._replace(gpus_by_type=dict(Counter(held)))
+    by_type: Counter[str] = Counter()
+    for kind, count in job.gpus_by_type.items():
+        candidates = _candidates(kind, job, nodes, rules)
+        by_type[candidates.pop() if len(candidates) == 1 else kind] += count
+    return job._replace(gpus_by_type=dict(by_type))
+
+
+def _candidates(
+    kind: str, job: Job, nodes: Mapping[str, Node], rules: Sequence[GpuLabel]
+) -> set[str]:
+    found = set()
+    partitions = [] if "," in (job.partition or "") else [job.partition or ""]
+    for name in job.nodes or [""]:
+        if node := nodes.get(name):
+            found |= {slot.shown for slot in node.gpus if kind in (slot.type, UNKNOWN_TYPE)}
+        else:  # retired since, or yet to be chosen
+            found.add(_label(kind, name, partitions, (), rules) or kind)
+    return found

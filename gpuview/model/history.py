@@ -1,0 +1,54 @@
+"""Asking a scheduler's accounting for runs of jobs, and its answers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuview.model.job import Job, Span
+from gpuview.model.snapshot import Listing
+from gpuview.model.units import WEEK
+
+
+@dataclass(frozen=True)
+class HistoryRequest:
+    """With no users and no jobs: everybody's."""
+
+    users: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    start: float | None = None  # None: seven days before the end
+    end: float | None = None  # None: now
+
+    def window(self, now: float) -> Span:
+        """A job that is named is found however old it is."""
+        end = min(self.end or now, now)
+        unbounded = self.jobs and self.start is None and self.end is None
+        return Span(0 if unbounded else self.start or end - WEEK, end)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class History(Listing[Job]):
+    window: Span
+
+
+class RunRequest(NamedTuple):
+    raw_id: str
+    submit: float | None
+    start: float | None
+    end: float | None
+
+
+class Step(NamedTuple):
+    id: str
+    name: str
+    state: str
+    exit_code: int | None
+    signal: int | None
+    elapsed_s: float | None
+    mem_peak_bytes: int | None
+
+
+class RunFacts(NamedTuple):
+    """One run with what only its steps can tell."""
+
+    run: Job
+    steps: tuple[Step, ...] = ()

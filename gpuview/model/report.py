@@ -1,0 +1,51 @@
+"""Readings of a node's GPUs, wherever they were taken."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuview.model.gpu import NodeReading, Sample
+from gpuview.model.process import HostReading
+from gpuview.model.units import DAY, HOUR, MINUTE, WEEK
+
+WINDOWS = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": WEEK}
+STEPS = {HOUR: 2 * MINUTE, 6 * HOUR: 15 * MINUTE, DAY: HOUR, WEEK: 6 * HOUR}
+
+# For how long each origin's reading stands for the present.
+SHELF_LIFE_S = {
+    "nvml": 130,
+    "probe": 15,
+    "ssh": 15,
+    "prometheus": 5 * MINUTE,
+    "gpudash": 25 * MINUTE,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    node: str  # in short form and lower case
+    origin: str
+    taken_at: float
+    reading: NodeReading
+    host: HostReading | None = None  # only a probe sees processes
+    alias: str | None = None  # another name that the scheduler may know it by
+    pci_order: bool = True  # False where the indices are really device numbers
+
+    def is_fresh(self, now: float) -> bool:
+        return now - self.taken_at <= SHELF_LIFE_S[self.origin]
+
+
+class Frame(NamedTuple):
+    """The whole cluster at one moment, by node and GPU label."""
+
+    time: float
+    samples: Mapping[tuple[str, str], Sample]
+
+
+class WatchRequest(NamedTuple):
+    """A running Slurm job to start probes in."""
+
+    job_id: str
+    raw_id: str
+    gpus_on: tuple[tuple[str, int], ...]
+    node_count: int

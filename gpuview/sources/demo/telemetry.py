@@ -1,0 +1,44 @@
+"""What a Prometheus would say of the invented cluster."""
+
+from collections import defaultdict
+
+from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
+from gpuview.model.report import STEPS, Report
+from gpuview.model.snapshot import Listing
+from gpuview.sources.demo.cluster import GPU_TYPES, OUT_OF_SERVICE, Cluster, Run, gpu_count
+from gpuview.sources.demo.node import LOST, MEMORY, MODELS, sample
+
+SCRAPED_AGO_S = 12
+
+
+def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[Report]:
+    now, step_s = now - SCRAPED_AGO_S, STEPS[window_s]
+    runs: dict[tuple[str, int], list[tuple[int, Run]]] = defaultdict(list)
+    for number, run in cluster.runs.items():
+        for index in run.gpus if run.start <= now and run.end > now - window_s else ():
+            runs[run.node, index].append((number, run))
+
+    def at(node: str, index: int, time: float) -> tuple[Sample, Run | None]:
+        number, run = next(
+            ((n, r) for n, r in runs[node, index] if r.start <= time < r.end), (0, None)
+        )
+        holder = Holder(str(number), run.user) if run else NOBODY
+        return sample(number, run, index, time)._replace(holder=holder), run
+
+    def gpu(node: str, index: int) -> Gpu:
+        if (node, index) == LOST:
+            return Gpu(index, minor=index)
+        samples = tuple(at(node, index, now - ago)[0] for ago in range(0, window_s, step_s)[::-1])
+        last, run = at(node, index, now)
+        return Gpu(
+            index, name=MODELS[GPU_TYPES[node]], minor=index, util_pct=last.util_pct,
+            mem_used_bytes=last.mem_used_bytes, mem_total_bytes=MEMORY, temp_c=last.temp_c,
+            power_w=last.power_w, holders=(last.holder,) if run and last.holder else (),
+            trace=Trace(samples, run.idle_from if run and run.idle_from <= now else None),
+        )  # fmt: skip
+
+    def report(node: str) -> Report:
+        reading = NodeReading(tuple(gpu(node, index) for index in range(gpu_count(node))))
+        return Report(node, "prometheus", now, reading)
+
+    return Listing(tuple(report(node) for node in GPU_TYPES if node not in OUT_OF_SERVICE))

@@ -1,0 +1,105 @@
+"""The column files of a site that runs gpudash: one JSON line for each GPU, every ten minutes."""
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample, Trace
+from gpuview.model.hostlist import node_key
+from gpuview.model.report import Report
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Absent, Listing, SourceError
+from gpuview.model.text import clean, decode, plural
+from gpuview.model.units import MIB, MINUTE
+from gpuview.sources.users import user_name
+
+LONGEST_GAP_S = 15 * MINUTE
+MAX_FILE_BYTES = 64 * MIB
+
+Line = tuple[str, int, Sample]
+
+
+def read_gpudash(settings: Settings, _request: None = None) -> Listing[Report]:
+    if not settings.gpudash:
+        raise Absent("no gpudash folder is named", "Name one with --gpudash DIR.")
+    folder = Path(os.path.expanduser(settings.gpudash))
+    lines: list[Line | None] = []
+    try:
+        for name in sorted(os.listdir(folder)):
+            if name.startswith("column.") and name[7:].isdecimal():
+                lines += parse_column(_read(folder / name))
+    except OSError as error:
+        raise SourceError(clean(f"{error.filename}: {error.strerror}")) from None
+    reports = assemble(list(filter(None, lines)), settings.idle_below_pct)
+    if not reports:
+        raise SourceError(clean(f"{folder} has no column file that can be read"))
+    bad = lines.count(None)
+    return Listing(reports, f"{plural(bad, 'line')} of gpudash could not be read" if bad else None)
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
+            raise SourceError(clean(f"{path} is too large, or not a regular file"))
+        return decode(path.read_bytes())
+    except FileNotFoundError:  # it is being renamed
+        return ""
+
+
+def parse_column(text: str) -> Iterator[Line | None]:
+    """None for a bad line. The last may be half-written, which is ordinary."""
+    lines = text.split("\n")
+    for at, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield _line(json.loads(line))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            if at < len(lines):
+                yield None
+
+
+def _line(record: dict[str, object]) -> Line:
+    time, host, index, user, util, job = (
+        str(record[key]).strip() for key in ("timestamp", "host", "index", "user", "util", "jobid")
+    )
+    pct = math.nan if util in ("N/A", "", "None") else float(util)
+    if not 0 < float(time) < 2**33 or not 0 <= int(index) < 4096:
+        raise ValueError("no time, or no GPU")
+    holder: Holder | None
+    if user == "OFFLINE":
+        holder = OFFLINE
+    elif job.isdecimal() and int(job):
+        holder = Holder(job, user_name(int(user)) if user.isdecimal() else clean(user))
+    elif user == "root":
+        holder = None if math.isnan(pct) else NOBODY
+    else:
+        holder = Holder(None, clean(user))
+    sample = Sample(float(time), pct if 0 <= pct <= 100 else None, holder=holder)
+    return clean(node_key(host)), int(index), sample
+
+
+def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[Report, ...]:
+    """Files are renamed while we read, so a sample may come twice, and in any order."""
+    nodes: dict[str, dict[int, dict[float, Sample]]] = defaultdict(lambda: defaultdict(dict))
+    for node, minor, sample in lines:
+        nodes[node][minor][sample.time] = sample
+    reports = []
+    for node, gpus in nodes.items():
+        latest = max(time for samples in gpus.values() for time in samples)
+        cards = (_gpu(minor, gpus[minor], latest, quiet_below_pct) for minor in sorted(gpus))
+        reports.append(Report(node, "gpudash", latest, NodeReading(tuple(cards)), pci_order=False))
+    return tuple(reports)
+
+
+def _gpu(minor: int, samples: dict[float, Sample], latest: float, quiet_below_pct: float) -> Gpu:
+    trace = Trace()
+    for time in sorted(samples):
+        trace = trace.then(samples[time], quiet_below_pct, LONGEST_GAP_S)
+    now = samples.get(latest)
+    if now is None or now.holder is None or now.holder.offline:
+        return Gpu(minor, minor=minor, trace=Trace(trace.samples))
+    holders = () if now.holder is NOBODY else (now.holder,)
+    return Gpu(minor, minor=minor, util_pct=now.util_pct, holders=holders, trace=trace)

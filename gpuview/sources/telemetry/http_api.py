@@ -1,0 +1,117 @@
+"""Prometheus's HTTP API. It follows no redirect and uses no proxy, so it reaches one host only."""
+
+import base64
+import http.client
+import json
+import os
+import ssl
+import time
+from typing import Any
+from urllib.parse import unquote, urlencode, urlsplit
+
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean
+from gpuview.model.units import MIB, format_size
+
+MAX_REPLY_BYTES = 256 * MIB
+TOKEN_VARIABLE, BASIC_AUTH_VARIABLE = "GPUVIEW_PROMETHEUS_TOKEN", "GPUVIEW_PROMETHEUS_BASIC_AUTH"
+
+Series = dict[str, Any]
+
+_CHECK_CREDENTIALS = f"Set prometheus_token_file or {TOKEN_VARIABLE}, or their basic_auth kin."
+
+
+class Api:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._secrets: list[str] = []
+        self.warnings: list[str] = []
+
+    def instant(self, query: str, at: float) -> list[Series]:
+        return self._ask("query", query=query, time=at)
+
+    def over(self, query: str, start: float, end: float, step: float) -> list[Series]:
+        return self._ask("query_range", query=query, start=start, end=end, step=step)
+
+    def _ask(self, endpoint: str, **form: object) -> list[Series]:
+        try:
+            status, body = self._post(endpoint, urlencode(form))
+        except TimeoutError:
+            raise SourceError(f"no answer in {self._settings.prometheus_timeout_s:g} s") from None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise SourceError(self._said(f"cannot reach Prometheus: {cause}")) from None
+        if status in (401, 403):
+            raise SourceError(f"Prometheus refused us (HTTP {status})", _CHECK_CREDENTIALS)
+        try:
+            reply = json.loads(body)
+            if reply["status"] != "success":
+                raise SourceError(self._said(f"Prometheus says: {reply['error']}"))
+            self.warnings += (
+                self._said(f"Prometheus warns: {w}") for w in reply.get("warnings", ())
+            )
+            return list(reply["data"]["result"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            what = "a redirect, which is not followed" if 300 <= status < 400 else "not its API"
+            fix = "Check the URL and its path."
+            raise SourceError(
+                f"the answer from Prometheus is {what} (HTTP {status})", fix
+            ) from None
+
+    def _said(self, text: str) -> str:
+        """A server may quote what it was sent."""
+        for secret in self._secrets:
+            text = text.replace(secret, "…")
+        return clean(text[:300])
+
+    def _post(self, endpoint: str, form: str) -> tuple[int, bytearray]:
+        url, timeout = urlsplit(self._settings.prometheus), self._settings.prometheus_timeout_s
+        deadline, host = time.monotonic() + timeout, url.hostname or ""
+        headers = {"Content-Type": "application/x-www-form-urlencoded", **self._authorization()}
+        connection = (
+            http.client.HTTPSConnection(host, url.port, timeout=timeout, context=self._tls())
+            if url.scheme == "https"
+            else http.client.HTTPConnection(host, url.port, timeout=timeout)
+        )
+        try:
+            connection.request("POST", f"{url.path.rstrip('/')}/api/v1/{endpoint}", form, headers)
+            response, body = connection.getresponse(), bytearray()
+            while chunk := response.read1(MIB):
+                body += chunk
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                if len(body) > MAX_REPLY_BYTES:
+                    raise SourceError(f"Prometheus sent more than {format_size(MAX_REPLY_BYTES)}")
+            return response.status, body
+        finally:
+            connection.close()
+
+    def _tls(self) -> ssl.SSLContext:
+        path = os.path.expanduser(self._settings.prometheus_ca_file)
+        try:
+            return ssl.create_default_context(cafile=path or None)
+        except OSError as error:
+            raise SourceError(clean(f"{path}: {error.strerror}")) from None
+
+    def _authorization(self) -> dict[str, str]:
+        settings, url = self._settings, urlsplit(self._settings.prometheus)
+        in_url = unquote(f"{url.username}:{url.password or ''}") if url.username else ""
+        token = _secret(TOKEN_VARIABLE, settings.prometheus_token_file)
+        login = in_url or _secret(BASIC_AUTH_VARIABLE, settings.prometheus_basic_auth_file)
+        encoded = base64.b64encode(login.encode(errors="surrogateescape")).decode()
+        self._secrets = list(filter(None, (token, encoded, login.partition(":")[2])))
+        if token:
+            return {"Authorization": f"Bearer {token}"}
+        return {"Authorization": f"Basic {encoded}"} if login else {}
+
+
+def _secret(variable: str, path: str) -> str:
+    """Read for each query, as tokens are rotated."""
+    if (secret := os.environ.get(variable)) or not path:
+        return (secret or "").strip()
+    try:
+        with open(os.path.expanduser(path), encoding="utf-8-sig", errors="surrogateescape") as file:
+            return file.readline(65536).strip()
+    except OSError as error:
+        raise SourceError(clean(f"{path}: {error.strerror}")) from None

@@ -1,0 +1,45 @@
+"""What runs on another node: it prints a line of readings every two seconds, until stdin closes."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from dataclasses import replace
+
+from gpuview.model.process import JobRef, ProcessRequest
+from gpuview.model.snapshot import SourceError
+from gpuview.sources.nvml import Nvml
+from gpuview.sources.process_jobs import JobFinder
+from gpuview.sources.processes import Processes
+from gpuview.sources.telemetry import wire
+
+INTERVAL_S = 2
+
+
+def serve(only_on: str | None) -> int:
+    """Always 0, so that a job's step is recorded as COMPLETED."""
+    if only_on in (None, os.environ.get("SLURMD_NODENAME")):
+        # The readings go in a thread, so that a hung driver cannot keep us from leaving.
+        threading.Thread(target=_print_readings, daemon=True).start()
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+    return 0
+
+
+def _print_readings() -> None:
+    nvml, processes = Nvml(quiet_below_pct=0), Processes(JobFinder())
+    step_of = os.environ.get("SLURM_JOB_ID")
+    with contextlib.suppress(OSError):
+        while True:
+            try:
+                node = nvml.read()
+                host = processes.read(ProcessRequest(node.pids))
+                if step_of and not host.own_job:
+                    host = replace(host, own_job=JobRef("slurm", step_of))
+                line = wire.encode(node, host)
+            except SourceError as error:
+                line = wire.encode_error(str(error))
+            sys.stdout.write(line + "\n")
+            sys.stdout.flush()
+            time.sleep(INTERVAL_S)

@@ -1,0 +1,201 @@
+"""Turns an exporter's series into the records that NVML fills."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
+from gpuview.model.hostlist import node_key
+from gpuview.model.report import Report
+from gpuview.model.text import clean
+from gpuview.sources.telemetry.exporters import Exporter
+from gpuview.sources.telemetry.http_api import Series
+from gpuview.sources.users import user_name
+
+SCRAPE_SKEW_S = 5
+# DCGM's marks for "no value" are far above any real reading.
+_CEILINGS = {"mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "power_w": 10_000, "temp_c": 200}
+_CARD_ONLY = ("power_w", "temp_c")  # they repeat on each of a card's slices
+
+
+class Place(NamedTuple):
+    node: str
+    alias: str | None
+    card: int
+    minor: int | None
+    slice: int | None
+    pci_order: bool
+
+
+@dataclass
+class Device:
+    """What is gathered about one card or slice."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    scraped_at: float = 0
+    holders: list[Holder] = field(default_factory=list)
+    util_pct: float | None = None
+    values: dict[str, float] = field(default_factory=dict)
+    steps: dict[float, Sample] = field(default_factory=dict)
+    quiet_since: float | None = None
+
+
+@lru_cache(maxsize=4096)
+def _number(label: str) -> int | None:
+    digits = re.fullmatch(r"(?:nvidia)?(\d{1,4})", label)
+    return int(digits[1]) if digits else None
+
+
+@lru_cache(maxsize=8192)
+def _node(label: str) -> str:
+    return clean(node_key(label))
+
+
+@lru_cache(maxsize=8192)
+def _holder(job: str, uid: str) -> Holder:
+    if job in ("", "0"):
+        return NOBODY
+    return Holder(clean(job), user_name(int(uid)) if uid.isdecimal() else None)
+
+
+def percentage(text: str) -> float | None:
+    """Sentinels, and means that a sentinel has spoilt, lie outside the range. So does NaN."""
+    value = float(text)
+    return value if 0 <= value <= 100 else None
+
+
+class Devices:
+    """Gathers the answers to the queries, device by device."""
+
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter = exporter
+        self.by_place: dict[Place, Device] = {}
+        self._first_place: dict[object, Place] = {}
+        self.names_jobs = False
+
+    def each(self, answer: Iterable[Series]) -> Iterator[tuple[Device, Series]]:
+        e = self._exporter
+        for series in answer:
+            labels = series["metric"]
+            names = [_node(labels[name]) for name in e.hosts if name in labels]
+            names = [name for name in names if name != "localhost"] or names
+            index, minor = _number(labels.get(e.card, "")), _number(labels.get(e.minor, ""))
+            card = minor if index is None else index
+            if names and card is not None:
+                part = _number(labels.get(e.slice, ""))
+                place = Place(names[0], names[-1], card, minor, part, index is not None)
+                # One GPU may be scraped under two addresses.
+                place = self._first_place.setdefault((place.node, card, part), place)
+                if place not in self.by_place:
+                    self.by_place[place] = Device()
+                yield self.by_place[place], series
+
+    def _named(self, labels: Mapping[str, str]) -> Holder:
+        holder = _holder(
+            labels.get(self._exporter.job, ""), labels.get(self._exporter.uid or "", "")
+        )
+        self.names_jobs |= holder is not NOBODY
+        return holder
+
+    def add_identities(self, answer: Iterable[Series]) -> None:
+        """A series of a job that has ended may linger, so only the latest scrape counts."""
+        for device, series in sorted(
+            self.each(answer), key=lambda pair: -float(pair[1]["value"][1])
+        ):
+            scraped_at = float(series["value"][1])
+            if not device.scraped_at:
+                device.labels, device.scraped_at = series["metric"], scraped_at
+            holder = self._named(series["metric"])
+            if holder is not NOBODY and scraped_at > device.scraped_at - SCRAPE_SKEW_S:
+                device.holders += [holder] * (holder not in device.holders)
+
+    def add_readings(self, answer: Iterable[Series]) -> None:
+        for device, series in self.each(answer):
+            device.values[series["metric"]["__name__"]] = float(series["value"][1])
+
+    def add_util_now(self, answer: Iterable[Series]) -> None:
+        for device, series in self.each(answer):
+            device.util_pct = percentage(series["value"][1])
+
+    def add_means(self, answer: Iterable[Series]) -> None:
+        """Where a GPU changed hands within a step, the newcomer gets the step."""
+        for device, series in sorted(self.each(answer), key=lambda pair: pair[1]["values"][0][0]):
+            holder = self._named(series["metric"])
+            for time, value in series["values"]:
+                device.steps[time] = Sample(time, percentage(value), None, None, None, holder)
+
+    def add_owner_gauges(self, answer: Iterable[Series], now: float) -> None:
+        gauges: dict[tuple[int, str], dict[float, str]] = {}
+        for device, series in self.each(answer):
+            # A direct scrape may write an id in exponent form.
+            ids = {time: f"{float(value):.0f}" for time, value in series["values"]}
+            gauges[id(device), series["metric"]["__name__"]] = ids
+            self.names_jobs = True
+        for device in self.by_place.values():
+            jobs = gauges.get((id(device), self._exporter.job_gauge or ""), {})
+            uids = gauges.get((id(device), self._exporter.uid_gauge or ""), {})
+            for time, job in jobs.items():
+                holder = _holder(job, uids.get(time, ""))
+                device.steps[time] = device.steps.get(time, Sample(time, None))._replace(
+                    holder=holder
+                )
+                if time == now and holder is not NOBODY:
+                    device.holders = [holder]
+
+    def reports(self) -> tuple[Report, ...]:
+        nodes: dict[str, list[tuple[Place, Device]]] = defaultdict(list)
+        for place, device in self.by_place.items():
+            nodes[place.node].append((place, device))
+        return tuple(self._report(listed) for listed in nodes.values())
+
+    def _report(self, listed: list[tuple[Place, Device]]) -> Report:
+        cards: dict[int, Gpu] = {}
+        for place, device in sorted(listed, key=lambda pair: (pair[0].card, pair[0].slice or -1)):
+            gpu = self._gpu(place, device)
+            if place.slice is None:
+                cards[place.card] = gpu
+                continue
+            shared: dict[str, Any] = {name: getattr(gpu, name) for name in _CARD_ONLY}
+            model = gpu.name and gpu.name.partition(" MIG ")[0]
+            card = cards.get(place.card) or Gpu(place.card, name=model, minor=place.minor, **shared)
+            part = replace(gpu, power_w=None, temp_c=None)
+            cards[place.card] = replace(card, util_pct=None, slices=(*card.slices, part))
+        first = listed[0][0]
+        taken_at = max(device.scraped_at for _, device in listed)
+        reading = NodeReading(tuple(cards.values()))
+        return Report(
+            first.node, "prometheus", taken_at, reading, None, first.alias, first.pci_order
+        )
+
+    def _gpu(self, place: Place, device: Device) -> Gpu:
+        e, labels = self._exporter, device.labels
+        readings: dict[str, Any] = {}
+        for name, metrics in e.readings.items():
+            parts = [device.values[m.name] * m.scale for m in metrics if m.name in device.values]
+            # A total needs its first two parts; a site may leave the driver's reserve out.
+            if len(parts) >= len(metrics[:2]) and 0 <= sum(parts) < _CEILINGS[name]:
+                readings[name] = round(sum(parts)) if name.endswith("bytes") else sum(parts)
+        samples = [device.steps[time] for time in sorted(device.steps)]
+        if not self.names_jobs:
+            samples = [sample._replace(holder=None) for sample in samples]
+        # No step is later than the last scrape that it rests on.
+        if samples and device.scraped_at and samples[-1].time > device.scraped_at:
+            late = samples.pop()
+            samples = [each for each in samples if each.time < device.scraped_at]
+            samples.append(late._replace(time=device.scraped_at))
+        model, profile = labels.get(e.model), labels.get(e.profile)
+        return Gpu(
+            place.card,
+            place.slice,
+            # dcgm-exporter gives each slice its card's UUID.
+            uuid=clean(labels[e.uuid]) if e.uuid in labels and not profile else None,
+            name=model and clean(f"{model} MIG {profile}" if profile else model),
+            minor=place.minor,
+            util_pct=device.util_pct,
+            holders=tuple(device.holders) if self.names_jobs and device.scraped_at else None,
+            trace=Trace(tuple(samples), device.quiet_since),
+            **readings,
+        )

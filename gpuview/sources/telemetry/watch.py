@@ -1,0 +1,70 @@
+"""Probes inside my own running job. Each is a step in its accounting, so none is ever restarted."""
+
+import os
+import sys
+from collections.abc import Iterator
+
+from gpuview.model.job import JobId
+from gpuview.model.report import Report, WatchRequest
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Listing, SourceError
+from gpuview.sources.command import Runner, close_streams
+from gpuview.sources.telemetry.links import Link, listing
+
+MAX_NODES = 8
+
+# What was inherited from a job that gpuview itself runs in would be taken for the step's request.
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+SRUN = Runner(
+    fix="Try 'module load slurm'.",
+    drop=("SLURM_", "SRUN_"),
+    extra={name: os.environ[name] for name in _KEPT if name in os.environ},
+)
+
+
+class Watch:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._request: WatchRequest | None = None
+        self._attempts: dict[Link, Iterator[list[str]]] = {}
+
+    def read(self, request: WatchRequest | None) -> Listing[Report]:
+        if request != self._request:
+            close_streams([link.stream for link in self._attempts if link.stream])
+            self._request, self._attempts = request, {}
+            for node, gpus in request.gpus_on[:MAX_NODES] if request else ():
+                assert request
+                link = Link(node, "probe", self._settings.idle_below_pct)
+                self._attempts[link] = self._commands(request, node, gpus)
+                self._try_next(link)
+        for link in self._attempts:
+            # A form that srun refuses makes no step.
+            if link.has_just_ended() and "Invalid generic resource" in (link.trouble or ""):
+                self._try_next(link)
+        too_many = request and len(request.gpus_on) > MAX_NODES
+        return listing(
+            self._attempts, f"only its first {MAX_NODES} nodes are watched" if too_many else None
+        )
+
+    def _try_next(self, link: Link) -> None:
+        if command := next(self._attempts[link], None):
+            link.trouble = None
+            try:
+                link.open(SRUN, command)
+            except SourceError as error:
+                link.trouble = str(error)
+
+    def _commands(self, request: WatchRequest, node: str, gpus: int) -> Iterator[list[str]]:
+        """A step inherits the form of its job's request, and no one recipe fits every form."""
+        job = JobId.parse(request.job_id)
+        target = [f"--jobid={request.raw_id}"]
+        if job.component is not None:
+            target = [f"--jobid={job.number}", f"--het-group={job.component}"]
+        path = self._settings.remote_path
+        probe = [os.path.expanduser(path)] if path else [sys.executable, "-m", "gpuview"]
+        start = ["srun", "--overlap", "--immediate=5", *target, "-J", "gpuview", "-u", "-w", node]
+        for form in ([f"--gpus={gpus}"], [f"--gres=gpu:{gpus}"], []):
+            yield [*start, "-N1", "-n1", *form, *probe, "probe"]
+        # With --gpus spread over two types, only a step on all the job's nodes gets them all.
+        everywhere = [f"-N{request.node_count}", f"-n{request.node_count}", "--ntasks-per-node=1"]
+        yield [*start, *everywhere, *probe, "probe", "--only-on", node]

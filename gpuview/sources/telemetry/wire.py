@@ -1,0 +1,101 @@
+"""A probe's lines: JSON, checked on arrival like any other outside text."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading
+from gpuview.model.process import HostReading, JobRef, Process
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean
+
+MARK, VERSION = "gpuview_probe", 1
+
+_GPU = {
+    "index": int, "slice_index": int, "uuid": str, "name": str, "minor": int, "bus_id": str,
+    "fault": str, "util_pct": float, "mem_used_bytes": int, "mem_total_bytes": int,
+    "temp_c": float, "fan_pct": float, "power_w": float, "power_limit_w": float,
+}  # fmt: skip
+_HEALTH = {
+    "thermal_slowdown": bool, "hardware_slowdown": bool, "ecc_uncorrected": int,
+    "remapped_rows": int, "remap_pending": bool, "remap_failed": bool,
+}  # fmt: skip
+_USE = {"pid": int, "kind": str, "mem_bytes": int, "sm_pct": float}
+_PROCESS = {
+    "pid": int, "elapsed_s": float, "user": str, "command": str, "cpu_pct": float,
+    "rss_bytes": int, "container": str, "unseen": str,
+}  # fmt: skip
+_NODE = {"driver": str, "cuda": str}
+
+
+def _put(record: object, fields: Mapping[str, type]) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in fields}
+
+
+def _take(record: Mapping[str, Any], fields: Mapping[str, type]) -> dict[str, Any]:
+    taken = {
+        name: kind(record[name]) for name, kind in fields.items() if record.get(name) is not None
+    }
+    if any(not isinstance(value, str) and not 0 <= value < 2**63 for value in taken.values()):
+        raise ValueError("not a reading")
+    return dict.fromkeys(fields) | {
+        n: clean(v) if isinstance(v, str) else v for n, v in taken.items()
+    }
+
+
+def encode(node: NodeReading, host: HostReading) -> str:
+    def gpu(each: Gpu) -> dict[str, Any]:
+        uses = each.processes and [_put(use, _USE) for use in each.processes]
+        more = {"processes": uses, "slices": list(map(gpu, each.slices))}
+        return _put(each, _GPU) | _put(each.health, _HEALTH) | more
+
+    processes = [_put(each, _PROCESS) | {"job": each.job} for each in host.processes.values()]
+    body = {"gpus": list(map(gpu, node.gpus)), "processes": processes, "own_job": host.own_job}
+    return json.dumps({MARK: VERSION, **_put(node, _NODE), **body})
+
+
+def encode_error(message: str) -> str:
+    return json.dumps({MARK: VERSION, "error": message})
+
+
+def decode(line: str, now: float) -> tuple[NodeReading, HostReading] | None:
+    """None for a line that is not a probe's, such as a login banner."""
+    if (start := line.find(f'{{"{MARK}"')) < 0:
+        return None
+    try:
+        record = json.loads(line[start:])
+        if record[MARK] != VERSION:
+            raise SourceError("its gpuview is of a version that this one cannot follow")
+        if "error" in record:
+            raise SourceError(clean(str(record["error"])[:300]))
+        processes = (_process(each, now) for each in record["processes"])
+        host = HostReading({each.pid: each for each in processes}, own_job=_job(record["own_job"]))
+        return NodeReading(tuple(map(_gpu, record["gpus"])), **_take(record, _NODE)), host
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise SourceError("its probe sent a line that could not be read") from None
+
+
+def _gpu(record: Mapping[str, Any]) -> Gpu:
+    fields, uses = _take(record, _GPU), record["processes"]
+    if fields["index"] is None or fields["fault"] not in (None, "lost", "hung", "forbidden"):
+        raise ValueError("not a GPU")
+    return Gpu(
+        **fields,
+        health=Health(**_take(record, _HEALTH)),
+        processes=None if uses is None else tuple(GpuProcess(**_take(use, _USE)) for use in uses),
+        slices=tuple(map(_gpu, record["slices"])),
+    )
+
+
+def _process(record: Mapping[str, Any], now: float) -> Process:
+    """It gets no start ticks, so it can never be mistaken for a local process and signalled."""
+    fields = _take(record, _PROCESS)
+    started = None if fields["elapsed_s"] is None else now - fields["elapsed_s"]  # by our clock
+    return Process(**fields, started=started, job=_job(record["job"]))
+
+
+def _job(pair: list[str] | None) -> JobRef | None:
+    if pair is None:
+        return None
+    scheduler, raw_id = pair
+    return JobRef("sge" if scheduler == "sge" else "slurm", clean(raw_id))

@@ -1,0 +1,147 @@
+"""A row for each GPU, and a cell for each step of time."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from gpuview.analysis.timeline import Lane, NodePast, lanes
+from gpuview.model.gpu import NOBODY, Holder, Sample
+from gpuview.model.hostlist import short_name
+from gpuview.model.units import DAY, HOUR, MINUTE, iso_time, mean
+from gpuview.tables import kinds
+from gpuview.tables.cells import UNKNOWN, Cell, cell, fit
+from gpuview.tables.charts import ramp
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Table
+
+CELL_WIDTH, WIDEST_CELL = 9, 14
+STEPS_S = (
+    5 * MINUTE,
+    10 * MINUTE,
+    15 * MINUTE,
+    30 * MINUTE,
+    HOUR,
+    2 * HOUR,
+    3 * HOUR,
+    4 * HOUR,
+    6 * HOUR,
+    12 * HOUR,
+    DAY,
+)
+LEGEND = (
+    *(
+        (cell(label, ramp(pct)), "")
+        for label, pct in (("0", 0), ("<25", 1), ("<50", 25), ("<75", 50))
+    ),
+    (cell("≤100", ramp(100)), "% busy"),
+    (UNKNOWN, "no reading"),
+    (cell("?", "dim"), "holder unknown"),
+    (cell("r", "dim"), "reserved node"),
+)
+
+C = Column[Lane]
+
+
+def _steps(node: NodePast, width: int) -> tuple[int, int]:
+    """How many cells, and how wide. gpudash has a sample only every ten minutes."""
+    window = node.end - node.start
+    finest = 10 * MINUTE if window <= HOUR else window / 14
+    step = next((s for s in STEPS_S if s >= finest and window / s <= width // CELL_WIDTH), window)
+    count = max(1, round(window / step))
+    return count, min(WIDEST_CELL, width // count)
+
+
+def _times(lane: Lane, width: int) -> Cell:
+    node = lane.node
+    count, each = _steps(node, width)
+    layout = "%H:%M" if node.end - node.start <= DAY else "%a %H:%M"
+    ends = (node.start + (node.end - node.start) * (at + 1) / count for at in range(count))
+    return cell(
+        "".join(datetime.fromtimestamp(end).strftime(layout).rjust(each) for end in ends), "head"
+    )
+
+
+def _step(samples: Sequence[Sample], width: int) -> Cell:
+    """The last holder in the step, with the mean of that holder's own samples."""
+    holder: Holder | None = samples[-1].holder if samples else None
+    util = mean(sample.util_pct for sample in samples if sample.holder == holder)
+    if holder and holder.offline:
+        return cell("offline", "bad")
+    if holder == NOBODY and not util:
+        return cell("free", "good")
+    if util is None and holder is None:
+        return UNKNOWN
+    name = (holder and (holder.user or holder.job)) or "?"
+    figure = "-" if util is None else str(max(round(util), util > 0))
+    who = fit(
+        cell(name, ramp(util) if util is not None else ""),
+        min(len(name), width - 4 - (len(figure) > 2)),
+    )
+    return who + cell(f" {figure:>2}", ramp(util))
+
+
+def _cells(lane: Lane, width: int) -> Cell:
+    node = lane.node
+    count, each = _steps(node, width)
+    steps: list[list[Sample]] = [[] for _ in range(count)]
+    for sample in lane.samples:
+        share = (sample.time - node.start) / (node.end - node.start)
+        steps[min(count, math.ceil(count * share)) - 1].append(sample)
+    return sum((fit(_step(step, each), each, right=True) for step in steps), ())
+
+
+def _node(lane: Lane, _width: int) -> Cell:
+    if lane.at:
+        return cell(short_name(lane.node.name), "track")
+    return cell(short_name(lane.node.name), "bold") + cell(" r" * lane.node.reserved, "dim")
+
+
+def _state(holder: Holder | None) -> str | None:
+    if holder is None:
+        return None
+    return "down" if holder.offline else "free" if holder == NOBODY else "used"
+
+
+def _exported(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    return [
+        {
+            "time": iso_time(sample.time),
+            "user": sample.holder and sample.holder.user,
+            "job": sample.holder and sample.holder.job,
+            "util_pct": sample.util_pct,
+            "state": _state(sample.holder),
+        }
+        for sample in samples
+    ]
+
+
+def _names(holders: Any, field: str) -> tuple[str, ...]:
+    return tuple(
+        sorted({name for holder in holders if holder and (name := getattr(holder, field))})
+    )
+
+
+_SAMPLES = kinds.Kind(lambda _: "", len, _exported, lambda _: lambda _: False)
+
+# fmt: off
+TIMELINE = Table(
+    "GPU",
+    (
+        C("node", "Node", "The node; r marks one that is reserved", lambda lane: lane.node.name, kinds.NODE, ALWAYS, ("host",), draw=_node, least=12),
+        C("label", "#", "The GPU's index", lambda lane: lane.gpu.reading.label, kinds.LABEL, ALWAYS, ("gpu",), exported=False),
+        C("index", "Index", "The card's index", lambda lane: lane.gpu.reading.index, kinds.COUNT),
+        C("mig_index", "MIG slice", "The slice's index on its card", lambda lane: lane.gpu.reading.slice_index, kinds.COUNT),
+        C("type", "Type", "Its type", lambda lane: lane.gpu.type, kinds.GPU_TYPE),
+        C("util_pct", "Mean util", "Its mean utilisation in this time", lambda lane: mean(s.util_pct for s in lane.samples), kinds.PERCENT, terms=("util",)),
+        C("users", "Users", "Who held it; a filter keeps each node where they appear", lambda lane: _names((s.holder for s in lane.samples), "user"), kinds.USERS, terms=("user",), matched=lambda lane: _names(lane.node.holders, "user")),
+        C("jobs", "Jobs", "The jobs that held it", lambda lane: _names((s.holder for s in lane.samples), "job"), kinds.JOBS, terms=("job",), matched=lambda lane: _names(lane.node.holders, "job")),
+        C("samples", "Time", "Holder and mean utilisation in the step that ends at that time", lambda lane: lane.samples, _SAMPLES, ALWAYS, draw=_cells, draw_heading=_times, least=54, most=170),
+    ),
+    lanes,
+    key=lambda lane: (lane.node.name, lane.gpu.reading.label),
+    needs=("prometheus", "gpudash"),
+    fallback=("slurm_nodes", "sge", "ssh", "nvml"),
+    uses=("slurm", "processes", "prometheus_past", "slurm_past"),
+)
+# fmt: on

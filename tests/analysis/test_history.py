@@ -1,0 +1,195 @@
+import time
+from dataclasses import replace
+from datetime import datetime
+
+import pytest
+
+from gpuview import config
+from gpuview.analysis.cluster import gpu_nodes, request_options
+from gpuview.analysis.jobs import slurm_jobs
+from gpuview.analysis.post_mortem import ending, likely_cause, next_time
+from gpuview.analysis.usage import runs
+from gpuview.model.dates import parse_window
+from gpuview.model.history import History, Step
+from gpuview.model.job import Span
+from gpuview.model.units import DAY, GIB, HOUR
+from gpuview.tables.catalogue import parse_filter
+from gpuview.tables.cluster import free_by_type
+from gpuview.tables.export import records
+from gpuview.tables.history import HISTORY
+from gpuview.tables.table import Sort, select
+from tests.support.worlds import NOW, job, lab_world, ok, world
+
+
+def ran(number, start, end, **fields):
+    defaults = {
+        "state": "COMPLETED",
+        "start": start,
+        "end": end,
+        "elapsed_s": end - start,
+        "cpus": 8,
+        "account": "nlp",
+    }
+    return job(number, on=[0, 1], gpu_indices={}, **defaults | fields)
+
+
+def totals(listed, start, end, by):
+    made = world(slurm_history=History(tuple(listed), window=Span(start, end)))
+    chosen = select(HISTORY, made, parse_filter(""), Sort(), by)
+    return {row[by]: row for row in records(chosen.table, chosen.rows, made)}
+
+
+@pytest.fixture
+def berlin(monkeypatch):
+    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
+
+
+def test_adjacent_months_add_up_across_a_clock_change(berlin):
+    march, april, may = (datetime(2026, month, 1).timestamp() for month in (3, 4, 5))
+    long = [ran(1, april - 4 * DAY, april + 10 * HOUR, energy_j=106e6)]
+    parts = [
+        totals(long, *window, "account")["nlp"]
+        for window in ((march, april), (april, may), (march, may))
+    ]
+    assert [part["gpu_hours"] for part in parts] == [192, 20, 212]
+    assert [round(part["energy_j"]) for part in parts] == [96e6, 10e6, 106e6]
+    days = totals(long, march, may, "day")
+    assert (days["2026-03-29"]["gpu_hours"], sum(day["gpu_hours"] for day in days.values())) == (
+        46,
+        212,
+    )
+    assert (
+        parse_window("last month", april + DAY)
+        == (march, april)
+        == parse_window("2026-03-01..2026-03-31", may)
+    )
+
+
+def test_totals_by_type_split_a_mixed_job_and_count_a_requeued_one_once():
+    listed = [
+        ran(1, NOW - HOUR, NOW, gpus=3, gpus_by_type={"h100": 1, "v100": 2}, cpus=6),
+        ran(2, NOW - 3 * HOUR, NOW - 2 * HOUR, state="REQUEUED"),
+        ran(2, NOW - HOUR, NOW, state="TIMEOUT", elapsed_s=HOUR / 2),  # suspended half the time
+    ]
+    found = totals(listed, NOW - DAY, NOW, "type")
+    figures = {
+        kind: [round(row[key], 6) for key in ("jobs", "gpu_hours", "cpu_hours", "failed_gpu_hours")]
+        for kind, row in found.items()
+    }
+    assert figures == {"a100": [1, 3, 12, 1], "v100": [1, 2, 4, 0], "h100": [1, 1, 2, 0]}
+
+
+def test_untracked_gpus_total_to_unknown():
+    assert (
+        totals([ran(1, NOW - HOUR, NOW, gpus=None, gpus_by_type={})], 1, NOW, "user")["bob"][
+            "gpu_hours"
+        ]
+        is None
+    )
+
+
+def test_a_type_comes_from_the_nodes_only_where_they_leave_no_doubt():
+    listed = [
+        ran(n, 1, 2, gpus_by_type={"unknown": 2}, nodes=on)
+        for n, on in enumerate([("gpu03",), ("gpu06",), ("gone",)])
+    ]
+    made = replace(lab_world(), slurm_history=ok(History(tuple(listed), window=Span(1, NOW))))
+    assert [dict(run.gpus_by_type) for run in runs(made)] == [
+        {"v100": 2},
+        {"unknown": 2},
+        {"unknown": 2},
+    ]
+
+
+def test_the_sites_labels_hold_on_every_tab(user_config):
+    user_config.write_text(
+        '[[gpu_labels]]\nlabel = "V100 32GB"\ntype = "v100"\nfeature = "32gb"\n'
+        '[[gpu_labels]]\nlabel = "V100 16GB"\ntype = "v100"\nnodes = "gpu[05-06],old1"\n'
+        '[[gpu_labels]]\nlabel = "small"\npartition = "debug"\n'
+    )
+    past = History((ran(1, 1, 2, gpus_by_type={"v100": 2}, nodes=("old1",)),), window=Span(1, NOW))
+    made = replace(lab_world(), settings=config.load(None, {}), slurm_history=ok(past))
+    assert {t.type: t.total for t in free_by_type(made, parse_filter(""))} == {
+        "V100 32GB": 8,
+        "V100 16GB": 6,
+        "small": 4,
+        "a100": 6,
+        "h100": 8,
+    }
+    assert next(j for j in slurm_jobs(made) if j.id == "15").gpus_by_type == {
+        "a100": 1,
+        "V100 16GB": 1,
+    }
+    assert runs(made)[0].gpus_by_type == {"V100 16GB": 2}
+    use = next(use for use in gpu_nodes(made) if use.node.name == "gpu03")
+    assert request_options(use, use.gpus[3]).endswith("--gres=gpu:v100:1 --nodelist=gpu03")
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"state": "FAILED", "exit_code": 3}, "exit code 3 after 1h."), ({"state": "FAILED", "exit_code": 137}, "SIGKILL"),
+        ({"state": "FAILED", "signal": 11}, "SIGSEGV"), ({"state": "TIMEOUT", "limit_s": HOUR}, "time limit of 1h"),
+        ({"state": "CANCELLED", "ended_by": "root"}, "cancelled by root"), ({"state": "NODE_FAIL"}, "nodes failed"),
+        ({"state": "OUT_OF_MEMORY", "mem_bytes": GIB}, "It had 1G"), ({"state": "PREEMPTED"}, "preempted"),
+    ],
+)  # fmt: skip
+def test_endings_in_plain_words(fields, words):
+    assert words in ending(ran(1, NOW - HOUR, NOW, **fields))
+
+
+def test_a_step_that_ran_out_of_memory_is_named():
+    step = Step("1.0", "python", "OUT_OF_MEMORY", 0, None, 5, None)
+    assert "Step 1.0 ran out" in ending(ran(1, 1, 9, state="FAILED", exit_code=1), [step])
+
+
+@pytest.mark.parametrize(
+    ("log", "line", "cause"),
+    [
+        (
+            "torch.OutOfMemoryError: CUDA out of memory.|NCCL error: remote exit",
+            0,
+            "CUDA out of memory",
+        ),
+        ("ok|[rank3]: ncclInternalError: failed|bye", 1, "an NCCL error"),
+        (
+            "Traceback (most recent call last):|  File x|\x1b[31mKeyError\x1b[0m: 'lr'",
+            2,
+            "a Python exception",
+        ),
+        (
+            "Traceback (most recent call last):|OSError: [Errno 122] Disk quota exceeded",
+            1,
+            "disk quota or disk full",
+        ),
+        ("Error rate 0.3|NCCL INFO ring", None, None),
+    ],
+)
+def test_the_likely_cause(log, line, cause):
+    assert (likely_cause(log.split("|")) or (None, None))[:2] == (line, cause)
+
+
+def test_advice_needs_evidence():
+    wasteful = {
+        "mem_bytes": 64 * GIB,
+        "mem_peak_bytes": 2 * GIB,
+        "cpu_s": 60,
+        "limit_s": DAY,
+        "gpu_util_pct": 4,
+    }
+    assert [advice.split()[0] for advice in next_time(ran(1, NOW - HOUR, NOW, **wasteful))] == [
+        "3G",
+        "It",
+        "A",
+        "Its",
+    ]
+    for weak in (
+        ran(1, NOW - 60, NOW, **wasteful),
+        ran(1, NOW - HOUR, NOW, state="FAILED", **wasteful),
+        ran(1, NOW - HOUR, NOW),
+    ):
+        assert not list(next_time(weak))

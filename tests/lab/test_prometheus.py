@@ -1,0 +1,214 @@
+"""A real Prometheus, with an hour of each exporter's series for the Slurm lab's nodes."""
+
+import pwd
+import subprocess
+import time
+
+import pytest
+
+from gpuview.model.history import RunRequest
+from gpuview.model.settings import Settings
+from gpuview.model.units import MIB
+from gpuview.sources.telemetry.prometheus import Prometheus
+from tests.lab.support import GPUVIEW, app, rows, run
+from tests.support.commands import by
+from tests.support.prometheus import Backfill, prometheus
+
+pytestmark = pytest.mark.lab
+
+BLANK = 9223372036854775792
+
+
+def series():
+    """Minor numbers on gpu02 run against its indices, and Slurm counts by the minors."""
+    fill = Backfill(time.time(), minutes=180)
+    uid = {name: pwd.getpwnam(name).pw_uid for name in ("alice", "bob", "carol")}
+
+    def dcgm(host, index, util, minor=None, used_mib=20_000, **labels):
+        known = {
+            "gpu": index,
+            "device": f"nvidia{index if minor is None else minor}",
+            "UUID": f"GPU-{host}-{index}",
+        }
+        name = {"hostname" if index % 2 else "Hostname": f"{host.upper()}.lab.test"}
+        fill.dcgm(
+            {"modelName": "NVIDIA A100", "instance": "10.0.0.1:9400", "cluster": "lab"}
+            | known
+            | name
+            | labels,
+            util,
+            used_mib,
+        )
+
+    dcgm("gpu02", 0, lambda age: 80, minor=2, hpc_job=14)
+    dcgm("gpu02", 0, lambda age: 80, minor=2, hpc_job=14, job="scraped-twice")
+    dcgm("gpu02", 1, lambda age: BLANK, minor=3, used_mib=BLANK, hpc_job=14)
+    dcgm("gpu02", 2, lambda age: 0 if age < 25 else None, minor=0, hpc_job=13)
+    dcgm("gpu02", 2, lambda age: 60 if age >= 25 else None, minor=0, hpc_job=1)
+    dcgm("gpu02", 3, lambda age: 50, minor=1, hpc_job=13)
+    dcgm("far01", 0, lambda age: 0 if age < 100 else 90, hpc_job=901, cluster="far")
+    dcgm("far01", 1, lambda age: 90 if age == 4 else 0, hpc_job=902, cluster="far")
+    dcgm("far01", 2, lambda age: 0 if age > 20 else None, hpc_job=903, cluster="far")
+    dcgm("far01", 3, lambda age: 0, hpc_job=904, cluster="far", GPU_I_ID=7, GPU_I_PROFILE="1g.10gb")
+    dcgm("far01", 4, lambda age: 0, used_mib=0, cluster="far")
+
+    def jobstats(host, minor, **labels):
+        return {
+            "instance": f"{host}:9445",
+            "minor_number": minor,
+            "uuid": f"GPU-{host}-{minor}",
+            "cluster": "lab",
+        } | labels
+
+    fill.jobstats(jobstats("gpu03", 0, ordinal=0, jobid=14, userid=uid["alice"]), lambda age: 20)
+    fill.jobstats(jobstats("gpu03", 1, ordinal=1, jobid=20, userid=uid["alice"]), lambda age: 100)
+    for minor in range(4):  # the older form, with the job as a gauge's value
+        fill.jobstats(jobstats("gpu06", minor), lambda age, minor=minor: 0 if minor % 2 else 70)
+        fill.add("nvidia_gpu_jobId", jobstats("gpu06", minor), 0 if minor % 2 else "1.5e+01")
+        fill.add("nvidia_gpu_jobUid", jobstats("gpu06", minor), 0 if minor % 2 else uid["bob"])
+    return fill
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    if not GPUVIEW:
+        pytest.skip("needs the labs: make test-lab")
+    with prometheus(series(), tmp_path_factory.mktemp("prometheus"), prefix="/prom") as address:
+        yield address + "/"
+
+
+def cluster(url, *more, **options):
+    return {
+        (row["node"], row["index"]): row
+        for row in rows("gpus", "--cluster", "--prometheus", url, *more, **options)
+    }
+
+
+def test_readings_in_their_units_joined_by_job(url):
+    gpus = cluster(url)
+    assert len(gpus) == 38  # another cluster's nodes are not ours
+    first = gpus["gpu02", 0]
+    assert (first["jobs"], first["util_pct"], first["power_w"], first["origin"]) == (
+        ["14"],
+        80,
+        250.5,
+        "prometheus",
+    )
+    assert (first["mem_used_bytes"], first["mem_total_bytes"]) == (20_000 * MIB, 81_920 * MIB)
+    assert (gpus["gpu02", 1]["util_pct"], gpus["gpu02", 1]["mem_used_bytes"]) == (None, None)
+    assert [gpus["gpu03", 1][key] for key in ("jobs", "util_pct", "power_w")] == [
+        ["19+1"],
+        100,
+        180,
+    ]
+    assert [gpus["gpu06", n]["state"] for n in range(4)] == ["used", "free", "used", "free"]
+    assert gpus["gpu04", 0]["util_pct"] is None
+
+
+def test_a_jobs_utilisation_is_the_mean_over_its_measured_gpus(url):
+    jobs = by("id", rows("jobs", "--prometheus", url))
+    assert {key: (jobs[key]["gpu_util_pct"], jobs[key]["gpus_measured"]) for key in ("13", "14", "15", "11")} == {
+        "13": (25, 2), "14": (50, 2), "15": (70, 2), "11": (None, 0),
+    }  # fmt: skip
+
+
+def test_idle_time_never_reaches_back_before_the_jobs_start(url, public):
+    (public / "c.toml").write_text("idle_after_s = 1\nidle_min_samples = 2")
+    elapsed = by("id", rows("jobs"))["13"]["elapsed_s"]
+    idle = {
+        key: row["idle_s"]
+        for key, row in cluster(url, "--config", public / "c.toml").items()
+        if row["idle_s"]
+    }
+    assert set(idle) <= {("gpu02", 2)} and all(seconds <= elapsed + 5 for seconds in idle.values())
+
+
+def test_only_strictly_measured_quiet_is_idle(url, public):
+    (public / "c.toml").write_text("prometheus_selector = 'cluster=\"far\"'")
+    options = "--config", str(public / "c.toml")
+    gpus = cluster(url, *options, inside=["env", "PATH=/usr/sbin"])
+    assert {index: row["state"] for (_, index), row in gpus.items()} == {
+        0: "idle",
+        1: "used",
+        2: None,
+        3: "used",
+        4: "free",
+    }
+    assert 80 * 60 <= gpus["far01", 0]["idle_s"] <= 100 * 60
+    assert (gpus["far01", 3]["mig_index"], gpus["far01", 3]["util_pct"]) == (7, None)
+    (ranked,) = rows(
+        "gpus",
+        "--cluster",
+        "--prometheus",
+        url,
+        *options,
+        "--filter",
+        "state:idle",
+        "--by",
+        "job",
+        inside=["env", "PATH=/usr/sbin"],
+    )
+    assert (ranked["job"], ranked["idle_gpu_hours"]) == (
+        "901",
+        pytest.approx(gpus["far01", 0]["idle_s"] / 3600, abs=0.2),
+    )
+
+
+@pytest.mark.parametrize("window", ["1h", "6h"])
+def test_a_past_cell_shows_who_held_the_gpu_then(url, window):
+    lanes = rows("timeline", "--prometheus", url, "-t", window, "-j", "1")
+    assert {lane["node"] for lane in lanes} == {"gpu02"}
+    samples = next(lane["samples"] for lane in lanes if lane["index"] == 2)
+    assert [(s["user"], s["job"], s["util_pct"]) for s in (samples[0], samples[-1])] == [
+        ("alice", "1", 60),
+        ("carol", "13", 0),
+    ]
+
+
+def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url):
+    with app("--prometheus", url, "-j", "13") as terminal:
+        terminal.sees("prom ", "gpu02")
+        terminal.send("v")
+        terminal.sees("alice 60", "carol  0")
+        terminal.send("3")
+        terminal.sees("ddp-2node")
+        terminal.send("\r")
+        terminal.sees("1 of its 4 GPUs is unused", "from prometheus", "gpu02 GPU 3")
+
+
+@pytest.mark.parametrize(("raw_id", "mean"), [("20", 100), ("15", 70), ("777", None)])
+def test_the_mean_of_one_run(url, raw_id, mean):
+    now = time.time()
+    assert (
+        Prometheus(Settings(prometheus=url)).mean_util_of(
+            RunRequest(raw_id, 0, now - 3000, now - 600)
+        )
+        == mean
+    )
+
+
+def test_tls_with_a_ca_file_and_basic_auth(public, monkeypatch):
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=lab", "-addext",
+         "subjectAltName=IP:127.0.0.1", "-keyout", public / "key", "-out", public / "ca"],
+        check=True, capture_output=True,
+    )  # fmt: skip
+    hashed = run("root", "perl", "-e", "print crypt('s3cret', '$2b$04$' . 'a' x 21 . 'e')").stdout
+    (public / "web.yml").write_text(
+        f"tls_server_config: {{cert_file: ca, key_file: key}}\nbasic_auth_users: {{ann: '{hashed}'}}"
+    )
+    (public / "login").write_text("ann:s3cret\r\n")
+    fill = Backfill(time.time(), minutes=5)
+    fill.jobstats({"instance": "gpu03:1", "minor_number": 0}, lambda age: 9)
+    with prometheus(fill, public, web_config=public / "web.yml") as url:
+
+        def doctor(*settings):
+            (public / "c.toml").write_text("\n".join([f'prometheus = "{url}"', *settings]))
+            return by("source", rows("doctor", "--config", public / "c.toml"))["prometheus"][
+                "detail"
+            ]
+
+        trust = f'prometheus_ca_file = "{public}/ca"'
+        assert "certificate verify failed" in doctor()
+        assert "HTTP 401" in doctor(trust)
+        assert "1 node" in doctor(trust, f'prometheus_basic_auth_file = "{public}/login"')

@@ -1,0 +1,89 @@
+import csv
+import json
+from dataclasses import replace
+
+from gpuview.model.settings import Settings
+from gpuview.model.units import DAY
+from tests.support.app import NOON, demo, running
+
+HISTORY = Settings(tab="history")
+
+
+async def test_scope_keys_and_a_typed_range():
+    async with running(demo(HISTORY)) as ui:
+        assert "alice · Mar 06 14:02 to Mar 13 14:02" in ui.text
+        await ui.press("a", "t")
+        await ui.type("last")
+        await ui.press("enter")
+        assert "all users · Feb 01 00:00 to Mar 01 00:00" in ui.text
+        await ui.press("t")
+        await ui.type("03/04/26")
+        assert "day or month first" in ui.text
+
+
+async def test_usage_has_a_chart_a_column_for_each_type_and_opens_a_day():
+    async with running(demo(HISTORY)) as ui:
+        await ui.press("a", "v")
+        assert "GPU-hours a day" in ui.text and any(
+            line.split()[:5] == "Account GPU-h a100 h100 v100".split() for line in ui.lines
+        )
+        await ui.press("g", "d", "enter", "j", "enter")
+        assert "Mar 07 00:00 to Mar 08 00:00" in ui.text and "Name" in ui.text
+
+
+async def test_a_long_load_says_that_it_is_incomplete_and_can_be_stopped():
+    read, calls = demo().readers["slurm_history"], []
+
+    def endless(request):
+        calls.append(request)
+        return replace(read(request), progress=0.25)
+
+    async with running(demo(HISTORY, slurm_history=endless)) as ui:
+        await ui.sees("newest 25% is loaded, so totals are incomplete. Esc stops")
+        await ui.press("escape")
+        assert "r goes on" in ui.text and "slurm_history" not in ui.app._requests(ui.app.world)
+        before = len(calls)
+        await ui.press("r")
+        await ui.until(lambda: len(calls) > before)
+
+
+async def test_the_post_mortem():
+    async with running(demo(HISTORY), wanted="user:carol state:failed") as ui:
+        await ui.press("enter")
+        assert "exit code 1" in ui.text and "by its log: CUDA out of memory" in ui.text
+        await ui.press("l")
+        assert "following" in ui.text and "loss.backward()" in ui.text
+
+
+async def test_export_saves_the_rows_shown_and_never_overwrites_unasked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (kept := tmp_path / "a.json").write_text("precious")
+    async with running(wanted="user:carol") as ui:
+        await ui.press("e", "enter")
+        await ui.until(lambda: ui.notes)
+        (saved,) = tmp_path.glob("gpuview-gpus-*.csv")
+        assert [(row["index"], row["demo"]) for row in csv.DictReader(saved.open())] == [
+            ("3", "DEMO"),
+            ("4", "DEMO"),
+        ]
+        for answer in "ny":
+            assert kept.read_text() == "precious"
+            await ui.press("e")
+            await ui.type("a.json")
+            await ui.press("enter")
+            await ui.sees("Overwrite this file?")
+            await ui.press(answer)
+        await ui.until(lambda: len(ui.notes) == 2)
+        assert len(json.loads(kept.read_text())["rows"]) == 2
+        await ui.press("e")
+        await ui.type("no/b.csv")
+        await ui.press("enter")
+        await ui.until(lambda: "no/b.csv: No such file or directory" in ui.notes)
+
+
+async def test_the_timeline_reaches_further_back_on_request():
+    async with running() as ui:
+        await ui.press("v", "v", "t", "7", "enter")
+        assert "last 7d" in ui.text and ui.table.rows[0].samples[0].time < NOON - 6 * DAY
+        await ui.type("/user:nobody")
+        assert "nobody has no GPU here" in ui.text
