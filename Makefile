@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-lab lint screenshots clean
+.PHONY: run test test-lab lint bench screenshots clean
 
 run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)
@@ -19,6 +19,10 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# With the labs too, as root: tests/lab/run make bench
+bench: $(VENV)/.test
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 screenshots: $(VENV)/.test
 	$(BIN)/python -m tests.screenshots

@@ -1,7 +1,6 @@
 """The command line."""
 
-from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Sequence
+from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 
 from gpuview.model.report import WINDOWS
 from gpuview.model.settings import TABS
@@ -28,7 +27,7 @@ COMMANDS = {
 }
 
 
-def parse(argv: Sequence[str] | None) -> Namespace:
+def build_parser() -> ArgumentParser:
     """Options that were not given are left out, so that they work on both sides of the command."""
     parser = ArgumentParser(
         prog="gpuview",
@@ -75,10 +74,14 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         "-t", dest="window", choices=WINDOWS, help="how far back (default: 1h)"
     )
     _add_history(reports["history"])
+    config = commands.add_parser("config", help="the settings in force", argument_default=SUPPRESS)
+    _add_common(config)
+    completion = commands.add_parser("completion", help="a script that completes these options")
+    completion.add_argument("shell", choices=("bash", "zsh"))
     commands.add_parser("probe").add_argument(
         "--only-on"
     )  # what gpuview runs on other nodes; not for people
-    return parser.parse_args(argv)
+    return parser
 
 
 def _add_common(parser: ArgumentParser) -> None:
@@ -93,6 +96,7 @@ def _add_common(parser: ArgumentParser) -> None:
     add("--gpudash", metavar="DIR", help="... or from gpudash's column files")
     add("--ssh", metavar="HOSTS", help="... or from these hosts, such as gpu[01-08]")
     add("--config", metavar="FILE", help="settings to read after the site's and the user's")
+    add("--debug", metavar="FILE", help="note each command, its time and its exit status")
     add("--read-only", action="store_true", help="no signals and no job control")
 
 
@@ -101,7 +105,7 @@ def _add_output(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="as JSON")
     add("--csv", action="store_true", help="as CSV")
     add("-P", "--parsable", action="store_true", help="with | between the fields")
-    add("--columns", metavar="FIELDS", help="only these, with commas between")
+    add("--columns", dest="shown", metavar="FIELDS", help="only these, with commas between")
     add("-n", "--no-header", action="store_true", help="no header or legend")
     add("--sort", metavar="FIELD", help="numbers fall and text rises; FIELD- turns that round")
     add("--by", metavar="FIELD", help="totals for each user, account, ...")

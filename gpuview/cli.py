@@ -19,7 +19,9 @@ from gpuview.model.report import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
 from gpuview.reports.report import Request, UsageError, print_report
-from gpuview.sources.command import kill_all
+from gpuview.reports.settings import as_toml
+from gpuview.sources import debug
+from gpuview.sources.children import end_all
 from gpuview.tables.catalogue import VOCABULARY, parse_filter
 from gpuview.tables.filter import Filter, FilterError
 from gpuview.tables.history import history_scope
@@ -28,7 +30,7 @@ WRONG_USAGE = 2
 
 Options = Mapping[str, Any]
 
-_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "columns")
+_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown")
 _FILTER_FLAGS = (
     "user",
     "job",
@@ -49,16 +51,19 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: leave(128 + caught))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="replace", encoding=None if sys.stdout.isatty() else "utf-8")
     try:
         leave(run(argv))
     except BrokenPipeError:  # as in `gpuview jobs | head`
         leave(128 + signal.SIGPIPE)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        leave(1)
 
 
 def leave(status: int) -> NoReturn:
     """An ordinary exit would wait for threads that may be stuck in a driver or a file system."""
-    kill_all()
+    end_all()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             stream.flush()
@@ -66,31 +71,51 @@ def leave(status: int) -> NoReturn:
 
 
 def run(argv: Sequence[str] | None) -> int:
-    options = vars(arguments.parse(argv))
+    parser = arguments.build_parser()
+    options = vars(parser.parse_args(argv))
+    command = options.get("command")
     if "version" in options:
         from importlib.metadata import version
 
         print("gpuview", version("gpuview-tui"))
         return 0
-    if options.get("command") == "probe":
+    if command == "completion":
+        import shtab
+
+        print(shtab.complete(parser, options["shell"]))
+        return 0
+    if command == "probe":
         from gpuview.sources.telemetry.probe import serve
 
+        gc.enable()
         return serve(options.get("only_on"))
     try:
         flags = {key.name: options[key.name] for key in fields(Settings) if key.name in options}
         settings = config.load(options.get("config"), flags)
+        if command == "config":
+            print(f"# Your own file is {config.user_file()}\n\n{as_toml(settings)}", end="")
+            return 0
+        _open_debug_log(options.get("debug"))
         backend = _backend(settings, demo="demo" in options)
         if "window" in options:
             backend = replace(
                 backend, world=replace(backend.world, timeline_s=WINDOWS[options["window"]])
             )
         wanted = _filter(options, backend.world.me)
-        if options.get("command"):
+        if command:
             return print_report(_report_request(options, wanted, backend), backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
         print(f"gpuview: {clean(str(error))}", file=sys.stderr)
         return WRONG_USAGE
+
+
+def _open_debug_log(path: str | None) -> None:
+    try:
+        if path is not None:
+            debug.open_log(path)
+    except OSError as error:
+        raise UsageError(f"--debug {path}: {error.strerror}") from None
 
 
 def _backend(settings: Settings, demo: bool) -> Backend:
@@ -134,7 +159,7 @@ def _report_request(options: Options, wanted: Filter, backend: Backend) -> Reque
         wanted,
         history_scope(window, wanted, None if "all_users" in options else backend.world.me),
         format=formats[0],
-        columns=tuple(name.strip() for name in split_list(options.get("columns", ""))),
+        columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
         header="no_header" not in options,
         sort=options.get("sort"),
         by=options.get("by"),
@@ -147,11 +172,10 @@ def _report_request(options: Options, wanted: Filter, backend: Backend) -> Reque
 
 def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
     if stray := [name for name in _REPORT_ONLY if name in options]:
-        flag = "--" + stray[0].replace("_", "-")
+        flag = "--" + stray[0].replace("_", "-").replace("shown", "columns")
         raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
-    gc.disable()  # importing Textual makes no garbage, and collecting meanwhile costs 100 ms
     from gpuview.ui.lifecycle import run_app
 
     settings = backend.world.settings

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from gpuview.model.hostlist import expand
 from gpuview.model.settings import GpuLabel, Settings
 from gpuview.model.text import clean, decode, suggest
+from gpuview.tables.catalogue import TABLES
 
 SITE_FILE = Path("/etc/gpuview.toml")
 
@@ -76,22 +77,21 @@ def _read(path: Path, required: bool) -> dict[str, Any]:
         return _checked(tomllib.loads(decode(path.read_bytes())), str(path))
     except OSError as error:
         raise ConfigError(clean(f"{path}: {error.strerror}")) from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(clean(f"{path}: not valid TOML: {error}")) from None
 
 
 def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
-    values = dict(values)
-    labels = (
-        {"gpu_labels": _labels(values.pop("gpu_labels"), origin)} if "gpu_labels" in values else {}
-    )
+    nested = {key: read(values[key], origin) for key, read in _NESTED.items() if key in values}
     for key, value in values.items():
+        if key in nested:
+            continue
         if key not in _FIELDS:
             raise ConfigError(clean(f"{origin}: unknown key '{key}'{suggest(key, _FIELDS)}"))
         if expected := _unmet_rule(key, value):
             given = "" if key == "prometheus" else f", not {value!r}"  # a URL may hold a password
             raise ConfigError(clean(f"{origin}: '{key}' must be {expected}{given}"))
-    return values | labels
+    return {**values, **nested}
 
 
 def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
@@ -115,6 +115,27 @@ def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
             raise refuse(f"'nodes': {error}") from None
         rules.append(GpuLabel(**table | {"nodes": nodes}))
     return tuple(rules)
+
+
+def _columns(chosen: object, origin: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    def refuse(problem: str) -> ConfigError:
+        return ConfigError(clean(f"{origin}: [columns] {problem}"))
+
+    if not isinstance(chosen, dict):
+        raise refuse("must be a table, under that heading")
+    for name, keys in chosen.items():
+        if name not in TABLES:
+            raise refuse(f"has an unknown key '{name}'{suggest(name, TABLES)}")
+        if not keys or not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
+            raise refuse(f"'{name}' must be a list of column names")
+        try:
+            TABLES[name].with_columns(keys)
+        except ValueError as error:
+            raise refuse(f"'{name}' has {error}") from None
+    return tuple((name, tuple(keys)) for name, keys in chosen.items())
+
+
+_NESTED: dict[str, Callable[[object, str], object]] = {"gpu_labels": _labels, "columns": _columns}
 
 
 def _unmet_rule(key: str, value: Any) -> str | None:

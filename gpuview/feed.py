@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from gpuview.model.backend import Reader
 from gpuview.model.polling import Policy
-from gpuview.model.snapshot import Absent, Snapshot, SourceError, Status
-from gpuview.model.text import clean
+from gpuview.model.snapshot import Absent, Snapshot, SourceError, Status, describe_bug
 from gpuview.model.units import format_duration
 
 RESTING_INTERVAL_S = 300  # with nobody at the keyboard, or nothing found to poll
@@ -68,7 +67,7 @@ class Feed:
             return None
         longest = LONGEST_LOCAL_BACKOFF_S if policy.local else LONGEST_BACKOFF_S
         backoff = policy.interval_s * 2 ** min(max(self._failures - 1, 0), 10)
-        stretch = COST_FACTOR * (self.snapshot.took_s or 0)
+        stretch = COST_FACTOR * self.snapshot.cost_s * (self.snapshot.status == "ok")
         interval = max(policy.interval_s, min(max(backoff, stretch), longest))
         if self.snapshot.status == "absent" or (resting and not policy.local):
             interval = max(interval, RESTING_INTERVAL_S)
@@ -89,18 +88,21 @@ class Feed:
         self._request, self._started = request, self._timer()
 
     def poll(self) -> Snapshot[object]:
+        started, cpu_before, request = self._timer(), time.thread_time(), self._request
+        answer = self._answer(request)
+        took_s = self._timer() - started
         # Waiting for a local driver costs nobody anything; waiting for a scheduler does.
-        stopwatch = time.thread_time if self.policy.local else self._timer
-        before, request = stopwatch(), self._request
+        cost_s = time.thread_time() - cpu_before if self.policy.local else took_s
+        return replace(answer, took_s=took_s, cost_s=cost_s, request=request)
+
+    def _answer(self, request: Hashable) -> Snapshot[object]:
         try:
-            data = self._read(request)
+            return Snapshot("ok", self._read(request), self._clock())
         except SourceError as error:
             status: Status = "absent" if isinstance(error, Absent) else "failed"
-            return Snapshot(status, error=str(error), fix=error.fix, request=request)
+            return Snapshot(status, error=str(error), fix=error.fix)
         except Exception as error:  # a bug in one source must leave the others running
-            message = clean(f"internal error: {type(error).__name__}: {error}")
-            return Snapshot("failed", error=message, request=request)
-        return Snapshot("ok", data, self._clock(), took_s=stopwatch() - before, request=request)
+            return Snapshot("failed", error=describe_bug(error))
 
     def finish(self, answer: Snapshot[object]) -> None:
         self.in_flight, self._finished = False, self._timer()

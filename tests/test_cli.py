@@ -149,3 +149,27 @@ def test_a_closed_pipe_is_no_error_message():
     done = subprocess.run([GPUVIEW, "--demo", "jobs"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_columns_and_pipes(commands):
+    commands.replay_slurm()
+    done = gpuview("jobs", "-j", "12", "-P", "-n", "--columns", "id,name,gpus")
+    assert done.stdout == '12|"llm|ft, v2 [bold]"|2\n'
+
+
+def test_doctor_gives_versions_times_and_fixes(commands):
+    commands.replay_slurm()
+    found = by("source", rows("doctor"))
+    assert (found["slurm"]["version"], found["slurm"]["took_s"] > 0) == ("slurm 24.11.1", True)
+    assert found["sge"]["status"] == "absent" and "module load sge" in found["sge"]["detail"]
+
+
+def test_version_and_completion():
+    assert gpuview("--version").stdout.startswith("gpuview 0.")
+    assert gpuview("completion", "zsh").stdout.startswith("#compdef gpuview")
+    complete = 'COMP_WORDS=(gpuview gpus --cl); COMP_CWORD=2; _shtab_gpuview 2>/dev/null; echo "${COMPREPLY[@]}"'
+    script = gpuview("completion", "bash").stdout + "\n" + complete
+    assert (
+        subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
+        == "--cluster\n"
+    )

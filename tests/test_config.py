@@ -1,7 +1,11 @@
+import re
+from dataclasses import replace
+
 import pytest
 
 from gpuview import config
 from gpuview.model.settings import Settings
+from gpuview.reports.settings import as_toml
 
 
 def test_later_layers_win(user_config, tmp_path):
@@ -43,3 +47,36 @@ def test_a_mistake_names_the_file_and_the_key(user_config, text, complaint):
     with pytest.raises(config.ConfigError, match=complaint) as caught:
         config.load(None, {})
     assert str(user_config) in str(caught.value)
+
+
+def test_the_printed_settings_read_back_the_same(user_config):
+    user_config.write_text(
+        'theme = "light"\nprometheus_selector = \'a="b"\'\n[columns]\njobs = ["id", "util"]\n'
+        '[[gpu_labels]]\nlabel = "V 16"\nnodes = "g[08-10]"\n'
+    )
+    for loaded in (config.load(None, {}), Settings()):
+        user_config.write_text(as_toml(loaded))
+        assert config.load(None, {}) == loaded
+    user_config.write_text(re.sub(r"^# (\w+ = |\[)", r"\1", as_toml(Settings()), flags=re.M))
+    assert replace(config.load(None, {}), columns=(), gpu_labels=()) == Settings()
+
+
+def test_a_password_in_the_url_is_not_printed():
+    assert "s3cret" not in as_toml(Settings(prometheus="https://ann:s3cret@host/prom"))
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('[columns]\njob = ["id"]', "did you mean 'jobs'"),
+        ('[columns]\njobs = ["nmae"]', "did you mean 'name'"),
+        ('[columns]\njobs = "id"', "must be a list"),
+        ('[[gpu_labels]]\nlabel = "x"\nfeatures = "y"', "did you mean 'feature'"),
+        ('[[gpu_labels]]\nlabel = "x"', "needs a label, and"),
+        ('[gpu_labels]\nlabel = "x"', "must be tables"),
+    ],
+)
+def test_mistakes_in_columns_and_labels(user_config, text, complaint):
+    user_config.write_text(text)
+    with pytest.raises(config.ConfigError, match=complaint):
+        config.load(None, {})

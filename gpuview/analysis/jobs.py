@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
+from operator import attrgetter
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import HeldGpu
@@ -17,38 +18,21 @@ from gpuview.model.world import World
 RECENT = 16
 
 
-def urgency(job: Job) -> tuple[bool, int, int]:
-    """Sorts waiting jobs. One that is held, or waits for a job or a limit, is in nobody's way."""
-    in_line = (
-        not job.flags if job.scheduler == "sge" else job.reason in (None, "Resources", "Priority")
-    )
-    return not in_line, -(job.priority or 0), int(job.raw_id.partition(".")[0])
-
-
-def _in_queue_order(world: World, queue: Queue | None) -> Sequence[Job]:
-    """Those that run, the oldest first; then those that wait, the most urgent first."""
-
-    def place(job: Job) -> tuple[object, ...]:
-        if job.state == "PENDING":
-            return True, *urgency(job)
-        return False, int(job.array or job.id.partition("+")[0]), len(job.id), job.id
-
-    return typed(world, sorted(queue.rows, key=place) if queue else ())
-
-
 def typed(world: World, jobs: Iterable[Job]) -> list[Job]:
     nodes, rules = {node.name: node for node in all_nodes(world)}, world.settings.gpu_labels
-    return [typed_job(job, nodes, rules) if job.gpus else job for job in jobs]
+    return [
+        typed_job(job, nodes, rules) if job.gpus and (rules or job.nodes) else job for job in jobs
+    ]
 
 
 @rests_on("slurm", "slurm_nodes")
 def slurm_jobs(world: World) -> Sequence[Job]:
-    return _in_queue_order(world, world.slurm.data)
+    return typed(world, world.slurm.data.rows if world.slurm.data else ())
 
 
 @rests_on("sge")
 def sge_jobs(world: World) -> Sequence[Job]:
-    return _in_queue_order(world, world.sge.data)
+    return typed(world, world.sge.data.rows if world.sge.data else ())
 
 
 def with_gpu_use(world: World, jobs: Sequence[Job]) -> Sequence[Job]:
@@ -79,17 +63,23 @@ def _with_use(job: Job, gpus: Sequence[HeldGpu]) -> Job:
 
 def fold_arrays(jobs: Sequence[Job], opened: Collection[str]) -> list[Job]:
     """An array stands where its first record stood; so do the parts of a het job."""
-    families: dict[object, list[Job]] = {}
-    for at, job in enumerate(jobs):
-        number = job.array or (job.id.partition("+")[0] if "+" in job.id else None)
-        families.setdefault((job.scheduler, number) if number else at, []).append(job)
-    rows = []
-    for members in families.values():
-        if len(members) == 1 or not members[0].array:
-            rows += members
-        else:
-            rows.append(summary := _summary(members))
-            rows += members if summary.id in opened else ()
+    families: dict[tuple[str, str], list[Job]] = {}
+    firsts: dict[int, list[Job]] = {}
+    related = [at for at, job in enumerate(jobs) if not job.id.isdecimal()]
+    for at in related:
+        job = jobs[at]
+        members = families.setdefault((job.scheduler, job.array or job.id.partition("+")[0]), [])
+        members.append(job)
+        if len(members) == 1:
+            firsts[at] = members
+    rows: list[Job] = []
+    for before, at in zip([-1, *related], [*related, len(jobs)], strict=True):
+        rows += jobs[before + 1 : at]
+        members = firsts.get(at, [])
+        if len(members) > 1 and members[0].array:
+            rows.append(_summary(members))
+            members = members if rows[-1].id in opened else []
+        rows += members
     return rows
 
 
@@ -135,8 +125,8 @@ def _summary(members: Sequence[Job]) -> Job:
 
 def task_states(jobs: Iterable[Job]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for job in jobs:
-        counts[job.state] += job.tasks
+    for (state, tasks), records in Counter(map(attrgetter("state", "tasks"), jobs)).items():
+        counts[state] += tasks * records
     return counts
 
 

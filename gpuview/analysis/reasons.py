@@ -2,6 +2,7 @@
 # ruff: noqa: E501  (a reason to a line)
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuview.model.job import Job
@@ -65,7 +66,11 @@ _LIMITED = {
 def why(job: Job) -> Why:
     if job.scheduler == "sge":
         return _why_in_grid_engine(job)
-    reason = job.reason or ""
+    return _why_in_slurm(job.reason or "")
+
+
+@lru_cache(maxsize=1024)
+def _why_in_slurm(reason: str) -> Why:
     if "Reserved for maintenance" in reason:
         return _SLURM["Reserved for maintenance"]
     known = _SLURM.get(reason.partition(",")[0]) or _SLURM.get(reason.replace("_", " "))

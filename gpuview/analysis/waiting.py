@@ -1,12 +1,12 @@
 """A waiting job's prospects."""
 
 from bisect import bisect_left
-from functools import lru_cache
+from collections import defaultdict
 from typing import NamedTuple
 
 from gpuview.analysis.cluster import gpu_nodes
-from gpuview.analysis.jobs import urgency
-from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
+from gpuview.analysis.memo import rests_on
+from gpuview.model.job import UNKNOWN_TYPE, Job, urgency
 from gpuview.model.node import Node
 from gpuview.model.world import World
 
@@ -17,24 +17,25 @@ class Place(NamedTuple):
     of: int
 
 
-def places(queue: Queue, job: Job) -> list[Place]:
+def places(world: World, job: Job) -> list[Place]:
     """Its place among the pending jobs of each of its partitions."""
-    lines = _lines(queue)
+    lines = _lines(world) if job.scheduler == "slurm" else {}
     return [
-        Place(name, bisect_left(lines[name], urgency(job)) + 1, len(lines[name]))
+        Place(name, bisect_left(lines[name], urgency(job), key=urgency) + 1, len(lines[name]))
         for name in (job.partition or "").split(",")
         if name in lines
     ]
 
 
-@lru_cache(maxsize=1)
-def _lines(queue: Queue) -> dict[str, list[tuple[bool, int, int]]]:
-    lines: dict[str, list[tuple[bool, int, int]]] = {}
-    for job in queue.rows:
+@rests_on("slurm")
+def _lines(world: World) -> dict[str, list[Job]]:
+    """The queue is in order already."""
+    lines: dict[str, list[Job]] = defaultdict(list)
+    for job in world.slurm.data.rows if world.slurm.data else ():
         if job.state == "PENDING" and job.partition:
             for name in job.partition.split(","):
-                lines.setdefault(name, []).append(urgency(job))
-    return {name: sorted(line) for name, line in lines.items()}
+                lines[name].append(job)
+    return dict(lines)
 
 
 def free_matching_gpus(world: World, job: Job) -> int | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -26,6 +26,7 @@ STATE_CODES = {
     "RQ": "REQUEUED", "S": "SUSPENDED", "TO": "TIMEOUT",
 }  # fmt: skip
 
+_IN_LINE = (None, "Resources", "Priority")
 _ID = re.compile(r"(\d+)(?:\+(\d+)|[_.]\[?(\d[\d,:-]*)(?:%(\d+))?\]?)?")
 
 
@@ -149,9 +150,29 @@ class Job(NamedTuple):
         return number if found else None
 
 
+def urgency(job: Job) -> tuple[bool, int, int]:
+    """Sorts waiting jobs. One that is held, or waits for a job or a limit, is in nobody's way."""
+    in_line = not job.flags if job.scheduler == "sge" else job.reason in _IN_LINE
+    return not in_line, -(job.priority or 0), int(job.raw_id.partition(".")[0])
+
+
+def id_order(job_id: str) -> float:
+    if job_id.isdecimal():
+        return int(job_id[:18])
+    number, task = [*re.findall(r"\d{1,18}", job_id), 0, 0][:2]
+    return int(number) + int(task) / (int(task) + 100_000)
+
+
+def in_queue_order(jobs: Iterable[Job]) -> tuple[Job, ...]:
+    """Those that run, the oldest first; then those that wait, the most urgent first."""
+    listed = sorted(jobs, key=lambda job: id_order(job.id))
+    waiting = sorted((job for job in listed if job.state == "PENDING"), key=urgency)
+    return (*(job for job in listed if job.state != "PENDING"), *waiting)
+
+
 @dataclass(frozen=True, eq=False)
 class Queue(Listing[Job]):
-    """A scheduler's current jobs, and those that it still remembers ending."""
+    """A scheduler's current jobs, in order, and those that it still remembers ending."""
 
     ended: tuple[Job, ...] = ()
 

@@ -32,6 +32,10 @@ def _key(default: object, meaning: str, **rules: object) -> Any:
 @dataclass(frozen=True)
 class Settings:
     tab: str = _key("gpus", "The tab that the app opens on", choices=TABS)
+    theme: str = _key("dark", "The colours", choices=("dark", "light"))
+    charset: str = _key(
+        "auto", "What to draw with; auto follows the locale", choices=("auto", "unicode", "ascii")
+    )
     refresh_s: float = _key(1.0, "Seconds between readings of this node's GPUs", least=0.1, most=60)
     scheduler_interval_s: float = _key(
         30.0, "Seconds between polls of a scheduler; the site's value is a floor", least=30
@@ -54,4 +58,5 @@ class Settings:
         0, "The -p that is normal at this site", least=-1023, most=1024
     )
     sge_gpu_resource: str = _key("", "Grid Engine's consumable for GPUs; empty: find it")
+    columns: tuple[tuple[str, tuple[str, ...]], ...] = _key((), "The columns of the app's tables")
     gpu_labels: tuple[GpuLabel, ...] = _key((), "Names for GPUs; the first rule that fits counts")

@@ -1,5 +1,6 @@
 """Everything that is known at one moment: the input of every join, table and report."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +49,7 @@ class World:
     gpudash: Snapshot[Listing[Report]] = _NOT_YET
     ssh: Snapshot[Listing[Report]] = _NOT_YET
     watch: Snapshot[Listing[Report]] = _NOT_YET
+    versions: Snapshot[Mapping[str, str]] = _NOT_YET
     log: Snapshot[LogText] = _NOT_YET
 
     def snapshot(self, source: str) -> Snapshot[object]:

@@ -1,6 +1,7 @@
 """What each source says when it is asked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpuview.analysis.measured import reports_of
@@ -9,7 +10,9 @@ from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import kinds
+from gpuview.tables.cells import Cell, cell, fit, width_of, wrap
 from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.table import Table
 
 SOURCES = (
@@ -22,6 +25,7 @@ SOURCES = (
     "sge_history",
     *TELEMETRY,
 )
+_SECONDS = replace(kinds.DURATION, format="{:.2f}s".format)
 _TONES = {"ok": "good", "absent": "dim"}
 
 
@@ -29,6 +33,7 @@ class Finding(NamedTuple):
     source: str
     snapshot: Snapshot[object]
     found: str | None
+    version: str | None
 
     @property
     def detail(self) -> str:
@@ -40,7 +45,7 @@ class Finding(NamedTuple):
 def _found(world: World) -> Iterator[tuple[str, str]]:
     if gpus := world.nvml.data:
         faults = "".join(f"; GPU {gpu.index} is {gpu.fault}" for gpu in gpus.gpus if gpu.fault)
-        yield "nvml", f"{plural(len(gpus.gpus), 'GPU')}, driver {gpus.driver}{faults}"
+        yield "nvml", f"{plural(len(gpus.gpus), 'GPU')}{faults}"
     if host := world.processes.data:
         yield "processes", plural(len(host.processes), "process") + " visible"
     if queue := world.slurm.data:
@@ -61,7 +66,12 @@ def _found(world: World) -> Iterator[tuple[str, str]]:
 
 def _findings(world: World) -> list[Finding]:
     found = dict(_found(world))
-    return [Finding(name, world.snapshot(name), found.get(name)) for name in SOURCES]
+    versions = dict(world.versions.data or {})
+    if gpus := world.nvml.data:
+        versions["nvml"] = f"driver {gpus.driver}"
+    return [
+        Finding(name, world.snapshot(name), found.get(name), versions.get(name)) for name in SOURCES
+    ]
 
 
 C = Column[Finding]
@@ -78,6 +88,15 @@ DOCTOR = Table(
             priority=ALWAYS,
             tone=lambda f: _TONES.get(f.snapshot.status, "bad"),
         ),
+        C("version", "Version", "Of its software", lambda f: f.version, priority=ALWAYS),
+        C(
+            "took_s",
+            "Took",
+            "How long it took to answer",
+            lambda f: f.snapshot.took_s,
+            _SECONDS,
+            ALWAYS,
+        ),
         C(
             "detail",
             "Detail",
@@ -92,5 +111,18 @@ DOCTOR = Table(
     key=lambda finding: finding.source,
     needs=(),
     uses=SOURCES,
+    once=("versions",),
     every_process=True,
 )
+
+
+def doctor_lines(findings: Sequence[Finding], width: int, header: bool) -> Iterator[Cell]:
+    """The detail wraps, since a fix that is cut off is of no use."""
+    brief = replace(DOCTOR, columns=DOCTOR.columns[:-1])
+    head, *lines = render(brief, findings, UNLIMITED)
+    indent = width_of(head) + 2
+    yield from [head + cell("  Detail", "head")] * header
+    for line, finding in zip(lines, findings, strict=True):
+        first, *rest = wrap(cell(finding.detail), max(24, width - indent))
+        yield fit(line, indent) + first
+        yield from (cell(" " * indent) + more for more in rest)

@@ -11,9 +11,9 @@ from gpuview.model.history import HistoryRequest
 from gpuview.model.hostlist import short_name
 from gpuview.model.text import suggest
 from gpuview.model.world import World
-from gpuview.reports.doctor import DOCTOR
+from gpuview.reports.doctor import DOCTOR, doctor_lines
 from gpuview.reports.gather import gather
-from gpuview.reports.text import as_text, table_lines
+from gpuview.reports.text import as_text, table_lines, width
 from gpuview.tables import kinds, sge, timeline
 from gpuview.tables.cells import Cell, cell, legend
 from gpuview.tables.cluster import FREE, NODES, free_by_type, untyped_demand
@@ -80,7 +80,7 @@ def print_report(request: Request, backend: Backend) -> int:
                 as_csv(selection.table, selection.rows, world, request.header, delimiter)
             )
         else:
-            sys.stdout.write(as_text(_text(request, selection, world)))
+            sys.stdout.write(as_text(_text(request, selection, world), world.settings.charset))
     sys.stdout.flush()
     for remark in dict.fromkeys(_remarks(request, table, selection, world)):
         print(f"gpuview: {remark}", file=sys.stderr)
@@ -140,6 +140,9 @@ def _text(request: Request, selection: Selection, world: World) -> Iterator[Cell
         yield cell("DEMO: simulated data", "warn")
     if table is NODE_GPUS and header:
         yield cell(f"{world.hostname}  ", "bold") + node_summary(world)
+    if table is DOCTOR:
+        yield from doctor_lines(selection.rows, width(), header)
+        return
     yield from table_lines(table, selection.rows, world.me, header)
     if not header:
         return

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from gpuview.tables import plain_ascii
 from gpuview.tables.cells import Cell, plain
 from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.table import Table
@@ -31,10 +32,11 @@ def table_lines(table: Table[R], rows: Sequence[R], me: str, header: bool) -> li
     return render(replace(once, footer=None), rows, width(), me)[1:]
 
 
-def as_text(lines: Iterable[Cell]) -> str:
+def as_text(lines: Iterable[Cell], charset: str) -> str:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     draw = _coloured if coloured and os.environ.get("TERM") != "dumb" else plain
-    return "".join(f"{draw(line).rstrip()}\n" for line in lines)
+    text = "".join(f"{draw(line).rstrip()}\n" for line in lines)
+    return text.translate(plain_ascii.SYMBOLS) if plain_ascii.is_wanted(charset) else text
 
 
 def _coloured(line: Cell) -> str:

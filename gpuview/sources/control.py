@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpuview.model.backend import Outcome, Verb
@@ -18,11 +19,11 @@ _PAST_TENSE = {"cancel": "cancelled", "hold": "held", "release": "released"}
 
 
 class _Controller(NamedTuple):
-    send: Callable[[Verb, list[str]], Result]
+    send: Callable[[Verb, list[str]], Result[str]]
     read: Callable[[], Sequence[Job]]
 
 
-def _send_slurm(verb: Verb, ids: list[str]) -> Result:
+def _send_slurm(verb: Verb, ids: list[str]) -> Result[str]:
     ids = [f"{job_id.partition('%')[0]}]" if "%" in job_id else job_id for job_id in ids]
     if verb == "cancel":
         return SLURM.run("scancel", *ids)
@@ -30,7 +31,7 @@ def _send_slurm(verb: Verb, ids: list[str]) -> Result:
     return SLURM.run("scontrol", "uhold" if verb == "hold" else verb, *ids)
 
 
-def _send_sge(verb: Verb, ids: list[str]) -> Result:
+def _send_sge(verb: Verb, ids: list[str]) -> Result[str]:
     program = {"cancel": "qdel", "hold": "qhold", "release": "qrls"}[verb]
     split = (job_id.partition(".") for job_id in ids)
     words = [number + dot + span for number, dot, spans in split for span in spans.split(",")]
@@ -70,11 +71,11 @@ def control(jobs: Sequence[Job], verb: Verb) -> list[Outcome]:
     ]
 
 
-def _complaint(result: Result) -> str | None:
+def _complaint(result: Result[str]) -> str | None:
     if result.stderr.strip():
         return result.complaint
     # qdel and qhold complain on stdout.
-    return result._replace(stderr=result.stdout).complaint if result.exit_code else None
+    return replace(result, stderr=result.stdout).complaint if result.exit_code else None
 
 
 def _records(target: Job, queue: Sequence[Job]) -> list[Job]:

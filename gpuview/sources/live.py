@@ -1,15 +1,18 @@
 """The real sources and actions, wired together."""
 
+import contextlib
 import os
 import socket
 import time
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+import psutil
+
 from gpuview.model.backend import Actions, Backend, Reader
 from gpuview.model.hostlist import short_name
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Absent
+from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.model.world import World
 from gpuview.sources.control import control
@@ -20,6 +23,7 @@ from gpuview.sources.process_jobs import JobFinder
 from gpuview.sources.processes import Processes, send_signal
 from gpuview.sources.sge import history as sge_history
 from gpuview.sources.sge.grid import GridEngine
+from gpuview.sources.slurm.client import SLURM
 from gpuview.sources.slurm.history import Accounting
 from gpuview.sources.slurm.indices import IndexedQueue
 from gpuview.sources.slurm.nodes import read_nodes
@@ -33,6 +37,21 @@ from gpuview.sources.users import user_name
 
 if TYPE_CHECKING:
     from gpuview.sources.telemetry.prometheus import Prometheus
+
+
+def _my_name() -> str:
+    """The first frame must not wait for a slow directory."""
+    name = user_name(os.getuid(), wait_s=0.3)
+    return clean(os.environ.get("USER") or name) if name.isdecimal() else name
+
+
+def _versions(cell: GridEngine) -> dict[str, str]:
+    found = {"processes": f"psutil {psutil.__version__}"}
+    with contextlib.suppress(SourceError):
+        found["slurm"] = clean(SLURM.output("sinfo", "-V").strip()[:60])
+    with contextlib.suppress(SourceError):
+        found["sge"] = cell.flavour
+    return found
 
 
 def live_backend(settings: Settings) -> Backend:
@@ -66,10 +85,11 @@ def live_backend(settings: Settings) -> Backend:
         "gpudash": partial(read_gpudash, settings),
         "ssh": Ssh(settings).read,
         "watch": Watch(settings).read,
+        "versions": lambda _: _versions(cell),
         "log": LogTail().read,
     }
     world = World(
-        me=user_name(os.getuid()),
+        me=_my_name(),
         hostname=clean(short_name(socket.gethostname())),
         now=time.time(),
         settings=settings,

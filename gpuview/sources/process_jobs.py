@@ -114,7 +114,7 @@ class JobFinder:
 
     @cached_property
     def _active_jobs(self) -> Path | None:
-        """qconf is refused on a host that is no submit host; there the usual places must do."""
+        """qconf is refused on a host that is no admin host; there the usual places must do."""
         root, cell = os.environ.get("SGE_ROOT", ""), os.environ.get("SGE_CELL", "default")
         spools = [f"{root}/{cell}/spool", "/var/spool/gridengine/execd"]
         with contextlib.suppress(SourceError):

@@ -1,14 +1,37 @@
-"""User names, which may need a slow directory lookup, or not exist."""
+"""User names. A directory may be slow to tell one, or have none."""
 
+import contextlib
 import pwd
-from functools import cache
+import threading
+import time
 
 from gpuview.model.text import clean
 
+_names: dict[int, str] = {}
+_pending: dict[int, tuple[threading.Thread, float]] = {}
+_lock = threading.Lock()
 
-@cache
-def user_name(uid: int) -> str:
-    try:
-        return clean(pwd.getpwuid(uid).pw_name)
-    except (KeyError, OverflowError):
-        return str(uid)
+
+def user_name(uid: int, wait_s: float = 2) -> str:
+    """The number, until there is a name. A directory that hangs is waited for only once."""
+    with _lock:
+        if uid in _names:
+            return _names[uid]
+        if uid not in _pending:
+            _pending[uid] = (
+                threading.Thread(target=_look_up, args=[uid], daemon=True),
+                time.monotonic(),
+            )
+            _pending[uid][0].start()
+        lookup, oldest = _pending[uid][0], min(asked for _, asked in _pending.values())
+    lookup.join(max(0, oldest + wait_s - time.monotonic()))
+    return _names.get(uid, str(uid))
+
+
+def _look_up(uid: int) -> None:
+    name = str(uid)
+    with contextlib.suppress(KeyError, OverflowError):
+        name = clean(pwd.getpwuid(uid).pw_name)
+    with _lock:
+        _names[uid] = name
+        del _pending[uid]

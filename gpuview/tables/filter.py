@@ -4,6 +4,8 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 from gpuview.model.hostlist import split_list
@@ -113,12 +115,12 @@ class Filter:
         # Words come last: they are the costly ones.
         for term in sorted(self.terms, key=lambda term: term.field is None):
             if term.field is None:
-                found = _search(columns, term.values[0].lower())
-            elif term.field in known:
-                found = _matcher(known[term.field], term)
+                found = _search(columns, rows, term.values[0].lower())
+            elif column := known.get(term.field):
+                found = _verdicts(column.matched or column.value, rows, term.test(column.kind))
             else:
                 continue
-            rows = [row for row in rows if found(row) != term.negated]
+            rows = list(compress(rows, map(operator.not_, found) if term.negated else found))
         return rows
 
 
@@ -141,15 +143,28 @@ def _term(token: str, vocabulary: Mapping[str, Column[Any]]) -> Term:
     return Term(token, field, sign, tuple(values), negated)
 
 
-def _matcher(column: Column[R], term: Term) -> Callable[[R], bool]:
-    value_of, test = column.matched or column.value, term.test(column.kind)
-    return lambda row: (value := value_of(row)) is not None and test(value)
+def _verdicts(value_of: Callable[[R], Any], rows: Sequence[R], test: Test) -> list[bool]:
+    """Each distinct value is tested once: 100,000 jobs have a few hundred users."""
+    values = list(map(value_of, rows))
+    try:
+        passed = {value for value in set(values) if value is not None and test(value)}
+    except TypeError:  # mappings and lists
+        return [value is not None and test(value) for value in values]
+    return list(map(passed.__contains__, values)) if passed else [False] * len(values)
 
 
-def _search(columns: Sequence[Column[R]], word: str) -> Callable[[R], bool]:
-    texts = [
-        column.text
-        for column in columns
-        if column.priority is not None and (not column.is_number or column.key == "pid")
-    ]
-    return lambda row: any(word in (text(row) or "").lower() for text in texts)
+def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[bool]:
+    found = [False] * len(rows)
+    for column in columns:
+        if (
+            column.priority is not None
+            and not column.most
+            and (not column.is_number or column.key == "pid")
+        ):
+            here = _verdicts(column.value, rows, partial(_contains, word, column.kind.format))
+            found = list(map(operator.or_, found, here)) if any(here) else found
+    return found
+
+
+def _contains(word: str, format: Callable[[Any], str], value: Any) -> bool:
+    return word in format(value).lower()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from gpuview.analysis.jobs import task_states
 from gpuview.analysis.reasons import why
@@ -70,9 +71,14 @@ def _time(job: Job, _width: int) -> Cell:
     return used + cell(f"/{format_duration(job.limit_s)}" if job.limit_s else "", "dim")
 
 
+@lru_cache(maxsize=8192)
+def _node_list(nodes: tuple[str, ...]) -> str:
+    return compress(map(short_name, nodes))
+
+
 def _where(job: Job, _width: int) -> Cell:
     if job.state != "PENDING":
-        return cell(compress(map(short_name, job.nodes))) if job.nodes else UNKNOWN
+        return cell(_node_list(job.nodes)) if job.nodes else UNKNOWN
     reason = why(job)
     return cell(reason.brief, "bad" if reason.never else "dim")
 
@@ -131,7 +137,7 @@ PEAK_MEMORY = C("mem_peak_bytes", "Peak", "The most host memory that it was seen
 TIME = C("elapsed_s", "Time", "Time used, of its limit", lambda j: j.elapsed_s, kinds.DURATION, ALWAYS, ("time",), draw=_time)
 LIMIT = C("limit_s", "Limit", "Its time limit", lambda j: j.limit_s, kinds.DURATION)
 NODES = C("nodes", "Nodes", "Where it runs", lambda j: j.nodes, kinds.NODES, terms=("node", "host"), least=12)
-WHERE = C("where", "Where / why", "Its nodes, or why it waits", lambda j: why(j).brief if j.state == "PENDING" else compress(j.nodes), kinds.LABEL, ALWAYS, draw=_where, least=17, exported=False)
+WHERE = C("where", "Where / why", "Its nodes, or why it waits", lambda j: why(j).brief if j.state == "PENDING" else _node_list(j.nodes), kinds.LABEL, ALWAYS, draw=_where, least=17, exported=False)
 REASON = C("reason", "Reason", "The scheduler's own words", lambda j: j.reason, kinds.TEXT, tone=lambda _: "dim", least=18)
 PRIORITY = C("priority", "Priority", "The higher goes first", lambda j: j.priority, kinds.COUNT)
 DEPENDENCY = C("dependency", "Depends on", "The jobs that it waits for", lambda j: j.dependency, kinds.TEXT)

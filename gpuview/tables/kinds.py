@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
+from functools import lru_cache
 from typing import Any
 
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_date
-from gpuview.model.job import STATE_CODES, JobId
+from gpuview.model.job import STATE_CODES, JobId, id_order
 
 Test = Callable[[Any], bool]
 
@@ -18,6 +19,7 @@ def _same(value: Any) -> Any:
     return value
 
 
+@lru_cache(maxsize=8192)
 def natural(text: str) -> list[Any]:
     """Orders 'gpu9' before 'gpu10'."""
     parts: list[Any] = re.split(r"(\d{1,18})", text.lower())
@@ -143,7 +145,7 @@ LABEL = Kind(order=natural)
 LISTED = Kind(matcher=_listed)
 STATE = Kind(lambda state: state.lower().replace("_", " "), matcher=_state)
 USER = Kind(matcher=_user)
-JOB = Kind(order=natural, matcher=_job)
+JOB = Kind(order=id_order, matcher=_job)
 NODE = Kind(order=natural, matcher=_node)
 GPU_TYPE = Kind(matcher=_gpu_type)
 FLAG = Kind(lambda on: "yes" if on else "no", _same, matcher=_flag)

@@ -149,10 +149,13 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
     """Numbers fall and text rises. Unknown values come last, and equal ones keep their order."""
     if not (column := table.column(sort.key)):
         return rows[::-1] if sort.reverse else rows
-    value, order = column.value, column.kind.order
-    known = [row for row in rows if value(row) is not None]
-    known.sort(key=lambda row: order(value(row)), reverse=column.is_number != sort.reverse)
-    return known + [row for row in rows if value(row) is None] if len(known) < len(rows) else known
+    values, order = list(map(column.value, rows)), column.kind.order
+    keys = {at: order(value) for at, value in enumerate(values) if value is not None}
+    places = sorted(keys, key=keys.__getitem__, reverse=column.is_number != sort.reverse)
+    places += (
+        (at for at, value in enumerate(values) if value is None) if len(keys) < len(rows) else ()
+    )
+    return list(map(rows.__getitem__, places))
 
 
 def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:

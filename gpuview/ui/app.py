@@ -2,14 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Hashable, Iterable
+import traceback
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, ClassVar
 
+from rich.text import Text
 from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
 from textual.reactive import var
 from textual.screen import Screen
@@ -17,7 +20,9 @@ from textual.screen import Screen
 from gpuview.analysis.jobs import news
 from gpuview.model.backend import Backend
 from gpuview.model.job import Job, Queue
+from gpuview.model.snapshot import describe_bug
 from gpuview.model.world import World
+from gpuview.tables import plain_ascii
 from gpuview.tables.filter import Filter
 from gpuview.ui import theme
 from gpuview.ui.main_screen import MainScreen
@@ -40,6 +45,8 @@ class Gpuview(App[str]):
     world: var[World] = var(World("", "", 0), init=False)
 
     def __init__(self, backend: Backend, wanted: Filter) -> None:
+        self._ascii = [theme.AsciiFilter()] * plain_ascii.is_wanted(backend.world.settings.charset)
+        self.bugs: list[str] = []
         super().__init__()
         self.set_reactive(Gpuview.world, backend.world)
         self.actions, self.save = backend.actions, backend.save
@@ -50,14 +57,32 @@ class Gpuview(App[str]):
         self._my_queue: Queue | None = None
         self.register_theme(theme.DARK)
         self.register_theme(theme.LIGHT)
-        self.theme = theme.DARK.name
+        self.theme = f"gpuview-{backend.world.settings.theme}"
         self.animation_level = "none"
 
     def get_default_screen(self) -> Screen[Any]:
         return self.main
 
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._ascii]
+
+    def note_bug(self, error: Exception) -> str:
+        """A bug in one tab or key is told where it happened, and the rest goes on."""
+        self.bugs = [*self.bugs[-9:], describe_bug(error)]
+        return self.bugs[-1]
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own report shows local variables, which may hold others' command lines."""
+        self._return_code, self._exception = 1, self._exception or error
+        self._exception_event.set()
+        cause = getattr(error, "error", error)  # of a worker that failed
+        frames = "".join(traceback.format_tb(cause.__traceback__))
+        self.panic(Text(f"{frames}{describe_bug(cause)}"))
+
     def on_mount(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKER_THREADS))
+        # After Ctrl-Z the terminal is blank, and only lines that change would be drawn again.
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown):
@@ -76,7 +101,11 @@ class Gpuview(App[str]):
             self.focused.insert_text_at_cursor(key.character or "")
             return True
         active = self.screen.active_bindings.get(key.key)
-        return bool(active and await self.run_action(active.binding.action, active.node))
+        try:
+            return bool(active and await self.run_action(active.binding.action, active.node))
+        except Exception as error:
+            self.notify(self.note_bug(error), severity="error", markup=False)
+            return True
 
     def _requests(self, world: World) -> dict[str, Hashable]:
         """NVML runs whatever is shown, and so does the watch on my own jobs."""

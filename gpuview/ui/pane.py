@@ -11,9 +11,11 @@ from textual.containers import Vertical
 from gpuview.analysis.jobs import fold_arrays
 from gpuview.model.polling import policies
 from gpuview.model.world import World
+from gpuview.tables.catalogue import as_configured
 from gpuview.tables.cells import Cell, cell, fit, join, plain, spread, toned
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Selection, Sort, select
+from gpuview.ui.screen import app_of
 from gpuview.ui.status import troubles, why_no_data
 from gpuview.ui.text import centred
 from gpuview.ui.views.cluster import CLUSTER
@@ -65,6 +67,14 @@ class Pane(Vertical):
         return None if self.arrangement.by else self.table.current
 
     def update(self, world: World, wanted: Filter, loading: bool) -> None:
+        try:
+            self._update(world, wanted, loading)
+        except Exception as error:
+            self._built_from, self.table.content = (None, None), None
+            self._top.show([cell(" ") + self._view_bar(self.size.width - 2)])
+            self.table.paint([(), cell(f" {app_of(self).note_bug(error)}", "bad")])
+
+    def _update(self, world: World, wanted: Filter, loading: bool) -> None:
         if self.view is NODE and world.nvml.status == "absent" and not self.view_chosen:
             self.view = CLUSTER
         scene = Scene(world, wanted, max(1, self.size.width - 2), self.size.height)
@@ -106,6 +116,7 @@ class Pane(Vertical):
         self.selection = table, rows, matched, _ = select(
             view.table, world, scene.filter, arranged.sort, arranged.by
         )
+        table = as_configured(table, world.settings) if not arranged.by else table
         if view.folds_arrays and not arranged.by:
             rows = fold_arrays(rows, arranged.opened)
         stale = {name for name in table.needed(world) if world.snapshot(name).status == "stale"}

@@ -28,6 +28,7 @@ class Typing(Protocol):
 
 
 class FullScreen(Screen[None]):
+    ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("r", "app.refresh_now", "refresh now", show=False),
         Binding("p", "app.pause", "pause", show=False),

@@ -110,6 +110,9 @@ def why_no_data(world: World, names: Iterable[str]) -> list[Cell] | None:
     lines: list[Cell] = []
     for label, snapshot in snapshots.items():
         if snapshot.status == wanted:
-            lines.append(cell(f"{label} {verb}: ", tone) + cell(f"{snapshot.error}"))
-            lines += cell(snapshot.fix or "gpuview keeps trying; r tries now.", "dim"), ()
+            lines.append(
+                cell(f"{label} {verb}: ", tone)
+                + cell(f"{snapshot.error}".removeprefix(f"{label}: "))
+            )
+            lines += cell(snapshot.fix or "r tries again now.", "dim"), ()
     return lines[:-1]

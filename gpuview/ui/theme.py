@@ -2,8 +2,14 @@
 
 from functools import cache
 
+from rich.cells import cell_len
+from rich.segment import Segment
 from rich.style import Style
+from textual.color import Color
+from textual.filter import LineFilter
 from textual.theme import Theme
+
+from gpuview.tables.plain_ascii import SYMBOLS
 
 # Utilisation runs from blue to teal, which stays ordered under every common colour blindness.
 # Amber and red mean trouble and nothing else.
@@ -55,3 +61,17 @@ def style(tones: str, base: Style, dark: bool, colour: bool) -> Style:
     for tone in tones.split():
         base += Style.parse(_TONES[tone][not dark] if colour else _WITHOUT_COLOUR.get(tone, "none"))
     return base
+
+
+class AsciiFilter(LineFilter):
+    """The last step before the terminal, so it covers Textual's own borders too."""
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [
+            each if each.text.isascii() else each._replace(text=_ascii(each.text))
+            for each in segments
+        ]
+
+
+def _ascii(text: str) -> str:
+    return "".join(c if c.isascii() else "?" * cell_len(c) for c in text.translate(SYMBOLS))

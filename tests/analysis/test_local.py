@@ -109,7 +109,7 @@ def test_an_unused_gpu_is_not_free_on_a_closed_node(fields, state):
 
 
 def test_free_is_never_a_guess():
-    reading = NodeReading((gpu(0), gpu(1, processes=None)))
+    reading = NodeReading((gpu(0), gpu(1, processes=None, util_pct=0, mem_used_bytes=0)))
     assert summary(world(nvml=reading)) == ["free", "None"]
     assert summary(world(nvml=reading, slurm_nodes=Snapshot("failed"))) == ["None", "None"]
     assert (

@@ -79,7 +79,9 @@ def pid_in_job(job_id):
     def sleeper():
         lines = run("root", "scontrol", "listpids", job_id, check=False).stdout.splitlines()[1:]
         pids = (int(line.split()[0]) for line in lines)
-        return next((pid for pid in pids if psutil.Process(pid).name() == "sleep"), None)
+        return next(
+            (pid for pid in pids if pid > 0 and psutil.Process(pid).name() == "sleep"), None
+        )
 
     return eventually(sleeper)
 

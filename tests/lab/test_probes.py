@@ -91,7 +91,7 @@ def test_every_way_out_leaves_a_completed_step(gpu01, way_out):
 
 def test_a_het_component_is_watched_and_only_my_own_jobs_can_be(gpu01):
     with app("--tab", "jobs", "--filter", "job:19+1,12", size=(160, 30)) as terminal:
-        assert "w watch" not in terminal.sees("19+1")
+        assert "w watch" not in terminal.sees("het")
         terminal.send("j")
         terminal.sees("w watch")
         terminal.send("wy")
@@ -158,7 +158,9 @@ def ssh(public, gpu01, monkeypatch):
 
 def probes():
     return [
-        p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"][-2:] == [GPUVIEW, "probe"]
+        p
+        for p in psutil.process_iter(["cmdline"])
+        if (p.info["cmdline"] or [])[-2:] == [GPUVIEW, "probe"]
     ]
 
 

@@ -134,7 +134,9 @@ def test_only_strictly_measured_quiet_is_idle(url, public):
         3: "used",
         4: "free",
     }
-    assert 80 * 60 <= gpus["far01", 0]["idle_s"] <= 100 * 60
+    assert (
+        50 * 60 <= gpus["far01", 0]["idle_s"] <= 60 * 60
+    )  # since when it is held, only the hour tells
     assert (gpus["far01", 3]["mig_index"], gpus["far01", 3]["util_pct"]) == (7, None)
     (ranked,) = rows(
         "gpus",
@@ -212,3 +214,13 @@ def test_tls_with_a_ca_file_and_basic_auth(public, monkeypatch):
         assert "certificate verify failed" in doctor()
         assert "HTTP 401" in doctor(trust)
         assert "1 node" in doctor(trust, f'prometheus_basic_auth_file = "{public}/login"')
+
+
+def test_quiet_time_is_searched_once_and_then_carried_on(url):
+    source = Prometheus(Settings(prometheus=url))
+    first, second = (
+        next(r for r in source.read().rows if r.node == "far01").reading.gpus[0].trace
+        for _ in range(2)
+    )
+    assert 75 * 60 <= first.samples[-1].time - first.quiet_since <= 100 * 60
+    assert second.quiet_since == first.quiet_since

@@ -33,6 +33,17 @@ def sge_job(user, *options, command="sleep 600"):
         eventually(lambda: run(user, "qstat", "-j", job_id, check=False).returncode, timeout=60)
 
 
+def test_a_host_that_may_only_submit_gets_the_same_figures_without_qconf():
+    run("root", "qconf", "-as", "sge-node1", check=False)
+    inside = on_sge_host("sge-node1")
+    assert "not an admin host" in run("root", *inside, "qconf", "-sc", check=False).stderr
+    for ours, theirs in zip(rows("hosts", inside=inside), rows("hosts"), strict=True):
+        assert {key: ours[key] for key in FIGURES.split()} == pytest.approx(
+            {key: theirs[key] for key in FIGURES.split()}, rel=1e-3
+        )
+    assert by("id", rows("history", "--sge", "-a", inside=inside))["6"]["gpus"] == 1
+
+
 def test_every_hosts_figures_by_the_labs_layout():
     hosts = {row["host"].removesuffix(".lab.test"): row for row in rows("hosts")}
     assert {name: [row[key] for key in FIGURES.split()] for name, row in hosts.items()} == {
@@ -72,7 +83,8 @@ def test_another_users_process_is_tied_to_its_job(gpu01):
     status = open(f"/proc/{owners['gvann'].pid}/status").read()
     gpu01(f"0.proc = {re.search(r'NSpid:.*?([0-9]+)$', status, re.M)[1]} mem=100")
     inside = on_sge_host(SGE_GPU_HOST)
-    run("root", "qconf", "-as", SGE_GPU_HOST)
+    run("root", "qconf", "-ah", SGE_GPU_HOST, check=False)
+    run("root", "qconf", "-as", SGE_GPU_HOST, check=False)
     gpus = rows("gpus", user="gvcy", inside=inside)
     assert (gpus[0]["jobs"], gpus[0]["users"]) == (["12"], ["gvann"])
     assert gpus[1]["state"] is None  # two more are given out, and nothing says which

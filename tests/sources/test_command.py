@@ -1,5 +1,6 @@
 import time
 
+import psutil
 import pytest
 
 from gpuview.model.snapshot import Absent, SourceError
@@ -51,6 +52,7 @@ def test_a_command_that_cannot_start_says_so(commands):
     (commands.folder / "squeue").write_text("#!/no/such/shell\n")
     with pytest.raises(SourceError, match="cannot be started"):
         SLURM.output("squeue")
+    assert not [child for child in psutil.Process().children() if child.status() == "zombie"]
 
 
 def test_the_timeout_kills_the_whole_group_even_if_it_ignores_sigterm(commands, tmp_path):
@@ -68,7 +70,7 @@ def test_endless_output_is_cut_off(commands, monkeypatch):
 
 
 def test_large_output_arrives_whole_and_bad_bytes_survive(commands):
-    commands.add("squeue", r"head -c 20000000 /dev/zero; printf '\377'")
+    commands.add("squeue", r"yes | head -c 20000000; printf '\377'")
     text = SLURM.output("squeue")
     assert (len(text), text[-1]) == (20_000_001, "\udcff")
 

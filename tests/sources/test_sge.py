@@ -202,3 +202,19 @@ def test_other_flavours_of_qacct(day):
     )
     (run,) = parse_history(block, site.parse_consumables(captured("qconf-sc.txt")))
     assert (run.id, run.elapsed_s, run.gpus, run.mem_peak_bytes) == ("5", 3600, 2, 24.5 * MIB)
+
+
+def test_where_qconf_is_refused_the_capacities_are_worked_out(commands):
+    commands.replay_sge()
+    commands.add("qconf", "echo 'denied: host \"login\" is not an admin host' >&2; exit 1")
+    grid = GridEngine(Settings()).read()
+    assert [(host.slots_total, host.gpus_total) for host in grid.hosts] == [
+        (8, 2),
+        (16, 4),
+        (8, 0),
+        (8, 0),
+    ]
+    assert [host.mem_total_bytes for host in grid.hosts] == pytest.approx(
+        [16 * GIB, 128 * GIB, 4 * GIB, 8e9], abs=MIB
+    )
+    assert grid.warning is None

@@ -70,9 +70,10 @@ def test_unreadable_records_are_counted_and_the_rest_are_kept():
     assert (len(found.rows), found.warning) == (2, "3 records could not be read")
 
 
-def test_garbage_is_a_failure_and_not_an_empty_queue():
-    with pytest.raises(SourceError):
-        queue.parse_queue("<html>", "@sep")
+def test_garbage_is_a_failure_and_not_an_empty_queue(commands):
+    commands.add("squeue", "echo '<html>'")
+    with pytest.raises(SourceError, match="could not be understood"):
+        queue.read_queue()
 
 
 @pytest.mark.parametrize("field", sorted(set(queue.FIELDS) - {"JobID", "State"}))

@@ -10,7 +10,7 @@ from gpuview import config
 from gpuview.model.gpu import NOBODY, OFFLINE, Holder
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
-from gpuview.sources import command
+from gpuview.sources import children
 from gpuview.sources.telemetry import http_api, links, wire
 from gpuview.sources.telemetry.gpudash import read_gpudash
 from gpuview.sources.telemetry.http_api import Api
@@ -184,7 +184,7 @@ def test_a_gpudash_folder_that_is_missing_or_empty_is_a_failure(tmp_path):
 def ssh():
     made = Ssh(Settings(ssh="a,b", remote_path=GPUVIEW))
     yield made
-    command.close_streams(tuple(command._streams))
+    children.close_streams(tuple(children._streams))
 
 
 def trouble(source):

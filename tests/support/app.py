@@ -70,3 +70,4 @@ async def running(backend=None, size=(80, 24), wanted="", settle=True):
             await driver.settle()
             await driver.settle()
         yield driver
+        assert not driver.app.bugs

@@ -63,7 +63,7 @@ def test_a_term_without_a_field_here_is_ignored():
 
 def test_a_field_means_the_same_in_every_table():
     """A filter is checked once, against the vocabulary, and then applied to any table."""
-    for table in TABLES:
+    for table in TABLES.values():
         assert {"user", "job"} <= set(table.fields)
         for name, column in table.fields.items():
             known = VOCABULARY[name].kind

@@ -32,7 +32,7 @@ def test_wrap_loses_nothing(text, width):
     assert all(width_of(cell(line)) <= width for line in lines)
 
 
-@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.noun)
+@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 def test_every_table_fits_every_width(table):
     rows = table.rows(gather(table, demo(), HistoryRequest()))[:30]
     for width in range(10, 220, 7):

@@ -251,3 +251,19 @@ async def test_help_lists_the_keys_and_columns_of_this_tab():
         for text in ("the job's log", "user:alice,bob", "Time used, of its limit"):
             assert text in ui.text
         assert "next view" not in ui.text
+
+
+async def test_a_users_own_columns_and_theme():
+    settings = Settings(tab="jobs", theme="light", columns=(("jobs", ("qos", "id")),))
+    async with running(demo(settings), wanted="user:bob") as ui:
+        assert ui.lines[2].split() == ["QoS", "Job"] and not ui.app.current_theme.dark
+        assert {row.user for row in ui.table.rows} == {"bob"}
+
+
+async def test_the_command_palette_runs_a_key():
+    async with running() as ui:
+        await ui.press("ctrl+p")
+        await ui.type("next view")
+        await ui.sees("key: v")
+        await ui.press("enter")
+        await ui.sees("Free on")

@@ -44,6 +44,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "gpudash": _not_in_the_demo,
         "ssh": _not_in_the_demo,
         "watch": lambda request: node.watch(request, clock()),
+        "versions": lambda _: {},
         "log": lambda request: _log(
             200 + int(clock() - origin) % 5000, cluster.last_words(request.path, clock())
         ),

@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from gpuview.model.history import History, HistoryRequest, RunFacts, Step
-from gpuview.model.job import Job, Queue
+from gpuview.model.job import Job, Queue, in_queue_order
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
@@ -119,7 +119,7 @@ class Cluster:
         ended = (
             self.job(n, now) for n, run in self.runs.items() if 0 <= now - run.end < 5 * MINUTE
         )
-        return Queue((*running, *self._waiting()), ended=tuple(ended))
+        return Queue(in_queue_order((*running, *self._waiting())), ended=tuple(ended))
 
     def _waiting(self) -> Iterator[Job]:
         random, origin = Random(3), self.origin

@@ -1,11 +1,14 @@
 """How Grid Engine's commands are run, and how their XML is made safe to parse."""
 
 import re
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.sources.command import Runner
+
+MAX_DEPTH = 64
+PIECE = 65536
 
 GRID_ENGINE = Runner(
     fix="If this cluster runs Grid Engine, source its settings.sh, or try 'module load sge'.",
@@ -34,7 +37,7 @@ def parse_xml(program: str, text: str, *roots: str) -> Element:
     if "<!DOCTYPE" in text or "<!ENTITY" in text:
         raise SourceError(f"{program}: refused XML that has a DOCTYPE")
     try:
-        root = fromstring(_BROKEN_TAG.sub(r"<\1element>", _NOT_XML.sub("�", text)))
+        root = _tree(_BROKEN_TAG.sub(r"<\1element>", _NOT_XML.sub("�", text)), program)
     except ParseError as error:
         raise SourceError(f"{program}: its XML is damaged at line {error.position[0]}") from None
     if root.tag not in roots:
@@ -42,6 +45,22 @@ def parse_xml(program: str, text: str, *roots: str) -> Element:
         cause = root.findtext(".//AN_text") or "its XML is of an unknown kind"
         raise SourceError(clean(f"{program}: {cause}"))
     return root
+
+
+def _tree(text: str, program: str) -> Element:
+    """Fed in pieces, so that endless nesting is noticed early."""
+    builder = TreeBuilder()
+    holder = builder.start("holder", {})
+    parser = XMLParser(target=builder)
+    for start in range(0, len(text), PIECE):
+        parser.feed(text[start : start + PIECE])
+        newest, depth = holder, 0
+        while len(newest):
+            newest, depth = newest[-1], depth + 1
+        if depth > MAX_DEPTH:
+            raise SourceError(f"{program}: refused XML that nests more than {MAX_DEPTH} deep")
+    parser.close()
+    return holder[0]
 
 
 def field(element: Element, path: str) -> str | None:

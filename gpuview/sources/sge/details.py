@@ -10,6 +10,8 @@ from gpuview.sources.sge.client import field, parse_xml
 
 MASTER = ""  # stands for the host where the job's script runs
 
+_COUNTED = {"1": "YES", "2": "JOB", "3": "HOST"}
+
 
 class Usage(NamedTuple):
     by_host: Mapping[str, int]
@@ -26,6 +28,7 @@ class Details(NamedTuple):
     stderr: str | None = None
     reason: str | None = None
     usage: Mapping[str, Usage] = {}  # by task number
+    consumables: Mapping[str, str] = {}  # how each that it asks for is counted
 
 
 def parse_details(text: str) -> dict[str, Details]:
@@ -48,6 +51,11 @@ def parse_details(text: str) -> dict[str, Details]:
             stderr=None if merged else field(job, "JB_stderr_path_list//PN_path") or "",
             reason=_error(job) or "; ".join(reasons.get(number, ())[:3]) or None,
             usage=_usage_by_task(job),
+            consumables={
+                field(request, "CE_name") or "": kind
+                for request in job.iterfind(".//*[CE_consumable]")
+                if (kind := _COUNTED.get(field(request, "CE_consumable") or ""))
+            },
         )
     return found
 

@@ -11,7 +11,7 @@ from gpuview.model.snapshot import SourceError
 from gpuview.sources.sge import site
 from gpuview.sources.sge.client import GRID_ENGINE, flavour
 from gpuview.sources.sge.details import Details, parse_details
-from gpuview.sources.sge.hosts import parse_hosts, with_capacity
+from gpuview.sources.sge.hosts import implied_capacities, parse_hosts, with_capacity
 from gpuview.sources.sge.jobs import parse_jobs
 
 CONFIGURATION_EVERY_S = 3600
@@ -24,7 +24,8 @@ class GridEngine:
     such as reading the configuration again, and otherwise the jobs' details."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._chosen = settings.sge_memory_resource, settings.sge_gpu_resource
+        self._kinds: dict[str, str] = {}
         self._consumables: site.Consumables | None = None
         self._hosts: tuple[Host, ...] = ()
         self._capacities: Mapping[str, Mapping[str, str]] = {}
@@ -39,24 +40,44 @@ class GridEngine:
     def flavour(self) -> str:
         return flavour()
 
+    @cached_property
+    def _may_use_qconf(self) -> bool:
+        """Some versions refuse it on a host that may only submit, as login nodes often are."""
+        _ = self.flavour  # raises where the qstat is another scheduler's
+        try:
+            self._read_consumables()
+        except SourceError as error:
+            if "admin host" not in str(error):
+                raise
+        return self._consumables is not None
+
     @property
     def consumables(self) -> site.Consumables:
-        if self._consumables is None:
-            self._consumables = self._ask_consumables()
+        if not self._may_use_qconf and self._consumables is None:
+            self.read()
+        assert self._consumables
         return self._consumables
 
     def read(self, _request: None = None) -> Grid:
-        consumables, first_time = self.consumables, not self._hosts
-        hosts, masters = parse_hosts(GRID_ENGINE.output("qhost", "-xml", "-q", "-j"))
+        first_time, leftovers = not self._hosts, [] if self._may_use_qconf else ["-F"]
+        hosts, masters, remaining = parse_hosts(
+            GRID_ENGINE.output("qhost", "-xml", *leftovers, "-q", "-j")
+        )
         # '-s a' overrides any default in ~/.sge_qstat.
         listed = GRID_ENGINE.output(
             "qstat", "-xml", "-f", "-r", "-ext", "-pri", "-s", "a", "-u", "*"
         )
         self._plan_chores(hosts)
-        chores = [*self._chores, self._read_details]
-        for chore in chores if first_time else chores[:1]:
+        if first_time or not self._chores:
+            self._do(self._read_details)
+        if not self._may_use_qconf:
+            names = (name for left in remaining.values() for name in left)
+            self._consumables = site.inferred_consumables(names, self._kinds, *self._chosen)
+        for chore in self._chores[: None if first_time else 1]:
             self._do(chore)
-        jobs = parse_jobs(listed, consumables, masters, self._details, time.time())
+        jobs = parse_jobs(listed, self.consumables, masters, self._details, time.time())
+        if not self._may_use_qconf:
+            self._capacities = implied_capacities(remaining, jobs.rows, self.consumables)
         hosts = self._with_capacities(hosts)
         warning = jobs.warning or next(iter(self._troubles.values()), None)
         return Grid(jobs.rows, warning, hosts=hosts, missing=self._missing(hosts))
@@ -73,6 +94,7 @@ class GridEngine:
             due.append(self._read_consumables)
         if old or {host.name for host in hosts} - {host.name for host in self._hosts}:
             due.append(self._read_capacities)
+        due = due if self._may_use_qconf else []
         if not reserved(hosts):
             self._reservations = ()
         elif old or reserved(hosts) != reserved(self._hosts):
@@ -89,16 +111,11 @@ class GridEngine:
             self._troubles.pop(chore, None)
         except SourceError as error:
             self._troubles[chore] = str(error)
-            if chore == self._read_details:
-                self._details = {}  # old usage must not pass for new
-
-    def _ask_consumables(self) -> site.Consumables:
-        _ = self.flavour  # raises where the qstat is another scheduler's
-        names = self._settings.sge_memory_resource, self._settings.sge_gpu_resource
-        return site.parse_consumables(GRID_ENGINE.output("qconf", "-sc"), *names)
 
     def _read_consumables(self) -> None:
-        self._consumables = self._ask_consumables()
+        self._consumables = site.parse_consumables(
+            GRID_ENGINE.output("qconf", "-sc"), *self._chosen
+        )
 
     def _read_capacities(self) -> None:
         options = [word for host in self._hosts for word in ("-se", host.name)]
@@ -117,7 +134,10 @@ class GridEngine:
             self._reservations = site.parse_reservations(text, self.consumables)
 
     def _read_details(self) -> None:
+        self._details = {}  # if this fails, old usage must not pass for new
         self._details = parse_details(GRID_ENGINE.output("qstat", "-xml", "-j", "*", "-u", "*"))
+        for details in self._details.values():
+            self._kinds.update(details.consumables)
 
     def _with_capacities(self, hosts: tuple[Host, ...]) -> tuple[Host, ...]:
         on_host = defaultdict(list)

@@ -9,7 +9,6 @@ from gpuview.model.history import History, HistoryRequest
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
-from gpuview.sources.command import failure
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import GRID_ENGINE
 from gpuview.sources.sge.grid import GridEngine
@@ -26,8 +25,9 @@ def read_history(cell: GridEngine, request: HistoryRequest) -> History:
     window = request.window(time.time())
     _ = cell.flavour  # raises where there is no Grid Engine
     result = GRID_ENGINE.run("qacct", *_selection(request, window), timeout_s=TIMEOUT_S)
-    if result.exit_code and not _NOTHING_RECORDED.search(result.stdout + result.stderr):
-        raise failure("qacct", result)
+    empty = _NOTHING_RECORDED.search(result.stdout[:200] + result.stderr)
+    if not empty and result.checked("qacct").strip() and "=====" not in result.stdout:
+        raise SourceError("qacct: its output could not be understood")
     warning = None
     try:
         consumables = cell.consumables

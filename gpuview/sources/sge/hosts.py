@@ -1,12 +1,15 @@
 """Execution hosts and their queues, from `qhost -xml -q -j`."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from gpuview.model.job import Job
 from gpuview.model.node import Host, QueueInstance, Reservation
 from gpuview.model.text import clean
+from gpuview.model.units import total
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import parse_xml
 from gpuview.sources.sge.site import Consumables
@@ -22,20 +25,23 @@ _QUEUE_STATES = {
 class HostList(NamedTuple):
     hosts: tuple[Host, ...]
     masters: Mapping[str, str]  # where each job's script runs; no other command tells
+    remaining: Mapping[str, Mapping[str, str]]  # with -F, what is left of each host's consumables
 
 
 def parse_hosts(text: str) -> HostList:
-    hosts, masters = [], {}
+    hosts, masters, remaining = [], {}, {}
     for element in parse_xml("qhost", text, "qhost").iter("host"):
         name = clean(element.get("name", ""))
         if name == "global":
             continue
         hosts.append(_host(name, element))
+        left = element.findall("resourcevalue[@dominance='hc']")
+        remaining[name] = {clean(each.get("name", "")): each.text or "" for each in left}
         for job in element.iter("job"):
             facts = _named(job, "jobvalue")
             if facts.get("pe_master") == "MASTER":
                 masters[".".join(filter(None, (job.get("name"), facts.get("taskid"))))] = name
-    return HostList(tuple(hosts), masters)
+    return HostList(tuple(hosts), masters, remaining)
 
 
 def _named(element: Element, tag: str) -> dict[str, str]:
@@ -83,3 +89,24 @@ def with_capacity(
         gpus_total=values.whole(capacity.get(gpu.name, "0")) if gpu else None,
         reservations=reservations,
     )
+
+
+def implied_capacities(
+    remaining: Mapping[str, Mapping[str, str]], jobs: Iterable[Job], consumables: Consumables
+) -> dict[str, dict[str, str]]:
+    """What is left on each host, and what its jobs hold."""
+    shares = defaultdict(list)
+    for job in jobs:
+        for share in job.shares:
+            shares[share.host].append(share)
+    counted = {"slots": "slots"}
+    counted |= {consumables.memory.name: "mem_bytes"} if consumables.memory else {}
+    counted |= {consumables.gpu.name: "gpus"} if consumables.gpu else {}
+    return {
+        host: {
+            name: str(total([values.whole(left[name]), *(getattr(s, part) for s in shares[host])]))
+            for name, part in counted.items()
+            if name in left
+        }
+        for host, left in remaining.items()
+    }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
-from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share
+from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share, in_queue_order
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean, plural
 from gpuview.model.units import total
@@ -39,7 +39,7 @@ def parse_jobs(
         except ValueError:
             unreadable += 1
     warning = f"{plural(unreadable, 'record')} could not be read" if unreadable else None
-    return Listing(tuple(jobs), warning)
+    return Listing(in_queue_order(jobs), warning)
 
 
 def _job(

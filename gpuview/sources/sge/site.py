@@ -1,7 +1,7 @@
 """What seldom changes in a cell: its consumables, its hosts' capacities, its reservations."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Resource(NamedTuple):
     name: str
     shortcut: str
     type: str
-    consumable: str  # YES: for each slot; JOB: once; HOST: once on each host; NO
+    consumable: str  # YES: for each slot; JOB: once; HOST: once on each host; NO; ?
     default: str
 
     def taken(
@@ -28,6 +28,8 @@ class Resource(NamedTuple):
     ) -> int | None:
         """How much a job takes in a queue where it has these slots. None for INFINITY."""
         asked = values.whole(requests.get(self.name) or requests.get(self.shortcut) or self.default)
+        if self.consumable == "?" and asked and slots > 1:
+            return None
         times = {"JOB": master, "HOST": new_host}.get(self.consumable, slots)
         return None if asked is None else asked * times
 
@@ -63,6 +65,22 @@ def parse_consumables(text: str, memory_name: str = "", gpu_name: str = "") -> C
             known[words[0]] = Resource(words[0], words[1], words[2], words[5], default)
     if "slots" not in known:
         raise SourceError("qconf: its list of resources could not be understood")
+    return _choose(known, memory_name, gpu_name)
+
+
+def inferred_consumables(
+    names: Iterable[str], kinds: Mapping[str, str], memory_name: str = "", gpu_name: str = ""
+) -> Consumables:
+    """Without qconf: names from qhost, and how each is counted from the jobs that ask for it."""
+
+    def kind(name: str) -> str:
+        return kinds.get(name) or ("YES" if name in _MEMORY_NAMES else "?")
+
+    known = {name: Resource(name, name, "", kind(name), "0") for name in sorted({*names, *kinds})}
+    return _choose(known, memory_name, gpu_name)
+
+
+def _choose(known: Mapping[str, Resource], memory_name: str, gpu_name: str) -> Consumables:
     for name in filter(None, (memory_name, gpu_name)):
         if name not in known:
             raise SourceError(

@@ -1,7 +1,7 @@
 """How Slurm's commands are run, and how their output is cut into records."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from gpuview.model.snapshot import Listing, SourceError
@@ -9,7 +9,11 @@ from gpuview.model.text import plural
 from gpuview.sources.command import Runner
 
 T = TypeVar("T")
+L = TypeVar("L", bound=Listing[object])
 Record = dict[str, str]
+Text = str | Iterable[str]  # all at once, or in runs of whole lines
+
+LONGEST_FIELD = 65536
 
 SLURM = Runner(
     fix="If this cluster runs Slurm, try 'module load slurm', or use a login node.",
@@ -30,36 +34,48 @@ def long_format(fields: Sequence[str], separator: str) -> str:
 
 
 def parse_records(
-    text: str, fields: Sequence[str], separator: str, build: Callable[[Record], T]
+    text: Text, fields: Sequence[str], separator: str, build: Callable[[Record], T]
 ) -> Listing[T]:
     """Build a row from each record. Every field, the last one too, ends in the separator."""
     rows, unreadable = [], 0
-    for values in _split(text, separator, len(fields)):
+    for values in _split([text] if isinstance(text, str) else text, separator, len(fields)):
         try:
-            rows.append(build(dict(zip(fields, values, strict=True))))
+            if len(values) != len(fields) + 1:
+                raise ValueError("cut short")
+            rows.append(build(dict(zip(fields, values, strict=False))))
         except ValueError:
             unreadable += 1
-    if unreadable and not rows:
-        raise SourceError("its output could not be understood")
     warning = f"{plural(unreadable, 'record')} could not be read" if unreadable else None
     return Listing(tuple(rows), warning)
 
 
-def _split(text: str, separator: str, width: int) -> Iterator[list[str]]:
+def ask(parser: Callable[[Text], L], program: str, *arguments: str) -> L:
+    return understood(program, SLURM.parse(parser, program, *arguments).checked(program))
+
+
+def understood(program: str, listing: L) -> L:
+    """Output with no record that can be read is a failure, and never an empty list."""
+    if listing.warning and not listing.rows:
+        raise SourceError(f"{program}: its output could not be understood")
+    return listing
+
+
+def _split(chunks: Iterable[str], separator: str, width: int) -> Iterator[list[str]]:
     """A record runs over as many lines as it takes to gather its fields."""
-    if text.strip() and separator not in text:
-        yield []
-    pending, position = "", 0
-    while position < len(text):
-        end = text.find("\n", position) + 1 or len(text)
-        line, position = text[position:end], end
-        if pending and pending.count(separator) + line.count(separator) > width:
-            yield []  # the record before this line was cut short
-            pending = ""
-        if pending or separator in line:  # anything else is a banner
-            pending += line
-            if pending.count(separator) >= width:
-                yield pending.split(separator)[:-1]
-                pending = ""
-    if pending:
-        yield []
+    pending: list[str] = []
+    noise = records = False
+    for chunk in chunks:
+        for line in chunk.removesuffix("\n").split("\n") if chunk else ():
+            values = line.split(separator)
+            if pending and len(pending) + len(values) > width + 2:
+                yield pending  # it was cut short
+            elif pending:
+                values = [*pending[:-1], f"{pending[-1]}\n{values[0]}"[:LONGEST_FIELD], *values[1:]]
+            elif len(values) == 1:
+                noise |= bool(line.strip())  # such as a banner
+                continue
+            pending, records = [] if len(values) > width else values, True
+            if not pending:
+                yield values
+    if pending or (noise and not records):
+        yield pending

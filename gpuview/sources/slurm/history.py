@@ -3,15 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 from gpuview.model.history import History, HistoryRequest, RunFacts, RunRequest
 from gpuview.model.job import Job, Span
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.units import DAY
-from gpuview.sources.command import Result, failure
-from gpuview.sources.slurm.client import SLURM, new_separator
+from gpuview.sources.command import Result
+from gpuview.sources.slurm.client import SLURM, new_separator, understood
 from gpuview.sources.slurm.runs import FIELDS, NEWER_FIELDS, parse_runs
+
+T = TypeVar("T")
 
 TIMEOUT_S = 120
 RUNS_A_SLICE = 20_000  # slices grow while they bring fewer
@@ -68,7 +71,7 @@ class Accounting:
     @cached_property
     def _fields(self) -> tuple[str, ...]:
         """An unknown field is fatal, so the newer ones are asked for only where they exist."""
-        known = _checked(SLURM.run("sacct", "-e")).stdout.split()
+        known = _checked(SLURM.run("sacct", "-e")).split()
         return (*FIELDS, *(field for field in NEWER_FIELDS if field in known))
 
     @cached_property
@@ -84,18 +87,19 @@ class Accounting:
         # -p ends the last field too; -D keeps a requeued job's earlier runs.
         layout = "-D", "-n", "-p", "--noconvert", f"--delimiter={separator}"
         fields = "-o", ",".join(self._fields)
-        result = SLURM.run("sacct", *layout, *options, *fields, timeout_s=TIMEOUT_S)
+        parser = partial(
+            parse_runs, fields=self._fields, separator=separator, keep_steps=keep_steps
+        )
+        result = SLURM.parse(parser, "sacct", *layout, *options, *fields, timeout_s=TIMEOUT_S)
         if "Invalid user id" in result.stderr:
             return Listing(warning=result.complaint)
-        return parse_runs(_checked(result).stdout, self._fields, separator, keep_steps)
+        return understood("sacct", _checked(result))
 
 
-def _checked(result: Result) -> Result:
+def _checked(result: Result[T]) -> T:
     if "accounting storage is disabled" in result.stderr:
         raise Absent("Slurm's accounting is off", "The site's admins can turn it on (slurmdbd).")
-    if result.exit_code:
-        raise failure("sacct", result)
-    return result
+    return result.checked("sacct")
 
 
 def _selection(request: HistoryRequest) -> list[str]:

@@ -2,19 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import original
-from gpuview.sources.command import failure
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import SLURM
 from gpuview.sources.slurm.queue import read_queue
 
 _RECORD_START = re.compile(r"^JobId=(\d+) ", re.MULTILINE)
+_PENDING = re.compile(r"^JobId=.*? JobState=PENDING .*\n", re.MULTILINE)
 _NODE_DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(\S*)")
 
 
@@ -42,7 +42,9 @@ class IndexedQueue:
                 self._grants.update({_run(job): grants.get(job.raw_id) for job in new})
             except SourceError as error:
                 warning = warning or f"no GPU indices for new jobs: {error}"
-        rows = tuple(_granted(job, self._grants.get(_run(job))) for job in queue.rows)
+        rows = tuple(
+            _granted(job, self._grants.get(_run(job))) if job.nodes else job for job in queue.rows
+        )
         return replace(queue, rows=rows, warning=warning)
 
 
@@ -53,10 +55,12 @@ def _run(job: Job) -> tuple[str, float | None]:
 def _show(jobs: Sequence[Job]) -> str:
     """scontrol takes one id or none."""
     only = [jobs[0].raw_id] if len(jobs) == 1 else []
-    result = SLURM.run("scontrol", "-a", "-d", "-o", "show", "job", *only)
-    if result.exit_code and "Invalid job id" not in result.stderr:
-        raise failure("scontrol", result)
-    return result.stdout
+    result = SLURM.parse(_without_pending, "scontrol", "-a", "-d", "-o", "show", "job", *only)
+    return "" if "Invalid job id" in result.stderr else result.checked("scontrol")
+
+
+def _without_pending(chunks: Iterable[str]) -> str:
+    return "".join(_PENDING.sub("", chunk) for chunk in chunks)
 
 
 def _granted(job: Job, grant: Grant | None) -> Job:

@@ -6,7 +6,14 @@ from gpuview.model.job import UNKNOWN_TYPE
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.snapshot import Listing
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import SLURM, Record, long_format, new_separator, parse_records
+from gpuview.sources.slurm.client import (
+    Record,
+    Text,
+    ask,
+    long_format,
+    new_separator,
+    parse_records,
+)
 
 FIELDS = (
     "NodeList", "NodeHost", "Partition", "StateLong", "StateComplete", "Gres", "GresUsed",
@@ -21,11 +28,11 @@ _FLAGS_IN_WORDS = (
 
 def read_nodes(_request: None = None) -> Listing[Node]:
     separator = new_separator()
-    text = SLURM.output("sinfo", "-a", "-N", "-h", "-O", long_format(FIELDS, separator))
-    return parse_nodes(text, separator)
+    options = "-a", "-N", "-h", "-O", long_format(FIELDS, separator)
+    return ask(lambda text: parse_nodes(text, separator), "sinfo", *options)
 
 
-def parse_nodes(text: str, separator: str) -> Listing[Node]:
+def parse_nodes(text: Text, separator: str) -> Listing[Node]:
     """sinfo prints a node once for each of its partitions."""
     listing = parse_records(text, FIELDS, separator, _node)
     merged: dict[str, Node] = {}

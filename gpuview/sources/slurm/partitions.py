@@ -44,7 +44,9 @@ def parse_partitions(text: str, groups: set[str], associations: list[Association
     for line in text.splitlines():
         rules = dict(re.findall(r"(\w+)=(\S*)", clean(line)))
         if name := rules.get("PartitionName"):
-            limit_s = values.duration(rules.get("MaxTime", ""))
+            limit_s = None
+            with contextlib.suppress(ValueError):
+                limit_s = values.duration(rules.get("MaxTime", ""))
             found[name] = Partition(name, _is_open(rules, groups, associations), limit_s)
     return found
 

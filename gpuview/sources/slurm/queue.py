@@ -2,11 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
+from operator import itemgetter
 
-from gpuview.model.job import ENDED_STATES, NOTHING, UNKNOWN_TYPE, Job, JobId, Queue
-from gpuview.model.text import clean
+from gpuview.model.job import ENDED_STATES, NOTHING, UNKNOWN_TYPE, Job, JobId, Queue, in_queue_order
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import SLURM, Record, long_format, new_separator, parse_records
+from gpuview.sources.slurm.client import (
+    Record,
+    Text,
+    ask,
+    long_format,
+    new_separator,
+    parse_records,
+)
 
 FIELDS = (
     "JobID", "JobArrayID", "UserName", "Account", "Partition", "QOS", "State", "Reason",
@@ -16,35 +24,41 @@ FIELDS = (
     "Dependency", "Reservation", "Feature", "Name", "WorkDir", "Command", "STDOUT", "STDERR",
 )  # fmt: skip
 
+_REQUEST = itemgetter(
+    "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket", "NumNodes", "NumTasks"
+)
+
 
 def read_queue(*selection: str) -> Queue:
     """With '-t all', jobs that ended in the last minutes say how, at no cost to the controller."""
     separator = new_separator()
     layout = long_format(FIELDS, separator)
-    text = SLURM.output("squeue", "-a", "-h", "-t", "all", *selection, "-O", layout)
-    return parse_queue(text, separator)
+    options = "-a", "-h", "-t", "all", *selection, "-O", layout
+    return ask(lambda text: parse_queue(text, separator), "squeue", *options)
 
 
-def parse_queue(text: str, separator: str) -> Queue:
+def parse_queue(text: Text, separator: str) -> Queue:
     listing = parse_records(text, FIELDS, separator, _job)
     return Queue(
-        tuple(job for job in listing.rows if job.state not in ENDED_STATES),
+        in_queue_order(job for job in listing.rows if job.state not in ENDED_STATES),
         listing.warning,
         ended=tuple(job for job in listing.rows if job.state in ENDED_STATES),
     )
 
 
 def _job(record: Record) -> Job:
-    raw_id = str(int(record["JobID"]))
-    shown_id = record["JobArrayID"] or raw_id
-    tasks = sum(map(len, JobId.parse(shown_id).tasks))
+    shown_id = raw_id = str(int(record["JobID"]))
+    tasks = 1
+    if record["JobArrayID"] not in ("", raw_id):
+        shown_id = record["JobArrayID"]
+        tasks = sum(map(len, JobId.parse(shown_id).tasks))
     tres = values.tres(record["tres-alloc"])
-    by_type = _gpus(record, tres)
+    by_type = _gpus(record["tres-alloc"], *_REQUEST(record))
     state = values.job_state(record["State"])
     return Job(
         id=shown_id,
         raw_id=raw_id,
-        name=clean(record["Name"]),
+        name=values.name(record["Name"]),
         user=values.text(record["UserName"]) or "?",
         state=state,
         account=values.text(record["Account"]),
@@ -76,23 +90,28 @@ def _job(record: Record) -> Job:
     )
 
 
+@lru_cache(maxsize=1024)
 def _least(count: str) -> int | None:
     """A waiting job may ask for a range, such as '2-4'."""
     return values.tres(f"cpu={count.partition('-')[0]}").cpus
 
 
-def _gpus(record: Record, tres: values.Tres) -> Mapping[str, int] | None:
+@lru_cache(maxsize=4096)
+def _gpus(
+    allocated: str, job: str, node: str, task: str, socket: str, nodes: str, tasks: str
+) -> Mapping[str, int] | None:
     """From TRES where the site tracks GPUs and their types, else from the request."""
+    tres = values.tres(allocated)
     if tres.gpus and UNKNOWN_TYPE not in tres.gpus_by_type:
         return tres.gpus_by_type
-    asked = values.gpus_by_type(record["tres-per-job"])
+    asked = values.gpus_by_type(job)
     if not asked:
-        per_node = values.gpus_by_type(record["tres-per-node"], _least(record["NumNodes"]) or 1)
-        per_task = values.gpus_by_type(record["tres-per-task"], _least(record["NumTasks"]) or 1)
+        per_node = values.gpus_by_type(node, _least(nodes) or 1)
+        per_task = values.gpus_by_type(task, _least(tasks) or 1)
         asked = dict(Counter(per_node) | Counter(per_task))
     if tres.gpus:
         better = sum(asked.values()) == tres.gpus and UNKNOWN_TYPE not in asked
         return asked if better else tres.gpus_by_type
-    if not asked and values.gpus_by_type(record["tres-per-socket"]):
+    if not asked and values.gpus_by_type(socket):
         return None  # it depends on the nodes that it will get
     return asked

@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpuview.model.history import RunFacts, Step
-from gpuview.model.job import Job
+from gpuview.model.job import Job, JobId
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import DAY, parse_size
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import Record, parse_records
+from gpuview.sources.slurm.client import Record, Text, parse_records
 from gpuview.sources.slurm.jobstats import parse_summary
 from gpuview.sources.users import user_name
 
@@ -34,7 +34,7 @@ class _StepUse(NamedTuple):
 
 
 def parse_runs(
-    text: str, fields: Sequence[str], separator: str, keep_steps: bool = False
+    text: Text, fields: Sequence[str], separator: str, keep_steps: bool = False
 ) -> Listing[RunFacts]:
     def build(record: Record) -> Job | _StepUse:
         raw_id, is_step, _ = record["JobIDRaw"].partition(".")
@@ -65,11 +65,13 @@ def _run(record: Record) -> Job:
     nodes, end = values.nodes(record["NodeList"]), values.epoch(record["End"])
     exit_code, signal = _exit(record["ExitCode"]) if end else (None, None)
     limit_s, by = values.duration(record["Timelimit"]), record["State"].partition(" by ")[2]
+    if not record["JobID"].isdecimal():
+        JobId.parse(record["JobID"])
     summary = parse_summary(record["AdminComment"])
     return Job(
         id=clean(record["JobID"]),
         raw_id=str(int(record["JobIDRaw"])),
-        name=clean(record["JobName"]),
+        name=values.name(record["JobName"]),
         user=values.text(record["User"]) or "?",
         state=values.job_state(record["State"]),
         group=values.text(record["Group"]),

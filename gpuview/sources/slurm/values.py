@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
@@ -22,16 +21,21 @@ _NO_VALUE = frozenset(
 )
 
 
+# The caches also let 100,000 jobs share their repeated values.
+name = lru_cache(maxsize=8192)(clean)
+
+
+@lru_cache(maxsize=16384)
 def text(value: str) -> str | None:
-    if value in _NO_VALUE:
-        return None
-    return sys.intern(value) if value.isprintable() else clean(value)
+    return None if value in _NO_VALUE else clean(value)
 
 
+@lru_cache(maxsize=4096)
 def integer(value: str) -> int | None:
     return None if value in _NO_VALUE else int(value)
 
 
+@lru_cache(maxsize=4096)
 def epoch(value: str) -> int | None:
     seconds = integer(value)
     return seconds if seconds and 0 < seconds < LAST_EPOCH else None
@@ -54,11 +58,12 @@ def nodes(value: str) -> tuple[str, ...]:
     return () if value in _NO_VALUE else hostlist.expand(clean(value))
 
 
+@lru_cache(maxsize=256)
 def job_state(value: str) -> str:
     word = value.partition(" ")[0].rstrip("+")
-    if not word.replace("_", "").isalpha():
+    if not re.fullmatch("[A-Z_]+", word):
         raise ValueError("not a job state")
-    return sys.intern(STATE_CODES.get(word, word))
+    return STATE_CODES.get(word, word)
 
 
 class Tres(NamedTuple):
@@ -106,8 +111,8 @@ def gres(value: str) -> tuple[Gres, ...]:
     found = []
     for entry in hostlist.split_list(clean(value).replace(":(null)", "")):
         head, _, detail = re.sub(r"^gres[:/]", "", entry).partition("(")
-        name, *parts = re.split("[:=]", head)
-        if name not in ("gpu", "shard", "mps"):
+        resource, *parts = re.split("[:=]", head)
+        if resource not in ("gpu", "shard", "mps"):
             continue
         counted = parts and re.fullmatch(r"\d+[KM]?", parts[-1])
         amount = parse_size(parts.pop()) if counted else None
@@ -115,7 +120,7 @@ def gres(value: str) -> tuple[Gres, ...]:
         if amount is None:
             amount = 1 if indices is None else len(indices)
         kind = parts[0] if parts and parts[0] != "no_consume" else UNKNOWN_TYPE
-        found.append(Gres(name, kind, amount, indices if amount else ()))
+        found.append(Gres(resource, kind, amount, indices if amount else ()))
     return tuple(found)
 
 

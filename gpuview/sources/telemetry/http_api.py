@@ -13,6 +13,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import MIB, format_size
+from gpuview.sources import debug
 
 MAX_REPLY_BYTES = 256 * MIB
 TOKEN_VARIABLE, BASIC_AUTH_VARIABLE = "GPUVIEW_PROMETHEUS_TOKEN", "GPUVIEW_PROMETHEUS_BASIC_AUTH"
@@ -35,6 +36,7 @@ class Api:
         return self._ask("query_range", query=query, start=start, end=end, step=step)
 
     def _ask(self, endpoint: str, **form: object) -> list[Series]:
+        started, status = time.monotonic(), 0
         try:
             status, body = self._post(endpoint, urlencode(form))
         except TimeoutError:
@@ -42,6 +44,8 @@ class Api:
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise SourceError(self._said(f"cannot reach Prometheus: {cause}")) from None
+        finally:
+            debug.note([endpoint, str(form["query"])], started, f"HTTP {status or 'failed'}")
         if status in (401, 403):
             raise SourceError(f"Prometheus refused us (HTTP {status})", _CHECK_CREDENTIALS)
         try:

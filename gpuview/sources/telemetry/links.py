@@ -7,7 +7,8 @@ from gpuview.model.hostlist import compress, node_key
 from gpuview.model.report import Report
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean
-from gpuview.sources.command import Runner, Stream, close_streams
+from gpuview.sources.children import Stream, close_streams
+from gpuview.sources.command import Runner
 from gpuview.sources.telemetry import wire
 
 SILENCE_S = 20
@@ -54,10 +55,10 @@ class Link:
             last = self._last_words[-1] if self._last_words else "its probe has ended"
             self.trouble = NOT_INSTALLED if missing else last
         elif time.monotonic() - self._heard_at > SILENCE_S:
-            close_streams([stream])
             self.trouble = f"no answer for {SILENCE_S} s"
         else:
             return False
+        close_streams([stream])
         self.stream = None
         return True
 

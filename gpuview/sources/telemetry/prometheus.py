@@ -76,11 +76,14 @@ class Prometheus:
         step_s = max(MINUTE, (end - start) // POINTS_FOR_A_JOB)
         with _expected_shape():
             for queries, has_gauges in self._exporters(api, now) if end - start >= step_s else ():
-                query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, has_gauges)
-                answer = api.over(query, start + step_s, end, step_s)
-                means = (mean(percentage(value) for _, value in each["values"]) for each in answer)
-                if (result := mean(means)) is not None:
-                    return result
+                for by_gauge in {False, has_gauges}:
+                    query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
+                    answer = api.over(query, start + step_s, end, step_s)
+                    means = (
+                        mean(percentage(value) for _, value in each["values"]) for each in answer
+                    )
+                    if (result := mean(means)) is not None:
+                        return result
         return None
 
     def _exporters(self, api: Api, now: float) -> list[_Found]:

@@ -8,7 +8,8 @@ from gpuview.model.job import JobId
 from gpuview.model.report import Report, WatchRequest
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
-from gpuview.sources.command import Runner, close_streams
+from gpuview.sources.children import close_streams
+from gpuview.sources.command import Runner
 from gpuview.sources.telemetry.links import Link, listing
 
 MAX_NODES = 8

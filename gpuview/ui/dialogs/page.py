@@ -7,7 +7,7 @@ from textual.binding import Binding, BindingType
 
 from gpuview.model.world import World
 from gpuview.tables.cells import Cell, cell
-from gpuview.ui.screen import FullScreen
+from gpuview.ui.screen import FullScreen, app_of
 from gpuview.ui.widgets.canvas import Page
 
 
@@ -30,6 +30,9 @@ class PageScreen(FullScreen):
 
     def draw(self, world: World) -> None:
         self.tab_bar.update(world, [(self.heading, self.heading)], None)
-        lines = self.lines(world, max(20, self.size.width - 2), self.size.height - 2)
+        try:
+            lines = self.lines(world, max(20, self.size.width - 2), self.size.height - 2)
+        except Exception as error:
+            lines = [cell(app_of(self).note_bug(error), "bad")]
         self.page.write([cell(" ") + line for line in lines])
         self.draw_status(self.sources(world))

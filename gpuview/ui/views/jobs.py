@@ -42,8 +42,7 @@ def _prospects(job: Job, world: World) -> Cell:
     parts = []
     if job.start and job.start > world.now:
         parts.append(cell("start estimate ", "dim") + cell(format_time(job.start)))
-    queue = world.slurm.data if job.scheduler == "slurm" else None
-    for name, position, of in places(queue, job) if queue else ():
+    for name, position, of in places(world, job):
         parts.append(cell(f"#{position} of {of}") + cell(f" in {name}", "dim"))
     if (free := free_matching_gpus(world, job)) is not None:
         parts.append(cell(plural(free, "matching GPU")) + cell(" free", "dim"))

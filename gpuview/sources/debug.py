@@ -1,0 +1,25 @@
+"""The --debug file: what was run, how long it took and how it ended. Never any output."""
+
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from typing import TextIO
+
+from gpuview.model.text import clean
+
+_file: TextIO | None = None
+
+
+def open_log(path: str) -> None:
+    global _file
+    descriptor = os.open(os.path.expanduser(path), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    _file = os.fdopen(descriptor, "w", buffering=1, encoding="utf-8")
+
+
+def note(words: Sequence[str], started: float, ending: str) -> None:
+    if _file:
+        took = f"{time.monotonic() - started:7.3f}s"
+        with contextlib.suppress(OSError):
+            _file.write(f"{time.strftime('%F %T')} {took} {ending}: {clean(shlex.join(words))}\n")

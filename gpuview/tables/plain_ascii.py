@@ -1,0 +1,21 @@
+"""For a terminal that does not speak UTF-8: a stand-in, of the same width, for each symbol."""
+
+import locale
+import os
+import sys
+
+SYMBOLS = str.maketrans(
+    "━═─▐■·∘•✓▸▲▼…↵→←↑↓⏎×°∞≤�▁▂▃▄▅▆▇█│╭╮╰╯▌▎▊▔",
+    "#=-|#.o*+>^v~$><^v>x'~<?_.:-=+*#|++++|||-",
+)
+
+
+def is_wanted(setting: str) -> bool:
+    if setting != "auto":
+        return setting == "ascii"
+    # In the C locale Python sets LC_CTYPE itself, which says nothing of the terminal.
+    coerced = sys.flags.utf8_mode and os.environ.get("LC_CTYPE") == "C.UTF-8"
+    if coerced and not os.environ.get("LC_ALL"):
+        return "utf" not in os.environ.get("LANG", "").lower()
+    named = (os.environ.get(name, "") for name in ("LC_ALL", "LC_CTYPE", "LANG"))
+    return "utf" not in (next(filter(None, named), "") + locale.nl_langinfo(locale.CODESET)).lower()

@@ -1,0 +1,55 @@
+"""`make bench`, or `make bench ARGS='node queue'` for some. It prints medians and ratios."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import large, peers, soak
+from tests.benchmarks.common import Bench
+
+PARTS = {
+    "node": peers.node,
+    "queue": large.queue,
+    "history": large.history,
+    "grid": large.grid,
+    "prometheus": large.prometheus_hour,
+    "soak": soak.soak,
+    "lab": peers.lab,
+}
+
+
+def install(folder, *packages):
+    """From the system's Python where there is one, so that the lab's users can run it."""
+    python = "/usr/bin/python3" if os.environ.get("GPUVIEW_LAB") else sys.executable
+    subprocess.run([python, "-m", "venv", folder], check=True)
+    subprocess.run(
+        [folder / "bin/pip", "install", "-q", *packages], check=True, stderr=subprocess.DEVNULL
+    )
+    return folder / "bin"
+
+
+def main():
+    chosen = sys.argv[1:] or [
+        name for name in PARTS if name != "lab" or os.environ.get("GPUVIEW_LAB")
+    ]
+    print(
+        f"{os.cpu_count()} cores, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
+    )
+    with tempfile.TemporaryDirectory() as name:
+        (work := Path(name)).chmod(0o755)
+        ours = install(work / "ours", Path(__file__).parents[2])
+        theirs = (
+            install(work / "peers", "nvitop", "lazyslurm-py")
+            if {"node", "lab"} & set(chosen)
+            else None
+        )
+        for part in chosen:
+            print(f"\n{part}: {PARTS[part].__doc__}", flush=True)
+            (work / part).mkdir()
+            PARTS[part](Bench(work / part, ours, theirs))
+
+
+main()

@@ -1,0 +1,77 @@
+import os
+import select
+import subprocess
+import time
+from pathlib import Path
+from statistics import median, quantiles
+from typing import NamedTuple
+
+from tests.support.nvml import STAND_IN, Scenario
+from tests.support.terminal import Terminal
+
+
+class Bench(NamedTuple):
+    folder: Path
+    ours: Path
+    theirs: Path | None
+
+    @property
+    def gpuview(self):
+        return str(self.ours / "gpuview")
+
+    def stand_in(self, pids):
+        subprocess.run([STAND_IN / "build", self.folder], check=True)
+        scenario = Scenario(self.folder / "scenario.txt")
+        scenario.write("h100x8")
+        env = {"LD_LIBRARY_PATH": str(self.folder), "FAKE_NVML_SCENARIO": str(scenario.path)}
+        return scenario, env | {"FAKE_NVML_PIDS": " ".join(map(str, pids))}
+
+
+class Stopwatch(Terminal):
+    """Looks at the raw bytes: emulating a terminal would take longer than what is measured."""
+
+    def __init__(self, argv, **options):
+        self.started = time.perf_counter()
+        super().__init__(argv, size=(160, 50), **options)
+
+    def read(self, timeout=0.05):
+        data = b""
+        while self.master is not None and select.select([self.master], [], [], timeout)[0]:
+            data += os.read(self.master, 1 << 20)
+            timeout = 0
+        return data
+
+    def until(self, *texts, keys=None):
+        """Seconds from the keys, or from the start, until all the texts have been drawn."""
+        if keys:
+            self.read(0)
+            self.started = time.perf_counter()
+            self.send(keys)
+        seen = b""
+        while not all(text.encode() in seen for text in texts):
+            assert time.perf_counter() - self.started < 120, seen[-3000:]
+            seen += self.read(1)
+        return time.perf_counter() - self.started
+
+    def rest(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.read(0.01)
+
+
+def peak_mb(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def p95(values):
+    return quantiles(values, n=20)[-1]
+
+
+def show(what, value, unit):
+    print(f"  {what:<52}{value:9.2f} {unit}", flush=True)
+
+
+def compare(what, ours, theirs, unit):
+    ours, theirs = median(ours), median(theirs)
+    print(f"  {what:<52}{ours:9.2f} against {theirs:.2f} {unit}: {ours / theirs:.2f}x", flush=True)

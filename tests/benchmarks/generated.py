@@ -1,0 +1,136 @@
+"""Commands that print a large cluster, in the real formats."""
+
+import random
+import re
+import time
+
+from gpuview.sources.slurm import nodes, queue, runs
+from tests.support import captures
+
+SEP = "@sep"
+SEPARATOR_OF_LAST = "for last; do :; done; sep=${last##*:}"
+
+
+def _replay(commands, name, text, find_separator=SEPARATOR_OF_LAST):
+    (path := commands.folder / f"{name}.txt").write_text(text)
+    commands.add(name, f'{find_separator}; exec sed "s/{SEP}/$sep/g" {path}')
+
+
+def slurm(commands, count, me, first=1_000_000):
+    """A tenth of the jobs run, on nodes of eight GPUs. Each has a folder and a log of its own."""
+    rng, now, running = random.Random(1), int(time.time()), count // 10
+    node_count = max(1, count // 50)
+    jobs, shown = [], []
+    for at in range(count):
+        number, user = first + at, me if at % 200 == 7 else f"user{rng.randrange(300)}"
+        node, index = f"n{at % node_count:04}", at // node_count
+        record = {
+            "JobID": number, "JobArrayID": number, "UserName": user, "Account": f"acct{at % 40}",
+            "Partition": "gpu", "QOS": "normal", "State": "PENDING", "Reason": "Priority", "NumNodes": 1,
+            "NumCPUs": 8, "NumTasks": 1, "tres-alloc": "cpu=8,mem=64G,node=1,billing=8,gres/gpu=1,gres/gpu:a100=1",
+            "tres-per-node": "gres/gpu:a100:1", "SubmitTime": now - count + at, "StartTime": "N/A", "EndTime": "N/A",
+            "TimeUsed": "0:00", "TimeLimit": "1-00:00:00", "PriorityLong": rng.randrange(10**5), "Name": f"train-{at % 5000}",
+            "WorkDir": f"/scratch/{user}/run{number}x", "Command": f"/home/{user}/train.sh",
+            "STDOUT": f"/scratch/{user}/run{number}x/slurm-{number}.out",
+        }  # fmt: skip
+        if at < running:
+            used = f"{at % 23}:{at % 60:02}:07"
+            record |= {
+                "State": "RUNNING",
+                "Reason": "None",
+                "NodeList": node,
+                "StartTime": now - 999,
+                "TimeUsed": used,
+            }
+            held = f"Nodes={node} CPU_IDs=0-7 Mem=65536 GRES=gpu:a100:1(IDX:{index})"
+            shown.append(
+                f"JobId={number} JobName=x JobState=RUNNING {'Key=value ' * 80}  {held} MinCPUsNode=8\n"
+            )
+        jobs.append({key: str(value) for key, value in record.items()})
+    node = {
+        "Partition": "gpu*",
+        "StateComplete": "mixed",
+        "Gres": "gpu:a100:8(S:0-1)",
+        "GresUsed": "gpu:a100:5(IDX:0-4)",
+        "CPUsState": "40/24/0/64",
+    }
+    _replay(commands, "squeue", captures.printed(jobs, queue.FIELDS))
+    _replay(
+        commands,
+        "sinfo",
+        captures.printed(
+            [node | {"NodeList": f"n{n:04}"} for n in range(node_count)], nodes.FIELDS
+        ),
+    )
+    _replay(commands, "scontrol", "".join(shown), "")
+
+
+def sacct(commands, count, me):
+    """Each job has a batch step and one more."""
+    now, (job, *steps) = int(time.time()), captures.records("24.11", "sacct")[:3]
+    lines = []
+    for at in range(count):
+        start = now - 500_000 + 4 * at
+        times = {
+            "Submit": str(start - 60),
+            "Start": str(start),
+            "End": str(start + 900 + at % 999),
+            "ElapsedRaw": str(900 + at % 999),
+        }
+        for record in (
+            job | {"User": me, "TotalCPU": f"{at % 60}:{at % 59:02}.{at % 997}"},
+            *steps,
+        ):
+            number = re.sub(r"^\d+", str(1_000_000 + at), record["JobIDRaw"])
+            lines.append(
+                captures.printed(
+                    [record | times | {"JobIDRaw": number, "JobID": number}], runs.FIELDS
+                )
+            )
+    _replay(commands, "sacct", "".join(lines), '[ "$1" = -e ] && exit; sep=${5#*=}')
+
+
+def grid_engine(commands, hosts, tasks):
+    """The lab's records, multiplied. Every ten tasks are an array."""
+
+    def part(name, pattern):
+        return re.search(pattern, (captures.SGE / name).read_text(), re.DOTALL)[0]
+
+    host = part("qhost-F-q-j.xml", r"<host name='sge-node1.*?</queue>")
+    host = re.sub(r" *<resourcevalue.*\n", "", host)
+    on_host = part("qhost-F-q-j.xml", r"<job name='8'>.*?</job>")
+    listed = part("qstat-f.xml", r'<job_list state="running">.*?</job_list>')
+    detail = part("qstat-j.xml", r"<element>\s*<JB_job_number>8<.*?</JB_nurg>\s*</element>")
+    task = re.search(r"<JB_ja_tasks>(.*)</JB_ja_tasks>", detail, re.DOTALL)[1]
+    each, names = tasks // hosts, [f"h{n}" for n in range(hosts)]
+
+    def tasks_of(n):
+        return "".join(
+            listed.replace(">8<", f">{n}<").replace("<slots>", f"<tasks>{t + 1}</tasks><slots>")
+            for t in range(each)
+        )
+
+    array = "".join(task.replace("number>1<", f"number>{t + 1}<") for t in range(each))
+    files = {
+        "hosts": "<qhost>"
+        + "".join(
+            host.replace("sge-node1.lab.test", h) + on_host * each + "</host>\n" for h in names
+        )
+        + "</qhost>",
+        "jobs": "<job_info><queue_info>"
+        + "".join(
+            f"<Queue-List><name>all.q@{h}</name>{tasks_of(n)}</Queue-List>\n"
+            for n, h in enumerate(names)
+        )
+        + "</queue_info></job_info>",
+        "details": "<detailed_job_info><djob_info>"
+        + "".join(
+            detail.replace(task, array).replace("number>8<", f"number>{n}<", 1)
+            for n in range(hosts)
+        )
+        + "</djob_info></detailed_job_info>",
+        "capacities": "".join(f"hostname {h}\ncomplex_values slots=16,h_vmem=64G\n" for h in names),
+    }
+    for name, text in files.items():
+        (commands.folder / f"{name}.txt").write_text(text)
+    commands.replay_sge(**{name: commands.folder / f"{name}.txt" for name in files})

@@ -1,0 +1,97 @@
+"""gpuview and its peers in turn, on the same work."""
+
+import os
+import shutil
+import subprocess
+import time
+
+import psutil
+
+from tests.benchmarks.common import Stopwatch, compare, peak_mb, show
+from tests.lab import support as labs
+
+RUNS, STEADY_S = 11, 30
+
+
+def in_turn(measure, ours, theirs, runs=RUNS):
+    return zip(*[(measure(ours), measure(theirs)) for _ in range(runs)], strict=True)
+
+
+def node(bench):
+    """8 GPUs, 64 processes and no scheduler, against nvitop"""
+    sleepers = [subprocess.Popen(["sleep", "3600"]) for _ in range(64)]
+    _, env = bench.stand_in(child.pid for child in sleepers)
+    env["PATH"], nvitop, memory = str(bench.folder), str(bench.theirs / "nvitop"), []
+
+    def one_shot(argv):
+        with Stopwatch(argv, env=env) as terminal:
+            while terminal.process.poll() is None:
+                terminal.read(0.001)
+            return 1000 * (time.perf_counter() - terminal.started)
+
+    def first_frame(argv):
+        with Stopwatch(argv, env=env) as terminal:
+            return 1000 * terminal.until("H100", "sleep 3600")
+
+    def steady(argv):
+        with Stopwatch(argv, env=env) as terminal:
+            terminal.rest(5)
+            process = psutil.Process(terminal.process.pid)
+            before = sum(process.cpu_times()[:4])
+            terminal.rest(STEADY_S)
+            memory.append(process.memory_info().rss / 2**20)
+            return 100 * (sum(process.cpu_times()[:4]) - before) / STEADY_S
+
+    try:
+        compare("one report", *in_turn(one_shot, [bench.gpuview, "gpus"], [nvitop, "-1"]), "ms")
+        apps = [bench.gpuview], [nvitop, "--interval", "1"]
+        compare("start to GPUs and processes on screen", *in_turn(first_frame, *apps), "ms")
+        compare("steady CPU at 1 s", *in_turn(steady, *apps, runs=1), "% of a core")
+        compare("resident memory", memory[::2], memory[1::2], "MB")
+    finally:
+        for child in sleepers:
+            child.kill()
+            child.wait()
+
+
+def lab(bench):
+    """the Slurm lab as alice, against lazyslurm-py; then with 10,000 held jobs"""
+    apps = [bench.gpuview, "--tab", "jobs"], [str(bench.theirs / "lazyslurm")]
+    env = {"HOME": "/home/alice", "USER": "alice", "LOGNAME": "alice"}
+    (log := bench.folder / "calls").touch()
+    log.chmod(0o666)
+    for name in "squeue sinfo scontrol sacct sstat sprio sacctmgr qstat qhost qconf qrstat".split():
+        (bench.folder / name).write_text(
+            f'#!/bin/sh\necho {name} >> {log}\nexec {shutil.which(name)} "$@"\n'
+        )
+        (bench.folder / name).chmod(0o755)
+
+    def first_jobs(argv):
+        with Stopwatch(argv, env=env, **labs.as_user("alice")) as terminal:
+            return 1000 * terminal.until("train-1gpu")
+
+    def calls_a_minute(argv, initial="s"):
+        counted = env | {"PATH": f"{bench.folder}:{os.environ['PATH']}"}
+        with Stopwatch(argv, env=counted, **labs.as_user("alice")) as terminal:
+            terminal.rest(10)
+            log.write_text("")
+            terminal.rest(60)
+        return sum(name.startswith(initial) for name in log.read_text().split())
+
+    compare("start to first jobs on screen", *in_turn(first_jobs, *apps), "ms")
+    compare("Slurm commands a minute, at rest", *in_turn(calls_a_minute, *apps, runs=1), "")
+    show(
+        "Grid Engine commands a minute, at rest",
+        calls_a_minute([bench.gpuview, "--tab", "hosts"], "q"),
+        "",
+    )
+
+    submit = "seq 10000 | xargs -P4 -I{} sbatch -H -Q -J bench --gres=gpu:1 --wrap true"
+    subprocess.run(submit, shell=True, check=True, stdout=subprocess.DEVNULL, **labs.as_user("bob"))
+    try:
+        with Stopwatch(apps[0], env=env, **labs.as_user("alice")) as terminal:
+            show("10,000 held jobs: start to first jobs", terminal.until("train-1gpu"), "s")
+            show("10,000 held jobs: filter", 1000 * terminal.until(" of 10,0", keys="m"), "ms")
+            show("10,000 held jobs: peak memory", peak_mb(terminal.process.pid), "MB")
+    finally:
+        labs.run("root", "scancel", "-n", "bench")

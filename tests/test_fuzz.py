@@ -1,0 +1,236 @@
+"""Nothing escapes a parser but its own error. HYPOTHESIS_PROFILE=long makes the run a long one."""
+
+import contextlib
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuview.analysis.grid import host_uses
+from gpuview.analysis.jobs import fold_arrays
+from gpuview.analysis.log_paths import job_logs
+from gpuview.model import hostlist, units
+from gpuview.model.dates import parse_window
+from gpuview.model.gpu import NodeReading
+from gpuview.model.history import History, HistoryRequest
+from gpuview.model.job import JobId, Span
+from gpuview.model.node import Grid
+from gpuview.model.process import HostReading
+from gpuview.model.snapshot import SourceError
+from gpuview.reports.gather import gather
+from gpuview.sources.logs import display_line
+from gpuview.sources.sge import details, hosts, jobs, site
+from gpuview.sources.sge import history as qacct
+from gpuview.sources.sge import values as sge_values
+from gpuview.sources.slurm import indices, jobstats, nodes, partitions, queue, runs, values
+from gpuview.sources.telemetry import gpudash, wire
+from gpuview.tables.catalogue import TABLES, VOCABULARY, parse_filter
+from gpuview.tables.cells import plain
+from gpuview.tables.export import as_csv, as_json
+from gpuview.tables.filter import FilterError
+from gpuview.tables.history import history_scope
+from gpuview.tables.layout import render
+from tests.support import captures
+from tests.support.app import demo
+from tests.support.worlds import NOW, gpu, job, process, world
+
+ODD = [
+    "",
+    "0",
+    "-1",
+    "9" * 30,
+    "9" * 400,
+    "1e999",
+    "nan",
+    "inf",
+    "INFINITY",
+    "N/A",
+    "²",
+    "٣",
+    "\x1b[2J",
+    "\udcff",
+    "\n",
+]
+tokens = (
+    st.sampled_from(ODD)
+    | st.text("0123456789:,-_[]()%+./=*GKgpu ", max_size=12)
+    | st.text(max_size=4)
+)
+field_values = st.lists(
+    tokens | st.sampled_from(["gpu:", "gres/gpu=", "(IDX:", "JS1:H4s", "now-", ".."]), max_size=4
+).map("".join)
+CONSUMABLES = site.parse_consumables((captures.SGE / "qconf-sc.txt").read_text())
+
+
+@st.composite
+def damaged(draw, text):
+    """Real output with a few of its words replaced, and perhaps cut short."""
+    words = re.split(r"([\w.]+)", text)
+    for _ in range(draw(st.integers(1, 6))):
+        words[draw(st.integers(0, len(words) // 2 - 1)) * 2 + 1] = draw(tokens)
+    return "".join(words)[: draw(st.none() | st.integers(0, len(text)))]
+
+
+def sge(name):
+    return damaged((captures.SGE / name).read_text())
+
+
+def slurm(program, fields):
+    changes = st.dictionaries(st.sampled_from(fields), field_values, max_size=3)
+    records = st.builds(
+        lambda record, changed: record | changed,
+        st.sampled_from(captures.records("24.11", program)),
+        changes,
+    )
+    return st.lists(records, max_size=4).map(lambda listed: captures.printed(listed, fields))
+
+
+def shows(name, made):
+    """What a parser lets through can be drawn and exported."""
+    table = TABLES[name]
+    rows = table.rows(made)
+    assert all(plain(line).isprintable() for line in render(table, rows, 200))
+    as_csv(table, rows, made)
+    json.loads(as_json(table, rows, made), parse_constant=pytest.fail)
+    for row in fold_arrays(rows, ()) if table.noun in ("job", "run") else ():
+        job_logs(row)
+
+
+@pytest.mark.parametrize(
+    "parse",
+    [
+        hostlist.expand, hostlist.ranges, units.parse_size, units.parse_duration, JobId.parse, values.tres,
+        values.gres, values.node_state, values.memory, values.epoch, lambda text: parse_window(text, NOW),
+    ],
+)  # fmt: skip
+@given(text=field_values)
+def test_values_that_may_be_refused(parse, text):
+    with contextlib.suppress(ValueError):
+        parse(text)
+
+
+@pytest.mark.parametrize(
+    "parse", [sge_values.whole, sge_values.epoch, sge_values.resources, jobstats.parse_summary]
+)
+@given(text=field_values)
+def test_values_that_are_never_refused(parse, text):
+    parse(text)
+
+
+@given(slurm("squeue", queue.FIELDS), slurm("sinfo", nodes.FIELDS))
+def test_squeue_and_sinfo(listed_jobs, listed_nodes):
+    made = world(
+        slurm=queue.parse_queue(listed_jobs, "@sep"),
+        slurm_nodes=nodes.parse_nodes(listed_nodes, "@sep"),
+    )
+    shows("jobs", made)
+    shows("cluster", made)
+
+
+@given(slurm("sacct", runs.FIELDS))
+def test_sacct(text):
+    found = runs.parse_runs(text, runs.FIELDS, "@sep", keep_steps=True)
+    shows(
+        "history",
+        world(slurm_history=History(tuple(each.run for each in found.rows), window=Span(1, NOW))),
+    )
+
+
+@given(
+    damaged(captures.text("24.11", "scontrol-show-job-d-o.txt")[:4000]),
+    damaged(captures.text("24.11", "scontrol-show-partition.txt")),
+)
+def test_scontrol(shown_jobs, shown_partitions):
+    indices.parse_grants(shown_jobs, [job(number, on=[0]) for number in range(30)])
+    partitions.parse_partitions(shown_partitions, {"g"}, [("a", "", ["q"])])
+
+
+@given(sge("qstat-f.xml"))
+def test_qstat(text):
+    with contextlib.suppress(SourceError):
+        shows("sge_jobs", world(sge=Grid(jobs.parse_jobs(text, CONSUMABLES, {}, {}, NOW).rows)))
+
+
+@given(sge("qhost-F-q-j.xml"))
+def test_qhost(text):
+    with contextlib.suppress(SourceError):
+        grid = Grid(hosts=hosts.parse_hosts(text).hosts)
+        assert len(host_uses(grid)) == len(grid.hosts)
+        shows("hosts", world(sge=grid))
+
+
+@pytest.mark.parametrize(
+    ("name", "parse"),
+    [
+        ("tight-pe-qstat-j.xml", details.parse_details),
+        ("qconf-sc.txt", site.parse_consumables),
+        ("qconf-se.txt", site.parse_capacities),
+        ("qrstat-ar.xml", lambda text: site.parse_reservations(text, CONSUMABLES)),
+    ],
+)
+@given(data=st.data())
+def test_grid_engines_other_commands(name, parse, data):
+    with contextlib.suppress(SourceError):
+        parse(data.draw(sge(name)))
+
+
+@given(damaged((captures.SGE / "qacct-j.txt").read_text()[:2800]))
+def test_qacct(text):
+    shows(
+        "history",
+        world(
+            sge_history=History(tuple(qacct.parse_history(text, CONSUMABLES)), window=Span(1, NOW))
+        ),
+    )
+
+
+@given(
+    damaged(
+        '{"timestamp": "1678144802", "host": "g1", "index": "0", "user": "ann", "util": "92", "jobid": "7"}\n'
+        * 2
+    )
+)
+def test_gpudash(text):
+    gpudash.assemble(list(filter(None, gpudash.parse_column(text))), 5)
+
+
+@given(damaged(wire.encode(NodeReading((gpu(0, 7),)), HostReading({7: process(7, 1)}))))
+def test_a_probes_line(text):
+    with contextlib.suppress(SourceError):
+        if heard := wire.decode(text, NOW):
+            made = world(nvml=heard[0].after(None, NOW, 5), processes=heard[1])
+            shows("gpus", made)
+            shows("procs", made)
+
+
+@given(st.binary(max_size=30) | st.text("\x1b[]0;m\x07\r\\aP", max_size=20).map(str.encode))
+def test_a_logs_line(line):
+    assert re.sub(r"\x1b\[[0-9;]*m", "", display_line(line)).isprintable()
+
+
+@pytest.fixture(scope="module")
+def every_table():
+    return [
+        (table, table.rows(gather(table, demo(), HistoryRequest()))[:3])
+        for table in TABLES.values()
+    ]
+
+
+terms = st.tuples(
+    st.sampled_from(["", "!", '"']),
+    st.sampled_from(sorted(VOCABULARY)),
+    st.sampled_from([":", "=", ">=", "<", ""]),
+    field_values,
+)
+
+
+@given(st.lists(terms.map("".join) | tokens, max_size=3).map(" ".join))
+def test_the_filter(every_table, text):
+    with contextlib.suppress(FilterError):
+        wanted = parse_filter(text)
+        assert parse_filter(str(wanted)) == wanted
+        history_scope(HistoryRequest(), wanted, "me")
+        for table, rows in every_table:
+            wanted.apply(table.columns, rows)

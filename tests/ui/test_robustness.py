@@ -1,0 +1,156 @@
+import dataclasses
+import os
+import random
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pytest
+
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean
+from gpuview.sources.demo.backend import demo_backend
+from gpuview.tables import job_columns
+from tests.support.app import NOON, demo, running
+
+HOSTILE = clean("[/]\x1b]0;x\x07\u202e日本語🙂\udcff[b]$x:smile:\n")
+FREE_TEXT = {
+    "name",
+    "command",
+    "workdir",
+    "reason",
+    "account",
+    "qos",
+    "folder",
+    "driver",
+    "stdout",
+    "group",
+    "requests",
+}
+KEYS = (
+    "1 2 3 4 5 v v v tab up down j pagedown end home enter enter enter escape escape escape slash u m f s S g l w t a "
+    "space x y y n e r p question_mark b N backspace colon 7 exclamation_mark"
+).split()
+
+
+def hostile(value):
+    """The same records, with every free text as an attacker would write it."""
+    if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
+        names = getattr(value, "_fields", None) or [
+            field.name for field in dataclasses.fields(value)
+        ]
+        changed = {
+            n: HOSTILE if n in FREE_TEXT else hostile(getattr(value, n))
+            for n in names
+            if n not in ("samples", "trace")
+        }
+        return value._replace(**changed) if hasattr(value, "_fields") else replace(value, **changed)
+    if isinstance(value, Mapping):
+        return {key: hostile(item) for key, item in value.items()}
+    return tuple(map(hostile, value)) if isinstance(value, tuple) else value
+
+
+async def test_hostile_text_stays_text_on_every_screen():
+    backend = demo()
+    backend = replace(
+        backend,
+        readers={n: lambda r, read=read: hostile(read(r)) for n, read in backend.readers.items()},
+    )
+    journeys = [
+        "",
+        "enter",
+        "2",
+        "enter",
+        "x enter",
+        "3 j",
+        "enter",
+        "l",
+        "x enter",
+        "4 v",
+        "enter",
+        "5",
+        "enter",
+        "v",
+        "1 v enter",
+        "v v",
+    ]
+    async with running(backend, size=(180, 50)) as ui:
+        for journey in journeys:
+            await ui.press(*journey.split())
+            assert HOSTILE[:12] in ui.text and all(line.isprintable() for line in ui.lines), journey
+            if ui.app.screen is not ui.app.main:
+                await ui.press("escape")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MONKEY_RUNS", 2))))
+async def test_a_monkey(seed, tmp_path, monkeypatch):
+    """Keys, clicks and resizes, while the data changes, sources fail and the clock jumps."""
+    monkeypatch.chdir(tmp_path)
+    rng, weather, now = random.Random(seed), random.Random(seed), [NOON]
+    backend = demo_backend(Settings(), lambda: now[0])
+
+    def flaky(read):
+        def answer(request):
+            if weather.random() < 0.1:
+                raise SourceError(HOSTILE)
+            return read(request)
+
+        return answer
+
+    backend = replace(
+        backend, readers={name: flaky(read) for name, read in backend.readers.items()}
+    )
+    screens = set()
+    async with running(backend) as ui:
+        for _ in range(250):
+            for key in rng.choices(KEYS, k=4):
+                ui.app.simulate_key(key)
+            width, height = ui.app.size
+            chance = rng.random()
+            if chance < 0.06:
+                await ui.pilot.resize_terminal(
+                    *rng.choice([(20, 5), (33, 9), (80, 24), (80, 24), (130, 40)])
+                )
+            elif chance < 0.14:
+                await ui.pilot.click(
+                    offset=(rng.randrange(width), rng.randrange(height)), times=rng.choice([1, 2])
+                )
+            elif chance < 0.18:
+                now[0] += rng.choice([60, 7200, -5000])
+                ui.app.poller.refresh()
+            elif chance < 0.3 and ui.app.screen is ui.app.main and ui.app.main.draft is None:
+                ui.app.main.action_clear_filter()
+            await ui.pilot.pause(0)
+            screens.add(type(ui.app.screen).__name__)
+        await ui.settle()
+        assert not [
+            feed.snapshot.error
+            for feed in ui.app.poller.feeds.values()
+            if "bug" in (feed.snapshot.error or "")
+        ]
+    assert len(screens) >= 4
+
+
+async def test_a_bug_in_one_source_or_tab_leaves_the_rest_running(monkeypatch):
+    monkeypatch.setattr(job_columns, "_node_list", lambda _: 1 / 0)
+    async with running(demo(slurm_history=lambda _: [][0])) as ui:
+        await ui.press("3")
+        assert "a bug in gpuview: ZeroDivisionError" in ui.text
+        await ui.press("j", "enter", "5")
+        assert "sacct failed: a bug in gpuview: IndexError" in ui.text
+        await ui.press("4")
+        assert "bio01" in ui.text
+        ui.app.bugs.clear()
+
+
+async def test_a_clock_that_jumps_neither_stops_nor_hurries_the_polling():
+    now, calls = [NOON], []
+    backend = demo_backend(Settings(refresh_s=0.1), lambda: now[0])
+    read = backend.readers["slurm"]
+    async with running(
+        replace(backend, readers={**backend.readers, "slurm": lambda r: calls.append(r) or read(r)})
+    ) as ui:
+        for jump in (-86400, 2 * 86400):
+            now[0] += jump
+            await ui.until(lambda: ui.app.world.nvml.taken_at == now[0])
+        assert len(calls) == 1
