@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-lab lint bench screenshots clean
+.PHONY: run test test-lab test-install lint bench screenshots clean
 
 run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)
@@ -13,6 +13,9 @@ test: $(VENV)/.test
 # Needs root, on Debian 12 or 13.
 test-lab: $(VENV)/.test
 	tests/lab/run $(BIN)/pytest -m lab $(ARGS)
+
+test-install: $(VENV)/.test
+	$(BIN)/python -m tests.install $(PYTHON)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

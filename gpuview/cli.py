@@ -176,6 +176,7 @@ def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
         raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
+    os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
     from gpuview.ui.lifecycle import run_app
 
     settings = backend.world.settings

@@ -73,6 +73,9 @@ class Feed:
             interval = max(interval, RESTING_INTERVAL_S)
         return interval if policy.local else interval * JITTER
 
+    def has_just_begun(self, within_s: float) -> bool:
+        return self.in_flight and self._timer() - (self._started or 0) < within_s
+
     def hurry(self) -> None:
         self._hurried = not self.in_flight
 
@@ -123,4 +126,5 @@ class Feed:
     def _accept(self, answer: Snapshot[object]) -> None:
         if answer.status != "ok" and self.snapshot.data is not None:
             answer = replace(self.snapshot, status="stale", error=answer.error, fix=answer.fix)
-        self.snapshot = answer
+        if not (answer.status == self.snapshot.status == "absent"):  # no news, so no redrawing
+            self.snapshot = answer

@@ -17,7 +17,9 @@ settings.register_profile("long", deadline=None, max_examples=10_000, database=N
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 os.environ["TZ"] = "UTC"
-os.environ.pop("NO_COLOR", None)
+os.environ["LANG"] = "C.UTF-8"
+for name in ("NO_COLOR", "LC_ALL", "LC_CTYPE"):
+    os.environ.pop(name, None)
 time.tzset()
 
 

@@ -11,18 +11,19 @@ from gpuview.analysis.labels import typed_job
 from gpuview.analysis.measured import measured_gpus
 from gpuview.analysis.memo import rests_on
 from gpuview.analysis.nodes import all_nodes
-from gpuview.model.job import FAILED_STATES, Job, Queue
+from gpuview.model.job import FAILED_STATES, UNKNOWN_TYPE, Job, Queue
 from gpuview.model.units import format_duration, known_total, mean, percent, total
 from gpuview.model.world import World
 
 RECENT = 16
 
 
-def typed(world: World, jobs: Iterable[Job]) -> list[Job]:
+def typed(world: World, jobs: Sequence[Job]) -> Sequence[Job]:
+    """The same list where nothing changes, so that what was made of it stays good."""
     nodes, rules = {node.name: node for node in all_nodes(world)}, world.settings.gpu_labels
-    return [
-        typed_job(job, nodes, rules) if job.gpus and (rules or job.nodes) else job for job in jobs
-    ]
+    if not rules and not any(UNKNOWN_TYPE in job.gpus_by_type for job in jobs if job.nodes):
+        return jobs
+    return [typed_job(job, nodes, rules) if job.gpus else job for job in jobs]
 
 
 @rests_on("slurm", "slurm_nodes")

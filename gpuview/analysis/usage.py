@@ -17,7 +17,7 @@ ROUNDING_S = 2
 def runs(world: World) -> list[Job]:
     """The newest first, each with the part of it that counts."""
     histories = filter(None, (world.slurm_history.data, world.sge_history.data))
-    counted = (_counted(run, history.window) for history in histories for run in history.rows)
+    counted = [_counted(run, history.window) for history in histories for run in history.rows]
     return sorted(
         typed(world, counted), key=lambda run: (run.submit or 0, run.start or 0), reverse=True
     )

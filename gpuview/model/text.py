@@ -1,6 +1,5 @@
 """Outside text is cleaned once, where it enters, so that it can never steer a terminal."""
 
-import difflib
 import unicodedata
 from collections.abc import Iterable
 
@@ -38,6 +37,8 @@ def plural(count: int, noun: str) -> str:
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message that names the nearest valid word, if one is near."""
+    import difflib
+
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
 

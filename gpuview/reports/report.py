@@ -64,7 +64,7 @@ def print_report(request: Request, backend: Backend) -> int:
     wanted = request.filter
     if table is FREE:  # its filter picks the nodes that are counted
         table, wanted = replace(FREE, rows=lambda now: free_by_type(now, request.filter)), Filter()
-    selection = select(table, world, wanted, sort, request.by)
+    selection = select(table, table.rows(world), wanted, sort, request.by)
     if request.columns:
         try:
             selection = selection._replace(table=selection.table.with_columns(request.columns))

@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import IO, Any
 
-import psutil
-
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import MIB, format_size
@@ -80,6 +78,8 @@ class Child:
 
 def _reap_failed_forks() -> None:
     """When exec fails, sh raises without waiting for its fork, which still bears our name."""
+    import psutil
+
     me = psutil.Process()
     for child in me.children():
         with contextlib.suppress(psutil.Error):

@@ -67,7 +67,7 @@ class Runner:
         timeout_s: float | None = None,
     ) -> Result[T]:
         """The parser gets whole lines as they come, so a large output is never all in memory."""
-        child = Child([self._find(program), *arguments], self._environment())
+        child = Child([self.find(program), *arguments], self._environment())
         child.stdin.close()
         stderr = bytearray()
         try:
@@ -83,11 +83,12 @@ class Runner:
         return result
 
     def stream(self, program: str, *arguments: str, on_line: Callable[[str], None]) -> Stream:
-        return Stream([self._find(program), *arguments], self._environment(), on_line)
+        return Stream([self.find(program), *arguments], self._environment(), on_line)
 
-    def _find(self, program: str) -> str:
-        if not (path := shutil.which(program)):
-            raise Absent(f"no '{program}' on the PATH", self.fix)
+    def find(self, *programs: str) -> str:
+        """The path of the first of these that there is."""
+        if not (path := next(filter(None, map(shutil.which, programs)), None)):
+            raise Absent(f"no '{programs[0]}' on the PATH", self.fix)
         return path
 
     def _environment(self) -> dict[str, str]:

@@ -9,10 +9,9 @@ from gpuview.model.backend import Outcome, Verb
 from gpuview.model.job import ENDED_STATES, Job, JobId, Scheduler
 from gpuview.model.snapshot import SourceError
 from gpuview.sources.command import Result
-from gpuview.sources.sge.client import GRID_ENGINE
+from gpuview.sources.schedulers import GRID_ENGINE, SLURM
 from gpuview.sources.sge.jobs import parse_jobs
 from gpuview.sources.sge.site import Consumables
-from gpuview.sources.slurm.client import SLURM
 from gpuview.sources.slurm.queue import read_queue
 
 _PAST_TENSE = {"cancel": "cancelled", "hold": "held", "release": "released"}

@@ -14,8 +14,7 @@ import psutil
 from gpuview.model.hostlist import short_name
 from gpuview.model.process import JobRef
 from gpuview.model.snapshot import SourceError
-from gpuview.sources.sge.client import GRID_ENGINE
-from gpuview.sources.slurm.client import SLURM
+from gpuview.sources.schedulers import GRID_ENGINE, SLURM
 
 LISTPIDS_EVERY_S = 5
 
@@ -63,6 +62,7 @@ class JobFinder:
         self._listpids = listpids
         self._listed: Mapping[int, str] = {}
         self._listed_at: float | None = None
+        self._jobless = (-1, 0.0)
 
     @cached_property
     def own_job(self) -> JobRef | None:
@@ -86,7 +86,9 @@ class JobFinder:
         return JobRef("slurm", self._listed[pid]) if pid in self._listed else None
 
     def _by_ancestors(self, process: psutil.Process) -> JobRef | None:
-        child = process
+        child, ppid, now = process, process.ppid(), time.monotonic()
+        if self._jobless[0] == ppid and now - self._jobless[1] < 1:
+            return None  # workers come in numbers, and share their ancestors
         for parent in ancestors(process):
             name = parent.name()
             # Anyone can take such a name, but not root's uid.
@@ -98,6 +100,7 @@ class JobFinder:
                 step = _STEP_TITLE.match(title)
                 return self.of_hidden(process.pid) or (JobRef("slurm", step[1]) if step else None)
             child = parent
+        self._jobless = ppid, now
         return None
 
     def _shepherd_job(self, pid: int, title: str, child: psutil.Process) -> str | None:

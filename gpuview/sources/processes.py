@@ -18,7 +18,7 @@ from gpuview.sources.process_jobs import JobFinder, ancestors, read_proc
 from gpuview.sources.users import user_name
 
 SHORTEST_CPU_WINDOW_S = 0.2  # the kernel counts in steps of 10 ms
-IDENTITY_EVERY_S = 10  # a process may exec, retitle itself or be adopted by a job
+IDENTITY_EVERY_S = 20  # a process may exec, retitle itself or be adopted by a job
 LONGEST_COMMAND = 4096
 DRIVER_DEVICE = "/dev/nvidiactl"
 
@@ -63,7 +63,7 @@ class Processes:
         pids |= {request.details_of} if request.details_of else set()
         self._watched = {pid: known for pid, known in self._watched.items() if pid in pids}
         found = {}
-        for pid in pids:
+        for pid in sorted(pids):
             on_gpu = pid in request.gpu_pids
             process = self._read(pid, on_gpu)
             if on_gpu or not process.unseen:

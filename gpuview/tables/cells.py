@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -36,6 +37,7 @@ def width_of(spans: Cell) -> int:
     return len(text) if text.isascii() else cell_len(text)
 
 
+@lru_cache(maxsize=2048)  # most cells are as they were a second ago
 def fit(spans: Cell, width: int, right: bool = False) -> Cell:
     """Pad to the width, or cut to it with an ellipsis."""
     spare = width - width_of(spans)

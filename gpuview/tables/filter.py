@@ -158,7 +158,7 @@ def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[
     for column in columns:
         if (
             column.priority is not None
-            and not column.most
+            and not (column.most or column.live)
             and (not column.is_number or column.key == "pid")
         ):
             here = _verdicts(column.value, rows, partial(_contains, word, column.kind.format))

@@ -26,10 +26,15 @@ def model_name(name: str | None) -> str | None:
     return name and name.rpartition(" MIG ")[2].removeprefix("NVIDIA ").removeprefix("GeForce ")
 
 
-def node_summary(world: World) -> Cell:
+def node_summary(world: World, brief: bool = False) -> Cell:
     if not (reading := world.nvml.data):
         return ()
     models = Counter(model_name(gpu.name) for gpu in reading.gpus if gpu.name)
+    if brief:
+        cards = (
+            gpu for gpu in local_gpus(world) if gpu.reading.name and gpu.reading.slice_index is None
+        )
+        models = Counter(gpu.type.upper() for gpu in cards)
     if len(models) == 1:  # a lost GPU cannot tell its name
         models = Counter(dict.fromkeys(models, len(reading.gpus)))
     facts = (

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from operator import attrgetter
 
 from gpuview.analysis.jobs import task_states
 from gpuview.analysis.reasons import why
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job
-from gpuview.model.units import format_duration, known_total
+from gpuview.model.units import HOUR, format_duration, known_total
 from gpuview.tables import kinds
 from gpuview.tables.cells import UNKNOWN, Cell, cell, join
 from gpuview.tables.charts import ramp, sparkline
@@ -64,11 +65,16 @@ def gpus_in_words(count: int | None, by_type: Mapping[str, int], width: int) -> 
     return join((cell(str(n)) + cell(f" {kind}", "dim") for kind, n in by_type.items()), " + ")
 
 
-def _time(job: Job, _width: int) -> Cell:
-    used = (
-        cell(format_duration(job.elapsed_s)) if job.nodes and job.elapsed_s is not None else UNKNOWN
+def _brief(seconds: float) -> str:
+    """'34h' is narrower than '1d10h', and easier to hold against a limit."""
+    return (
+        f"{seconds // HOUR:.0f}h" if 10 * HOUR <= seconds < 100 * HOUR else format_duration(seconds)
     )
-    return used + cell(f"/{format_duration(job.limit_s)}" if job.limit_s else "", "dim")
+
+
+def _time(job: Job, _width: int) -> Cell:
+    used = cell(_brief(job.elapsed_s)) if job.nodes and job.elapsed_s is not None else UNKNOWN
+    return used + cell(f"/{_brief(job.limit_s)}" if job.limit_s else "", "dim")
 
 
 @lru_cache(maxsize=8192)
@@ -116,39 +122,39 @@ def _held(group: Group[Job], field: str) -> float | None:
 
 
 # fmt: off
-ID = C("id", "Job", "The id; ▸ is a folded array", lambda j: j.id, kinds.JOB, ALWAYS, ("job",), matched=_ids, draw=_id, least=18)
-NAME = C("name", "Name", "The job's name", lambda j: j.name, kinds.TEXT, ALWAYS, least=23)
-USER = C("user", "User", "Its owner", lambda j: j.user, kinds.USER, ALWAYS, least=10)
-GROUP = C("group", "Group", "Its owner's group", lambda j: j.group)
-ACCOUNT = C("account", "Account", "The account or project that is charged", lambda j: j.account, least=12)
-PARTITION = C("partition", "Partition", "Its partition or queue", lambda j: j.partition, kinds.LISTED, terms=("queue",), least=12)
-QOS = C("qos", "QoS", "Its quality of service", lambda j: j.qos, least=10)
-STATE = C("state", "State", "For a folded array, its tasks: R running, PD pending, CD completed, F failed", lambda j: j.state, kinds.STATE, ALWAYS, matched=lambda j: (j.state, *j.flags) if j.flags else j.state, draw=_state)
-GPUS = C("gpus", "GPUs", "The GPUs that it holds, or asks for", lambda j: j.gpus, kinds.COUNT, ALWAYS, draw=lambda j, width: gpus_in_words(j.gpus, j.gpus_by_type, width), least=7)
-GPUS_BY_TYPE = C("gpus_by_type", "GPU types", "Those GPUs by type", lambda j: j.gpus_by_type, kinds.BY_TYPE, terms=("type",))
-GPU_INDICES = C("gpu_indices", "GPU indices", "The scheduler's indices on each node", lambda j: j.gpu_indices, kinds.INDICES)
-GPU_UTIL = C("gpu_util_pct", "Util", "Mean over its GPUs that have a reading; (2/4) says how many do", lambda j: j.gpu_util_pct, kinds.PERCENT, terms=("util",), draw=_util)
-GPU_RECENT = C("gpu_recent", "Recent", "Its GPUs' mean utilisation, a reading to a character", lambda j: None, draw=lambda j, width: sparkline(j.gpu_recent[-width:]) or UNKNOWN, least=6, exported=False)
-GPU_MEMORY = C("gpu_mem_pct", "GPU mem", "Mean share of those GPUs' memory in use", lambda j: j.gpu_mem_pct, kinds.PERCENT)
-GPUS_MEASURED = C("gpus_measured", "GPUs measured", "How many of its GPUs have a reading", lambda j: j.gpus_measured, kinds.COUNT)
-CPUS = C("cpus", "CPUs", "Its CPUs or slots", lambda j: j.cpus, kinds.COUNT, terms=("slots",))
-MEMORY = C("mem_bytes", "Mem", "The host memory that it holds, or asks for", lambda j: j.mem_bytes, kinds.SIZE, terms=("mem",))
-PEAK_MEMORY = C("mem_peak_bytes", "Peak", "The most host memory that it was seen to use", lambda j: j.mem_peak_bytes, kinds.SIZE)
-TIME = C("elapsed_s", "Time", "Time used, of its limit", lambda j: j.elapsed_s, kinds.DURATION, ALWAYS, ("time",), draw=_time)
-LIMIT = C("limit_s", "Limit", "Its time limit", lambda j: j.limit_s, kinds.DURATION)
-NODES = C("nodes", "Nodes", "Where it runs", lambda j: j.nodes, kinds.NODES, terms=("node", "host"), least=12)
+ID = C("id", "Job", "The id; ▸ is a folded array", attrgetter("id"), kinds.JOB, ALWAYS, ("job",), matched=_ids, draw=_id, least=18)
+NAME = C("name", "Name", "The job's name", attrgetter("name"), kinds.TEXT, ALWAYS, least=23)
+USER = C("user", "User", "Its owner", attrgetter("user"), kinds.USER, ALWAYS, least=10)
+GROUP = C("group", "Group", "Its owner's group", attrgetter("group"))
+ACCOUNT = C("account", "Account", "The account or project that is charged", attrgetter("account"), least=12)
+PARTITION = C("partition", "Partition", "Its partition or queue", attrgetter("partition"), kinds.LISTED, terms=("queue",), least=12)
+QOS = C("qos", "QoS", "Its quality of service", attrgetter("qos"), least=10)
+STATE = C("state", "State", "For a folded array, its tasks: R running, PD pending, CD completed, F failed", attrgetter("state"), kinds.STATE, ALWAYS, matched=lambda j: (j.state, *j.flags) if j.flags else j.state, draw=_state)
+GPUS = C("gpus", "GPUs", "The GPUs that it holds, or asks for", attrgetter("gpus"), kinds.COUNT, ALWAYS, draw=lambda j, width: gpus_in_words(j.gpus, j.gpus_by_type, width), least=7)
+GPUS_BY_TYPE = C("gpus_by_type", "GPU types", "Those GPUs by type", attrgetter("gpus_by_type"), kinds.BY_TYPE, terms=("type",))
+GPU_INDICES = C("gpu_indices", "GPU indices", "The scheduler's indices on each node", attrgetter("gpu_indices"), kinds.INDICES)
+GPU_UTIL = C("gpu_util_pct", "Util", "Mean over its GPUs that have a reading; (2/4) says how many do", attrgetter("gpu_util_pct"), kinds.PERCENT, terms=("util",), draw=_util)
+GPU_RECENT = C("gpu_recent", "Recent", "Its GPUs' mean utilisation, a reading to a character", lambda j: None, draw=lambda j, width: sparkline(j.gpu_recent[-width:]) or UNKNOWN, least=6, exported=False, live=True)
+GPU_MEMORY = C("gpu_mem_pct", "GPU mem", "Mean share of those GPUs' memory in use", attrgetter("gpu_mem_pct"), kinds.PERCENT)
+GPUS_MEASURED = C("gpus_measured", "GPUs measured", "How many of its GPUs have a reading", attrgetter("gpus_measured"), kinds.COUNT)
+CPUS = C("cpus", "CPUs", "Its CPUs or slots", attrgetter("cpus"), kinds.COUNT, terms=("slots",))
+MEMORY = C("mem_bytes", "Mem", "The host memory that it holds, or asks for", attrgetter("mem_bytes"), kinds.SIZE, terms=("mem",))
+PEAK_MEMORY = C("mem_peak_bytes", "Peak", "The most host memory that it was seen to use", attrgetter("mem_peak_bytes"), kinds.SIZE)
+TIME = C("elapsed_s", "Time", "Time used, of its limit", attrgetter("elapsed_s"), kinds.DURATION, ALWAYS, ("time",), draw=_time)
+LIMIT = C("limit_s", "Limit", "Its time limit", attrgetter("limit_s"), kinds.DURATION)
+NODES = C("nodes", "Nodes", "Where it runs", attrgetter("nodes"), kinds.NODES, terms=("node", "host"), least=12)
 WHERE = C("where", "Where / why", "Its nodes, or why it waits", lambda j: why(j).brief if j.state == "PENDING" else _node_list(j.nodes), kinds.LABEL, ALWAYS, draw=_where, least=17, exported=False)
-REASON = C("reason", "Reason", "The scheduler's own words", lambda j: j.reason, kinds.TEXT, tone=lambda _: "dim", least=18)
-PRIORITY = C("priority", "Priority", "The higher goes first", lambda j: j.priority, kinds.COUNT)
-DEPENDENCY = C("dependency", "Depends on", "The jobs that it waits for", lambda j: j.dependency, kinds.TEXT)
-RESERVATION = C("reservation", "Reservation", "The reservation that it runs in", lambda j: j.reservation)
-TASKS = C("tasks", "Tasks", "How many array tasks this record stands for", lambda j: j.tasks, kinds.COUNT)
-SUBMIT = C("submit", "Submitted", "When it was submitted", lambda j: j.submit, kinds.TIME)
+REASON = C("reason", "Reason", "The scheduler's own words", attrgetter("reason"), kinds.TEXT, tone=lambda _: "dim", least=18)
+PRIORITY = C("priority", "Priority", "The higher goes first", attrgetter("priority"), kinds.COUNT)
+DEPENDENCY = C("dependency", "Depends on", "The jobs that it waits for", attrgetter("dependency"), kinds.TEXT)
+RESERVATION = C("reservation", "Reservation", "The reservation that it runs in", attrgetter("reservation"))
+TASKS = C("tasks", "Tasks", "How many array tasks this record stands for", attrgetter("tasks"), kinds.COUNT)
+SUBMIT = C("submit", "Submitted", "When it was submitted", attrgetter("submit"), kinds.TIME)
 START = C("start", "Start", "When it started", lambda j: None if j.state == "PENDING" else j.start, kinds.TIME)
 ESTIMATE = C("start_estimate", "Start estimate", "When the scheduler expects it to start", lambda j: j.start if j.state == "PENDING" else None, kinds.TIME)
-WORKDIR = C("workdir", "Folder", "Its working folder", lambda j: j.workdir, kinds.TEXT)
-COMMAND = C("command", "Command", "Its script", lambda j: j.command, kinds.TEXT)
-SCHEDULER = C("scheduler", "Scheduler", "slurm or sge", lambda j: j.scheduler)
+WORKDIR = C("workdir", "Folder", "Its working folder", attrgetter("workdir"), kinds.TEXT)
+COMMAND = C("command", "Command", "Its script", attrgetter("command"), kinds.TEXT)
+SCHEDULER = C("scheduler", "Scheduler", "slurm or sge", attrgetter("scheduler"))
 
 QUEUE_TOTALS = (
     Total("gpus", "GPUs", "GPUs held", lambda g: _held(g, "gpus"), kinds.COUNT, ALWAYS),

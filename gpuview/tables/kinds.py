@@ -116,7 +116,7 @@ def format_amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:.1f}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kind:
     """A list or a mapping matches where one of its items does."""
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from gpuview.tables.cells import DASH, Cell, Span, cell, fit, plain, width_of
 from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.kinds import USER, USERS
 from gpuview.tables.table import Sort, Table
 
 R = TypeVar("R")
@@ -68,7 +69,11 @@ class Layout(Generic[R]):
 
     def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
         drawn = column.cell(row, width)
-        if column is self.table.fields.get("user") and me in self.table.values(row, "user"):
+        if (
+            column.kind in (USER, USERS)
+            and column is self.table.fields.get("user")
+            and me in self.table.values(row, "user")
+        ):
             users = self.table.values(row, "user")
             drawn = cell(f"{me}", "mine") + cell("".join(f" {u}" for u in users if u != me))
         return fit(drawn, width, _is_right(column))
@@ -81,7 +86,7 @@ class Layout(Generic[R]):
 
 
 def _is_right(column: Column[Any]) -> bool:
-    return column.is_number and column.least is None
+    return column.least is None and column.kind.parse is not None
 
 
 def _ends_flush(column: Column[Any]) -> bool:

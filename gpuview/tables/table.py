@@ -127,8 +127,9 @@ class Selection(NamedTuple):
     of: int  # before filtering
 
 
-def select(table: Table[R], world: World, wanted: Filter, sort: Sort, by: str | None) -> Selection:
-    everything = table.rows(world)
+def select(
+    table: Table[R], everything: Sequence[R], wanted: Filter, sort: Sort, by: str | None
+) -> Selection:
     rows = everything
     if table.narrow and wanted:
         rows = [table.narrow(row, wanted) for row in rows]
@@ -149,13 +150,20 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
     """Numbers fall and text rises. Unknown values come last, and equal ones keep their order."""
     if not (column := table.column(sort.key)):
         return rows[::-1] if sort.reverse else rows
-    values, order = list(map(column.value, rows)), column.kind.order
-    keys = {at: order(value) for at, value in enumerate(values) if value is not None}
-    places = sorted(keys, key=keys.__getitem__, reverse=column.is_number != sort.reverse)
-    places += (
-        (at for at, value in enumerate(values) if value is None) if len(keys) < len(rows) else ()
+    values = list(map(column.value, rows))
+    unknown = (
+        [row for row, value in zip(rows, values, strict=True) if value is None]
+        if None in values
+        else []
     )
-    return list(map(rows.__getitem__, places))
+    if unknown:
+        rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
+        values = [value for value in values if value is not None]
+    keys = values if column.is_number else list(map(column.kind.order, values))
+    places = sorted(
+        range(len(rows)), key=keys.__getitem__, reverse=column.is_number != sort.reverse
+    )
+    return [*map(rows.__getitem__, places), *unknown]
 
 
 def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:

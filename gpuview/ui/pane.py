@@ -14,7 +14,7 @@ from gpuview.model.world import World
 from gpuview.tables.catalogue import as_configured
 from gpuview.tables.cells import Cell, cell, fit, join, plain, spread, toned
 from gpuview.tables.filter import Filter
-from gpuview.tables.table import Selection, Sort, select
+from gpuview.tables.table import Selection, Sort, gpu_pids, select
 from gpuview.ui.screen import app_of
 from gpuview.ui.status import troubles, why_no_data
 from gpuview.ui.text import centred
@@ -51,6 +51,8 @@ class Pane(Vertical):
         self._scene: Scene | None = None
         self._built_from: tuple[object, object] = (None, None)
         self._next_local_rebuild = 0.0
+        self._selected: tuple[object, object, Sequence[Any]] = (None, None, ())
+        self._below_for: object = None
         self._summary: Cell = ()
         self._above: list[Cell] = []
 
@@ -113,12 +115,9 @@ class Pane(Vertical):
     def _rebuild(self, scene: Scene, trouble_lines: int) -> None:
         view, world, arranged = self.view, scene.world, self.arrangement
         self._scene = scene
-        self.selection = table, rows, matched, _ = select(
-            view.table, world, scene.filter, arranged.sort, arranged.by
-        )
+        rows = self._select(scene)
+        table, _, matched, _ = self.selection
         table = as_configured(table, world.settings) if not arranged.by else table
-        if view.folds_arrays and not arranged.by:
-            rows = fold_arrays(rows, arranged.opened)
         stale = {name for name in table.needed(world) if world.snapshot(name).status == "stale"}
         self._summary = view.summary(matched, scene) if view.summary else ()
         self._above = view.above(matched, scene) if view.above else []
@@ -126,14 +125,8 @@ class Pane(Vertical):
             self._above = [toned(line, "stale") for line in self._above]
 
         room = scene.height - 1 - trouble_lines - len(self._above) - view.preview_height
-        below: list[Cell] = []
-        if view.below and rows and room > 2 * LEAST_BELOW:
-            height = max(LEAST_BELOW, room - len(rows) - 1)
-            below = view.below(matched, scene._replace(height=height))[:height]
-            below += [()] * (height - len(below))
-        self._below.show(
-            _indented([toned(line, "stale") for line in below] if stale else below, scene.width)
-        )
+        height = max(LEAST_BELOW, room - len(rows) - 1) if rows and room > 2 * LEAST_BELOW else 0
+        self._draw_below(scene._replace(height=height), bool(stale))
 
         def is_stale(row: object) -> bool:
             return bool(stale) and (table.origin is None or table.origin(row) in stale)
@@ -144,6 +137,29 @@ class Pane(Vertical):
             Content(table, rows, arranged.sort, world.me, is_stale, footer, placeholder)
         )
         self._draw_preview()
+
+    def _draw_below(self, scene: Scene, stale: bool) -> None:
+        """Processes are drawn at the pace at which they are read, which is half the GPUs'."""
+        world, below = scene.world, self.view.below
+        made_for = below, *scene[1:], stale, world.processes, world.slurm, gpu_pids(world)
+        if made_for != self._below_for:
+            lines = below(self.selection.matched, scene) + [()] * scene.height if below else []
+            lines = [toned(line, "stale") if stale else line for line in lines[: scene.height]]
+            self._below.show(_indented(lines, scene.width))
+            self._below_for = made_for
+
+    def _select(self, scene: Scene) -> Sequence[Any]:
+        view, arranged = self.view, self.arrangement
+        everything = view.table.rows(scene.world)
+        how = view, scene.filter, *vars(arranged).values()
+        if everything is not self._selected[0] or how != self._selected[1]:
+            self.selection = select(
+                view.table, everything, scene.filter, arranged.sort, arranged.by
+            )
+            folds = view.folds_arrays and not arranged.by
+            rows = self.selection.rows
+            self._selected = everything, how, fold_arrays(rows, arranged.opened) if folds else rows
+        return self._selected[2]
 
     def _why_empty(self, scene: Scene) -> list[Cell]:
         table = self.view.table

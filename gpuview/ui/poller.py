@@ -69,7 +69,11 @@ class Poller:
                 self._app.run_worker(partial(self._poll, feed), name, thread=True)
             elif wait is not None:
                 waits.append(wait)
-        self._update_world()
+        # This node's readings take a moment, and are then drawn together with the clock.
+        if any(feed.policy.local and feed.has_just_begun(SOON_S) for feed in self.feeds.values()):
+            waits.append(SOON_S)
+        else:
+            self._update_world()
         if self._timer:
             self._timer.stop()
         self._timer = self._app.set_timer(max(min(waits), 0.01), self.pump)
@@ -79,7 +83,6 @@ class Poller:
 
     def _finish(self, feed: Feed, answer: Snapshot[object]) -> None:
         feed.finish(answer)
-        self._update_world()
         self.pump()
 
     def _update_world(self) -> None:
@@ -92,6 +95,8 @@ class Poller:
         if changed or int(now) != int(self.world.now):
             self.world = replace(self.world, now=now, **changed)
             self.amend(seen=self.world.seen if self.paused else witnessed(self.world))
+            if changed:  # an answer may raise a question, as the driver's pids do
+                self._app.call_later(self.pump)
 
     def _is_frozen(self, name: str) -> bool:
         """A pause holds what is on screen. What is opened meanwhile still gets its first answer."""

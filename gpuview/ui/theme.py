@@ -35,8 +35,8 @@ _TONES = {
     "cat3": ("#c9d1e0", "#59627a"),
     "cat4": ("#3d6bb3", "#8fb6ee"),
     "cat5": ("#2f9c8c", "#7fcfc4"),
-    "cursor": ("on #283248", "on #dbe5f7"),
-    "bar": ("on #1b202c", "on #eceff5"),
+    "cursor": ("on #30353f", "on #dbe5f7"),
+    "bar": ("on #1f2229", "on #e9eaec"),
     "active": ("bold #11151c on #7fb4ff", "bold #ffffff on #1257c4"),
     "badge": ("bold #11151c on #f2b95a", "bold #ffffff on #9c5d00"),
 }
@@ -47,11 +47,11 @@ _WITHOUT_COLOUR = {
 
 DARK = Theme(
     "gpuview-dark", primary="#7fb4ff", warning="#f2b95a", error="#ff7a7a", success="#8fd67a",
-    foreground="#d8dee9", background="#11151c", surface="#1b202c", panel="#283248",
+    foreground="#d8dee9", background="#11151c", surface="#1f2229", panel="#30353f",
 )  # fmt: skip
 LIGHT = Theme(
     "gpuview-light", primary="#1257c4", warning="#9c5d00", error="#c42222", success="#1e7d2c",
-    foreground="#1c212b", background="#ffffff", surface="#eceff5", panel="#dbe5f7", dark=False,
+    foreground="#1c212b", background="#ffffff", surface="#e9eaec", panel="#dbe5f7", dark=False,
 )  # fmt: skip
 
 

@@ -35,7 +35,7 @@ def ran(number, start, end, **fields):
 
 def totals(listed, start, end, by):
     made = world(slurm_history=History(tuple(listed), window=Span(start, end)))
-    chosen = select(HISTORY, made, parse_filter(""), Sort(), by)
+    chosen = select(HISTORY, HISTORY.rows(made), parse_filter(""), Sort(), by)
     return {row[by]: row for row in records(chosen.table, chosen.rows, made)}
 
 

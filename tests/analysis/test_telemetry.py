@@ -111,7 +111,7 @@ def test_timeline_cells_tell_every_case_apart():
     line = plain(render(TIMELINE, TIMELINE.rows(made), 78)[1])
     assert line.split() == "gpu01 0 ann 94 free - offline ? 40 bob 0".split()
     kept = [
-        len(select(TIMELINE, made, parse_filter(text), Sort(), None).rows)
+        len(select(TIMELINE, TIMELINE.rows(made), parse_filter(text), Sort(), None).rows)
         for text in ("user:ann", "job:1", "user:cy")
     ]
     assert kept == [4, 4, 0]

@@ -47,6 +47,9 @@ def slurm(commands, count, me, first=1_000_000):
                 f"JobId={number} JobName=x JobState=RUNNING {'Key=value ' * 80}  {held} MinCPUsNode=8\n"
             )
         jobs.append({key: str(value) for key, value in record.items()})
+    jobs.sort(
+        key=lambda job: (job["State"] == "PENDING") * -int(job["PriorityLong"])
+    )  # as squeue does
     node = {
         "Partition": "gpu*",
         "StateComplete": "mixed",

@@ -95,7 +95,7 @@ def history(bench):
     with Stopwatch(
         [bench.gpuview, "--tab", "history"], env={"PATH": str(commands.folder)}
     ) as terminal:
-        terminal.until("Waiting for")
+        terminal.until("Waiting")
         times = []
         for _ in range(10):
             times += terminal.until("PAUSED", keys="p"), terminal.until("sacct", keys="p")

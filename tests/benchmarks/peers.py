@@ -13,8 +13,8 @@ from tests.lab import support as labs
 RUNS, STEADY_S = 11, 30
 
 
-def in_turn(measure, ours, theirs, runs=RUNS):
-    return zip(*[(measure(ours), measure(theirs)) for _ in range(runs)], strict=True)
+def in_turn(measure, ours, theirs, runs=None):
+    return zip(*[(measure(ours), measure(theirs)) for _ in range(runs or RUNS)], strict=True)
 
 
 def node(bench):

@@ -5,7 +5,7 @@ import pytest
 
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.sources import command
-from gpuview.sources.slurm.client import SLURM
+from gpuview.sources.schedulers import SLURM
 from tests.support.commands import eventually, is_gone
 
 

@@ -11,7 +11,11 @@ def ids(text, sort=None):
     return " ".join(
         j.id
         for j in select(
-            SLURM_JOBS, lab_world("22.05"), parse_filter(text), sort or Sort(), None
+            SLURM_JOBS,
+            SLURM_JOBS.rows(lab_world("22.05")),
+            parse_filter(text),
+            sort or Sort(),
+            None,
         ).rows
     )
 

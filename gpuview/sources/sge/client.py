@@ -1,21 +1,15 @@
-"""How Grid Engine's commands are run, and how their XML is made safe to parse."""
+"""Tells Grid Engine from its namesakes, and makes its XML safe to parse."""
 
 import re
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
-from gpuview.sources.command import Runner
+from gpuview.sources.schedulers import GRID_ENGINE
 
 MAX_DEPTH = 64
 PIECE = 65536
 
-GRID_ENGINE = Runner(
-    fix="If this cluster runs Grid Engine, source its settings.sh, or try 'module load sge'.",
-    drop=("SGE_DEBUG", "SGE_LONG_QNAMES", "MORE_INFO"),
-    extra={"SGE_SINGLE_LINE": "1"},
-    not_set_up=("act_qmaster", "Please set the environment variable SGE_ROOT", "cell directory"),
-)
 
 _FLAVOUR = re.compile(r"^(?:OGS/GE|SGE|GE|UGE|AGE|OCS|GCS|N1GE) \d.*", re.MULTILINE)
 _ENVIRONMENT = re.compile(r"<JB_env_list>.*?</JB_env_list>", re.DOTALL)

@@ -8,8 +8,9 @@ from functools import cached_property
 from gpuview.model.node import Grid, Host, Reservation
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
+from gpuview.sources.schedulers import GRID_ENGINE
 from gpuview.sources.sge import site
-from gpuview.sources.sge.client import GRID_ENGINE, flavour
+from gpuview.sources.sge.client import flavour
 from gpuview.sources.sge.details import Details, parse_details
 from gpuview.sources.sge.hosts import implied_capacities, parse_hosts, with_capacity
 from gpuview.sources.sge.jobs import parse_jobs

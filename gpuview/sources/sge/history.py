@@ -9,8 +9,8 @@ from gpuview.model.history import History, HistoryRequest
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
+from gpuview.sources.schedulers import GRID_ENGINE
 from gpuview.sources.sge import values
-from gpuview.sources.sge.client import GRID_ENGINE
 from gpuview.sources.sge.grid import GridEngine
 from gpuview.sources.sge.site import Consumables
 

@@ -1,4 +1,4 @@
-"""How Slurm's commands are run, and how their output is cut into records."""
+"""How the output of Slurm's commands is cut into records."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import plural
-from gpuview.sources.command import Runner
+from gpuview.sources.schedulers import SLURM
 
 T = TypeVar("T")
 L = TypeVar("L", bound=Listing[object])
@@ -14,13 +14,6 @@ Record = dict[str, str]
 Text = str | Iterable[str]  # all at once, or in runs of whole lines
 
 LONGEST_FIELD = 65536
-
-SLURM = Runner(
-    fix="If this cluster runs Slurm, try 'module load slurm', or use a login node.",
-    drop=("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "SPRIO_"),
-    extra={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"},
-    not_set_up=("Could not establish a configuration source",),
-)
 
 
 def new_separator() -> str:

@@ -11,7 +11,8 @@ from gpuview.model.job import Job, Span
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.units import DAY
 from gpuview.sources.command import Result
-from gpuview.sources.slurm.client import SLURM, new_separator, understood
+from gpuview.sources.schedulers import SLURM
+from gpuview.sources.slurm.client import new_separator, understood
 from gpuview.sources.slurm.runs import FIELDS, NEWER_FIELDS, parse_runs
 
 T = TypeVar("T")

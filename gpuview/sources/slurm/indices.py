@@ -9,8 +9,8 @@ from typing import NamedTuple
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import original
+from gpuview.sources.schedulers import SLURM
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import SLURM
 from gpuview.sources.slurm.queue import read_queue
 
 _RECORD_START = re.compile(r"^JobId=(\d+) ", re.MULTILINE)

@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 from gpuview.model.node import Partition, Partitions
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
+from gpuview.sources.schedulers import SLURM
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import SLURM
 from gpuview.sources.users import user_name
 
 Association = tuple[str, str, Collection[str]]  # account, its one partition if any, QoS names

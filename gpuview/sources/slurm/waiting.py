@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuview.model.job import WaitFacts, WaitRequest
 from gpuview.model.text import clean
-from gpuview.sources.slurm.client import SLURM
+from gpuview.sources.schedulers import SLURM
 
 _FACTORS = {"age": "%A", "fair share": "%F", "size": "%J", "partition": "%P", "QoS": "%Q"}
 _QOS_LIMITS = (

@@ -11,7 +11,7 @@ from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample,
 from gpuview.model.hostlist import node_key
 from gpuview.model.report import Report
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Absent, Listing, SourceError
+from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean, decode, plural
 from gpuview.model.units import MIB, MINUTE
 from gpuview.sources.users import user_name
@@ -23,8 +23,6 @@ Line = tuple[str, int, Sample]
 
 
 def read_gpudash(settings: Settings, _request: None = None) -> Listing[Report]:
-    if not settings.gpudash:
-        raise Absent("no gpudash folder is named", "Name one with --gpudash DIR.")
     folder = Path(os.path.expanduser(settings.gpudash))
     lines: list[Line | None] = []
     try:

@@ -27,8 +27,6 @@ class Ssh:
         self._program = _for_the_remote_shell(settings.remote_path or "gpuview")
 
     def read(self, _request: None = None) -> Listing[Report]:
-        if not self._links:
-            raise Absent("no ssh hosts are named", "Name them with --ssh HOSTS.")
         for link in self._links:
             self._tend(link, time.monotonic())
         found = listing(self._links)

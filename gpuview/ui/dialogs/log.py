@@ -44,6 +44,10 @@ class LogView(Viewport):
     def count(self) -> int:
         return len(self.text.lines) if self.text else 0
 
+    @property
+    def variant(self) -> object:
+        return self.search, self._left, self.text is None
+
     def load(self, text: LogText) -> None:
         """Stay on the same lines, whether the window has moved on or has grown backwards."""
         if self.text and text is not self.text:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
-from gpuview.model.units import format_size_pair, percent
+from gpuview.model.units import format_size_pair, known_total, mean, percent
 from gpuview.tables import kinds
 from gpuview.tables.cells import DASH, Cell, cell, join, wrap
 from gpuview.tables.charts import gauge
@@ -56,7 +56,27 @@ def _top_processes(gpus: Sequence[HeldGpu], scene: Scene) -> list[Cell]:
     hidden = len(rows) - len(kept)
     title = f"{len(kept)} of {len(rows)} processes; all are on tab 2" if hidden else "Processes"
     table = render(GPU_PROCESSES, [rows[at] for at in kept], scene.width, scene.world.me)
-    return [heading(title, scene.width)[1], *table]
+    lines = [heading(title, scene.width)[1], *table]
+    spare = scene.height - len(lines) - 2
+    return [*lines, (), *_overall(gpus, scene.width, min(spare, 12))] if spare >= 4 else lines
+
+
+def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
+    """In lines that would otherwise stay empty."""
+    cards = [
+        gpu.reading for gpu in gpus if gpu.reading.slice_index is None and not gpu.reading.fault
+    ]
+    moments = list(zip(*(reversed(card.trace.samples) for card in cards), strict=False))[::-1]
+    util = [(samples[0].time, mean(s.util_pct for s in samples)) for samples in moments]
+    memory = [
+        (samples[0].time, known_total(s.mem_used_bytes for s in samples)) for samples in moments
+    ]
+    whole = known_total(card.mem_total_bytes for card in cards)
+    both = [
+        Series("Mean utilisation", util, 100, kinds.format_percent),
+        Series("All GPU memory", memory, whole, kinds.SIZE.format),
+    ]
+    return graphs(both, width, height)
 
 
 def gpu_in_words(gpu: HeldGpu) -> Cell:
@@ -110,7 +130,7 @@ NODE = View(
     label=lambda gpu: f"GPU {gpu.reading.label}",
     details=_details,
     details_need=lambda gpu, _: {"nvml": gpu.reading.key},
-    summary=lambda _, scene: node_summary(scene.world),
+    summary=lambda _, scene: node_summary(scene.world, brief=scene.width < 100),
     above=host_line,
     below=_top_processes,
     preview=lambda gpu, _: [gpu_in_words(gpu)],

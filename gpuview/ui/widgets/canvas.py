@@ -1,6 +1,6 @@
 """The Line API widgets that everything is drawn with. Cells become segments, never markup."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import ClassVar
 
@@ -21,6 +21,8 @@ class Canvas(Widget):
 
     ALLOW_SELECT = False
     _lines: Sequence[Cell] = ()
+    _look: tuple[Style, bool, int, object] = (Style(), True, 0, None)
+    _strips: Mapping[Cell, Strip] = {}
 
     def paint(self, lines: Sequence[Cell]) -> None:
         for y, (old, new) in enumerate(zip_longest(self._lines, lines)):
@@ -34,13 +36,48 @@ class Canvas(Widget):
             self.styles.height = len(lines)
         self.paint(lines)
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """A line that has only moved, as all do in scrolling, is not made again."""
+        look = self.rich_style, self.app.current_theme.dark, self.size.width, self.variant
+        kept = self._strips if look == self._look else {}
+        made: dict[Cell, Strip] = {}
+        self._look, self._strips = look, made
+        strips = []
+        for y in range(self.size.height):
+            line = self._lines[y] if y < len(self._lines) else ()
+            strip = made.get(line) or kept.get(line) or self.render_line(y)
+            strips.append(made.setdefault(line, strip))
+        whole = crop.x == 0 and crop.width == self.size.width
+        return [s if whole else s.crop(crop.x, crop.right) for s in strips[crop.y : crop.bottom]]
+
     def render_line(self, y: int) -> Strip:
-        line, base = self._lines[y] if y < len(self._lines) else (), self.rich_style
-        return Strip(self.segments(line, base)).adjust_cell_length(self.size.width, base)
+        line, base = self._lines[y] if y < len(self._lines) else (), self._look[0]
+        strip = Strip(self.segments(line, base)).adjust_cell_length(self.size.width, base)
+        for line_filter in self.app.get_line_filters():
+            strip = strip.apply_filter(line_filter, self.background_colors[1])
+        return strip
+
+    @property
+    def variant(self) -> object:
+        """Whatever else decides how a line looks."""
+        return None
 
     def segments(self, line: Cell, base: Style) -> list[Segment]:
         dark, colour = self.app.current_theme.dark, not self.app.no_color
-        return [Segment(text, style(tones, base, dark, colour)) for text, tones in line if text]
+        segments: list[Segment] = []
+        last = base
+        for text, tones in line:
+            look = style(tones, base, dark, colour)
+            # Each segment costs time and bytes, so blanks join the one before where none can tell.
+            if (
+                segments
+                and not text.strip()
+                and (look.bgcolor, look.reverse) == (last.bgcolor, last.reverse)
+            ):
+                segments[-1] = Segment(segments[-1].text + text, last)
+            else:
+                segments.append(Segment(text, last := look))
+        return segments
 
 
 class Viewport(Canvas, can_focus=True):

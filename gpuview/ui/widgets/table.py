@@ -47,6 +47,7 @@ class VirtualTable(Viewport):
         # Widths only grow, so that columns do not dance as values come and go.
         self._widths: dict[str, int] = {}
         self._measured: set[int] = set()
+        self._drawn: dict[int, Cell] = {}  # so that moving the cursor draws two lines, and not all
 
     @property
     def rows(self) -> Sequence[Any]:
@@ -74,6 +75,7 @@ class VirtualTable(Viewport):
         old, followed = self.content, self.current
         self.content = content
         self._measured.clear()
+        self._drawn.clear()
         if old is None or old.table.columns is not content.table.columns:
             self._widths, self._layout_now = {}, None
             if (
@@ -150,6 +152,7 @@ class VirtualTable(Viewport):
             wanted.update(range(0, self.count, self.count // SAMPLE_SIZE + 1))
         rows = [content.rows[at] for at in wanted - self._measured]
         self._measured = wanted
+        self._drawn = {at: line for at, line in self._drawn.items() if at in wanted}
         measured = measure(
             content.table.columns, [*rows, content.footer] if content.footer else rows
         )
@@ -157,15 +160,18 @@ class VirtualTable(Viewport):
         if self._layout_now and widths == self._widths:
             return self._layout_now
         self._widths = widths
+        self._drawn.clear()
         return plan(content.table, widths, self.text_width - 1, content.sort)
 
     def line(self, index: int) -> Cell:
         assert self.content and self._layout_now
         table, row, me = self.content.table, self.content.rows[index], self.content.me
+        if index not in self._drawn:
+            self._drawn[index] = self._layout_now.line(row, me)
         sign = MINE if me in table.values(row, "user") else PLAIN
         if self.marks and table.key(row) in self.marks:
             sign = MARKED
-        line = (sign, *self._layout_now.line(row, me))
+        line = (sign, *self._drawn[index])
         if self.content.is_stale(row):
             line = toned(line, "stale")
         return toned(fit(line, self.text_width), "cursor") if index == self.cursor else line

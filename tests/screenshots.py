@@ -1,0 +1,48 @@
+"""`make screenshots` draws screenshots/ from the demo, at a fixed clock."""
+
+import asyncio
+import os
+import re
+import time
+from pathlib import Path
+
+from gpuview.model.settings import Settings
+from tests.support.app import demo, running
+
+FOLDER = Path(__file__).parent.parent / "screenshots"
+SMALL, LARGE = (80, 24), (130, 30)
+SHOTS = {
+    "node": (LARGE, ""),
+    "node-80x24": (SMALL, ""),
+    "gpu-details": (SMALL, "j j j j j enter"),
+    "cluster": (LARGE, "v"),
+    "timeline": (SMALL, "v v"),
+    "idle": (SMALL, "v v v"),
+    "processes": (SMALL, "2 v"),
+    "jobs": (LARGE, "3 end up up up up up up up up up up up up up up up up"),
+    "hosts": (SMALL, "4"),
+    "usage": (SMALL, "5 v a"),
+    "post-mortem": (SMALL, "5 a slash f a i l e d enter enter"),
+    "light": (SMALL, "3 j"),
+}
+
+
+async def draw(name):
+    size, keys = SHOTS[name]
+    async with running(
+        demo(Settings(theme="light" if name == "light" else "dark", charset="unicode")), size
+    ) as ui:
+        await ui.press(*keys.split())
+        svg = ui.app.export_screenshot()
+    # No font is fetched, and a renderer keeps the blanks at the start of a run of text.
+    svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL).replace(
+        "Fira Code", "DejaVu Sans Mono, Menlo"
+    )
+    return re.sub(r"terminal-\d+", "terminal", svg).replace("<text ", '<text xml:space="preserve" ')
+
+
+if __name__ == "__main__":
+    os.environ["TZ"] = "UTC"
+    time.tzset()
+    for name in SHOTS:
+        (FOLDER / f"{name}.svg").write_text(asyncio.run(draw(name)))
