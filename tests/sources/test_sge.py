@@ -5,8 +5,8 @@ from gpuview.model.history import HistoryRequest
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import GIB, MIB
-from gpuview.sources.sge import site
-from gpuview.sources.sge.client import parse_xml
+from gpuview.sources.sge import client, site
+from gpuview.sources.sge.client import xml_items
 from gpuview.sources.sge.details import parse_details
 from gpuview.sources.sge.grid import GridEngine
 from gpuview.sources.sge.history import parse_history, read_history
@@ -102,10 +102,18 @@ def test_odd_jobs_do_not_spoil_the_details(name):
 
 
 def test_environments_are_never_parsed():
-    assert "<JB_env_list>" in captured("qstat-j.xml")
+    assert "<VA_value>" in captured("qstat-j.xml")
+    items = list(xml_items("qstat", captured("qstat-j.xml"), 2, "detailed_job_info"))
+    assert items and not [item for item in items if item.find(".//VA_value") is not None]
+
+
+def test_no_item_is_lost_or_split_where_the_xml_is_cut_into_pieces(monkeypatch):
+    whole = parse_details(captured("qstat-j.xml")), parse_hosts(captured("qhost-F-q-j.xml"))
+    monkeypatch.setattr(client, "PIECE", 37)
     assert (
-        parse_xml("qstat", captured("qstat-j.xml"), "detailed_job_info").find(".//VA_value") is None
-    )
+        parse_details(captured("qstat-j.xml")),
+        parse_hosts(captured("qhost-F-q-j.xml")),
+    ) == whole
 
 
 def test_details_that_say_qmaster_is_down_are_reported_and_leave_usage_unknown(commands):

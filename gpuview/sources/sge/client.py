@@ -1,6 +1,7 @@
 """Tells Grid Engine from its namesakes, and makes its XML safe to parse."""
 
 import re
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from gpuview.model.snapshot import Absent, SourceError
@@ -14,6 +15,7 @@ PIECE = 65536
 _FLAVOUR = re.compile(r"^(?:OGS/GE|SGE|GE|UGE|AGE|OCS|GCS|N1GE) \d.*", re.MULTILINE)
 _ENVIRONMENT = re.compile(r"<JB_env_list>.*?</JB_env_list>", re.DOTALL)
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _BROKEN_TAG = re.compile(r"<(/?)(?:JATASK:[^>]*)?>")
 
 
@@ -25,36 +27,58 @@ def flavour() -> str:
     return clean(match[0].strip())
 
 
-def parse_xml(program: str, text: str, *roots: str) -> Element:
-    """Errors never quote the text: `qstat -j` prints every user's environment."""
+def xml_items(program: str, text: str, depth: int, *roots: str) -> Iterator[Element]:
+    """The elements so many levels under the root, one at a time: a cell's whole tree is huge.
+
+    Errors never quote the text, since `qstat -j` prints every user's environment.
+    """
     text = _ENVIRONMENT.sub("", text[max(0, text.find("<?xml")) :])
     if "<!DOCTYPE" in text or "<!ENTITY" in text:
         raise SourceError(f"{program}: refused XML that has a DOCTYPE")
-    try:
-        root = _tree(_BROKEN_TAG.sub(r"<\1element>", _NOT_XML.sub("�", text)), program)
-    except ParseError as error:
-        raise SourceError(f"{program}: its XML is damaged at line {error.position[0]}") from None
-    if root.tag not in roots:
-        # With qmaster down, `qstat -j` exits 0 and prints a document about that instead.
-        cause = root.findtext(".//AN_text") or "its XML is of an unknown kind"
-        raise SourceError(clean(f"{program}: {cause}"))
-    return root
-
-
-def _tree(text: str, program: str) -> Element:
-    """Fed in pieces, so that endless nesting is noticed early."""
+    if "<>" in text or "<JATASK:" in text:
+        text = _BROKEN_TAG.sub(r"<\1element>", text)
     builder = TreeBuilder()
     holder = builder.start("holder", {})
     parser = XMLParser(target=builder)
-    for start in range(0, len(text), PIECE):
-        parser.feed(text[start : start + PIECE])
-        newest, depth = holder, 0
-        while len(newest):
-            newest, depth = newest[-1], depth + 1
-        if depth > MAX_DEPTH:
-            raise SourceError(f"{program}: refused XML that nests more than {MAX_DEPTH} deep")
-    parser.close()
-    return holder[0]
+    try:
+        for start in range(0, len(text), PIECE):
+            parser.feed(_without_controls(text[start : start + PIECE]))
+            if _depth(holder) > MAX_DEPTH:
+                raise SourceError(f"{program}: refused XML that nests more than {MAX_DEPTH} deep")
+            if len(holder) and holder[0].tag in roots:
+                yield from _take(holder[0], depth, finished=False)
+        parser.close()
+    except ParseError as error:
+        raise SourceError(f"{program}: its XML is damaged at line {error.position[0]}") from None
+    if holder[0].tag not in roots:
+        # With qmaster down, `qstat -j` exits 0 and prints a document about that instead.
+        cause = holder.findtext(".//AN_text") or "its XML is of an unknown kind"
+        raise SourceError(clean(f"{program}: {cause}"))
+    yield from _take(holder[0], depth, finished=True)
+
+
+def _without_controls(piece: str) -> str:
+    plain = piece.isascii() and len(piece.encode().translate(None, _CONTROLS)) == len(piece)
+    return piece if plain else _NOT_XML.sub("�", piece)
+
+
+def _depth(element: Element) -> int:
+    depth = 0
+    while len(element):
+        element, depth = element[-1], depth + 1
+    return depth
+
+
+def _take(parent: Element, depth: int, finished: bool) -> Iterator[Element]:
+    """Remove and give what is complete. A last child may still be growing."""
+    if depth == 1:
+        complete = slice(None if finished else -1)
+        taken = parent[complete]
+        del parent[complete]
+        yield from taken
+    else:
+        for child in parent:
+            yield from _take(child, depth - 1, finished or child is not parent[-1])
 
 
 def field(element: Element, path: str) -> str | None:

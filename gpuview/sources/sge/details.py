@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from gpuview.sources.sge import values
-from gpuview.sources.sge.client import field, parse_xml
+from gpuview.sources.sge.client import field, xml_items
 
 MASTER = ""  # stands for the host where the job's script runs
 
@@ -33,11 +33,12 @@ class Details(NamedTuple):
 
 def parse_details(text: str) -> dict[str, Details]:
     # Names of list items vary with the flavour and even after qalter, so only fields are named.
-    root = parse_xml("qstat", text, "detailed_job_info", "unknown_jobs")
-    reasons = _scheduler_messages(root)
+    reasons: dict[str, list[str]] = defaultdict(list)
     found = {}
-    for job in root.iterfind("djob_info/*"):
-        number = field(job, "JB_job_number") or ""
+    for job in xml_items("qstat", text, 2, "detailed_job_info", "unknown_jobs"):
+        if not (number := field(job, "JB_job_number")):
+            _add_scheduler_messages(job, reasons)
+            continue
         stdout = field(job, "JB_stdout_path_list//PN_path")
         merged = field(job, "JB_merge_stderr") in ("true", "1")
         reservation = field(job, "JB_ar")
@@ -49,14 +50,17 @@ def parse_details(text: str) -> dict[str, Details]:
             command=field(job, "JB_script_file"),
             stdout=stdout or "",
             stderr=None if merged else field(job, "JB_stderr_path_list//PN_path") or "",
-            reason=_error(job) or "; ".join(reasons.get(number, ())[:3]) or None,
+            reason=_error(job),
             usage=_usage_by_task(job),
             consumables={
                 field(request, "CE_name") or "": kind
-                for request in job.iterfind(".//*[CE_consumable]")
+                for request in job.iterfind("JB_hard_resource_list/*")
                 if (kind := _COUNTED.get(field(request, "CE_consumable") or ""))
             },
         )
+    for number, messages in reasons.items():
+        if number in found and not found[number].reason:
+            found[number] = found[number]._replace(reason="; ".join(messages[:3]))
     return found
 
 
@@ -65,14 +69,12 @@ def _error(job: Element) -> str | None:
     return (message and message.partition("]: ")[2].removeprefix("error: ")) or message
 
 
-def _scheduler_messages(root: Element) -> dict[str, list[str]]:
-    found = defaultdict(list)
-    for entry in root.iterfind("messages//*[MES_job_number_list]"):
+def _add_scheduler_messages(element: Element, found: dict[str, list[str]]) -> None:
+    for entry in element.iterfind(".//*[MES_job_number_list]"):
         message = field(entry, "MES_message") or ""
         if "hard queue list" not in message:  # only says that the job asked for another queue
             for number in entry.iter("ULNG_value"):
                 found[number.text or ""].append(message)
-    return found
 
 
 def _usage_by_task(job: Element) -> dict[str, Usage]:

@@ -11,7 +11,7 @@ from gpuview.model.node import Host, QueueInstance, Reservation
 from gpuview.model.text import clean
 from gpuview.model.units import total
 from gpuview.sources.sge import values
-from gpuview.sources.sge.client import parse_xml
+from gpuview.sources.sge.client import xml_items
 from gpuview.sources.sge.site import Consumables
 
 _QUEUE_STATES = {
@@ -30,7 +30,7 @@ class HostList(NamedTuple):
 
 def parse_hosts(text: str) -> HostList:
     hosts, masters, remaining = [], {}, {}
-    for element in parse_xml("qhost", text, "qhost").iter("host"):
+    for element in xml_items("qhost", text, 1, "qhost"):
         name = clean(element.get("name", ""))
         if name == "global":
             continue

@@ -8,11 +8,18 @@ from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean, plural
 from gpuview.model.units import total
 from gpuview.sources.sge import values
-from gpuview.sources.sge.client import field, parse_xml
+from gpuview.sources.sge.client import field, xml_items
 from gpuview.sources.sge.details import MASTER, Details
 from gpuview.sources.sge.site import Consumables
 
-Placement = tuple[str, Element]  # a queue instance, or '' for a waiting job
+Entry = Mapping[str, str]
+Placement = tuple[str, Entry]  # a queue instance, or '' for a waiting job
+
+_TAGS = frozenset({
+    "JB_job_number", "tasks", "state", "JB_owner", "JB_project", "JB_priority", "JB_name",
+    "full_job_name", "JB_submission_time", "JAT_start_time", "slots", "hard_req_queue",
+    "predecessor_jobs",
+})  # fmt: skip
 
 
 def parse_jobs(
@@ -22,13 +29,13 @@ def parse_jobs(
     details: Mapping[str, Details],
     now: float,
 ) -> Listing[Job]:
-    root = parse_xml("qstat", text, "job_info")
     placements: dict[str, list[Placement]] = {}
-    for parent in (*root.iter("Queue-List"), *root.findall("job_info")):
-        for element in parent.findall("job_list"):
-            parts = field(element, "JB_job_number"), field(element, "tasks")
-            job_id = ".".join(filter(None, parts))
-            placements.setdefault(job_id, []).append((field(parent, "name") or "", element))
+    for item in xml_items("qstat", text, 2, "job_info"):  # a queue instance, or a waiting job
+        instance = field(item, "name") or ""
+        for element in item.iter("job_list"):
+            entry = _entry(element)
+            job_id = ".".join(filter(None, (entry.get("JB_job_number"), entry.get("tasks"))))
+            placements.setdefault(job_id, []).append((instance, entry))
     jobs, unreadable = [], 0
     for job_id, places in placements.items():
         master = masters.get(job_id)
@@ -45,34 +52,33 @@ def parse_jobs(
 def _job(
     job_id: str, places: list[Placement], consumables: Consumables, details: Details, now: float
 ) -> Job:
-    instance, element = places[0]
-    state, flags = values.job_state(field(element, "state") or "")
-    requests = _requests(element, "def_hard_request") | _requests(element, "hard_request")
-    usage = details.usage.get(field(element, "tasks") or "1") if instance else None
+    instance, entry = places[0]
+    state, flags = values.job_state(entry.get("state") or "")
+    requests = {key[3:]: value for key, value in entry.items() if key.startswith("-l ")}
+    usage = details.usage.get(entry.get("tasks") or "1") if instance else None
     shares = _shares(places, requests, consumables, usage.by_host if usage else None)
     gpus = total(share.gpus for share in shares)
     hosts = tuple(dict.fromkeys(share.host for share in shares if share.host))
-    asked_queues = (clean(queue.text or "") for queue in element.findall("hard_req_queue"))
+    asked_queues = entry.get("hard_req_queue", "").split(",")
     queues = [share.queue for share in shares] if instance else asked_queues
-    start = values.epoch(field(element, "JAT_start_time"))
-    waits_for = ",".join(clean(job.text or "") for job in element.findall("predecessor_jobs"))
+    start = values.epoch(entry.get("JAT_start_time"))
     return Job(
         id=job_id,
         raw_id=job_id,
-        name=_name(element),
-        user=field(element, "JB_owner") or "?",
+        name=_name(entry),
+        user=entry.get("JB_owner") or "?",
         state=state,
         scheduler="sge",
         flags=flags,
         group=details.group,
-        account=field(element, "JB_project"),
+        account=entry.get("JB_project"),
         partition=",".join(dict.fromkeys(queue.partition("@")[0] for queue in queues)) or None,
         reason=None if instance else details.reason,
-        priority=values.whole(field(element, "JB_priority")),
-        dependency=waits_for or None,
+        priority=values.whole(entry.get("JB_priority")),
+        dependency=entry.get("predecessor_jobs"),
         reservation=details.reservation,
         requests=",".join(f"{name}={value}" for name, value in requests.items()) or None,
-        submit=values.epoch(field(element, "JB_submission_time")) or details.submit,
+        submit=values.epoch(entry.get("JB_submission_time")) or details.submit,
         start=start,
         elapsed_s=max(0, now - start) if start else None,
         limit_s=values.amount(requests.get("h_rt")),
@@ -94,13 +100,22 @@ def _job(
     )
 
 
-def _name(element: Element) -> str:
-    name = field(element, "full_job_name") or field(element, "JB_name") or ""
+def _name(entry: Entry) -> str:
+    name = entry.get("full_job_name") or entry.get("JB_name") or ""
     return name.replace("%lt;", "<")  # a slip in Grid Engine's escaping
 
 
-def _requests(element: Element, tag: str) -> dict[str, str]:
-    return {clean(asked.get("name", "")): clean(asked.text or "") for asked in element.iter(tag)}
+def _entry(element: Element) -> Entry:
+    """A repeated tag's texts are joined by commas. A request stands under '-l NAME'."""
+    entry: dict[str, str] = {}
+    for child in element:
+        if child.tag in _TAGS and (text := clean((child.text or "").strip())):
+            entry[child.tag] = f"{entry[child.tag]},{text}" if child.tag in entry else text
+        elif child.tag in ("hard_request", "def_hard_request"):
+            key = clean(f"-l {child.get('name', '')}")
+            if child.tag == "hard_request" or key not in entry:
+                entry[key] = clean(child.text or "")
+    return entry
 
 
 def _shares(
@@ -112,8 +127,8 @@ def _shares(
     """The master's share comes first."""
     shares: list[Share] = []
     hosts = set()
-    for instance, element in places:
-        slots, host = values.whole(field(element, "slots")) or 0, instance.partition("@")[2]
+    for instance, entry in places:
+        slots, host = values.whole(entry.get("slots")) or 0, instance.partition("@")[2]
         is_master, new_host = not shares, host not in hosts
         share = consumables.share(instance, slots, requests, is_master, new_host)
         if used is not None:

@@ -10,7 +10,7 @@ from gpuview.model.node import Reservation
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, suggest
 from gpuview.sources.sge import values
-from gpuview.sources.sge.client import field, parse_xml
+from gpuview.sources.sge.client import field, xml_items
 
 _MEMORY_NAMES = ("h_vmem", "m_mem_free", "mem_free", "virtual_free", "h_data", "s_vmem")
 _GPU_NAME = re.compile(r"(?:n|num_?|nvidia_)?(?:gpus?|cuda)(?:_cards?)?", re.IGNORECASE)
@@ -114,7 +114,7 @@ def parse_capacities(text: str) -> dict[str, dict[str, str]]:
 
 
 def parse_reservation_ids(text: str) -> list[str]:
-    summaries = parse_xml("qrstat", text, "qrstat").iter("ar_summary")
+    summaries = xml_items("qrstat", text, 1, "qrstat")
     running = (field(summary, "id") for summary in summaries if field(summary, "state") == "r")
     return [number for number in running if number and number.isdecimal()]
 
@@ -122,7 +122,7 @@ def parse_reservation_ids(text: str) -> list[str]:
 def parse_reservations(text: str, consumables: Consumables) -> tuple[Reservation, ...]:
     """From `qrstat -xml -ar IDS`."""
     found = []
-    for summary in parse_xml("qrstat", text, "qrstat").iter("ar_summary"):
+    for summary in xml_items("qrstat", text, 1, "qrstat"):
         requests = {
             resource.get("name", ""): resource.get("type") or resource.text or ""
             for resource in summary.iter("resource")
