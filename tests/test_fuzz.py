@@ -181,7 +181,7 @@ def test_qacct(text):
     shows(
         "history",
         world(
-            sge_history=History(tuple(qacct.parse_history(text, CONSUMABLES)), window=Span(1, NOW))
+            sge_history=History(qacct.parse_history(text, CONSUMABLES).rows, window=Span(1, NOW))
         ),
     )
 

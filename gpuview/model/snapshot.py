@@ -1,9 +1,12 @@
 """What a source last said, and how far it can be trusted."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
+from gpuview.model.text import plural
+
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Status = Literal["loading", "ok", "stale", "failed", "absent"]
 
@@ -60,3 +63,8 @@ class Listing(Generic[T_co]):
     rows: tuple[T_co, ...] = ()
     warning: str | None = None
     progress: float | None = None  # the share that is here, while asking again would bring more
+
+    @staticmethod
+    def of(rows: Iterable[T], unreadable: int) -> "Listing[T]":
+        warning = f"{plural(unreadable, 'record')} could not be read" if unreadable else None
+        return Listing(tuple(rows), warning)

@@ -52,7 +52,9 @@ async def control_jobs(app: "Gpuview", jobs: Sequence[Job], done: Callable[[], N
     if not (actions := app.actions):
         return
 
-    def confirm(verb: str, targets: Sequence[Job]) -> None:
+    def confirm(verb: str, rows: Sequence[Job]) -> None:
+        # A folded row stands for the tasks that the filter kept, and not for its whole array.
+        targets = list({job.id: job for row in rows for job in row.members or [row]}.values())
         question = f"{verb.capitalize()} {plural(len(targets), 'job')}?"
         names = [_named(job.id, job.user, job.name + _extent(job)) for job in targets]
         _confirm(app, question, names, lambda: actions.control(targets, cast(Verb, verb)), done)
@@ -90,8 +92,6 @@ def _tasks_of(array: Job, tasks: str) -> Job:
 
 
 def _extent(job: Job) -> str:
-    if job.members:
-        return f" (the whole array, {plural(job.tasks, 'task')} now)"
     return f" ({plural(job.tasks, 'task')})" if job.tasks > 1 else ""
 
 

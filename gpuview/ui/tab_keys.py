@@ -107,10 +107,14 @@ class TabPane(Pane):
             start, end = parse_window(f"{name}..{name}", app_of(self).world.now)
             main.set_history(HistoryRequest(start=start, end=end), main.all_users)
         else:
-            main.set_filter(main.filter.with_term(field, name) if name else main.filter)
+            main.set_filter(main.filter.with_term(field, *name.split(",")) if name else main.filter)
 
     def _job_ids(self) -> list[str]:
-        return [job_id.partition("_[")[0] for job_id in self.view.table.values(self.row, "job")]
+        return [
+            job_id.partition("_[")[0]
+            for job_id in self.view.table.values(self.row, "job")
+            if job_id[0].isdecimal()
+        ]
 
     def action_filter_job(self) -> None:
         self._main.set_filter(self._main.filter.with_term("job", *self._job_ids()))

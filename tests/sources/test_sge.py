@@ -208,7 +208,7 @@ def test_other_flavours_of_qacct(day):
         f"start_time  {day} 11:00:00.250\nend_time  {day} 12:00:00.250\nfailed 0\nexit_status 0\n"
         "submit_cmd  qsub -l gpu=2 -l h_rt=7200 run.sh\nmaxvmem 24.5M\n"
     )
-    (run,) = parse_history(block, site.parse_consumables(captured("qconf-sc.txt")))
+    (run,) = parse_history(block, site.parse_consumables(captured("qconf-sc.txt"))).rows
     assert (run.id, run.elapsed_s, run.gpus, run.mem_peak_bytes) == ("5", 3600, 2, 24.5 * MIB)
 
 

@@ -95,3 +95,13 @@ async def test_a_hung_file_system_does_not_freeze_the_app(tmp_path):
             await ui.sees("bio01")
         finally:
             gate.set()
+
+
+async def test_a_folded_array_stands_only_for_the_tasks_that_the_filter_kept():
+    tasks = [job(20 + n, on=[n], id=f"16_{n}") for n in range(2)]
+    _, backend = jobs_tab(*tasks, job(16, id="16_[2-19]", tasks=18))
+    sent, backend = recording(backend)
+    async with running(backend, wanted="state:running") as ui:
+        await ui.press("x", "enter", "enter", "y")
+        await ui.until(lambda: sent)
+        assert sent == [("cancel", ["16_0", "16_1"])]

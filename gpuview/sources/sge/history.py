@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 
 from gpuview.model.history import History, HistoryRequest
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span
-from gpuview.model.snapshot import SourceError
+from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean
 from gpuview.sources.schedulers import GRID_ENGINE
 from gpuview.sources.sge import values
@@ -18,6 +18,7 @@ TIMEOUT_S = 120
 LIMIT_ENFORCED = 37
 SIGNALLED = 128
 
+_TOTALS = re.compile(r"^(?:Total System Usage|OWNER +WALLCLOCK)", re.MULTILINE)
 _NOTHING_RECORDED = re.compile(r"no jobs running since startup|job (id|name) \S+ not found")
 
 
@@ -26,17 +27,17 @@ def read_history(cell: GridEngine, request: HistoryRequest) -> History:
     _ = cell.flavour  # raises where there is no Grid Engine
     result = GRID_ENGINE.run("qacct", *_selection(request, window), timeout_s=TIMEOUT_S)
     empty = _NOTHING_RECORDED.search(result.stdout[:200] + result.stderr)
-    if not empty and result.checked("qacct").strip() and "=====" not in result.stdout:
-        raise SourceError("qacct: its output could not be understood")
+    text = "" if empty else result.checked("qacct")
     warning = None
     try:
         consumables = cell.consumables
     except SourceError as error:  # qacct reads a file, and works with qmaster down
         consumables, warning = Consumables(None, None), f"no GPU counts: {error}"
-    runs = parse_history(result.stdout, consumables)
-    return History(
-        tuple(run for run in runs if _is_wanted(run, request, window)), warning, window=window
-    )
+    listing = parse_history(text, consumables)
+    if listing.warning and not listing.rows:
+        raise SourceError("qacct: its output could not be understood")
+    wanted = tuple(run for run in listing.rows if _is_wanted(run, request, window))
+    return History(wanted, listing.warning or warning, window=window)
 
 
 def _selection(request: HistoryRequest, window: Span) -> list[str]:
@@ -61,13 +62,22 @@ def _is_wanted(run: Job, request: HistoryRequest, window: Span) -> bool:
     )
 
 
-def parse_history(text: str, consumables: Consumables) -> Iterator[Job]:
-    for block in re.split(r"^={20,}\n", text, flags=re.MULTILINE):
+def parse_history(text: str, consumables: Consumables) -> Listing[Job]:
+    banner, *blocks = re.split(r"^={20,}$", _TOTALS.split(text, maxsplit=1)[0], flags=re.MULTILINE)
+    runs, unreadable = [], int(bool(banner.strip()) and not blocks)
+    for block in blocks:
         pairs = (clean(line).partition(" ") for line in block.split("\n"))
         record = {key: value.strip() for key, _, value in pairs}
-        # The tasks of a tight parallel job may have records of their own, beside their job's.
-        if record.get("jobnumber", "").isdecimal() and not _given(record, "pe_taskid"):
-            yield _run(record, consumables)
+        if (
+            not re.fullmatch(r"[0-9]{1,18}", record.get("jobnumber", ""))
+            or "exit_status" not in record
+        ):
+            unreadable += 1
+        elif not _given(
+            record, "pe_taskid"
+        ):  # a parallel job's task, which its job's record covers
+            runs.append(_run(record, consumables))
+    return Listing.of(runs, unreadable)
 
 
 def _given(record: Mapping[str, str], key: str) -> str | None:
@@ -77,7 +87,7 @@ def _given(record: Mapping[str, str], key: str) -> str | None:
 
 def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
     task = record.get("taskid", "")
-    job_id = record["jobnumber"] + (f".{task}" if task.isdecimal() and task != "0" else "")
+    job_id = record["jobnumber"] + (f".{task}" if re.fullmatch("[1-9][0-9]{0,17}", task) else "")
     asked = record.get("category") or record.get("submit_cmd") or record.get("submit_cmd_line")
     requests = values.resources(",".join(re.findall(r"(?:^| )-l (\S+)", asked or "")))
     slots = values.whole(record.get("slots")) or 1

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share, in_queue_order
 from gpuview.model.snapshot import Listing
-from gpuview.model.text import clean, plural
+from gpuview.model.text import clean
 from gpuview.model.units import total
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import field, xml_items
@@ -45,8 +45,7 @@ def parse_jobs(
             jobs.append(_job(job_id, places, consumables, known, now))
         except ValueError:
             unreadable += 1
-    warning = f"{plural(unreadable, 'record')} could not be read" if unreadable else None
-    return Listing(in_queue_order(jobs), warning)
+    return Listing.of(in_queue_order(jobs), unreadable)
 
 
 def _job(

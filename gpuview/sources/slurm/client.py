@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from gpuview.model.snapshot import Listing, SourceError
-from gpuview.model.text import plural
 from gpuview.sources.schedulers import SLURM
 
 T = TypeVar("T")
@@ -38,8 +37,7 @@ def parse_records(
             rows.append(build(dict(zip(fields, values, strict=False))))
         except ValueError:
             unreadable += 1
-    warning = f"{plural(unreadable, 'record')} could not be read" if unreadable else None
-    return Listing(tuple(rows), warning)
+    return Listing.of(rows, unreadable)
 
 
 def ask(parser: Callable[[Text], L], program: str, *arguments: str) -> L:
