@@ -181,7 +181,8 @@ def test_a_gpudash_folder_that_is_missing_or_empty_is_a_failure(tmp_path):
 
 
 @pytest.fixture
-def ssh():
+def ssh(monkeypatch):
+    monkeypatch.setattr("gpuview.sources.telemetry.ssh.FIRST_RETRY_S", 600)
     made = Ssh(Settings(ssh="a,b", remote_path=GPUVIEW))
     yield made
     children.close_streams(tuple(children._streams))
@@ -224,9 +225,11 @@ def test_a_probes_readings_arrive_whole_after_a_banner(nvml, commands, spawn, ss
     ],
 )
 def test_a_probe_that_misbehaves(commands, ssh, monkeypatch, script, complaint):
-    monkeypatch.setattr(links, "SILENCE_S", 1)
+    monkeypatch.setattr(links, "SILENCE_S", 1 if "sleep" in script else 60)
     commands.add("ssh", script)
     eventually(lambda: complaint in trouble(ssh))
+    eventually(lambda: len(commands.calls()) == 2)
+    trouble(ssh)
     assert len(commands.calls()) == 2  # the next try waits
 
 
