@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import zip_longest
-from operator import attrgetter
+from itertools import compress, zip_longest
+from operator import attrgetter, not_
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import HeldGpu
@@ -66,7 +66,8 @@ def fold_arrays(jobs: Sequence[Job], opened: Collection[str]) -> list[Job]:
     """An array stands where its first record stood; so do the parts of a het job."""
     families: dict[tuple[str, str], list[Job]] = {}
     firsts: dict[int, list[Job]] = {}
-    related = [at for at, job in enumerate(jobs) if not job.id.isdecimal()]
+    plain = map(str.isdecimal, map(attrgetter("id"), jobs))
+    related = list(compress(range(len(jobs)), map(not_, plain)))
     for at in related:
         job = jobs[at]
         members = families.setdefault((job.scheduler, job.array or job.id.partition("+")[0]), [])

@@ -2,14 +2,8 @@
 
 from dataclasses import replace
 
-from gpuview.analysis.cluster import (
-    ANY_TYPE,
-    NodeUse,
-    TypeTotals,
-    gpu_nodes,
-    type_totals,
-    waiting_gpus,
-)
+from gpuview.analysis.capacity import ANY_TYPE, TypeTotals, type_totals, waiting_gpus
+from gpuview.analysis.cluster import NodeUse, gpu_nodes
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import mean

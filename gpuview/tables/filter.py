@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from gpuview.model.hostlist import split_list
 from gpuview.model.text import clean, suggest
 from gpuview.tables.column import Column
-from gpuview.tables.kinds import TEXT, WORD, Kind, Test
+from gpuview.tables.kinds import JOB, TEXT, WORD, Kind, Test
 
 R = TypeVar("R")
 
@@ -156,14 +156,16 @@ def _verdicts(value_of: Callable[[R], Any], rows: Sequence[R], test: Test) -> li
 def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[bool]:
     found = [False] * len(rows)
     for column in columns:
-        if (
-            column.priority is not None
-            and not (column.most or column.live)
-            and (not column.is_number or column.key == "pid")
-        ):
+        is_text = not (column.most or column.live or column.is_number) or column.key == "pid"
+        if column.priority is not None and is_text and _could_hold(column, word):
             here = _verdicts(column.value, rows, partial(_contains, word, column.kind.format))
             found = list(map(operator.or_, found, here)) if any(here) else found
     return found
+
+
+def _could_hold(column: Column[R], word: str) -> bool:
+    """Job ids are all different, so they cost the most to search, and have no letters."""
+    return column.kind is not JOB or not any(map(str.isalpha, word))
 
 
 def _contains(word: str, format: Callable[[Any], str], value: Any) -> bool:

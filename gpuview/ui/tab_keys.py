@@ -152,7 +152,6 @@ class TabPane(Pane):
     def _sort(self, sort: Sort) -> None:
         self.arrangement.sort = sort
         self._main.changed()
-        self.table.action_jump(-1)
 
     async def action_group(self) -> None:
         def group_by(field: str) -> None:

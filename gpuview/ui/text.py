@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.units import format_duration
 from gpuview.tables import charts
-from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit, spread, width_of, wrap
+from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit, join, spread, width_of, wrap
 from gpuview.tables.kinds import format_percent
 from gpuview.tables.table import Table
 
@@ -69,7 +69,7 @@ def graphs(series: Sequence[Series], width: int, height: int = 3) -> list[Cell]:
     each = max(1, (width - 2 * (across - 1)) // across)
     drawn = [_graph(one, each, height) for one in series]
     return [
-        sum((fit(block[y], each + 2) for block in drawn[at : at + across]), ())
+        join((fit(block[y], each) for block in drawn[at : at + across]), "  ")
         for at in range(0, len(drawn), across)
         for y in range(height + 1)
     ]

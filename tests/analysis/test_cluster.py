@@ -1,6 +1,7 @@
 import pytest
 
-from gpuview.analysis.cluster import gpu_nodes, request_options
+from gpuview.analysis.capacity import request_options
+from gpuview.analysis.cluster import gpu_nodes
 from gpuview.model.job import Queue
 from gpuview.model.node import Partition
 from gpuview.model.snapshot import Listing, Snapshot

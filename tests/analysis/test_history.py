@@ -5,7 +5,8 @@ from datetime import datetime
 import pytest
 
 from gpuview import config
-from gpuview.analysis.cluster import gpu_nodes, request_options
+from gpuview.analysis.capacity import request_options
+from gpuview.analysis.cluster import gpu_nodes
 from gpuview.analysis.jobs import slurm_jobs
 from gpuview.analysis.post_mortem import ending, likely_cause, next_time
 from gpuview.analysis.usage import runs

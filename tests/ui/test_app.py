@@ -267,3 +267,8 @@ async def test_the_command_palette_runs_a_key():
         await ui.sees("key: v")
         await ui.press("enter")
         await ui.sees("Free on")
+
+
+async def test_spare_lines_hold_graphs_that_fit():
+    async with running(size=(131, 40)) as ui:
+        assert "Mean utilisation" in ui.text and "…" not in ui.text

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuview.analysis.cluster import NodeUse, request_options, type_totals, waiting_gpus
+from gpuview.analysis.capacity import request_options, type_totals, waiting_gpus
+from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.jobs import with_gpu_use
 from gpuview.model.units import format_duration
 from gpuview.model.world import TELEMETRY, World

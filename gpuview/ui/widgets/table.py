@@ -86,8 +86,9 @@ class VirtualTable(Viewport):
                 self.marks.clear()
                 self.cursor = self.top = 0
                 followed = None
-        elif old.sort != content.sort:
-            self._layout_now = None
+        if old and old.sort != content.sort:  # a new order is read from its top
+            self._layout_now, followed = None, None
+            self.cursor = self.top = 0
         if followed is not None:
             self._follow(content.table.key(followed), content)
         self._place_cursor(self.cursor)
