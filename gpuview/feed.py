@@ -119,8 +119,8 @@ class Feed:
         """Say so when the call in flight has outlasted the source's patience."""
         if self.in_flight and self._started is not None:
             waited = self._timer() - self._started
-            if waited >= self.policy.patience_s:
-                error = f"no answer for {format_duration(waited)}"
+            error = f"no answer for {format_duration(waited)}"
+            if waited >= self.policy.patience_s and error != self.snapshot.error:
                 self._accept(Snapshot("failed", error=error, request=self.snapshot.request))
 
     def _accept(self, answer: Snapshot[object]) -> None:

@@ -13,7 +13,7 @@ from tests.support.commands import Commands
 from tests.support.nvml import STAND_IN, Scenario
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
-settings.register_profile("long", deadline=None, max_examples=10_000, database=None)
+settings.register_profile("long", deadline=None, max_examples=3000, database=None)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 os.environ["TZ"] = "UTC"

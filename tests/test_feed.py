@@ -79,6 +79,9 @@ def test_one_call_is_in_flight_and_its_silence_is_told():
     bench.feed.note_silence()
     assert bench.feed.seconds_until_due(None) is None
     assert (bench.feed.snapshot.status, bench.feed.snapshot.error) == ("stale", "no answer for 20s")
+    told = bench.feed.snapshot
+    bench.feed.note_silence()
+    assert bench.feed.snapshot is told  # a new snapshot would wake the app, which would ask again
 
 
 def test_holding_the_refresh_key_does_not_hammer_the_scheduler():

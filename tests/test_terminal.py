@@ -74,3 +74,12 @@ def test_keys_that_arrive_all_at_once_keep_their_order():
         terminal.sees("idle 42m")
         terminal.send("3/user:carol job:1,2\r4ubob\r2")
         terminal.sees("on GPUs", "job:1,2 user:bob")
+
+
+def test_a_long_silence_is_told_and_the_app_stays_alive(everything_hangs):
+    with Terminal([GPUVIEW]) as terminal:
+        terminal.sees("nvml failed: no answer for")
+        terminal.send("3")
+        terminal.sees("queue")
+        terminal.send("q")
+        assert terminal.wait() == 0

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from gpuview.model.backend import Backend
@@ -33,15 +34,16 @@ def run_app(
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            loop.add_signal_handler(number, _stop, app, 128 + number, leave)
+            loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
+            signal.signal(number, lambda caught, _: _leave_soon(leave, 128 + caught))
         if app.run(loop=loop) != OPEN_DEMO:
             return app.return_code or 0
         backend = demo()
 
 
-def _stop(app: Gpuview, status: int, leave: Callable[[int], NoReturn]) -> None:
-    app.exit(return_code=status)
-    threading.Timer(GRACE_S, leave, [status]).start()  # restoring a stalled terminal would block
+def _leave_soon(leave: Callable[[int], NoReturn], status: int) -> None:
+    """Outside the loop, for a loop that is stuck or a terminal that has stalled."""
+    threading.Timer(GRACE_S, leave, [status]).start()
 
 
 def _leave_on_hangup(leave: Callable[[int], NoReturn]) -> None:

@@ -52,8 +52,10 @@ def _age(snapshot: Snapshot[object], now: float, local: bool) -> Cell:
     reports = snapshot.data.rows if isinstance(snapshot.data, Listing) else ()
     if reports and isinstance(reports[0], Report):  # a reading is older than our copy of it
         age = max(0, now - max(report.taken_at for report in reports))
+    if _is_loading(snapshot) and not reports:
+        return cell("…", "dim")
     if age is None:
-        return cell("…", "dim") if snapshot.status == "loading" else cell("failed", "bad")
+        return cell("failed", "bad")
     if snapshot.status == "stale":
         return cell(f"stale {format_duration(age)}", "warn")
     return cell("live", "good") if local and age < 5 else cell(format_duration(age))
@@ -89,19 +91,18 @@ def troubles(
             yield cell(f"! {name}'s newest reading is {age} old, too old for the present", "warn")
 
 
+def _is_loading(snapshot: Snapshot[object]) -> bool:
+    return snapshot.status == "loading" or (snapshot.progress is not None and not snapshot.error)
+
+
 def why_no_data(world: World, names: Iterable[str]) -> list[Cell] | None:
     """None when the sources have answered, so that no rows means that there are none."""
     snapshots = _by_label(world, names)
-    statuses = {
-        "loading" if each.progress is not None and not each.error else each.status
-        for each in snapshots.values()
-    }
+    statuses = {"loading" if _is_loading(each) else each.status for each in snapshots.values()}
     if "failed" in statuses:
         wanted, tone, verb = "failed", "bad bold", "failed"
     elif "loading" in statuses:
-        asked = [
-            label for label, snapshot in snapshots.items() if snapshot.status in ("loading", "ok")
-        ]
+        asked = [label for label, snapshot in snapshots.items() if _is_loading(snapshot)]
         return [cell(f"Waiting for {' and '.join(asked)}…", "dim")]
     elif statuses == {"absent"}:
         wanted, tone, verb = "absent", "bold", "not found"

@@ -208,6 +208,6 @@ def test_a_lost_connection_is_marked_and_comes_back(ssh, gpu01):
     with app("--ssh", "lab1", *ssh, "--filter", "node:lab1") as terminal:
         terminal.send("v")
         terminal.sees("lab1", "ssh live")
-        probes()[0].kill()
+        eventually(probes)[0].kill()
         terminal.sees("ssh stale", "lab1: ")
         terminal.sees("ssh live")

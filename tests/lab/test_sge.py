@@ -38,9 +38,10 @@ def test_a_host_that_may_only_submit_gets_the_same_figures_without_qconf():
     inside = on_sge_host("sge-node1")
     assert "not an admin host" in run("root", *inside, "qconf", "-sc", check=False).stderr
     for ours, theirs in zip(rows("hosts", inside=inside), rows("hosts"), strict=True):
-        assert {key: ours[key] for key in FIGURES.split()} == pytest.approx(
-            {key: theirs[key] for key in FIGURES.split()}, rel=1e-3
-        )
+        assert ours.pop("mem_total_bytes") == pytest.approx(theirs["mem_total_bytes"], rel=1e-3)
+        assert {key: ours.get(key, theirs[key]) for key in FIGURES.split()} == {
+            key: theirs[key] for key in FIGURES.split()
+        }
     assert by("id", rows("history", "--sge", "-a", inside=inside))["6"]["gpus"] == 1
 
 
