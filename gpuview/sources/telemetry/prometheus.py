@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from gpuview.model.history import RunRequest
 from gpuview.model.report import STEPS, Report
@@ -16,12 +16,8 @@ from gpuview.sources.telemetry.promql import Queries
 from gpuview.sources.telemetry.series import Devices, Place, percentage
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
+QUERIES_AT_ONCE = 3
 POINTS_FOR_A_JOB = 100
-
-
-class _Found(NamedTuple):
-    queries: Queries
-    has_gauges: bool
 
 
 @contextmanager
@@ -35,7 +31,7 @@ def _expected_shape() -> Iterator[None]:
 class Prometheus:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self._settings, self._clock = settings, clock
-        self._found: list[_Found] = []
+        self._found: list[Queries] = []
         self._quiet_since: dict[Place, float] = {}
         self._read_at = 0.0
 
@@ -45,13 +41,8 @@ class Prometheus:
         reports: dict[str, Report] = {}
         quiet_since: dict[Place, float] = {}
         with _expected_shape():
-            for found in self._exporters(api, now):
-                devices = Devices(found.queries.exporter)
-                devices.add_identities(api.instant(found.queries.identities(), now))
-                devices.add_readings(api.instant(found.queries.readings(), now))
-                devices.add_util_now(api.instant(found.queries.util_now(), now))
-                self._add_steps(api, found, devices, now, HOUR)
-                self._add_quiet_times(api, found.queries, devices, now)
+            for queries in self._exporters(api, now):
+                devices = self._read_hour(api, queries, now)
                 quiet_since |= {
                     p: d.quiet_since for p, d in devices.by_place.items() if d.quiet_since
                 }
@@ -63,9 +54,11 @@ class Prometheus:
         api, now = Api(self._settings), int(self._clock())
         reports: dict[str, Report] = {}
         with _expected_shape():
-            for found in self._exporters(api, now):
-                devices = Devices(found.queries.exporter)
-                self._add_steps(api, found, devices, now, window_s)
+            for queries in self._exporters(api, now):
+                devices = Devices(queries.exporter)
+                devices.add_means(_over(api, queries.mean_util(STEPS[window_s]), now, window_s))
+                if queries.has_gauges:
+                    devices.add_owner_gauges(_over(api, queries.owner_gauges(), now, window_s), now)
                 reports = {report.node: report for report in devices.reports()} | reports
         return Listing(tuple(reports.values()), next(iter(api.warnings), None))
 
@@ -75,8 +68,8 @@ class Prometheus:
         start, end = run.start or now, run.end or now
         step_s = max(MINUTE, (end - start) // POINTS_FOR_A_JOB)
         with _expected_shape():
-            for queries, has_gauges in self._exporters(api, now) if end - start >= step_s else ():
-                for by_gauge in {False, has_gauges}:
+            for queries in self._exporters(api, now) if end - start >= step_s else ():
+                for by_gauge in {False, queries.has_gauges}:
                     query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
                     answer = api.over(query, start + step_s, end, step_s)
                     means = (
@@ -86,57 +79,78 @@ class Prometheus:
                         return result
         return None
 
-    def _exporters(self, api: Api, now: float) -> list[_Found]:
+    def _exporters(self, api: Api, now: float) -> list[Queries]:
         if not self._found:
             selector = self._settings.prometheus_selector.strip("{}, ")
-            every = [Queries(exporter, selector) for exporter in EXPORTERS]
-            names = [name for e in EXPORTERS for name in (e.presence, e.job_gauge) if name]
-            answer = api.instant(f"count by (__name__) ({every[0].series(*names)})", now)
+            names = {
+                n for e in EXPORTERS for n in (e.presence, e.slice_util.name, e.job_gauge) if n
+            }
+            any_of_them = Queries(EXPORTERS[0], selector).series(*sorted(names))
+            answer = api.instant(f"count by (__name__) ({any_of_them})", now)
             present = {series["metric"]["__name__"] for series in answer}
             self._found = [
-                _Found(queries, queries.exporter.job_gauge in present)
-                for queries in every
-                if queries.exporter.presence in present
+                Queries(e, selector, e.slice_util.name in present, e.job_gauge in present)
+                for e in EXPORTERS
+                if e.presence in present
             ]
         if not self._found:
             known = " or ".join(exporter.name for exporter in EXPORTERS)
             raise SourceError(f"Prometheus has no recent series of {known}", "Check the selector.")
         return self._found
 
-    def _add_steps(
-        self, api: Api, found: _Found, devices: Devices, now: int, window_s: int
+    def _read_hour(self, api: Api, queries: Queries, now: int) -> Devices:
+        """The server answers some queries while we work through others."""
+        devices, step_s, below = (
+            Devices(queries.exporter),
+            STEPS[HOUR],
+            self._settings.idle_below_pct,
+        )
+        with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
+            means = pool.submit(_over, api, queries.mean_util(step_s), now, HOUR)
+            asked = queries.identities(), queries.readings(), queries.util_now()
+            identities, readings, util = (pool.submit(api.instant, query, now) for query in asked)
+            quiet = pool.submit(_over, api, queries.quiet(step_s, below), now, HOUR)
+            # Since when a GPU is quiet is known from the last poll, or else is searched for once.
+            search = None
+            if not 0 <= now - self._read_at < HOUR / 2:
+                long_query = queries.quiet(QUIET_SEARCH_STEP_S, below)
+                search = pool.submit(
+                    _over, api, long_query, now, QUIET_SEARCH_S, QUIET_SEARCH_STEP_S
+                )
+            devices.add_identities(identities.result())
+            devices.add_readings(readings.result())
+            devices.add_util_now(util.result())
+            devices.add_means(means.result())
+            if queries.has_gauges:
+                devices.add_owner_gauges(_over(api, queries.owner_gauges(), now, HOUR), now)
+            for device, series in devices.each(quiet.result()):
+                device.quiet_since = _unbroken_since(series, now, step_s)
+            self._reach_back(api, devices, search, now)
+        return devices
+
+    def _reach_back(
+        self, api: Api, devices: Devices, search: Future[list[Series]] | None, now: int
     ) -> None:
-        step_s = STEPS[window_s]
-        span = now - window_s + step_s, now, step_s
-        devices.add_means(api.over(found.queries.mean_util(step_s), *span))
-        if found.has_gauges:
-            devices.add_owner_gauges(api.over(found.queries.owner_gauges(), *span), now)
+        """For the GPUs that were quiet throughout the hour."""
+        all_hour = now - HOUR + STEPS[HOUR]
+        if search is None:
+            earlier = [(d, self._quiet_since.get(place)) for place, d in devices.by_place.items()]
+        elif isinstance(error := search.exception(), SourceError):
+            api.warnings.append(f"idle times reach back only an hour: {error}")
+            return
+        else:
+            found = devices.each(search.result())
+            earlier = [
+                (d, _unbroken_since(series, now, QUIET_SEARCH_STEP_S)) for d, series in found
+            ]
+        for device, since in earlier:
+            if since and device.quiet_since == all_hour:
+                device.quiet_since = min(all_hour, since)
 
-    def _add_quiet_times(self, api: Api, queries: Queries, devices: Devices, now: int) -> None:
-        """The hour says who is quiet. Since when is known from the last poll, or searched once."""
 
-        def quiet(window_s: int, step_s: int) -> list[Series]:
-            query = queries.quiet(step_s, self._settings.idle_below_pct)
-            return api.over(query, now - window_s + step_s, now, step_s)
-
-        step_s = STEPS[HOUR]
-        for device, series in devices.each(quiet(HOUR, step_s)):
-            device.quiet_since = _unbroken_since(series, now, step_s)
-        all_hour = now - HOUR + step_s
-        throughout = {p: d for p, d in devices.by_place.items() if d.quiet_since == all_hour}
-        if 0 <= now - self._read_at < HOUR / 2:
-            for place, device in throughout.items():
-                device.quiet_since = min(all_hour, self._quiet_since.get(place, all_hour))
-        elif throughout:
-            try:
-                answer = quiet(QUIET_SEARCH_S, QUIET_SEARCH_STEP_S)
-            except SourceError as error:
-                api.warnings.append(f"idle times reach back only an hour: {error}")
-                return
-            for device, series in devices.each(answer):
-                if device.quiet_since == all_hour:
-                    since = _unbroken_since(series, now, QUIET_SEARCH_STEP_S)
-                    device.quiet_since = min(all_hour, since or all_hour)
+def _over(api: Api, query: str, now: int, window_s: int, step_s: int | None = None) -> list[Series]:
+    step_s = step_s or STEPS[window_s]
+    return api.over(query, now - window_s + step_s, now, step_s)
 
 
 def _unbroken_since(series: Series, now: float, step_s: float) -> float | None:

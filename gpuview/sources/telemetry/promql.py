@@ -9,6 +9,8 @@ from gpuview.sources.telemetry.exporters import Exporter
 class Queries:
     exporter: Exporter
     selector: str  # from the config; nothing else from outside gets into a query
+    has_slices: bool = False
+    has_gauges: bool = False
 
     def series(self, *names: str, also: str = "") -> str:
         matchers = ",".join(filter(None, (self.selector, also)))
@@ -20,17 +22,18 @@ class Queries:
         e = self.exporter
         return f"by ({','.join(filter(None, (*e.hosts, e.card, e.minor, e.slice, *more)))})"
 
-    def _util(self, function: str, step_s: float, also: str = "") -> str:
-        """dcgm-exporter may give a false 0 for the utilisation of a MIG slice."""
-        e, window = self.exporter, f"[{step_s:.0f}s]"
-        card = self.series(e.util.name, also=f'{e.slice}="",{also}')
-        part = self.series(e.slice_util.name, also=f'{e.slice}!="",{also}')
-        if not function:
-            return f"{card} * {e.util.scale} or {part} * {e.slice_util.scale}"
-        return (
-            f"{function}({card}{window}) * {e.util.scale} or "
-            f"{function}({part}{window}) * {e.slice_util.scale}"
-        )
+    def _util(self, function: str, step_s: float, by: str, also: str = "") -> str:
+        """dcgm-exporter may give a false 0 for the utilisation of a MIG slice.
+
+        Each operator costs the server as much as reading the series, so none is there for nothing.
+        """
+        e = self.exporter
+        parts = []
+        for metric, sign in [(e.util, "="), *[(e.slice_util, "!=")] * self.has_slices]:
+            series = self.series(metric.name, also=f'{e.slice}{sign}"",{also}')
+            series = f"{function}({series}[{step_s:.0f}s])" if function else series
+            parts.append(f"max {by} ({series})" + f" * {metric.scale}" * (metric.scale != 1))
+        return " or ".join(parts)
 
     def identities(self) -> str:
         """Each device with its jobs; the value is when it was last scraped."""
@@ -44,15 +47,14 @@ class Queries:
         return f"max {self._by('__name__')} ({self.series(*sorted(names))})"
 
     def util_now(self) -> str:
-        return f"max {self._by()} ({self._util('', 0)})"
+        return self._util("", 0, self._by())
 
     def mean_util(self, step_s: float) -> str:
-        e = self.exporter
-        return f"max {self._by(e.job, e.uid)} ({self._util('avg_over_time', step_s)})"
+        return self._util("avg_over_time", step_s, self._by(self.exporter.job, self.exporter.uid))
 
     def quiet(self, step_s: float, below_pct: float) -> str:
         """Only the steps in which no sample at all reached the threshold."""
-        return f"max {self._by()} ({self._util('max_over_time', step_s)}) < {below_pct} >= 0"
+        return f"({self._util('max_over_time', step_s, self._by())}) < {below_pct}"
 
     def owner_gauges(self) -> str:
         names = filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge))
@@ -61,7 +63,6 @@ class Queries:
     def of_job(self, raw_id: int, step_s: float, by_gauge: bool) -> str:
         e = self.exporter
         if not by_gauge or not e.job_gauge:
-            own = f'{e.job}="{raw_id}"'
-            return f"max {self._by()} ({self._util('avg_over_time', step_s, own)})"
+            return self._util("avg_over_time", step_s, self._by(), f'{e.job}="{raw_id}"')
         held = f"max {self._by()} ({self.series(e.job_gauge)}) == {raw_id}"
-        return f"max {self._by()} ({self._util('avg_over_time', step_s)}) and ({held})"
+        return f"({self._util('avg_over_time', step_s, self._by())}) and ({held})"

@@ -74,24 +74,31 @@ class Devices:
         self._exporter = exporter
         self.by_place: dict[Place, Device] = {}
         self._first_place: dict[object, Place] = {}
+        self._by_labels: dict[object, Device | None] = {}
         self.names_jobs = False
 
     def each(self, answer: Iterable[Series]) -> Iterator[tuple[Device, Series]]:
         e = self._exporter
+        telling = (*e.hosts, e.card, e.minor, e.slice)
         for series in answer:
-            labels = series["metric"]
-            names = [_node(labels[name]) for name in e.hosts if name in labels]
-            names = [name for name in names if name != "localhost"] or names
-            index, minor = _number(labels.get(e.card, "")), _number(labels.get(e.minor, ""))
-            card = minor if index is None else index
-            if names and card is not None:
-                part = _number(labels.get(e.slice, ""))
-                place = Place(names[0], names[-1], card, minor, part, index is not None)
-                # One GPU may be scraped under two addresses.
-                place = self._first_place.setdefault((place.node, card, part), place)
-                if place not in self.by_place:
-                    self.by_place[place] = Device()
-                yield self.by_place[place], series
+            key = tuple(map(series["metric"].get, telling))
+            if key not in self._by_labels:
+                self._by_labels[key] = self._device(series["metric"])
+            if device := self._by_labels[key]:
+                yield device, series
+
+    def _device(self, labels: Mapping[str, str]) -> Device | None:
+        e = self._exporter
+        names = [_node(labels[name]) for name in e.hosts if name in labels]
+        names = [name for name in names if name != "localhost"] or names
+        index, minor, part = (_number(labels.get(name, "")) for name in (e.card, e.minor, e.slice))
+        card = minor if index is None else index
+        if not names or card is None:
+            return None
+        place = Place(names[0], names[-1], card, minor, part, index is not None)
+        # One GPU may be scraped under two addresses.
+        place = self._first_place.setdefault((place.node, card, part), place)
+        return self.by_place.setdefault(place, Device())
 
     def _named(self, labels: Mapping[str, str]) -> Holder:
         holder = _holder(
