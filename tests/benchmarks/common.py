@@ -65,7 +65,7 @@ def peak_mb(pid):
 
 
 def p95(values):
-    return quantiles(values, n=20)[-1]
+    return quantiles(values, n=20, method="inclusive")[-1]
 
 
 def show(what, value, unit):
