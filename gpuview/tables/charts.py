@@ -67,19 +67,28 @@ def sparkline(levels: Sequence[float | None]) -> Cell:
     return tuple(spans)
 
 
-def stacked_graph(days: Sequence[Sequence[float]], top: float, height: int) -> list[list[Span]]:
-    """For each line, a block for each day. A block has the tone of the part at its middle."""
+def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Span]]:
+    """For each line, a block of each bar. Where two parts meet in a block, it has both tones."""
 
-    def block(parts: Sequence[float], row: int) -> Span:
-        eighths = round(8 * height * sum(parts) / top) if top else 0
-        filled = min(max(max(eighths, any(parts)) - 8 * row, 0), 8)
-        level = min((row + filled / 16) * top / height, sum(parts))
-        part = next(
-            (at for at, upto in enumerate(accumulate(parts)) if upto >= level and parts[at]), 0
-        )
-        return ("·", "track") if not row and not filled else (_EIGHTHS[filled], category(part))
+    def blocks(parts: Sequence[float]) -> list[Span]:
+        if not any(parts):
+            return [("·", "track"), *[(" ", "")] * (height - 1)]
+        eighths: list[int] = []  # from the bottom, the part that each belongs to
+        for at, upto in enumerate(accumulate(parts)):
+            eighths += [at] * (round(8 * height * upto / top) - len(eighths))
+        eighths = eighths or [parts.index(max(parts))]
+        return [_block(eighths[8 * row : 8 * row + 8]) for row in range(height)]
 
-    return [[block(parts, row) for parts in days] for row in reversed(range(height))]
+    return [list(line) for line in zip(*map(blocks, bars), strict=True)][::-1]
+
+
+def _block(eighths: Sequence[int]) -> Span:
+    if not eighths:
+        return " ", ""
+    lower, upper = eighths[0], eighths[-1]
+    if len(eighths) < 8 or lower == upper:
+        return _EIGHTHS[len(eighths)], category(max(eighths, key=eighths.count))
+    return _EIGHTHS[eighths.count(lower)], f"{category(lower)} on-{category(upper)}"
 
 
 def category(at: int) -> str:

@@ -29,6 +29,7 @@ class Column(Generic[R]):
     # With `least`, the column may be cut or drawn that narrow; with `most`, it grows that wide.
     least: int | None = None
     most: int | None = None
+    label: str | None = None  # in details, where the heading alone would mislead
     exported: bool = True  # False for a column that only redraws others
     live: bool = False  # says nothing in a report that reads once
 

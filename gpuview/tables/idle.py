@@ -29,7 +29,7 @@ IDLE = Table(
         C("account", "Account", "The account that is charged", lambda h: h.job and h.job.account, priority=3, least=12),
         C("gpus", "Idle GPUs", "Its idle GPUs, of all that it holds", lambda h: len(h.gpus), kinds.COUNT, ALWAYS, draw=_gpus),
         C("type", "Type", "Their types", lambda h: tuple(Counter(gpu.type for gpu in h.gpus)), kinds.GPU_TYPES, 2, least=9),
-        C("idle_s", "For", "The longest that one of them has been idle", lambda h: max(gpu.idle_s or 0 for gpu in h.gpus), kinds.DURATION, ALWAYS),
+        C("idle_s", "For", "The longest that one of them has been idle", lambda h: max(gpu.idle_s or 0 for gpu in h.gpus), kinds.DURATION, ALWAYS, label="Idle for"),
         C("nodes", "Nodes", "Where they are", lambda h: tuple(Counter(gpu.node for gpu in h.gpus)), kinds.NODES, 2, ("node", "host"), least=8),
     ),
     idle_holders,

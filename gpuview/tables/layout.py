@@ -21,10 +21,10 @@ ROOMY = 100  # from this width on, a column may stay that holds nothing but dash
 def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
     """The width that each column's cells would like; 0 where none of them has a value."""
     widths = {}
-    for column in columns:
+    for column in (column for column in columns if column.priority is not None):
         if column.most:
             widths[column.key] = column.most
-        elif column.priority is not None:
+        else:
             cells = (column.cell(row, UNLIMITED) for row in rows)
             widths[column.key] = max((width_of(c) for c in cells if plain(c) != DASH), default=0)
     return widths

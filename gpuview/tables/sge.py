@@ -18,12 +18,12 @@ from gpuview.tables.filter import Filter
 from gpuview.tables.table import Group, Table
 
 GOOD_EFFICIENCY_PCT, MIDDLING_EFFICIENCY_PCT = 66, 33
-USED, SET_ASIDE = ("━", "ramp3"), ("═", "ramp1")
+USED, SET_ASIDE, CLOSED = ("━", "ramp3"), ("═", "ramp1"), ("x", "dim")
 LEGEND = (
     (cell(*USED), "used"),
     (cell(*SET_ASIDE), "reserved, or requested but unused"),
     (cell("─", "track"), "free"),
-    (cell("x", "bad"), "not on offer"),
+    (cell(*CLOSED), "not on offer"),
 )
 
 C = Column[HostUse]
@@ -43,7 +43,7 @@ def _bar(use: HostUse, used: float, set_aside: float, whole: float | None, width
         return cell(" " * width)
     parts = [(used, *USED), (set_aside, *SET_ASIDE)]
     if not use.host.in_service:
-        parts.append((max(0, whole - used - set_aside), "x", "dim"))
+        parts.append((max(0, whole - used - set_aside), *CLOSED))
     return stacked(parts, whole, width)
 
 
@@ -112,15 +112,15 @@ HOSTS = Table(
         C("host", "Host", "The execution host", lambda h: h.host.name, kinds.NODE, ALWAYS, ("node",), draw=_host, least=16),
         C("state", "State", "ok, or why none of its queues takes jobs", lambda h: h.host.state, kinds.STATE, ALWAYS, tone=lambda h: "dim" if h.host.in_service else "bad", least=11),
         C("load", "Load", "Its load average", lambda h: h.host.load, kinds.AMOUNT, 1),
-        C("slots_used", "Slots", "Used + reserved in advance / total", lambda h: h.slots_used, kinds.COUNT, ALWAYS, ("slots",), draw=_slots, least=14, most=30),
+        C("slots_used", "Slots", "Used + reserved in advance / total", lambda h: h.slots_used, kinds.COUNT, ALWAYS, ("slots",), draw=_slots, least=14, most=30, label="Slots used"),
         C("slots_reserved", "Slots reserved", "Reserved in advance, and not in use", lambda h: h.slots_reserved, kinds.COUNT),
         C("slots_total", "Slots total", "The host's capacity", lambda h: h.host.slots_total, kinds.COUNT),
         C("slots_free", "Slots free", "What a new job could get", lambda h: h.slots_free, kinds.COUNT),
-        C("mem_used_bytes", "Memory used/asked", "Used by its jobs / requested / total", lambda h: h.mem_used_bytes, kinds.SIZE, ALWAYS, ("mem",), draw=_memory, least=20, most=38),
+        C("mem_used_bytes", "Mem used/asked/total", "Used by its jobs / requested / total", lambda h: h.mem_used_bytes, kinds.SIZE, ALWAYS, ("mem",), draw=_memory, least=20, most=38, label="Memory used"),
         C("mem_requested_bytes", "Memory requested", "What its jobs were granted", lambda h: h.mem_requested_bytes, kinds.SIZE),
         C("mem_total_bytes", "Memory total", "The host's capacity, which need not be its RAM", lambda h: h.host.mem_total_bytes, kinds.SIZE),
-        C("mem_efficiency_pct", "Eff", "Memory used over requested: good above 66%, middling above 33%", lambda h: h.efficiency_pct, kinds.PERCENT, 1, tone=_efficiency_tone),
-        C("gpus_used", "GPUs", "Used + reserved in advance / total", lambda h: h.gpus_used, kinds.COUNT, ALWAYS, ("gpus",), draw=_gpus),
+        C("mem_efficiency_pct", "Eff", "Memory used over requested: good above 66%, middling above 33%", lambda h: h.efficiency_pct, kinds.PERCENT, 1, tone=_efficiency_tone, label="Used/requested"),
+        C("gpus_used", "GPUs", "Used + reserved in advance / total", lambda h: h.gpus_used, kinds.COUNT, ALWAYS, ("gpus",), draw=_gpus, label="GPUs used"),
         C("gpus_total", "GPUs total", "The host's capacity", lambda h: h.host.gpus_total, kinds.COUNT),
         C("queues", "Queues", "The queues that it serves", lambda h: tuple(q.name for q in h.host.queues), kinds.WORDS, 3, ("queue", "partition"), least=12),
         C("jobs", "Jobs", "The jobs on it", lambda h: tuple(j.id for j in h.jobs), kinds.JOBS, terms=("job",)),
@@ -173,7 +173,7 @@ SGE_JOBS = Table(
         job.GPU_INDICES,
         job.GPU_UTIL.at(4),
         job.GPU_MEMORY.at(6),
-        job.C("mem_used_bytes", "Used", "The host memory that it uses now", lambda j: j.mem_used_bytes, kinds.SIZE, 1),
+        job.C("mem_used_bytes", "Used", "The host memory that it uses now", lambda j: j.mem_used_bytes, kinds.SIZE, 1, label="Memory used"),
         job.PEAK_MEMORY.at(3),
         replace(job.MEMORY, heading="Asked", priority=1),
         replace(job.PRIORITY, heading="Prio", help="Its -p, and in brackets the distance from the site's baseline", priority=2, draw=_priority),

@@ -63,8 +63,9 @@ async def control_jobs(app: "Gpuview", jobs: Sequence[Job], done: Callable[[], N
         if verb and len(jobs) == 1 and jobs[0].tasks > 1:
             picker = Picker(
                 f"{verb.capitalize()} which tasks?",
-                {ALL_TASKS: "or type a range, such as 4-7,9"},
+                {ALL_TASKS: ""},
                 _task_range,
+                "choose, or type a range such as 4-7,9",
             )
             app.push_screen(
                 picker, lambda tasks: confirm(verb, [_tasks_of(jobs[0], tasks)]) if tasks else None

@@ -144,9 +144,10 @@ class Gpuview(App[str]):
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         """The palette offers the keys that work here."""
         for node, binding, _, _ in screen.active_bindings.values():
-            if binding.tooltip:
+            if binding.tooltip and node is not self:
+                title = binding.tooltip[0].upper() + binding.tooltip[1:]
                 run = partial(self.run_action, binding.action, node)
-                yield SystemCommand(binding.tooltip, f"key: {self.get_key_display(binding)}", run)
+                yield SystemCommand(title, f"key: {self.get_key_display(binding)}", run)
         yield from (c for c in super().get_system_commands(screen) if c.title in ("Theme", "Quit"))
 
     def can_watch(self, job: Job | None) -> bool:

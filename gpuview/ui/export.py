@@ -49,5 +49,5 @@ async def export(app: "Gpuview", name: str, selection: Selection) -> None:
 
     stem = f"gpuview-{name}-{datetime.fromtimestamp(world.now):%Y%m%d-%H%M}"
     choices = {f"{stem}.csv": "for a spreadsheet", f"{stem}.json": "for a script"}
-    title = f"Export {plural(len(rows), 'row')} to, or type a file name"
-    await app.push_screen(Picker(title, choices, _file_name), start)
+    title = f"Export {plural(len(rows), 'row')}"
+    await app.push_screen(Picker(title, choices, _file_name, "choose, or type a file name"), start)

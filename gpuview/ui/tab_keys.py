@@ -1,7 +1,7 @@
 """The keys that act on a tab's rows."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.binding import Binding, BindingType
 
@@ -124,7 +124,7 @@ class TabPane(Pane):
         title: str,
         choices: Mapping[str, str],
         then: Callable[[str], None],
-        other: Callable[[str], str] | None = None,
+        **typed: Any,
     ) -> None:
         from gpuview.ui.dialogs.picker import Picker
 
@@ -133,7 +133,7 @@ class TabPane(Pane):
                 then(choice)
                 self._main.changed()
 
-        await self.app.push_screen(Picker(title, choices, other), picked)
+        await self.app.push_screen(Picker(title, choices, **typed), picked)
 
     async def action_sort(self) -> None:
         shown = [c for c in self.selection.table.columns if c.priority is not None and c.sortable]
@@ -188,8 +188,8 @@ class TabPane(Pane):
             parse_window(text, app.world.now)
             return text
 
-        title = "Time, or type a range: 2026-03-01..2026-03-15"
-        await self._pick(title, dict.fromkeys(NAMED_WINDOWS, ""), choose, typed)
+        hint = "choose, or type a range such as 2026-03-01..2026-03-15"
+        await self._pick("Time", dict.fromkeys(NAMED_WINDOWS, ""), choose, other=typed, hint=hint)
 
     def action_all_users(self) -> None:
         self._main.set_history(self._main.history, not self._main.all_users)

@@ -53,7 +53,7 @@ def facts(entries: Iterable[Fact], width: int, across: int = 3) -> list[Cell]:
 def column_facts(table: Table[R], row: R, *without: str) -> list[Fact]:
     """Every field of the row that has a value."""
     columns = (column for column in table.columns if column.exported and column.key not in without)
-    return [(column.heading, text) for column in columns if (text := column.text(row))]
+    return [(c.label or c.heading, text) for c in columns if (text := c.text(row))]
 
 
 class Series(NamedTuple):

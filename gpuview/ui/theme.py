@@ -40,6 +40,11 @@ _TONES = {
     "active": ("bold #11151c on #7fb4ff", "bold #ffffff on #1257c4"),
     "badge": ("bold #11151c on #f2b95a", "bold #ffffff on #9c5d00"),
 }
+_TONES |= {
+    f"on-{tone}": (f"on {dark}", f"on {light}")
+    for tone, (dark, light) in _TONES.items()
+    if tone.startswith("cat")
+}
 _WITHOUT_COLOUR = {
     "cursor": "reverse", "active": "reverse", "badge": "reverse", "dim": "dim", "stale": "dim",
     "head": "bold", "accent": "bold", "mine": "bold", "bold": "bold", "bad": "bold",

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuview.model.history import HistoryRequest
+from gpuview.model.settings import Settings
 from gpuview.model.text import clean
 from gpuview.reports.gather import gather
-from gpuview.tables.catalogue import TABLES
+from gpuview.tables.catalogue import TABLES, as_configured
 from gpuview.tables.cells import cell, fit, plain, width_of, wrap
-from gpuview.tables.charts import gauge
+from gpuview.tables.charts import gauge, stacked_graph
 from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
 from gpuview.tables.slurm import SLURM_JOBS
@@ -66,3 +67,18 @@ def test_a_name_is_never_a_formula(name):
         io.StringIO(as_csv(SLURM_JOBS, [job(1, name=name, priority=-5)], world()))
     )
     assert (row["name"], row["priority"], row["gpus"]) == (f"'{name}", "-5", "")
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_only_the_chosen_columns_are_shown(name):
+    table, first = TABLES[name], TABLES[name].columns[0]
+    rows = table.rows(gather(table, demo(), HistoryRequest()))[:3]
+    chosen = as_configured(table, Settings(columns=((name, (first.key,)),)))
+    assert plain(render(chosen, rows, 200)[0]).strip() == first.heading
+
+
+def test_a_stacked_bar_shows_its_parts_to_an_eighth_of_a_line():
+    assert stacked_graph([[3, 9], [0, 0], [0, 0.01]], top=16, height=2) == [
+        [("▄", "cat1"), (" ", ""), (" ", "")],
+        [("▃", "cat0 on-cat1"), ("·", "track"), ("▁", "cat1")],
+    ]

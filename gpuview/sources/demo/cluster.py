@@ -64,6 +64,10 @@ class Cluster:
         """By raw job id, from a month ago to a month ahead."""
         return dict(enumerate(sorted([*self._scripted(), *self._random()]), FIRST_ID))
 
+    @cached_property
+    def _my_last(self) -> int:
+        return max(n for n, run in self.runs.items() if run.user == ME and run.end < self.origin)
+
     def _scripted(self) -> Iterator[Run]:
         origin, later = self.origin, self.origin + 30 * HOUR
         yield Run(origin - 5.2 * HOUR, later, HERE, (0, 1), ME)
@@ -97,6 +101,7 @@ class Cluster:
         run, random = self.runs[number], Random(number)
         name, ending = random.choice(NAMES[ACCOUNTS[run.user]]), random.choice(ENDINGS)
         name = name if run.task is None else "lr-sweep"
+        ending = "FAILED" if number == self._my_last else ending  # so there is one to look into
         over, length = run.end <= now, run.end - run.start
         limit_s = length if ending == "TIMEOUT" else math.ceil(length / (12 * HOUR)) * 12 * HOUR
         return _job(number, name, run.user, GPU_TYPES[run.node], len(run.gpus))._replace(

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from textual.binding import Binding, BindingType
+from textual.binding import ActiveBinding, Binding, BindingType
 from textual.screen import Screen
 
 from gpuview.model.world import World
@@ -22,6 +22,12 @@ SYMBOLS = (
 )
 
 
+def _place(active: ActiveBinding) -> tuple[bool, int]:
+    """From the tabs inward to the rows, and at last the keys of the whole app."""
+    of_the_app = active.node is active.node.app or active.binding.action.startswith("app.")
+    return of_the_app, len(active.node.ancestors)
+
+
 class Help(PageScreen):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "back", "back", show=False)]
 
@@ -29,7 +35,7 @@ class Help(PageScreen):
         super().__init__("Help")
         self._table = table
         self._keys: dict[str, list[str]] = {}
-        for active in about.active_bindings.values():
+        for active in sorted(about.active_bindings.values(), key=_place):
             binding = active.binding
             if not binding.system and not binding.key.startswith(("ctrl+c", "ctrl+q", "super")):
                 meaning = binding.tooltip or binding.description

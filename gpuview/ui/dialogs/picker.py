@@ -25,11 +25,15 @@ class Picker(Popup[str]):
     ]
 
     def __init__(
-        self, title: str, choices: Mapping[str, str], other: Callable[[str], str] | None = None
+        self,
+        title: str,
+        choices: Mapping[str, str],
+        other: Callable[[str], str] | None = None,
+        hint: str = "type to narrow",
     ) -> None:
         super().__init__()
         self._title, self._choices, self._other = title, choices, other
-        self._input = LineInput("", "type to narrow", self._accept)
+        self._input = LineInput("", hint, self._accept)
         self._list = Canvas()
         self._at = 0
 

@@ -8,7 +8,7 @@ from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.jobs import with_gpu_use
 from gpuview.model.units import format_duration
 from gpuview.model.world import TELEMETRY, World
-from gpuview.tables.cells import Cell, cell, join, legend, wrap
+from gpuview.tables.cells import Cell, cell, join, legend
 from gpuview.tables.cluster import FREE, LEGEND, NODES, node_state, untyped_demand
 from gpuview.tables.gpus import CLUSTER_GPUS
 from gpuview.tables.layout import render
@@ -67,8 +67,7 @@ def _preview(use: NodeUse) -> Cell:
 
 def _details(use: NodeUse, scene: Scene) -> list[Cell]:
     width, me = scene.width, scene.world.me
-    lines = [*wrap(node_state(use), width), ()]
-    lines += facts(column_facts(NODES, use, "node", "jobs", "users", "state", "reason"), width)
+    lines = facts(column_facts(NODES, use, "node", "jobs", "users"), width)
     report = next((gpu.report for gpu in use.gpus if gpu.report), None)
     age = format_duration(scene.world.now - report.taken_at) if report else ""
     title = f"GPUs, from {report.origin} {age} ago" if report else "GPUs"

@@ -19,7 +19,7 @@ from gpuview.ui.views.jobs import states_in_words
 from gpuview.ui.views.post_mortem import post_mortem, post_mortem_needs
 from gpuview.ui.views.view import Scene, View
 
-WIDEST_DAY = 10
+WIDEST_DAY = 24
 
 
 def _loaded(world: World) -> tuple[HistoryRequest, Span] | None:
@@ -58,7 +58,9 @@ def _chart(runs: Sequence[Job], scene: Scene) -> list[Cell]:
     top, each = max(map(sum, bars)), min(WIDEST_DAY, scene.width // len(bars))
     gap = " " * (each > 1)
     graph = [
-        tuple((block * (each - len(gap)) + gap, tone) for block, tone in line)
+        tuple(
+            span for block, tone in line for span in ((block * (each - len(gap)), tone), (gap, ""))
+        )
         for line in stacked_graph(bars, top, scene.height // 4)
     ]
     every = math.ceil(7 / each)

@@ -66,7 +66,7 @@ def _preview(job: Job, scene: Scene) -> list[Cell]:
         cell(f"{left} left" if left else ""),
         cell(held and f"GPUs {held}"),
     ]
-    return [join(parts), cell(job.workdir or "", "dim")]
+    return [join(parts), cell(job.workdir or "", "dim"), cell(job.requests or "", "dim")]
 
 
 def _waiting(job: Job, scene: Scene) -> list[Cell]:

@@ -1,7 +1,7 @@
 """This node's GPUs, with their processes beneath."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.model.units import format_size_pair, known_total, mean, percent
@@ -14,6 +14,9 @@ from gpuview.tables.processes import GPU_PROCESSES
 from gpuview.ui.text import Fact, Series, facts, graphs, heading
 from gpuview.ui.views.view import Scene, View
 
+Combine = Callable[[Iterable[float | None]], float | None]
+
+TALL_GRAPH = 8
 INFERRED = "its job is inferred: the scheduler may number this node's GPUs in another order"
 
 
@@ -58,7 +61,7 @@ def _top_processes(gpus: Sequence[HeldGpu], scene: Scene) -> list[Cell]:
     table = render(GPU_PROCESSES, [rows[at] for at in kept], scene.width, scene.world.me)
     lines = [heading(title, scene.width)[1], *table]
     spare = scene.height - len(lines) - 2
-    return [*lines, (), *_overall(gpus, scene.width, min(spare, 12))] if spare >= 4 else lines
+    return [*lines, (), *_overall(gpus, scene.width, spare)] if spare >= 4 else lines
 
 
 def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
@@ -67,16 +70,26 @@ def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
         gpu.reading for gpu in gpus if gpu.reading.slice_index is None and not gpu.reading.fault
     ]
     moments = list(zip(*(reversed(card.trace.samples) for card in cards), strict=False))[::-1]
-    util = [(samples[0].time, mean(s.util_pct for s in samples)) for samples in moments]
-    memory = [
-        (samples[0].time, known_total(s.mem_used_bytes for s in samples)) for samples in moments
+
+    def series(
+        title: str, field: str, combine: Combine, top: float | None, kind: kinds.Kind
+    ) -> Series:
+        points = [(each[0].time, combine(getattr(s, field) for s in each)) for each in moments]
+        return Series(title, points, top, kind.format)
+
+    memory = known_total(card.mem_total_bytes for card in cards)
+    power = known_total(card.power_limit_w for card in cards)
+    shown = [
+        series("Mean utilisation", "util_pct", mean, 100, kinds.PERCENT),
+        series("All GPU memory", "mem_used_bytes", known_total, memory, kinds.SIZE),
     ]
-    whole = known_total(card.mem_total_bytes for card in cards)
-    both = [
-        Series("Mean utilisation", util, 100, kinds.format_percent),
-        Series("All GPU memory", memory, whole, kinds.SIZE.format),
+    if height < 2 * TALL_GRAPH:
+        return graphs(shown, width, height)
+    shown += [
+        series("All GPU power", "power_w", known_total, power, kinds.WATTS),
+        series("Mean temperature", "temp_c", mean, 100, kinds.CELSIUS),
     ]
-    return graphs(both, width, height)
+    return graphs(shown, width, (height - 1) // 2)
 
 
 def gpu_in_words(gpu: HeldGpu) -> Cell:
