@@ -1,6 +1,7 @@
 """The command line."""
 
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Collection
 
 from gpuview.model.report import WINDOWS
 from gpuview.model.settings import TABS
@@ -24,11 +25,15 @@ COMMANDS = {
     "hosts": "Grid Engine's hosts",
     "history": "past and present runs of jobs",
     "doctor": "what each source answers",
+    "config": "the settings in force",
 }
 
 
-def build_parser() -> ArgumentParser:
-    """Options that were not given are left out, so that they work on both sides of the command."""
+def build_parser(words: Collection[str]) -> ArgumentParser:
+    """Only the reports that are among the words get their options, which takes time.
+
+    Options that were not given are left out, so that they work on both sides of the command.
+    """
     parser = ArgumentParser(
         prog="gpuview",
         description="Who holds each GPU of a shared cluster, and what that GPU is really doing.",
@@ -47,41 +52,44 @@ def build_parser() -> ArgumentParser:
     _add_output(parser)
 
     commands = parser.add_subparsers(dest="command", title="reports", metavar="[REPORT]")
-    reports = {}
     for name, meaning in COMMANDS.items():
-        reports[name] = report = commands.add_parser(
+        report = commands.add_parser(
             name,
             help=meaning,
             description=f"Print {meaning}.",
             argument_default=SUPPRESS,
             allow_abbrev=False,
+            add_help=name in words,
         )
-        _add_common(report)
-        _add_output(report)
-    reports["gpus"].add_argument("--cluster", action="store_true", help="the GPUs of every node")
-    reports["procs"].add_argument("--all", action="store_true", help="every process of this host")
-    reports["jobs"].add_argument("--here", action="store_true", help="only those on this node")
-    for name in ("jobs", "history"):
-        reports[name].add_argument(
-            "--sge", action="store_true", help="Grid Engine's, even with Slurm at hand"
-        )
-    for name in ("jobs", "hosts"):
-        reports[name].add_argument("-q", dest="queue", action="append", help="only this queue")
-        reports[name].add_argument(
-            "-e", dest="host", action="extend", nargs="+", help="only these hosts"
-        )
-    reports["timeline"].add_argument(
-        "-t", dest="window", choices=WINDOWS, help="how far back (default: 1h)"
-    )
-    _add_history(reports["history"])
-    config = commands.add_parser("config", help="the settings in force", argument_default=SUPPRESS)
-    _add_common(config)
+        if name in words:
+            _add_common(report)
+            if name != "config":
+                _add_output(report)
+                _add_own(report, name)
     completion = commands.add_parser("completion", help="a script that completes these options")
     completion.add_argument("shell", choices=("bash", "zsh"))
-    commands.add_parser("probe").add_argument(
-        "--only-on"
-    )  # what gpuview runs on other nodes; not for people
+    probe = commands.add_parser("probe")  # what gpuview runs on other nodes; not for people
+    probe.add_argument("--only-on")
     return parser
+
+
+def _add_own(parser: ArgumentParser, report: str) -> None:
+    add = parser.add_argument
+    if report == "gpus":
+        add("--cluster", action="store_true", help="the GPUs of every node")
+    if report == "procs":
+        add("--all", action="store_true", help="every process of this host")
+    if report == "jobs":
+        add("--here", action="store_true", help="only those on this node")
+    if report in ("jobs", "history"):
+        add("--sge", action="store_true", help="Grid Engine's, even with Slurm at hand")
+    if report in ("jobs", "hosts"):
+        add("-q", dest="queue", action="append", help="only this queue")
+        add("-e", dest="host", action="extend", nargs="+", help="only these hosts")
+    if report == "timeline":
+        add("-t", dest="window", choices=WINDOWS, help="how far back (default: 1h)")
+    if report == "history":
+        _add_history(parser)
 
 
 def _add_common(parser: ArgumentParser) -> None:

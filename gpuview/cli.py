@@ -1,4 +1,4 @@
-"""Wires the sources to a report or to the app."""
+"""Wires the sources to a report or to the app, and imports no more than that takes."""
 
 import contextlib
 import gc
@@ -18,13 +18,10 @@ from gpuview.model.hostlist import split_list
 from gpuview.model.report import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
-from gpuview.reports.report import Request, UsageError, print_report
-from gpuview.reports.settings import as_toml
+from gpuview.reports.report import Request, UsageError
 from gpuview.sources import debug
 from gpuview.sources.children import end_all
-from gpuview.tables.catalogue import VOCABULARY, parse_filter
 from gpuview.tables.filter import Filter, FilterError
-from gpuview.tables.history import history_scope
 
 WRONG_USAGE = 2
 
@@ -71,8 +68,9 @@ def leave(status: int) -> NoReturn:
 
 
 def run(argv: Sequence[str] | None) -> int:
-    parser = arguments.build_parser()
-    options = vars(parser.parse_args(argv))
+    words = sys.argv[1:] if argv is None else argv
+    parser = arguments.build_parser(arguments.COMMANDS if "completion" in words else words)
+    options = vars(parser.parse_args(words))
     command = options.get("command")
     if "version" in options:
         from importlib.metadata import version
@@ -93,16 +91,20 @@ def run(argv: Sequence[str] | None) -> int:
         flags = {key.name: options[key.name] for key in fields(Settings) if key.name in options}
         settings = config.load(options.get("config"), flags)
         if command == "config":
+            from gpuview.reports.settings import as_toml
+
             print(f"# Your own file is {config.user_file()}\n\n{as_toml(settings)}", end="")
             return 0
         _open_debug_log(options.get("debug"))
         backend = _backend(settings, demo="demo" in options)
         if "window" in options:
-            backend = replace(
-                backend, world=replace(backend.world, timeline_s=WINDOWS[options["window"]])
+            backend = backend._replace(
+                world=replace(backend.world, timeline_s=WINDOWS[options["window"]])
             )
         wanted = _filter(options, backend.world.me)
         if command:
+            from gpuview.reports.printing import print_report
+
             return print_report(_report_request(options, wanted, backend), backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
@@ -136,6 +138,10 @@ def _filter(options: Options, me: str) -> Filter:
             raise UsageError(f"the {name} that was given is empty")
         values += [me] * (name == "user" and "me" in options)
         flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
+    if not flags and "filter" not in options:
+        return flags
+    from gpuview.tables.catalogue import VOCABULARY, parse_filter
+
     flags.check(VOCABULARY)
     return Filter(flags.terms + parse_filter(" ".join(options.get("filter", ()))).terms)
 
@@ -153,18 +159,18 @@ def _report_request(options: Options, wanted: Filter, backend: Backend) -> Reque
         raise UsageError(error) from None
     if start and start > (end or now):
         raise UsageError("the start lies after the end")
-    window = HistoryRequest(start=start, end=end)
     return Request(
         options["command"],
         wanted,
-        history_scope(window, wanted, None if "all_users" in options else backend.world.me),
+        HistoryRequest(start=start, end=end),
+        backend.world.me,
         format=formats[0],
         columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
         header="no_header" not in options,
         sort=options.get("sort"),
         by=options.get("by"),
         cluster="cluster" in options,
-        all="all" in options,
+        all="all" in options or "all_users" in options,
         here="here" in options,
         sge="sge" in options,
     )

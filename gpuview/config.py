@@ -6,15 +6,13 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 from gpuview.model.hostlist import expand
 from gpuview.model.settings import GpuLabel, Settings
 from gpuview.model.text import clean, decode, suggest
-from gpuview.tables.catalogue import TABLES
 
-SITE_FILE = Path("/etc/gpuview.toml")
+SITE_FILE = "/etc/gpuview.toml"
 
 MAX_SSH_HOSTS = 128
 
@@ -27,16 +25,16 @@ class ConfigError(Exception):
     """The message names the file, the key and what is wrong."""
 
 
-def user_file() -> Path:
+def user_file() -> str:
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return Path(folder, "gpuview", "config.toml")
+    return os.path.join(folder, "gpuview", "config.toml")
 
 
 def load(config_file: str | None, flags: Mapping[str, object]) -> Settings:
     site = _read(SITE_FILE, required=False)
     layers = [site, _read(user_file(), required=False)]
     if config_file is not None:
-        layers.append(_read(Path(os.path.expanduser(config_file)), required=True))
+        layers.append(_read(os.path.expanduser(config_file), required=True))
     layers.append(_checked(flags, "the command line"))
     merged: dict[str, Any] = {}
     for layer in layers:
@@ -65,7 +63,7 @@ def _hosts_problem(hosts: str) -> str | None:
         return str(error)
 
 
-def _read(path: Path, required: bool) -> dict[str, Any]:
+def _read(path: str, required: bool) -> dict[str, Any]:
     # A home that is missing or closed hides the file, and is no mistake in it.
     if not required and not os.path.exists(path):
         return {}
@@ -74,7 +72,8 @@ def _read(path: Path, required: bool) -> dict[str, Any]:
     else:
         import tomli as tomllib
     try:
-        return _checked(tomllib.loads(decode(path.read_bytes())), str(path))
+        with open(path, "rb") as file:
+            return _checked(tomllib.loads(decode(file.read())), path)
     except OSError as error:
         raise ConfigError(clean(f"{path}: {error.strerror}")) from None
     except (ValueError, RecursionError) as error:
@@ -118,6 +117,8 @@ def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
 
 
 def _columns(chosen: object, origin: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    from gpuview.tables.catalogue import TABLES
+
     def refuse(problem: str) -> ConfigError:
         return ConfigError(clean(f"{origin}: [columns] {problem}"))
 

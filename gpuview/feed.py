@@ -1,6 +1,6 @@
 """When to poll one source, and what to believe while it is unwell."""
 
-import random
+import os
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -16,8 +16,8 @@ SHORTEST_GAP_S = 2  # however hard the refresh key is held
 PROGRESS_GAP_S = 0.2
 COST_FACTOR = 20  # a source may take a twentieth of the time
 
-# Drawn once: it sets users apart, and keeps one user's jobs and nodes in step.
-JITTER = random.uniform(1.0, 1.1)
+# Up to a tenth, drawn once: it sets users apart, and keeps one user's jobs and nodes in step.
+JITTER = 1 + os.urandom(1)[0] / 2550
 
 
 class Feed:

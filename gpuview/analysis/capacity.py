@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.gpus import HeldGpu
@@ -15,8 +15,7 @@ from gpuview.model.world import World
 ANY_TYPE = "any"
 
 
-@dataclass(frozen=True, slots=True)
-class TypeTotals:
+class TypeTotals(NamedTuple):
     """total = used + free + reserved + down."""
 
     type: str

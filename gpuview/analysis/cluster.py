@@ -1,8 +1,8 @@
 """Every GPU of every node: what the scheduler says of it, and any reading."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from gpuview.analysis.gpus import GpuState, HeldGpu
 from gpuview.analysis.measured import joined, measured_nodes
@@ -14,8 +14,7 @@ from gpuview.model.node import Node, Partitions
 from gpuview.model.world import World
 
 
-@dataclass(frozen=True, slots=True)
-class NodeUse:
+class NodeUse(NamedTuple):
     node: Node
     gpus: tuple[HeldGpu, ...]
     jobs: tuple[Job, ...]  # those that hold GPUs here
@@ -41,7 +40,7 @@ def gpu_nodes(world: World) -> tuple[NodeUse, ...]:
     """The schedulers' nodes, then those that only a reading knows of."""
     measured = dict(measured_nodes(world))
     uses = [
-        replace(use, gpus=_with_readings(use.gpus, gpus))
+        use._replace(gpus=_with_readings(use.gpus, gpus))
         if (gpus := measured.pop(use.node.name, ()))
         else use
         for use in _allocations(world)

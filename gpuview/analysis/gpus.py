@@ -1,7 +1,6 @@
 """One GPU with everything known about it: who holds it, and what it is doing."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpuview.analysis.alerts import Alert
 from gpuview.model.gpu import Gpu, GpuProcess, Trace
@@ -13,8 +12,7 @@ from gpuview.model.settings import Settings
 GpuState = Literal["free", "used", "idle", "reserved", "down", "lost"]
 
 
-@dataclass(frozen=True, slots=True)
-class ProcessRow:
+class ProcessRow(NamedTuple):
     """A process on one GPU, or on none."""
 
     pid: int | None
@@ -30,8 +28,7 @@ class ProcessRow:
         return (self.process and self.process.user) or (self.job.user if self.job else None)
 
 
-@dataclass(frozen=True, slots=True)
-class HeldGpu:
+class HeldGpu(NamedTuple):
     node: str
     reading: Gpu  # bare but for its index where nothing measures it
     state: GpuState | None  # None where nobody can tell whether it is free

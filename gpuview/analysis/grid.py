@@ -1,16 +1,15 @@
 """What each Grid Engine host holds."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from gpuview.model.job import UNKNOWN_TYPE, Job, Share
 from gpuview.model.node import GpuSlot, Grid, Host, Node
 from gpuview.model.units import known_total, percent, total
 
 
-@dataclass(frozen=True, slots=True)
-class HostUse:
+class HostUse(NamedTuple):
     host: Host
     holdings: tuple[tuple[Job, Share], ...]
     slots_reserved: int  # set aside and not in use, so that a job in a reservation counts once

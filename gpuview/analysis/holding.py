@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from gpuview.analysis import alerts
@@ -215,8 +214,7 @@ def _type(gpu: Gpu, node: Node | None, slot: Slot | None) -> str:
 def _over(card: HeldGpu, slices: Sequence[HeldGpu]) -> HeldGpu:
     """A partitioned card is free only when all its slices are. Jobs count on the slices."""
     states = {part.state for part in slices}
-    return replace(
-        card,
+    return card._replace(
         state="used" if states & {"used", "idle"} else states.pop() if len(states) == 1 else None,
         job_ids=_distinct(*(job for part in slices for job in part.job_ids)),
         users=_distinct(*(user for part in slices for user in part.users)),

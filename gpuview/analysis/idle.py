@@ -1,6 +1,6 @@
 """Who holds GPUs idle."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuview.analysis.cluster import cluster_gpus
 from gpuview.analysis.gpus import HeldGpu
@@ -9,8 +9,7 @@ from gpuview.model.units import HOUR
 from gpuview.model.world import World
 
 
-@dataclass(frozen=True, slots=True)
-class IdleHolder:
+class IdleHolder(NamedTuple):
     """A job, or a user outside any job."""
 
     job_id: str | None

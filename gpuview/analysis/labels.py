@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.node import Node
@@ -33,7 +32,7 @@ def labelled_node(node: Node, rules: Sequence[GpuLabel]) -> Node:
         kind: _label(kind, node.name, node.partitions, node.features, rules)
         for kind in {slot.type for slot in node.gpus}
     }
-    return replace(node, gpus=tuple(slot._replace(label=labels[slot.type]) for slot in node.gpus))
+    return node._replace(gpus=tuple(slot._replace(label=labels[slot.type]) for slot in node.gpus))
 
 
 def typed_job(job: Job, nodes: Mapping[str, Node], rules: Sequence[GpuLabel]) -> Job:

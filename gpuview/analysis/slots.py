@@ -40,7 +40,7 @@ def match_slots(
     def support(order: Sequence[Gpu]) -> int:
         return sum(slot in evidence.get(gpu.key, ()) for slot, gpu in enumerate(order))
 
-    order = list(max(by_index, by_minor, key=support))
+    order = list(by_minor if support(by_minor) > support(by_index) else by_index)
     doubtful = doubtful or any(card.slices for card in cards)
     if doubtful:
         _follow(evidence, order)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from gpuview.analysis.cluster import cluster_gpus, gpu_nodes
 from gpuview.analysis.gpus import HeldGpu
@@ -59,8 +60,7 @@ class NodePast:
         return sample
 
 
-@dataclass(frozen=True, slots=True)
-class Lane:
+class Lane(NamedTuple):
     node: NodePast
     at: int
 

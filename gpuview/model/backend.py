@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from signal import Signals
 from typing import Any, Literal, NamedTuple
 
@@ -21,14 +20,12 @@ class Outcome(NamedTuple):
     message: str
 
 
-@dataclass(frozen=True)
-class Actions:
+class Actions(NamedTuple):
     signal: Callable[[Sequence[Process], Signals], list[Outcome]]
     control: Callable[[Sequence[Job], Verb], list[Outcome]]
 
 
-@dataclass(frozen=True)
-class Backend:
+class Backend(NamedTuple):
     world: World  # before any source has answered
     readers: Mapping[str, Reader]  # under the names of the world's snapshots
     actions: Actions | None  # None when read-only

@@ -1,7 +1,7 @@
 """What the driver says about the GPUs of one node. A reading that is missing is None."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 TRACE_LENGTH = 600
@@ -30,8 +30,7 @@ class Sample(NamedTuple):
     holder: Holder | None = None  # None where the source does not say
 
 
-@dataclass(frozen=True, slots=True)
-class Trace:
+class Trace(NamedTuple):
     """A GPU's recent samples, and since when every sample has been quiet."""
 
     samples: tuple[Sample, ...] = ()
@@ -53,8 +52,7 @@ class ProcessSample(NamedTuple):
     load_pct: float | None
 
 
-@dataclass(frozen=True, slots=True)
-class GpuProcess:
+class GpuProcess(NamedTuple):
     pid: int | None  # None where the driver's answer cannot be a pid
     kind: str  # C compute, G graphics, M MPS; joined by '+'
     mem_bytes: int | None = None
@@ -62,8 +60,7 @@ class GpuProcess:
     samples: tuple[ProcessSample, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Health:
+class Health(NamedTuple):
     thermal_slowdown: bool = False
     hardware_slowdown: bool = False
     ecc_uncorrected: int | None = None
@@ -72,11 +69,10 @@ class Health:
     remap_failed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Gpu:
+class Gpu(NamedTuple):
     """A card, or a MIG slice of one."""
 
-    index: int
+    index: int  # type: ignore[assignment]  # in place of tuple.index
     slice_index: int | None = None
     uuid: str | None = None
     name: str | None = None
@@ -90,11 +86,11 @@ class Gpu:
     fan_pct: float | None = None
     power_w: float | None = None
     power_limit_w: float | None = None
-    health: Health = field(default_factory=Health)
+    health: Health = Health()
     processes: tuple[GpuProcess, ...] | None = None
     holders: tuple[Holder, ...] | None = None  # where the source names jobs in place of processes
     slices: tuple["Gpu", ...] = ()
-    trace: Trace = field(default_factory=Trace)
+    trace: Trace = Trace()
     facts: tuple[tuple[str, str | None], ...] = ()  # the costly readings, only on request
 
     @property
@@ -138,8 +134,7 @@ class NodeReading:
             old = before.get(gpu.key, gpu)
             past = {process.pid: process.samples for process in old.processes or ()}
             processes = (_traced(each, past.get(each.pid, ()), now) for each in gpu.processes or ())
-            return replace(
-                gpu,
+            return gpu._replace(
                 trace=old.trace.then(gpu.sample(now), quiet_below_pct),
                 processes=gpu.processes and tuple(processes),
                 slices=tuple(map(traced, gpu.slices)),
@@ -150,4 +145,4 @@ class NodeReading:
 
 def _traced(process: GpuProcess, past: tuple[ProcessSample, ...], now: float) -> GpuProcess:
     sample = ProcessSample(now, process.mem_bytes, process.sm_pct)
-    return replace(process, samples=(*past[1 - TRACE_LENGTH :], sample))
+    return process._replace(samples=(*past[1 - TRACE_LENGTH :], sample))

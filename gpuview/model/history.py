@@ -8,8 +8,7 @@ from gpuview.model.snapshot import Listing
 from gpuview.model.units import WEEK
 
 
-@dataclass(frozen=True)
-class HistoryRequest:
+class HistoryRequest(NamedTuple):
     """With no users and no jobs: everybody's."""
 
     users: tuple[str, ...] = ()

@@ -84,7 +84,6 @@ class Share(NamedTuple):
     mem_used_bytes: int | None = None
 
 
-# A NamedTuple because 100,000 of them are built in a fraction of a dataclass's time.
 class Job(NamedTuple):
     id: str
     raw_id: str
@@ -185,8 +184,7 @@ class Queue(Listing[Job]):
         return dict(found)
 
 
-@dataclass(frozen=True, eq=False)
-class WaitFacts:
+class WaitFacts(NamedTuple):
     """What more the scheduler can tell about one waiting job, when asked."""
 
     priority_factors: tuple[tuple[str, str], ...] = ()

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuview.model.units import MIB
 
@@ -9,8 +10,7 @@ FIRST_WINDOW, LARGEST_WINDOW = MIB, 32 * MIB
 COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 
 
-@dataclass(frozen=True)
-class LogRequest:
+class LogRequest(NamedTuple):
     path: str
     name_in_folder: str = ""  # Grid Engine writes this file where the path is a folder
     window_bytes: int = FIRST_WINDOW

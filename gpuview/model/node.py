@@ -17,8 +17,7 @@ class GpuSlot(NamedTuple):
         return self.label or self.type
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     name: str
     hostname: str
     state: str
@@ -37,8 +36,7 @@ class Node:
     mem_free_bytes: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Partition:
+class Partition(NamedTuple):
     name: str
     open_to_me: bool
     limit_s: float | None = None
@@ -63,8 +61,7 @@ class Reservation(NamedTuple):
     share: Share
 
 
-@dataclass(frozen=True, slots=True)
-class Host:
+class Host(NamedTuple):
     """A Grid Engine execution host. A total is None where it is not a consumable."""
 
     name: str

@@ -1,14 +1,13 @@
 """How often each source may be asked. The demo follows the same rules as the real ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from gpuview.model.settings import Settings
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     label: str  # sources that are one thing to a person share it
     interval_s: float | None  # None: read once for each new request
     local: bool = False  # asking burdens nobody else

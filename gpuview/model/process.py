@@ -15,8 +15,7 @@ class JobRef(NamedTuple):
     raw_id: str
 
 
-@dataclass(frozen=True, slots=True)
-class Process:
+class Process(NamedTuple):
     pid: int
     started: float | None = None
     elapsed_s: float | None = None
@@ -34,8 +33,7 @@ class Process:
     samples: tuple[ProcessSample, ...] = ()
 
 
-@dataclass(frozen=True)
-class ProcessRequest:
+class ProcessRequest(NamedTuple):
     gpu_pids: frozenset[int] = frozenset()
     everything: bool = False
     details_of: int | None = None

@@ -5,8 +5,8 @@ import select
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
@@ -43,13 +43,12 @@ class Result(Generic[T]):
         return self.stdout
 
 
-@dataclass(frozen=True)
-class Runner:
+class Runner(NamedTuple):
     """Runs the commands of one scheduler, in the environment that its parsers expect."""
 
     fix: str  # what to do when the commands are missing or not set up
     drop: tuple[str, ...] = ()  # prefixes of variables that would change the output
-    extra: Mapping[str, str] = field(default_factory=dict)
+    extra: Mapping[str, str] = {}
     not_set_up: tuple[str, ...] = ()  # stderr of a client that is installed but has no cluster
 
     def output(self, program: str, *arguments: str, timeout_s: float | None = None) -> str:

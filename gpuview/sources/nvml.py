@@ -46,7 +46,7 @@ class _Reader:
     def result(self) -> Gpu:
         if isinstance(self._answer, Exception):
             raise self._answer
-        return self._answer or replace(self._device.identity, fault="hung")
+        return self._answer or self._device.identity._replace(fault="hung")
 
 
 class Nvml:

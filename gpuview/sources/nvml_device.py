@@ -1,6 +1,5 @@
 """Reads one GPU through NVML. A call that fails costs its own field and nothing else."""
 
-from dataclasses import replace
 from typing import Any
 
 import pynvml as nv
@@ -66,10 +65,10 @@ class Device:
                 self._attach()
             return self._read(now, with_facts)
         except _Lost:
-            return replace(self._identity, fault="lost")
+            return self._identity._replace(fault="lost")
         except nv.NVMLError as error:
             forbidden = error.value == nv.NVML_ERROR_NO_PERMISSION
-            return replace(self._identity, fault="forbidden" if forbidden else "lost")
+            return self._identity._replace(fault="forbidden" if forbidden else "lost")
 
     def _attach(self) -> None:
         handle = nv.nvmlDeviceGetHandleByIndex(self._identity.index)
@@ -89,8 +88,7 @@ class Device:
     def _read(self, now: float, with_facts: bool) -> Gpu:
         handle = self._handle
         if not 0 <= now - self._slow_read_at < SLOW_FIELDS_EVERY_S:
-            self._slow = replace(
-                self._identity,
+            self._slow = self._identity._replace(
                 fan_pct=_ask("GetFanSpeed", handle),
                 power_limit_w=_watts(_ask("GetEnforcedPowerLimit GetPowerManagementLimit", handle)),
                 health=_health(handle),
@@ -99,8 +97,7 @@ class Device:
         rates = _ask("GetUtilizationRates", handle)
         used, total = _memory(handle)
         slices = self._slices()
-        gpu = replace(
-            self._slow,
+        gpu = self._slow._replace(
             util_pct=rates.gpu if rates and rates.gpu <= 100 and not slices else None,
             mem_used_bytes=used,
             mem_total_bytes=total,
@@ -187,7 +184,7 @@ def _processes(handle: object, loads: dict[int, float] | None) -> tuple[GpuProce
                 garbled.append(GpuProcess(None, kind))
             elif known := found.get(entry.pid):
                 kinds = known.kind if kind in known.kind else f"{known.kind}+{kind}"
-                found[entry.pid] = replace(known, kind=kinds)
+                found[entry.pid] = known._replace(kind=kinds)
             else:
                 load = None if loads is None else loads.get(entry.pid, 0)
                 found[entry.pid] = GpuProcess(entry.pid, kind, entry.usedGpuMemory, load)

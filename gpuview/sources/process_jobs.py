@@ -1,19 +1,20 @@
 """Which job a process belongs to, found without root."""
 
 import contextlib
+import glob
 import os
 import re
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 
 import psutil
 
 from gpuview.model.hostlist import short_name
 from gpuview.model.process import JobRef
 from gpuview.model.snapshot import SourceError
+from gpuview.sources.procfs import read_proc
 from gpuview.sources.schedulers import GRID_ENGINE, SLURM
 
 LISTPIDS_EVERY_S = 5
@@ -22,14 +23,6 @@ LISTPIDS_EVERY_S = 5
 _SLURM_CGROUP = re.compile(r"/(?:slurm[^/\n]*/uid_\d+|[^/\n]*slurmstepd\.scope)/(?:job_(\d+))?")
 _STEP_TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
 _SHEPHERD_TITLE = re.compile(r"sge_shepherd-(\d+)")
-
-
-def read_proc(pid: int, name: str) -> str:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
 
 
 def ancestors(process: psutil.Process) -> Iterator[psutil.Process]:
@@ -66,16 +59,16 @@ class JobFinder:
 
     @cached_property
     def own_job(self) -> JobRef | None:
-        return self.of(psutil.Process(), read_proc(os.getpid(), "cgroup"))
+        return self.of(psutil.Process(), os.getppid(), read_proc(os.getpid(), "cgroup"))
 
-    def of(self, process: psutil.Process, cgroup: str) -> JobRef | None:
+    def of(self, process: psutil.Process, ppid: int, cgroup: str) -> JobRef | None:
         raw_id = slurm_cgroup_job(cgroup)
         if raw_id:
             return JobRef("slurm", raw_id)
         if raw_id == "" and (listed := self.of_hidden(process.pid)):
             return listed
         with contextlib.suppress(psutil.Error):
-            return self._by_ancestors(process)
+            return self._by_ancestors(process, ppid)
         return None
 
     def of_hidden(self, pid: int) -> JobRef | None:
@@ -85,8 +78,8 @@ class JobFinder:
             self._listed, self._listed_at = self._listpids(), now
         return JobRef("slurm", self._listed[pid]) if pid in self._listed else None
 
-    def _by_ancestors(self, process: psutil.Process) -> JobRef | None:
-        child, ppid, now = process, process.ppid(), time.monotonic()
+    def _by_ancestors(self, process: psutil.Process, ppid: int) -> JobRef | None:
+        child, now = process, time.monotonic()
         if self._jobless[0] == ppid and now - self._jobless[1] < 1:
             return None  # workers come in numbers, and share their ancestors
         for parent in ancestors(process):
@@ -107,23 +100,24 @@ class JobFinder:
         """The spool names the task too. Debian's wrapper loses the number in the title."""
         if self._active_jobs:
             with contextlib.suppress(OSError):
-                for file in self._active_jobs.glob("*/pid"):
-                    if file.read_bytes().strip() == b"%d" % pid:
-                        return _sge_id(*file.parent.name.partition(".")[::2])
+                for name in glob.glob("*/pid", root_dir=self._active_jobs):
+                    with open(f"{self._active_jobs}/{name}", "rb") as file:
+                        if file.read().strip() == b"%d" % pid:
+                            return _sge_id(*os.path.dirname(name).partition(".")[::2])
         if match := _SHEPHERD_TITLE.search(title):
             return match[1]
         own = child.environ()  # readable for my own jobs only
         return _sge_id(own.get("JOB_ID", ""), own.get("SGE_TASK_ID", ""))
 
     @cached_property
-    def _active_jobs(self) -> Path | None:
+    def _active_jobs(self) -> str | None:
         """qconf is refused on a host that is no admin host; there the usual places must do."""
         root, cell = os.environ.get("SGE_ROOT", ""), os.environ.get("SGE_CELL", "default")
         spools = [f"{root}/{cell}/spool", "/var/spool/gridengine/execd"]
         with contextlib.suppress(SourceError):
             config = GRID_ENGINE.output("qconf", "-sconf", timeout_s=3)
             spools = re.findall(r"^execd_spool_dir\s+(\S+)", config, re.MULTILINE) or spools
-        folders = (Path(spool, short_name(socket.gethostname()), "active_jobs") for spool in spools)
+        folders = (f"{spool}/{short_name(socket.gethostname())}/active_jobs" for spool in spools)
         return next((folder for folder in folders if os.path.isdir(folder)), None)
 
 

@@ -5,8 +5,8 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from signal import Signals
+from typing import NamedTuple
 
 import psutil
 
@@ -14,7 +14,8 @@ from gpuview.model.backend import Outcome
 from gpuview.model.gpu import TRACE_LENGTH, ProcessSample
 from gpuview.model.process import HostReading, Process, ProcessRequest
 from gpuview.model.text import clean
-from gpuview.sources.process_jobs import JobFinder, ancestors, read_proc
+from gpuview.sources.process_jobs import JobFinder, ancestors
+from gpuview.sources.procfs import TICKS_PER_S, Stat, read_proc, read_stat
 from gpuview.sources.users import user_name
 
 SHORTEST_CPU_WINDOW_S = 0.2  # the kernel counts in steps of 10 ms
@@ -43,8 +44,7 @@ class _Rate:
         return self._pct
 
 
-@dataclass
-class _Watched:
+class _Watched(NamedTuple):
     handle: psutil.Process
     cpu: _Rate
     identity: Process
@@ -95,23 +95,25 @@ class Processes:
             return Process(pid, unseen="ended, or in another pid namespace")
 
     def _measure(self, pid: int) -> Process:
-        now, ticks = time.monotonic(), _start_ticks(pid)
-        known = self._watched.get(pid)
-        if not known or known.identity.start_ticks != ticks:
+        now, known = time.monotonic(), self._watched.get(pid)
+        if not (stat := read_stat(pid)):
+            raise ProcessLookupError
+        if not known or known.identity.start_ticks != stat.start_ticks:
             handle = psutil.Process(pid)
-            known = self._watched[pid] = _Watched(handle, _Rate(), self._identify(handle), now)
+            known = _Watched(handle, _Rate(), self._identify(handle, stat), now)
         elif now - known.identified_at > IDENTITY_EVERY_S:
-            known.identity, known.identified_at = self._identify(known.handle), now
-        times = known.handle.cpu_times()
-        cpu_pct = known.cpu.update(times.user + times.system)
-        return replace(
-            known.identity,
-            elapsed_s=max(0, time.time() - known.handle.create_time()),
-            cpu_pct=cpu_pct,
+            known = known._replace(identity=self._identify(known.handle, stat), identified_at=now)
+        self._watched[pid] = known
+        since_boot_s = time.clock_gettime(time.CLOCK_BOOTTIME)
+        elapsed_s = max(0, since_boot_s - stat.start_ticks / TICKS_PER_S)
+        return known.identity._replace(
+            started=time.time() - elapsed_s,
+            elapsed_s=elapsed_s,
+            cpu_pct=known.cpu.update(stat.cpu_s),
             rss_bytes=known.handle.memory_info().rss,
         )
 
-    def _identify(self, handle: psutil.Process) -> Process:
+    def _identify(self, handle: psutil.Process, stat: Stat) -> Process:
         cgroup = read_proc(handle.pid, "cgroup")
         container = _CONTAINER.search(cgroup)
         try:
@@ -120,11 +122,10 @@ class Processes:
             command = ""
         return Process(
             handle.pid,
-            started=handle.create_time(),
-            start_ticks=_start_ticks(handle.pid),
+            start_ticks=stat.start_ticks,
             user=user_name(handle.uids().real),
             command=clean(command[:LONGEST_COMMAND] or f"[{handle.name()}]"),
-            job=self._jobs.of(handle, cgroup),
+            job=self._jobs.of(handle, stat.ppid, cgroup),
             container=container[1][:12] if container else None,
         )
 
@@ -148,12 +149,7 @@ class Processes:
             for parent in ancestors(handle):
                 parents.append((parent.pid, clean(parent.name())))
         samples = self._samples[process.pid]
-        return replace(process, folder=folder, parents=tuple(parents), samples=samples)
-
-
-def _start_ticks(pid: int) -> int | None:
-    fields = read_proc(pid, "stat").rpartition(")")[2].split()
-    return int(fields[19]) if len(fields) > 19 else None
+        return process._replace(folder=folder, parents=tuple(parents), samples=samples)
 
 
 def _is_hidden(pid: int) -> bool:
@@ -186,7 +182,7 @@ def _signal_one(process: Process, signal: Signals) -> Outcome:
     pid = process.pid
     if pid <= 1 or process.start_ticks is None:
         return Outcome(False, f"{pid}: not signalled, as it cannot be verified or is init")
-    if _start_ticks(pid) != process.start_ticks:
+    if not (stat := read_stat(pid)) or stat.start_ticks != process.start_ticks:
         return Outcome(False, f"{pid}: not signalled, as that process has ended")
     try:
         os.kill(pid, signal)

@@ -1,7 +1,5 @@
 """A row for each GPU node, and a row for each type of GPU."""
 
-from dataclasses import replace
-
 from gpuview.analysis.capacity import ANY_TYPE, TypeTotals, type_totals, waiting_gpus
 from gpuview.analysis.cluster import NodeUse, gpu_nodes
 from gpuview.analysis.gpus import HeldGpu
@@ -79,7 +77,7 @@ def _of_type(use: NodeUse, wanted: Filter) -> NodeUse:
     """Under type:a100, a node that also has V100s counts only its A100s."""
     tests = [(term.test(kinds.GPU_TYPE), term.negated) for term in wanted.only("type").terms]
     gpus = tuple(gpu for gpu in use.gpus if all(test(gpu.type) != no for test, no in tests))
-    return replace(use, gpus=gpus) if 0 < len(gpus) < len(use.gpus) else use
+    return use._replace(gpus=gpus) if 0 < len(gpus) < len(use.gpus) else use
 
 
 # fmt: off

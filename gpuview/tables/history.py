@@ -24,8 +24,7 @@ def history_scope(window: HistoryRequest, wanted: Filter, me: str | None) -> His
         return () if any("*" in name or "?" in name for name in names) else names
 
     named = wanted.only("user", "job")
-    return replace(
-        window,
+    return window._replace(
         users=exact("user") if named or me is None else (me,),
         jobs=tuple(dict.fromkeys(str(JobId.parse(job_id).number) for job_id in exact("job"))),
         accounts=exact("account"),

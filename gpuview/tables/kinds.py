@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import translate
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_date
@@ -116,8 +115,7 @@ def format_amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:.1f}"
 
 
-@dataclass(frozen=True, eq=False)
-class Kind:
+class Kind(NamedTuple):
     """A list or a mapping matches where one of its items does."""
 
     format: Callable[[Any], str] = str

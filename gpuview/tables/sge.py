@@ -92,8 +92,7 @@ def _only_their_jobs(use: HostUse, wanted: Filter) -> HostUse:
     """With a user, job or queue filter, a host's used figures count only those jobs."""
     terms = wanted.only("user", "job", "queue", "partition")
     return (
-        replace(
-            use,
+        use._replace(
             holdings=tuple(
                 (held, share)
                 for held, share in use.holdings

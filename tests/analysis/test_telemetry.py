@@ -22,7 +22,7 @@ QUIET = trace(*[0] * 31)
 
 def remote(index, raw_job=None, samples=QUIET, **fields):
     holders = (Holder(str(raw_job)),) if raw_job else ()
-    return replace(Gpu(index, minor=index, util_pct=0, holders=holders, trace=samples), **fields)
+    return Gpu(index, minor=index, util_pct=0, holders=holders, trace=samples)._replace(**fields)
 
 
 def reported(gpus, age=0, origin="prometheus"):

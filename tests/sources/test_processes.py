@@ -1,7 +1,6 @@
 import os
 import signal
 import sys
-from dataclasses import replace
 
 import psutil
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from gpuview.model.process import Process, ProcessRequest
 from gpuview.sources.process_jobs import JobFinder, parse_listpids, slurm_cgroup_job
 from gpuview.sources.processes import Processes, send_signal
+from gpuview.sources.procfs import read_stat
 from gpuview.sources.users import user_name
 from tests.support import captures
 from tests.support.commands import eventually
@@ -80,7 +80,7 @@ def test_without_a_job_id_in_the_path_one_pid_list_serves_all():
     calls, me = [], psutil.Process()
     finder = JobFinder(lambda: calls.append(1) or {me.pid: "77"})
     path = "0::/system.slice/slurmstepd.scope/s8FQ2TKM4WNA00/step_0/user/task_0"
-    assert [finder.of(me, path).raw_id for _ in range(3)] == ["77"] * 3 and calls == [1]
+    assert [finder.of(me, me.ppid(), path).raw_id for _ in range(3)] == ["77"] * 3 and calls == [1]
 
 
 def test_a_signal_reaches_a_verified_process(spawn):
@@ -92,7 +92,7 @@ def test_a_signal_reaches_a_verified_process(spawn):
 def test_a_pid_that_was_reused_or_never_verified_is_left_alone(spawn):
     child = spawn()
     seen = look_up(child.pid)
-    targets = [replace(seen, start_ticks=seen.start_ticks - 1), Process(child.pid)]
+    targets = [seen._replace(start_ticks=seen.start_ticks - 1), Process(child.pid)]
     assert not any(outcome.done for outcome in send_signal(targets, signal.SIGKILL))
     assert child.poll() is None
 
@@ -101,3 +101,14 @@ def test_pids_0_and_1_are_never_signalled(monkeypatch):
     targets, sent = [look_up(1), Process(0, start_ticks=1), Process(-1, start_ticks=1)], []
     monkeypatch.setattr(os, "kill", lambda *call: sent.append(call))
     assert not any(outcome.done for outcome in send_signal(targets, signal.SIGTERM)) and not sent
+
+
+def test_times_agree_with_psutil_whatever_the_name(spawn, tmp_path):
+    (odd := tmp_path / "a) 1 (b").symlink_to(sys.executable)
+    child = spawn(
+        odd, "-c", "import os, signal; sum(range(10**7)); os.kill(os.getpid(), signal.SIGSTOP)"
+    )
+    theirs = psutil.Process(child.pid)
+    eventually(lambda: theirs.status() == "stopped")
+    assert read_stat(child.pid)[:2] == (os.getpid(), pytest.approx(sum(theirs.cpu_times()[:2])))
+    assert look_up(child.pid).started == pytest.approx(theirs.create_time(), abs=2)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
-from dataclasses import replace
 
 from gpuview.model.settings import Settings
 from gpuview.sources.demo.backend import demo_backend
@@ -15,7 +14,7 @@ NOON = 1_773_410_531.0  # 2026-03-13 14:02:11 UTC
 
 def demo(settings=None, **readers):
     backend = demo_backend(settings or Settings(), lambda: NOON)
-    return replace(backend, readers={**backend.readers, **readers})
+    return backend._replace(readers={**backend.readers, **readers})
 
 
 class Driver:

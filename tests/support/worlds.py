@@ -1,7 +1,5 @@
 """Small worlds for the joins."""
 
-from dataclasses import replace
-
 from gpuview.model.gpu import Gpu, GpuProcess, NodeReading, Sample, Trace
 from gpuview.model.job import Job, Queue
 from gpuview.model.node import GpuSlot, Node
@@ -41,8 +39,8 @@ def job(number, user="bob", on=None, **fields):
 
 def node(taken=(), count=4, **fields):
     slots = tuple(GpuSlot("a100", at in taken) for at in range(count))
-    return replace(
-        Node("gpu01", "vm", "mixed", gpus=slots, partitions=("gpu",), cpus_free=8), **fields
+    return Node("gpu01", "vm", "mixed", gpus=slots, partitions=("gpu",), cpus_free=8)._replace(
+        **fields
     )
 
 
@@ -59,12 +57,12 @@ def gpu(index, *pids, **fields):
         index, None, f"GPU-{index}", "NVIDIA A100-SXM4-80GB", index, util_pct=50,
         mem_used_bytes=20 * GIB, mem_total_bytes=80 * GIB, processes=uses,
     )  # fmt: skip
-    return replace(made, **fields)
+    return made._replace(**fields)
 
 
 def process(pid, raw_job=None, user="bob", **fields):
     ref = JobRef("slurm", str(raw_job)) if raw_job else None
-    return replace(Process(pid, NOW - 3600, 3600, 1, user, "python", ref), **fields)
+    return Process(pid, NOW - 3600, 3600, 1, user, "python", ref)._replace(**fields)
 
 
 def on_node(gpus, processes=(), jobs=(), own_job=None, **node_fields):

@@ -1,6 +1,5 @@
 import signal
 import threading
-from dataclasses import replace
 
 from gpuview.model.backend import Actions, Outcome
 from gpuview.model.job import Queue
@@ -19,7 +18,7 @@ def recording(backend):
         sent.append((verb, [each.id for each in jobs]))
         return [Outcome(False, "1 was not cancelled: [denied]")]
 
-    return sent, replace(backend, actions=Actions(None, control))
+    return sent, backend._replace(actions=Actions(None, control))
 
 
 async def test_a_marked_process_is_signalled_only_after_a_yes(nvml, commands, spawn):

@@ -1,5 +1,4 @@
 import threading
-from dataclasses import replace
 
 import pytest
 
@@ -43,7 +42,7 @@ async def test_the_first_frame_needs_no_source_and_keys_work_meanwhile():
         name: lambda request, read=read: gate.wait() and read(request)
         for name, read in backend.readers.items()
     }
-    async with running(replace(backend, readers=waiting), settle=False) as ui:
+    async with running(backend._replace(readers=waiting), settle=False) as ui:
         try:
             await ui.sees("Waiting for nvml")
             await ui.pilot.press("3")

@@ -52,8 +52,7 @@ def hostile(value):
 
 async def test_hostile_text_stays_text_on_every_screen():
     backend = demo()
-    backend = replace(
-        backend,
+    backend = backend._replace(
         readers={n: lambda r, read=read: hostile(read(r)) for n, read in backend.readers.items()},
     )
     journeys = [
@@ -97,8 +96,8 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
 
         return answer
 
-    backend = replace(
-        backend, readers={name: flaky(read) for name, read in backend.readers.items()}
+    backend = backend._replace(
+        readers={name: flaky(read) for name, read in backend.readers.items()}
     )
     screens = set()
     async with running(backend) as ui:
@@ -148,7 +147,7 @@ async def test_a_clock_that_jumps_neither_stops_nor_hurries_the_polling():
     backend = demo_backend(Settings(refresh_s=0.1), lambda: now[0])
     read = backend.readers["slurm"]
     async with running(
-        replace(backend, readers={**backend.readers, "slurm": lambda r: calls.append(r) or read(r)})
+        backend._replace(readers={**backend.readers, "slurm": lambda r: calls.append(r) or read(r)})
     ) as ui:
         for jump in (-86400, 2 * 86400):
             now[0] += jump

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading, ProcessSample, Sample, Trace
 from gpuview.model.process import HostReading, JobRef, Process, ProcessRequest
@@ -45,7 +44,7 @@ class DemoNode:
     def gpus(self, details_of: str | None, now: float, node: str = HERE) -> NodeReading:
         holders = self._holders(node, now)
         gpus = (_gpu(node, index, holders.get(index), now) for index in range(gpu_count(node)))
-        detailed = (replace(gpu, facts=FACTS) if gpu.key == details_of else gpu for gpu in gpus)
+        detailed = (gpu._replace(facts=FACTS) if gpu.key == details_of else gpu for gpu in gpus)
         return NodeReading(tuple(detailed), "580.105.08", "13.0")
 
     def host(self, request: ProcessRequest, now: float, node: str = HERE) -> HostReading:
@@ -84,10 +83,9 @@ class DemoNode:
             ProcessSample(now - ago, trainer.rss_bytes, trainer.cpu_pct)
             for ago in range(120, -1, -1)
         )
-        yield replace(trainer, samples=tuple(steps))
+        yield trainer._replace(samples=tuple(steps))
         for worker in range(0 if idle else 3):
-            yield replace(
-                trainer,
+            yield trainer._replace(
                 pid=trainer.pid + 11 + worker,
                 command="pt_data_worker",
                 cpu_pct=61 + 9 * worker,
@@ -106,15 +104,15 @@ def _gpu(node: str, index: int, holder: tuple[int, Run] | None, now: float) -> G
         index, f"00000000:{0x18 + 0x12 * index:02X}:00.0",
     )  # fmt: skip
     if (node, index) == LOST:
-        return replace(card, fault="lost")
+        return card._replace(fault="lost")
     samples = [sample(number, run, index, now - ago) for ago in range(2 * MINUTE, -1, -1)]
     if (node, index) == HOT:
         samples = [each._replace(temp_c=89) for each in samples]
     last = samples[-1]
     uses = tuple(ProcessSample(s.time, s.mem_used_bytes, s.util_pct) for s in samples)
     process = GpuProcess(_pid(index), "C", last.mem_used_bytes, last.util_pct, uses)
-    return replace(
-        card, util_pct=last.util_pct, mem_used_bytes=last.mem_used_bytes, mem_total_bytes=MEMORY,
+    return card._replace(
+        util_pct=last.util_pct, mem_used_bytes=last.mem_used_bytes, mem_total_bytes=MEMORY,
         temp_c=last.temp_c, power_w=last.power_w, power_limit_w=700,
         health=Health(thermal_slowdown=(node, index) == HOT, ecc_uncorrected=0, remapped_rows=0),
         processes=(process,) if run else (),

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -82,8 +81,7 @@ def with_capacity(
     if capacity is None:
         return host
     memory, gpu = consumables.memory, consumables.gpu
-    return replace(
-        host,
+    return host._replace(
         slots_total=values.whole(capacity.get("slots")),
         mem_total_bytes=values.whole(capacity.get(memory.name)) if memory else None,
         gpus_total=values.whole(capacity.get(gpu.name, "0")) if gpu else None,

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.job import Share
@@ -34,8 +33,7 @@ class Resource(NamedTuple):
         return None if asked is None else asked * times
 
 
-@dataclass(frozen=True)
-class Consumables:
+class Consumables(NamedTuple):
     memory: Resource | None
     gpu: Resource | None
 

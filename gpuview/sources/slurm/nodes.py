@@ -1,7 +1,5 @@
 """Slurm's nodes and their GPUs, from sinfo."""
 
-from dataclasses import replace
-
 from gpuview.model.job import UNKNOWN_TYPE
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.snapshot import Listing
@@ -38,7 +36,7 @@ def parse_nodes(text: Text, separator: str) -> Listing[Node]:
     merged: dict[str, Node] = {}
     for node in listing.rows:
         if known := merged.get(node.name):
-            node = replace(known, partitions=known.partitions + node.partitions)
+            node = known._replace(partitions=known.partitions + node.partitions)
         merged[node.name] = node
     return Listing(tuple(merged.values()), listing.warning)
 

@@ -1,12 +1,11 @@
 """The queries for one exporter. The server aggregates, and drops duplicate series."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuview.sources.telemetry.exporters import Exporter
 
 
-@dataclass(frozen=True)
-class Queries:
+class Queries(NamedTuple):
     exporter: Exporter
     selector: str  # from the config; nothing else from outside gets into a query
     has_slices: bool = False

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -168,8 +168,8 @@ class Devices:
             shared: dict[str, Any] = {name: getattr(gpu, name) for name in _CARD_ONLY}
             model = gpu.name and gpu.name.partition(" MIG ")[0]
             card = cards.get(place.card) or Gpu(place.card, name=model, minor=place.minor, **shared)
-            part = replace(gpu, power_w=None, temp_c=None)
-            cards[place.card] = replace(card, util_pct=None, slices=(*card.slices, part))
+            part = gpu._replace(power_w=None, temp_c=None)
+            cards[place.card] = card._replace(util_pct=None, slices=(*card.slices, part))
         first = listed[0][0]
         taken_at = max(device.scraped_at for _, device in listed)
         reading = NodeReading(tuple(cards.values()))

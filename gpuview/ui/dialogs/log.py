@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -196,5 +195,5 @@ class LogScreen(FullScreen):
 
     def action_read_back(self) -> None:
         window = min(LARGEST_WINDOW, 4 * self._request.window_bytes)
-        self._request = replace(self._request, window_bytes=window)
+        self._request = self._request._replace(window_bytes=window)
         self.changed()

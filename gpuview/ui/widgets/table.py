@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from textual import events
 from textual.message import Message
@@ -16,8 +16,7 @@ SAMPLE_SIZE = 64
 MARKED, MINE, PLAIN = ("✓", "accent"), ("•", "mine"), (" ", "")
 
 
-@dataclass(frozen=True)
-class Content:
+class Content(NamedTuple):
     table: Table[Any]
     rows: Sequence[Any]
     sort: Sort

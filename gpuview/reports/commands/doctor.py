@@ -9,6 +9,8 @@ from gpuview.model.snapshot import Snapshot
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.model.world import TELEMETRY, World
+from gpuview.reports.report import Report, Request
+from gpuview.reports.text import width
 from gpuview.tables import kinds
 from gpuview.tables.cells import Cell, cell, fit, width_of, wrap
 from gpuview.tables.column import ALWAYS, Column
@@ -25,7 +27,7 @@ SOURCES = (
     "sge_history",
     *TELEMETRY,
 )
-_SECONDS = replace(kinds.DURATION, format="{:.2f}s".format)
+_SECONDS = kinds.DURATION._replace(format="{:.2f}s".format)
 _TONES = {"ok": "good", "absent": "dim"}
 
 
@@ -116,13 +118,17 @@ DOCTOR = Table(
 )
 
 
-def doctor_lines(findings: Sequence[Finding], width: int, header: bool) -> Iterator[Cell]:
+def report(request: Request) -> Report:
+    return Report(DOCTOR, draw=lambda findings, _: _lines(findings, request.header))
+
+
+def _lines(findings: Sequence[Finding], header: bool) -> Iterator[Cell]:
     """The detail wraps, since a fix that is cut off is of no use."""
     brief = replace(DOCTOR, columns=DOCTOR.columns[:-1])
     head, *lines = render(brief, findings, UNLIMITED)
     indent = width_of(head) + 2
     yield from [head + cell("  Detail", "head")] * header
     for line, finding in zip(lines, findings, strict=True):
-        first, *rest = wrap(cell(finding.detail), max(24, width - indent))
+        first, *rest = wrap(cell(finding.detail), max(24, width() - indent))
         yield fit(line, indent) + first
         yield from (cell(" " * indent) + more for more in rest)

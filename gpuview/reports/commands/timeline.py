@@ -1,0 +1,9 @@
+"""Who held each GPU, and how busy it was."""
+
+from gpuview.reports.report import Report, Request
+from gpuview.tables.cells import legend
+from gpuview.tables.timeline import LEGEND, TIMELINE
+
+
+def report(_request: Request) -> Report:
+    return Report(TIMELINE, below=lambda lanes, _: [(), legend(LEGEND)] if lanes else [])
