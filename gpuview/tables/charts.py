@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, groupby
+from operator import itemgetter
 
 from gpuview.model.units import mean
 from gpuview.tables.cells import Cell, Span, cell, fit
@@ -57,14 +59,13 @@ def buckets(
 
 def sparkline(levels: Sequence[float | None]) -> Cell:
     """Percentages. It stops short of the full block, so that rows do not run together."""
-    spans: list[Span] = []
-    for level in levels:
-        character = " " if level is None else _EIGHTHS[1 + round(6 * min(level, 100) / 100)]
-        if spans and spans[-1][1] == ramp(level):
-            spans[-1] = (spans[-1][0] + character, spans[-1][1])
-        else:
-            spans.append((character, ramp(level)))
-    return tuple(spans)
+    runs = groupby(map(_spark, levels), key=itemgetter(1))
+    return tuple(("".join(map(itemgetter(0), run)), tone) for tone, run in runs)
+
+
+@lru_cache(maxsize=1024)
+def _spark(level: float | None) -> Span:
+    return " " if level is None else _EIGHTHS[1 + round(6 * min(level, 100) / 100)], ramp(level)
 
 
 def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Span]]:

@@ -1,5 +1,6 @@
 """Runs the feeds that the screens need in worker threads, and publishes what they bring."""
 
+import asyncio
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
@@ -7,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from textual.app import App
-from textual.timer import Timer
 
 from gpuview.analysis.timeline import witnessed
 from gpuview.feed import Feed
@@ -39,7 +39,7 @@ class Poller:
         self.world = backend.world
         self.paused = False
         self.last_key = time.monotonic()
-        self._timer: Timer | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def resting(self) -> bool:
@@ -75,8 +75,10 @@ class Poller:
         else:
             self._update_world()
         if self._timer:
-            self._timer.stop()
-        self._timer = self._app.set_timer(max(min(waits), 0.01), self.pump)
+            self._timer.cancel()
+        # Textual's own timers are a task each.
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(max(min(waits), 0.01), self._app.call_later, self.pump)
 
     def _poll(self, feed: Feed) -> None:
         self._app.call_later(self._finish, feed, feed.poll())

@@ -10,7 +10,7 @@ import psutil
 from tests.benchmarks.common import Stopwatch, compare, peak_mb, show
 from tests.lab import support as labs
 
-RUNS, STEADY_S = 11, 30
+RUNS, STEADY_S = 21, 30
 
 
 def in_turn(measure, ours, theirs, runs=None):
@@ -46,7 +46,7 @@ def node(bench):
         compare("one report", *in_turn(one_shot, [bench.gpuview, "gpus"], [nvitop, "-1"]), "ms")
         apps = [bench.gpuview], [nvitop, "--interval", "1"]
         compare("start to GPUs and processes on screen", *in_turn(first_frame, *apps), "ms")
-        compare("steady CPU at 1 s", *in_turn(steady, *apps, runs=1), "% of a core")
+        compare("steady CPU at 1 s", *in_turn(steady, *apps, runs=3), "% of a core")
         compare("resident memory", memory[::2], memory[1::2], "MB")
     finally:
         for child in sleepers:

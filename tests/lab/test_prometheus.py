@@ -52,6 +52,10 @@ def series():
     dcgm("far01", 3, lambda age: 0, hpc_job=904, cluster="far", GPU_I_ID=7, GPU_I_PROFILE="1g.10gb")
     dcgm("far01", 4, lambda age: 0, used_mib=0, cluster="far")
 
+    # Under one job, a quiet series all along and a second one that saw a moment's work.
+    dcgm("far01", 5, lambda age: 0, hpc_job=905, cluster="far")
+    dcgm("far01", 5, lambda age: 90 if age == 4 else None, hpc_job=905, cluster="far", pod="b")
+
     def jobstats(host, minor, **labels):
         return {
             "instance": f"{host}:9445",
@@ -133,6 +137,7 @@ def test_only_strictly_measured_quiet_is_idle(url, public):
         2: None,
         3: "used",
         4: "free",
+        5: "used",
     }
     assert (
         50 * 60 <= gpus["far01", 0]["idle_s"] <= 60 * 60

@@ -1,6 +1,7 @@
 """Jobs and array tasks, from `qstat -xml -f`, which lists a job under each queue that it is in."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share, in_queue_order
@@ -12,7 +13,14 @@ from gpuview.sources.sge.client import field, xml_items
 from gpuview.sources.sge.details import MASTER, Details
 from gpuview.sources.sge.site import Consumables
 
-Entry = Mapping[str, str]
+
+class Entry(NamedTuple):
+    """A job as one queue lists it. A repeated tag's texts are joined by commas."""
+
+    tags: Mapping[str, str]
+    requests: Mapping[str, str]
+
+
 Placement = tuple[str, Entry]  # a queue instance, or '' for a waiting job
 
 _TAGS = frozenset({
@@ -20,6 +28,7 @@ _TAGS = frozenset({
     "full_job_name", "JB_submission_time", "JAT_start_time", "slots", "hard_req_queue",
     "predecessor_jobs",
 })  # fmt: skip
+_NO_DETAILS = Details()
 
 
 def parse_jobs(
@@ -34,13 +43,13 @@ def parse_jobs(
         instance = field(item, "name") or ""
         for element in item.iter("job_list"):
             entry = _entry(element)
-            job_id = ".".join(filter(None, (entry.get("JB_job_number"), entry.get("tasks"))))
+            job_id = ".".join(filter(None, map(entry.tags.get, ("JB_job_number", "tasks"))))
             placements.setdefault(job_id, []).append((instance, entry))
     jobs, unreadable = [], 0
     for job_id, places in placements.items():
         master = masters.get(job_id)
         places.sort(key=lambda place: place[0].partition("@")[2] != master)
-        known = details.get(job_id.partition(".")[0], Details())
+        known = details.get(job_id.partition(".")[0], _NO_DETAILS)
         try:
             jobs.append(_job(job_id, places, consumables, known, now))
         except ValueError:
@@ -51,9 +60,8 @@ def parse_jobs(
 def _job(
     job_id: str, places: list[Placement], consumables: Consumables, details: Details, now: float
 ) -> Job:
-    instance, entry = places[0]
+    instance, (entry, requests) = places[0]
     state, flags = values.job_state(entry.get("state") or "")
-    requests = {key[3:]: value for key, value in entry.items() if key.startswith("-l ")}
     usage = details.usage.get(entry.get("tasks") or "1") if instance else None
     shares = _shares(places, requests, consumables, usage.by_host if usage else None)
     gpus = total(share.gpus for share in shares)
@@ -99,22 +107,23 @@ def _job(
     )
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: Mapping[str, str]) -> str:
     name = entry.get("full_job_name") or entry.get("JB_name") or ""
     return name.replace("%lt;", "<")  # a slip in Grid Engine's escaping
 
 
 def _entry(element: Element) -> Entry:
-    """A repeated tag's texts are joined by commas. A request stands under '-l NAME'."""
-    entry: dict[str, str] = {}
+    tags: dict[str, str] = {}
+    requests: dict[str, str] = {}
     for child in element:
-        if child.tag in _TAGS and (text := clean((child.text or "").strip())):
-            entry[child.tag] = f"{entry[child.tag]},{text}" if child.tag in entry else text
-        elif child.tag in ("hard_request", "def_hard_request"):
-            key = clean(f"-l {child.get('name', '')}")
-            if child.tag == "hard_request" or key not in entry:
-                entry[key] = clean(child.text or "")
-    return entry
+        if (tag := child.tag) in _TAGS:
+            if text := clean((child.text or "").strip()):
+                tags[tag] = f"{tags[tag]},{text}" if tag in tags else text
+        elif tag in ("hard_request", "def_hard_request"):
+            name = clean(child.get("name", ""))
+            if tag == "hard_request" or name not in requests:
+                requests[name] = clean(child.text or "")
+    return Entry(tags, requests)
 
 
 def _shares(
@@ -127,7 +136,7 @@ def _shares(
     shares: list[Share] = []
     hosts = set()
     for instance, entry in places:
-        slots, host = values.whole(entry.get("slots")) or 0, instance.partition("@")[2]
+        slots, host = values.whole(entry.tags.get("slots")) or 0, instance.partition("@")[2]
         is_master, new_host = not shares, host not in hosts
         share = consumables.share(instance, slots, requests, is_master, new_host)
         if used is not None:

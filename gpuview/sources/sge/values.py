@@ -36,6 +36,7 @@ def amount(value: str | None) -> float | None:
         return None
 
 
+@lru_cache(maxsize=4096)
 def whole(value: str | None) -> int | None:
     number = amount(value)
     return None if number is None or number == math.inf else round(number)
@@ -65,6 +66,7 @@ def epoch(value: str | None) -> float | None:
     return None
 
 
+@lru_cache(maxsize=64)
 def job_state(code: str) -> tuple[str, tuple[str, ...]]:
     flags = tuple(flag for letter, flag in _STATE_FLAGS.items() if letter in code)
     if "q" in code or "w" in code:

@@ -1,7 +1,7 @@
 """The whole cluster's GPUs from a Prometheus, in a constant number of queries."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -16,7 +16,7 @@ from gpuview.sources.telemetry.promql import Queries
 from gpuview.sources.telemetry.series import Devices, Place, percentage
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
-QUERIES_AT_ONCE = 3
+QUERIES_AT_ONCE = 2
 POINTS_FOR_A_JOB = 100
 
 
@@ -106,25 +106,26 @@ class Prometheus:
             self._settings.idle_below_pct,
         )
         with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
+            identities = pool.submit(api.instant, queries.identities(), now)
             means = pool.submit(_over, api, queries.mean_util(step_s), now, HOUR)
-            asked = queries.identities(), queries.readings(), queries.util_now()
-            identities, readings, util = (pool.submit(api.instant, query, now) for query in asked)
-            quiet = pool.submit(_over, api, queries.quiet(step_s, below), now, HOUR)
+            readings = pool.submit(api.instant, queries.readings(), now)
+            util = pool.submit(api.instant, queries.util_now(), now)
+            quiet = pool.submit(_over, api, queries.quiet(step_s, below, merged=False), now, HOUR)
             # Since when a GPU is quiet is known from the last poll, or else is searched for once.
             search = None
             if not 0 <= now - self._read_at < HOUR / 2:
-                long_query = queries.quiet(QUIET_SEARCH_STEP_S, below)
+                long_query = queries.quiet(QUIET_SEARCH_STEP_S, below, merged=True)
                 search = pool.submit(
                     _over, api, long_query, now, QUIET_SEARCH_S, QUIET_SEARCH_STEP_S
                 )
             devices.add_identities(identities.result())
-            devices.add_readings(readings.result())
-            devices.add_util_now(util.result())
             devices.add_means(means.result())
+            devices.add_util_now(util.result())
+            devices.add_readings(readings.result())
             if queries.has_gauges:
                 devices.add_owner_gauges(_over(api, queries.owner_gauges(), now, HOUR), now)
-            for device, series in devices.each(quiet.result()):
-                device.quiet_since = _unbroken_since(series, now, step_s)
+            for device, times in devices.in_all_series(quiet.result()):
+                device.quiet_since = _unbroken_since(times, now, step_s)
             self._reach_back(api, devices, search, now)
         return devices
 
@@ -139,9 +140,9 @@ class Prometheus:
             api.warnings.append(f"idle times reach back only an hour: {error}")
             return
         else:
-            found = devices.each(search.result())
             earlier = [
-                (d, _unbroken_since(series, now, QUIET_SEARCH_STEP_S)) for d, series in found
+                (device, _unbroken_since(dict(series["values"]), now, QUIET_SEARCH_STEP_S))
+                for device, series in devices.each(search.result())
             ]
         for device, since in earlier:
             if since and device.quiet_since == all_hour:
@@ -153,9 +154,8 @@ def _over(api: Api, query: str, now: int, window_s: int, step_s: int | None = No
     return api.over(query, now - window_s + step_s, now, step_s)
 
 
-def _unbroken_since(series: Series, now: float, step_s: float) -> float | None:
+def _unbroken_since(times: Container[float], now: float, step_s: float) -> float | None:
     """The end of the first quiet step in a row: how much of that step was seen is unknown."""
-    times = {time for time, _ in series["values"]}
     since = now
     while since in times:
         since -= step_s

@@ -1,4 +1,4 @@
-"""The queries for one exporter. The server aggregates, and drops duplicate series."""
+"""The queries for one exporter. The server sums up each step of time."""
 
 from typing import NamedTuple
 
@@ -21,17 +21,19 @@ class Queries(NamedTuple):
         e = self.exporter
         return f"by ({','.join(filter(None, (*e.hosts, e.card, e.minor, e.slice, *more)))})"
 
-    def _util(self, function: str, step_s: float, by: str, also: str = "") -> str:
+    def _util(self, function: str, step_s: float, by: str | None, also: str = "") -> str:
         """dcgm-exporter may give a false 0 for the utilisation of a MIG slice.
 
-        Each operator costs the server as much as reading the series, so none is there for nothing.
+        Without `by`, a GPU may have several series. Merging them step by step costs the server
+        thrice what reading them does, so the queries of every poll leave that to us.
         """
         e = self.exporter
         parts = []
         for metric, sign in [(e.util, "="), *[(e.slice_util, "!=")] * self.has_slices]:
             series = self.series(metric.name, also=f'{e.slice}{sign}"",{also}')
             series = f"{function}({series}[{step_s:.0f}s])" if function else series
-            parts.append(f"max {by} ({series})" + f" * {metric.scale}" * (metric.scale != 1))
+            series = f"max {by} ({series})" if by else series
+            parts.append(series + f" * {metric.scale}" * (metric.scale != 1))
         return " or ".join(parts)
 
     def identities(self) -> str:
@@ -49,11 +51,12 @@ class Queries(NamedTuple):
         return self._util("", 0, self._by())
 
     def mean_util(self, step_s: float) -> str:
-        return self._util("avg_over_time", step_s, self._by(self.exporter.job, self.exporter.uid))
+        return self._util("avg_over_time", step_s, None)
 
-    def quiet(self, step_s: float, below_pct: float) -> str:
+    def quiet(self, step_s: float, below_pct: float, merged: bool) -> str:
         """Only the steps in which no sample at all reached the threshold."""
-        return f"({self._util('max_over_time', step_s, self._by())}) < {below_pct}"
+        peaks = self._util("max_over_time", step_s, self._by() if merged else None)
+        return f"({peaks}) < {below_pct}"
 
     def owner_gauges(self) -> str:
         names = filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge))

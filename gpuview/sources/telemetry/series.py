@@ -1,7 +1,7 @@
 """Turns an exporter's series into the records that NVML fills."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -30,7 +30,7 @@ class Place(NamedTuple):
     pci_order: bool
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Device:
     """What is gathered about one card or slice."""
 
@@ -40,6 +40,7 @@ class Device:
     util_pct: float | None = None
     values: dict[str, float] = field(default_factory=dict)
     steps: dict[float, Sample] = field(default_factory=dict)
+    series: list[Series] = field(default_factory=list)  # that its steps are from
     quiet_since: float | None = None
 
 
@@ -131,19 +132,34 @@ class Devices:
         """Where a GPU changed hands within a step, the newcomer gets the step."""
         for device, series in sorted(self.each(answer), key=lambda pair: pair[1]["values"][0][0]):
             holder = self._named(series["metric"])
-            for time, value in series["values"]:
-                device.steps[time] = Sample(time, percentage(value), None, None, None, holder)
+            device.series.append(series)
+            device.steps |= {
+                time: Sample(time, percentage(value), None, None, None, holder)
+                for time, value in series["values"]
+            }
+
+    def in_all_series(self, answer: Iterable[Series]) -> Iterator[tuple[Device, set[float]]]:
+        """The times at which the answer has every series that the device then had."""
+        found: dict[Device, list[Series]] = defaultdict(list)
+        for device, series in self.each(answer):
+            found[device].append(series)
+        for device, listed in found.items():
+            here, known = (
+                Counter(time for series in each for time, _ in series["values"])
+                for each in (listed, device.series)
+            )
+            yield device, {time for time in here if here[time] >= known[time]}
 
     def add_owner_gauges(self, answer: Iterable[Series], now: float) -> None:
-        gauges: dict[tuple[int, str], dict[float, str]] = {}
+        gauges: dict[tuple[Device, str], dict[float, str]] = {}
         for device, series in self.each(answer):
             # A direct scrape may write an id in exponent form.
             ids = {time: f"{float(value):.0f}" for time, value in series["values"]}
-            gauges[id(device), series["metric"]["__name__"]] = ids
+            gauges[device, series["metric"]["__name__"]] = ids
             self.names_jobs = True
         for device in self.by_place.values():
-            jobs = gauges.get((id(device), self._exporter.job_gauge or ""), {})
-            uids = gauges.get((id(device), self._exporter.uid_gauge or ""), {})
+            jobs = gauges.get((device, self._exporter.job_gauge or ""), {})
+            uids = gauges.get((device, self._exporter.uid_gauge or ""), {})
             for time, job in jobs.items():
                 holder = _holder(job, uids.get(time, ""))
                 device.steps[time] = device.steps.get(time, Sample(time, None))._replace(

@@ -25,9 +25,10 @@ class Canvas(Widget):
     _strips: Mapping[Cell, Strip] = {}
 
     def paint(self, lines: Sequence[Cell]) -> None:
-        for y, (old, new) in enumerate(zip_longest(self._lines, lines)):
-            if old != new:
-                self.refresh(Region(0, y, self.size.width, 1))
+        pairs = enumerate(zip_longest(self._lines, lines))
+        if changed := [y for y, (old, new) in pairs if old != new]:
+            width = self.size.width
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
         self._lines = lines
 
     def show(self, lines: Sequence[Cell]) -> None:
@@ -38,21 +39,23 @@ class Canvas(Widget):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """A line that has only moved, as all do in scrolling, is not made again."""
-        look = self.rich_style, self.app.current_theme.dark, self.size.width, self.variant
+        width, height = self.size
+        look = self.rich_style, self.app.current_theme.dark, width, self.variant
         kept = self._strips if look == self._look else {}
         made: dict[Cell, Strip] = {}
         self._look, self._strips = look, made
         strips = []
-        for y in range(self.size.height):
+        for y in range(height):
             line = self._lines[y] if y < len(self._lines) else ()
             strip = made.get(line) or kept.get(line) or self.render_line(y)
             strips.append(made.setdefault(line, strip))
-        whole = crop.x == 0 and crop.width == self.size.width
+        whole = crop.x == 0 and crop.width == width
         return [s if whole else s.crop(crop.x, crop.right) for s in strips[crop.y : crop.bottom]]
 
     def render_line(self, y: int) -> Strip:
-        line, base = self._lines[y] if y < len(self._lines) else (), self._look[0]
-        strip = Strip(self.segments(line, base)).adjust_cell_length(self.size.width, base)
+        base, _, width, _ = self._look
+        line = self._lines[y] if y < len(self._lines) else ()
+        strip = Strip(self.segments(line, base)).adjust_cell_length(width, base)
         for line_filter in self.app.get_line_filters():
             strip = strip.apply_filter(line_filter, self.background_colors[1])
         return strip
@@ -63,7 +66,7 @@ class Canvas(Widget):
         return None
 
     def segments(self, line: Cell, base: Style) -> list[Segment]:
-        dark, colour = self.app.current_theme.dark, not self.app.no_color
+        dark, colour = self._look[1], not self.app.no_color
         segments: list[Segment] = []
         last = base
         for text, tones in line:
