@@ -21,7 +21,8 @@ RECENT = 16
 def typed(world: World, jobs: Sequence[Job]) -> Sequence[Job]:
     """The same list where nothing changes, so that what was made of it stays good."""
     nodes, rules = {node.name: node for node in all_nodes(world)}, world.settings.gpu_labels
-    if not rules and not any(UNKNOWN_TYPE in job.gpus_by_type for job in jobs if job.nodes):
+    placed = filter(attrgetter("nodes"), jobs)
+    if not rules and not any(UNKNOWN_TYPE in job.gpus_by_type for job in placed):
         return jobs
     return [typed_job(job, nodes, rules) if job.gpus else job for job in jobs]
 
@@ -143,8 +144,8 @@ def news(before: Queue, after: Queue, me: str) -> Iterator[News]:
     def mine(*listings: Sequence[Job]) -> dict[str, Job]:
         return {job.id: job for jobs in listings for job in jobs if job.user == me}
 
-    was, was_over = mine(before.rows), mine(before.ended)
-    now = mine(after.ended, after.rows)
+    was, was_over = mine(before.by_user.get(me, ())), mine(before.ended)
+    now = mine(after.ended, after.by_user.get(me, ()))
     over = mine(after.ended)
     for job_id, job in now.items():
         label, old = f"{job.id} {job.name}", was.get(job_id)

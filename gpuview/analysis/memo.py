@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from gpuview.model.world import World
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 SCHEDULERS = ("slurm", "slurm_nodes", "sge")
@@ -28,3 +29,16 @@ def rests_on(*sources: str) -> Callable[[Callable[[World], T]], Callable[[World]
         return remembered
 
     return decorate
+
+
+def for_the_same(work: Callable[[A], T]) -> Callable[[A], T]:
+    """Keep the last result for as long as the very same rows come. Hashing them would cost more."""
+    last: list[tuple[A, T]] = []
+
+    @wraps(work)
+    def remembered(rows: A) -> T:
+        if not last or last[0][0] is not rows:
+            last[:] = [(rows, work(rows))]
+        return last[0][1]
+
+    return remembered

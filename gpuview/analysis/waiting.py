@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuview.analysis.cluster import gpu_nodes
 from gpuview.analysis.memo import rests_on
-from gpuview.model.job import UNKNOWN_TYPE, Job, urgency
+from gpuview.model.job import UNKNOWN_TYPE, Job, id_order, urgency
 from gpuview.model.node import Node
 from gpuview.model.world import World
 
@@ -21,10 +21,14 @@ def places(world: World, job: Job) -> list[Place]:
     """Its place among the pending jobs of each of its partitions."""
     lines = _lines(world) if job.scheduler == "slurm" else {}
     return [
-        Place(name, bisect_left(lines[name], urgency(job), key=urgency) + 1, len(lines[name]))
+        Place(name, bisect_left(lines[name], _rank(job), key=_rank) + 1, len(lines[name]))
         for name in (job.partition or "").split(",")
         if name in lines
     ]
+
+
+def _rank(job: Job) -> tuple[int, float]:
+    return urgency(job), id_order(job.id)
 
 
 @rests_on("slurm")

@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -27,6 +26,7 @@ STATE_CODES = {
 }  # fmt: skip
 
 _IN_LINE = (None, "Resources", "Priority")
+_ABOVE_ALL_PRIORITIES = 2**33
 _ID = re.compile(r"(\d+)(?:\+(\d+)|[_.]\[?(\d[\d,:-]*)(?:%(\d+))?\]?)?")
 
 
@@ -149,15 +149,15 @@ class Job(NamedTuple):
         return number if found else None
 
 
-def urgency(job: Job) -> tuple[bool, int, int]:
+def urgency(job: Job) -> int:
     """Sorts waiting jobs. One that is held, or waits for a job or a limit, is in nobody's way."""
     in_line = not job.flags if job.scheduler == "sge" else job.reason in _IN_LINE
-    return not in_line, -(job.priority or 0), int(job.raw_id.partition(".")[0])
+    return (0 if in_line else _ABOVE_ALL_PRIORITIES) - (job.priority or 0)
 
 
 def id_order(job_id: str) -> float:
     if job_id.isdecimal():
-        return int(job_id[:18])
+        return float(job_id[:18])
     number, task = [*re.findall(r"\d{1,18}", job_id), 0, 0][:2]
     return int(number) + int(task) / (int(task) + 100_000)
 
@@ -174,14 +174,17 @@ class Queue(Listing[Job]):
     """A scheduler's current jobs, in order, and those that it still remembers ending."""
 
     ended: tuple[Job, ...] = ()
+    by_node: Mapping[str, Sequence[Job]] = field(init=False)
+    by_user: Mapping[str, Sequence[Job]] = field(init=False)
 
-    @cached_property
-    def by_node(self) -> Mapping[str, list[Job]]:
-        found = defaultdict(list)
+    def __post_init__(self) -> None:
+        """Indexed here, in the thread that read it, so that the screen need not wait for that."""
+        by_node, by_user = defaultdict(list), defaultdict(list)
         for job in self.rows:
+            by_user[job.user].append(job)
             for node in job.nodes:
-                found[node].append(job)
-        return dict(found)
+                by_node[node].append(job)
+        vars(self).update(by_node=dict(by_node), by_user=dict(by_user))
 
 
 class WaitFacts(NamedTuple):

@@ -151,19 +151,16 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
     if not (column := table.column(sort.key)):
         return rows[::-1] if sort.reverse else rows
     values = list(map(column.value, rows))
-    unknown = (
-        [row for row, value in zip(rows, values, strict=True) if value is None]
-        if None in values
-        else []
-    )
-    if unknown:
+    unknown: list[R] = []
+    if None in values:
+        unknown = [row for row, value in zip(rows, values, strict=True) if value is None]
         rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
         values = [value for value in values if value is not None]
-    keys = values if column.is_number else list(map(column.kind.order, values))
-    places = sorted(
-        range(len(rows)), key=keys.__getitem__, reverse=column.is_number != sort.reverse
-    )
-    return [*map(rows.__getitem__, places), *unknown]
+    # sorted asks for each row's key once, and in order.
+    keys = iter(values) if column.is_number else map(column.kind.order, values)
+    known = sorted(rows, key=lambda _: next(keys), reverse=column.is_number != sort.reverse)
+    known += unknown
+    return known
 
 
 def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:

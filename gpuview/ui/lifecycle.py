@@ -25,7 +25,7 @@ def run_app(
 ) -> int:
     """`leave` kills our children and ends the process without waiting for any thread."""
     gc.freeze()
-    gc.set_threshold(5000, 50, 10)  # short pauses, and seldom a long one
+    gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
     gc.enable()
     sys.setswitchinterval(0.001)  # keys stay quick while a thread parses a large queue
     threading.Thread(target=_leave_on_hangup, args=[leave], daemon=True).start()

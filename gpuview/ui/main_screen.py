@@ -137,12 +137,8 @@ class MainScreen(FullScreen):
         from gpuview.ui.dialogs.picker import Picker
 
         world = app_of(self).world
-        names = {
-            user
-            for queue in (world.slurm.data, world.sge.data)
-            if queue
-            for user in {job.user for job in queue.rows}
-        }
+        queues = filter(None, (world.slurm.data, world.sge.data))
+        names = {user for queue in queues for user in queue.by_user}
         table = self.pane.view.table
         names.update(user for row in table.rows(world) for user in table.values(row, "user"))
         choices = {world.me: "you"} | dict.fromkeys(sorted(names - {world.me}), "")

@@ -4,8 +4,8 @@ from gpuview.analysis.jobs import fold_arrays, news, slurm_jobs
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.reasons import why
 from gpuview.analysis.waiting import free_matching_gpus, places
-from gpuview.model.job import Queue
-from tests.support.worlds import job, lab_world
+from gpuview.model.job import Queue, in_queue_order
+from tests.support.worlds import job, lab_world, ok, world
 
 
 def lab_jobs():
@@ -91,3 +91,11 @@ def test_news_of_my_jobs_only():
     }
     assert not list(news(after, after, "alice"))
     assert not list(news(before, Queue((), "4 records could not be read"), "alice"))
+
+
+def test_jobs_of_equal_priority_have_places_of_their_own():
+    waiting = [
+        job(n, state="PENDING", partition="gpu", priority=5, reason="Priority") for n in (10, 9, 11)
+    ]
+    made = world(slurm=ok(Queue(in_queue_order(waiting))))
+    assert [places(made, each)[0].position for each in waiting] == [2, 1, 3]

@@ -17,7 +17,10 @@ def _replay(commands, name, text, find_separator=SEPARATOR_OF_LAST):
 
 
 def slurm(commands, count, me, first=1_000_000):
-    """A tenth of the jobs run, on nodes of eight GPUs. Each has a folder and a log of its own."""
+    """A tenth of the jobs run, on nodes of eight GPUs. Each has a folder and a log of its own.
+
+    One in a hundred of those that wait is an array.
+    """
     rng, now, running = random.Random(1), int(time.time()), count // 10
     node_count = max(1, count // 50)
     jobs, shown = [], []
@@ -33,6 +36,8 @@ def slurm(commands, count, me, first=1_000_000):
             "WorkDir": f"/scratch/{user}/run{number}x", "Command": f"/home/{user}/train.sh",
             "STDOUT": f"/scratch/{user}/run{number}x/slurm-{number}.out",
         }  # fmt: skip
+        if at >= running and at % 100 == 0:
+            record["JobArrayID"] = f"{number}_[1-10]"
         if at < running:
             used = f"{at % 23}:{at % 60:02}:07"
             record |= {

@@ -6,6 +6,7 @@ import os
 import select
 import subprocess
 import time
+from itertools import takewhile
 from statistics import median
 
 from tests.benchmarks import generated
@@ -50,7 +51,8 @@ def queue(bench):
             terminal.rest(2)
             at_rest = list(moves(100))
             terminal.send("r")
-            reloading = list(moves(count // 2500 + 10))
+            end = time.monotonic() + load + 0.5  # until the new rows are on screen
+            reloading = list(takewhile(lambda _, end=end: time.monotonic() < end, moves(1000)))
             terminal.rest(5)
             changes = {  # the keys before, the keys that are timed, their sign, the keys to undo them
                 "filter by user": ("", "m", f" of {count:,}", "m"),

@@ -37,7 +37,7 @@ def hostile(value):
     """The same records, with every free text as an attacker would write it."""
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
         names = getattr(value, "_fields", None) or [
-            field.name for field in dataclasses.fields(value)
+            field.name for field in dataclasses.fields(value) if field.init
         ]
         changed = {
             n: HOSTILE if n in FREE_TEXT else hostile(getattr(value, n))

@@ -15,7 +15,7 @@ from gpuview.tables.cells import Cell, cell, fit, join, legend, spread
 from gpuview.tables.charts import category, stacked_graph
 from gpuview.tables.history import HISTORY
 from gpuview.tables.kinds import format_amount
-from gpuview.ui.views.jobs import states_in_words
+from gpuview.ui.views.jobs import all_states_in_words, states_in_words
 from gpuview.ui.views.post_mortem import post_mortem, post_mortem_needs
 from gpuview.ui.views.view import Scene, View
 
@@ -92,7 +92,7 @@ RUNS = View(
     copy=lambda run: run.id,
     details=post_mortem,
     details_need=post_mortem_needs,
-    summary=lambda runs, _: states_in_words(runs),
+    summary=lambda runs, _: all_states_in_words(runs),
     above=_scope,
     preview=_preview,
     job=lambda run: run,

@@ -6,6 +6,7 @@ from functools import partial
 from gpuview.analysis.jobs import task_states
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.measured import measured_gpus
+from gpuview.analysis.memo import for_the_same
 from gpuview.analysis.reasons import why
 from gpuview.analysis.waiting import free_matching_gpus, places
 from gpuview.model.job import UNKNOWN_TYPE, Job, WaitRequest
@@ -27,6 +28,9 @@ def states_in_words(jobs: Sequence[Job]) -> Cell:
     return join(
         cell(f"{n:,} {kinds.STATE.format(state)}", state_tone(state)) for state, n in counts
     )
+
+
+all_states_in_words = for_the_same(states_in_words)
 
 
 def _reason(job: Job) -> list[Cell]:
@@ -127,7 +131,7 @@ def _queue_view(name: str, table: Table[Job]) -> View[Job]:
         label=lambda job: f"Job {job.id}",
         details=partial(_details, table),
         details_need=_details_need,
-        summary=lambda jobs, _: states_in_words(jobs),
+        summary=lambda jobs, _: all_states_in_words(jobs),
         preview=_preview,
         preview_height=3,
         copy=lambda job: job.id,
