@@ -24,7 +24,7 @@ def parse_size(text: str, bare_unit: int = 1) -> int:
 def parse_duration(text: str) -> float:
     """Seconds in '1h30m', '90', '4:59', '17:22:49' or '13-06:37:11'."""
     if match := _CLOCK.fullmatch(text):
-        days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+        days, hours, minutes, seconds = map(float, match.groups("0"))
         return days * DAY + hours * HOUR + minutes * MINUTE + seconds
     if re.fullmatch(r"\d{1,12}(\.\d+)?", text):
         return float(text)

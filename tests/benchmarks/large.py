@@ -31,6 +31,14 @@ def report(bench, *arguments, path=None):
     return json.loads(text), time.perf_counter() - started, peak / 1024
 
 
+def reading_of(source, expected, bench, *arguments, path=None):
+    """The median time that `gpuview doctor` took over one source, and its peak memory."""
+    runs = [report(bench, "doctor", *arguments, path=path) for _ in range(5)]
+    found = [row for document, _, _ in runs for row in document["rows"] if row["source"] == source]
+    assert all(expected in row["detail"] for row in found), found
+    return median(row["took_s"] for row in found), max(peak for _, _, peak in runs)
+
+
 def queue(bench):
     """the Slurm Jobs tab with 10,000 and with 100,000 jobs, on a node for every 50"""
     figures = []
@@ -90,10 +98,8 @@ def history(bench):
     """100,000 jobs with two steps each"""
     commands = Commands(bench.folder / "bin")
     generated.sacct(commands, 100_000, getpass.getuser())
-    document, _, _ = report(bench, "doctor", path=commands.folder)
-    found = next(row for row in document["rows"] if row["source"] == "slurm_history")
-    assert "100,000 runs" in found["detail"], found
-    show("run and parse", found["took_s"], "s")
+    seconds, _ = reading_of("slurm_history", "100,000 runs", bench, path=commands.folder)
+    show("run and parse", seconds, "s")
     with Stopwatch(
         [bench.gpuview, "--tab", "history"], env={"PATH": str(commands.folder)}
     ) as terminal:
@@ -112,11 +118,13 @@ def grid(bench):
     """2,000 Grid Engine hosts with 20,000 tasks"""
     commands = Commands(bench.folder / "bin")
     generated.grid_engine(commands, 2000, 20_000)
-    document, seconds, peak = report(bench, "hosts", path=commands.folder)
-    assert sum(row["slots_used"] for row in document["rows"]) == 20_000
-    assert all(row["mem_used_bytes"] for row in document["rows"])
-    show("gpuview hosts, from start to end", seconds, "s")
-    show("peak memory", peak, "MB")
+    documents, seconds, peaks = zip(
+        *(report(bench, "hosts", path=commands.folder) for _ in range(5)), strict=True
+    )
+    assert sum(row["slots_used"] for row in documents[0]["rows"]) == 20_000
+    assert all(row["mem_used_bytes"] for row in documents[0]["rows"])
+    show("gpuview hosts, from start to end", median(seconds), "s")
+    show("peak memory", max(peaks), "MB")
 
 
 def prometheus_hour(bench):
@@ -135,11 +143,6 @@ def prometheus_hour(bench):
             lambda age, n=n: 0 if n % 10 == 0 else 50 + int(age + n) % 50,
         )
     with prometheus(fill, bench.folder) as url:
-        runs = [report(bench, "doctor", "--prometheus", url) for _ in range(3)]
-    found = [
-        next(row for row in document["rows"] if row["source"] == "prometheus")
-        for document, _, _ in runs
-    ]
-    assert "1,000 nodes" in found[0]["detail"], found[0]
-    show("all queries, and the records", median(row["took_s"] for row in found), "s")
-    show("peak memory", runs[0][2], "MB")
+        seconds, peak = reading_of("prometheus", "1,000 nodes", bench, "--prometheus", url)
+    show("all queries, and the records", seconds, "s")
+    show("peak memory", peak, "MB")

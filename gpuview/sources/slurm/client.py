@@ -8,6 +8,7 @@ from gpuview.model.snapshot import Listing, SourceError
 from gpuview.sources.schedulers import SLURM
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 L = TypeVar("L", bound=Listing[object])
 Record = dict[str, str]
 Text = str | Iterable[str]  # all at once, or in runs of whole lines
@@ -29,12 +30,22 @@ def parse_records(
     text: Text, fields: Sequence[str], separator: str, build: Callable[[Record], T]
 ) -> Listing[T]:
     """Build a row from each record. Every field, the last one too, ends in the separator."""
+    records = split_records(text, separator, len(fields))
+    return build_each(records, lambda values: build(as_record(fields, values)))
+
+
+def as_record(fields: Sequence[str], values: Sequence[str]) -> Record:
+    if len(values) != len(fields) + 1:
+        raise ValueError("cut short")
+    return dict(zip(fields, values, strict=False))
+
+
+def build_each(items: Iterable[Item], build: Callable[[Item], T]) -> Listing[T]:
+    """An item that raises ValueError is counted, and costs no other its row."""
     rows, unreadable = [], 0
-    for values in _split([text] if isinstance(text, str) else text, separator, len(fields)):
+    for item in items:
         try:
-            if len(values) != len(fields) + 1:
-                raise ValueError("cut short")
-            rows.append(build(dict(zip(fields, values, strict=False))))
+            rows.append(build(item))
         except ValueError:
             unreadable += 1
     return Listing.of(rows, unreadable)
@@ -51,11 +62,11 @@ def understood(program: str, listing: L) -> L:
     return listing
 
 
-def _split(chunks: Iterable[str], separator: str, width: int) -> Iterator[list[str]]:
+def split_records(text: Text, separator: str, width: int) -> Iterator[list[str]]:
     """A record runs over as many lines as it takes to gather its fields."""
     pending: list[str] = []
     noise = records = False
-    for chunk in chunks:
+    for chunk in [text] if isinstance(text, str) else text:
         for line in chunk.removesuffix("\n").split("\n") if chunk else ():
             values = line.split(separator)
             if pending and len(pending) + len(values) > width + 2:

@@ -1,9 +1,8 @@
 """sacct's records: a run of a job, followed by its steps where they were asked for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from gpuview.model.history import RunFacts, Step
 from gpuview.model.job import Job, JobId
@@ -11,7 +10,7 @@ from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import DAY, parse_size
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import Record, Text, parse_records
+from gpuview.sources.slurm.client import Record, Text, as_record, build_each, split_records
 from gpuview.sources.slurm.jobstats import parse_summary
 from gpuview.sources.users import user_name
 
@@ -25,32 +24,36 @@ FIELDS = (
 NEWER_FIELDS = ("StdOut", "StdErr")
 
 
-class _StepUse(NamedTuple):
-    """Kept as text: of most steps, only the usage is ever looked at."""
-
-    raw_id: str
-    usage: str
-    step: Step | None
+Values = list[str]
 
 
 def parse_runs(
     text: Text, fields: Sequence[str], separator: str, keep_steps: bool = False
 ) -> Listing[RunFacts]:
-    def build(record: Record) -> Job | _StepUse:
-        raw_id, is_step, _ = record["JobIDRaw"].partition(".")
-        if not is_step:
-            return _run(record)
-        step = _step(record) if keep_steps else None
-        return _StepUse(raw_id, record["TRESUsageInTot"], step)
+    usage_at = fields.index("TRESUsageInTot")
 
-    listing = parse_records(text, fields, separator, build)
-    runs: list[tuple[Job, list[_StepUse]]] = []
-    for row in listing.rows:
-        if isinstance(row, Job):
-            runs.append((row, []))
-        elif runs and runs[-1][0].raw_id == row.raw_id:
-            runs[-1][1].append(row)
-    return Listing(tuple(_with_steps(run, steps) for run, steps in runs), listing.warning)
+    def build(family: list[Values]) -> RunFacts:
+        own, *steps = family
+        run = _run(as_record(fields, own), [step[usage_at] for step in steps])
+        if not keep_steps:  # of most steps, only the usage is ever looked at
+            return RunFacts(run)
+        return RunFacts(run, tuple(_step(as_record(fields, step)) for step in steps))
+
+    return build_each(_families(split_records(text, separator, len(fields)), len(fields)), build)
+
+
+def _families(records: Iterable[Values], width: int) -> Iterator[list[Values]]:
+    """Each run with the steps that follow it. A record that is cut short stands alone."""
+    family: list[Values] = []
+    for record in records:
+        if len(record) != width + 1:
+            yield [record]
+        elif "." not in record[0]:
+            yield from [family] if family else ()
+            family = [record]
+        elif family and record[0].partition(".")[0] == family[0][0]:
+            family.append(record)
+    yield from [family] if family else ()
 
 
 @lru_cache(maxsize=256)
@@ -60,14 +63,17 @@ def _exit(text: str) -> tuple[int | None, int | None]:
     return values.integer(code), number if number and number <= 64 else None  # 125 marks an OOM
 
 
-def _run(record: Record) -> Job:
+def _run(record: Record, usages: Sequence[str]) -> Job:
     tres = values.tres(record["AllocTRES"] or record["ReqTRES"])
     nodes, end = values.nodes(record["NodeList"]), values.epoch(record["End"])
     exit_code, signal = _exit(record["ExitCode"]) if end else (None, None)
     limit_s, by = values.duration(record["Timelimit"]), record["State"].partition(" by ")[2]
     if not record["JobID"].isdecimal():
         JobId.parse(record["JobID"])
-    summary = parse_summary(record["AdminComment"])
+    summary, usages = parse_summary(record["AdminComment"]), usages if end else ()
+    gpu_util_pct, gpu_mem_pct, gpu_mem_bytes = summary or (None, None, None)
+    if gpu_util_pct is None and tres.gpus and (measured := _gpu_use(usages, tres.gpus)):
+        gpu_util_pct, gpu_mem_bytes = measured
     return Job(
         id=clean(record["JobID"]),
         raw_id=str(int(record["JobIDRaw"])),
@@ -92,9 +98,10 @@ def _run(record: Record) -> Job:
         workdir=values.text(record["WorkDir"]),
         stdout=values.text(record.get("StdOut", "")),
         stderr=values.text(record.get("StdErr", "")),
-        gpu_util_pct=summary.gpu_util_pct if summary else None,
-        gpu_mem_pct=summary.gpu_mem_pct if summary else None,
-        gpu_mem_bytes=summary.gpu_mem_bytes if summary else None,
+        gpu_util_pct=gpu_util_pct,
+        gpu_mem_pct=gpu_mem_pct,
+        gpu_mem_bytes=gpu_mem_bytes,
+        mem_peak_bytes=_most(usages, "mem") or None,
         energy_j=values.integer(record["ConsumedEnergyRaw"]) or None,  # 0 without a plugin
         exit_code=exit_code,
         signal=signal,
@@ -120,16 +127,13 @@ def _step(record: Record) -> Step:
     return Step(clean(record["JobID"]), clean(record["JobName"]), state, *ending, elapsed_s, peak)
 
 
-def _with_steps(run: Job, steps: Sequence[_StepUse]) -> RunFacts:
-    if not steps or not run.end:
-        return RunFacts(run, tuple(each.step for each in steps if each.step))
-    run = run._replace(mem_peak_bytes=max(_used(each.usage, "mem") or 0 for each in steps) or None)
-    on_gpus = [each for each in steps if "gres/gpuutil=" in each.usage]
-    if on_gpus and run.gpus and run.gpu_util_pct is None:
-        # With no memory either, 0 means that nothing was measured.
-        busiest = max(_used(each.usage, "gres/gpuutil") or 0 for each in on_gpus)
-        fullest = max(_used(each.usage, "gres/gpumem") or 0 for each in on_gpus)
-        if busiest or fullest:
-            pct = min(100, busiest / run.gpus)
-            run = run._replace(gpu_util_pct=pct, gpu_mem_bytes=fullest // run.gpus or None)
-    return RunFacts(run, tuple(each.step for each in steps if each.step))
+def _most(usages: Sequence[str], name: str) -> int:
+    return max([_used(usage, name) or 0 for usage in usages], default=0)
+
+
+def _gpu_use(usages: Sequence[str], gpus: int) -> tuple[float, int | None] | None:
+    """Utilisation and memory of one GPU. With no memory either, 0 means that none was measured."""
+    if not (on_gpus := [usage for usage in usages if "gres/gpuutil=" in usage]):
+        return None
+    busiest, fullest = _most(on_gpus, "gres/gpuutil"), _most(on_gpus, "gres/gpumem")
+    return (min(100, busiest / gpus), fullest // gpus or None) if busiest or fullest else None
