@@ -3,10 +3,10 @@
 import getpass
 import json
 import os
-import select
 import subprocess
 import time
 from itertools import takewhile
+from pathlib import Path
 from statistics import median
 
 from tests.benchmarks import generated
@@ -15,28 +15,15 @@ from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
 
 
-def report(bench, *arguments, path=None):
-    """Its JSON, its seconds and its peak memory."""
-    started = time.perf_counter()
+def load(bench, table, rows, *prometheus_url, path=None):
+    """From the first command or query to the joined rows, which must all have their figures."""
+    command = [bench.ours / "python", Path(__file__).with_name("load.py"), table, *prometheus_url]
     env = os.environ | {"PATH": str(path or bench.folder)}
-    with subprocess.Popen(
-        [bench.gpuview, *arguments, "--json"], env=env, stdout=subprocess.PIPE
-    ) as process:
-        peak = 0
-        with open(f"/proc/{process.pid}/status") as status:
-            while not select.select([process.stdout], [], [], 0.02)[0]:
-                status.seek(0)
-                peak = int([*status.read().partition("VmHWM:")[2].split(), peak][0])
-        text = process.stdout.read()
-    return json.loads(text), time.perf_counter() - started, peak / 1024
-
-
-def reading_of(source, expected, bench, *arguments, path=None):
-    """The median time that `gpuview doctor` took over one source, and its peak memory."""
-    runs = [report(bench, "doctor", *arguments, path=path) for _ in range(5)]
-    found = [row for document, _, _ in runs for row in document["rows"] if row["source"] == source]
-    assert all(expected in row["detail"] for row in found), found
-    return median(row["took_s"] for row in found), max(peak for _, _, peak in runs)
+    runs = [json.loads(subprocess.check_output(command, env=env)) for _ in range(7)]
+    seconds, peaks, counts = zip(*runs, strict=True)
+    assert set(counts) == {rows}, counts
+    show("read, parse and join", median(seconds), f"s ({min(seconds):.2f} to {max(seconds):.2f})")
+    show("peak memory", max(peaks), "MB")
 
 
 def queue(bench):
@@ -48,7 +35,7 @@ def queue(bench):
         with Stopwatch(
             [bench.gpuview, "--tab", "jobs"], env={"PATH": str(commands.folder)}
         ) as terminal:
-            load = terminal.until("run1000000x")
+            start = terminal.until("run1000000x")
             rows = iter(range(1_000_001, 2_000_000))
 
             def moves(count, terminal=terminal, rows=rows):
@@ -59,7 +46,7 @@ def queue(bench):
             terminal.rest(2)
             at_rest = list(moves(100))
             terminal.send("r")
-            end = time.monotonic() + load + 0.5  # until the new rows are on screen
+            end = time.monotonic() + start + 0.5  # until the new rows are on screen
             reloading = list(takewhile(lambda _, end=end: time.monotonic() < end, moves(1000)))
             terminal.rest(5)
             changes = {  # the keys before, the keys that are timed, their sign, the keys to undo them
@@ -75,7 +62,7 @@ def queue(bench):
                 "sort by time": ("stime", "\r", "Time▼", "sdef\r"),
             }
             print(f"  {count:,} jobs")
-            show("start to first jobs", load, "s")
+            show("start to first jobs", start, "s")
             show("key to paint, 95th percentile, at rest", p95(at_rest), "ms")
             show("key to paint, 95th percentile, during a reload", p95(reloading), "ms")
             show("key to paint, the worst during a reload", max(reloading), "ms")
@@ -88,7 +75,7 @@ def queue(bench):
                     terminal.send(after)
                     terminal.rest(0.7)
                 show(what, median(times), "ms")
-            figures.append((load, peak_mb(terminal.process.pid)))
+            figures.append((start, peak_mb(terminal.process.pid)))
             show("peak memory", figures[-1][1], "MB")
     show("ten times the jobs: time", figures[1][0] / figures[0][0], "x")
     show("ten times the jobs: memory", figures[1][1] / figures[0][1], "x")
@@ -98,8 +85,7 @@ def history(bench):
     """100,000 jobs with two steps each"""
     commands = Commands(bench.folder / "bin")
     generated.sacct(commands, 100_000, getpass.getuser())
-    seconds, _ = reading_of("slurm_history", "100,000 runs", bench, path=commands.folder)
-    show("run and parse", seconds, "s")
+    load(bench, "history", 100_000, path=commands.folder)
     with Stopwatch(
         [bench.gpuview, "--tab", "history"], env={"PATH": str(commands.folder)}
     ) as terminal:
@@ -118,13 +104,7 @@ def grid(bench):
     """2,000 Grid Engine hosts with 20,000 tasks"""
     commands = Commands(bench.folder / "bin")
     generated.grid_engine(commands, 2000, 20_000)
-    documents, seconds, peaks = zip(
-        *(report(bench, "hosts", path=commands.folder) for _ in range(5)), strict=True
-    )
-    assert sum(row["slots_used"] for row in documents[0]["rows"]) == 20_000
-    assert all(row["mem_used_bytes"] for row in documents[0]["rows"])
-    show("gpuview hosts, from start to end", median(seconds), "s")
-    show("peak memory", max(peaks), "MB")
+    load(bench, "hosts", 2000, path=commands.folder)
 
 
 def prometheus_hour(bench):
@@ -143,6 +123,4 @@ def prometheus_hour(bench):
             lambda age, n=n: 0 if n % 10 == 0 else 50 + int(age + n) % 50,
         )
     with prometheus(fill, bench.folder) as url:
-        seconds, peak = reading_of("prometheus", "1,000 nodes", bench, "--prometheus", url)
-    show("all queries, and the records", seconds, "s")
-    show("peak memory", peak, "MB")
+        load(bench, "timeline", 8000, url)

@@ -76,6 +76,7 @@ def prometheus(backfill, folder, prefix="", web_config=None):
         "promtool",
         "tsdb",
         "create-blocks-from",
+        "--max-block-duration=1000h",  # one block, as a live server's last hour is
         "openmetrics",
         folder / "series.txt",
         folder / "data",

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
@@ -19,6 +19,7 @@ SCRAPE_SKEW_S = 5
 # DCGM's marks for "no value" are far above any real reading.
 _CEILINGS = {"mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "power_w": 10_000, "temp_c": 200}
 _CARD_ONLY = ("power_w", "temp_c")  # they repeat on each of a card's slices
+_sample = partial(tuple.__new__, Sample)  # in half the time of Sample(); an hour has 240,000
 
 
 class Place(NamedTuple):
@@ -133,10 +134,8 @@ class Devices:
         for device, series in sorted(self.each(answer), key=lambda pair: pair[1]["values"][0][0]):
             holder = self._named(series["metric"])
             device.series.append(series)
-            device.steps |= {
-                time: Sample(time, percentage(value), None, None, None, holder)
-                for time, value in series["values"]
-            }
+            for time, value in series["values"]:
+                device.steps[time] = _sample((time, percentage(value), None, None, None, holder))
 
     def in_all_series(self, answer: Iterable[Series]) -> Iterator[tuple[Device, set[float]]]:
         """The times at which the answer has every series that the device then had."""
