@@ -1,7 +1,9 @@
-"""This node's GPUs. Each is read in a thread of its own, because an NVML call has no timeout."""
+"""This node's GPUs. They are read in threads that can be left behind: NVML has no timeout."""
 
+import contextlib
 import threading
 import time
+from collections import deque
 from dataclasses import replace
 
 import pynvml as nv
@@ -13,6 +15,7 @@ from gpuview.sources.nvml_device import Device
 
 FIRST_WAIT_S = 3  # without persistence mode, attaching a GPU can take 1.5 s
 WAIT_S = 1
+HELP_AFTER_S = 0.02
 
 
 class _Reader:
@@ -20,28 +23,18 @@ class _Reader:
 
     def __init__(self, index: int) -> None:
         self._device = Device(index)
-        self._thread: threading.Thread | None = None
         self._answer: Gpu | Exception | None = None
+        self.busy = False
 
-    def start(self, now: float, details_of: str | None) -> bool:
-        """False when the last read has not come back."""
-        if self._thread and self._thread.is_alive():
-            return False
-        self._answer = None
-        with_facts = details_of == self._device.identity.key
-        self._thread = threading.Thread(target=self._read, args=(now, with_facts), daemon=True)
-        self._thread.start()
-        return True
+    def begin(self) -> None:
+        self._answer, self.busy = None, True
 
-    def _read(self, now: float, with_facts: bool) -> None:
+    def read(self, now: float, details_of: str | None) -> None:
         try:
-            self._answer = self._device.read(now, with_facts)
+            self._answer = self._device.read(now, details_of == self._device.identity.key)
         except Exception as error:
             self._answer = error
-
-    def wait(self, deadline: float) -> None:
-        if self._thread:
-            self._thread.join(max(0, deadline - time.monotonic()))
+        self.busy = False
 
     def result(self) -> Gpu:
         if isinstance(self._answer, Exception):
@@ -60,9 +53,8 @@ class Nvml:
         wait_s = WAIT_S if self._readers else FIRST_WAIT_S
         if not self._readers:
             self._start()
-        now, deadline = time.time(), time.monotonic() + wait_s
-        for reader in [reader for reader in self._readers if reader.start(now, details_of)]:
-            reader.wait(deadline)
+        now = time.time()
+        _read_all([reader for reader in self._readers if not reader.busy], now, details_of, wait_s)
         reading = replace(self._last, gpus=tuple(reader.result() for reader in self._readers))
         self._last = reading.after(self._last, now, self._quiet_below_pct)
         return self._last
@@ -77,6 +69,26 @@ class Nvml:
             raise Absent("the NVIDIA driver shows no GPU", "Inside a job, ask for one.")
         self._last = NodeReading((), _driver_version(), _cuda_version())
         self._readers = [_Reader(index) for index in range(count)]
+
+
+def _read_all(readers: list[_Reader], now: float, details_of: str | None, wait_s: float) -> None:
+    """One thread reads them in turn. While it is held up, more threads take on the rest."""
+    waiting, threads = deque(readers), list[threading.Thread]()
+    for reader in readers:
+        reader.begin()
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                waiting.popleft().read(now, details_of)
+
+    while waiting:
+        threads.append(threading.Thread(target=work, daemon=True))
+        threads[-1].start()
+        threads[-1].join(HELP_AFTER_S)
+    deadline = time.monotonic() + wait_s
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
 
 
 def _explain(error: nv.NVMLError) -> SourceError:
