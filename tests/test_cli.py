@@ -55,7 +55,7 @@ def test_reports_do_not_import_textual():
 
 def test_gpus_prints_the_gpus_and_their_processes(nvml, commands, spawn):
     child = spawn()
-    nvml.write("h100x8", "3.util = 77", f"3.proc = {child.pid} mem=2048 sm=70")
+    nvml.write("h100x8", "util = 0", "3.util = 77", f"3.proc = {child.pid} mem=2048 sm=70")
     text = gpuview("gpus").stdout
     assert "77%" in text and f"{child.pid}" in text and "/bin/sleep 600" in text
     gpus = rows("gpus")
@@ -173,3 +173,43 @@ def test_version_and_completion():
         subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
         == "--cluster\n"
     )
+
+
+def test_doctor_asks_for_my_runs_only(commands):
+    commands.replay_slurm()
+    gpuview("doctor")
+    (asked,) = (call for call in commands.calls() if call.startswith("sacct -D"))
+    assert " --user=" in asked
+
+
+def test_no_idle_rows_cannot_pass_for_no_waste(commands, tmp_path):
+    commands.replay_slurm()
+    idle = "gpus", "--cluster", "--filter", "state:idle", "--by", "user"
+    unmeasured, failed = gpuview(*idle), gpuview(*idle, "--gpudash", str(tmp_path / "none"))
+    assert "only 0 of 16 held GPUs have the readings" in unmeasured.stderr
+    assert (unmeasured.returncode, failed.returncode) == (0, 1)
+
+
+def test_jobs_here_fails_where_this_node_cannot_be_looked_up(commands):
+    commands.replay_slurm()
+    commands.add("sinfo", "echo down >&2; exit 1")
+    done = gpuview("jobs", "--here")
+    assert (done.returncode, done.stderr) == (1, "gpuview: sinfo: down\n")
+
+
+def test_a_filter_frees_no_slots(commands):
+    commands.replay_sge()
+    everybody, one = (by("host", rows("hosts", *only)) for only in ([], ["-u", "gvbob"]))
+    assert one and all(
+        row["slots_free"] == everybody[host]["slots_free"] for host, row in one.items()
+    )
+
+
+def test_under_a_type_a_mixed_run_counts_only_that_type(commands):
+    commands.replay_slurm()
+    (run,) = rows("history", "-j", "5", "--filter", "type:v100")
+    assert (run["gpus"], run["gpus_by_type"]) == (2, {"v100": 2})
+
+
+def test_a_misspelt_state_gets_the_nearest():
+    assert "did you mean 'running'" in gpuview("--demo", "jobs", "--filter", "state:runing").stderr

@@ -22,6 +22,7 @@ _FAULTS = {
     "forbidden": Alert("no access", "no access: this GPU is closed to you"),
 }
 NO_PROCESS = Alert("no process", "allocated, but no process uses it")
+UNSEEN = Alert("unseen process", "in use by a process that the driver does not show here")
 NO_JOB = Alert("outside any job", "a process uses it, though the scheduler gave it to no job")
 
 

@@ -51,7 +51,7 @@ def type_totals(uses: Iterable[NodeUse], waiting: Counter[str] | None) -> list[T
             reserved=counts["reserved"],
             down=counts["down"] + counts["lost"],
             pending=None if waiting is None else waiting[kind],
-            free_on=dict(free_on.get(kind, {})),
+            free_on=dict(free_on.get(kind, Counter()).most_common()),
         )
         for kind, counts in sorted(states.items())
     ]

@@ -147,6 +147,8 @@ def _with_readings(
 def _with_reading(gpu: HeldGpu, here: HeldGpu) -> HeldGpu:
     overrules = here.state == "lost" or (here.state == "idle" and gpu.state == "used")
     holder = here if gpu.state == "used" and here.users else gpu
+    if here.state != "lost" and not here.was_read_during(holder.jobs):
+        return gpu
     return HeldGpu(
         gpu.node,
         here.reading,

@@ -1,5 +1,6 @@
 """One GPU with everything known about it: who holds it, and what it is doing."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from gpuview.analysis.alerts import Alert
@@ -42,6 +43,14 @@ class HeldGpu(NamedTuple):
     alerts: tuple[Alert, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     report: Report | None = None  # where its reading comes from
+
+    def was_read_during(self, jobs: Iterable[Job]) -> bool:
+        report = self.report
+        return report is not None and all(report.taken_at >= (job.start or 0) for job in jobs)
+
+    def shows_use_by(self, jobs: Iterable[Job]) -> bool:
+        """Whether its reading may be put down to these of its holders."""
+        return not self.inferred and self.was_read_during(jobs)
 
 
 def idle_seconds(trace: Trace, held_since: float | None, rule: Settings) -> float | None:

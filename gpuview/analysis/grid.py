@@ -14,6 +14,7 @@ class HostUse(NamedTuple):
     holdings: tuple[tuple[Job, Share], ...]
     slots_reserved: int  # set aside and not in use, so that a job in a reservation counts once
     gpus_reserved: int
+    slots_of_others: int = 0  # of the jobs that a filter has left out
 
     @property
     def jobs(self) -> tuple[Job, ...]:
@@ -30,7 +31,8 @@ class HostUse(NamedTuple):
         in_queues = sum(max(0, queue.slots_total - queue.slots_used) for queue in queues)
         if self.host.slots_total is None:
             return max(0, in_queues - self.slots_reserved)
-        return max(0, min(in_queues, self.host.slots_total - self.slots_used) - self.slots_reserved)
+        on_host = self.host.slots_total - self.slots_used - self.slots_of_others
+        return max(0, min(in_queues, on_host) - self.slots_reserved)
 
     @property
     def gpus_used(self) -> int | None:

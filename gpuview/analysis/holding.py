@@ -1,25 +1,24 @@
 """Joins one node's readings, wherever they were taken, with its processes and its jobs."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from gpuview.analysis import alerts
 from gpuview.analysis.alerts import Alert
 from gpuview.analysis.gpus import GpuState, HeldGpu, ProcessRow, idle_seconds
+from gpuview.analysis.labels import type_of
 from gpuview.analysis.nodes import jobs_on
 from gpuview.analysis.slots import Slot, match_slots
 from gpuview.model.gpu import Gpu, GpuProcess, Holder
-from gpuview.model.job import UNKNOWN_TYPE, Job
+from gpuview.model.job import Job
 from gpuview.model.node import Node
 from gpuview.model.process import JobRef
 from gpuview.model.report import Report
-from gpuview.model.units import MIB
+from gpuview.model.units import GIB, MIB
 from gpuview.model.world import World
 
 DRIVERS_OWN_MEMORY = 600 * MIB
-
-_MODEL = re.compile(r"\b(?:(?:RTX|GTX) (?:PRO )?\w+(?: Ti)?|[A-Z]{1,2}\d+[A-Z]?)\b")
+SURELY_SOMEBODYS_MEMORY, SURELY_SOMEBODYS_PCT = 2 * GIB, 10
 
 
 class Holding:
@@ -95,9 +94,13 @@ class Holding:
         return match_slots(report.reading.gpus, count, self._slots_of(own), evidence, doubtful)
 
     def _is_in_use(self, gpu: Gpu) -> bool:
-        if gpu.processes is not None or gpu.holders is not None:
-            return bool(gpu.processes or gpu.holders)
-        return bool(gpu.util_pct) or (gpu.mem_used_bytes or 0) > DRIVERS_OWN_MEMORY
+        """Load counts even where nobody is listed: a container hides others' processes."""
+        if gpu.processes or gpu.holders or gpu.slices:
+            return not gpu.slices
+        if gpu.processes is None and gpu.holders is None:
+            return bool(gpu.util_pct) or (gpu.mem_used_bytes or 0) > DRIVERS_OWN_MEMORY
+        busy = (gpu.util_pct or 0) >= SURELY_SOMEBODYS_PCT
+        return busy or (gpu.mem_used_bytes or 0) > SURELY_SOMEBODYS_MEMORY
 
     def _hold(self, gpu: Gpu, slot: Slot | None, unplaced: bool) -> HeldGpu:
         world, node, rows = self._world, self._node, self._rows[gpu.key]
@@ -105,12 +108,15 @@ class Holding:
             [job for job in self._jobs_here if slot.number in self._slots_of(job)] if slot else []
         )
         taken = bool(granted or (node and slot and node.gpus[slot.number].taken))
-        guessed = bool(slot and slot.inferred and taken)
+        guessed = bool(slot and slot.inferred and taken and not self._has_them_all(granted, gpu))
         seen = [*self._named(gpu), *(row.job for row in rows if row.job)]
         if guessed and (seen or any(row.job_id for row in rows)):
             granted, guessed = [], False  # what was seen is better evidence than an index
         holders = list({job.id: job for job in (*granted, *seen)}.values())
-        strangers = [Holder(row.job_id, row.user) for row in rows]
+        # A desktop that only draws is named where nobody else is there.
+        working = [row for row in rows if _computes(row)]
+        named = working if holders or working else rows
+        strangers = [Holder(row.job_id, row.user) for row in named]
         strangers += () if node else gpu.holders or ()
 
         found = list(alerts.hardware_alerts(gpu))
@@ -120,8 +126,10 @@ class Holding:
             state = "lost"
         elif not (taken or self._is_in_use(gpu)):
             state = None if unplaced else self._unheld_state(gpu)
-        elif self._fresh and not guessed:
+        elif self._fresh and not guessed and self._surely_run(holders, seen):
             idle_s = idle_seconds(gpu.trace, self._held_since(gpu, holders), world.settings)
+        if gpu.processes == () and self._is_in_use(gpu):
+            found.append(alerts.UNSEEN)
         if idle_s is not None:
             state = "idle"
             found.append(alerts.idle(idle_s))
@@ -131,7 +139,7 @@ class Holding:
             node=node.name if node else self._report.node,
             reading=gpu,
             state=state,
-            type=_type(gpu, node, slot),
+            type=type_of(gpu, node, slot.number if slot else None),
             jobs=tuple(holders),
             job_ids=_distinct(*(job.id for job in holders), *(each.job for each in strangers)),
             users=_distinct(*(job.user for job in holders), *(each.user for each in strangers)),
@@ -143,18 +151,27 @@ class Holding:
             report=self._report,
         )
 
+    def _has_them_all(self, jobs: Sequence[Job], gpu: Gpu) -> bool:
+        """Then the order of the node's GPUs does not matter, unless the source names holders."""
+        count = len(self._node.gpus) if self._node else 0
+        return gpu.holders is None and {len(self._slots_of(job)) for job in jobs} == {count}
+
+    def _surely_run(self, jobs: Sequence[Job], seen: Sequence[Job]) -> bool:
+        """A job that is suspended cannot work, and one that a stale queue shows may have ended."""
+        return all(
+            job.state == "RUNNING"
+            and (job in seen or self._world.snapshot(job.scheduler).status == "ok")
+            for job in jobs
+        )
+
     def _unheld_state(self, gpu: Gpu) -> GpuState | None:
         world, node = self._world, self._node
         silent = {world.slurm_nodes.status, world.sge.status} & {"loading", "failed"}
-        by_driver = self._report.origin in ("nvml", "ssh", "probe")
-        told = (
-            gpu.processes
-            if by_driver
-            else gpu.mem_used_bytes
-            if gpu.holders is None
-            else gpu.holders
-        )
-        if told is None or (silent and not node):
+        if self._report.origin in ("nvml", "ssh", "probe"):
+            would_show = gpu.processes is not None
+        else:
+            would_show = gpu.holders is not None or gpu.mem_used_bytes is not None
+        if not would_show or (silent and not node):
             return None
         if node and not node.in_service:
             return "down"
@@ -171,7 +188,7 @@ class Holding:
         return max(start or 0 for start in starts) if starts and all(starts) else None
 
     def _allocation_alerts(self, gpu: Gpu, granted: Sequence[Job], taken: bool) -> Iterator[Alert]:
-        if taken and gpu.processes == ():
+        if taken and gpu.processes == () and not self._is_in_use(gpu):
             yield alerts.NO_PROCESS
         # A process younger than Slurm's last word may belong to a job that we have not seen.
         asked_at = min(self._world.slurm.taken_at or 0, self._world.slurm_nodes.taken_at or 0)
@@ -197,18 +214,6 @@ def _distinct(*names: str | None) -> tuple[str, ...]:
 
 def _computes(row: ProcessRow) -> bool:
     return row.use is not None and row.use.kind != "G"
-
-
-def _type(gpu: Gpu, node: Node | None, slot: Slot | None) -> str:
-    known = {each.shown for each in node.gpus} if node else set()
-    if node and slot:
-        known = {node.gpus[slot.number].shown}
-    if len(known) == 1 and UNKNOWN_TYPE not in known:
-        return known.pop()
-    if gpu.name and " MIG " in gpu.name:
-        return gpu.name.rpartition(" MIG ")[2]
-    model = _MODEL.search(gpu.name or "")
-    return model[0].replace(" ", "").lower() if model else UNKNOWN_TYPE
 
 
 def _over(card: HeldGpu, slices: Sequence[HeldGpu]) -> HeldGpu:

@@ -1,5 +1,6 @@
 """Who holds GPUs idle."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuview.analysis.cluster import cluster_gpus
@@ -19,7 +20,23 @@ class IdleHolder(NamedTuple):
 
     @property
     def gpu_hours(self) -> float:
-        return sum(gpu.idle_s or 0 for gpu in self.gpus) / HOUR
+        """Jobs that share a card share its time."""
+        return sum((gpu.idle_s or 0) / max(1, len(gpu.jobs)) for gpu in self.gpus) / HOUR
+
+
+def count_gpus(holders: Iterable[IdleHolder]) -> int:
+    return len({(gpu.node, gpu.reading.key) for holder in holders for gpu in holder.gpus})
+
+
+def coverage(world: World) -> tuple[int, int]:
+    """How many of the held GPUs have a reading to be judged by, and how many are held."""
+    held = [gpu for gpu in cluster_gpus(world) if gpu.state in ("used", "idle")]
+    return sum(is_judged(gpu) for gpu in held), len(held)
+
+
+def is_judged(gpu: HeldGpu) -> bool:
+    has_past = len(gpu.reading.trace.samples) > 1
+    return has_past and gpu.reading.util_pct is not None and not gpu.inferred
 
 
 def idle_holders(world: World) -> list[IdleHolder]:

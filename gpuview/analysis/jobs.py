@@ -80,8 +80,9 @@ def fold_arrays(jobs: Sequence[Job], opened: Collection[str]) -> list[Job]:
         rows += jobs[before + 1 : at]
         members = firsts.get(at, [])
         if len(members) > 1 and members[0].array:
-            rows.append(_summary(members))
-            members = members if rows[-1].id in opened else []
+            is_open = members[0].array in opened
+            rows.append(_summary(members)._replace(flags=("open",) * is_open))
+            members = members if is_open else []
         rows += members
     return rows
 

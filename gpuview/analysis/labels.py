@@ -1,11 +1,15 @@
 """A GPU's type in the site's own words, and a job's types where the scheduler gives none."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from gpuview.model.gpu import Gpu
 from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.node import Node
 from gpuview.model.settings import GpuLabel
+
+_MODEL = re.compile(r"\b(?:(?:RTX|GTX) (?:PRO )?\w+(?: Ti)?|[A-Z]{1,2}\d+[A-Z]?)\b")
 
 
 def _label(
@@ -65,3 +69,16 @@ def _candidates(
         else:  # retired since, or yet to be chosen
             found.add(_label(kind, name, partitions, (), rules) or kind)
     return found
+
+
+def type_of(gpu: Gpu, node: Node | None, slot: int | None) -> str:
+    """The scheduler's type where that is plain, or else the model in short."""
+    known = {each.shown for each in node.gpus} if node else set()
+    if node and slot is not None:
+        known = {node.gpus[slot].shown}
+    if len(known) == 1 and UNKNOWN_TYPE not in known:
+        return known.pop()
+    if gpu.name and " MIG " in gpu.name:
+        return gpu.name.rpartition(" MIG ")[2]
+    model = _MODEL.search(gpu.name or "")
+    return model[0].replace(" ", "").lower() if model else UNKNOWN_TYPE

@@ -1,11 +1,12 @@
 """Where a job's output goes. No version of either scheduler expands all of its own patterns."""
 
+import math
 import os
 import re
 
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import Job, JobId
-from gpuview.model.log import LogRequest
+from gpuview.model.log import Clues, LogRequest
 from gpuview.model.text import clean, original
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
@@ -16,10 +17,14 @@ def job_logs(job: Job) -> dict[str, LogRequest]:
 
     def locate(pattern: str, letter: str) -> LogRequest:
         if job.scheduler == "slurm":
-            return LogRequest(clean(_slurm_path(job, original(pattern))))
+            return LogRequest(clean(_slurm_path(job, original(pattern))), clues=clues)
         default = f"{job.name}.{letter}{job.id}"
-        return LogRequest(clean(_sge_path(job, original(pattern) or default)), default)
+        return LogRequest(clean(_sge_path(job, original(pattern) or default)), default, clues=clues)
 
+    clues = None
+    if job.stdout is None and job.start:
+        ids = job.id, job.id.replace("_", "-"), job.raw_id
+        clues = Clues(tuple(dict.fromkeys(ids)), job.start, job.end or math.inf)
     stdout = locate(job.stdout or "", "o")
     stderr = stdout if job.stderr is None else locate(job.stderr, "e")
     return {"stdout": stdout} if stderr == stdout else {"stdout": stdout, "stderr": stderr}

@@ -63,11 +63,11 @@ def measured_nodes(world: World) -> ByNode:
 
 
 def measured_gpus(world: World) -> dict[tuple[str, str], list[HeldGpu]]:
-    """By their job's scheduler and id. A reading from before a job's start is not that job's."""
+    """By their job's scheduler and id."""
     found: dict[tuple[str, str], list[HeldGpu]] = {}
     for gpus in measured_nodes(world).values():
         for gpu in gpus:
             for job in gpu.jobs:
-                if gpu.report and gpu.report.taken_at >= (job.start or 0):
+                if gpu.shows_use_by([job]):
                     found.setdefault((job.scheduler, job.id), []).append(gpu)
     return found

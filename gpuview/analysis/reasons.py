@@ -18,7 +18,8 @@ class Why(NamedTuple):
 _WAIT = "A smaller or shorter job may start sooner."
 _RESUBMIT = "Cancel it and submit it again."
 _ADMINS = "Ask the admins."
-_HELD_FOR_FAULT = "Look at its log, then release it (x)."
+_RELEASE = "Its owner can release it with x."
+_HELD_FOR_FAULT = "See its log (l); its owner can release it with x."
 
 _SLURM = {
     "": Why("just submitted", "The scheduler has not looked at it yet."),
@@ -26,8 +27,8 @@ _SLURM = {
     "Priority": Why("others go first", "Jobs of higher priority go first.", _WAIT),
     "Dependency": Why("needs another job", "It waits for another job."),
     "DependencyNeverSatisfied": Why("dependency failed", "A job that it depends on did not end as required.", _RESUBMIT, True),
-    "BeginTime": Why("set for later", "It is set to begin later; a requeued job waits two minutes."),
-    "JobHeldUser": Why("held by owner", "Its owner put it on hold.", "Release it (x)."),
+    "BeginTime": Why("set for later", "It is set to begin later, by --begin or after a requeue."),
+    "JobHeldUser": Why("held by owner", "Its owner put it on hold.", _RELEASE),
     "JobHeldAdmin": Why("held by admin", "An admin put it on hold.", _ADMINS),
     "JobHoldMaxRequeue": Why("requeued too often", "It was requeued too often, and is held.", _HELD_FOR_FAULT),
     "launch failed requeued held": Why("launch failed", "It failed to launch, and is held.", _HELD_FOR_FAULT),
@@ -64,9 +65,10 @@ _LIMITED = {
 
 
 def why(job: Job) -> Why:
-    if job.scheduler == "sge":
-        return _why_in_grid_engine(job)
-    return _why_in_slurm(job.reason or "")
+    found = _why_in_grid_engine(job) if job.scheduler == "sge" else _why_in_slurm(job.reason or "")
+    if found is _SLURM["Dependency"] and job.dependency:
+        return found._replace(text=f"It waits for another job: {job.dependency}.")
+    return found
 
 
 @lru_cache(maxsize=1024)
@@ -103,7 +105,7 @@ def _why_in_grid_engine(job: Job) -> Why:
     if job.dependency:
         return _SLURM["Dependency"]
     if "held" in job.flags:
-        return Why("held", "It is on hold.", "Release it (x).")
+        return Why("held", "It is on hold.", _RELEASE)
     if short_of := re.search(r"offers only \w+:(\w+)", job.reason or ""):
         return Why(f"waits for {short_of[1]}", f"No host has enough '{short_of[1]}' free.", _WAIT)
     if "task concurrency" in (job.reason or ""):

@@ -117,7 +117,8 @@ def cpu_efficiency_pct(run: Job) -> float | None:
 
 
 def memory_efficiency_pct(run: Job) -> float | None:
-    return percent(run.mem_peak_bytes, run.mem_bytes)
+    """The peak that ended a run falls between two samples."""
+    return None if run.state == "OUT_OF_MEMORY" else percent(run.mem_peak_bytes, run.mem_bytes)
 
 
 def time_efficiency_pct(run: Job) -> float | None:

@@ -1,12 +1,12 @@
 """Readings of a node's GPUs, wherever they were taken."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.gpu import NodeReading, Sample
 from gpuview.model.process import HostReading
-from gpuview.model.units import DAY, HOUR, MINUTE, WEEK
+from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration
 
 WINDOWS = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": WEEK}
 STEPS = {HOUR: 2 * MINUTE, 6 * HOUR: 15 * MINUTE, DAY: HOUR, WEEK: 6 * HOUR}
@@ -33,6 +33,15 @@ class Report:
 
     def is_fresh(self, now: float) -> bool:
         return now - self.taken_at <= SHELF_LIFE_S[self.origin]
+
+
+def too_old(reports: Sequence[Report], now: float) -> str | None:
+    """A source may answer well, and have nothing new."""
+    newest = max(reports, key=lambda report: report.taken_at, default=None)
+    if newest is None or newest.is_fresh(now):
+        return None
+    age = f"is {format_duration(now - newest.taken_at)} old," if newest.taken_at else "is"
+    return f"{newest.origin}'s newest reading {age} too old for the present"
 
 
 class Frame(NamedTuple):

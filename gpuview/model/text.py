@@ -35,11 +35,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str:
     """The end of an error message that names the nearest valid word, if one is near."""
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
 
 

@@ -20,8 +20,8 @@ OK, SOURCE_FAILED = 0, 1
 
 def print_report(request: Request, backend: Backend) -> int:
     report, world = _read(request, backend)
-    if report.check:
-        report.check(world)
+    if mistake := report.table.mistake and report.table.mistake(request.filter, world):
+        raise UsageError(mistake)
     table, wanted = report.table, Filter() if report.counts else request.filter
     selection = select(table, table.rows(world), wanted, _sort(request, table), request.by)
     if request.columns:
@@ -35,7 +35,7 @@ def print_report(request: Request, backend: Backend) -> int:
         sys.stdout.flush()
     for remark in dict.fromkeys(_remarks(request, report, selection, world)):
         print(f"gpuview: {remark}", file=sys.stderr)
-    return SOURCE_FAILED if "failed" in statuses or statuses == {"absent"} else OK
+    return OK if _is_whole(report, world) else SOURCE_FAILED
 
 
 def _read(request: Request, backend: Backend) -> tuple[Report, World]:
@@ -52,6 +52,11 @@ def _read(request: Request, backend: Backend) -> tuple[Report, World]:
 
 def _statuses(table: Table[Any], world: World) -> set[str]:
     return {world.snapshot(name).status for name in table.needed(world)}
+
+
+def _is_whole(report: Report, world: World) -> bool:
+    statuses, more = _statuses(report.table, world), map(world.snapshot, report.rests_on)
+    return statuses != {"absent"} and "failed" not in {*statuses, *(each.status for each in more)}
 
 
 def _sort(request: Request, table: Table[Any]) -> Sort:
@@ -107,8 +112,9 @@ def _remarks(request: Request, report: Report, selection: Selection, world: Worl
             yield snapshot.warning
     for term in request.filter.ignored((report.counts or table).columns):
         yield f"ignored '{term.text}': this report has no such field"
-    if answered and not selection.rows and "failed" not in _statuses(table, world):
-        if why := report.why_empty and report.why_empty(world):
-            yield why
-        elif request.filter and request.format == "text":
-            yield table.nothing_matches(request.filter)
+    if not _is_whole(report, world):
+        return
+    if remark := report.remark and report.remark(world):
+        yield remark
+    elif request.filter and not selection.rows and request.format == "text":
+        yield table.nothing_matches(request.filter, world)

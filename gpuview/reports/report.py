@@ -36,9 +36,9 @@ class Report(NamedTuple):
     table: Table[Any]
     otherwise: "Report | None" = None  # where the table's source is absent
     history: HistoryRequest = HistoryRequest()
-    check: Callable[[World], None] | None = None  # raises UsageError
+    rests_on: tuple[str, ...] = ()  # more sources that it is wrong without, if they fail
     counts: Table[Any] | None = None  # the filter picks this table's rows, which ours add up
-    why_empty: Callable[[World], str | None] | None = None
+    remark: Callable[[World], str | None] | None = None  # for stderr
     # As text:
     above: Lines | None = None
     draw: Lines | None = None  # in place of the table

@@ -4,10 +4,12 @@ import os
 import re
 import stat
 from collections import deque
+from functools import lru_cache
 
 from gpuview.model.log import COLOUR, LogRequest, LogText
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, original
+from gpuview.sources.log_search import search
 
 LONGEST_LINE = 8192
 
@@ -30,6 +32,7 @@ def display_line(line: bytes) -> str:
 
 class LogTail:
     def __init__(self) -> None:
+        self._search = lru_cache(maxsize=1)(search)
         self._following: object = None
         self._last: LogText | None = None
         self._lines: deque[tuple[int, str]] = deque()  # finished lines, by where they start
@@ -41,22 +44,25 @@ class LogTail:
         path = os.path.expanduser(original(request.path))
         if request.name_in_folder and os.path.isdir(path):
             path = os.path.join(path, request.name_in_folder)
+        found = None
+        if request.clues and not os.path.lexists(path):
+            found = self._search(os.path.dirname(path), request.clues)
         try:
             # Without O_NONBLOCK, opening a named pipe waits for a writer.
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            descriptor = os.open(found or path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             try:
-                return self._read(descriptor, request)
+                return self._read(descriptor, request, found and clean(found))
             finally:
                 os.close(descriptor)
         except FileNotFoundError:
-            fix = "The job may not have started, or the file may lie on its node's own disk."
+            fix = "It may not be written yet, have been moved, or lie on the node's own disk."
             raise SourceError("no such file", fix) from None
         except PermissionError:
             raise SourceError("you may not read this file") from None
         except OSError as error:
             raise SourceError(f"cannot be read: {error.strerror}") from None
 
-    def _read(self, descriptor: int, request: LogRequest) -> LogText:
+    def _read(self, descriptor: int, request: LogRequest, found_at: str | None) -> LogText:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise SourceError("not a regular file")
@@ -85,7 +91,7 @@ class LogTail:
         seam_length = min(64, self._position)
         self._seam = os.pread(descriptor, seam_length, self._position - seam_length)
         lines = [text for _, text in self._lines] + [display_line(rest)] * bool(rest)
-        self._last = LogText(tuple(lines), self._dropped, size, oldest)
+        self._last = LogText(tuple(lines), self._dropped, size, oldest, found_at)
         return self._last
 
     def _restart(self, position: int) -> None:

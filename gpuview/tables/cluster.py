@@ -75,8 +75,8 @@ def _states(use: NodeUse) -> tuple[str, ...]:
 
 def _of_type(use: NodeUse, wanted: Filter) -> NodeUse:
     """Under type:a100, a node that also has V100s counts only its A100s."""
-    tests = [(term.test(kinds.GPU_TYPE), term.negated) for term in wanted.only("type").terms]
-    gpus = tuple(gpu for gpu in use.gpus if all(test(gpu.type) != no for test, no in tests))
+    kept = [kind for kind in use.types if wanted.admits("type", kinds.GPU_TYPE, kind)]
+    gpus = tuple(gpu for gpu in use.gpus if gpu.type in kept)
     return use._replace(gpus=gpus) if 0 < len(gpus) < len(use.gpus) else use
 
 
@@ -158,7 +158,7 @@ FREE = Table(
         _count("down", "Down", "Unused, on a node that takes no jobs; or lost", 1, "bad"),
         _count("pending", "Wanted", "Asked for by pending jobs", 1),
         _count("blocked", "Blocked", "Of the free: no CPU or memory left, or closed to you", 3, "warn"),
-        T("free_on", "Free on", "Where the free ones are", lambda t: t.free_on, kinds.BY_NODE, 2, tone=lambda _: "dim", least=12),
+        T("free_on", "Free on", "Where the free ones are, the most first", lambda t: t.free_on, kinds.BY_NODE, 2, tone=lambda _: "dim", least=12),
     ),
     lambda world: free_by_type(world, Filter()),
     key=lambda totals: totals.type,

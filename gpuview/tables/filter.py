@@ -96,6 +96,10 @@ class Filter:
         terms = (term for term in self.terms if term.field == field and not term.negated)
         return next((term.values for term in terms), ())
 
+    def admits(self, field: str, kind: Kind, value: object) -> bool:
+        """Whether this one value passes the terms on its field."""
+        return all(term.test(kind)(value) != term.negated for term in self.only(field).terms)
+
     def only(self, *fields: str) -> "Filter":
         return Filter(tuple(term for term in self.terms if term.field in fields))
 

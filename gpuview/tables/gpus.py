@@ -1,12 +1,16 @@
 """A row for each GPU: of this node, or of the whole cluster."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from gpuview.analysis.alerts import NEARLY_FULL_PCT
 from gpuview.analysis.cluster import cluster_gpus
 from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.idle import is_judged
 from gpuview.analysis.local import local_gpus
+from gpuview.model.gpu import Gpu
 from gpuview.model.units import HOUR, format_size, format_size_pair, known_total, mean, percent
 from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import kinds
@@ -16,6 +20,7 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
 
 HOT_C = 85
+GROUPINGS = ("user", "job", "type", "state", "node")
 STATE_TONES = {"free": "good", "idle": "warn", "reserved": "dim", "down": "bad", "lost": "bad"}
 
 C = Column[HeldGpu]
@@ -121,6 +126,21 @@ def _label(gpu: HeldGpu, _width: int) -> Cell:
     return cell(gpu.reading.label, "bold" if gpu.reading.slice_index is None else "dim")
 
 
+def _counted(field: str, gpu: HeldGpu) -> Iterator[tuple[str | None, HeldGpu]]:
+    """A partitioned card counts by its slices, and nobody gets a reading that may be another's."""
+    if gpu.reading.slices:
+        return
+    if field in ("user", "job") and not gpu.shows_use_by(gpu.jobs):
+        gpu = gpu._replace(reading=Gpu(gpu.reading.index))
+    for name in NODE_GPUS.values(gpu, field) or (None,):
+        yield name, gpu
+
+
+def _idle(group: Group[HeldGpu], amount: Callable[[HeldGpu], float]) -> float | None:
+    """Unknown where no GPU has a past to be judged by."""
+    return known_total(amount(gpu) for gpu in group.rows if is_judged(gpu))
+
+
 # fmt: off
 COLUMNS = (
     C("node", "Node", "The scheduler's name for the node", lambda g: g.node, kinds.NODE, terms=("host",)),
@@ -150,11 +170,11 @@ COLUMNS = (
 )
 
 TOTALS = (
-    Total("idle_gpu_hours", "Idle GPU-h", "Idle time, added up over the GPUs", lambda g: sum(gpu.idle_s or 0 for gpu in g.rows) / HOUR, kinds.AMOUNT, 1),
+    Total("idle_gpu_hours", "Idle GPU-h", "Idle time, added up over the GPUs", lambda g: _idle(g, lambda gpu: (gpu.idle_s or 0) / HOUR), kinds.AMOUNT, 1),
     Total("gpus", "GPUs", "GPUs in the group", lambda g: len(g.rows), kinds.COUNT, ALWAYS),
     Total("util_pct", "Util", "Mean over the GPUs that have a reading", lambda g: mean(gpu.reading.util_pct for gpu in g.rows), kinds.PERCENT, 1),
     Total("mem_used_bytes", "Memory", "GPU memory in use", lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows), kinds.SIZE, 2),
-    Total("idle", "Idle", "GPUs that are held and idle", lambda g: sum(gpu.state == "idle" for gpu in g.rows), kinds.COUNT, 1),
+    Total("idle", "Idle", "GPUs that are held and idle", lambda g: _idle(g, lambda gpu: gpu.state == "idle"), kinds.COUNT, 1),
 )
 # fmt: on
 
@@ -166,7 +186,8 @@ NODE_GPUS = Table(
     needs=("nvml",),
     uses=("processes", "slurm", "slurm_nodes", "sge"),
     banner=_banner,
-    groupings=("user", "job", "type", "state", "node"),
+    groupings=GROUPINGS,
+    pieces={field: partial(_counted, field) for field in GROUPINGS},
     totals=TOTALS,
 )
 

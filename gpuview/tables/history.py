@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from gpuview.analysis import usage
 from gpuview.model.history import HistoryRequest
@@ -71,11 +71,19 @@ def _job_count(runs: Sequence[Job]) -> int:
 def _exit(run: Job, _width: int) -> Cell:
     if run.signal:
         return cell(f"sig {run.signal}", "bad")
-    return (
-        UNKNOWN
-        if run.exit_code is None
-        else cell(str(run.exit_code), "bad" if run.exit_code else "dim")
-    )
+    if run.exit_code:
+        return cell(str(run.exit_code), "bad")
+    # Accounting also writes 0 for a run that was stopped before it could give a code.
+    return cell("0", "dim") if run.exit_code == 0 and run.state == "COMPLETED" else UNKNOWN
+
+
+def _of_type(run: Job, wanted: Filter) -> Job:
+    """Under type:h100, a run that also had A100s counts only its H100s."""
+    if len(run.gpus_by_type) < 2:
+        return run
+    admits = partial(wanted.admits, "type", kinds.GPU_TYPE)
+    kept = {kind: count for kind, count in run.gpus_by_type.items() if admits(kind)}
+    return run._replace(gpus=sum(kept.values()), gpus_by_type=kept) if kept else run
 
 
 # fmt: off
@@ -121,13 +129,14 @@ HISTORY = Table(
     needs=("slurm_history", "sge_history"),
     once=("slurm_nodes",),
     origin=lambda run: f"{run.scheduler}_history",
+    narrow=_of_type,
     groupings=("account", "user", "partition", "type", "state", "day", "group", "qos"),
     pieces={"type": usage.by_type, "day": usage.by_day},
     totals=(
         job.Total("gpu_hours", "GPU-h", "GPUs times the hours that lie inside the window", _sum(usage.gpu_hours), kinds.AMOUNT, ALWAYS, tone=lambda _: "bold"),
         job.Total("jobs", "Jobs", "Jobs and array tasks; a requeued one counts once", lambda g: g.remembered(_job_count), kinds.COUNT, ALWAYS),
         job.Total("gpu_hours_by_type", "By type", "GPU-hours by type", _by_type, kinds.BY_TYPE),
-        job.Total("failed_gpu_hours", "Failed", "GPU-hours of runs that failed or timed out", _sum(_wasted), kinds.AMOUNT, 1),
+        job.Total("failed_gpu_hours", "Failed GPU-h", "GPU-hours of runs that failed or timed out", _sum(_wasted), kinds.AMOUNT, 1),
         job.Total("cpu_hours", "CPU-h", "CPUs times hours", _sum(usage.cpu_hours), kinds.AMOUNT, 2),
         job.Total("energy_j", "Energy", "Of the runs that have a figure", _sum(usage.counted_energy_j), kinds.ENERGY, 3),
     ),

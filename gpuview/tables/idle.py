@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gpuview.analysis.idle import IdleHolder, idle_holders
+from gpuview.analysis.idle import IdleHolder, count_gpus, idle_holders
 from gpuview.tables import kinds
 from gpuview.tables.cells import Cell, cell
 from gpuview.tables.cluster import NODES
@@ -40,7 +40,7 @@ IDLE = Table(
     groupings=("user", "account"),
     totals=(
         Total("idle_gpu_hours", "Idle GPU-h", "Idle time, added up over their idle GPUs", lambda g: sum(h.gpu_hours for h in g.rows), kinds.AMOUNT, ALWAYS),
-        Total("gpus", "Idle GPUs", "Their idle GPUs", lambda g: sum(len(h.gpus) for h in g.rows), kinds.COUNT, ALWAYS),
+        Total("gpus", "Idle GPUs", "Their idle GPUs", lambda g: count_gpus(g.rows), kinds.COUNT, ALWAYS),
         Total("jobs", "Jobs", "Their jobs with idle GPUs", lambda g: sum(h.job_id is not None for h in g.rows), kinds.COUNT, ALWAYS),
     ),
 )

@@ -43,7 +43,9 @@ def _ids(job: Job) -> str | tuple[str, str]:
 
 
 def _id(job: Job, _width: int) -> Cell:
-    return cell(job.id) + cell(" ▸" if job.members else "", "accent")
+    return cell(job.id) + cell(
+        (" ▾" if "open" in job.flags else " ▸") * bool(job.members), "accent"
+    )
 
 
 def _state(job: Job, _width: int) -> Cell:

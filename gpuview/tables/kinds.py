@@ -112,6 +112,8 @@ def format_percent(value: float) -> str:
 
 
 def format_amount(value: float) -> str:
+    if 0 < value < 0.05:
+        return "<0.1"
     return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:.1f}"
 
 

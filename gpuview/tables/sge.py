@@ -7,11 +7,12 @@ from gpuview.analysis.grid import HostUse, all_hosts, host_uses
 from gpuview.analysis.jobs import sge_jobs, with_gpu_use
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import Job
+from gpuview.model.text import suggest
 from gpuview.model.units import format_size, known_total
 from gpuview.model.world import TELEMETRY, World
 from gpuview.tables import job_columns as job
 from gpuview.tables import kinds
-from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit
+from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit, plain
 from gpuview.tables.charts import stacked
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
@@ -91,17 +92,26 @@ def _host(use: HostUse, width: int) -> Cell:
 def _only_their_jobs(use: HostUse, wanted: Filter) -> HostUse:
     """With a user, job or queue filter, a host's used figures count only those jobs."""
     terms = wanted.only("user", "job", "queue", "partition")
-    return (
-        use._replace(
-            holdings=tuple(
-                (held, share)
-                for held, share in use.holdings
-                if terms.apply(SGE_JOBS.columns, [held._replace(partition=share.queue)])
-            ),
-        )
-        if terms
-        else use
+    if not terms:
+        return use
+    theirs = tuple(
+        (held, share)
+        for held, share in use.holdings
+        if terms.apply(SGE_JOBS.columns, [held._replace(partition=share.queue)])
     )
+    others = use.slots_used - sum(share.slots for _, share in theirs)
+    return use._replace(holdings=theirs, slots_of_others=others)
+
+
+def _unknown_name(wanted: Filter, world: World) -> str | None:
+    hosts = world.sge.data.hosts if world.sge.data else ()
+    queues = {queue.name for host in hosts for queue in host.queues}
+    names = {name for host in hosts for name in (host.name, short_name(host.name))}
+    for field, kind, known in (("queue", kinds.WORD, queues), ("host", kinds.NODE, names)):
+        for name in wanted.wanted(field) if hosts else ():
+            if not any(map(kind.matcher(name), known)):
+                return f"no {field} '{name}'{suggest(name, known)}"
+    return None
 
 
 # fmt: off
@@ -129,6 +139,7 @@ HOSTS = Table(
     key=lambda use: use.host.name,
     needs=("sge",),
     narrow=_only_their_jobs,
+    mistake=_unknown_name,
     footer=all_hosts,
 )
 # fmt: on
@@ -150,9 +161,7 @@ def _priority(row: Job, _width: int) -> Cell:
 
 def _priorities(group: Group[Job]) -> tuple[str, ...]:
     jobs = {row.priority: row for row in group.rows if row.priority is not None}
-    return tuple(
-        "".join(text for text, _ in _priority(jobs[p], 0)) for p in sorted(jobs, reverse=True)
-    )
+    return tuple(plain(_priority(jobs[p], 0)) for p in sorted(jobs, reverse=True))
 
 
 # fmt: off
@@ -195,6 +204,7 @@ SGE_JOBS = Table(
     key=job.job_key,
     needs=("sge",),
     uses=("nvml", "processes", *TELEMETRY),
+    mistake=_unknown_name,
     groupings=("user", "queue", "state"),
     totals=(
         *(replace(total, heading="Slots") if total.key == "cpus" else total for total in job.QUEUE_TOTALS if total.key != "gpus_by_type"),

@@ -46,7 +46,7 @@ SLURM_JOBS = Table(
         job.TASKS,
         job.SUBMIT.at(7),
         job.START,
-        job.ESTIMATE,
+        job.ESTIMATE.at(4),
         job.WORKDIR,
         job.COMMAND,
     ),

@@ -1,6 +1,6 @@
 """A table's definition, and the steps from a world to the rows that are shown."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -47,6 +47,7 @@ class Table(Generic[R]):
     origin: Callable[[R], str] | None = None  # which of those a row comes from
     every_process: bool = False
     narrow: Callable[[R, Filter], R] | None = None  # where a filter changes a row's figures
+    mistake: Callable[[Filter, World], str | None] | None = None  # a name that the site lacks
     banner: Callable[[R], Cell | None] | None = None  # in place of all cells but the first
     footer: Callable[[Sequence[R]], R] | None = None  # a row that sums up the others
     groupings: tuple[str, ...] = ()
@@ -88,10 +89,16 @@ class Table(Generic[R]):
             return ()
         return tuple(value) if isinstance(value, tuple | Mapping) else (value,)
 
-    def nothing_matches(self, wanted: Filter) -> str:
+    def nothing_matches(self, wanted: Filter, world: World) -> str:
         if len(wanted.terms) == 1 and (users := wanted.wanted("user")):
             return f"{' or '.join(users)} has no {'job' if self.noun == 'host' else self.noun} here"
-        return f"no {self.noun} matches {wanted}"
+        return f"no {self.noun} matches {wanted}{next(self._slips(wanted, world), '')}"
+
+    def _slips(self, wanted: Filter, world: World) -> Iterator[str]:
+        for name in ("state", "type", "partition", "account", "qos"):
+            if words := {word.lower() for word in wanted.wanted(name)}:
+                known = {str(v).lower() for row in self.rows(world) for v in self.values(row, name)}
+                yield from filter(None, (suggest(word, known, 0.8) for word in words - known))
 
     def requests(self, world: World, history: HistoryRequest) -> dict[str, Hashable]:
         """What to ask of each of its sources."""

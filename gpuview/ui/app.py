@@ -3,8 +3,9 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -71,6 +72,15 @@ class Gpuview(App[str]):
         self.bugs = [*self.bugs[-9:], describe_bug(error)]
         return self.bugs[-1]
 
+    @contextmanager
+    def surviving_bugs(self) -> Iterator[None]:
+        """For work that no tab shows. The same bug is told once."""
+        try:
+            yield
+        except Exception as error:
+            if describe_bug(error) not in self.bugs:
+                self.notify(self.note_bug(error), severity="error", markup=False)
+
     def _handle_exception(self, error: Exception) -> None:
         """Textual's own report shows local variables, which may hold others' command lines."""
         self._return_code, self._exception = 1, self._exception or error
@@ -119,7 +129,8 @@ class Gpuview(App[str]):
 
     def _publish(self, world: World) -> None:
         self.world = world
-        self._announce(world)
+        with self.surviving_bugs():
+            self._announce(world)
         if world.has_no_sources and not self._welcomed and self.screen is self.main:
             from gpuview.ui.dialogs.start import Start
 

@@ -12,7 +12,7 @@ from gpuview.analysis.jobs import fold_arrays
 from gpuview.model.polling import policies
 from gpuview.model.world import World
 from gpuview.tables.catalogue import as_configured
-from gpuview.tables.cells import Cell, cell, fit, join, plain, spread, toned
+from gpuview.tables.cells import Cell, cell, fit, join, plain, spread, toned, wrap
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Selection, Sort, gpu_pids, select
 from gpuview.ui.screen import app_of
@@ -64,6 +64,11 @@ class Pane(Vertical):
         return self._arrangements[self.view]
 
     @property
+    def next_view(self) -> View[Any]:
+        views = self.tab.views
+        return views[(views.index(self.view) + 1) % len(views)]
+
+    @property
     def row(self) -> Any | None:
         """The row under the cursor, unless the rows are groups."""
         return None if self.arrangement.by else self.table.current
@@ -79,7 +84,8 @@ class Pane(Vertical):
     def _update(self, world: World, wanted: Filter, loading: bool) -> None:
         if self.view is NODE and world.nvml.status == "absent" and not self.view_chosen:
             self.view = CLUSTER
-        scene = Scene(world, wanted, max(1, self.size.width - 2), self.size.height)
+        width, height = self.size
+        scene = Scene(world, wanted, max(1, width - 2), height, not self.app.no_color)
         unwell = list(troubles(world, self.view.table, self._has_data(world), loading))[:2]
         if self._is_outdated(scene, len(unwell)):
             started = time.monotonic()
@@ -164,18 +170,18 @@ class Pane(Vertical):
     def _why_empty(self, scene: Scene) -> list[Cell]:
         table = self.view.table
         if trouble := why_no_data(scene.world, table.needed(scene.world)):
-            others = [view.name for view in self.tab.views if view.table.needs != table.needs]
-            absent = all(
-                scene.world.snapshot(name).status == "absent" for name in table.needed(scene.world)
-            )
-            return (
-                [*trouble, (), cell(f"v shows the '{others[0]}' view.")]
-                if absent and others
-                else trouble
-            )
+            states = {scene.world.snapshot(name).status for name in table.needed(scene.world)}
+            if states != {"absent"}:
+                return trouble
+            if self.view.without_sources:
+                return [cell(self.view.without_sources)]
+            if self.next_view.table.needs != table.needs:
+                trouble += (), cell(f"v shows the '{self.next_view.name}' view.")
+            return trouble
         if self.selection.of:
+            mistake = table.mistake and table.mistake(scene.filter, scene.world)
             return [
-                cell(table.nothing_matches(scene.filter)),
+                cell(mistake or table.nothing_matches(scene.filter, scene.world)),
                 cell("Esc clears the filter.", "dim"),
             ]
         return [cell(self.view.empty)]
@@ -190,7 +196,10 @@ class Pane(Vertical):
     def _draw_preview(self) -> None:
         view, scene = self.view, self._scene
         if scene and view.preview and self.row is not None:
-            lines = [*filter(plain, view.preview(self.row, scene)), *[()] * view.preview_height]
+            lines = list(filter(plain, view.preview(self.row, scene)))
+            wrapped = [part for line in lines for part in wrap(line, scene.width)]
+            lines = wrapped if len(wrapped) <= view.preview_height else lines
+            lines += [()] * view.preview_height
             self._preview.show(_indented(lines[: view.preview_height], scene.width))
         else:
             self._preview.show([])

@@ -15,6 +15,7 @@ from gpuview.model.backend import Backend
 from gpuview.model.polling import policies
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.world import World
+from gpuview.ui.screen import app_of
 
 Requests = Mapping[str, Hashable]
 
@@ -96,7 +97,10 @@ class Poller:
         }
         if changed or int(now) != int(self.world.now):
             self.world = replace(self.world, now=now, **changed)
-            self.amend(seen=self.world.seen if self.paused else witnessed(self.world))
+            seen = self.world.seen
+            with app_of(self._app).surviving_bugs():
+                seen = seen if self.paused else witnessed(self.world)
+            self.amend(seen=seen)
             if changed:  # an answer may raise a question, as the driver's pids do
                 self._app.call_later(self.pump)
 

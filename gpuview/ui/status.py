@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gpuview.analysis.measured import reports_of
 from gpuview.model.polling import policies
 from gpuview.model.report import Report
 from gpuview.model.snapshot import Listing, Snapshot
@@ -82,13 +81,6 @@ def troubles(
                 f"! Only the newest {progress:.0%} is loaded, so totals are incomplete. {then}.",
                 "warn",
             )
-    for name in ("prometheus", "gpudash"):  # they may answer well, and have nothing new
-        reports = (
-            reports_of(world, name) if name in names and not world.snapshot(name).error else ()
-        )
-        if reports and not any(report.is_fresh(world.now) for report in reports):
-            age = format_duration(world.now - max(report.taken_at for report in reports))
-            yield cell(f"! {name}'s newest reading is {age} old, too old for the present", "warn")
 
 
 def _is_loading(snapshot: Snapshot[object]) -> bool:

@@ -76,8 +76,7 @@ class TabPane(Pane):
         self._main.redraw()  # other keys may work on this row
 
     def action_next_view(self) -> None:
-        views = self.tab.views
-        self.view, self.view_chosen = views[(views.index(self.view) + 1) % len(views)], True
+        self.view, self.view_chosen = self.next_view, True
         self._main.changed()
 
     async def on_virtual_table_opened(self) -> None:
@@ -192,7 +191,10 @@ class TabPane(Pane):
         await self._pick("Time", dict.fromkeys(NAMED_WINDOWS, ""), choose, other=typed, hint=hint)
 
     def action_all_users(self) -> None:
-        self._main.set_history(self._main.history, not self._main.all_users)
+        """A user: term is the scope while it stands, so it has to go."""
+        main = self._main
+        narrowed, main.filter = main.filter.wanted("user"), main.filter.with_term("user")
+        main.set_history(main.history, bool(narrowed) or not main.all_users)
 
     async def action_export(self) -> None:
         from gpuview.ui.export import export

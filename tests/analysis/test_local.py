@@ -119,7 +119,9 @@ def test_free_is_never_a_guess():
 
 def test_a_jobs_use_is_the_mean_over_its_measured_gpus():
     jobs = [job(1, on=[0, 1, 2]), job(2, on=[])]
-    made = on_node(four(gpu(0, util_pct=90), gpu(1, util_pct=0), gpu(2, util_pct=None)), [], jobs)
+    made = on_node(
+        four(gpu(0, 7, util_pct=90), gpu(1, 8, util_pct=0), gpu(2, 9, util_pct=None)), [], jobs
+    )
     busy, cpu_only = with_gpu_use(made, jobs)
     assert (busy.gpu_util_pct, busy.gpus_measured, busy.gpu_mem_pct) == (45, 2, 25)
     assert cpu_only.gpu_util_pct is cpu_only.gpu_mem_pct is None

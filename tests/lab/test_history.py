@@ -105,9 +105,10 @@ def test_options_as_sacct_users_expect():
     assert ids("-u", "nobody-at-all") == []
 
 
-def test_the_post_mortem_finds_the_cause_in_the_log():
+@pytest.mark.parametrize("log", ["slurm-%j.out", "own-name-%j.log"])
+def test_the_post_mortem_finds_the_cause_in_the_log(log):
     script = "echo 'torch.OutOfMemoryError: CUDA out of memory.'; seq 20; exit 1"
-    with slurm_job("alice", "-p", "cpu", script=script, state="FAILED") as job_id:
+    with slurm_job("alice", "-p", "cpu", "-o", log, script=script, state="FAILED") as job_id:
         eventually(
             lambda: (
                 [each for each in rows("history", "-j", job_id) if each["end"]] and squeue(job_id)
@@ -117,7 +118,7 @@ def test_the_post_mortem_finds_the_cause_in_the_log():
             terminal.sees("exit code 1")
             terminal.send("\r")
             terminal.sees(
-                "by its log: CUDA out of memory", f"slurm-{job_id}.out", f"{job_id}.batch"
+                "by its log: CUDA out of memory", log.replace("%j", job_id), f"{job_id}.batch"
             )
 
 

@@ -56,6 +56,11 @@ def series():
     dcgm("far01", 5, lambda age: 0, hpc_job=905, cluster="far")
     dcgm("far01", 5, lambda age: 90 if age == 4 else None, hpc_job=905, cluster="far", pod="b")
 
+    for twin in "ab":
+        dcgm("twin01", 0, lambda age: 50, cluster="twins", UUID=f"GPU-{twin}")
+    dcgm("swap01", 0, lambda age: 50 if age > 9 else None, cluster="twins", UUID="GPU-old")
+    dcgm("swap01", 0, lambda age: 70 if age <= 9 else None, cluster="twins", UUID="GPU-new")
+
     def jobstats(host, minor, **labels):
         return {
             "instance": f"{host}:9445",
@@ -229,3 +234,11 @@ def test_quiet_time_is_searched_once_and_then_carried_on(url):
     )
     assert 75 * 60 <= first.samples[-1].time - first.quiet_since <= 100 * 60
     assert second.quiet_since == first.quiet_since
+
+
+def test_two_nodes_of_one_name_are_left_out_but_a_swapped_card_is_not(url):
+    found = Prometheus(Settings(prometheus=url, prometheus_selector='cluster="twins"')).read()
+    assert [(each.node, each.reading.gpus[0].uuid) for each in found.rows] == [
+        ("swap01", "GPU-new")
+    ]
+    assert found.warning.startswith("left out twin01: ")

@@ -126,3 +126,20 @@ def test_a_jobstats_summary():
 )
 def test_other_comments_and_a_bomb_are_no_summary(comment):
     assert parse_summary(comment) is None
+
+
+@pytest.mark.parametrize(("stagger_s", "figures"), [(0, (98, 16 * GIB)), (100, (49, 8 * GIB))])
+def test_steps_add_up_only_where_they_ran_side_by_side(stagger_s, figures):
+    usage = f"gres/gpumem=1,gres/gpuutil=98,mem={8 * GIB}"
+    steps = (
+        RUN | {"JobIDRaw": f"5.{at}", "TRESUsageInTot": usage, "Start": str(1 + at * stagger_s), "End": str(101 + at * stagger_s)}
+        for at in range(2)
+    )  # fmt: skip
+    run = parse_runs(captures.printed([RUN, *steps], FIELDS), FIELDS, "@sep").rows[0].run
+    assert (run.gpu_util_pct, run.mem_peak_bytes) == figures
+
+
+@pytest.mark.parametrize(("raw", "joules"), [(0, None), (1500, 1500), (2**64 - 2, None)])
+def test_energy(raw, joules):
+    text = captures.printed([RUN | {"ConsumedEnergyRaw": str(raw)}], FIELDS)
+    assert parse_runs(text, FIELDS, "@sep").rows[0].run.energy_j == joules

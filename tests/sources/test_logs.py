@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gpuview.model.log import LogRequest
+from gpuview.model.log import Clues, LogRequest
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.sources.logs import LogTail, display_line
@@ -61,3 +61,16 @@ def test_it_says_why_a_file_cannot_be_shown(tmp_path):
     ]:
         with pytest.raises(SourceError, match=cause):
             LogTail().read(LogRequest(str(tmp_path / name)))
+
+
+def test_a_log_whose_path_was_not_recorded_is_looked_for(tmp_path):
+    (tmp_path / "logs").mkdir()
+    written = {"logs/t-33.out": 1500, "logs/t-33.err": 1900, "t-133.err": 1999, "33.pt": 1999, "old-33.log": 5, "new-33.log": 9000}  # fmt: skip
+    for name, moment in written.items():
+        (tmp_path / name).write_text(name)
+        os.utime(tmp_path / name, (moment, moment))
+    guess = LogRequest(str(tmp_path / "slurm-33.out"), clues=Clues(("33",), 1000, 2000))
+    text = LogTail().read(guess)
+    assert (text.lines, text.found_at) == (("logs/t-33.err",), str(tmp_path / "logs/t-33.err"))
+    (tmp_path / "slurm-33.out").write_text("as guessed")
+    assert LogTail().read(guess).lines == ("as guessed",)

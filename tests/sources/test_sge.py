@@ -226,3 +226,25 @@ def test_where_qconf_is_refused_the_capacities_are_worked_out(commands):
         [16 * GIB, 128 * GIB, 4 * GIB, 8e9], abs=MIB
     )
     assert grid.warning is None
+
+
+def test_a_parallel_jobs_task_is_no_run_of_its_own_but_a_rerun_is():
+    text, site_has = captured("tight-pe-qacct-j.txt"), site.parse_consumables(SLOTS)
+    (run,) = parse_history(text, site_has).rows
+    assert (run.state, run.cpus, run.cpu_s) == ("COMPLETED", 2, pytest.approx(3.247))
+    rerun = text.replace("10:29:35", "11:29:35").replace("10:29:38", "11:29:38")
+    assert [each.cpu_s for each in parse_history(text + rerun, site_has).rows] == [run.cpu_s] * 2
+
+
+def test_capacities_that_could_not_be_read_are_tried_again(commands, tmp_path):
+    commands.replay_sge(capacities=tmp_path / "none")
+    cell = GridEngine(Settings())
+    grid = cell.read()
+    assert "qconf" in grid.warning and grid.missing == ()
+    for _ in range(4):
+        before = len(commands.calls())
+        cell.read()
+        assert len(commands.calls()) - before == 3
+    commands.replay_sge()
+    grid = [cell.read() for _ in range(2)][-1]
+    assert (grid.warning, grid.hosts[0].slots_total) == (None, 8)

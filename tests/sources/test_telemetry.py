@@ -172,6 +172,8 @@ def test_old_gpudash_files_accuse_nobody(tmp_path, commands, age, states):
         )
     gpus = rows("gpus", "--cluster", "--gpudash", str(tmp_path), "--filter", "node:g1")
     assert [gpu["state"] for gpu in gpus] == states
+    warning = read_gpudash(Settings(gpudash=str(tmp_path))).warning
+    assert ("too old for the present" in (warning or "")) == (not states)
 
 
 def test_a_gpudash_folder_that_is_missing_or_empty_is_a_failure(tmp_path):

@@ -54,8 +54,8 @@ def trace(*utils, every=60):
 def gpu(index, *pids, **fields):
     uses = tuple(GpuProcess(pid, "C", GIB, 50) for pid in pids)
     made = Gpu(
-        index, None, f"GPU-{index}", "NVIDIA A100-SXM4-80GB", index, util_pct=50,
-        mem_used_bytes=20 * GIB, mem_total_bytes=80 * GIB, processes=uses,
+        index, None, f"GPU-{index}", "NVIDIA A100-SXM4-80GB", index, util_pct=50 * bool(pids),
+        mem_used_bytes=20 * GIB * bool(pids), mem_total_bytes=80 * GIB, processes=uses,
     )  # fmt: skip
     return made._replace(**fields)
 

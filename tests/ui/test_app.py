@@ -271,3 +271,8 @@ async def test_the_command_palette_runs_a_key():
 async def test_spare_lines_hold_graphs_that_fit():
     async with running(size=(131, 40)) as ui:
         assert "Mean utilisation" in ui.text and "…" not in ui.text
+
+
+async def test_an_unknown_host_gets_the_nearest():
+    async with running(demo(Settings(tab="hosts")), wanted="host:bi001") as ui:
+        assert "no host 'bi001'; did you mean 'bio" in ui.text

@@ -87,3 +87,9 @@ async def test_the_timeline_reaches_further_back_on_request():
         assert "last 7d" in ui.text and ui.table.rows[0].samples[0].time < NOON - 6 * DAY
         await ui.type("/user:nobody")
         assert "nobody has no GPU here" in ui.text
+
+
+async def test_all_users_takes_the_place_of_only_mine():
+    async with running(demo(HISTORY)) as ui:
+        await ui.press("m", "a")
+        assert "all users · " in ui.text and "user:alice" not in ui.text

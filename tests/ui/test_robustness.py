@@ -153,3 +153,11 @@ async def test_a_clock_that_jumps_neither_stops_nor_hurries_the_polling():
             now[0] += jump
             await ui.until(lambda: ui.app.world.nvml.taken_at == now[0])
         assert len(calls) == 1
+
+
+async def test_a_bug_in_a_join_that_no_tab_shows_is_told_once(monkeypatch):
+    monkeypatch.setattr("gpuview.analysis.cluster._obstacle", lambda *_: [][0])
+    async with running() as ui:
+        await ui.press("3")
+        assert "running" in ui.text and len(ui.notes) == 1 and "IndexError" in ui.notes[0]
+        ui.app.bugs.clear()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuview.analysis.measured import reports_of
+from gpuview.model.history import HistoryRequest
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
@@ -119,7 +120,8 @@ DOCTOR = Table(
 
 
 def report(request: Request) -> Report:
-    return Report(DOCTOR, draw=lambda findings, _: _lines(findings, request.header))
+    mine = HistoryRequest(users=(request.me,))
+    return Report(DOCTOR, history=mine, draw=lambda findings, _: _lines(findings, request.header))
 
 
 def _lines(findings: Sequence[Finding], header: bool) -> Iterator[Cell]:

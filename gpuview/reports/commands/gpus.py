@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.model.world import World
+from gpuview.analysis.idle import coverage
+from gpuview.model.text import plural
+from gpuview.model.world import TELEMETRY, World
 from gpuview.reports.report import Report, Request
 from gpuview.reports.text import table_lines
 from gpuview.tables.cells import Cell, cell
@@ -25,6 +27,15 @@ def report(request: Request) -> Report:
             yield ()
             yield from table_lines(replace(GPU_PROCESSES, columns=columns), rows, world.me, True)
 
-    if request.cluster:
-        return Report(CLUSTER_GPUS)
-    return Report(NODE_GPUS, above=title, below=processes)
+    if not request.cluster:
+        return Report(NODE_GPUS, above=title, below=processes)
+    if any(state.lower() == "idle" for state in request.filter.wanted("state")):
+        return Report(CLUSTER_GPUS, rests_on=("slurm", *TELEMETRY), remark=_unjudged)
+    return Report(CLUSTER_GPUS)
+
+
+def _unjudged(world: World) -> str | None:
+    """So that no rows cannot pass for no waste."""
+    judged, held = coverage(world)
+    said = f"only {judged} of {plural(held, 'held GPU')} have the readings to be judged by"
+    return said if judged < held else None

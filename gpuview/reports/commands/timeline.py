@@ -6,4 +6,8 @@ from gpuview.tables.timeline import LEGEND, TIMELINE
 
 
 def report(_request: Request) -> Report:
-    return Report(TIMELINE, below=lambda lanes, _: [(), legend(LEGEND)] if lanes else [])
+    return Report(
+        TIMELINE,
+        rests_on=("slurm_nodes",),
+        below=lambda lanes, _: [(), legend(LEGEND)] if lanes else [],
+    )

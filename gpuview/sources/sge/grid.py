@@ -69,13 +69,15 @@ class GridEngine:
             "qstat", "-xml", "-f", "-r", "-ext", "-pri", "-s", "a", "-u", "*"
         )
         self._plan_chores(hosts)
-        if first_time or not self._chores:
+        if has_details := first_time or not self._chores:
             self._do(self._read_details)
         if not self._may_use_qconf:
             names = (name for left in remaining.values() for name in left)
             self._consumables = site.inferred_consumables(names, self._kinds, *self._chosen)
         for chore in self._chores[: None if first_time else 1]:
             self._do(chore)
+        if has_details:  # what failed is tried again, in turn with the details
+            self._chores = [chore for chore in self._troubles if chore != self._read_details]
         jobs = parse_jobs(listed, self.consumables, masters, self._details, time.time())
         if not self._may_use_qconf:
             self._capacities = implied_capacities(remaining, jobs.rows, self.consumables)
@@ -152,6 +154,8 @@ class GridEngine:
         )
 
     def _missing(self, hosts: tuple[Host, ...]) -> tuple[str, ...]:
+        if self._read_capacities in self._troubles:
+            return ()
         lacks = {
             "slots": any(host.slots_total is None for host in hosts),
             "memory": any(host.mem_total_bytes is None for host in hosts),

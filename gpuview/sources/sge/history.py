@@ -2,13 +2,16 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from gpuview.model.history import History, HistoryRequest
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean
+from gpuview.model.units import known_total
 from gpuview.sources.schedulers import GRID_ENGINE
 from gpuview.sources.sge import values
 from gpuview.sources.sge.grid import GridEngine
@@ -20,6 +23,13 @@ SIGNALLED = 128
 
 _TOTALS = re.compile(r"^(?:Total System Usage|OWNER +WALLCLOCK)", re.MULTILINE)
 _NOTHING_RECORDED = re.compile(r"no jobs running since startup|job (id|name) \S+ not found")
+
+
+class _Part(NamedTuple):
+    """A record of a parallel job."""
+
+    run: Job
+    is_task: bool  # for certain
 
 
 def read_history(cell: GridEngine, request: HistoryRequest) -> History:
@@ -65,6 +75,7 @@ def _is_wanted(run: Job, request: HistoryRequest, window: Span) -> bool:
 def parse_history(text: str, consumables: Consumables) -> Listing[Job]:
     banner, *blocks = re.split(r"^={20,}$", _TOTALS.split(text, maxsplit=1)[0], flags=re.MULTILINE)
     runs, unreadable = [], int(bool(banner.strip()) and not blocks)
+    parallel: dict[str, list[_Part]] = defaultdict(list)
     for block in blocks:
         pairs = (clean(line).partition(" ") for line in block.split("\n"))
         record = {key: value.strip() for key, _, value in pairs}
@@ -73,11 +84,37 @@ def parse_history(text: str, consumables: Consumables) -> Listing[Job]:
             or "exit_status" not in record
         ):
             unreadable += 1
-        elif not _given(
-            record, "pe_taskid"
-        ):  # a parallel job's task, which its job's record covers
+        elif _given(record, "granted_pe") or _given(record, "pe_taskid"):
+            run = _run(record, consumables)
+            parallel[run.id].append(_Part(run, is_task=bool(_given(record, "pe_taskid"))))
+        else:
             runs.append(_run(record, consumables))
+    runs += (run for parts in parallel.values() for run in _whole_runs(parts))
     return Listing.of(runs, unreadable)
+
+
+def _whole_runs(parts: Sequence[_Part]) -> list[Job]:
+    """Without accounting_summary, each task of a parallel job has a record like the job's own.
+
+    Only some flavours mark them. But a task is submitted after its job, starts while that runs,
+    and is written before it.
+    """
+    runs: list[Job] = []
+    last_first = parts[::-1]
+    for part, is_task in sorted(last_first, key=lambda p: (p.is_task, p.run.submit or 0)):
+        at = next((at for at, run in enumerate(runs) if _starts_within(part, run)), None)
+        if at is not None:  # the records do not tell what memory was in use at the same time
+            cpu_s = known_total([runs[at].cpu_s, part.cpu_s])
+            runs[at] = runs[at]._replace(cpu_s=cpu_s, mem_peak_bytes=None)
+        elif not is_task:
+            runs.append(part)
+    return runs
+
+
+def _starts_within(task: Job, run: Job) -> bool:
+    if not (run.start and run.end and task.start):
+        return False
+    return run.start <= task.start <= run.end
 
 
 def _given(record: Mapping[str, str], key: str) -> str | None:

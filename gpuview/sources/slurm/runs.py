@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
+from operator import itemgetter
 
 from gpuview.model.history import RunFacts, Step
 from gpuview.model.job import Job, JobId
@@ -25,16 +27,17 @@ NEWER_FIELDS = ("StdOut", "StdErr")
 
 
 Values = list[str]
+StepUse = tuple[str, str, str, str]  # its id, start, end and usage
 
 
 def parse_runs(
     text: Text, fields: Sequence[str], separator: str, keep_steps: bool = False
 ) -> Listing[RunFacts]:
-    usage_at = fields.index("TRESUsageInTot")
+    use_of = itemgetter(*map(fields.index, ("JobIDRaw", "Start", "End", "TRESUsageInTot")))
 
     def build(family: list[Values]) -> RunFacts:
         own, *steps = family
-        run = _run(as_record(fields, own), [step[usage_at] for step in steps])
+        run = _run(as_record(fields, own), list(map(use_of, steps)))
         if not keep_steps:  # of most steps, only the usage is ever looked at
             return RunFacts(run)
         return RunFacts(run, tuple(_step(as_record(fields, step)) for step in steps))
@@ -63,16 +66,22 @@ def _exit(text: str) -> tuple[int | None, int | None]:
     return values.integer(code), number if number and number <= 64 else None  # 125 marks an OOM
 
 
-def _run(record: Record, usages: Sequence[str]) -> Job:
+def _energy(text: str) -> int | None:
+    """Without a plugin it is 0, and where a sensor failed, Slurm's 64-bit mark for no value."""
+    joules = values.integer(text)
+    return joules if joules and joules < 2**63 else None
+
+
+def _run(record: Record, steps: Sequence[StepUse]) -> Job:
     tres = values.tres(record["AllocTRES"] or record["ReqTRES"])
     nodes, end = values.nodes(record["NodeList"]), values.epoch(record["End"])
     exit_code, signal = _exit(record["ExitCode"]) if end else (None, None)
     limit_s, by = values.duration(record["Timelimit"]), record["State"].partition(" by ")[2]
     if not record["JobID"].isdecimal():
         JobId.parse(record["JobID"])
-    summary, usages = parse_summary(record["AdminComment"]), usages if end else ()
+    summary, steps = parse_summary(record["AdminComment"]), steps if end else ()
     gpu_util_pct, gpu_mem_pct, gpu_mem_bytes = summary or (None, None, None)
-    if gpu_util_pct is None and tres.gpus and (measured := _gpu_use(usages, tres.gpus)):
+    if gpu_util_pct is None and tres.gpus and (measured := _gpu_use(steps, tres.gpus)):
         gpu_util_pct, gpu_mem_bytes = measured
     return Job(
         id=clean(record["JobID"]),
@@ -101,8 +110,8 @@ def _run(record: Record, usages: Sequence[str]) -> Job:
         gpu_util_pct=gpu_util_pct,
         gpu_mem_pct=gpu_mem_pct,
         gpu_mem_bytes=gpu_mem_bytes,
-        mem_peak_bytes=_most(usages, "mem") or None,
-        energy_j=values.integer(record["ConsumedEnergyRaw"]) or None,  # 0 without a plugin
+        mem_peak_bytes=_most(steps, "mem") or None,
+        energy_j=_energy(record["ConsumedEnergyRaw"]),
         exit_code=exit_code,
         signal=signal,
         ended_by=user_name(int(by)) if by.isdecimal() else None,
@@ -127,13 +136,23 @@ def _step(record: Record) -> Step:
     return Step(clean(record["JobID"]), clean(record["JobName"]), state, *ending, elapsed_s, peak)
 
 
-def _most(usages: Sequence[str], name: str) -> int:
-    return max([_used(usage, name) or 0 for usage in usages], default=0)
+def _most(steps: Sequence[StepUse], name: str) -> int:
+    """Of one step, or of the sruns that ran side by side."""
+    alone = max([_used(usage, name) or 0 for _, _, _, usage in steps], default=0)
+    sruns = [step for step in steps if step[0][-1].isdecimal()]
+    if len(sruns) < 2:
+        return alone
+    changes: list[tuple[int, int]] = []
+    for _, start, end, usage in sruns:
+        if start.isdecimal() and end.isdecimal():
+            amount = _used(usage, name) or 0
+            changes += (int(start), amount), (int(end), -amount)
+    return max([alone, *accumulate(change for _, change in sorted(changes))])
 
 
-def _gpu_use(usages: Sequence[str], gpus: int) -> tuple[float, int | None] | None:
+def _gpu_use(steps: Sequence[StepUse], gpus: int) -> tuple[float, int | None] | None:
     """Utilisation and memory of one GPU. With no memory either, 0 means that none was measured."""
-    if not (on_gpus := [usage for usage in usages if "gres/gpuutil=" in usage]):
+    if not (on_gpus := [step for step in steps if "gres/gpuutil=" in step[-1]]):
         return None
     busiest, fullest = _most(on_gpus, "gres/gpuutil"), _most(on_gpus, "gres/gpumem")
     return (min(100, busiest / gpus), fullest // gpus or None) if busiest or fullest else None

@@ -3,13 +3,14 @@
 import json
 import math
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample, Trace
 from gpuview.model.hostlist import node_key
-from gpuview.model.report import Report
+from gpuview.model.report import Report, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean, decode, plural
@@ -35,7 +36,9 @@ def read_gpudash(settings: Settings, _request: None = None) -> Listing[Report]:
     if not reports:
         raise SourceError(clean(f"{folder} has no column file that can be read"))
     bad = lines.count(None)
-    return Listing(reports, f"{plural(bad, 'line')} of gpudash could not be read" if bad else None)
+    damage = f"{plural(bad, 'line')} of gpudash could not be read" if bad else None
+    warnings = filter(None, (too_old(reports, time.time()), damage))
+    return Listing(reports, "; ".join(warnings) or None)
 
 
 def _read(path: Path) -> str:
@@ -94,8 +97,8 @@ def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[Report, ...]:
 
 def _gpu(minor: int, samples: dict[float, Sample], latest: float, quiet_below_pct: float) -> Gpu:
     trace = Trace()
-    for time in sorted(samples):
-        trace = trace.then(samples[time], quiet_below_pct, LONGEST_GAP_S)
+    for moment in sorted(samples):
+        trace = trace.then(samples[moment], quiet_below_pct, LONGEST_GAP_S)
     now = samples.get(latest)
     if now is None or now.holder is None or now.holder.offline:
         return Gpu(minor, minor=minor, trace=Trace(trace.samples))

@@ -6,7 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from gpuview.model.history import RunRequest
-from gpuview.model.report import STEPS, Report
+from gpuview.model.hostlist import compress
+from gpuview.model.report import STEPS, Report, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.units import DAY, HOUR, MINUTE, mean
@@ -46,9 +47,10 @@ class Prometheus:
                 quiet_since |= {
                     p: d.quiet_since for p, d in devices.by_place.items() if d.quiet_since
                 }
-                reports = {report.node: report for report in devices.reports()} | reports
+                reports = _by_node(devices, api) | reports
         self._quiet_since, self._read_at = quiet_since, now
-        return Listing(tuple(reports.values()), next(iter(api.warnings), None))
+        rows = tuple(reports.values())
+        return Listing(rows, too_old(rows, now) or next(iter(api.warnings), None))
 
     def read_past(self, window_s: int) -> Listing[Report]:
         api, now = Api(self._settings), int(self._clock())
@@ -59,7 +61,7 @@ class Prometheus:
                 devices.add_means(_over(api, queries.mean_util(STEPS[window_s]), now, window_s))
                 if queries.has_gauges:
                     devices.add_owner_gauges(_over(api, queries.owner_gauges(), now, window_s), now)
-                reports = {report.node: report for report in devices.reports()} | reports
+                reports = _by_node(devices, api) | reports
         return Listing(tuple(reports.values()), next(iter(api.warnings), None))
 
     def mean_util_of(self, run: RunRequest) -> float | None:
@@ -147,6 +149,13 @@ class Prometheus:
         for device, since in earlier:
             if since and device.quiet_since == all_hour:
                 device.quiet_since = min(all_hour, since)
+
+
+def _by_node(devices: Devices, api: Api) -> dict[str, Report]:
+    if devices.namesakes:
+        names = compress(sorted(devices.namesakes)[:5])
+        api.warnings.append(f"left out {names}: two nodes have that name; set prometheus_selector")
+    return {report.node: report for report in devices.reports()}
 
 
 def _over(api: Api, query: str, now: int, window_s: int, step_s: int | None = None) -> list[Series]:

@@ -78,6 +78,7 @@ class Devices:
         self._first_place: dict[object, Place] = {}
         self._by_labels: dict[object, Device | None] = {}
         self.names_jobs = False
+        self._doubled: set[Device] = set()
 
     def each(self, answer: Iterable[Series]) -> Iterator[tuple[Device, Series]]:
         e = self._exporter
@@ -133,9 +134,21 @@ class Devices:
         """Where a GPU changed hands within a step, the newcomer gets the step."""
         for device, series in sorted(self.each(answer), key=lambda pair: pair[1]["values"][0][0]):
             holder = self._named(series["metric"])
+            if any(self._are_two_gpus(series, other) for other in device.series):
+                self._doubled.add(device)
             device.series.append(series)
             for time, value in series["values"]:
                 device.steps[time] = _sample((time, percentage(value), None, None, None, holder))
+
+    def _are_two_gpus(self, later: Series, earlier: Series) -> bool:
+        """A card that was swapped shares one step at most with its successor."""
+        uuids = {each["metric"].get(self._exporter.uuid) for each in (later, earlier)} - {None}
+        return len(uuids) > 1 and len(dict(later["values"]).keys() & dict(earlier["values"])) > 1
+
+    @property
+    def namesakes(self) -> set[str]:
+        """Names that several nodes have, as where one Prometheus serves two clusters."""
+        return {place.node for place, device in self.by_place.items() if device in self._doubled}
 
     def in_all_series(self, answer: Iterable[Series]) -> Iterator[tuple[Device, set[float]]]:
         """The times at which the answer has every series that the device then had."""
@@ -171,7 +184,8 @@ class Devices:
         nodes: dict[str, list[tuple[Place, Device]]] = defaultdict(list)
         for place, device in self.by_place.items():
             nodes[place.node].append((place, device))
-        return tuple(self._report(listed) for listed in nodes.values())
+        left_out = self.namesakes
+        return tuple(self._report(listed) for name, listed in nodes.items() if name not in left_out)
 
     def _report(self, listed: list[tuple[Place, Device]]) -> Report:
         cards: dict[int, Gpu] = {}

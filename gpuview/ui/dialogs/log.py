@@ -151,7 +151,8 @@ class LogScreen(FullScreen):
         self.tab_bar.update(world, [(title, title)], None)
         log = world.log if world.log.request == self._request else Snapshot()
         guess = cell(" (a guess: the path was not recorded)" * (self._job.stdout is None), "warn")
-        lines = wrap(cell(f" {self._request.path}", "dim") + guess, self.size.width)[:3]
+        path = (log.data and log.data.found_at) or self._request.path
+        lines = wrap(cell(f" {path}", "dim") + guess, self.size.width)[:3]
         self._path_line.show(
             [*lines, cell(f" ! {log.error}", "warn")] if log.status == "stale" else lines
         )

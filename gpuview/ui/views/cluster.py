@@ -47,7 +47,7 @@ def _summary(uses: Sequence[NodeUse], scene: Scene) -> Cell:
         return ()
     free, untyped = sum(use.free for use in uses), untyped_demand(scene.world)
     count = cell(f"{free} free", "good bold") + cell(f" of {sum(len(use.gpus) for use in uses)}")
-    return join([count, cell(f"{untyped} of any type wanted" if untyped else "", "dim")])
+    return join([count, cell(f"jobs want {untyped} of any type" if untyped else "", "dim")])
 
 
 def _options(use: NodeUse) -> str:

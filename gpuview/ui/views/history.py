@@ -55,6 +55,8 @@ def _chart(runs: Sequence[Job], scene: Scene) -> list[Cell]:
         [sum(daily[day].get(kind, 0) for day in span) / len(span) for kind in types]
         for span in spans
     ]
+    if not scene.colour:  # nothing would tell the types apart
+        bars, types = [[sum(bar)] for bar in bars], []
     top, each = max(map(sum, bars)), min(WIDEST_DAY, scene.width // len(bars))
     gap = " " * (each > 1)
     graph = [

@@ -1,8 +1,10 @@
 """The queue of either scheduler."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 
+from gpuview.analysis.gpus import idle_seconds
 from gpuview.analysis.jobs import task_states
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.measured import measured_gpus
@@ -21,6 +23,8 @@ from gpuview.tables.slurm import SLURM_JOBS
 from gpuview.tables.table import Table
 from gpuview.ui.text import Fact, column_facts, facts, heading, util_graphs
 from gpuview.ui.views.view import Scene, View
+
+UNUSED_AFTER_S = 10  # its owner wants to know sooner than an admin may call it idle
 
 
 def states_in_words(jobs: Sequence[Job]) -> Cell:
@@ -46,7 +50,7 @@ def _prospects(job: Job, world: World) -> Cell:
     parts = []
     if job.start and job.start > world.now:
         parts.append(cell("start estimate ", "dim") + cell(format_time(job.start)))
-    for name, position, of in places(world, job):
+    for name, position, of in () if "held" in why(job).brief else places(world, job):
         parts.append(cell(f"#{position} of {of}") + cell(f" in {name}", "dim"))
     if (free := free_matching_gpus(world, job)) is not None:
         parts.append(cell(plural(free, "matching GPU")) + cell(" free", "dim"))
@@ -70,7 +74,14 @@ def _preview(job: Job, scene: Scene) -> list[Cell]:
         cell(f"{left} left" if left else ""),
         cell(held and f"GPUs {held}"),
     ]
-    return [join(parts), cell(job.workdir or "", "dim"), cell(job.requests or "", "dim")]
+    return [join(parts), cell(job.workdir or "", "dim"), _how_to_see_use(job, scene.world)]
+
+
+def _how_to_see_use(job: Job, world: World) -> Cell:
+    unread = job.state == "RUNNING" and job.gpu_indices and job.gpu_util_pct is None
+    if unread and job.user == world.me and not world.settings.read_only:
+        return cell("w", "accent") + cell(" shows the use of its GPUs, live", "dim")
+    return cell(job.requests or "", "dim")
 
 
 def _waiting(job: Job, scene: Scene) -> list[Cell]:
@@ -89,17 +100,18 @@ def _waiting(job: Job, scene: Scene) -> list[Cell]:
 
 def gpu_graphs(job: Job, scene: Scene) -> list[Cell]:
     gpus = measured_gpus(scene.world).get((job.scheduler, job.id), [])
-    quiet = [g for g in gpus if (g.reading.util_pct or 0) < scene.world.settings.idle_below_pct]
-    unused = sum(gpu.reading.util_pct is not None for gpu in quiet)
-    verb = "is" if unused == 1 else "are"
-    verdict = f"{unused} of its {plural(job.gpus or len(gpus), 'GPU')} {verb} unused"
+    rule = replace(scene.world.settings, idle_after_s=UNUSED_AFTER_S)
+    quiet = [s for gpu in gpus if (s := idle_seconds(gpu.reading.trace, job.start, rule))]
+    verb, count = "is" if len(quiet) == 1 else "are", plural(job.gpus or len(gpus), "GPU")
+    since = format_duration(min(quiet, default=0))
+    verdict = f"{len(quiet)} of its {count} {verb} unused, for {since}"
     report = gpus[0].report if gpus else None
     origin = (
         f"from {report.origin}, {format_duration(scene.world.now - report.taken_at)} ago"
         if report
         else ""
     )
-    said = join([cell(verdict if unused else "", "warn bold"), cell(origin, "dim")])
+    said = join([cell(verdict if quiet else "", "warn bold"), cell(origin, "dim")])
     return [said, *util_graphs(gpus, job.start or 0, scene.width)] if gpus else []
 
 

@@ -24,8 +24,7 @@ def _request(run: Job) -> RunRequest:
 
 def _log(run: Job) -> LogRequest:
     """Errors are in stderr, where that is a file of its own."""
-    log = list(job_logs(run).values())[-1]
-    return LogRequest(log.path, log.name_in_folder, TAIL_BYTES)
+    return list(job_logs(run).values())[-1]._replace(window_bytes=TAIL_BYTES)
 
 
 def post_mortem_needs(run: Job, _world: World) -> dict[str, Hashable]:
@@ -71,9 +70,12 @@ def post_mortem(row: Job, scene: Scene) -> list[Cell]:
         lines += wrap(cell("→ ", "accent") + cell(f"{advice}"), width)
     if run.start is not None:
         guess = " (a guess: its path was not recorded)" * (run.stdout is None)
-        lines += [*heading("Log", width), *wrap(cell(_log(row).path + guess, "dim"), width)]
+        path = (log and log.data and log.data.found_at) or _log(row).path
+        lines += [*heading("Log", width), *wrap(cell(path + guess, "dim"), width)]
         lines += [cell(log.error, "warn")] if log and log.error else _tail(text, clue, width)
     unsaid = "id", "state", "scheduler", "ended_by", "gpus" if run.gpus_by_type else "gpus_by_type"
+    if run.state == "OUT_OF_MEMORY":  # its samples missed the peak, and its script gave no code
+        run = run._replace(mem_peak_bytes=None, exit_code=run.exit_code or None)
     lines += [*heading("Run", width), *facts(column_facts(HISTORY, run, *unsaid), width)]
     if known.steps:
         lines += [*heading("Steps", width), *facts(_steps(known.steps), width, across=1)]
@@ -94,7 +96,8 @@ def _tail(text: Sequence[str], clue: Clue | None, width: int) -> list[Cell]:
         ]
     for at in shown:
         line = cell(without_colours(text[at]), "warn" if clue and at == clue.line else "")
-        lines += wrap(line, width)[:3] if clue and at == clue.line else [fit(line, width)]
+        telling = at == shown[-1] or (clue and at == clue.line)
+        lines += wrap(line, width)[:3] if telling else [fit(line, width)]
     return lines
 
 

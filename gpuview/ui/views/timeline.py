@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuview.analysis.cluster import cluster_gpus
-from gpuview.analysis.idle import IdleHolder
+from gpuview.analysis.idle import IdleHolder, count_gpus, coverage
 from gpuview.analysis.timeline import Lane
 from gpuview.model.report import WINDOWS
 from gpuview.model.text import plural
@@ -49,14 +48,10 @@ PAST = View(
 
 def _rule(_holders: Sequence[IdleHolder], scene: Scene) -> list[Cell]:
     """It says how many GPUs were judged, so that no rows cannot pass for no waste."""
-    rule, held = (
-        scene.world.settings,
-        [g for g in cluster_gpus(scene.world) if g.state in ("used", "idle")],
-    )
-    judged = sum(gpu.reading.util_pct is not None for gpu in held)
+    rule, (judged, held) = scene.world.settings, coverage(scene.world)
     text = (
         f"Under {rule.idle_below_pct:g}% for {format_duration(rule.idle_after_s)} or more. "
-        f"{judged} of {plural(len(held), 'held GPU')} have a reading."
+        f"{judged} of {plural(held, 'held GPU')} have a reading."
     )
     return [cell(text, "dim"), *how_to_get_utilisation(scene.world)]
 
@@ -75,12 +70,11 @@ IDLE_HOLDERS = View(
     "idle",
     IDLE,
     empty="No GPU that has a reading is held idle.",
+    without_sources="Nothing measures the GPUs from here, so none can be called idle.",
     label=lambda holder: f"Job {holder.job_id}" if holder.job_id else f"{holder.user}",
     copy=lambda holder: holder.job_id or holder.user or "",
     details=_holder_details,
-    summary=lambda rows, _: cell(
-        plural(sum(len(h.gpus) for h in rows), "idle GPU") if rows else "", "warn"
-    ),
+    summary=lambda rows, _: cell(plural(count_gpus(rows), "idle GPU") if rows else "", "warn"),
     above=_rule,
     job=lambda holder: holder.job,
 )

@@ -18,6 +18,7 @@ class Scene(NamedTuple):
     filter: Filter
     width: int
     height: int  # the lines that may be used
+    colour: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class View(Generic[R]):
     label: Callable[[R], str]
     copy: Callable[[R], str]
     details: Callable[[R, Scene], list[Cell]]
+    without_sources: str = ""  # in place of a line for each source that is absent
     details_need: Callable[[R, World], Mapping[str, Hashable]] | None = None
     summary: Callable[[Sequence[R], Scene], Cell] | None = None  # beside the names of the views
     above: Callable[[Sequence[R], Scene], list[Cell]] | None = None

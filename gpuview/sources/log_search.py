@@ -1,0 +1,37 @@
+"""Looks for the log of a job whose output path was not recorded."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from gpuview.model.log import Clues
+
+MOST_ENTRIES = 5000  # of one folder, which may hold a data set
+SLACK_S = 300  # for an epilog, and a file server's clock
+
+_LOG_FOLDER = re.compile("log|out|slurm", re.IGNORECASE)
+_LOG_FILE = re.compile(r"[._-](out|err|log|txt|stdout|stderr|[oe]\d+)$", re.IGNORECASE)
+
+
+def search(folder: str, clues: Clues) -> str | None:
+    """Of the files named after the job and written while it ran, the one with its last words."""
+    named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, clues.ids))})(?!\d)")
+    found = []
+    for entry in _entries(folder, deeper=True):
+        if named.search(entry.name) and _LOG_FILE.search(entry.name):
+            with contextlib.suppress(OSError):
+                status = entry.stat()
+                if clues.start - SLACK_S <= status.st_mtime <= clues.end + SLACK_S:
+                    found.append((status.st_size > 0, status.st_mtime, entry.path))
+    return max(found)[-1] if found else None
+
+
+def _entries(folder: str, deeper: bool) -> Iterator[os.DirEntry[str]]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in islice(entries, MOST_ENTRIES):
+            if not entry.is_dir():
+                yield entry
+            elif deeper and _LOG_FOLDER.search(entry.name):
+                yield from _entries(entry.path, deeper=False)

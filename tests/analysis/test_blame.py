@@ -1,0 +1,96 @@
+"""A reading is put down to somebody only where it is surely theirs."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpuview.analysis.idle import count_gpus, idle_holders
+from gpuview.analysis.jobs import with_gpu_use
+from gpuview.analysis.local import local_gpus
+from gpuview.model.gpu import GpuProcess, NodeReading
+from gpuview.model.snapshot import Snapshot
+from gpuview.model.units import GIB
+from gpuview.tables.catalogue import parse_filter
+from gpuview.tables.cells import plain
+from gpuview.tables.export import records
+from gpuview.tables.filter import Filter
+from gpuview.tables.gpus import CLUSTER_GPUS, NODE_GPUS
+from gpuview.tables.table import Sort, select
+from gpuview.ui.views.jobs import gpu_graphs
+from gpuview.ui.views.view import Scene
+from tests.analysis.test_local import four
+from tests.analysis.test_telemetry import QUIET, accused, cluster, remote, reported
+from tests.support.commands import by
+from tests.support.worlds import NOW, gpu, job, on_node, process, trace, world
+
+
+def by_user(made, table=CLUSTER_GPUS, wanted=""):
+    groups = select(table, table.rows(made), parse_filter(wanted), Sort(), "user")
+    return by("user", records(groups.table, groups.rows, made))
+
+
+def quiet_node(held, *pids):
+    return on_node(four(gpu(0, *pids, util_pct=0, trace=QUIET)), [process(7, 1)], [held])
+
+
+@pytest.mark.parametrize(("state", "blamed"), [("RUNNING", 1), ("SUSPENDED", 0), ("COMPLETING", 0)])
+def test_only_a_running_job_can_be_idle(state, blamed):
+    assert len(idle_holders(quiet_node(job(1, on=[0], state=state), 7))) == blamed
+
+
+@pytest.mark.parametrize(("pids", "blamed"), [((), []), ((7,), [("1", 0.5)])])
+def test_a_job_in_a_stale_queue_is_idle_only_while_its_process_is_seen(pids, blamed):
+    made = quiet_node(job(1, on=[0]), *pids)
+    assert accused(replace(made, slurm=replace(made.slurm, status="stale"))) == blamed
+
+
+def test_a_desktop_is_not_blamed_for_a_jobs_idle_gpu():
+    uses = GpuProcess(7, "C"), GpuProcess(8, "G")
+    card = gpu(0, util_pct=0, trace=QUIET, processes=uses)
+    made = on_node(four(card), [process(7, 1), process(8, user="gdm")], [job(1, on=[0])])
+    assert set(by_user(made, wanted="state:idle")) == {"bob"}
+
+
+def test_jobs_that_share_a_card_share_its_idle_time():
+    made = on_node(four(gpu(0, trace=QUIET)), [], [job(n, on=[0]) for n in (1, 2)])
+    assert accused(made) == [("1", 0.25), ("2", 0.25)] and count_gpus(idle_holders(made)) == 1
+
+
+@pytest.mark.parametrize(("held", "util"), [([0], None), ([0, 1, 2, 3], 25)])
+def test_a_guessed_index_gives_no_utilisation_unless_the_job_has_the_whole_node(held, util):
+    gpus = [remote(at, holders=None, minor=3 - at, util_pct=100 * (at == 3)) for at in range(4)]
+    made = cluster([job(1, on=held)], prometheus=reported(gpus))
+    assert with_gpu_use(made, made.slurm.data.rows)[0].gpu_util_pct == util
+    assert by_user(made)["bob"]["util_pct"] == util
+
+
+def test_a_reading_from_before_the_job_is_not_shown_as_its():
+    made = cluster([job(1, on=[0], start=NOW - 60)], gpudash=reported([remote(0)], 540, "gpudash"))
+    assert (by_user(made)["bob"]["gpus"], by_user(made, wanted="user:bob util<5")) == (1, {})
+
+
+def test_without_readings_idleness_is_unknown():
+    bob = by_user(cluster([job(1, on=[0])]))["bob"]
+    assert (bob["gpus"], bob["idle"], bob["idle_gpu_hours"]) == (1, None, None)
+
+
+def test_a_slice_counts_without_its_card():
+    part = gpu(0, 7, slice_index=0, uuid="MIG-0", mem_used_bytes=10 * GIB)
+    made = on_node([gpu(0, slices=(part,), mem_used_bytes=20 * GIB)], [process(7)])
+    bob = by_user(made, NODE_GPUS)["bob"]
+    assert (bob["gpus"], bob["mem_used_bytes"]) == (1, 10 * GIB)
+
+
+@pytest.mark.parametrize("load", [{"util_pct": 98}, {"mem_used_bytes": 70 * GIB}])
+def test_a_gpu_under_load_is_not_free_though_no_process_is_listed(load):
+    (held,) = local_gpus(world(nvml=Snapshot("ok", NodeReading((gpu(0, **load),)), NOW)))
+    assert (held.state, held.alerts[0].brief) == ("used", "unseen process")
+
+
+@pytest.mark.parametrize(
+    ("utils", "said"), [([98] * 30 + [0], False), ([98] * 27 + [0] * 4, "is unused, for 3m")]
+)
+def test_one_quiet_sample_does_not_make_a_gpu_unused(utils, said):
+    made = cluster([job(1, on=[0])], prometheus=reported([remote(0, 1, trace(*utils))]))
+    verdict = plain(gpu_graphs(made.slurm.data.rows[0], Scene(made, Filter(), 80, 24))[0])
+    assert said in verdict if said else "unused" not in verdict
