@@ -40,8 +40,8 @@ def gpu01(nvml_library, public, monkeypatch):
     scenario = Scenario(public / "scenario.txt")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(public))
     monkeypatch.setenv("FAKE_NVML_SCENARIO", str(scenario.path))
-    scenario.write("h100x8", *GPU01)
-    return lambda *lines: scenario.write("h100x8", *GPU01, *lines)
+    scenario.write("h100x8", "util = 0", *GPU01)
+    return lambda *lines: scenario.write("h100x8", "util = 0", *GPU01, *lines)
 
 
 @pytest.fixture
