@@ -1,5 +1,6 @@
 """What runs used inside a window of time, and how well."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 
@@ -11,6 +12,8 @@ from gpuview.model.units import HOUR, percent
 from gpuview.model.world import World
 
 ROUNDING_S = 2
+
+_ONE_DAY = timedelta(days=1)
 
 
 @rests_on("slurm_history", "sge_history", "slurm_nodes")
@@ -64,18 +67,21 @@ def gpu_hours_by_type(listed: Iterable[Job]) -> dict[str, float]:
     return dict(sorted(found.items()))
 
 
+def _days(span: Span) -> Iterator[tuple[date, Span]]:
+    """A part for each local day. A day may have 23 or 25 hours."""
+    day = date.fromtimestamp(span.start)
+    while (end := midnight(day + _ONE_DAY)) < span.end:
+        yield day, Span(span.start, end, span.share)
+        day, span = day + _ONE_DAY, Span(end, span.end, span.share)
+    yield day, span
+
+
 def by_day(run: Job) -> Iterator[tuple[str | None, Job]]:
-    """A piece for each local day. A day may have 23 or 25 hours."""
-    if not (span := run.counted):
+    if not run.counted:
         yield None, run
         return
-    day = date.fromtimestamp(span.start)
-    while True:
-        start, end = max(span.start, midnight(day)), midnight(day + timedelta(days=1))
-        yield day.isoformat(), run._replace(counted=Span(start, min(end, span.end), span.share))
-        if end >= span.end:
-            return
-        day += timedelta(days=1)
+    for day, part in _days(run.counted):
+        yield day.isoformat(), run if part is run.counted else run._replace(counted=part)
 
 
 def by_type(run: Job) -> Iterator[tuple[str | None, Job]]:
@@ -90,22 +96,16 @@ def by_type(run: Job) -> Iterator[tuple[str | None, Job]]:
 
 def daily_gpu_hours(listed: Iterable[Job], window: Span) -> dict[date, dict[str, float]]:
     """Every day from the window's start, or where it has none, from the first run."""
-    pieces: dict[str | None, list[Job]] = {}
+    found: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for run in listed:
-        for day, piece in by_day(run) if run.gpus and run.counted else ():
-            pieces.setdefault(day, []).append(piece)
-    if not pieces:
+        for day, part in _days(run.counted) if run.gpus and run.counted else ():
+            for kind, count in run.gpus_by_type.items():
+                found[day][kind] += count * part.seconds / HOUR
+    if not found:
         return {}
-    first = (
-        date.fromtimestamp(window.start)
-        if window.start
-        else date.fromisoformat(min(map(str, pieces)))
-    )
-    days = (
-        first + timedelta(days=n)
-        for n in range((date.fromtimestamp(window.end - 1) - first).days + 1)
-    )
-    return {day: gpu_hours_by_type(pieces.get(day.isoformat(), ())) for day in days}
+    first = date.fromtimestamp(window.start) if window.start else min(found)
+    count = (date.fromtimestamp(window.end - 1) - first).days + 1
+    return {(day := first + n * _ONE_DAY): dict(found[day]) for n in range(count)}
 
 
 def wait_s(run: Job) -> float | None:

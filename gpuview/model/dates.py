@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 
 from gpuview.model.units import DAY, HOUR, MINUTE, WEEK
 
@@ -13,6 +14,7 @@ _ISO = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def midnight(day: date) -> float:
     return datetime(day.year, day.month, day.day).timestamp()
 

@@ -10,7 +10,7 @@ from gpuview.analysis.cluster import gpu_nodes
 from gpuview.analysis.jobs import slurm_jobs
 from gpuview.analysis.post_mortem import ending, likely_cause, next_time
 from gpuview.analysis.usage import runs
-from gpuview.model.dates import parse_window
+from gpuview.model.dates import midnight, parse_window
 from gpuview.model.history import History, Step
 from gpuview.model.job import Span
 from gpuview.model.units import DAY, GIB, HOUR
@@ -44,9 +44,11 @@ def totals(listed, start, end, by):
 def berlin(monkeypatch):
     monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
     time.tzset()
+    midnight.cache_clear()
     yield
     monkeypatch.undo()
     time.tzset()
+    midnight.cache_clear()
 
 
 def test_adjacent_months_add_up_across_a_clock_change(berlin):

@@ -72,6 +72,10 @@ def show(what, value, unit):
     print(f"  {what:<52}{value:9.2f} {unit}", flush=True)
 
 
+def show_spread(what, values, unit):
+    show(what, median(values), f"{unit} ({min(values):.2f} to {max(values):.2f})")
+
+
 def compare(what, ours, theirs, unit):
     ours, theirs = median(ours), median(theirs)
     print(f"  {what:<52}{ours:9.2f} against {theirs:.2f} {unit}: {ours / theirs:.2f}x", flush=True)

@@ -7,10 +7,9 @@ import subprocess
 import time
 from itertools import takewhile
 from pathlib import Path
-from statistics import median
 
 from tests.benchmarks import generated
-from tests.benchmarks.common import Stopwatch, p95, peak_mb, show
+from tests.benchmarks.common import Stopwatch, p95, peak_mb, show, show_spread
 from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
 
@@ -19,10 +18,10 @@ def load(bench, table, rows, *prometheus_url, path=None):
     """From the first command or query to the joined rows, which must all have their figures."""
     command = [bench.ours / "python", Path(__file__).with_name("load.py"), table, *prometheus_url]
     env = os.environ | {"PATH": str(path or bench.folder)}
-    runs = [json.loads(subprocess.check_output(command, env=env)) for _ in range(7)]
+    runs = [json.loads(subprocess.check_output(command, env=env)) for _ in range(11)]
     seconds, peaks, counts = zip(*runs, strict=True)
     assert set(counts) == {rows}, counts
-    show("read, parse and join", median(seconds), f"s ({min(seconds):.2f} to {max(seconds):.2f})")
+    show_spread("read, parse and join", seconds, "s")
     show("peak memory", max(peaks), "MB")
 
 
@@ -68,13 +67,13 @@ def queue(bench):
             show("key to paint, the worst during a reload", max(reloading), "ms")
             for what, (before, keys, sign, after) in changes.items():
                 times = []
-                for _ in range(3):
+                for _ in range(7):
                     terminal.send(before)
                     terminal.rest(0.7)
                     times.append(1000 * terminal.until(sign, keys=keys))
                     terminal.send(after)
                     terminal.rest(0.7)
-                show(what, median(times), "ms")
+                show_spread(what, times, "ms")
             figures.append((start, peak_mb(terminal.process.pid)))
             show("peak memory", figures[-1][1], "MB")
     show("ten times the jobs: time", figures[1][0] / figures[0][0], "x")
