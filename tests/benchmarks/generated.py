@@ -2,6 +2,7 @@
 
 import random
 import re
+import sys
 import time
 
 from gpuview.sources.slurm import nodes, queue, runs
@@ -9,11 +10,16 @@ from tests.support import captures
 
 SEP = "@sep"
 SEPARATOR_OF_LAST = "for last; do :; done; sep=${last##*:}"
+# sed would take two seconds of the other core for this.
+PRINT = f"""import sys
+with open(sys.argv[1], "rb") as file:
+    while piece := file.read(1 << 16) + file.readline():
+        sys.stdout.buffer.write(piece.replace(b"{SEP}", sys.argv[2].encode()))"""
 
 
 def _replay(commands, name, text, find_separator=SEPARATOR_OF_LAST):
     (path := commands.folder / f"{name}.txt").write_text(text)
-    commands.add(name, f'{find_separator}; exec sed "s/{SEP}/$sep/g" {path}')
+    commands.add(name, f"{find_separator}; exec {sys.executable} -SIc '{PRINT}' {path} \"$sep\"")
 
 
 def slurm(commands, count, me, first=1_000_000):
