@@ -13,6 +13,7 @@ PIECE = 65536
 
 
 _FLAVOUR = re.compile(r"^(?:OGS/GE|SGE|GE|UGE|AGE|OCS|GCS|N1GE) \d.*", re.MULTILINE)
+_ENVIRONMENT = re.compile(r"<JB_env_list>.*?</JB_env_list>", re.DOTALL)
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _BROKEN_TAG = re.compile(r"<(/?)(?:JATASK:[^>]*)?>")
@@ -31,8 +32,8 @@ def xml_items(program: str, text: str, depth: int, *roots: str) -> Iterator[Elem
 
     Errors never quote the text, since `qstat -j` prints every user's environment.
     """
-    text = _without_environments(text[max(0, text.find("<?xml")) :])
-    if "!" in text and ("<!DOCTYPE" in text or "<!ENTITY" in text):  # one letter is found fastest
+    text = _ENVIRONMENT.sub("", text[max(0, text.find("<?xml")) :])
+    if "<!DOCTYPE" in text or "<!ENTITY" in text:
         raise SourceError(f"{program}: refused XML that has a DOCTYPE")
     if "<>" in text or "<JATASK:" in text:
         text = _BROKEN_TAG.sub(r"<\1element>", text)
@@ -54,11 +55,6 @@ def xml_items(program: str, text: str, depth: int, *roots: str) -> Iterator[Elem
         cause = holder.findtext(".//AN_text") or "its XML is of an unknown kind"
         raise SourceError(clean(f"{program}: {cause}"))
     yield from _take(holder[0], depth, finished=True)
-
-
-def _without_environments(text: str) -> str:
-    first, *rest = text.split("<JB_env_list>")
-    return "".join([first, *(part.partition("</JB_env_list>")[2] for part in rest)])
 
 
 def _without_controls(piece: str) -> str:
