@@ -27,14 +27,19 @@ def flavour() -> str:
     return clean(match[0].strip())
 
 
-def xml_items(program: str, text: str, depth: int, *roots: str) -> Iterator[Element]:
+def xml_items(
+    program: str, text: str, depth: int, *roots: str, unread: re.Pattern[str] | None = None
+) -> Iterator[Element]:
     """The elements so many levels under the root, one at a time: a cell's whole tree is huge.
 
+    `unread` matches bulk that the caller has no use for, which is cheaper to cut than to parse.
     Errors never quote the text, since `qstat -j` prints every user's environment.
     """
     text = _ENVIRONMENT.sub("", text[max(0, text.find("<?xml")) :])
     if "<!DOCTYPE" in text or "<!ENTITY" in text:
         raise SourceError(f"{program}: refused XML that has a DOCTYPE")
+    if unread:
+        text = unread.sub("", text)
     if "<>" in text or "<JATASK:" in text:
         text = _BROKEN_TAG.sub(r"<\1element>", text)
     builder = TreeBuilder()

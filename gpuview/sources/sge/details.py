@@ -1,5 +1,6 @@
 """What only `qstat -xml -j` knows of each job: memory in use, paths, and why it waits."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from gpuview.sources.sge.client import field, xml_items
 MASTER = ""  # stands for the host where the job's script runs
 
 _COUNTED = {"1": "YES", "2": "JOB", "3": "HOST"}
+_UNREAD = re.compile(
+    r"<scaled>\s*<UA_name>(?![^<]*vmem)[^<]*</UA_name>\s*<UA_value>[^<]*</UA_value>\s*</scaled>\s*"
+)
 
 
 class Usage(NamedTuple):
@@ -35,7 +39,7 @@ def parse_details(text: str) -> dict[str, Details]:
     # Names of list items vary with the flavour and even after qalter, so only fields are named.
     reasons: dict[str, list[str]] = defaultdict(list)
     found = {}
-    for job in xml_items("qstat", text, 2, "detailed_job_info", "unknown_jobs"):
+    for job in xml_items("qstat", text, 2, "detailed_job_info", "unknown_jobs", unread=_UNREAD):
         if not (number := field(job, "JB_job_number")):
             _add_scheduler_messages(job, reasons)
             continue

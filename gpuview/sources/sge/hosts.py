@@ -1,5 +1,6 @@
 """Execution hosts and their queues, from `qhost -xml -q -j`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _QUEUE_STATES = {
     "C": "suspended by calendar", "a": "overloaded", "A": "over its suspend threshold",
     "P": "preempted",
 }  # fmt: skip
+_UNREAD = re.compile(r"<jobvalue jobid='\d+' name='(?!pe_master|taskid)[^<]*</jobvalue>\s*")
 
 
 class HostList(NamedTuple):
@@ -29,7 +31,7 @@ class HostList(NamedTuple):
 
 def parse_hosts(text: str) -> HostList:
     hosts, masters, remaining = [], {}, {}
-    for element in xml_items("qhost", text, 1, "qhost"):
+    for element in xml_items("qhost", text, 1, "qhost", unread=_UNREAD):
         name = clean(element.get("name", ""))
         if name == "global":
             continue

@@ -1,5 +1,6 @@
 """Jobs and array tasks, from `qstat -xml -f`, which lists a job under each queue that it is in."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
@@ -28,6 +29,10 @@ _TAGS = frozenset({
     "full_job_name", "JB_submission_time", "JAT_start_time", "slots", "hard_req_queue",
     "predecessor_jobs",
 })  # fmt: skip
+_UNREAD = re.compile(
+    r"<(JAT_(?:prio|ntix|share)|JB_(?:nppri|nurg|department|override_tickets|jobshare)"
+    r"|(?:cpu|mem|io)_usage|[ofs]?tickets|binding)>[^<]*</\1>\s*"
+)
 _NO_DETAILS = Details()
 
 
@@ -39,8 +44,8 @@ def parse_jobs(
     now: float,
 ) -> Listing[Job]:
     placements: dict[str, list[Placement]] = {}
-    for item in xml_items("qstat", text, 2, "job_info"):  # a queue instance, or a waiting job
-        instance = field(item, "name") or ""
+    for item in xml_items("qstat", text, 2, "job_info", unread=_UNREAD):
+        instance = field(item, "name") or ""  # an item is a queue instance, or a waiting job
         for element in item.iter("job_list"):
             entry = _entry(element)
             job_id = ".".join(filter(None, map(entry.tags.get, ("JB_job_number", "tasks"))))
