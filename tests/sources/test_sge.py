@@ -136,6 +136,12 @@ def test_bad_xml_is_refused_without_being_quoted(text):
     assert "SECRET" not in str(caught.value)
 
 
+def test_cutting_what_is_unread_cannot_piece_a_doctype_together():
+    cut = "<jobvalue jobid='1' name='x'></jobvalue>"
+    with pytest.raises(SourceError, match="DOCTYPE"):
+        parse_hosts(f"<!DOC{cut}TYPE qhost [<!ENT{cut}ITY a 'b'>]><qhost/>")
+
+
 def test_a_pbs_qstat_is_not_grid_engine(commands):
     commands.add("qstat", "echo 'usage: qstat [-f] [-J] job_identifier' >&2; exit 2")
     with pytest.raises(Absent, match="not Grid Engine"):

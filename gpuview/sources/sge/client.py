@@ -36,10 +36,10 @@ def xml_items(
     Errors never quote the text, since `qstat -j` prints every user's environment.
     """
     text = _ENVIRONMENT.sub("", text[max(0, text.find("<?xml")) :])
-    if "<!DOCTYPE" in text or "<!ENTITY" in text:
-        raise SourceError(f"{program}: refused XML that has a DOCTYPE")
     if unread:
         text = unread.sub("", text)
+    if "<!DOCTYPE" in text or "<!ENTITY" in text:  # after the cuts, which could make one
+        raise SourceError(f"{program}: refused XML that has a DOCTYPE")
     if "<>" in text or "<JATASK:" in text:
         text = _BROKEN_TAG.sub(r"<\1element>", text)
     builder = TreeBuilder()
