@@ -29,7 +29,7 @@ def print_report(request: Request, backend: Backend) -> int:
             selection = selection._replace(table=selection.table.with_columns(request.columns))
         except ValueError as error:
             raise UsageError(f"--columns: {error}") from None
-    statuses = _statuses(table, world)
+    statuses = table.statuses(world)
     if request.format == "json" or "ok" in statuses or not statuses:
         sys.stdout.write(_formatted(request, report, selection, world))
         sys.stdout.flush()
@@ -43,19 +43,15 @@ def _read(request: Request, backend: Backend) -> tuple[Report, World]:
     if not report.otherwise:
         _sort(request, report.table)  # a mistake need not wait for the sources
     world = gather(report.table, backend, report.history)
-    if (other := report.otherwise) and _statuses(report.table, world) == {"absent"}:
+    if (other := report.otherwise) and report.table.statuses(world) == {"absent"}:
         other_world = gather(other.table, backend, other.history)
-        if _statuses(other.table, other_world) != {"absent"}:
+        if other.table.statuses(other_world) != {"absent"}:
             return other, other_world
     return report, world
 
 
-def _statuses(table: Table[Any], world: World) -> set[str]:
-    return {world.snapshot(name).status for name in table.needed(world)}
-
-
 def _is_whole(report: Report, world: World) -> bool:
-    statuses, more = _statuses(report.table, world), map(world.snapshot, report.rests_on)
+    statuses, more = report.table.statuses(world), map(world.snapshot, report.rests_on)
     return statuses != {"absent"} and "failed" not in {*statuses, *(each.status for each in more)}
 
 
@@ -102,7 +98,7 @@ def _lines(report: Report, selection: Selection, world: World, header: bool) -> 
 
 def _remarks(request: Request, report: Report, selection: Selection, world: World) -> Iterator[str]:
     table = report.table
-    answered = bool(_statuses(table, world) - {"absent"})
+    answered = bool(table.statuses(world) - {"absent"})
     # A table that needs no source is about the sources, and tells their troubles itself.
     for name in (*table.sources, *table.once) if table.needs else ():
         snapshot = world.snapshot(name)

@@ -79,6 +79,9 @@ class Table(Generic[R]):
         absent = all(world.snapshot(name).status == "absent" for name in self.needs)
         return self.needs + self.fallback if absent else self.needs
 
+    def statuses(self, world: World) -> set[str]:
+        return {world.snapshot(name).status for name in self.needed(world)}
+
     def column(self, key: str | None) -> Column[R] | None:
         return next((column for column in self.columns if column.key == key), None)
 

@@ -170,8 +170,7 @@ class Pane(Vertical):
     def _why_empty(self, scene: Scene) -> list[Cell]:
         table = self.view.table
         if trouble := why_no_data(scene.world, table.needed(scene.world)):
-            states = {scene.world.snapshot(name).status for name in table.needed(scene.world)}
-            if states != {"absent"}:
+            if table.statuses(scene.world) != {"absent"}:
                 return trouble
             if self.view.without_sources:
                 return [cell(self.view.without_sources)]
