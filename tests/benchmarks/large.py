@@ -14,13 +14,13 @@ from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
 
 
-def load(bench, table, rows, *prometheus_url, path=None):
+def load(bench, table, rows, *prometheus_url, path=None, slots=0):
     """From the first command or query to the joined rows, which must all have their figures."""
     command = [bench.ours / "python", Path(__file__).with_name("load.py"), table, *prometheus_url]
     env = os.environ | {"PATH": str(path or bench.folder)}
     runs = [json.loads(subprocess.check_output(command, env=env)) for _ in range(11)]
     seconds, peaks, counts = zip(*runs, strict=True)
-    assert set(counts) == {rows}, counts
+    assert set(map(tuple, counts)) == {(rows, slots)}, counts
     show_spread("read, parse and join", seconds, "s")
     show("peak memory", max(peaks), "MB")
 
@@ -103,7 +103,7 @@ def grid(bench):
     """2,000 Grid Engine hosts with 20,000 tasks"""
     commands = Commands(bench.folder / "bin")
     generated.grid_engine(commands, 2000, 20_000)
-    load(bench, "hosts", 2000, path=commands.folder)
+    load(bench, "hosts", 2000, path=commands.folder, slots=20_000)
 
 
 def prometheus_hour(bench):

@@ -22,4 +22,6 @@ peak_mb = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split
 check = {"hosts": "mem_efficiency_pct", "history": "mem_peak_bytes", "timeline": "util_pct"}[
     sys.argv[1]
 ]
-print(json.dumps([seconds, peak_mb, sum(bool(table.values(row, check)) for row in rows)]))
+count = sum(bool(table.values(row, check)) for row in rows)
+slots = sum(sum(table.values(row, "slots_used")) for row in rows) if sys.argv[1] == "hosts" else 0
+print(json.dumps([seconds, peak_mb, (count, slots)]))
