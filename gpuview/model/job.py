@@ -149,6 +149,10 @@ class Job(NamedTuple):
         return number if found else None
 
 
+def is_held(job: Job) -> bool:
+    return "held" in job.flags or (job.scheduler == "slurm" and job.priority == 0)
+
+
 def urgency(job: Job) -> int:
     """Sorts waiting jobs. One that is held, or waits for a job or a limit, is in nobody's way."""
     in_line = not job.flags if job.scheduler == "sge" else job.reason in _IN_LINE

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuview.model.backend import Outcome, Verb
-from gpuview.model.job import ENDED_STATES, Job, JobId, Scheduler
+from gpuview.model.job import ENDED_STATES, Job, JobId, Scheduler, is_held
 from gpuview.model.snapshot import SourceError
 from gpuview.sources.command import Result
 from gpuview.sources.schedulers import GRID_ENGINE, SLURM
@@ -95,10 +95,10 @@ def judge(target: Job, verb: Verb, after: Sequence[Job], complaint: str | None) 
         waiting = [job for job in live if job.state == "PENDING"]
         if not waiting and not complaint:
             return Outcome(False, f"{target.id} is running: a hold does not stop it")
-        done = bool(waiting) and all(map(_is_held, waiting))
+        done = bool(waiting) and all(map(is_held, waiting))
     else:
         # In Grid Engine a dependency shows as a hold too, and is not the user's to release.
-        done = not any(_is_held(job) and not (job.flags and job.dependency) for job in live)
+        done = not any(is_held(job) and not (job.flags and job.dependency) for job in live)
         done = done and not complaint
     if done:
         return Outcome(True, f"{target.id} {_PAST_TENSE[verb]}")
@@ -108,7 +108,3 @@ def judge(target: Job, verb: Verb, after: Sequence[Job], complaint: str | None) 
 
 def _is_leaving(job: Job) -> bool:
     return job.state in ENDED_STATES or job.state == "COMPLETING" or "deleting" in job.flags
-
-
-def _is_held(job: Job) -> bool:
-    return "held" in job.flags or (job.scheduler == "slurm" and job.priority == 0)
