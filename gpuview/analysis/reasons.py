@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpuview.model.job import Job
+from gpuview.model.job import Job, is_held
 
 
 class Why(NamedTuple):
@@ -104,7 +104,7 @@ def _why_in_grid_engine(job: Job) -> Why:
         return Why("in error", text, "Fix the cause, then clear it with qmod -cj.", True)
     if job.dependency:
         return _SLURM["Dependency"]
-    if "held" in job.flags:
+    if is_held(job):
         return Why("held", "It is on hold.", _RELEASE)
     if short_of := re.search(r"offers only \w+:(\w+)", job.reason or ""):
         return Why(f"waits for {short_of[1]}", f"No host has enough '{short_of[1]}' free.", _WAIT)
