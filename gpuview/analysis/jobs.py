@@ -81,7 +81,7 @@ def fold_arrays(jobs: Sequence[Job], opened: Collection[str]) -> list[Job]:
         members = firsts.get(at, [])
         if len(members) > 1 and members[0].array:
             is_open = members[0].array in opened
-            rows.append(_summary(members)._replace(flags=("open",) * is_open))
+            rows.append(_summary(members)._replace(unfolded=is_open))
             members = members if is_open else []
         rows += members
     return rows

@@ -141,6 +141,7 @@ class Job(NamedTuple):
     counted: Span | None = None  # the part of the run that lies inside the history's window
     # The records that a folded array row stands for.
     members: tuple["Job", ...] = ()
+    unfolded: bool = False
 
     @property
     def array(self) -> str | None:

@@ -43,9 +43,7 @@ def _ids(job: Job) -> str | tuple[str, str]:
 
 
 def _id(job: Job, _width: int) -> Cell:
-    return cell(job.id) + cell(
-        (" ▾" if "open" in job.flags else " ▸") * bool(job.members), "accent"
-    )
+    return cell(job.id) + cell((" ▾" if job.unfolded else " ▸") * bool(job.members), "accent")
 
 
 def _state(job: Job, _width: int) -> Cell:

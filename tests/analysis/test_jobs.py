@@ -99,3 +99,11 @@ def test_jobs_of_equal_priority_have_places_of_their_own():
     ]
     made = world(slurm=ok(Queue(in_queue_order(waiting))))
     assert [places(made, each)[0].position for each in waiting] == [2, 1, 3]
+
+
+@pytest.mark.parametrize("opened", [(), ("7",)])
+def test_an_arrays_row_keeps_its_tasks_flags(opened):
+    held = job(7, scheduler="sge", state="PENDING", flags=("held",))
+    row = fold_arrays([held._replace(id=f"7.{task}") for task in (1, 2)], opened)[0]
+    assert (row.id, row.flags, why(row).brief) == ("7", ("held",), "held")
+    assert row.unfolded == bool(opened)
