@@ -15,7 +15,7 @@ _LOG_FOLDER = re.compile("log|out|slurm", re.IGNORECASE)
 _LOG_FILE = re.compile(r"[._-](out|err|log|txt|stdout|stderr|[oe]\d+)$", re.IGNORECASE)
 
 
-def search(folder: str, clues: Clues) -> str | None:
+def search(folder: str, clues: Clues) -> str:
     """Of the files named after the job and written while it ran, the one with its last words."""
     named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, clues.ids))})(?!\d)")
     found = []
@@ -25,7 +25,9 @@ def search(folder: str, clues: Clues) -> str | None:
                 status = entry.stat()
                 if clues.start - SLACK_S <= status.st_mtime <= clues.end + SLACK_S:
                     found.append((status.st_size > 0, status.st_mtime, entry.path))
-    return max(found)[-1] if found else None
+    if not found:
+        raise FileNotFoundError(folder)
+    return max(found)[-1]
 
 
 def _entries(folder: str, deeper: bool) -> Iterator[os.DirEntry[str]]:

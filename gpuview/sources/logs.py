@@ -32,7 +32,7 @@ def display_line(line: bytes) -> str:
 
 class LogTail:
     def __init__(self) -> None:
-        self._search = lru_cache(maxsize=1)(search)
+        self._search = lru_cache(maxsize=1)(search)  # keeps a find; a miss is tried again
         self._following: object = None
         self._last: LogText | None = None
         self._lines: deque[tuple[int, str]] = deque()  # finished lines, by where they start
@@ -42,12 +42,15 @@ class LogTail:
 
     def read(self, request: LogRequest) -> LogText:
         path = os.path.expanduser(original(request.path))
+        if not os.path.isabs(path):  # it would name a file in gpuview's own folder
+            fix = "Accounting learns it some seconds after a job starts. r reloads the history."
+            raise SourceError("the job's folder is not known", fix)
         if request.name_in_folder and os.path.isdir(path):
             path = os.path.join(path, request.name_in_folder)
         found = None
-        if request.clues and not os.path.lexists(path):
-            found = self._search(os.path.dirname(path), request.clues)
         try:
+            if request.clues and not os.path.lexists(path):
+                found = self._search(os.path.dirname(path), request.clues)
             # Without O_NONBLOCK, opening a named pipe waits for a writer.
             descriptor = os.open(found or path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             try:

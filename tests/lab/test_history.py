@@ -13,7 +13,6 @@ from tests.lab.support import (
     run,
     slurm_daemon,
     slurm_job,
-    squeue,
     stopped_slurm_daemon,
 )
 from tests.support.commands import by, eventually
@@ -109,11 +108,8 @@ def test_options_as_sacct_users_expect():
 def test_the_post_mortem_finds_the_cause_in_the_log(log):
     script = "echo 'torch.OutOfMemoryError: CUDA out of memory.'; seq 20; exit 1"
     with slurm_job("alice", "-p", "cpu", "-o", log, script=script, state="FAILED") as job_id:
-        eventually(
-            lambda: (
-                [each for each in rows("history", "-j", job_id) if each["end"]] and squeue(job_id)
-            )
-        )
+        # Accounting may know that a job has ended before it knows where it ran.
+        eventually(lambda: any(r["end"] and r["workdir"] for r in rows("history", "-j", job_id)))
         with app("--tab", "history", "-j", job_id, size=(100, 40)) as terminal:
             terminal.sees("exit code 1")
             terminal.send("\r")

@@ -143,3 +143,13 @@ def test_steps_add_up_only_where_they_ran_side_by_side(stagger_s, figures):
 def test_energy(raw, joules):
     text = captures.printed([RUN | {"ConsumedEnergyRaw": str(raw)}], FIELDS)
     assert parse_runs(text, FIELDS, "@sep").rows[0].run.energy_j == joules
+
+
+@pytest.mark.parametrize(
+    ("recorded", "shown"),
+    [({}, ("?", None)), ({"Partition": "gpu", "WorkDir": "/w"}, ("allocation", "root"))],
+)
+def test_a_placeholders_made_up_name_and_group_are_not_believed(recorded, shown):
+    record = RUN | {"JobName": "allocation", "Group": "root", "QOS": "Unknown"} | recorded
+    run = parse_runs(captures.printed([record], FIELDS), FIELDS, "@sep").rows[0].run
+    assert (run.name, run.group, run.qos, run.gpus) == (*shown, None, 2)

@@ -1,3 +1,4 @@
+import math
 import os
 
 import pytest
@@ -74,3 +75,19 @@ def test_a_log_whose_path_was_not_recorded_is_looked_for(tmp_path):
     assert (text.lines, text.found_at) == (("logs/t-33.err",), str(tmp_path / "logs/t-33.err"))
     (tmp_path / "slurm-33.out").write_text("as guessed")
     assert LogTail().read(guess).lines == ("as guessed",)
+
+
+def test_a_log_that_appears_after_the_first_search_is_found(tmp_path):
+    guess = LogRequest(str(tmp_path / "slurm-33.out"), clues=Clues(("33",), 0, math.inf))
+    tail = LogTail()
+    with pytest.raises(SourceError, match="no such file"):
+        tail.read(guess)
+    (tmp_path / "t-33.out").write_text("late")
+    assert tail.read(guess).lines == ("late",)
+
+
+def test_a_file_in_gpuviews_own_folder_is_never_taken_for_a_jobs_log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "slurm-33.out").write_text("of another cluster's job")
+    with pytest.raises(SourceError, match="folder is not known"):
+        LogTail().read(LogRequest("slurm-33.out"))

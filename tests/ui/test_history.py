@@ -55,6 +55,19 @@ async def test_the_post_mortem():
         assert "following" in ui.text and "loss.backward()" in ui.text
 
 
+async def test_the_post_mortem_looks_for_the_log_where_the_newer_record_says():
+    read = demo().readers["slurm_history"]
+
+    def before_the_folder_was_recorded(request):
+        history = read(request)
+        return replace(history, rows=tuple(run._replace(workdir=None) for run in history.rows))
+
+    backend = demo(HISTORY, slurm_history=before_the_folder_was_recorded)
+    async with running(backend, wanted="user:carol state:failed") as ui:
+        await ui.press("enter")
+        await ui.sees("/scratch/carol/rlhf-reward/rlhf-reward-43088.out")
+
+
 async def test_export_saves_the_rows_shown_and_never_overwrites_unasked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (kept := tmp_path / "a.json").write_text("precious")

@@ -72,7 +72,15 @@ def _energy(text: str) -> int | None:
     return joules if joules and joules < 2**63 else None
 
 
+def _is_placeholder(record: Record) -> bool:
+    """When a job starts at once, the database may hear of its step seconds before the job itself.
+    Until then it calls the job 'allocation' and puts it in group 0."""
+    return record["JobName"] == "allocation" and not record["Partition"] and not record["WorkDir"]
+
+
 def _run(record: Record, steps: Sequence[StepUse]) -> Job:
+    if _is_placeholder(record):
+        record = record | {"JobName": "?", "Group": ""}
     tres = values.tres(record["AllocTRES"] or record["ReqTRES"])
     nodes, end = values.nodes(record["NodeList"]), values.epoch(record["End"])
     exit_code, signal = _exit(record["ExitCode"]) if end else (None, None)

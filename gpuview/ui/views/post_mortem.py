@@ -10,7 +10,7 @@ from gpuview.model.log import LogRequest, without_colours
 from gpuview.model.units import KIB, format_duration, format_size
 from gpuview.model.world import World
 from gpuview.tables import kinds
-from gpuview.tables.cells import Cell, cell, fit, wrap
+from gpuview.tables.cells import Cell, cell, fit, join, wrap
 from gpuview.tables.history import HISTORY
 from gpuview.ui.text import Fact, column_facts, facts, heading
 from gpuview.ui.views.view import Scene
@@ -27,10 +27,10 @@ def _log(run: Job) -> LogRequest:
     return list(job_logs(run).values())[-1]._replace(window_bytes=TAIL_BYTES)
 
 
-def post_mortem_needs(run: Job, _world: World) -> dict[str, Hashable]:
+def post_mortem_needs(run: Job, world: World) -> dict[str, Hashable]:
     if run.start is None:
         return {}
-    needs: dict[str, Hashable] = {"log": _log(run)}
+    needs: dict[str, Hashable] = {"log": _log(_with_steps(run, world).run)}
     if run.scheduler == "slurm":
         needs["slurm_run"] = _request(run)
     if run.gpus and run.gpu_util_pct is None:
@@ -42,13 +42,7 @@ def _with_steps(run: Job, world: World) -> RunFacts:
     steps: tuple[Step, ...] = ()
     if world.slurm_run.data and world.slurm_run.request == _request(run):
         full, steps = world.slurm_run.data.run, world.slurm_run.data.steps
-        run = full._replace(
-            gpus=run.gpus,
-            gpus_by_type=run.gpus_by_type,
-            counted=run.counted,
-            stdout=run.stdout,
-            stderr=run.stderr,
-        )
+        run = full._replace(gpus=run.gpus, gpus_by_type=run.gpus_by_type, counted=run.counted)
     if run.gpu_util_pct is None and world.prometheus_run.request == _request(run):
         run = run._replace(gpu_util_pct=world.prometheus_run.data)
     return RunFacts(run, steps)
@@ -57,7 +51,8 @@ def _with_steps(run: Job, world: World) -> RunFacts:
 def post_mortem(row: Job, scene: Scene) -> list[Cell]:
     world, width = scene.world, scene.width
     known = _with_steps(row, world)
-    run, log = known.run, world.log if world.log.request == _log(row) else None
+    run = known.run
+    log = world.log if world.log.request == _log(run) else None
     text = log.data.lines if log and log.data else ()
     clue = likely_cause(text) if run.state != "COMPLETED" else None
 
@@ -70,9 +65,12 @@ def post_mortem(row: Job, scene: Scene) -> list[Cell]:
         lines += wrap(cell("→ ", "accent") + cell(f"{advice}"), width)
     if run.start is not None:
         guess = " (a guess: its path was not recorded)" * (run.stdout is None)
-        path = (log and log.data and log.data.found_at) or _log(row).path
+        path = (log and log.data and log.data.found_at) or _log(run).path
         lines += [*heading("Log", width), *wrap(cell(path + guess, "dim"), width)]
-        lines += [cell(log.error, "warn")] if log and log.error else _tail(text, clue, width)
+        if log and log.error:
+            lines += wrap(join([cell(log.error, "warn"), cell(log.fix or "", "dim")]), width)
+        else:
+            lines += _tail(text, clue, width)
     unsaid = "id", "state", "scheduler", "ended_by", "gpus" if run.gpus_by_type else "gpus_by_type"
     if run.state == "OUT_OF_MEMORY":  # its samples missed the peak, and its script gave no code
         run = run._replace(mem_peak_bytes=None, exit_code=run.exit_code or None)
