@@ -70,7 +70,9 @@ def wrap(spans: Cell, width: int) -> list[Cell]:
             for piece in chop_cells(word, width):
                 if width_of(lines[-1]) + cell_len(piece.rstrip()) > width and piece.strip():
                     lines.append(())
-                lines[-1] += ((piece, tone),)
+                # Blanks that hang over the edge would have the line cut, and its last word too.
+                kept = min(cell_len(piece), width - width_of(lines[-1]))
+                lines[-1] += ((set_cell_size(piece, kept), tone),)
     return lines
 
 

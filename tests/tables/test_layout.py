@@ -28,9 +28,16 @@ def test_fit_gives_exactly_the_width(first, second, width):
 
 @given(texts, st.integers(2, 30))
 def test_wrap_loses_nothing(text, width):
-    lines = [plain(line).rstrip() for line in wrap(cell(text), width)]
+    lines = [plain(line) for line in wrap(cell(text), width)]
     assert "".join(lines).replace(" ", "") == text.replace(" ", "")
     assert all(width_of(cell(line)) <= width for line in lines)
+
+
+def test_a_word_that_ends_at_the_edge_is_not_cut():
+    assert [plain(fit(line, 7)) for line in wrap(cell("was not a guess"), 7)] == [
+        "was not",
+        "a guess",
+    ]
 
 
 @pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
