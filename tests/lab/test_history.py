@@ -24,6 +24,11 @@ def stamp(epoch):
     return datetime.fromtimestamp(epoch).strftime("%Y-%m-%dT%H:%M:%S")
 
 
+def recorded(job_id):
+    """Nothing while accounting has only a placeholder for the job, which lacks its folder."""
+    return next((each for each in rows("history", "-j", job_id) if each["workdir"]), {})
+
+
 def test_gpu_hours_agree_with_sacct_in_a_window_that_cuts_through_running_jobs():
     started = datetime.fromisoformat(rows("jobs", "-j", "11")[0]["start"]).timestamp()
     window = "-S", stamp(started + 1), "-E", stamp(time.time() - 5)
@@ -67,7 +72,8 @@ def test_each_ending_of_the_slurm_lab():
         ("10", "REQUEUED", 0, None), ("11", "RUNNING", None, None),
     }  # fmt: skip
     with slurm_job("bob", "-p", "cpu") as job_id:
-        time.sleep(2)  # accounting can lose who cancelled a job in its first second
+        # Accounting can lose who cancelled a job that it had not yet recorded.
+        eventually(lambda: recorded(job_id).get("elapsed_s", 0) >= 2)
         run("bob", "scancel", job_id)
         eventually(
             lambda: (
@@ -108,8 +114,7 @@ def test_options_as_sacct_users_expect():
 def test_the_post_mortem_finds_the_cause_in_the_log(log):
     script = "echo 'torch.OutOfMemoryError: CUDA out of memory.'; seq 20; exit 1"
     with slurm_job("alice", "-p", "cpu", "-o", log, script=script, state="FAILED") as job_id:
-        # Accounting may know that a job has ended before it knows where it ran.
-        eventually(lambda: any(r["end"] and r["workdir"] for r in rows("history", "-j", job_id)))
+        eventually(lambda: recorded(job_id).get("end"))
         with app("--tab", "history", "-j", job_id, size=(100, 40)) as terminal:
             terminal.sees("exit code 1")
             terminal.send("\r")
