@@ -80,10 +80,10 @@ class Feed:
         self._hurried = not self.in_flight
 
     def aim(self, request: Hashable) -> None:
-        """Put away an answer that is about something else."""
-        other = request != self.snapshot.request and self.snapshot.status != "absent"
-        if other and self.policy.one_subject:
-            self.snapshot = Snapshot(request=request)
+        """Put away an answer that is about something else. What is absent is so for any request."""
+        if self.policy.one_subject and request != self.snapshot.request:
+            kept = self.snapshot if self.snapshot.status == "absent" else Snapshot()
+            self.snapshot = replace(kept, request=request)
 
     def begin(self, request: Hashable) -> None:
         self.aim(request)

@@ -1,9 +1,12 @@
 from itertools import pairwise
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from gpuview.feed import JITTER, Feed
-from gpuview.model.polling import Policy
+from gpuview.model.polling import Policy, policies
+from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, SourceError
 
 
@@ -101,3 +104,32 @@ def test_an_answer_about_something_else_is_never_shown():
     assert bench.feed.snapshot.status == "loading"
     bench.poll("carol")
     assert bench.feed.snapshot.data == "carol"
+
+
+requests = st.sampled_from(["alice", "bob"])
+errors = st.sampled_from([None, SourceError("down"), Absent("off")])
+
+
+@pytest.mark.parametrize("source", policies(Settings()))
+@given(st.lists(st.tuples(requests, requests, errors), min_size=1, max_size=6))
+@example([("alice", "alice", Absent("off")), ("bob", "bob", Absent("off"))])
+def test_whatever_came_before_an_answer_to_the_wanted_request_brings_a_rest(source, polls):
+    bench = Bench(policies(Settings())[source])
+    for asked, wanted_meanwhile, bench.error in polls:
+        bench.feed.begin(asked)
+        bench.feed.aim(wanted_meanwhile)
+        bench.feed.finish(bench.feed.poll())
+        if asked == wanted_meanwhile:
+            assert bench.feed.seconds_until_due(asked) != 0
+
+
+def test_a_source_that_was_absent_is_heard_on_another_subject():
+    bench = Bench(Policy("sacct", None, one_subject=True))
+    bench.error = Absent("off")
+    bench.poll("alice")
+    bench.feed.aim("bob")
+    assert (bench.feed.snapshot.status, bench.feed.seconds_until_due("bob")) == ("absent", None)
+    bench.error = None
+    bench.feed.hurry()
+    bench.poll("bob")
+    assert bench.feed.snapshot.data == "bob"

@@ -101,7 +101,7 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
     )
     screens = set()
     async with running(backend) as ui:
-        for _ in range(250):
+        for step in range(1, 251):
             for key in rng.choices(KEYS, k=4):
                 ui.app.simulate_key(key)
             width, height = ui.app.size
@@ -121,7 +121,8 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
                 ui.app.main.action_clear_filter()
             await ui.pilot.pause(0)
             screens.add(type(ui.app.screen).__name__)
-        await ui.settle()
+            if step % 10 == 0:  # with no key pressed, every source must come to rest
+                await ui.settle()
         assert not [
             feed.snapshot.error
             for feed in ui.app.poller.feeds.values()
