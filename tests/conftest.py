@@ -5,11 +5,12 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import settings
 
 from gpuview import config
-from tests.support.commands import Commands
+from tests.support.commands import Commands, eventually
 from tests.support.nvml import STAND_IN, Scenario
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -65,6 +66,8 @@ def spawn():
 
     def start(*argv):
         children.append(subprocess.Popen(argv or ["/bin/sleep", "600"]))
+        # Popen returns a moment before the kernel has given the child its command line.
+        eventually(psutil.Process(children[-1].pid).cmdline)
         return children[-1]
 
     yield start

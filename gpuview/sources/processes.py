@@ -48,7 +48,7 @@ class _Watched(NamedTuple):
     handle: psutil.Process
     cpu: _Rate
     identity: Process
-    identified_at: float
+    trusted_until_age_s: float
 
 
 class Processes:
@@ -95,17 +95,19 @@ class Processes:
             return Process(pid, unseen="ended, or in another pid namespace")
 
     def _measure(self, pid: int) -> Process:
-        now, known = time.monotonic(), self._watched.get(pid)
         if not (stat := read_stat(pid)):
             raise ProcessLookupError
-        if not known or known.identity.start_ticks != stat.start_ticks:
-            handle = psutil.Process(pid)
-            known = _Watched(handle, _Rate(), self._identify(handle, stat), now)
-        elif now - known.identified_at > IDENTITY_EVERY_S:
-            known = known._replace(identity=self._identify(known.handle, stat), identified_at=now)
-        self._watched[pid] = known
         since_boot_s = time.clock_gettime(time.CLOCK_BOOTTIME)
         elapsed_s = max(0, since_boot_s - stat.start_ticks / TICKS_PER_S)
+        # The young change soonest: until its exec is over, one has its parent's command, or none.
+        until = elapsed_s + min(elapsed_s, IDENTITY_EVERY_S)
+        known = self._watched.get(pid)
+        if not known or known.identity.start_ticks != stat.start_ticks:
+            handle = psutil.Process(pid)
+            known = _Watched(handle, _Rate(), self._identify(handle, stat), until)
+        elif elapsed_s > known.trusted_until_age_s:
+            known = _Watched(known.handle, known.cpu, self._identify(known.handle, stat), until)
+        self._watched[pid] = known
         return known.identity._replace(
             started=time.time() - elapsed_s,
             elapsed_s=elapsed_s,

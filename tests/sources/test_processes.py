@@ -28,6 +28,25 @@ def test_a_process_and_its_details(spawn):
     eventually(lambda: (look_up(child.pid, source).cpu_pct or 0) > 20)
 
 
+@pytest.mark.parametrize("too_early", [[], ["its", "parents", "command"]])
+def test_a_process_seen_before_its_exec_is_over_soon_gets_its_own_command(
+    spawn, monkeypatch, too_early
+):
+    monkeypatch.setattr("gpuview.sources.processes.IDENTITY_EVERY_S", 3600)
+    child, source = spawn(), Processes(JobFinder(dict))
+    with monkeypatch.context() as newborn:
+        newborn.setattr(psutil.Process, "cmdline", lambda _: too_early)
+        assert look_up(child.pid, source).command == (" ".join(too_early) or "[sleep]")
+    eventually(lambda: look_up(child.pid, source).command == "/bin/sleep 600")
+
+
+def test_an_old_process_is_not_identified_at_every_poll(monkeypatch):
+    source = Processes(JobFinder(dict))
+    command = look_up(1, source).command
+    monkeypatch.setattr(psutil.Process, "cmdline", lambda _: ["read again"])
+    assert look_up(1, source).command == command
+
+
 def test_a_process_that_has_ended_keeps_its_row(spawn):
     child, source = spawn(), Processes(JobFinder(dict))
     look_up(child.pid, source)
