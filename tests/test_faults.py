@@ -124,7 +124,7 @@ def test_without_utf8_nothing_but_ascii_is_drawn(locale):
         terminal.send("y\r")
         terminal.sees("PCIe", "Copied")
         terminal.send("\x1b")
-        terminal.sees("node . cluster")
+        terminal.sees("node . cluster", without="PCIe")
         terminal.send("u")
         terminal.sees("type to narrow")
         assert terminal.output.isascii()
@@ -134,7 +134,8 @@ def test_without_utf8_nothing_but_ascii_is_drawn(locale):
 def test_no_color_draws_no_colour_and_keeps_the_cursor():
     with Terminal([GPUVIEW, "--demo"], env={"NO_COLOR": "1"}) as terminal:
         terminal.sees("idle 42m")
-        assert terminal.screen.buffer[4][20].reverse and not terminal.screen.buffer[5][20].reverse
+        terminal.until(lambda: terminal.screen.buffer[4][20].reverse)
+        assert not terminal.screen.buffer[5][20].reverse
         colours = {cell.fg for line in terminal.screen.buffer.values() for cell in line.values()}
         assert all(
             colour == "default" or colour[:2] == colour[2:4] == colour[4:] for colour in colours
@@ -158,7 +159,7 @@ def test_ctrl_z_and_resume():
         shell.send("3")
         shell.sees("lr-sweep")
         shell.send("q")
-        eventually(lambda: shell.read() or not psutil.Process(shell.process.pid).children())
+        shell.until(lambda: not psutil.Process(shell.process.pid).children())
         shell.process.send_signal(signal.SIGHUP)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.commands import eventually
+from tests.support.commands import eventually, is_gone
 from tests.support.terminal import Terminal
 
 GPUVIEW = os.environ.get("GPUVIEW_LAB", "")
@@ -75,13 +75,16 @@ def slurm_job(user, *options, script="sleep 600", state="RUNNING"):
         )
 
 
+def processes_named(name):
+    """process_iter passes over those that end meanwhile."""
+    return [p for p in psutil.process_iter(["name"]) if p.info["name"] == name]
+
+
 def pid_in_job(job_id):
     def sleeper():
         lines = run("root", "scontrol", "listpids", job_id, check=False).stdout.splitlines()[1:]
-        pids = (int(line.split()[0]) for line in lines)
-        return next(
-            (pid for pid in pids if pid > 0 and psutil.Process(pid).name() == "sleep"), None
-        )
+        pids = {int(line.split()[0]) for line in lines}
+        return next((p.pid for p in processes_named("sleep") if p.pid in pids), None)
 
     return eventually(sleeper)
 
@@ -109,9 +112,8 @@ def on_sge_host(host):
 
 
 def sge_processes(host, name):
-    return [
-        p for p in psutil.Process(sge_host_pid(host)).children(recursive=True) if p.name() == name
-    ]
+    on_host = psutil.Process(sge_host_pid(host)).children(recursive=True)
+    return [p for p in processes_named(name) if p in on_host]
 
 
 @contextmanager
@@ -128,7 +130,7 @@ def stopped_slurm_daemon(name, **env):
     """Starts it again afterwards, and notes its new pid for the lab's `down`."""
     daemon = psutil.Process(slurm_daemon(name))
     daemon.terminate()
-    eventually(lambda: not daemon.is_running() or daemon.status() == "zombie", timeout=60)
+    eventually(lambda: is_gone(daemon.pid), timeout=60)
     try:
         yield
     finally:

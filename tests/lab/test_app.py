@@ -1,5 +1,6 @@
 """The installed app, as alice, on both labs."""
 
+import re
 import time
 
 import psutil
@@ -31,10 +32,8 @@ def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
     gpu01(f"0.proc = {pid_in_job('11')} mem=30720 sm=80", "0.util = 93", "3.util = 0")
     monkeypatch.setenv("MARK", str(size))
     with app(size=size) as terminal:
-        screen = terminal.sees("93%", "30/80G", "sleep 12h", "free", "no process")
-        assert [
-            w for w in screen.split("93%")[1].split("\n")[0].split() if w in ("11", "alice")
-        ] == ["11", "alice"]
+        terminal.sees("30/80G", "sleep 12h", "free", "no process")
+        terminal.until(lambda: re.search(r"93% .* 11 +alice ", terminal.text))
         terminal.send("2")
         terminal.sees("on GPUs", "sleep 12h", "30G")
         terminal.send("3")
@@ -61,7 +60,7 @@ def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
         assert left_behind(str(size))
         terminal.send("q")
         assert terminal.wait() == 0
-    assert not left_behind(str(size))
+    eventually(lambda: not left_behind(str(size)), timeout=5)
 
 
 @pytest.mark.parametrize(

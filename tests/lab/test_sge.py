@@ -14,7 +14,7 @@ from tests.lab.support import (
     run,
     sge_processes,
 )
-from tests.support.commands import by, eventually
+from tests.support.commands import by, eventually, is_gone
 
 pytestmark = pytest.mark.lab
 
@@ -129,7 +129,7 @@ def test_log_hold_release_and_cancel():
 def stopped_qmaster():
     (qmaster,) = sge_processes("sge-master", "sge_qmaster")
     qmaster.terminate()
-    eventually(lambda: not qmaster.is_running() or qmaster.status() == "zombie", timeout=60)
+    eventually(lambda: is_gone(qmaster.pid), timeout=60)
     try:
         yield
     finally:

@@ -23,14 +23,15 @@ EMPTY = b'{"status": "success", "data": {"result": []}, "warnings": ["partial [d
 
 
 @contextmanager
-def server(status=200, body=EMPTY, delay=0.0):
-    requests = []
+def server(status=200, body=EMPTY, hangs=False):
+    requests, over = [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             requests.append((self.path, self.headers["Authorization"]))
             self.rfile.read(int(self.headers["Content-Length"]))
-            time.sleep(delay)
+            if hangs:
+                over.wait()
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
@@ -45,6 +46,7 @@ def server(status=200, body=EMPTY, delay=0.0):
         try:
             yield f"http://127.0.0.1:{httpd.server_port}", requests
         finally:
+            over.set()
             httpd.shutdown()
 
 
@@ -61,17 +63,18 @@ def server(status=200, body=EMPTY, delay=0.0):
         ),
         ({"body": b'{"status": "success", "data": {"result": [7]}}'}, "could not be understood"),
         ({"body": b" " * 3000}, "sent more than"),
-        ({"delay": 1}, "no answer in 0.3 s"),
+        ({"hangs": True}, "no answer in 0.3 s"),
         ({}, "no recent series"),
     ],
 )
 def test_a_server_that_is_unwell(answer, complaint, monkeypatch):
     monkeypatch.setenv("GPUVIEW_PROMETHEUS_TOKEN", "s3cret")
     monkeypatch.setattr(http_api, "MAX_REPLY_BYTES", 2000)
-    timeout = 0.3 if "delay" in answer else 30
-    with server(**answer) as (url, requests), pytest.raises(SourceError, match=complaint):
-        Prometheus(Settings(prometheus=url, prometheus_timeout_s=timeout)).read()
-    assert requests == [("/api/v1/query", "Bearer s3cret")]
+    timeout = 0.3 if "hangs" in answer else 30
+    with server(**answer) as (url, requests):
+        with pytest.raises(SourceError, match=complaint):
+            Prometheus(Settings(prometheus=url, prometheus_timeout_s=timeout)).read()
+        assert eventually(lambda: requests) == [("/api/v1/query", "Bearer s3cret")]
 
 
 def test_a_server_that_is_down_and_a_password_that_is_never_shown():

@@ -4,6 +4,9 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
+from textual.events import MouseDown, MouseUp
+from textual.notifications import Notify
+
 from gpuview.model.settings import Settings
 from gpuview.sources.demo.backend import demo_backend
 from gpuview.tables.catalogue import parse_filter
@@ -18,8 +21,9 @@ def demo(settings=None, **readers):
 
 
 class Driver:
-    def __init__(self, pilot):
+    def __init__(self, pilot, notes):
         self.pilot, self.app = pilot, pilot.app
+        self.notes = notes  # every notification so far: the app's own list forgets them in time
 
     async def press(self, *keys):
         for key in keys:
@@ -30,10 +34,27 @@ class Driver:
         await self.pilot.press(*text)
         await self.settle()
 
-    async def settle(self):
-        await self.pilot.pause()
-        await self.until(lambda: not any(f.in_flight for f in self.app.poller.feeds.values()))
-        await self.pilot.pause()
+    def click(self, x, y, times=1):
+        """As a terminal does it. Pilot's click raises on a screen that is not laid out yet."""
+        for event in (MouseDown, MouseUp) * times:
+            self.app.post_message(event(None, x, y, 0, 0, 1, False, False, False))
+
+    async def settle(self, timeout=60):
+        """An answer may raise another question, and a pause alone only guesses that all is done."""
+        deadline, calm_rounds = time.monotonic() + timeout, 0
+        while calm_rounds < 2:
+            assert time.monotonic() < deadline, self.text
+            await self.pilot.pause()
+            calm_rounds = calm_rounds + 1 if self._is_calm() else 0
+
+    def _is_calm(self):
+        app, screen = self.app, self.app.screen
+        pumps = app, *screen.walk_children(with_self=True)
+        return not (
+            any(feed.in_flight for feed in app.poller.feeds.values())
+            or any(pump.message_queue_size or pump._next_callbacks for pump in pumps)
+            or screen._callbacks
+        )
 
     async def until(self, condition, timeout=30):
         deadline = time.monotonic() + timeout
@@ -56,17 +77,18 @@ class Driver:
     def table(self):
         return self.app.main.pane.table
 
-    @property
-    def notes(self):
-        return [note.message for note in self.app._notifications]
-
 
 @asynccontextmanager
 async def running(backend=None, size=(80, 24), wanted="", settle=True):
-    async with Gpuview(backend or demo(), parse_filter(wanted)).run_test(size=size) as pilot:
-        driver = Driver(pilot)
+    app, notes = Gpuview(backend or demo(), parse_filter(wanted)), []
+
+    def note(message):
+        if isinstance(message, Notify):
+            notes.append(message.notification.message)
+
+    async with app.run_test(size=size, message_hook=note) as pilot:
+        driver = Driver(pilot, notes)
         if settle:
-            await driver.settle()
             await driver.settle()
         yield driver
         assert not driver.app.bugs

@@ -52,11 +52,19 @@ class Terminal:
             "".join(line[x].data for x in range(self.screen.columns)) for line in lines
         )
 
-    def sees(self, *texts, without=None, timeout=60):
+    def until(self, condition, timeout=60, awaited="it"):
+        """A frame may arrive in parts, so what should be on screen is waited for, not asserted."""
         deadline = time.monotonic() + timeout
-        while not all(text in self.text for text in texts) or (without and without in self.text):
-            assert time.monotonic() < deadline, f"waited for {texts}:\n{self.text}"
+        while not condition():
+            assert time.monotonic() < deadline, f"waited for {awaited}:\n{self.text}"
             self.read()
+
+    def sees(self, *texts, without=None, timeout=60):
+        def shown():
+            screen = self.text
+            return all(text in screen for text in texts) and not (without and without in screen)
+
+        self.until(shown, timeout, texts)
         return self.text
 
     def send(self, keys):

@@ -111,9 +111,7 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
                     *rng.choice([(20, 5), (33, 9), (80, 24), (80, 24), (130, 40)])
                 )
             elif chance < 0.14:
-                await ui.pilot.click(
-                    offset=(rng.randrange(width), rng.randrange(height)), times=rng.choice([1, 2])
-                )
+                ui.click(rng.randrange(width), rng.randrange(height), times=rng.choice([1, 2]))
             elif chance < 0.18:
                 now[0] += rng.choice([60, 7200, -5000])
                 ui.app.poller.refresh()
