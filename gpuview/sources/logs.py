@@ -42,6 +42,8 @@ class LogTail:
 
     def read(self, request: LogRequest) -> LogText:
         path = os.path.expanduser(original(request.path))
+        if path.startswith("~"):
+            raise SourceError("its owner's home folder is not known on this host")
         if not os.path.isabs(path):  # it would name a file in gpuview's own folder
             fix = "Accounting learns it some seconds after a job starts. r reloads the history."
             raise SourceError("the job's folder is not known", fix)

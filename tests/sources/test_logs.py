@@ -91,3 +91,9 @@ def test_a_file_in_gpuviews_own_folder_is_never_taken_for_a_jobs_log(tmp_path, m
     (tmp_path / "slurm-33.out").write_text("of another cluster's job")
     with pytest.raises(SourceError, match="folder is not known"):
         LogTail().read(LogRequest("slurm-33.out"))
+
+
+def test_an_owner_with_no_home_here_is_not_blamed_on_accounting():
+    with pytest.raises(SourceError, match="owner's home folder is not known") as caught:
+        LogTail().read(LogRequest("~no-such-user/talk.o7"))
+    assert not caught.value.fix
