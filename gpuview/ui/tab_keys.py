@@ -47,7 +47,9 @@ class TabPane(Pane):
 
     @property
     def job(self) -> Job | None:
-        return self.view.job(self.row) if self.view.job and self.row is not None else None
+        if not self.view.job or self.row is None:
+            return None
+        return self.view.job(self.row, app_of(self).world)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         has_row = self.row is not None

@@ -66,6 +66,8 @@ async def test_the_post_mortem_looks_for_the_log_where_the_newer_record_says():
     async with running(backend, wanted="user:carol state:failed") as ui:
         await ui.press("enter")
         await ui.sees("/scratch/carol/rlhf-reward/rlhf-reward-43088.out")
+        await ui.press("l")
+        assert "following" in ui.text and "/scratch/carol/rlhf-reward/" in ui.text
 
 
 async def test_export_saves_the_rows_shown_and_never_overwrites_unasked(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ class Details(PageScreen, Generic[R]):
 
     @property
     def job(self) -> Job | None:
-        return self._view.job(self._row) if self._view.job else None
+        return self._view.job(self._row, app_of(self).world) if self._view.job else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         watchable = app_of(self).can_watch(self.job)

@@ -16,7 +16,7 @@ from gpuview.tables.charts import category, stacked_graph
 from gpuview.tables.history import HISTORY
 from gpuview.tables.kinds import format_amount
 from gpuview.ui.views.jobs import all_states_in_words, states_in_words
-from gpuview.ui.views.post_mortem import post_mortem, post_mortem_needs
+from gpuview.ui.views.post_mortem import best_record, post_mortem, post_mortem_needs
 from gpuview.ui.views.view import Scene, View
 
 WIDEST_DAY = 24
@@ -97,7 +97,7 @@ RUNS = View(
     summary=lambda runs, _: all_states_in_words(runs),
     above=_scope,
     preview=_preview,
-    job=lambda run: run,
+    job=best_record,
     window="history",
     folds_arrays=True,
 )

@@ -147,7 +147,7 @@ def _queue_view(name: str, table: Table[Job]) -> View[Job]:
         preview=_preview,
         preview_height=3,
         copy=lambda job: job.id,
-        job=lambda job: job,
+        job=lambda job, _: job,
         acts_on="job",
         folds_arrays=True,
     )

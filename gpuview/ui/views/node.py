@@ -148,5 +148,5 @@ NODE = View(
     below=_top_processes,
     preview=lambda gpu, _: [gpu_in_words(gpu)],
     copy=lambda gpu: gpu.reading.uuid or gpu.reading.label,
-    job=lambda gpu: next(iter(gpu.jobs), None),
+    job=lambda gpu, _: next(iter(gpu.jobs), None),
 )

@@ -30,12 +30,17 @@ def _log(run: Job) -> LogRequest:
 def post_mortem_needs(run: Job, world: World) -> dict[str, Hashable]:
     if run.start is None:
         return {}
-    needs: dict[str, Hashable] = {"log": _log(_with_steps(run, world).run)}
+    needs: dict[str, Hashable] = {"log": _log(best_record(run, world))}
     if run.scheduler == "slurm":
         needs["slurm_run"] = _request(run)
     if run.gpus and run.gpu_util_pct is None:
         needs["prometheus_run"] = _request(run)
     return needs
+
+
+def best_record(run: Job, world: World) -> Job:
+    """Once a run was opened, more may be known of it than the history's row tells."""
+    return _with_steps(run, world).run
 
 
 def _with_steps(run: Job, world: World) -> RunFacts:

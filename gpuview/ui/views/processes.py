@@ -70,7 +70,7 @@ ON_GPUS = View(
     above=host_line,
     preview=lambda row, scene: [_command(row, scene)],
     copy=lambda row: str(row.pid or ""),
-    job=lambda row: row.job,
+    job=lambda row, _: row.job,
     acts_on="process",
 )
 EVERYTHING = replace(ON_GPUS, name="all", table=ALL_PROCESSES, empty="No process can be seen.")

@@ -76,5 +76,5 @@ IDLE_HOLDERS = View(
     details=_holder_details,
     summary=lambda rows, _: cell(plural(count_gpus(rows), "idle GPU") if rows else "", "warn"),
     above=_rule,
-    job=lambda holder: holder.job,
+    job=lambda holder, _: holder.job,
 )

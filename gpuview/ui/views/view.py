@@ -36,7 +36,7 @@ class View(Generic[R]):
     below: Callable[[Sequence[R], Scene], list[Cell]] | None = None
     preview: Callable[[R, Scene], list[Cell]] | None = None  # about the row under the cursor
     preview_height: int = 1
-    job: Callable[[R], Job | None] | None = None
+    job: Callable[[R, World], Job | None] | None = None
     acts_on: Literal["process", "job"] | None = None
     window: Literal["timeline", "history"] | None = None  # what `t` chooses
     by: str | None = None  # a view of totals
