@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuview.analysis.cluster import gpu_nodes
 from gpuview.analysis.memo import rests_on
-from gpuview.model.job import UNKNOWN_TYPE, Job, id_order, urgency
+from gpuview.model.job import UNKNOWN_TYPE, Job, id_order, is_held, urgency
 from gpuview.model.node import Node
 from gpuview.model.world import World
 
@@ -18,8 +18,8 @@ class Place(NamedTuple):
 
 
 def places(world: World, job: Job) -> list[Place]:
-    """Its place among the pending jobs of each of its partitions."""
-    lines = _lines(world) if job.scheduler == "slurm" else {}
+    """Its place among the pending jobs of each of its partitions. A held job is in no line."""
+    lines = _lines(world) if job.scheduler == "slurm" and not is_held(job) else {}
     return [
         Place(name, bisect_left(lines[name], _rank(job), key=_rank) + 1, len(lines[name]))
         for name in (job.partition or "").split(",")
@@ -36,7 +36,7 @@ def _lines(world: World) -> dict[str, list[Job]]:
     """The queue is in order already."""
     lines: dict[str, list[Job]] = defaultdict(list)
     for job in world.slurm.data.rows if world.slurm.data else ():
-        if job.state == "PENDING" and job.partition:
+        if job.state == "PENDING" and job.partition and not is_held(job):
             for name in job.partition.split(","):
                 lines[name].append(job)
     return dict(lines)

@@ -42,11 +42,14 @@ def test_reasons_in_plain_words(code, brief, never):
 
 def test_a_jobs_place_in_each_of_its_partitions():
     made, jobs = lab_jobs()
-    assert [places(made, jobs[key]) for key in ("23", "24")] == [
-        [("gpu", 1, 9)],
-        [("gpu", 2, 9)],
+    assert [places(made, jobs[key]) for key in ("23", "24", "27")] == [
+        [("gpu", 1, 8)],
+        [("gpu", 2, 8)],
+        [],  # the ninth is held
     ]
-    assert places(made, jobs["27"]) == [("gpu", 9, 9), ("debug", 2, 2)]
+    released = jobs["27"]._replace(priority=1, reason="Priority")
+    queue = Queue(in_queue_order({**jobs, "27": released}.values()))
+    assert places(world(slurm=ok(queue)), released) == [("gpu", 3, 9), ("debug", 1, 2)]
 
 
 def test_matching_gpus_respect_type_partition_features_and_nodes():

@@ -11,7 +11,7 @@ from gpuview.analysis.measured import measured_gpus
 from gpuview.analysis.memo import for_the_same
 from gpuview.analysis.reasons import why
 from gpuview.analysis.waiting import free_matching_gpus, places
-from gpuview.model.job import UNKNOWN_TYPE, Job, WaitRequest, is_held
+from gpuview.model.job import UNKNOWN_TYPE, Job, WaitRequest
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration, format_time
 from gpuview.model.world import World
@@ -50,7 +50,7 @@ def _prospects(job: Job, world: World) -> Cell:
     parts = []
     if job.start and job.start > world.now:
         parts.append(cell("start estimate ", "dim") + cell(format_time(job.start)))
-    for name, position, of in () if is_held(job) else places(world, job):
+    for name, position, of in places(world, job):
         parts.append(cell(f"#{position} of {of}") + cell(f" in {name}", "dim"))
     if (free := free_matching_gpus(world, job)) is not None:
         parts.append(cell(plural(free, "matching GPU")) + cell(" free", "dim"))
