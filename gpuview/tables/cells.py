@@ -39,16 +39,19 @@ def width_of(spans: Cell) -> int:
 
 @lru_cache(maxsize=2048)  # most cells are as they were a second ago
 def fit(spans: Cell, width: int, right: bool = False) -> Cell:
-    """Pad to the width, or cut to it with an ellipsis."""
+    """Pad to the width, or cut to it with an ellipsis, between words where that keeps half."""
     spare = width - width_of(spans)
     if spare >= 0:
         padding = ((" " * spare, ""),) if spare else ()
         return padding + spans if right else spans + padding
     kept, room = [], width - 1
+    words = cell_len(re.sub(r"\S+$", "", set_cell_size(plain(spans), max(room, 0))))
+    if words >= width / 2 and not set_cell_size(plain(spans), width).endswith(" "):
+        room = words
     for text, tone in spans if width > 0 else ():
         if cell_len(text) > room:
             kept.append((set_cell_size(text, room) + "…", tone))
-            break
+            return fit(tuple(kept), width, right)
         kept.append((text, tone))
         room -= cell_len(text)
     return tuple(kept)

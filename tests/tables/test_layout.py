@@ -26,6 +26,20 @@ def test_fit_gives_exactly_the_width(first, second, width):
     assert width_of(fit(cell(first) + cell(second, "dim"), width)) == width
 
 
+@pytest.mark.parametrize(
+    ("text", "width", "cut"),
+    [
+        ("alice bob carol", 13, "alice bob …  "),
+        ("gpu01:2 gpu06:12 gpu07:1", 16, "gpu01:2 …       "),  # never 'gpu06:1…'
+        ("was not a guess", 8, "was not…"),
+        ("python /a/long/path/to/train.py", 20, "python /a/long/path…"),
+        ("one-long-name", 8, "one-lon…"),
+    ],
+)
+def test_fit_cuts_between_words_unless_that_loses_most(text, width, cut):
+    assert plain(fit(cell(text[:3], "bold") + cell(text[3:]), width)) == cut
+
+
 @given(texts, st.integers(2, 30))
 def test_wrap_loses_nothing(text, width):
     lines = [plain(line) for line in wrap(cell(text), width)]
