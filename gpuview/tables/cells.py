@@ -39,15 +39,12 @@ def width_of(spans: Cell) -> int:
 
 @lru_cache(maxsize=2048)  # most cells are as they were a second ago
 def fit(spans: Cell, width: int, right: bool = False) -> Cell:
-    """Pad to the width, or cut to it with an ellipsis, between words where that keeps half."""
+    """Pad to the width, or cut to it with an ellipsis."""
     spare = width - width_of(spans)
     if spare >= 0:
         padding = ((" " * spare, ""),) if spare else ()
         return padding + spans if right else spans + padding
-    kept, room = [], width - 1
-    words = cell_len(re.sub(r"\S+$", "", set_cell_size(plain(spans), max(room, 0))))
-    if words >= width / 2 and not set_cell_size(plain(spans), width).endswith(" "):
-        room = words
+    kept, room = [], _cut_at(plain(spans), width)
     for text, tone in spans if width > 0 else ():
         if cell_len(text) > room:
             kept.append((set_cell_size(text, room) + "…", tone))
@@ -55,6 +52,15 @@ def fit(spans: Cell, width: int, right: bool = False) -> Cell:
         kept.append((text, tone))
         room -= cell_len(text)
     return tuple(kept)
+
+
+def _cut_at(text: str, width: int) -> int:
+    """Where the ellipsis goes: between words, unless that would empty over half the width."""
+    edge = max(width - 1, 0)
+    if set_cell_size(text, width).endswith(" "):
+        return edge
+    last_word_at = cell_len(re.sub(r"\S+$", "", set_cell_size(text, edge)))
+    return last_word_at if last_word_at >= width / 2 else edge
 
 
 def spread(left: Cell, right: Cell, width: int) -> Cell:
