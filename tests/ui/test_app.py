@@ -190,10 +190,12 @@ async def test_sort_group_drill_and_copy():
 
 async def test_the_mouse():
     async with running() as ui:
-        await ui.pilot.click(offset=(32, 0))
+        ui.click(32, 0)
         await ui.settle()
-        await ui.pilot.click(ui.table, offset=(12, 0))
-        await ui.pilot.click(ui.table, offset=(12, 4))
+        left, top = ui.table.region.offset
+        ui.click(left + 12, top)
+        await ui.settle()
+        ui.click(left + 12, top + 4)
         await ui.settle()
         assert "Name▲" in ui.text and ui.table.cursor == 3
 
