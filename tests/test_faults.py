@@ -159,7 +159,7 @@ def test_ctrl_z_and_resume():
         shell.send("3")
         shell.sees("lr-sweep")
         shell.send("q")
-        shell.until(lambda: not psutil.Process(shell.process.pid).children())
+        shell.until(lambda: not psutil.Process(shell.process.pid).children(), timeout=30)
         shell.process.send_signal(signal.SIGHUP)
 
 

@@ -22,7 +22,7 @@ def everything_hangs(nvml, commands):
 def hung_children(terminal):
     terminal.sees("Node GPUs", "Waiting for nvml")
     app = psutil.Process(terminal.process.pid)
-    terminal.until(lambda: len(app.children(recursive=True)) >= 6)
+    terminal.until(lambda: len(app.children(recursive=True)) >= 6, timeout=30)
     return [child.pid for child in app.children(recursive=True)]
 
 

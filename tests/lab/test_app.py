@@ -60,7 +60,7 @@ def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
         assert left_behind(str(size))
         terminal.send("q")
         assert terminal.wait() == 0
-    eventually(lambda: not left_behind(str(size)), timeout=5)
+    eventually(lambda: not left_behind(str(size)), timeout=1)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_every_way_out_leaves_a_completed_step(gpu01, way_out):
 
 def test_a_het_component_is_watched_and_only_my_own_jobs_can_be(gpu01):
     with app("--tab", "jobs", "--filter", "job:19+1,12", size=(160, 30)) as terminal:
-        terminal.sees("het", "q quit", without="w watch")
+        assert "w watch" not in terminal.sees("het", "q quit")
         terminal.send("j")
         terminal.sees("w watch")
         terminal.send("wy")
@@ -111,7 +111,8 @@ def test_a_probe_that_dies_is_reported_and_not_started_again(gpu01):
             for p in psutil.process_iter(["cmdline", "environ"])
             if (p.info["environ"] or {}).get("SLURM_JOB_ID") == job_id
         )
-        next(p for p in marked if "probe" in (p.info["cmdline"] or ())).send_signal(signal.SIGKILL)
+        probe = next(p for p in marked if (p.info["cmdline"] or [])[-1:] == ["probe"])
+        probe.send_signal(signal.SIGKILL)
         terminal.sees("! gpu03: ", "stale")
         assert len(probe_steps(job_id)) == 1
 

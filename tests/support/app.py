@@ -39,7 +39,7 @@ class Driver:
         for event in (MouseDown, MouseUp) * times:
             self.app.post_message(event(None, x, y, 0, 0, 1, False, False, False))
 
-    async def settle(self, timeout=60):
+    async def settle(self, timeout=30):
         """An answer may raise another question, and a pause alone only guesses that all is done."""
         deadline, calm_rounds = time.monotonic() + timeout, 0
         while calm_rounds < 2:
