@@ -76,7 +76,7 @@ def slurm(commands, count, me, first=1_000_000):
             [node | {"NodeList": f"n{n:04}"} for n in range(node_count)], nodes.FIELDS
         ),
     )
-    _replay(commands, "scontrol", "".join(shown), "")
+    _replay(commands, "scontrol", "".join(shown), "sep=")
 
 
 def sacct(commands, count, me):
