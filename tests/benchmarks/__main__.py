@@ -1,7 +1,11 @@
-"""`make bench`, or `make bench ARGS='node queue'` for some. It prints medians and ratios."""
+"""`make bench`, or `make bench ARGS='node queue'` for some. It prints medians and ratios.
+
+With BENCH_OTHER=/path/to/gpuview, each part is run a second time, on that executable.
+"""
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +23,8 @@ PARTS = {
     "soak": soak.soak,
     "lab": peers.lab,
 }
+# These use gpuview's modules, and so work for this checkout only.
+FROM_INSIDE = "grid", "prometheus", "soak"
 
 
 def install(folder, *packages):
@@ -35,6 +41,10 @@ def main():
     chosen = sys.argv[1:] or [
         name for name in PARTS if name != "lab" or os.environ.get("GPUVIEW_LAB")
     ]
+    other = os.environ.get("BENCH_OTHER")
+    if other and not shutil.which(other):
+        sys.exit(f"BENCH_OTHER: {other} is not an executable")
+    other = other and os.path.abspath(shutil.which(other))  # the parts set a PATH of their own
     print(
         f"{os.cpu_count()} cores, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
     )
@@ -50,6 +60,10 @@ def main():
             print(f"\n{part}: {PARTS[part].__doc__}", flush=True)
             (work / part).mkdir()
             PARTS[part](Bench(work / part, ours, theirs))
+            if other and part not in FROM_INSIDE:
+                print(f"\n{part}, with {other}", flush=True)
+                (work / f"{part}-other").mkdir()
+                PARTS[part](Bench(work / f"{part}-other", ours, theirs, other))
 
 
 main()

@@ -1,4 +1,5 @@
 import os
+import re
 import select
 import subprocess
 import time
@@ -14,10 +15,11 @@ class Bench(NamedTuple):
     folder: Path
     ours: Path
     theirs: Path | None
+    other: str | None = None  # another release's executable, to run in place of ours
 
     @property
     def gpuview(self):
-        return str(self.ours / "gpuview")
+        return self.other or str(self.ours / "gpuview")
 
     def stand_in(self, pids):
         subprocess.run([STAND_IN / "build", self.folder], check=True)
@@ -31,15 +33,29 @@ class Stopwatch(Terminal):
     """Looks at the raw bytes: emulating a terminal would take longer than what is measured."""
 
     def __init__(self, argv, **options):
-        self.started = time.perf_counter()
+        self.started, self._emulated = time.perf_counter(), 0
         super().__init__(argv, size=(160, 50), **options)
+        self.output = bytearray()
 
     def read(self, timeout=0.05):
         data = b""
         while self.master is not None and select.select([self.master], [], [], timeout)[0]:
             data += os.read(self.master, 1 << 20)
             timeout = 0
+        self.output += data
         return data
+
+    @property
+    def text(self):
+        """The screen. It is emulated only now, so ask between measurements."""
+        self.read(0)
+        self._stream.feed(bytes(self.output[self._emulated :]))
+        self._emulated = len(self.output)
+        return super().text
+
+    def drawn_since(self, offset):
+        """The text in the output from there on, without its colours."""
+        return re.sub(r"\x1b\[[\d;]*m", "", self.output[offset:].decode(errors="replace"))
 
     def until(self, *texts, keys=None):
         """Seconds from the keys, or from the start, until all the texts have been drawn."""

@@ -2,11 +2,15 @@
 
 import random
 import re
+import subprocess
 import sys
+import tempfile
 import time
+from functools import cache
+from pathlib import Path
 
-from gpuview.sources.slurm import nodes, queue, runs
 from tests.support import captures
+from tests.support.commands import GPUVIEW, Commands
 
 SEP = "@sep"
 SEPARATOR_OF_LAST = "for last; do :; done; sep=${last##*:}"
@@ -22,13 +26,28 @@ def _replay(commands, name, text, find_separator=SEPARATOR_OF_LAST):
     commands.add(name, f"{find_separator}; exec {sys.executable} -SIc '{PRINT}' {path} \"$sep\"")
 
 
-def slurm(commands, count, me, first=1_000_000):
-    """A tenth of the jobs run, on nodes of eight GPUs. Each has a folder and a log of its own.
+@cache
+def _fields(gpuview):
+    """What this executable asks of each command, which another release may do otherwise."""
+    with tempfile.TemporaryDirectory() as folder:
+        commands = Commands(Path(folder, "bin"))
+        for name in ("squeue", "sinfo", "sacct"):
+            commands.add(name, "")
+        for report in ("jobs", "history"):
+            env = {"PATH": str(commands.folder), "HOME": folder}
+            subprocess.run([gpuview, report], env=env, capture_output=True, check=True)
+        asked = re.findall(r"^(\w+) .*-[Oo] (\S+)", "\n".join(commands.calls()), re.MULTILINE)
+    return {name: [each.partition(":")[0] for each in text.split(",")] for name, text in asked}
 
-    One in a hundred of those that wait is an array.
+
+def slurm(commands, count, me, first=1_000_000, node_count=None, gpuview=GPUVIEW):
+    """Five jobs run on each node of eight GPUs. Each job has a folder and a log of its own.
+
+    By default there is a node for every 50 jobs. One in a hundred of those that wait is an array.
     """
-    rng, now, running = random.Random(1), int(time.time()), count // 10
-    node_count = max(1, count // 50)
+    rng, now, fields = random.Random(1), int(time.time()), _fields(gpuview)
+    node_count = node_count or max(1, count // 50)
+    running = min(count, 5 * node_count)
     jobs, shown = [], []
     for at in range(count):
         number, user = first + at, me if at % 200 == 7 else f"user{rng.randrange(300)}"
@@ -68,18 +87,29 @@ def slurm(commands, count, me, first=1_000_000):
         "GresUsed": "gpu:a100:5(IDX:0-4)",
         "CPUsState": "40/24/0/64",
     }
-    _replay(commands, "squeue", captures.printed(jobs, queue.FIELDS))
+    _replay(commands, "squeue", captures.printed(jobs, fields["squeue"]))
     _replay(
         commands,
         "sinfo",
         captures.printed(
-            [node | {"NodeList": f"n{n:04}"} for n in range(node_count)], nodes.FIELDS
+            [node | {"NodeList": f"n{n:04}"} for n in range(node_count)], fields["sinfo"]
         ),
     )
     _replay(commands, "scontrol", "".join(shown), "sep=")
 
 
-def sacct(commands, count, me):
+def pass_time(commands):
+    """Every running job gets a second older, so that no two answers of squeue are alike."""
+
+    def later(match):
+        return f"{match[1]}{(int(match[2]) + 1) % 60:02}{SEP}"
+
+    path, draft = commands.folder / "squeue.txt", commands.folder / "draft"
+    draft.write_text(re.sub(rf"({SEP}\d+:\d\d:)(\d\d){SEP}", later, path.read_text()))
+    draft.replace(path)
+
+
+def sacct(commands, count, me, gpuview=GPUVIEW):
     """Each job has a batch step and one more."""
     now, (job, *steps) = int(time.time()), captures.records("24.11", "sacct")[:3]
     lines = []
@@ -98,7 +128,8 @@ def sacct(commands, count, me):
             number = re.sub(r"^\d+", str(1_000_000 + at), record["JobIDRaw"])
             lines.append(
                 captures.printed(
-                    [record | times | {"JobIDRaw": number, "JobID": number}], runs.FIELDS
+                    [record | times | {"JobIDRaw": number, "JobID": number}],
+                    _fields(gpuview)["sacct"],
                 )
             )
     _replay(commands, "sacct", "".join(lines), '[ "$1" = -e ] && exit; sep=${5#*=}')

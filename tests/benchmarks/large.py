@@ -30,7 +30,7 @@ def queue(bench):
     figures = []
     for count in (10_000, 100_000):
         commands = Commands(bench.folder / str(count))
-        generated.slurm(commands, count, getpass.getuser())
+        generated.slurm(commands, count, getpass.getuser(), gpuview=bench.gpuview)
         with Stopwatch(
             [bench.gpuview, "--tab", "jobs"], env={"PATH": str(commands.folder)}
         ) as terminal:
@@ -83,8 +83,9 @@ def queue(bench):
 def history(bench):
     """100,000 jobs with two steps each"""
     commands = Commands(bench.folder / "bin")
-    generated.sacct(commands, 100_000, getpass.getuser())
-    load(bench, "history", 100_000, path=commands.folder)
+    generated.sacct(commands, 100_000, getpass.getuser(), bench.gpuview)
+    if not bench.other:
+        load(bench, "history", 100_000, path=commands.folder)
     with Stopwatch(
         [bench.gpuview, "--tab", "history"], env={"PATH": str(commands.folder)}
     ) as terminal:
