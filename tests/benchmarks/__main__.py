@@ -11,12 +11,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import large, peers, soak
+from tests.benchmarks import busy, large, peers, soak
 from tests.benchmarks.common import Bench
 
 PARTS = {
     "node": peers.node,
     "queue": large.queue,
+    "busy": busy.busy,
     "history": large.history,
     "grid": large.grid,
     "prometheus": large.prometheus_hour,
