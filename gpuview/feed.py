@@ -96,6 +96,8 @@ class Feed:
         took_s = self._timer() - started
         # Waiting for a local driver costs nobody anything; waiting for a scheduler does.
         cost_s = time.thread_time() - cpu_before if self.policy.local else took_s
+        if self.policy.local and self.snapshot.data is None:
+            cost_s = 0  # the first read also loads and starts the driver's library
         return replace(answer, took_s=took_s, cost_s=cost_s, request=request)
 
     def _answer(self, request: Hashable) -> Snapshot[object]:

@@ -73,6 +73,16 @@ def test_a_slow_call_and_an_absent_user_stretch_the_interval():
     assert Bench(Policy("nvml", 1, local=True)).gaps(1, resting=True) == [1]
 
 
+def test_starting_the_driver_does_not_delay_the_second_reading(monkeypatch):
+    bench = Bench(Policy("nvml", 1, local=True))
+    monkeypatch.setattr("time.thread_time", lambda: bench.now)
+    bench.takes = 0.2
+    bench.poll()
+    assert bench.feed.seconds_until_due(None) == pytest.approx(0.8)
+    bench.poll()
+    assert bench.feed.seconds_until_due(None) == pytest.approx(3.8)
+
+
 def test_one_call_is_in_flight_and_its_silence_is_told():
     bench = Bench()
     bench.poll()

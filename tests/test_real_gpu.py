@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.support.commands import eventually, rows
+from tests.support.commands import GPUVIEW, eventually, rows
+from tests.support.terminal import Terminal
 
 pytestmark = [
     pytest.mark.gpu,
@@ -70,7 +71,7 @@ def load(spawn):
 
 def test_each_gpus_readings(load):
     ours = {row["uuid"]: row for row in rows("gpus")}
-    fields = "uuid,index,name,memory.total,memory.used,utilization.gpu,temperature.gpu,enforced.power.limit"
+    fields = "uuid,index,name,memory.total,memory.used,utilization.gpu,temperature.gpu,enforced.power.limit,power.draw,fan.speed"
     for uuid, index, name, *figures in smi("gpu", fields):
         row = ours[uuid]
         assert (row["index"], row["name"]) == (int(index), name)
@@ -80,6 +81,8 @@ def test_each_gpus_readings(load):
             "util_pct": (1, 20),
             "temp_c": (1, 5),
             "power_limit_w": (1, 1),
+            "power_w": (1, 30),
+            "fan_pct": (1, 10),
         }
         for figure, (key, (unit, slack)) in zip(figures, scales.items(), strict=True):
             expected = (
@@ -96,3 +99,19 @@ def test_the_loads_process(load):
         row["pid"]: round(row["gpu_mem_bytes"] / MIB) for row in rows("procs") if "C" in row["kind"]
     }
     assert ours == pytest.approx(theirs, abs=64) and max(ours.values()) >= 512
+
+
+def test_the_load_is_attributed_to_its_process(load):
+    def busy():
+        return [row["pid"] for row in rows("procs") if (row["sm_pct"] or 0) > 80]
+
+    assert eventually(busy) == [load.pid]
+
+
+def test_the_app_shows_the_load_and_the_gpus_details(load):
+    with Terminal([GPUVIEW], size=(120, 40)) as terminal:
+        terminal.sees(str(load.pid), "used")
+        terminal.send("\r")
+        terminal.sees("SM clock", smi("gpu", "uuid")[0][0])
+        terminal.send("q")
+        assert terminal.wait() == 0

@@ -54,6 +54,7 @@ class Device:
         self._identity = Gpu(index)
         self._slow = self._identity
         self._slow_read_at = 0.0
+        self._is_partitioned = False
 
     @property
     def identity(self) -> Gpu:
@@ -93,17 +94,19 @@ class Device:
                 power_limit_w=_watts(_ask("GetEnforcedPowerLimit GetPowerManagementLimit", handle)),
                 health=_health(handle),
             )
+            mig_mode = _ask("GetMigMode", handle)
+            self._is_partitioned = bool(mig_mode) and mig_mode[0] == nv.NVML_DEVICE_MIG_ENABLE
             self._slow_read_at = now
         rates = _ask("GetUtilizationRates", handle)
         used, total = _memory(handle)
-        slices = self._slices()
+        slices = self._slices() if self._is_partitioned else ()
         gpu = self._slow._replace(
             util_pct=rates.gpu if rates and rates.gpu <= 100 and not slices else None,
             mem_used_bytes=used,
             mem_total_bytes=total,
             temp_c=_ask("GetTemperatureV GetTemperature", handle, nv.NVML_TEMPERATURE_GPU),
             power_w=_watts(_ask("GetPowerUsage", handle)),
-            processes=() if slices else _processes(handle, _process_loads(handle, now)),
+            processes=() if slices else _with_loads(handle, _processes(handle), now),
             slices=slices,
             facts=_facts(handle) if with_facts else (),
         )
@@ -112,9 +115,6 @@ class Device:
         return gpu
 
     def _slices(self) -> tuple[Gpu, ...]:
-        mode = _ask("GetMigMode", self._handle)
-        if not mode or mode[0] != nv.NVML_DEVICE_MIG_ENABLE:
-            return ()
         slices = []
         for slot in range(_ask("GetMaxMigDeviceCount", self._handle) or 0):
             if handle := _ask("GetMigDeviceHandleByIndex", self._handle, slot):
@@ -127,7 +127,7 @@ class Device:
                         name=_text("GetName", handle),
                         mem_used_bytes=used,
                         mem_total_bytes=total,
-                        processes=_processes(handle, None),
+                        processes=_processes(handle),
                     )
                 )
         return tuple(slices)
@@ -162,17 +162,24 @@ def _health(handle: object) -> Health:
     )
 
 
-def _process_loads(handle: object, now: float) -> dict[int, float] | None:
-    """SM utilisation by pid. Only busy processes have samples; None where nobody can tell."""
+def _with_loads(
+    handle: object, processes: tuple[GpuProcess, ...] | None, now: float
+) -> tuple[GpuProcess, ...] | None:
+    """Adds each process's SM utilisation. An idle process has a sample of 0, or no sample."""
+    if not processes:
+        return processes  # the call costs 1 to 3 ms of CPU, more than all the others together
     since_us = int((now - PROCESS_SAMPLE_WINDOW_S) * 1e6)
     samples = _ask("GetProcessUtilization", handle, since_us, if_not_found=[])
     if samples is None:
-        return None
+        return processes
     in_order = sorted(samples, key=lambda sample: sample.timeStamp)
-    return {sample.pid: sample.smUtil for sample in in_order if sample.smUtil <= 100}
+    loads = {sample.pid: sample.smUtil for sample in in_order if sample.smUtil <= 100}
+    return tuple(
+        use._replace(sm_pct=loads.get(use.pid, 0)) if use.pid else use for use in processes
+    )
 
 
-def _processes(handle: object, loads: dict[int, float] | None) -> tuple[GpuProcess, ...] | None:
+def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
     found: dict[int, GpuProcess] = {}
     garbled = []
     for kind, name in _PROCESS_LISTS.items():
@@ -186,8 +193,7 @@ def _processes(handle: object, loads: dict[int, float] | None) -> tuple[GpuProce
                 kinds = known.kind if kind in known.kind else f"{known.kind}+{kind}"
                 found[entry.pid] = known._replace(kind=kinds)
             else:
-                load = None if loads is None else loads.get(entry.pid, 0)
-                found[entry.pid] = GpuProcess(entry.pid, kind, entry.usedGpuMemory, load)
+                found[entry.pid] = GpuProcess(entry.pid, kind, entry.usedGpuMemory)
     return (*found.values(), *garbled)
 
 

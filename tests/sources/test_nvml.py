@@ -8,6 +8,7 @@ import pytest
 from gpuview.analysis.alerts import hardware_alerts
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import MIB
+from gpuview.sources import nvml_device
 from gpuview.sources.nvml import Nvml
 from tests.support.commands import eventually
 
@@ -35,6 +36,26 @@ def test_a_healthy_node(nvml):
         (ME, "C", 600 * MIB, 7)
     ]
     assert not list(hardware_alerts(gpu))
+
+
+def test_a_real_h200_at_its_power_cap_is_healthy(nvml):
+    uses = f"0.proc = {ME} mem=21354 sm=96", f"0.proc = {ME + 1} mem=4970"
+    (gpu,) = read(nvml, "h200", *uses).gpus
+    assert (gpu.util_pct, gpu.mem_used_bytes, gpu.fan_pct) == (96, 26339 * MIB, None)
+    assert [process.sm_pct for process in gpu.processes] == [96, 0]
+    assert not list(hardware_alerts(gpu))
+
+
+def test_the_calls_that_a_real_driver_makes_costly_are_spared(nvml, tmp_path, monkeypatch):
+    nvml.write("h100x8", f"2.proc = {ME} mem=600")
+    source = Nvml(5)
+    source.read()
+    monkeypatch.setenv("FAKE_NVML_CALLS", str(log := tmp_path / "calls"))
+    monkeypatch.setattr(nvml_device, "SLOW_FIELDS_EVERY_S", 3600)
+    assert source.read().gpus[2].processes[0].sm_pct == 0
+    calls = [line.split()[2:] for line in log.read_text().splitlines()]
+    assert {gpu for name, gpu in calls if "ProcessUtilization" in name} == {"2"}
+    assert not [name for name, _ in calls if "Mig" in name]
 
 
 def test_no_driver_is_absent(nvml):
