@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Collection
 
-from gpuview.model.report import WINDOWS
+from gpuview.model.readings import WINDOWS
 from gpuview.model.settings import TABS
 
 EXAMPLES = """\

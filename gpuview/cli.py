@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 from gpuview import arguments, config
 from gpuview.model.backend import Backend
 from gpuview.model.dates import parse_date
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.hostlist import split_list
-from gpuview.model.report import WINDOWS
+from gpuview.model.readings import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
 from gpuview.reports.report import Request, UsageError
@@ -162,7 +162,7 @@ def _report_request(options: Options, wanted: Filter, backend: Backend) -> Reque
     return Request(
         options["command"],
         wanted,
-        HistoryRequest(start=start, end=end),
+        HistoryQuery(start=start, end=end),
         backend.world.me,
         format=formats[0],
         columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),

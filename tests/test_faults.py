@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from gpuview.feed import Feed
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.polling import policies
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
@@ -45,7 +45,7 @@ class Polled:
         commands.replay_sge()
         self.commands, self.program, name = commands, program, SOURCE_OF[program]
         self.feed = Feed(live_backend(Settings()).readers[name], policies(Settings())[name])
-        self.request = HistoryRequest(jobs=("1", "2")) if "history" in name else None
+        self.request = HistoryQuery(jobs=("1", "2")) if "history" in name else None
         self.good = self.poll()
         assert self.good.status == "ok" and self.good.data.rows
         (commands.folder / program).rename(commands.folder / f"{program}.real")

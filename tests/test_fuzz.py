@@ -14,7 +14,7 @@ from gpuview.analysis.log_paths import job_logs
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
-from gpuview.model.history import History, HistoryRequest
+from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import JobId, Span
 from gpuview.model.node import Grid
 from gpuview.model.process import HostReading
@@ -27,11 +27,11 @@ from gpuview.sources.sge import values as sge_values
 from gpuview.sources.slurm import indices, jobstats, nodes, partitions, queue, runs, values
 from gpuview.sources.telemetry import gpudash, wire
 from gpuview.tables.catalogue import TABLES, VOCABULARY, parse_filter
-from gpuview.tables.cells import plain
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.filter import FilterError
 from gpuview.tables.history import history_scope
 from gpuview.tables.layout import render
+from gpuview.text.cells import plain
 from tests.support import captures
 from tests.support.app import demo
 from tests.support.worlds import NOW, gpu, job, process, world
@@ -213,8 +213,7 @@ def test_a_logs_line(line):
 @pytest.fixture(scope="module")
 def every_table():
     return [
-        (table, table.rows(gather(table, demo(), HistoryRequest()))[:3])
-        for table in TABLES.values()
+        (table, table.rows(gather(table, demo(), HistoryQuery()))[:3]) for table in TABLES.values()
     ]
 
 
@@ -231,6 +230,6 @@ def test_the_filter(every_table, text):
     with contextlib.suppress(FilterError):
         wanted = parse_filter(text)
         assert parse_filter(str(wanted)) == wanted
-        history_scope(HistoryRequest(), wanted, "me")
+        history_scope(HistoryQuery(), wanted, "me")
         for table, rows in every_table:
             wanted.apply(table.columns, rows)

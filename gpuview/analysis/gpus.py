@@ -7,7 +7,7 @@ from gpuview.analysis.alerts import Alert
 from gpuview.model.gpu import Gpu, GpuProcess, Trace
 from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.process import Process
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.settings import Settings
 
 GpuState = Literal["free", "used", "idle", "reserved", "down", "lost"]
@@ -42,7 +42,7 @@ class HeldGpu(NamedTuple):
     idle_s: float | None = None
     alerts: tuple[Alert, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
-    report: Report | None = None  # where its reading comes from
+    report: NodeReport | None = None  # where its reading comes from
 
     def was_read_during(self, jobs: Iterable[Job]) -> bool:
         report = self.report

@@ -13,7 +13,7 @@ from gpuview.model.gpu import Gpu, GpuProcess, Holder
 from gpuview.model.job import Job
 from gpuview.model.node import Node
 from gpuview.model.process import JobRef
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.units import GIB, MIB
 from gpuview.model.world import World
 
@@ -22,7 +22,7 @@ SURELY_SOMEBODYS_MEMORY, SURELY_SOMEBODYS_PCT = 2 * GIB, 10
 
 
 class Holding:
-    def __init__(self, world: World, node: Node | None, report: Report, fresh: bool) -> None:
+    def __init__(self, world: World, node: Node | None, report: NodeReport, fresh: bool) -> None:
         self._world, self._node, self._report, self._fresh = world, node, report, fresh
         self._jobs_here = jobs_on(world, node) if node else ()
         self._by_ref = {JobRef(job.scheduler, job.raw_id): job for job in self._jobs_here}

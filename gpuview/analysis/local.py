@@ -6,14 +6,14 @@ from gpuview.analysis.memo import LOCAL, SCHEDULERS, rests_on
 from gpuview.analysis.nodes import this_node
 from gpuview.model.gpu import NodeReading
 from gpuview.model.hostlist import node_key
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.world import World
 
 
 @rests_on(*LOCAL, *SCHEDULERS)
 def _holding(world: World) -> Holding:
     nvml, name = world.nvml, node_key(world.hostname)
-    report = Report(
+    report = NodeReport(
         name, "nvml", nvml.taken_at or 0, nvml.data or NodeReading(()), world.processes.data
     )
     return Holding(world, this_node(world), report, fresh=nvml.status == "ok")

@@ -6,25 +6,27 @@ import re
 
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import Job, JobId
-from gpuview.model.log import Clues, LogRequest
+from gpuview.model.log import LogQuery, LogSearch
 from gpuview.model.text import clean, original
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
 
 
-def job_logs(job: Job) -> dict[str, LogRequest]:
+def job_logs(job: Job) -> dict[str, LogQuery]:
     """The job's 'stdout' and, where it is another file, its 'stderr'."""
 
-    def locate(pattern: str, letter: str) -> LogRequest:
+    def locate(pattern: str, letter: str) -> LogQuery:
         if job.scheduler == "slurm":
-            return LogRequest(clean(_slurm_path(job, original(pattern))), clues=clues)
+            return LogQuery(clean(_slurm_path(job, original(pattern))), search_for=search_for)
         default = f"{job.name}.{letter}{job.id}"
-        return LogRequest(clean(_sge_path(job, original(pattern) or default)), default, clues=clues)
+        return LogQuery(
+            clean(_sge_path(job, original(pattern) or default)), default, search_for=search_for
+        )
 
-    clues = None
+    search_for = None
     if job.stdout is None and job.start:
         ids = job.id, job.id.replace("_", "-"), job.raw_id
-        clues = Clues(tuple(dict.fromkeys(ids)), job.start, job.end or math.inf)
+        search_for = LogSearch(tuple(dict.fromkeys(ids)), job.start, job.end or math.inf)
     stdout = locate(job.stdout or "", "o")
     stderr = stdout if job.stderr is None else locate(job.stderr, "e")
     return {"stdout": stdout} if stderr == stdout else {"stdout": stdout, "stderr": stderr}

@@ -9,7 +9,7 @@ from gpuview.analysis.local import local_gpus
 from gpuview.analysis.memo import SCHEDULERS, rests_on
 from gpuview.analysis.nodes import nodes_by_key
 from gpuview.model.node import Node
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing
 from gpuview.model.world import TELEMETRY, World
 
@@ -18,12 +18,12 @@ REMOTE = (*TELEMETRY, "watch")
 ByNode = Mapping[str, tuple[HeldGpu, ...]]
 
 
-def reports_of(world: World, source: str) -> tuple[Report, ...]:
+def reports_of(world: World, source: str) -> tuple[NodeReport, ...]:
     data = world.snapshot(source).data
     return data.rows if isinstance(data, Listing) else ()
 
 
-def node_of(world: World, report: Report) -> Node | None:
+def node_of(world: World, report: NodeReport) -> Node | None:
     known = nodes_by_key(world)
     return known.get(report.node) or known.get(report.alias or "")
 

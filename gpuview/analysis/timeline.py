@@ -11,7 +11,7 @@ from gpuview.analysis.measured import node_of, reports_of
 from gpuview.analysis.memo import rests_on
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, Sample
 from gpuview.model.job import Job
-from gpuview.model.report import Frame, Report
+from gpuview.model.readings import Frame, NodeReport
 from gpuview.model.units import HOUR, MINUTE, WEEK, mean
 from gpuview.model.world import World
 
@@ -26,7 +26,7 @@ class NodePast:
     name: str
     reserved: bool
     gpus: tuple[HeldGpu, ...]
-    report: Report | None  # from a source that keeps history
+    report: NodeReport | None  # from a source that keeps history
     seen: Sequence[Frame]
     jobs: Mapping[str, Job]  # by raw id
     start: float
@@ -73,7 +73,7 @@ class Lane(NamedTuple):
         return self.node.samples[self.at]
 
 
-def _same_gpu(held: HeldGpu, report: Report | None) -> Gpu | None:
+def _same_gpu(held: HeldGpu, report: NodeReport | None) -> Gpu | None:
     """By UUID where both have one; else by device number, which is all that gpudash knows."""
     ours = held.reading
     minor = ours.index if ours.minor is None else ours.minor
@@ -105,7 +105,7 @@ def _known_jobs(world: World) -> dict[str, Job]:
     return {job.raw_id: job for jobs in (past, *(q.ended + q.rows for q in queues)) for job in jobs}
 
 
-def _kept_reports(world: World) -> dict[str, Report]:
+def _kept_reports(world: World) -> dict[str, NodeReport]:
     sources = ("gpudash", "prometheus" if world.timeline_s == HOUR else "prometheus_past")
     named = ((node_of(world, r), r) for source in sources for r in reports_of(world, source))
     return {node.name if node else report.node: report for node, report in named}

@@ -8,7 +8,7 @@ from gpuview.model.snapshot import Listing
 from gpuview.model.units import WEEK
 
 
-class HistoryRequest(NamedTuple):
+class HistoryQuery(NamedTuple):
     """With no users and no jobs: everybody's."""
 
     users: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class History(Listing[Job]):
     window: Span
 
 
-class RunRequest(NamedTuple):
+class RunQuery(NamedTuple):
     raw_id: str
     submit: float | None
     start: float | None

@@ -199,7 +199,7 @@ class WaitFacts(NamedTuple):
     limits: tuple[tuple[str, str], ...] = ()
 
 
-class WaitRequest(NamedTuple):
+class WaitQuery(NamedTuple):
     raw_id: str
     reason: str
     user: str

@@ -10,7 +10,7 @@ FIRST_WINDOW, LARGEST_WINDOW = MIB, 32 * MIB
 COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 
 
-class Clues(NamedTuple):
+class LogSearch(NamedTuple):
     """For finding a log whose path is only a guess."""
 
     ids: tuple[str, ...]
@@ -18,11 +18,11 @@ class Clues(NamedTuple):
     end: float
 
 
-class LogRequest(NamedTuple):
+class LogQuery(NamedTuple):
     path: str
     name_in_folder: str = ""  # Grid Engine writes this file where the path is a folder
     window_bytes: int = FIRST_WINDOW
-    clues: Clues | None = None
+    search_for: LogSearch | None = None
 
 
 @dataclass(frozen=True, eq=False)

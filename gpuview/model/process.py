@@ -33,7 +33,7 @@ class Process(NamedTuple):
     samples: tuple[ProcessSample, ...] = ()
 
 
-class ProcessRequest(NamedTuple):
+class ProcessQuery(NamedTuple):
     gpu_pids: frozenset[int] = frozenset()
     everything: bool = False
     details_of: int | None = None

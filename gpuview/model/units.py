@@ -64,6 +64,16 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}m" if minutes else f"{rest}s"
 
 
+def format_percent(value: float) -> str:
+    return f"{value:.0f}%" if not 0 < value < 1 else "<1%"
+
+
+def format_amount(value: float) -> str:
+    if 0 < value < 0.05:
+        return "<0.1"
+    return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:.1f}"
+
+
 def format_time(epoch: float) -> str:
     return datetime.fromtimestamp(epoch).strftime("%b %d %H:%M")
 

@@ -10,7 +10,7 @@ from gpuview.model.job import Job, Queue, WaitFacts
 from gpuview.model.log import LogText
 from gpuview.model.node import Grid, Node, Partitions
 from gpuview.model.process import HostReading
-from gpuview.model.report import Frame, Report
+from gpuview.model.readings import Frame, NodeReport
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.model.units import HOUR
@@ -43,12 +43,12 @@ class World:
     sge: Snapshot[Grid] = _NOT_YET
     sge_history: Snapshot[History] = _NOT_YET
     slurm_past: Snapshot[Listing[Job]] = _NOT_YET
-    prometheus: Snapshot[Listing[Report]] = _NOT_YET
-    prometheus_past: Snapshot[Listing[Report]] = _NOT_YET
+    prometheus: Snapshot[Listing[NodeReport]] = _NOT_YET
+    prometheus_past: Snapshot[Listing[NodeReport]] = _NOT_YET
     prometheus_run: Snapshot[float] = _NOT_YET
-    gpudash: Snapshot[Listing[Report]] = _NOT_YET
-    ssh: Snapshot[Listing[Report]] = _NOT_YET
-    watch: Snapshot[Listing[Report]] = _NOT_YET
+    gpudash: Snapshot[Listing[NodeReport]] = _NOT_YET
+    ssh: Snapshot[Listing[NodeReport]] = _NOT_YET
+    watch: Snapshot[Listing[NodeReport]] = _NOT_YET
     versions: Snapshot[Mapping[str, str]] = _NOT_YET
     log: Snapshot[LogText] = _NOT_YET
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuview.feed import PROGRESS_GAP_S, Feed
 from gpuview.model.backend import Backend
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.polling import policies
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.world import World
@@ -18,7 +18,7 @@ LOCAL_TIMEOUT_S = 10  # commands have timeouts of their own; a driver call has n
 CPU_WINDOW_S = 0.25
 
 
-def gather(table: Table[Any], backend: Backend, history: HistoryRequest) -> World:
+def gather(table: Table[Any], backend: Backend, history: HistoryQuery) -> World:
     """Some requests follow from other answers, as the processes do from the driver's pids."""
     first = table.requests(backend.world, history)
     first.pop("processes", None)

@@ -11,9 +11,9 @@ from gpuview.model.world import World
 from gpuview.reports.gather import gather
 from gpuview.reports.report import Report, Request, UsageError
 from gpuview.reports.text import as_text, table_lines
-from gpuview.tables.cells import Cell, cell
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Selection, Sort, Table, select, summary_table
+from gpuview.text.cells import Cell, cell
 
 OK, SOURCE_FAILED = 0, 1
 

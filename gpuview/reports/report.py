@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
+from gpuview.text.cells import Cell
 
 Lines = Callable[[Sequence[Any], World], Iterable[Cell]]
 
@@ -19,7 +19,7 @@ class UsageError(Exception):
 class Request(NamedTuple):
     command: str
     filter: Filter
-    window: HistoryRequest
+    window: HistoryQuery
     me: str
     format: Literal["text", "json", "csv", "pipes"] = "text"
     header: bool = True
@@ -35,7 +35,7 @@ class Request(NamedTuple):
 class Report(NamedTuple):
     table: Table[Any]
     otherwise: "Report | None" = None  # where the table's source is absent
-    history: HistoryRequest = HistoryRequest()
+    history: HistoryQuery = HistoryQuery()
     rests_on: tuple[str, ...] = ()  # more sources that it is wrong without, if they fail
     counts: Table[Any] | None = None  # the filter picks this table's rows, which ours add up
     remark: Callable[[World], str | None] | None = None  # for stderr

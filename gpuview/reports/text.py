@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from gpuview.tables import plain_ascii
-from gpuview.tables.cells import Cell, plain
 from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.table import Table
+from gpuview.text import plain_ascii
+from gpuview.text.cells import Cell, plain
 
 R = TypeVar("R")
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from gpuview.model.log import Clues
+from gpuview.model.log import LogSearch
 
 MOST_ENTRIES = 5000  # of one folder, which may hold a data set
 SLACK_S = 300  # for an epilog, and a file server's clock
@@ -15,15 +15,15 @@ _LOG_FOLDER = re.compile("log|out|slurm", re.IGNORECASE)
 _LOG_FILE = re.compile(r"[._-](out|err|log|txt|stdout|stderr|[oe]\d+)$", re.IGNORECASE)
 
 
-def search(folder: str, clues: Clues) -> str:
+def search(folder: str, search_for: LogSearch) -> str:
     """Of the files named after the job and written while it ran, the one with its last words."""
-    named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, clues.ids))})(?!\d)")
+    named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, search_for.ids))})(?!\d)")
     found = []
     for entry in _entries(folder, deeper=True):
         if named.search(entry.name) and _LOG_FILE.search(entry.name):
             with contextlib.suppress(OSError):
                 status = entry.stat()
-                if clues.start - SLACK_S <= status.st_mtime <= clues.end + SLACK_S:
+                if search_for.start - SLACK_S <= status.st_mtime <= search_for.end + SLACK_S:
                     found.append((status.st_size > 0, status.st_mtime, entry.path))
     if not found:
         raise FileNotFoundError(folder)

@@ -6,7 +6,7 @@ import stat
 from collections import deque
 from functools import lru_cache
 
-from gpuview.model.log import COLOUR, LogRequest, LogText
+from gpuview.model.log import COLOUR, LogQuery, LogText
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, original
 from gpuview.sources.log_search import search
@@ -40,23 +40,23 @@ class LogTail:
         self._dropped = 0
         self._seam = b""  # the bytes before the position, to notice a file that was rewritten
 
-    def read(self, request: LogRequest) -> LogText:
-        path = os.path.expanduser(original(request.path))
+    def read(self, query: LogQuery) -> LogText:
+        path = os.path.expanduser(original(query.path))
         if path.startswith("~"):
             raise SourceError("its owner's home folder is not known on this host")
         if not os.path.isabs(path):  # it would name a file in gpuview's own folder
             fix = "Accounting learns it some seconds after a job starts. r reloads the history."
             raise SourceError("the job's folder is not known", fix)
-        if request.name_in_folder and os.path.isdir(path):
-            path = os.path.join(path, request.name_in_folder)
+        if query.name_in_folder and os.path.isdir(path):
+            path = os.path.join(path, query.name_in_folder)
         found = None
         try:
-            if request.clues and not os.path.lexists(path):
-                found = self._search(os.path.dirname(path), request.clues)
+            if query.search_for and not os.path.lexists(path):
+                found = self._search(os.path.dirname(path), query.search_for)
             # Without O_NONBLOCK, opening a named pipe waits for a writer.
             descriptor = os.open(found or path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             try:
-                return self._read(descriptor, request, found and clean(found))
+                return self._read(descriptor, query, found and clean(found))
             finally:
                 os.close(descriptor)
         except FileNotFoundError:
@@ -67,12 +67,12 @@ class LogTail:
         except OSError as error:
             raise SourceError(f"cannot be read: {error.strerror}") from None
 
-    def _read(self, descriptor: int, request: LogRequest, found_at: str | None) -> LogText:
+    def _read(self, descriptor: int, query: LogQuery, found_at: str | None) -> LogText:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise SourceError("not a regular file")
-        size, following = status.st_size, (request, status.st_dev, status.st_ino)
-        oldest = max(0, size - request.window_bytes)
+        size, following = status.st_size, (query, status.st_dev, status.st_ino)
+        oldest = max(0, size - query.window_bytes)
         seam = os.pread(descriptor, len(self._seam), self._position - len(self._seam))
         if following != self._following or seam != self._seam:
             self._following, self._dropped = following, 0

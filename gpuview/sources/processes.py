@@ -12,7 +12,7 @@ import psutil
 
 from gpuview.model.backend import Outcome
 from gpuview.model.gpu import TRACE_LENGTH, ProcessSample
-from gpuview.model.process import HostReading, Process, ProcessRequest
+from gpuview.model.process import HostReading, Process, ProcessQuery
 from gpuview.model.text import clean
 from gpuview.sources.process_jobs import JobFinder, ancestors
 from gpuview.sources.procfs import TICKS_PER_S, Stat, read_proc, read_stat
@@ -58,18 +58,18 @@ class Processes:
         self._host_cpu = _Rate()
         self._samples: dict[int, tuple[ProcessSample, ...]] = {}
 
-    def read(self, request: ProcessRequest) -> HostReading:
-        pids = request.gpu_pids | set(psutil.pids() if request.everything else ())
-        pids |= {request.details_of} if request.details_of else set()
+    def read(self, query: ProcessQuery) -> HostReading:
+        pids = query.gpu_pids | set(psutil.pids() if query.everything else ())
+        pids |= {query.details_of} if query.details_of else set()
         self._watched = {pid: known for pid, known in self._watched.items() if pid in pids}
         found = {}
         for pid in sorted(pids):
-            on_gpu = pid in request.gpu_pids
+            on_gpu = pid in query.gpu_pids
             process = self._read(pid, on_gpu)
             if on_gpu or not process.unseen:
                 found[pid] = process
-        self._trace(found, request)
-        if (pid := request.details_of or 0) in self._watched:
+        self._trace(found, query)
+        if (pid := query.details_of or 0) in self._watched:
             found[pid] = self._detailed(found[pid])
         memory, times = psutil.virtual_memory(), psutil.cpu_times()
         busy_s = times.user + times.nice + times.system + times.irq + times.softirq
@@ -131,7 +131,7 @@ class Processes:
             container=container[1][:12] if container else None,
         )
 
-    def _trace(self, found: dict[int, Process], request: ProcessRequest) -> None:
+    def _trace(self, found: dict[int, Process], query: ProcessQuery) -> None:
         """Keep a history for the few processes that may be graphed."""
         now = time.time()
         self._samples = {
@@ -140,7 +140,7 @@ class Processes:
                 ProcessSample(now, process.rss_bytes, process.cpu_pct),
             )
             for pid, process in found.items()
-            if pid in request.gpu_pids or pid == request.details_of
+            if pid in query.gpu_pids or pid == query.details_of
         }
 
     def _detailed(self, process: Process) -> Process:

@@ -41,7 +41,9 @@ def as_configured(table: Table[Any], settings: Settings) -> Table[Any]:
         if TABLES[name].columns is table.columns:
             shown = table.with_columns(keys).columns
             hidden = (
-                c.at(None) for c in table.columns if c.key not in {each.key for each in shown}
+                c.with_priority(None)
+                for c in table.columns
+                if c.key not in {each.key for each in shown}
             )
             return replace(table, columns=(*shown, *hidden))
     return table

@@ -6,18 +6,18 @@ from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import mean
 from gpuview.model.world import TELEMETRY, World
-from gpuview.tables import kinds
-from gpuview.tables.cells import UNKNOWN, Cell, Span, cell, join
-from gpuview.tables.charts import sparkline, stacked
+from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
+from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, join
+from gpuview.text.charts import sparkline, stacked
 
-SYMBOLS: dict[str | None, Span] = {
+SYMBOLS: dict[str | None, Segment] = {
     "free": ("·", "good"), "used": ("■", "ramp2"), "idle": ("!", "warn"),
     "reserved": ("r", "dim"), "down": ("x", "bad"), "lost": ("X", "bad"), None: ("?", "dim"),
 }  # fmt: skip
-BLOCKED: Span = ("∘", "warn")
+BLOCKED: Segment = ("∘", "warn")
 LEGEND = (
     (cell(*SYMBOLS["free"]), "free"),
     (cell(*BLOCKED), "free, but out of reach"),
@@ -33,7 +33,7 @@ N = Column[NodeUse]
 T = Column[TypeTotals]
 
 
-def _symbol(gpu: HeldGpu, blocked: bool) -> Span:
+def _symbol(gpu: HeldGpu, blocked: bool) -> Segment:
     if gpu.state == "used" and gpu.reading.util_pct is not None:
         return sparkline([gpu.reading.util_pct])[0]
     return BLOCKED if gpu.state == "free" and blocked else SYMBOLS[gpu.state]
@@ -75,29 +75,145 @@ def _states(use: NodeUse) -> tuple[str, ...]:
 
 def _of_type(use: NodeUse, wanted: Filter) -> NodeUse:
     """Under type:a100, a node that also has V100s counts only its A100s."""
-    kept = [kind for kind in use.types if wanted.admits("type", kinds.GPU_TYPE, kind)]
+    kept = [kind for kind in use.types if wanted.admits("type", column_types.GPU_TYPE, kind)]
     gpus = tuple(gpu for gpu in use.gpus if gpu.type in kept)
     return use._replace(gpus=gpus) if 0 < len(gpus) < len(use.gpus) else use
 
 
-# fmt: off
 NODES = Table(
     "node",
     (
-        N("node", "Node", "The scheduler's name for the node", lambda n: n.node.name, kinds.NODE, ALWAYS, ("host",), draw=lambda n, _: cell(short_name(n.node.name), "bold"), least=14),
-        N("type", "Type", "Its GPUs' types", lambda n: n.types, kinds.GPU_TYPES, ALWAYS, least=9),
-        N("gpus", "GPUs", "A symbol for each GPU", lambda n: len(n.gpus), kinds.COUNT, ALWAYS, draw=_cells, least=15),
-        N("free", "Free", "GPUs that a job could get now", lambda n: n.free, kinds.COUNT, ALWAYS, draw=_free, label="GPUs free"),
-        N("util_pct", "Util", "Mean over its GPUs that have a reading", lambda n: mean(g.reading.util_pct for g in n.gpus), kinds.PERCENT, 4, ("util",)),
-        N("cpus_free", "CPU free", "CPUs that no job has been given, of all", lambda n: n.node.cpus_free, kinds.COUNT, 1, ("cpus",), draw=_cpus),
-        N("mem_free_bytes", "Mem free", "Memory that no job has been given", lambda n: n.node.mem_free_bytes if n.node.in_service else None, kinds.SIZE, 1, ("mem",)),
-        N("partitions", "Partitions", "Its partitions or queues", lambda n: n.node.partitions, kinds.WORDS, 3, ("partition", "queue"), least=14),
-        N("features", "Features", "For --constraint", lambda n: n.node.features, kinds.WORDS, 5, ("feature",), least=16),
-        N("jobs", "Jobs", "The jobs that hold its GPUs", lambda n: tuple(job.id for job in n.jobs), kinds.JOBS, terms=("job",)),
-        N("users", "Users", "Who holds its GPUs", lambda n: n.users, kinds.USERS, ALWAYS, ("user",), least=9),
-        N("state", "State", "Its state and the reason, or why its free GPUs are out of reach", lambda n: n.node.state, kinds.STATE, ALWAYS, matched=_states, draw=node_state, least=14),
-        N("reason", "Reason", "Why it is out of service", lambda n: n.node.reason, kinds.TEXT),
-        N("obstacle", "Obstacle", "Why its free GPUs are out of reach", lambda n: n.obstacle if n.free else None, kinds.TEXT),
+        N(
+            "node",
+            "Node",
+            help="The scheduler's name for the node",
+            value=lambda n: n.node.name,
+            type=column_types.NODE,
+            priority=ALWAYS,
+            aliases=("host",),
+            draw=lambda n, _: cell(short_name(n.node.name), "bold"),
+            min_width=14,
+        ),
+        N(
+            "type",
+            "Type",
+            help="Its GPUs' types",
+            value=lambda n: n.types,
+            type=column_types.GPU_TYPES,
+            priority=ALWAYS,
+            min_width=9,
+        ),
+        N(
+            "gpus",
+            "GPUs",
+            help="A symbol for each GPU",
+            value=lambda n: len(n.gpus),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            draw=_cells,
+            min_width=15,
+        ),
+        N(
+            "free",
+            "Free",
+            help="GPUs that a job could get now",
+            value=lambda n: n.free,
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            draw=_free,
+            label="GPUs free",
+        ),
+        N(
+            "util_pct",
+            "Util",
+            help="Mean over its GPUs that have a reading",
+            value=lambda n: mean(g.reading.util_pct for g in n.gpus),
+            type=column_types.PERCENT,
+            priority=4,
+            aliases=("util",),
+        ),
+        N(
+            "cpus_free",
+            "CPU free",
+            help="CPUs that no job has been given, of all",
+            value=lambda n: n.node.cpus_free,
+            type=column_types.COUNT,
+            priority=1,
+            aliases=("cpus",),
+            draw=_cpus,
+        ),
+        N(
+            "mem_free_bytes",
+            "Mem free",
+            help="Memory that no job has been given",
+            value=lambda n: n.node.mem_free_bytes if n.node.in_service else None,
+            type=column_types.SIZE,
+            priority=1,
+            aliases=("mem",),
+        ),
+        N(
+            "partitions",
+            "Partitions",
+            help="Its partitions or queues",
+            value=lambda n: n.node.partitions,
+            type=column_types.WORDS,
+            priority=3,
+            aliases=("partition", "queue"),
+            min_width=14,
+        ),
+        N(
+            "features",
+            "Features",
+            help="For --constraint",
+            value=lambda n: n.node.features,
+            type=column_types.WORDS,
+            priority=5,
+            aliases=("feature",),
+            min_width=16,
+        ),
+        N(
+            "jobs",
+            "Jobs",
+            help="The jobs that hold its GPUs",
+            value=lambda n: tuple(job.id for job in n.jobs),
+            type=column_types.JOBS,
+            aliases=("job",),
+        ),
+        N(
+            "users",
+            "Users",
+            help="Who holds its GPUs",
+            value=lambda n: n.users,
+            type=column_types.USERS,
+            priority=ALWAYS,
+            aliases=("user",),
+            min_width=9,
+        ),
+        N(
+            "state",
+            "State",
+            help="Its state and the reason, or why its free GPUs are out of reach",
+            value=lambda n: n.node.state,
+            type=column_types.STATE,
+            priority=ALWAYS,
+            filter_value=_states,
+            draw=node_state,
+            min_width=14,
+        ),
+        N(
+            "reason",
+            "Reason",
+            help="Why it is out of service",
+            value=lambda n: n.node.reason,
+            type=column_types.TEXT,
+        ),
+        N(
+            "obstacle",
+            "Obstacle",
+            help="Why its free GPUs are out of reach",
+            value=lambda n: n.obstacle if n.free else None,
+            type=column_types.TEXT,
+        ),
     ),
     gpu_nodes,
     key=lambda use: (use.node.scheduler, use.node.name),
@@ -107,7 +223,6 @@ NODES = Table(
     origin=lambda use: {"sge": "sge", "slurm": "slurm_nodes", None: "ssh"}[use.node.scheduler],
     narrow=_of_type,
 )
-# fmt: on
 
 
 def free_by_type(world: World, wanted: Filter) -> list[TypeTotals]:
@@ -137,28 +252,57 @@ def _count(key: str, heading: str, meaning: str, priority: int | None, tone: str
     return T(
         key,
         heading,
-        meaning,
-        lambda totals: getattr(totals, key),
-        kinds.COUNT,
-        priority,
+        help=meaning,
+        value=lambda totals: getattr(totals, key),
+        type=column_types.COUNT,
+        priority=priority,
         tone=lambda totals: tone if getattr(totals, key) else "dim",
     )
 
 
-# fmt: off
 FREE = Table(
     "type",
     (
-        T("type", "Type", "The scheduler's type of GPU", lambda t: t.type, kinds.GPU_TYPE, ALWAYS, tone=lambda _: "bold", least=20),
-        T("share", "", "Used, reserved, down and free, side by side", lambda t: None, priority=2, draw=_share_bar, least=10, most=24, exported=False),
+        T(
+            "type",
+            "Type",
+            help="The scheduler's type of GPU",
+            value=lambda t: t.type,
+            type=column_types.GPU_TYPE,
+            priority=ALWAYS,
+            tone=lambda _: "bold",
+            min_width=20,
+        ),
+        T(
+            "share",
+            "",
+            help="Used, reserved, down and free, side by side",
+            value=lambda t: None,
+            priority=2,
+            draw=_share_bar,
+            min_width=10,
+            max_width=24,
+            exported=False,
+        ),
         _count("free", "Free", "GPUs that a job could get now", ALWAYS, "good bold"),
         _count("total", "Total", "Used, free, reserved and down together", ALWAYS),
         _count("used", "Used", "Held by a job, wholly or in shares", ALWAYS),
         _count("reserved", "Resv", "Unused, but inside a reservation", 1),
         _count("down", "Down", "Unused, on a node that takes no jobs; or lost", 1, "bad"),
         _count("pending", "Wanted", "Asked for by pending jobs", 1),
-        _count("blocked", "Blocked", "Of the free: no CPU or memory left, or closed to you", 3, "warn"),
-        T("free_on", "Free on", "Where the free ones are, the most first", lambda t: t.free_on, kinds.BY_NODE, 2, tone=lambda _: "dim", least=12),
+        _count(
+            "blocked", "Blocked", "Of the free: no CPU or memory left, or closed to you", 3, "warn"
+        ),
+        T(
+            "free_on",
+            "Free on",
+            help="Where the free ones are, the most first",
+            value=lambda t: t.free_on,
+            type=column_types.BY_NODE,
+            priority=2,
+            tone=lambda _: "dim",
+            min_width=12,
+        ),
     ),
     lambda world: free_by_type(world, Filter()),
     key=lambda totals: totals.type,
@@ -166,4 +310,3 @@ FREE = Table(
     fallback=NODES.fallback,
     uses=NODES.uses,
 )
-# fmt: on

@@ -1,11 +1,11 @@
 """One definition of a field serves the table, sorting, the filter, export and the help."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from gpuview.tables.cells import UNKNOWN, Cell, cell
-from gpuview.tables.kinds import WORD, Kind
+from gpuview.tables.column_types import WORD, ColumnType
+from gpuview.text.cells import UNKNOWN, Cell, cell
 
 R = TypeVar("R")
 
@@ -16,38 +16,38 @@ ALWAYS = 0
 class Column(Generic[R]):
     key: str  # in JSON, CSV, --sort and the filter
     heading: str
+    _: KW_ONLY
     help: str
     value: Callable[[R], Any]
-    kind: Kind = WORD
-    # The higher it is, the sooner the column goes when room is short. None: only in details.
+    type: ColumnType = WORD
+    # Columns with higher numbers are dropped first when room is short. None: only on the page.
     priority: int | None = None
-    terms: tuple[str, ...] = ()  # its short names in the filter
-    matched: Callable[[R], Any] | None = None  # what the filter sees, where that is not the value
+    aliases: tuple[str, ...] = ()  # its short names in the filter
+    filter_value: Callable[[R], Any] | None = None  # where the filter needs more than the value
     tone: Callable[[R], str] | None = None
-    draw: Callable[[R, int], Cell] | None = None  # for a given width, in place of the format
+    draw: Callable[[R, int], Cell] | None = None  # for a given width, instead of the type's format
     draw_heading: Callable[[R, int], Cell] | None = None  # where it depends on the rows
-    # With `least`, the column may be cut or drawn that narrow; with `most`, it grows that wide.
-    least: int | None = None
-    most: int | None = None
-    label: str | None = None  # in details, where the heading alone would mislead
+    min_width: int | None = None  # if set, the column may be cut or drawn this narrow
+    max_width: int | None = None  # if set, the column grows up to this wide
+    label: str | None = None  # on the page, where the heading alone would mislead
     exported: bool = True  # False for a column that only redraws others
-    live: bool = False  # says nothing in a report that reads once
+    live: bool = False  # left out of reports, which read only once
 
-    def at(self, priority: int | None) -> "Column[R]":
+    def with_priority(self, priority: int | None) -> "Column[R]":
         """For a table that shares this column with others."""
         return replace(self, priority=priority)
 
     @property
     def is_number(self) -> bool:
-        return self.kind.parse is not None
+        return self.type.parse is not None
 
     @property
     def sortable(self) -> bool:
-        return self.exported or bool(self.terms)
+        return self.exported or bool(self.aliases)
 
     def text(self, row: R) -> str | None:
         value = self.value(row)
-        return None if value is None else self.kind.format(value) or None
+        return None if value is None else self.type.format(value) or None
 
     def cell(self, row: R, width: int) -> Cell:
         if self.draw:

@@ -19,7 +19,7 @@ def records(table: Table[R], rows: Iterable[R], world: World) -> list[dict[str, 
     columns = [column for column in table.columns if column.exported]
     label = {"demo": "DEMO"} if world.demo else {}
     return [
-        {c.key: None if (value := c.value(row)) is None else c.kind.export(value) for c in columns}
+        {c.key: None if (value := c.value(row)) is None else c.type.export(value) for c in columns}
         | label
         for row in rows
     ]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from gpuview.model.hostlist import split_list
 from gpuview.model.text import clean, suggest
 from gpuview.tables.column import Column
-from gpuview.tables.kinds import JOB, TEXT, WORD, Kind, Test
+from gpuview.tables.column_types import JOB, TEXT, WORD, ColumnType, Predicate
 
 R = TypeVar("R")
 
@@ -46,22 +46,31 @@ class Term(NamedTuple):
     values: tuple[str, ...]
     negated: bool
 
-    def test(self, kind: Kind) -> Test:
-        if kind.parse:
-            compare, numbers = _COMPARE[self.operator], [kind.parse(each) for each in self.values]
+    def predicate(self, column_type: ColumnType) -> Predicate:
+        if column_type.parse:
+            compare, numbers = (
+                _COMPARE[self.operator],
+                [column_type.parse(each) for each in self.values],
+            )
             return lambda value: any(compare(value, number) for number in numbers)
         if self.operator not in ":=":
             raise ValueError(f"'{self.field}' is not a number: write {self.field}:…")
-        matcher = WORD.matcher if self.operator == "=" and kind is TEXT else kind.matcher
-        tests = [matcher(wanted) for wanted in self.values]
-        one: Test = tests[0] if len(tests) == 1 else lambda item: any(test(item) for test in tests)
+        matcher = (
+            WORD.matcher if self.operator == "=" and column_type is TEXT else column_type.matcher
+        )
+        predicates = [matcher(wanted) for wanted in self.values]
+        one: Predicate = (
+            predicates[0]
+            if len(predicates) == 1
+            else lambda item: any(predicate(item) for predicate in predicates)
+        )
         return lambda value: one(value) if isinstance(value, str | bool) else any(map(one, value))
 
 
 def fields_of(columns: Iterable[Column[R]]) -> dict[str, Column[R]]:
     listed = list(columns)
     by_key = {column.key: column for column in listed if column.exported}
-    return by_key | {term: column for column in listed for term in column.terms}
+    return by_key | {term: column for column in listed for term in column.aliases}
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,7 @@ class Filter:
         try:
             for term in self.terms:
                 if term.field:
-                    term.test(vocabulary[term.field].kind)
+                    term.predicate(vocabulary[term.field].type)
         except ValueError as error:
             raise FilterError(str(error)) from None
 
@@ -96,9 +105,11 @@ class Filter:
         terms = (term for term in self.terms if term.field == field and not term.negated)
         return next((term.values for term in terms), ())
 
-    def admits(self, field: str, kind: Kind, value: object) -> bool:
+    def admits(self, field: str, column_type: ColumnType, value: object) -> bool:
         """Whether this one value passes the terms on its field."""
-        return all(term.test(kind)(value) != term.negated for term in self.only(field).terms)
+        return all(
+            term.predicate(column_type)(value) != term.negated for term in self.only(field).terms
+        )
 
     def only(self, *fields: str) -> "Filter":
         return Filter(tuple(term for term in self.terms if term.field in fields))
@@ -121,7 +132,9 @@ class Filter:
             if term.field is None:
                 found = _search(columns, rows, term.values[0].lower())
             elif column := known.get(term.field):
-                found = _verdicts(column.matched or column.value, rows, term.test(column.kind))
+                found = _test_each(
+                    column.filter_value or column.value, rows, term.predicate(column.type)
+                )
             else:
                 continue
             rows = list(compress(rows, map(operator.not_, found) if term.negated else found))
@@ -147,29 +160,29 @@ def _term(token: str, vocabulary: Mapping[str, Column[Any]]) -> Term:
     return Term(token, field, sign, tuple(values), negated)
 
 
-def _verdicts(value_of: Callable[[R], Any], rows: Sequence[R], test: Test) -> list[bool]:
+def _test_each(value_of: Callable[[R], Any], rows: Sequence[R], predicate: Predicate) -> list[bool]:
     """Each distinct value is tested once: 100,000 jobs have a few hundred users."""
     values = list(map(value_of, rows))
     try:
-        passed = {value for value in set(values) if value is not None and test(value)}
+        passed = {value for value in set(values) if value is not None and predicate(value)}
     except TypeError:  # mappings and lists
-        return [value is not None and test(value) for value in values]
+        return [value is not None and predicate(value) for value in values]
     return list(map(passed.__contains__, values)) if passed else [False] * len(values)
 
 
 def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[bool]:
     found = [False] * len(rows)
     for column in columns:
-        is_text = not (column.most or column.live or column.is_number) or column.key == "pid"
+        is_text = not (column.max_width or column.live or column.is_number) or column.key == "pid"
         if column.priority is not None and is_text and _could_hold(column, word):
-            here = _verdicts(column.value, rows, partial(_contains, word, column.kind.format))
+            here = _test_each(column.value, rows, partial(_contains, word, column.type.format))
             found = list(map(operator.or_, found, here)) if any(here) else found
     return found
 
 
 def _could_hold(column: Column[R], word: str) -> bool:
     """Job ids are all different, so they cost the most to search, and have no letters."""
-    return column.kind is not JOB or not any(map(str.isalpha, word))
+    return column.type is not JOB or not any(map(str.isalpha, word))
 
 
 def _contains(word: str, format: Callable[[Any], str], value: Any) -> bool:

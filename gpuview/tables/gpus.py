@@ -11,13 +11,21 @@ from gpuview.analysis.gpus import HeldGpu
 from gpuview.analysis.idle import is_judged
 from gpuview.analysis.local import local_gpus
 from gpuview.model.gpu import Gpu
-from gpuview.model.units import HOUR, format_size, format_size_pair, known_total, mean, percent
+from gpuview.model.units import (
+    HOUR,
+    format_percent,
+    format_size,
+    format_size_pair,
+    known_total,
+    mean,
+    percent,
+)
 from gpuview.model.world import TELEMETRY, World
-from gpuview.tables import kinds
-from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, join, width_of
-from gpuview.tables.charts import gauge, ramp, sparkline
+from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
+from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, join, width_of
+from gpuview.text.charts import gauge, ramp, sparkline
 
 HOT_C = 85
 GROUPINGS = ("user", "job", "type", "state", "node")
@@ -51,7 +59,7 @@ def node_summary(world: World, brief: bool = False) -> Cell:
 
 
 def util_gauge(pct: float | None, width: int) -> Cell:
-    return gauge(pct, DASH if pct is None else kinds.format_percent(pct), width, 4)
+    return gauge(pct, DASH if pct is None else format_percent(pct), width, 4)
 
 
 def _util(gpu: HeldGpu, width: int) -> Cell:
@@ -141,42 +149,263 @@ def _idle(group: Group[HeldGpu], amount: Callable[[HeldGpu], float]) -> float | 
     return known_total(amount(gpu) for gpu in group.rows if is_judged(gpu))
 
 
-# fmt: off
 COLUMNS = (
-    C("node", "Node", "The scheduler's name for the node", lambda g: g.node, kinds.NODE, terms=("host",)),
-    C("label", "#", "The driver's index; 0/1 is MIG slice 1 of card 0", lambda g: g.reading.label, kinds.LABEL, ALWAYS, ("gpu",), draw=_label, exported=False),
-    C("index", "Index", "The card's index", lambda g: g.reading.index, kinds.COUNT),
-    C("mig_index", "MIG slice", "The slice's index on its card", lambda g: g.reading.slice_index, kinds.COUNT),
-    C("uuid", "UUID", "The one name of a GPU that never changes", lambda g: g.reading.uuid, kinds.TEXT),
-    C("name", "Model", "The card's model, or the slice's profile", lambda g: g.reading.name, kinds.TEXT, 4, draw=lambda g, _: cell(model_name(g.reading.name) or DASH), least=16),
-    C("type", "Type", "The scheduler's type, or else the model in short", lambda g: g.type, kinds.GPU_TYPE),
-    C("util_pct", "Util", "Share of the time in which any kernel ran", lambda g: g.reading.util_pct, kinds.PERCENT, ALWAYS, ("util",), draw=_util, least=11, most=26),
-    C("recent", "Recent", "Utilisation, a reading to a character", lambda g: None, priority=3, draw=_recent, least=6, most=30, exported=False, live=True),
-    C("mem_used_bytes", "Memory", "GPU memory in use, of the total", lambda g: g.reading.mem_used_bytes, kinds.SIZE, ALWAYS, ("mem",), draw=_memory, least=12, most=26),
-    C("recent_memory", "Recent", "Memory in use, a reading to a character", lambda g: None, priority=6, draw=_recent_memory, least=8, most=16, exported=False, live=True),
-    C("mem_total_bytes", "Memory total", "All of the GPU's memory", lambda g: g.reading.mem_total_bytes, kinds.SIZE),
-    C("temp_c", "Temp", "Temperature in Celsius", lambda g: g.reading.temp_c, kinds.CELSIUS, 1, ("temp",), tone=_temperature_tone),
-    C("fan_pct", "Fan", "The fan's target speed", lambda g: g.reading.fan_pct, kinds.PERCENT, 3, ("fan",)),
-    C("power_w", "Power", "Power drawn, of its limit", lambda g: g.reading.power_w, kinds.WATTS, 2, ("power",), draw=_power),
-    C("power_limit_w", "Power limit", "The limit in force", lambda g: g.reading.power_limit_w, kinds.WATTS),
-    C("jobs", "Job", "Who holds it; ? is inferred from the scheduler's index", lambda g: g.job_ids, kinds.JOBS, ALWAYS, ("job",), draw=_jobs),
-    C("jobs_inferred", "Job inferred", "Its index may be another GPU's", lambda g: g.inferred, kinds.FLAG),
-    C("users", "User", "Owners of its jobs and processes", lambda g: g.users, kinds.USERS, ALWAYS, ("user",), least=9),
-    C("state", "State", "free, used, idle, reserved, down or lost; an alert stands in its place", lambda g: g.state, kinds.STATE, ALWAYS, draw=_status, least=15),
-    C("idle_s", "Idle for", "How long it has been held and quiet", lambda g: g.idle_s, kinds.DURATION),
-    C("origin", "From", "Where its reading comes from", lambda g: g.report and g.report.origin),
-    C("read_at", "Read at", "When that was taken", lambda g: g.report and g.report.taken_at, kinds.TIME),
-    C("alerts", "Alerts", "What is wrong", lambda g: tuple(alert.text for alert in g.alerts), kinds.TEXTS),
+    C(
+        "node",
+        "Node",
+        help="The scheduler's name for the node",
+        value=lambda g: g.node,
+        type=column_types.NODE,
+        aliases=("host",),
+    ),
+    C(
+        "label",
+        "#",
+        help="The driver's index; 0/1 is MIG slice 1 of card 0",
+        value=lambda g: g.reading.label,
+        type=column_types.LABEL,
+        priority=ALWAYS,
+        aliases=("gpu",),
+        draw=_label,
+        exported=False,
+    ),
+    C(
+        "index",
+        "Index",
+        help="The card's index",
+        value=lambda g: g.reading.index,
+        type=column_types.COUNT,
+    ),
+    C(
+        "mig_index",
+        "MIG slice",
+        help="The slice's index on its card",
+        value=lambda g: g.reading.slice_index,
+        type=column_types.COUNT,
+    ),
+    C(
+        "uuid",
+        "UUID",
+        help="The one name of a GPU that never changes",
+        value=lambda g: g.reading.uuid,
+        type=column_types.TEXT,
+    ),
+    C(
+        "name",
+        "Model",
+        help="The card's model, or the slice's profile",
+        value=lambda g: g.reading.name,
+        type=column_types.TEXT,
+        priority=4,
+        draw=lambda g, _: cell(model_name(g.reading.name) or DASH),
+        min_width=16,
+    ),
+    C(
+        "type",
+        "Type",
+        help="The scheduler's type, or else the model in short",
+        value=lambda g: g.type,
+        type=column_types.GPU_TYPE,
+    ),
+    C(
+        "util_pct",
+        "Util",
+        help="Share of the time in which any kernel ran",
+        value=lambda g: g.reading.util_pct,
+        type=column_types.PERCENT,
+        priority=ALWAYS,
+        aliases=("util",),
+        draw=_util,
+        min_width=11,
+        max_width=26,
+    ),
+    C(
+        "recent",
+        "Recent",
+        help="Utilisation, a reading to a character",
+        value=lambda g: None,
+        priority=3,
+        draw=_recent,
+        min_width=6,
+        max_width=30,
+        exported=False,
+        live=True,
+    ),
+    C(
+        "mem_used_bytes",
+        "Memory",
+        help="GPU memory in use, of the total",
+        value=lambda g: g.reading.mem_used_bytes,
+        type=column_types.SIZE,
+        priority=ALWAYS,
+        aliases=("mem",),
+        draw=_memory,
+        min_width=12,
+        max_width=26,
+    ),
+    C(
+        "recent_memory",
+        "Recent",
+        help="Memory in use, a reading to a character",
+        value=lambda g: None,
+        priority=6,
+        draw=_recent_memory,
+        min_width=8,
+        max_width=16,
+        exported=False,
+        live=True,
+    ),
+    C(
+        "mem_total_bytes",
+        "Memory total",
+        help="All of the GPU's memory",
+        value=lambda g: g.reading.mem_total_bytes,
+        type=column_types.SIZE,
+    ),
+    C(
+        "temp_c",
+        "Temp",
+        help="Temperature in Celsius",
+        value=lambda g: g.reading.temp_c,
+        type=column_types.CELSIUS,
+        priority=1,
+        aliases=("temp",),
+        tone=_temperature_tone,
+    ),
+    C(
+        "fan_pct",
+        "Fan",
+        help="The fan's target speed",
+        value=lambda g: g.reading.fan_pct,
+        type=column_types.PERCENT,
+        priority=3,
+        aliases=("fan",),
+    ),
+    C(
+        "power_w",
+        "Power",
+        help="Power drawn, of its limit",
+        value=lambda g: g.reading.power_w,
+        type=column_types.WATTS,
+        priority=2,
+        aliases=("power",),
+        draw=_power,
+    ),
+    C(
+        "power_limit_w",
+        "Power limit",
+        help="The limit in force",
+        value=lambda g: g.reading.power_limit_w,
+        type=column_types.WATTS,
+    ),
+    C(
+        "jobs",
+        "Job",
+        help="Who holds it; ? is inferred from the scheduler's index",
+        value=lambda g: g.job_ids,
+        type=column_types.JOBS,
+        priority=ALWAYS,
+        aliases=("job",),
+        draw=_jobs,
+    ),
+    C(
+        "jobs_inferred",
+        "Job inferred",
+        help="Its index may be another GPU's",
+        value=lambda g: g.inferred,
+        type=column_types.FLAG,
+    ),
+    C(
+        "users",
+        "User",
+        help="Owners of its jobs and processes",
+        value=lambda g: g.users,
+        type=column_types.USERS,
+        priority=ALWAYS,
+        aliases=("user",),
+        min_width=9,
+    ),
+    C(
+        "state",
+        "State",
+        help="free, used, idle, reserved, down or lost; an alert stands in its place",
+        value=lambda g: g.state,
+        type=column_types.STATE,
+        priority=ALWAYS,
+        draw=_status,
+        min_width=15,
+    ),
+    C(
+        "idle_s",
+        "Idle for",
+        help="How long it has been held and quiet",
+        value=lambda g: g.idle_s,
+        type=column_types.DURATION,
+    ),
+    C(
+        "origin",
+        "From",
+        help="Where its reading comes from",
+        value=lambda g: g.report and g.report.origin,
+    ),
+    C(
+        "read_at",
+        "Read at",
+        help="When that was taken",
+        value=lambda g: g.report and g.report.taken_at,
+        type=column_types.TIME,
+    ),
+    C(
+        "alerts",
+        "Alerts",
+        help="What is wrong",
+        value=lambda g: tuple(alert.text for alert in g.alerts),
+        type=column_types.TEXTS,
+    ),
 )
 
 TOTALS = (
-    Total("idle_gpu_hours", "Idle GPU-h", "Idle time, added up over the GPUs", lambda g: _idle(g, lambda gpu: (gpu.idle_s or 0) / HOUR), kinds.AMOUNT, 1),
-    Total("gpus", "GPUs", "GPUs in the group", lambda g: len(g.rows), kinds.COUNT, ALWAYS),
-    Total("util_pct", "Util", "Mean over the GPUs that have a reading", lambda g: mean(gpu.reading.util_pct for gpu in g.rows), kinds.PERCENT, 1),
-    Total("mem_used_bytes", "Memory", "GPU memory in use", lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows), kinds.SIZE, 2),
-    Total("idle", "Idle", "GPUs that are held and idle", lambda g: _idle(g, lambda gpu: gpu.state == "idle"), kinds.COUNT, 1),
+    Total(
+        "idle_gpu_hours",
+        "Idle GPU-h",
+        help="Idle time, added up over the GPUs",
+        value=lambda g: _idle(g, lambda gpu: (gpu.idle_s or 0) / HOUR),
+        type=column_types.AMOUNT,
+        priority=1,
+    ),
+    Total(
+        "gpus",
+        "GPUs",
+        help="GPUs in the group",
+        value=lambda g: len(g.rows),
+        type=column_types.COUNT,
+        priority=ALWAYS,
+    ),
+    Total(
+        "util_pct",
+        "Util",
+        help="Mean over the GPUs that have a reading",
+        value=lambda g: mean(gpu.reading.util_pct for gpu in g.rows),
+        type=column_types.PERCENT,
+        priority=1,
+    ),
+    Total(
+        "mem_used_bytes",
+        "Memory",
+        help="GPU memory in use",
+        value=lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows),
+        type=column_types.SIZE,
+        priority=2,
+    ),
+    Total(
+        "idle",
+        "Idle",
+        help="GPUs that are held and idle",
+        value=lambda g: _idle(g, lambda gpu: gpu.state == "idle"),
+        type=column_types.COUNT,
+        priority=1,
+    ),
 )
-# fmt: on
 
 NODE_GPUS = Table(
     "GPU",
@@ -203,7 +432,7 @@ _IN_THE_CLUSTER = {
 CLUSTER_GPUS = replace(
     NODE_GPUS,
     columns=tuple(
-        column.at(_IN_THE_CLUSTER.get(column.key, column.priority)) for column in COLUMNS
+        column.with_priority(_IN_THE_CLUSTER.get(column.key, column.priority)) for column in COLUMNS
     ),
     rows=cluster_gpus,
     needs=("slurm_nodes", "sge"),

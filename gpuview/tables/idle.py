@@ -3,11 +3,11 @@
 from collections import Counter
 
 from gpuview.analysis.idle import IdleHolder, count_gpus, idle_holders
-from gpuview.tables import kinds
-from gpuview.tables.cells import Cell, cell
+from gpuview.tables import column_types
 from gpuview.tables.cluster import NODES
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
+from gpuview.text.cells import Cell, cell
 
 C = Column[IdleHolder]
 Total = Column[Group[IdleHolder]]
@@ -18,19 +18,89 @@ def _gpus(holder: IdleHolder, _width: int) -> Cell:
     return cell(str(len(holder.gpus))) + cell(of, "dim")
 
 
-# fmt: off
 IDLE = Table(
     "idle holder",
     (
-        C("idle_gpu_hours", "Idle GPU-h", "Idle time, added up over its idle GPUs", lambda h: h.gpu_hours, kinds.AMOUNT, ALWAYS, tone=lambda _: "warn"),
-        C("user", "User", "Who holds them", lambda h: h.user, kinds.USER, ALWAYS, least=10),
-        C("job", "Job", "The job that holds them", lambda h: h.job_id, kinds.JOB, ALWAYS),
-        C("name", "Name", "The job's name", lambda h: h.job and h.job.name, kinds.TEXT, 1, least=16),
-        C("account", "Account", "The account that is charged", lambda h: h.job and h.job.account, priority=3, least=12),
-        C("gpus", "Idle GPUs", "Its idle GPUs, of all that it holds", lambda h: len(h.gpus), kinds.COUNT, ALWAYS, draw=_gpus),
-        C("type", "Type", "Their types", lambda h: tuple(Counter(gpu.type for gpu in h.gpus)), kinds.GPU_TYPES, 2, least=9),
-        C("idle_s", "For", "The longest that one of them has been idle", lambda h: max(gpu.idle_s or 0 for gpu in h.gpus), kinds.DURATION, ALWAYS, label="Idle for"),
-        C("nodes", "Nodes", "Where they are", lambda h: tuple(Counter(gpu.node for gpu in h.gpus)), kinds.NODES, 2, ("node", "host"), least=8),
+        C(
+            "idle_gpu_hours",
+            "Idle GPU-h",
+            help="Idle time, added up over its idle GPUs",
+            value=lambda h: h.gpu_hours,
+            type=column_types.AMOUNT,
+            priority=ALWAYS,
+            tone=lambda _: "warn",
+        ),
+        C(
+            "user",
+            "User",
+            help="Who holds them",
+            value=lambda h: h.user,
+            type=column_types.USER,
+            priority=ALWAYS,
+            min_width=10,
+        ),
+        C(
+            "job",
+            "Job",
+            help="The job that holds them",
+            value=lambda h: h.job_id,
+            type=column_types.JOB,
+            priority=ALWAYS,
+        ),
+        C(
+            "name",
+            "Name",
+            help="The job's name",
+            value=lambda h: h.job and h.job.name,
+            type=column_types.TEXT,
+            priority=1,
+            min_width=16,
+        ),
+        C(
+            "account",
+            "Account",
+            help="The account that is charged",
+            value=lambda h: h.job and h.job.account,
+            priority=3,
+            min_width=12,
+        ),
+        C(
+            "gpus",
+            "Idle GPUs",
+            help="Its idle GPUs, of all that it holds",
+            value=lambda h: len(h.gpus),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            draw=_gpus,
+        ),
+        C(
+            "type",
+            "Type",
+            help="Their types",
+            value=lambda h: tuple(Counter(gpu.type for gpu in h.gpus)),
+            type=column_types.GPU_TYPES,
+            priority=2,
+            min_width=9,
+        ),
+        C(
+            "idle_s",
+            "For",
+            help="The longest that one of them has been idle",
+            value=lambda h: max(gpu.idle_s or 0 for gpu in h.gpus),
+            type=column_types.DURATION,
+            priority=ALWAYS,
+            label="Idle for",
+        ),
+        C(
+            "nodes",
+            "Nodes",
+            help="Where they are",
+            value=lambda h: tuple(Counter(gpu.node for gpu in h.gpus)),
+            type=column_types.NODES,
+            priority=2,
+            aliases=("node", "host"),
+            min_width=8,
+        ),
     ),
     idle_holders,
     key=lambda holder: (holder.job_id, holder.user),
@@ -39,9 +109,29 @@ IDLE = Table(
     uses=(*NODES.needs, "slurm", "processes"),
     groupings=("user", "account"),
     totals=(
-        Total("idle_gpu_hours", "Idle GPU-h", "Idle time, added up over their idle GPUs", lambda g: sum(h.gpu_hours for h in g.rows), kinds.AMOUNT, ALWAYS),
-        Total("gpus", "Idle GPUs", "Their idle GPUs", lambda g: count_gpus(g.rows), kinds.COUNT, ALWAYS),
-        Total("jobs", "Jobs", "Their jobs with idle GPUs", lambda g: sum(h.job_id is not None for h in g.rows), kinds.COUNT, ALWAYS),
+        Total(
+            "idle_gpu_hours",
+            "Idle GPU-h",
+            help="Idle time, added up over their idle GPUs",
+            value=lambda g: sum(h.gpu_hours for h in g.rows),
+            type=column_types.AMOUNT,
+            priority=ALWAYS,
+        ),
+        Total(
+            "gpus",
+            "Idle GPUs",
+            help="Their idle GPUs",
+            value=lambda g: count_gpus(g.rows),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+        ),
+        Total(
+            "jobs",
+            "Jobs",
+            help="Their jobs with idle GPUs",
+            value=lambda g: sum(h.job_id is not None for h in g.rows),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+        ),
     ),
 )
-# fmt: on

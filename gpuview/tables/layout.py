@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
-from gpuview.tables.cells import DASH, Cell, Span, cell, fit, plain, width_of
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.tables.kinds import USER, USERS
+from gpuview.tables.column_types import USER, USERS
 from gpuview.tables.table import Sort, Table
+from gpuview.text.cells import DASH, Cell, Segment, cell, fit, plain, width_of
 
 R = TypeVar("R")
 
@@ -22,8 +22,8 @@ def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
     """The width that each column's cells would like; 0 where none of them has a value."""
     widths = {}
     for column in (column for column in columns if column.priority is not None):
-        if column.most:
-            widths[column.key] = column.most
+        if column.max_width:
+            widths[column.key] = column.max_width
         else:
             cells = (column.cell(row, UNLIMITED) for row in rows)
             widths[column.key] = max((width_of(c) for c in cells if plain(c) != DASH), default=0)
@@ -70,7 +70,7 @@ class Layout(Generic[R]):
     def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
         drawn = column.cell(row, width)
         if (
-            column.kind in (USER, USERS)
+            column.type in (USER, USERS)
             and column is self.table.fields.get("user")
             and me in self.table.values(row, "user")
         ):
@@ -79,18 +79,18 @@ class Layout(Generic[R]):
         return fit(drawn, width, _is_right(column))
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
-        spans: list[Span] = []
+        spans: list[Segment] = []
         for drawn, gap in zip(cells, self.gaps, strict=False):
             spans += (*drawn, (" " * gap, ""))
         return tuple(spans[:-1])
 
 
 def _is_right(column: Column[Any]) -> bool:
-    return column.least is None and column.kind.parse is not None
+    return column.min_width is None and column.type.parse is not None
 
 
 def _ends_flush(column: Column[Any]) -> bool:
-    return _is_right(column) or column.most is not None
+    return _is_right(column) or column.max_width is not None
 
 
 def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -> Layout[R]:
@@ -98,7 +98,7 @@ def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -
 
     def worth(layout: Layout[R]) -> int:
         important = ((c, w) for c, w in layout.columns if (c.priority or 0) <= IMPORTANT)
-        return sum(min(w, c.least or w) for c, w in important if measured[c.key])
+        return sum(min(w, c.min_width or w) for c, w in important if measured[c.key])
 
     return max((_plan(table, measured, width, sort, gap) for gap in (2, 1)), key=worth)
 
@@ -117,16 +117,16 @@ def _plan(
     widths: dict[str, int] = {}
     room = width + gap
     for column in sorted(candidates, key=rank):
-        needs = min(wanted[column.key], column.least or UNLIMITED)
+        needs = min(wanted[column.key], column.min_width or UNLIMITED)
         worthwhile = measured[column.key] or width >= ROOMY
         if column.priority == ALWAYS or (worthwhile and needs + gap <= room):
             widths[column.key] = needs
             room -= needs + gap
     shown = [column for column in candidates if column.key in widths]
-    elastic = [column.key for column in shown if column.least]
+    elastic = [column.key for column in shown if column.min_width]
 
     # Where even the essentials do not fit, text gives way. A number is never cut: it goes whole.
-    texts = [column.key for column in shown if column.least and not column.most]
+    texts = [column.key for column in shown if column.min_width and not column.max_width]
     while room < 0 and (widest := max(texts, key=widths.__getitem__, default=None)):
         if widths[widest] <= NARROWEST_TEXT:
             break

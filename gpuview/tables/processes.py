@@ -8,11 +8,11 @@ from gpuview.analysis.local import all_processes, gpu_processes
 from gpuview.model.process import Process
 from gpuview.model.units import known_total
 from gpuview.model.world import World
-from gpuview.tables import kinds
-from gpuview.tables.cells import UNKNOWN, Cell, cell
-from gpuview.tables.charts import ramp
+from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
+from gpuview.text.cells import UNKNOWN, Cell, cell
+from gpuview.text.charts import ramp
 
 C = Column[ProcessRow]
 Total = Column[Group[ProcessRow]]
@@ -61,24 +61,129 @@ def _busiest_first(world: World) -> Sequence[ProcessRow]:
     return sorted(all_processes(world), key=rank)
 
 
-# fmt: off
 GPU_PROCESSES = Table(
     "process",
     (
-        C("gpu_label", "GPU", "The GPU that it is on; 0/1 is a MIG slice", lambda p: p.gpu and p.gpu.label, kinds.LABEL, ALWAYS, ("gpu",), exported=False),
-        C("pid", "PID", "The process id", lambda p: p.pid, kinds.COUNT, ALWAYS),
-        C("gpu", "Card", "The index of the card", lambda p: p.gpu and p.gpu.index, kinds.COUNT),
-        C("gpu_uuid", "GPU UUID", "The UUID of the card or the slice", lambda p: p.gpu and p.gpu.uuid, kinds.TEXT),
-        C("user", "User", "Its owner", lambda p: p.user, kinds.USER, ALWAYS, least=10),
-        C("job", "Job", "The job that it belongs to", lambda p: p.job_id, kinds.JOB, ALWAYS),
-        C("kind", "Type", "C compute, G graphics, M through MPS", lambda p: p.use and p.use.kind, kinds.TEXT, 4),
-        C("gpu_mem_bytes", "GPU mem", "Its memory on this GPU", _gpu_memory, kinds.SIZE, ALWAYS, ("mem",)),
-        C("sm_pct", "SM", "Its share of this GPU's time", _sm, kinds.PERCENT, 1, ("util", "sm"), tone=lambda p: ramp(_sm(p))),
-        C("cpu_pct", "CPU", "Its CPU use; 100% is one core", lambda p: _facts(p).cpu_pct, kinds.PERCENT, 1, ("cpu",)),
-        C("rss_bytes", "RSS", "Its resident host memory", lambda p: _facts(p).rss_bytes, kinds.SIZE, 2, ("rss",)),
-        C("elapsed_s", "Time", "How long it has run", lambda p: _facts(p).elapsed_s, kinds.DURATION, 3, ("time",)),
-        C("container", "Container", "The id of its container", lambda p: _facts(p).container, kinds.TEXT),
-        C("command", "Command", "Its command line", lambda p: _facts(p).command, kinds.TEXT, ALWAYS, draw=_command, least=22),
+        C(
+            "gpu_label",
+            "GPU",
+            help="The GPU that it is on; 0/1 is a MIG slice",
+            value=lambda p: p.gpu and p.gpu.label,
+            type=column_types.LABEL,
+            priority=ALWAYS,
+            aliases=("gpu",),
+            exported=False,
+        ),
+        C(
+            "pid",
+            "PID",
+            help="The process id",
+            value=lambda p: p.pid,
+            type=column_types.COUNT,
+            priority=ALWAYS,
+        ),
+        C(
+            "gpu",
+            "Card",
+            help="The index of the card",
+            value=lambda p: p.gpu and p.gpu.index,
+            type=column_types.COUNT,
+        ),
+        C(
+            "gpu_uuid",
+            "GPU UUID",
+            help="The UUID of the card or the slice",
+            value=lambda p: p.gpu and p.gpu.uuid,
+            type=column_types.TEXT,
+        ),
+        C(
+            "user",
+            "User",
+            help="Its owner",
+            value=lambda p: p.user,
+            type=column_types.USER,
+            priority=ALWAYS,
+            min_width=10,
+        ),
+        C(
+            "job",
+            "Job",
+            help="The job that it belongs to",
+            value=lambda p: p.job_id,
+            type=column_types.JOB,
+            priority=ALWAYS,
+        ),
+        C(
+            "kind",
+            "Type",
+            help="C compute, G graphics, M through MPS",
+            value=lambda p: p.use and p.use.kind,
+            type=column_types.TEXT,
+            priority=4,
+        ),
+        C(
+            "gpu_mem_bytes",
+            "GPU mem",
+            help="Its memory on this GPU",
+            value=_gpu_memory,
+            type=column_types.SIZE,
+            priority=ALWAYS,
+            aliases=("mem",),
+        ),
+        C(
+            "sm_pct",
+            "SM",
+            help="Its share of this GPU's time",
+            value=_sm,
+            type=column_types.PERCENT,
+            priority=1,
+            aliases=("util", "sm"),
+            tone=lambda p: ramp(_sm(p)),
+        ),
+        C(
+            "cpu_pct",
+            "CPU",
+            help="Its CPU use; 100% is one core",
+            value=lambda p: _facts(p).cpu_pct,
+            type=column_types.PERCENT,
+            priority=1,
+            aliases=("cpu",),
+        ),
+        C(
+            "rss_bytes",
+            "RSS",
+            help="Its resident host memory",
+            value=lambda p: _facts(p).rss_bytes,
+            type=column_types.SIZE,
+            priority=2,
+            aliases=("rss",),
+        ),
+        C(
+            "elapsed_s",
+            "Time",
+            help="How long it has run",
+            value=lambda p: _facts(p).elapsed_s,
+            type=column_types.DURATION,
+            priority=3,
+            aliases=("time",),
+        ),
+        C(
+            "container",
+            "Container",
+            help="The id of its container",
+            value=lambda p: _facts(p).container,
+            type=column_types.TEXT,
+        ),
+        C(
+            "command",
+            "Command",
+            help="Its command line",
+            value=lambda p: _facts(p).command,
+            type=column_types.TEXT,
+            priority=ALWAYS,
+            draw=_command,
+            min_width=22,
+        ),
     ),
     _by_gpu,
     key=lambda row: (row.pid, _facts(row).start_ticks, row.gpu and row.gpu.key, row.serial),
@@ -86,15 +191,56 @@ GPU_PROCESSES = Table(
     uses=("processes", "slurm", "slurm_nodes", "sge"),
     groupings=("user", "job"),
     totals=(
-        Total("gpu_mem_bytes", "GPU mem", "Their memory on all GPUs", lambda g: known_total(map(_gpu_memory, g.rows)), kinds.SIZE, ALWAYS),
-        Total("gpus", "GPUs", "The GPUs that they are on", lambda g: len({p.gpu.key for p in g.rows if p.gpu}), kinds.COUNT, ALWAYS),
-        Total("processes", "Processes", "How many they are", lambda g: len(_distinct(g)), kinds.COUNT, ALWAYS),
-        Total("sm_pct", "SM", "Their GPU time; 100% is one GPU", lambda g: known_total(map(_sm, g.rows)), kinds.PERCENT, 1),
-        Total("cpu_pct", "CPU", "Their CPU use; 100% is one core", lambda g: known_total(p.cpu_pct for p in _distinct(g)), kinds.PERCENT, 1),
-        Total("rss_bytes", "RSS", "Their resident memory; shared pages count in each", lambda g: known_total(p.rss_bytes for p in _distinct(g)), kinds.SIZE, 2),
+        Total(
+            "gpu_mem_bytes",
+            "GPU mem",
+            help="Their memory on all GPUs",
+            value=lambda g: known_total(map(_gpu_memory, g.rows)),
+            type=column_types.SIZE,
+            priority=ALWAYS,
+        ),
+        Total(
+            "gpus",
+            "GPUs",
+            help="The GPUs that they are on",
+            value=lambda g: len({p.gpu.key for p in g.rows if p.gpu}),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+        ),
+        Total(
+            "processes",
+            "Processes",
+            help="How many they are",
+            value=lambda g: len(_distinct(g)),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+        ),
+        Total(
+            "sm_pct",
+            "SM",
+            help="Their GPU time; 100% is one GPU",
+            value=lambda g: known_total(map(_sm, g.rows)),
+            type=column_types.PERCENT,
+            priority=1,
+        ),
+        Total(
+            "cpu_pct",
+            "CPU",
+            help="Their CPU use; 100% is one core",
+            value=lambda g: known_total(p.cpu_pct for p in _distinct(g)),
+            type=column_types.PERCENT,
+            priority=1,
+        ),
+        Total(
+            "rss_bytes",
+            "RSS",
+            help="Their resident memory; shared pages count in each",
+            value=lambda g: known_total(p.rss_bytes for p in _distinct(g)),
+            type=column_types.SIZE,
+            priority=2,
+        ),
     ),
 )
-# fmt: on
 
 ALL_PROCESSES = replace(
     GPU_PROCESSES,

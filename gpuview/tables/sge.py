@@ -10,13 +10,13 @@ from gpuview.model.job import Job
 from gpuview.model.text import suggest
 from gpuview.model.units import format_size, known_total
 from gpuview.model.world import TELEMETRY, World
+from gpuview.tables import column_types
 from gpuview.tables import job_columns as job
-from gpuview.tables import kinds
-from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit, plain
-from gpuview.tables.charts import stacked
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Group, Table
+from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, plain
+from gpuview.text.charts import stacked
 
 GOOD_EFFICIENCY_PCT, MIDDLING_EFFICIENCY_PCT = 66, 33
 USED, SET_ASIDE, CLOSED = ("━", "ramp3"), ("═", "ramp1"), ("x", "dim")
@@ -107,33 +107,165 @@ def _unknown_name(wanted: Filter, world: World) -> str | None:
     hosts = world.sge.data.hosts if world.sge.data else ()
     queues = {queue.name for host in hosts for queue in host.queues}
     names = {name for host in hosts for name in (host.name, short_name(host.name))}
-    for field, kind, known in (("queue", kinds.WORD, queues), ("host", kinds.NODE, names)):
+    for field, kind, known in (
+        ("queue", column_types.WORD, queues),
+        ("host", column_types.NODE, names),
+    ):
         for name in wanted.wanted(field) if hosts else ():
             if not any(map(kind.matcher(name), known)):
                 return f"no {field} '{name}'{suggest(name, known)}"
     return None
 
 
-# fmt: off
 HOSTS = Table(
     "host",
     (
-        C("host", "Host", "The execution host", lambda h: h.host.name, kinds.NODE, ALWAYS, ("node",), draw=_host, least=16),
-        C("state", "State", "ok, or why none of its queues takes jobs", lambda h: h.host.state, kinds.STATE, ALWAYS, tone=lambda h: "dim" if h.host.in_service else "bad", least=11),
-        C("load", "Load", "Its load average", lambda h: h.host.load, kinds.AMOUNT, 1),
-        C("slots_used", "Slots", "Used + reserved in advance / total", lambda h: h.slots_used, kinds.COUNT, ALWAYS, ("slots",), draw=_slots, least=14, most=30, label="Slots used"),
-        C("slots_reserved", "Slots reserved", "Reserved in advance, and not in use", lambda h: h.slots_reserved, kinds.COUNT),
-        C("slots_total", "Slots total", "The host's capacity", lambda h: h.host.slots_total, kinds.COUNT),
-        C("slots_free", "Slots free", "What a new job could get", lambda h: h.slots_free, kinds.COUNT),
-        C("mem_used_bytes", "Mem used/asked/total", "Used by its jobs / requested / total", lambda h: h.mem_used_bytes, kinds.SIZE, ALWAYS, ("mem",), draw=_memory, least=20, most=38, label="Memory used"),
-        C("mem_requested_bytes", "Memory requested", "What its jobs were granted", lambda h: h.mem_requested_bytes, kinds.SIZE),
-        C("mem_total_bytes", "Memory total", "The host's capacity, which need not be its RAM", lambda h: h.host.mem_total_bytes, kinds.SIZE),
-        C("mem_efficiency_pct", "Eff", "Memory used over requested: good above 66%, middling above 33%", lambda h: h.efficiency_pct, kinds.PERCENT, 1, tone=_efficiency_tone, label="Used/requested"),
-        C("gpus_used", "GPUs", "Used + reserved in advance / total", lambda h: h.gpus_used, kinds.COUNT, ALWAYS, ("gpus",), draw=_gpus, label="GPUs used"),
-        C("gpus_total", "GPUs total", "The host's capacity", lambda h: h.host.gpus_total, kinds.COUNT),
-        C("queues", "Queues", "The queues that it serves", lambda h: tuple(q.name for q in h.host.queues), kinds.WORDS, 3, ("queue", "partition"), least=12),
-        C("jobs", "Jobs", "The jobs on it", lambda h: tuple(j.id for j in h.jobs), kinds.JOBS, terms=("job",)),
-        C("users", "Users", "Their owners", lambda h: tuple(dict.fromkeys(j.user for j in h.jobs)), kinds.USERS, 2, ("user",), least=12),
+        C(
+            "host",
+            "Host",
+            help="The execution host",
+            value=lambda h: h.host.name,
+            type=column_types.NODE,
+            priority=ALWAYS,
+            aliases=("node",),
+            draw=_host,
+            min_width=16,
+        ),
+        C(
+            "state",
+            "State",
+            help="ok, or why none of its queues takes jobs",
+            value=lambda h: h.host.state,
+            type=column_types.STATE,
+            priority=ALWAYS,
+            tone=lambda h: "dim" if h.host.in_service else "bad",
+            min_width=11,
+        ),
+        C(
+            "load",
+            "Load",
+            help="Its load average",
+            value=lambda h: h.host.load,
+            type=column_types.AMOUNT,
+            priority=1,
+        ),
+        C(
+            "slots_used",
+            "Slots",
+            help="Used + reserved in advance / total",
+            value=lambda h: h.slots_used,
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            aliases=("slots",),
+            draw=_slots,
+            min_width=14,
+            max_width=30,
+            label="Slots used",
+        ),
+        C(
+            "slots_reserved",
+            "Slots reserved",
+            help="Reserved in advance, and not in use",
+            value=lambda h: h.slots_reserved,
+            type=column_types.COUNT,
+        ),
+        C(
+            "slots_total",
+            "Slots total",
+            help="The host's capacity",
+            value=lambda h: h.host.slots_total,
+            type=column_types.COUNT,
+        ),
+        C(
+            "slots_free",
+            "Slots free",
+            help="What a new job could get",
+            value=lambda h: h.slots_free,
+            type=column_types.COUNT,
+        ),
+        C(
+            "mem_used_bytes",
+            "Mem used/asked/total",
+            help="Used by its jobs / requested / total",
+            value=lambda h: h.mem_used_bytes,
+            type=column_types.SIZE,
+            priority=ALWAYS,
+            aliases=("mem",),
+            draw=_memory,
+            min_width=20,
+            max_width=38,
+            label="Memory used",
+        ),
+        C(
+            "mem_requested_bytes",
+            "Memory requested",
+            help="What its jobs were granted",
+            value=lambda h: h.mem_requested_bytes,
+            type=column_types.SIZE,
+        ),
+        C(
+            "mem_total_bytes",
+            "Memory total",
+            help="The host's capacity, which need not be its RAM",
+            value=lambda h: h.host.mem_total_bytes,
+            type=column_types.SIZE,
+        ),
+        C(
+            "mem_efficiency_pct",
+            "Eff",
+            help="Memory used over requested: good above 66%, middling above 33%",
+            value=lambda h: h.efficiency_pct,
+            type=column_types.PERCENT,
+            priority=1,
+            tone=_efficiency_tone,
+            label="Used/requested",
+        ),
+        C(
+            "gpus_used",
+            "GPUs",
+            help="Used + reserved in advance / total",
+            value=lambda h: h.gpus_used,
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            aliases=("gpus",),
+            draw=_gpus,
+            label="GPUs used",
+        ),
+        C(
+            "gpus_total",
+            "GPUs total",
+            help="The host's capacity",
+            value=lambda h: h.host.gpus_total,
+            type=column_types.COUNT,
+        ),
+        C(
+            "queues",
+            "Queues",
+            help="The queues that it serves",
+            value=lambda h: tuple(q.name for q in h.host.queues),
+            type=column_types.WORDS,
+            priority=3,
+            aliases=("queue", "partition"),
+            min_width=12,
+        ),
+        C(
+            "jobs",
+            "Jobs",
+            help="The jobs on it",
+            value=lambda h: tuple(j.id for j in h.jobs),
+            type=column_types.JOBS,
+            aliases=("job",),
+        ),
+        C(
+            "users",
+            "Users",
+            help="Their owners",
+            value=lambda h: tuple(dict.fromkeys(j.user for j in h.jobs)),
+            type=column_types.USERS,
+            priority=2,
+            aliases=("user",),
+            min_width=12,
+        ),
     ),
     lambda world: host_uses(world.sge.data) if world.sge.data else (),
     key=lambda use: use.host.name,
@@ -142,7 +274,6 @@ HOSTS = Table(
     mistake=_unknown_name,
     footer=all_hosts,
 )
-# fmt: on
 
 
 def _jobs(world: World) -> Sequence[Job]:
@@ -164,7 +295,6 @@ def _priorities(group: Group[Job]) -> tuple[str, ...]:
     return tuple(plain(_priority(jobs[p], 0)) for p in sorted(jobs, reverse=True))
 
 
-# fmt: off
 SGE_JOBS = Table(
     "job",
     (
@@ -174,24 +304,59 @@ SGE_JOBS = Table(
         job.ACCOUNT,
         replace(job.PARTITION, heading="Queue", priority=2),
         job.STATE,
-        job.C("flags", "Flags", "held, error, deleting, restarted or starting", lambda j: j.flags, kinds.WORDS),
+        job.C(
+            "flags",
+            "Flags",
+            help="held, error, deleting, restarted or starting",
+            value=lambda j: j.flags,
+            type=column_types.WORDS,
+        ),
         replace(job.CPUS, heading="Slots", priority=ALWAYS),
         job.GPUS,
         job.GPUS_BY_TYPE,
         job.GPU_INDICES,
-        job.GPU_UTIL.at(4),
-        job.GPU_MEMORY.at(6),
-        job.C("mem_used_bytes", "Used", "The host memory that it uses now", lambda j: j.mem_used_bytes, kinds.SIZE, 1, label="Memory used"),
-        job.PEAK_MEMORY.at(3),
+        job.GPU_UTIL.with_priority(4),
+        job.GPU_MEMORY.with_priority(6),
+        job.C(
+            "mem_used_bytes",
+            "Used",
+            help="The host memory that it uses now",
+            value=lambda j: j.mem_used_bytes,
+            type=column_types.SIZE,
+            priority=1,
+            label="Memory used",
+        ),
+        job.PEAK_MEMORY.with_priority(3),
         replace(job.MEMORY, heading="Asked", priority=1),
-        replace(job.PRIORITY, heading="Prio", help="Its -p, and in brackets the distance from the site's baseline", priority=2, draw=_priority),
-        job.C("priority_offset", "Over baseline", "Its -p less the site's baseline", lambda j: j.priority_offset, kinds.COUNT),
-        job.TIME.at(3),
+        replace(
+            job.PRIORITY,
+            heading="Prio",
+            help="Its -p, and in brackets the distance from the site's baseline",
+            priority=2,
+            draw=_priority,
+        ),
+        job.C(
+            "priority_offset",
+            "Over baseline",
+            help="Its -p less the site's baseline",
+            value=lambda j: j.priority_offset,
+            type=column_types.COUNT,
+        ),
+        job.TIME.with_priority(3),
         job.LIMIT,
         job.NODES,
         job.WHERE,
         job.REASON,
-        job.C("requests", "Requests", "Its -l, defaults included", lambda j: j.requests, kinds.TEXT, 5, tone=lambda _: "dim", least=20),
+        job.C(
+            "requests",
+            "Requests",
+            help="Its -l, defaults included",
+            value=lambda j: j.requests,
+            type=column_types.TEXT,
+            priority=5,
+            tone=lambda _: "dim",
+            min_width=20,
+        ),
         job.DEPENDENCY,
         job.RESERVATION,
         job.TASKS,
@@ -207,9 +372,27 @@ SGE_JOBS = Table(
     mistake=_unknown_name,
     groupings=("user", "queue", "state"),
     totals=(
-        *(replace(total, heading="Slots") if total.key == "cpus" else total for total in job.QUEUE_TOTALS if total.key != "gpus_by_type"),
-        job.Total("mem_used_bytes", "Used", "Host memory in use", lambda g: known_total(j.mem_used_bytes for j in g.rows), kinds.SIZE, 2),
-        job.Total("priorities", "Priorities", "The -p values of their jobs", _priorities, kinds.WORDS, 2, least=12),
+        *(
+            replace(total, heading="Slots") if total.key == "cpus" else total
+            for total in job.QUEUE_TOTALS
+            if total.key != "gpus_by_type"
+        ),
+        job.Total(
+            "mem_used_bytes",
+            "Used",
+            help="Host memory in use",
+            value=lambda g: known_total(j.mem_used_bytes for j in g.rows),
+            type=column_types.SIZE,
+            priority=2,
+        ),
+        job.Total(
+            "priorities",
+            "Priorities",
+            help="The -p values of their jobs",
+            value=_priorities,
+            type=column_types.WORDS,
+            priority=2,
+            min_width=12,
+        ),
     ),
 )
-# fmt: on

@@ -7,8 +7,8 @@ from gpuview.analysis.jobs import slurm_jobs, with_gpu_use
 from gpuview.analysis.nodes import this_node
 from gpuview.model.job import Job
 from gpuview.model.world import TELEMETRY, World
+from gpuview.tables import column_types
 from gpuview.tables import job_columns as job
-from gpuview.tables import kinds
 from gpuview.tables.column import ALWAYS
 from gpuview.tables.table import Table
 
@@ -18,35 +18,45 @@ SLURM_JOBS = Table(
         job.ID,
         job.NAME,
         job.USER,
-        job.ACCOUNT.at(4),
-        job.PARTITION.at(2),
-        job.QOS.at(5),
+        job.ACCOUNT.with_priority(4),
+        job.PARTITION.with_priority(2),
+        job.QOS.with_priority(5),
         job.STATE,
         job.GPUS,
         job.GPUS_BY_TYPE,
         job.GPU_INDICES,
-        job.GPU_UTIL.at(1),
-        job.GPU_RECENT.at(2),
-        job.GPU_MEMORY.at(2),
+        job.GPU_UTIL.with_priority(1),
+        job.GPU_RECENT.with_priority(2),
+        job.GPU_MEMORY.with_priority(2),
         job.GPUS_MEASURED,
-        job.CPUS.at(3),
-        job.MEMORY.at(3),
+        job.CPUS.with_priority(3),
+        job.MEMORY.with_priority(3),
         job.TIME,
         job.LIMIT,
         job.NODES,
         job.C(
-            "node_count", "Node count", "Its number of nodes", lambda j: j.node_count, kinds.COUNT
+            "node_count",
+            "Node count",
+            help="Its number of nodes",
+            value=lambda j: j.node_count,
+            type=column_types.COUNT,
         ),
         job.WHERE,
-        job.REASON.at(4),
-        job.PRIORITY.at(6),
+        job.REASON.with_priority(4),
+        job.PRIORITY.with_priority(6),
         job.DEPENDENCY,
         job.RESERVATION,
-        job.C("constraint", "Constraint", "Its --constraint", lambda j: j.requests, kinds.TEXT),
+        job.C(
+            "constraint",
+            "Constraint",
+            help="Its --constraint",
+            value=lambda j: j.requests,
+            type=column_types.TEXT,
+        ),
         job.TASKS,
-        job.SUBMIT.at(7),
+        job.SUBMIT.with_priority(7),
         job.START,
-        job.ESTIMATE.at(4),
+        job.ESTIMATE.with_priority(4),
         job.WORKDIR,
         job.COMMAND,
     ),
@@ -73,5 +83,7 @@ def on_this_node(table: Table[Job]) -> Table[Job]:
         "where": None,
         "reason": None,
     }
-    columns = tuple(column.at(ranks.get(column.key, column.priority)) for column in table.columns)
+    columns = tuple(
+        column.with_priority(ranks.get(column.key, column.priority)) for column in table.columns
+    )
     return replace(table, rows=rows, columns=columns)

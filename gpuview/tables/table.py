@@ -6,15 +6,15 @@ from functools import cached_property, lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuview.analysis.timeline import lacks_owners
-from gpuview.model.history import HistoryRequest
-from gpuview.model.process import ProcessRequest
+from gpuview.model.history import HistoryQuery
+from gpuview.model.process import ProcessQuery
 from gpuview.model.text import suggest
 from gpuview.model.units import HOUR
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell
 from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.column_types import LABEL
 from gpuview.tables.filter import Filter, fields_of
-from gpuview.tables.kinds import LABEL
+from gpuview.text.cells import Cell
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -73,7 +73,9 @@ class Table(Generic[R]):
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"no column '{unknown[0]}'{suggest(unknown[0], known)}")
         chosen = dict.fromkeys(known[name] for name in names)
-        return replace(self, columns=tuple(column.at(ALWAYS) for column in chosen), banner=None)
+        return replace(
+            self, columns=tuple(column.with_priority(ALWAYS) for column in chosen), banner=None
+        )
 
     def needed(self, world: World) -> tuple[str, ...]:
         absent = all(world.snapshot(name).status == "absent" for name in self.needs)
@@ -103,10 +105,10 @@ class Table(Generic[R]):
                 known = {str(v).lower() for row in self.rows(world) for v in self.values(row, name)}
                 yield from filter(None, (suggest(word, known, 0.8) for word in words - known))
 
-    def requests(self, world: World, history: HistoryRequest) -> dict[str, Hashable]:
+    def requests(self, world: World, history: HistoryQuery) -> dict[str, Hashable]:
         """What to ask of each of its sources."""
         special = {
-            "processes": ProcessRequest(gpu_pids(world), self.every_process),
+            "processes": ProcessQuery(gpu_pids(world), self.every_process),
             "slurm_history": history,
             "sge_history": history,
             "prometheus_past": world.timeline_s,
@@ -167,7 +169,7 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
         rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
         values = [value for value in values if value is not None]
     # sorted asks for each row's key once, and in order.
-    keys = iter(values) if column.is_number else map(column.kind.order, values)
+    keys = iter(values) if column.is_number else map(column.type.order, values)
     known = sorted(rows, key=lambda _: next(keys), reverse=column.is_number != sort.reverse)
     known += unknown
     return known
@@ -191,7 +193,13 @@ def summary_table(
     table: Table[R], by: str, more: tuple[Column[Group[R]], ...] = ()
 ) -> Table[Group[R]]:
     name = Column[Group[R]](
-        by, by.capitalize(), f"The {by}", lambda g: g.name, LABEL, ALWAYS, least=24
+        by,
+        by.capitalize(),
+        help=f"The {by}",
+        value=lambda g: g.name,
+        type=LABEL,
+        priority=ALWAYS,
+        min_width=24,
     )
     columns = (name, *table.totals[:1], *more, *table.totals[1:])
     return Table(by, columns, lambda _: (), _group_name, table.needs, table.fallback, table.uses)

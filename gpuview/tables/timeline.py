@@ -9,11 +9,11 @@ from gpuview.analysis.timeline import Lane, NodePast, lanes
 from gpuview.model.gpu import NOBODY, Holder, Sample
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import DAY, HOUR, MINUTE, iso_time, mean
-from gpuview.tables import kinds
-from gpuview.tables.cells import UNKNOWN, Cell, cell, fit
-from gpuview.tables.charts import ramp
+from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
+from gpuview.text.cells import UNKNOWN, Cell, cell, fit
+from gpuview.text.charts import ramp
 
 CELL_WIDTH, WIDEST_CELL = 9, 14
 STEPS_S = (
@@ -122,21 +122,91 @@ def _names(holders: Any, field: str) -> tuple[str, ...]:
     )
 
 
-_SAMPLES = kinds.Kind(lambda _: "", len, _exported, lambda _: lambda _: False)
+_SAMPLES = column_types.ColumnType(lambda _: "", len, _exported, lambda _: lambda _: False)
 
-# fmt: off
 TIMELINE = Table(
     "GPU",
     (
-        C("node", "Node", "The node; r marks one that is reserved", lambda lane: lane.node.name, kinds.NODE, ALWAYS, ("host",), draw=_node, least=12),
-        C("label", "#", "The GPU's index", lambda lane: lane.gpu.reading.label, kinds.LABEL, ALWAYS, ("gpu",), exported=False),
-        C("index", "Index", "The card's index", lambda lane: lane.gpu.reading.index, kinds.COUNT),
-        C("mig_index", "MIG slice", "The slice's index on its card", lambda lane: lane.gpu.reading.slice_index, kinds.COUNT),
-        C("type", "Type", "Its type", lambda lane: lane.gpu.type, kinds.GPU_TYPE),
-        C("util_pct", "Mean util", "Its mean utilisation in this time", lambda lane: mean(s.util_pct for s in lane.samples), kinds.PERCENT, terms=("util",)),
-        C("users", "Users", "Who held it; a filter keeps each node where they appear", lambda lane: _names((s.holder for s in lane.samples), "user"), kinds.USERS, terms=("user",), matched=lambda lane: _names(lane.node.holders, "user")),
-        C("jobs", "Jobs", "The jobs that held it", lambda lane: _names((s.holder for s in lane.samples), "job"), kinds.JOBS, terms=("job",), matched=lambda lane: _names(lane.node.holders, "job")),
-        C("samples", "Time", "Holder and mean utilisation in the step that ends at that time", lambda lane: lane.samples, _SAMPLES, ALWAYS, draw=_cells, draw_heading=_times, least=54, most=170),
+        C(
+            "node",
+            "Node",
+            help="The node; r marks one that is reserved",
+            value=lambda lane: lane.node.name,
+            type=column_types.NODE,
+            priority=ALWAYS,
+            aliases=("host",),
+            draw=_node,
+            min_width=12,
+        ),
+        C(
+            "label",
+            "#",
+            help="The GPU's index",
+            value=lambda lane: lane.gpu.reading.label,
+            type=column_types.LABEL,
+            priority=ALWAYS,
+            aliases=("gpu",),
+            exported=False,
+        ),
+        C(
+            "index",
+            "Index",
+            help="The card's index",
+            value=lambda lane: lane.gpu.reading.index,
+            type=column_types.COUNT,
+        ),
+        C(
+            "mig_index",
+            "MIG slice",
+            help="The slice's index on its card",
+            value=lambda lane: lane.gpu.reading.slice_index,
+            type=column_types.COUNT,
+        ),
+        C(
+            "type",
+            "Type",
+            help="Its type",
+            value=lambda lane: lane.gpu.type,
+            type=column_types.GPU_TYPE,
+        ),
+        C(
+            "util_pct",
+            "Mean util",
+            help="Its mean utilisation in this time",
+            value=lambda lane: mean(s.util_pct for s in lane.samples),
+            type=column_types.PERCENT,
+            aliases=("util",),
+        ),
+        C(
+            "users",
+            "Users",
+            help="Who held it; a filter keeps each node where they appear",
+            value=lambda lane: _names((s.holder for s in lane.samples), "user"),
+            type=column_types.USERS,
+            aliases=("user",),
+            filter_value=lambda lane: _names(lane.node.holders, "user"),
+        ),
+        C(
+            "jobs",
+            "Jobs",
+            help="The jobs that held it",
+            value=lambda lane: _names((s.holder for s in lane.samples), "job"),
+            type=column_types.JOBS,
+            aliases=("job",),
+            filter_value=lambda lane: _names(lane.node.holders, "job"),
+        ),
+        C(
+            "samples",
+            "Time",
+            help="Holder and mean utilisation in the step that ends at that time",
+            value=lambda lane: lane.samples,
+            type=_SAMPLES,
+            priority=ALWAYS,
+            draw=_cells,
+            draw_heading=_times,
+            min_width=54,
+            max_width=170,
+        ),
     ),
     lanes,
     key=lambda lane: (lane.node.name, lane.gpu.reading.label),
@@ -144,4 +214,3 @@ TIMELINE = Table(
     fallback=("slurm_nodes", "sge", "ssh", "nvml"),
     uses=("slurm", "processes", "prometheus_past", "slurm_past"),
 )
-# fmt: on

@@ -11,7 +11,7 @@ from gpuview.model.backend import Outcome, Verb
 from gpuview.model.hostlist import ranges
 from gpuview.model.job import Job
 from gpuview.model.text import plural
-from gpuview.tables.cells import Cell, cell, join
+from gpuview.text.cells import Cell, cell, join
 from gpuview.ui.dialogs.confirm import Confirm
 from gpuview.ui.dialogs.picker import Picker
 

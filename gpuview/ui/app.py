@@ -23,8 +23,8 @@ from gpuview.model.backend import Backend
 from gpuview.model.job import Job, Queue
 from gpuview.model.snapshot import describe_bug
 from gpuview.model.world import World
-from gpuview.tables import plain_ascii
 from gpuview.tables.filter import Filter
+from gpuview.text import plain_ascii
 from gpuview.ui import theme
 from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.poller import Poller

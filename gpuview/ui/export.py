@@ -4,9 +4,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from gpuview.model.text import clean, plural
-from gpuview.tables.cells import cell
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.table import Selection
+from gpuview.text.cells import cell
 from gpuview.ui.dialogs.confirm import Confirm
 from gpuview.ui.dialogs.picker import Picker
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from textual.widgets import Input
 
 from gpuview.tables.catalogue import parse_filter
-from gpuview.tables.cells import cell
 from gpuview.tables.filter import Filter, FilterError
+from gpuview.text.cells import cell
 from gpuview.ui.widgets.prompt import Prompt
 
 if TYPE_CHECKING:

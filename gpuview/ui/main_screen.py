@@ -7,11 +7,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, join, spread
 from gpuview.tables.filter import Filter
 from gpuview.tables.history import history_scope
+from gpuview.text.cells import Cell, cell, join, spread
 from gpuview.ui.screen import FullScreen, app_of
 from gpuview.ui.status import ages
 from gpuview.ui.tab_keys import TabPane
@@ -38,7 +38,7 @@ class MainScreen(FullScreen):
         super().__init__()
         self.filter = wanted
         self.draft: Filter | None = None  # while it is being typed
-        self.history = HistoryRequest()
+        self.history = HistoryQuery()
         self.all_users = False
         self.history_stopped = False
         self._active = next(at for at, each in enumerate(TABS) if each.name == tab)
@@ -69,7 +69,7 @@ class MainScreen(FullScreen):
         unfinished = app_of(self).world.slurm_history.progress is not None
         return unfinished and self.pane.view.window == "history" and not self.history_stopped
 
-    def set_history(self, window: HistoryRequest, all_users: bool) -> None:
+    def set_history(self, window: HistoryQuery, all_users: bool) -> None:
         self.history, self.all_users, self.history_stopped = window, all_users, False
         self.changed()
 

@@ -12,9 +12,9 @@ from gpuview.analysis.jobs import fold_arrays
 from gpuview.model.polling import policies
 from gpuview.model.world import World
 from gpuview.tables.catalogue import as_configured
-from gpuview.tables.cells import Cell, cell, fit, join, plain, spread, toned, wrap
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Selection, Sort, gpu_pids, select
+from gpuview.text.cells import Cell, cell, fit, join, plain, spread, toned, wrap
 from gpuview.ui.screen import app_of
 from gpuview.ui.status import troubles, why_no_data
 from gpuview.ui.text import centred

@@ -9,7 +9,7 @@ from textual.dom import DOMNode
 from textual.screen import Screen
 
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, join
+from gpuview.text.cells import Cell, cell, join
 from gpuview.ui.widgets.bars import StatusBar, TabBar
 
 if TYPE_CHECKING:

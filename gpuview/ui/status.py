@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpuview.model.polling import policies
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.model.units import format_duration
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, join
 from gpuview.tables.table import Table
+from gpuview.text.cells import Cell, cell, join
 
 _WORST_FIRST = ("failed", "stale", "loading", "ok", "absent")
 
@@ -49,7 +49,7 @@ def ages(world: World, table: Table[Any]) -> Cell:
 def _age(snapshot: Snapshot[object], now: float, local: bool) -> Cell:
     age = snapshot.age_s(now)
     reports = snapshot.data.rows if isinstance(snapshot.data, Listing) else ()
-    if reports and isinstance(reports[0], Report):  # a reading is older than our copy of it
+    if reports and isinstance(reports[0], NodeReport):  # a reading is older than our copy of it
         age = max(0, now - max(report.taken_at for report in reports))
     if _is_loading(snapshot) and not reports:
         return cell("…", "dim")

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from textual.binding import Binding, BindingType
 
 from gpuview.model.dates import NAMED_WINDOWS, parse_window
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job
-from gpuview.model.report import WINDOWS
+from gpuview.model.readings import WINDOWS
 from gpuview.tables.table import Sort
 from gpuview.ui.pane import Pane
 from gpuview.ui.screen import app_of
@@ -106,7 +106,7 @@ class TabPane(Pane):
         self.arrangement.by, self.arrangement.sort = None, Sort()
         if field == "day" and name:
             start, end = parse_window(f"{name}..{name}", app_of(self).world.now)
-            main.set_history(HistoryRequest(start=start, end=end), main.all_users)
+            main.set_history(HistoryQuery(start=start, end=end), main.all_users)
         else:
             main.set_filter(main.filter.with_term(field, *name.split(",")) if name else main.filter)
 
@@ -183,7 +183,7 @@ class TabPane(Pane):
 
         def choose(name: str) -> None:
             start, end = parse_window(name, app.world.now)
-            main.set_history(HistoryRequest(start=start, end=end), main.all_users)
+            main.set_history(HistoryQuery(start=start, end=end), main.all_users)
 
         def typed(text: str) -> str:
             parse_window(text, app.world.now)

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.model.units import format_duration
-from gpuview.tables import charts
-from gpuview.tables.cells import DASH, UNKNOWN, Cell, cell, fit, join, spread, width_of, wrap
-from gpuview.tables.kinds import format_percent
+from gpuview.model.units import format_duration, format_percent
 from gpuview.tables.table import Table
+from gpuview.text import charts
+from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join, spread, width_of, wrap
 
 R = TypeVar("R")
 Fact = tuple[str, str | None]

@@ -9,7 +9,7 @@ from textual.color import Color
 from textual.filter import LineFilter
 from textual.theme import Theme
 
-from gpuview.tables.plain_ascii import SYMBOLS
+from gpuview.text.plain_ascii import SYMBOLS
 
 # Utilisation runs from blue to teal, which stays ordered under every common colour blindness.
 # Amber and red mean trouble and nothing else.

@@ -11,11 +11,11 @@ from gpuview.model.gpu import GpuProcess, NodeReading
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.units import GIB
 from gpuview.tables.catalogue import parse_filter
-from gpuview.tables.cells import plain
 from gpuview.tables.export import records
 from gpuview.tables.filter import Filter
 from gpuview.tables.gpus import CLUSTER_GPUS, NODE_GPUS
 from gpuview.tables.table import Sort, select
+from gpuview.text.cells import plain
 from gpuview.ui.views.jobs import gpu_graphs
 from gpuview.ui.views.view import Scene
 from tests.analysis.test_local import four

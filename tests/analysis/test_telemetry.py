@@ -8,13 +8,13 @@ from gpuview.analysis.idle import idle_holders
 from gpuview.analysis.jobs import with_gpu_use
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample, Trace
 from gpuview.model.job import Queue
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing
 from gpuview.tables.catalogue import parse_filter
-from gpuview.tables.cells import plain
 from gpuview.tables.layout import render
 from gpuview.tables.table import Sort, select
 from gpuview.tables.timeline import TIMELINE
+from gpuview.text.cells import plain
 from tests.support.worlds import NOW, job, node, trace, world
 
 QUIET = trace(*[0] * 31)
@@ -27,7 +27,7 @@ def remote(index, raw_job=None, samples=QUIET, **fields):
 
 def reported(gpus, age=0, origin="prometheus"):
     padded = (*gpus, *map(remote, range(len(gpus), 4)))
-    return Listing((Report("gpu01", origin, NOW - age, NodeReading(padded)),))
+    return Listing((NodeReport("gpu01", origin, NOW - age, NodeReading(padded)),))
 
 
 def cluster(jobs, **reports):

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.reports.gather import gather
 from gpuview.sources.live import live_backend
@@ -15,7 +15,7 @@ from gpuview.tables.catalogue import TABLES
 gc.disable()  # as in a report
 table, backend = TABLES[sys.argv[1]], live_backend(Settings(prometheus="".join(sys.argv[2:])))
 started = time.perf_counter()
-world = gather(table, backend, HistoryRequest(users=(backend.world.me,)))
+world = gather(table, backend, HistoryQuery(users=(backend.world.me,)))
 rows = table.rows(world)
 seconds = time.perf_counter() - started
 peak_mb = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024

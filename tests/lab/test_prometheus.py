@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpuview.model.history import RunRequest
+from gpuview.model.history import RunQuery
 from gpuview.model.settings import Settings
 from gpuview.model.units import MIB
 from gpuview.sources.telemetry.prometheus import Prometheus
@@ -193,7 +193,7 @@ def test_the_mean_of_one_run(url, raw_id, mean):
     now = time.time()
     assert (
         Prometheus(Settings(prometheus=url)).mean_util_of(
-            RunRequest(raw_id, 0, now - 3000, now - 600)
+            RunQuery(raw_id, 0, now - 3000, now - 600)
         )
         == mean
     )

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from gpuview.model.history import HistoryRequest, RunRequest
+from gpuview.model.history import HistoryQuery, RunQuery
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import DAY, GIB
 from gpuview.sources.slurm.history import Accounting
@@ -39,9 +39,7 @@ def js1(document):
 def test_the_captured_runs(commands, version):
     commands.replay_slurm(version)
     source = Accounting(lambda: NOW)
-    runs = {
-        (run.id, run.state): run for run in load(source, HistoryRequest(users=("bob",)))[-1].rows
-    }
+    runs = {(run.id, run.state): run for run in load(source, HistoryQuery(users=("bob",)))[-1].rows}
     assert (
         runs["2", "FAILED"].name.startswith("failed|a,b↵[bold]")
         and runs["2", "FAILED"].exit_code == 3
@@ -51,7 +49,7 @@ def test_the_captured_runs(commands, version):
     done = runs["1", "COMPLETED"]
     assert done.mem_peak_bytes > 10**6 and done.cpu_s > 0 and done.energy_j is None
     assert runs["11", "RUNNING"].exit_code is runs["11", "RUNNING"].cpu_s is None
-    assert [step.id for step in source.read_run(RunRequest("1", done.submit, 0, 0)).steps] == [
+    assert [step.id for step in source.read_run(RunQuery("1", done.submit, 0, 0)).steps] == [
         "1.batch",
         "1.0",
     ]
@@ -60,7 +58,7 @@ def test_the_captured_runs(commands, version):
 
 def test_slices_go_newest_first_leave_no_gap_and_count_no_run_twice(commands):
     commands.replay_slurm()
-    answers = load(Accounting(lambda: NOW), HistoryRequest(start=NOW - 30 * DAY, accounts=("nlp",)))
+    answers = load(Accounting(lambda: NOW), HistoryQuery(start=NOW - 30 * DAY, accounts=("nlp",)))
     calls = [call.split() for call in commands.calls() if " -S " in call]
     spans = [(call[call.index("-S") + 1], call[call.index("-E") + 1]) for call in calls]
     assert len(spans) > 2 and all(
@@ -76,7 +74,7 @@ def test_no_gpus_is_zero_only_where_they_are_tracked(commands, tres, gpus, warns
     commands.add("sacctmgr", f"echo '{tres}'")
     line = captures.printed([RUN | {"AllocTRES": "cpu=1"}], FIELDS, "${5#*=}")
     commands.add("sacct", f'[ "$1" = -e ] || printf "{line}"')
-    history = load(Accounting(), HistoryRequest(jobs=("5",)))[-1]
+    history = load(Accounting(), HistoryQuery(jobs=("5",)))[-1]
     assert (history.rows[0].gpus, "does not track GPUs" in (history.warning or "")) == (gpus, warns)
 
 
@@ -87,7 +85,7 @@ def test_no_gpus_is_zero_only_where_they_are_tracked(commands, tres, gpus, warns
 def test_accounting_that_is_off_or_down(commands, said, error):
     commands.add("sacct", f"echo '{said}' >&2; exit 1")
     with pytest.raises(error) as caught:
-        Accounting().read(HistoryRequest())
+        Accounting().read(HistoryQuery())
     assert type(caught.value) is error
 
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from gpuview.model.log import Clues, LogRequest
+from gpuview.model.log import LogQuery, LogSearch
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.sources.logs import LogTail, display_line
@@ -33,14 +33,14 @@ def test_it_follows_growth_truncation_and_rewriting(tmp_path):
         ("", ()),
     ]:
         path.write_text(content)
-        assert tail.read(LogRequest(clean(str(path)))).lines == lines
+        assert tail.read(LogQuery(clean(str(path)))).lines == lines
 
 
 def test_a_10_gb_log_is_read_from_its_end(tmp_path):
     with open(path := tmp_path / "log", "wb") as file:
         file.seek(10 * 2**30)
         file.write(b"\nthe end\n")
-    text = LogTail().read(LogRequest(str(path)))
+    text = LogTail().read(LogQuery(str(path)))
     assert text.lines == ("the end",) and text.start_byte > 9 * 2**30
 
 
@@ -48,7 +48,7 @@ def test_the_window_moves_on_and_lines_keep_their_numbers(tmp_path):
     path, tail = tmp_path / "log", LogTail()
     for count in range(1, 40):
         path.write_text("".join(f"line {n:02}\n" for n in range(count)))
-        text = tail.read(LogRequest(str(path), window_bytes=100))
+        text = tail.read(LogQuery(str(path), window_bytes=100))
         assert text.lines == tuple(f"line {n:02}" for n in range(text.first_number, count))
     assert len(text.lines) == 12
 
@@ -61,7 +61,7 @@ def test_it_says_why_a_file_cannot_be_shown(tmp_path):
         (".", "not a regular"),
     ]:
         with pytest.raises(SourceError, match=cause):
-            LogTail().read(LogRequest(str(tmp_path / name)))
+            LogTail().read(LogQuery(str(tmp_path / name)))
 
 
 def test_a_log_whose_path_was_not_recorded_is_looked_for(tmp_path):
@@ -70,7 +70,7 @@ def test_a_log_whose_path_was_not_recorded_is_looked_for(tmp_path):
     for name, moment in written.items():
         (tmp_path / name).write_text(name)
         os.utime(tmp_path / name, (moment, moment))
-    guess = LogRequest(str(tmp_path / "slurm-33.out"), clues=Clues(("33",), 1000, 2000))
+    guess = LogQuery(str(tmp_path / "slurm-33.out"), search_for=LogSearch(("33",), 1000, 2000))
     text = LogTail().read(guess)
     assert (text.lines, text.found_at) == (("logs/t-33.err",), str(tmp_path / "logs/t-33.err"))
     (tmp_path / "slurm-33.out").write_text("as guessed")
@@ -78,7 +78,7 @@ def test_a_log_whose_path_was_not_recorded_is_looked_for(tmp_path):
 
 
 def test_a_log_that_appears_after_the_first_search_is_found(tmp_path):
-    guess = LogRequest(str(tmp_path / "slurm-33.out"), clues=Clues(("33",), 0, math.inf))
+    guess = LogQuery(str(tmp_path / "slurm-33.out"), search_for=LogSearch(("33",), 0, math.inf))
     tail = LogTail()
     with pytest.raises(SourceError, match="no such file"):
         tail.read(guess)
@@ -90,10 +90,10 @@ def test_a_file_in_gpuviews_own_folder_is_never_taken_for_a_jobs_log(tmp_path, m
     monkeypatch.chdir(tmp_path)
     (tmp_path / "slurm-33.out").write_text("of another cluster's job")
     with pytest.raises(SourceError, match="folder is not known"):
-        LogTail().read(LogRequest("slurm-33.out"))
+        LogTail().read(LogQuery("slurm-33.out"))
 
 
 def test_an_owner_with_no_home_here_is_not_blamed_on_accounting():
     with pytest.raises(SourceError, match="owner's home folder is not known") as caught:
-        LogTail().read(LogRequest("~no-such-user/talk.o7"))
+        LogTail().read(LogQuery("~no-such-user/talk.o7"))
     assert not caught.value.fix

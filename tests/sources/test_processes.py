@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from gpuview.model.process import Process, ProcessRequest
+from gpuview.model.process import Process, ProcessQuery
 from gpuview.sources.process_jobs import JobFinder, parse_listpids, slurm_cgroup_job
 from gpuview.sources.processes import Processes, send_signal
 from gpuview.sources.procfs import read_stat
@@ -16,7 +16,7 @@ from tests.support.commands import eventually
 
 def look_up(pid, source=None, **request):
     source = source or Processes(JobFinder(dict))
-    return source.read(ProcessRequest(frozenset([pid]), **request)).processes[pid]
+    return source.read(ProcessQuery(frozenset([pid]), **request)).processes[pid]
 
 
 def test_a_process_and_its_details(spawn):
@@ -71,7 +71,7 @@ def test_a_process_that_ends_while_it_is_read(spawn, monkeypatch):
 
 def test_every_process_of_the_host(spawn):
     child = spawn()
-    host = Processes(JobFinder(dict)).read(ProcessRequest(everything=True))
+    host = Processes(JobFinder(dict)).read(ProcessQuery(everything=True))
     assert {child.pid, os.getpid()} <= set(
         host.processes
     ) and host.mem_total_bytes > host.mem_used_bytes

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuview.analysis.grid import all_hosts, host_uses
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import GIB, MIB
@@ -193,7 +193,7 @@ def test_univas_load_and_its_lists_without_wrappers():
 
 def test_each_ending_in_the_history(commands):
     commands.replay_sge()
-    runs = read_history(GridEngine(Settings()), HistoryRequest(start=1, end=2**32)).rows
+    runs = read_history(GridEngine(Settings()), HistoryQuery(start=1, end=2**32)).rows
     endings = {run.id: (run.state, run.exit_code, run.signal) for run in runs}
     assert endings["1"] == endings["4.2"] == ("COMPLETED", 0, None)
     assert (endings["2"], endings["3"]) == (("FAILED", 3, None), ("TIMEOUT", 0, 9))
@@ -204,7 +204,7 @@ def test_each_ending_in_the_history(commands):
 def test_a_new_cell_has_an_empty_history(commands):
     commands.replay_sge()
     commands.add("qacct", "echo no jobs running since startup; exit 1")
-    assert read_history(GridEngine(Settings()), HistoryRequest()).rows == ()
+    assert read_history(GridEngine(Settings()), HistoryQuery()).rows == ()
 
 
 @pytest.mark.parametrize("day", ["07/01/2018", "2018-07-01"])

@@ -70,8 +70,8 @@ def test_a_field_means_the_same_in_every_table():
     for table in TABLES.values():
         assert {"user", "job"} <= set(table.fields)
         for name, column in table.fields.items():
-            known = VOCABULARY[name].kind
-            assert (column.kind.parse, column.kind.matcher) == (known.parse, known.matcher), name
+            known = VOCABULARY[name].type
+            assert (column.type.parse, column.type.matcher) == (known.parse, known.matcher), name
 
 
 def test_unknown_values_sort_last_either_way():

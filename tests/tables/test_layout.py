@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
 from gpuview.reports.gather import gather
 from gpuview.tables.catalogue import TABLES, as_configured
-from gpuview.tables.cells import cell, fit, plain, width_of, wrap
-from gpuview.tables.charts import gauge, stacked_graph
 from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
 from gpuview.tables.slurm import SLURM_JOBS
+from gpuview.text.cells import cell, fit, plain, width_of, wrap
+from gpuview.text.charts import gauge, stacked_graph
 from tests.support.app import demo
 from tests.support.worlds import job, lab_world, world
 
@@ -56,7 +56,7 @@ def test_a_word_that_ends_at_the_edge_is_not_cut():
 
 @pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 def test_every_table_fits_every_width(table):
-    rows = table.rows(gather(table, demo(), HistoryRequest()))[:30]
+    rows = table.rows(gather(table, demo(), HistoryQuery()))[:30]
     for width in range(10, 220, 7):
         widths = {width_of(line) for line in render(table, rows, width)}
         assert len(widths) == 1 and widths.pop() <= width
@@ -93,7 +93,7 @@ def test_a_name_is_never_a_formula(name):
 @pytest.mark.parametrize("name", TABLES)
 def test_only_the_chosen_columns_are_shown(name):
     table, first = TABLES[name], TABLES[name].columns[0]
-    rows = table.rows(gather(table, demo(), HistoryRequest()))[:3]
+    rows = table.rows(gather(table, demo(), HistoryQuery()))[:3]
     chosen = as_configured(table, Settings(columns=((name, (first.key,)),)))
     assert plain(render(chosen, rows, 200)[0]).strip() == first.heading
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuview.model.job import Queue
-from gpuview.tables.cells import plain
+from gpuview.text.cells import plain
 from gpuview.ui.views.jobs import _prospects
 from tests.support.worlds import job, ok, world
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuview.analysis.measured import reports_of
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.model.world import TELEMETRY, World
 from gpuview.reports.report import Report, Request
 from gpuview.reports.text import width
-from gpuview.tables import kinds
-from gpuview.tables.cells import Cell, cell, fit, width_of, wrap
+from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.table import Table
+from gpuview.text.cells import Cell, cell, fit, width_of, wrap
 
 SOURCES = (
     "nvml",
@@ -28,7 +28,7 @@ SOURCES = (
     "sge_history",
     *TELEMETRY,
 )
-_SECONDS = kinds.DURATION._replace(format="{:.2f}s".format)
+_SECONDS = column_types.DURATION._replace(format="{:.2f}s".format)
 _TONES = {"ok": "good", "absent": "dim"}
 
 
@@ -82,32 +82,32 @@ C = Column[Finding]
 DOCTOR = Table(
     "source",
     (
-        C("source", "Source", "Its name in JSON", lambda f: f.source, priority=ALWAYS),
+        C("source", "Source", help="Its name in JSON", value=lambda f: f.source, priority=ALWAYS),
         C(
             "status",
             "Status",
-            "ok, failed or absent",
-            lambda f: f.snapshot.status,
+            help="ok, failed or absent",
+            value=lambda f: f.snapshot.status,
             priority=ALWAYS,
             tone=lambda f: _TONES.get(f.snapshot.status, "bad"),
         ),
-        C("version", "Version", "Of its software", lambda f: f.version, priority=ALWAYS),
+        C("version", "Version", help="Of its software", value=lambda f: f.version, priority=ALWAYS),
         C(
             "took_s",
             "Took",
-            "How long it took to answer",
-            lambda f: f.snapshot.took_s,
-            _SECONDS,
-            ALWAYS,
+            help="How long it took to answer",
+            value=lambda f: f.snapshot.took_s,
+            type=_SECONDS,
+            priority=ALWAYS,
         ),
         C(
             "detail",
             "Detail",
-            "What was found, or what to do",
-            lambda f: f.detail,
-            kinds.TEXT,
-            ALWAYS,
-            least=20,
+            help="What was found, or what to do",
+            value=lambda f: f.detail,
+            type=column_types.TEXT,
+            priority=ALWAYS,
+            min_width=20,
         ),
     ),
     _findings,
@@ -120,7 +120,7 @@ DOCTOR = Table(
 
 
 def report(request: Request) -> Report:
-    mine = HistoryRequest(users=(request.me,))
+    mine = HistoryQuery(users=(request.me,))
     return Report(DOCTOR, history=mine, draw=lambda findings, _: _lines(findings, request.header))
 
 

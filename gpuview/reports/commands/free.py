@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from gpuview.model.world import World
 from gpuview.reports.report import Report, Request
-from gpuview.tables.cells import Cell, cell
 from gpuview.tables.cluster import FREE, NODES, free_by_type, untyped_demand
+from gpuview.text.cells import Cell, cell
 
 
 def report(request: Request) -> Report:

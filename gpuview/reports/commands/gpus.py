@@ -9,9 +9,9 @@ from gpuview.model.text import plural
 from gpuview.model.world import TELEMETRY, World
 from gpuview.reports.report import Report, Request
 from gpuview.reports.text import table_lines
-from gpuview.tables.cells import Cell, cell
 from gpuview.tables.gpus import CLUSTER_GPUS, NODE_GPUS, node_summary
 from gpuview.tables.processes import GPU_PROCESSES
+from gpuview.text.cells import Cell, cell
 
 
 def report(request: Request) -> Report:

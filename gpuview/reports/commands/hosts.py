@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from gpuview.model.world import World
 from gpuview.reports.report import Report, Request
-from gpuview.tables.cells import Cell, legend
 from gpuview.tables.sge import HOSTS, LEGEND, missing_note
+from gpuview.text.cells import Cell, legend
 
 
 def report(_request: Request) -> Report:

@@ -1,8 +1,8 @@
 """Who held each GPU, and how busy it was."""
 
 from gpuview.reports.report import Report, Request
-from gpuview.tables.cells import legend
 from gpuview.tables.timeline import LEGEND, TIMELINE
+from gpuview.text.cells import legend
 
 
 def report(_request: Request) -> Report:

@@ -25,7 +25,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
     node = DemoNode(cluster)
     readers: dict[str, Reader] = {
         "nvml": lambda details_of: node.gpus(details_of, clock()),
-        "processes": lambda request: node.host(request, clock()),
+        "processes": lambda query: node.host(query, clock()),
         "slurm": lambda _: cluster.queue(clock()),
         "slurm_mine": lambda _: cluster.queue(clock()),
         "slurm_nodes": lambda _: cluster.nodes(clock()),
@@ -33,20 +33,20 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "slurm_wait": lambda _: WaitFacts(
             (("age", "260"), ("fair share", "5400"), ("QoS", "2600"))
         ),
-        "slurm_history": lambda request: cluster.history(request, clock()),
+        "slurm_history": lambda query: cluster.history(query, clock()),
         "sge": lambda _: grid(origin, clock()),
         "sge_history": _not_in_the_demo,
-        "slurm_run": lambda request: cluster.run_facts(int(request.raw_id), clock()),
+        "slurm_run": lambda query: cluster.run_facts(int(query.raw_id), clock()),
         "prometheus_run": _not_in_the_demo,
         "slurm_past": lambda _: Listing(),
         "prometheus": lambda _: telemetry(cluster, clock(), HOUR),
         "prometheus_past": lambda window_s: telemetry(cluster, clock(), window_s),
         "gpudash": _not_in_the_demo,
         "ssh": _not_in_the_demo,
-        "watch": lambda request: node.watch(request, clock()),
+        "watch": lambda query: node.watch(query, clock()),
         "versions": lambda _: {},
-        "log": lambda request: _log(
-            200 + int(clock() - origin) % 5000, cluster.last_words(request.path, clock())
+        "log": lambda query: _log(
+            200 + int(clock() - origin) % 5000, cluster.last_words(query.path, clock())
         ),
     }
     world = World(ME, HERE, origin, settings, demo=True)
@@ -55,7 +55,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
     )
 
 
-def _not_in_the_demo(_request: object) -> None:
+def _not_in_the_demo(_query: object) -> None:
     raise Absent("not part of the demo")
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from random import Random
 from typing import NamedTuple
 
-from gpuview.model.history import History, HistoryRequest, RunFacts, Step
+from gpuview.model.history import History, HistoryQuery, RunFacts, Step
 from gpuview.model.job import Job, Queue, in_queue_order
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.snapshot import Listing
@@ -166,13 +166,13 @@ class Cluster:
             nodes.append(node)
         return Listing(tuple(nodes))
 
-    def history(self, request: HistoryRequest, now: float) -> History:
-        window = request.window(now)
+    def history(self, query: HistoryQuery, now: float) -> History:
+        window = query.window(now)
         runs = (
             self.run_facts(number, now).run
             for number, run in self.runs.items()
             if run.start <= window.end and run.end >= window.start
-            if not request.users or run.user in request.users
+            if not query.users or run.user in query.users
         )
         return History(tuple(runs), window=window)
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading, ProcessSample, Sample, Trace
-from gpuview.model.process import HostReading, JobRef, Process, ProcessRequest
-from gpuview.model.report import Report, WatchRequest
+from gpuview.model.process import HostReading, JobRef, Process, ProcessQuery
+from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import GIB, MINUTE
 from gpuview.sources.demo.cluster import GPU_TYPES, HERE, Cluster, Run, gpu_count
@@ -47,24 +47,24 @@ class DemoNode:
         detailed = (gpu._replace(facts=FACTS) if gpu.key == details_of else gpu for gpu in gpus)
         return NodeReading(tuple(detailed), "580.105.08", "13.0")
 
-    def host(self, request: ProcessRequest, now: float, node: str = HERE) -> HostReading:
+    def host(self, query: ProcessQuery, now: float, node: str = HERE) -> HostReading:
         by_pid = {
             process.pid: process
             for index, (number, run) in self._holders(node, now).items()
             for process in self._processes(number, run, index, now)
-            if request.everything or process.pid in (*request.gpu_pids, request.details_of)
+            if query.everything or process.pid in (*query.gpu_pids, query.details_of)
         }
         cpu_pct = 31 + 3 * math.sin(now - self._cluster.origin)
         return HostReading(by_pid, cpu_pct, 412 * GIB, 1007 * GIB, 29.4)
 
-    def watch(self, request: WatchRequest | None, now: float) -> Listing[Report]:
-        everything = ProcessRequest(everything=True)
+    def watch(self, query: WatchQuery | None, now: float) -> Listing[NodeReport]:
+        everything = ProcessQuery(everything=True)
         return Listing(
             tuple(
-                Report(
+                NodeReport(
                     node, "probe", now, self.gpus(None, now, node), self.host(everything, now, node)
                 )
-                for node, _ in (request.gpus_on if request else ())
+                for node, _ in (query.gpus_on if query else ())
             )
         )
 

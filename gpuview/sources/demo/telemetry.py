@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
-from gpuview.model.report import STEPS, Report
+from gpuview.model.readings import STEPS, NodeReport
 from gpuview.model.snapshot import Listing
 from gpuview.sources.demo.cluster import GPU_TYPES, OUT_OF_SERVICE, Cluster, Run, gpu_count
 from gpuview.sources.demo.node import LOST, MEMORY, MODELS, sample
@@ -11,7 +11,7 @@ from gpuview.sources.demo.node import LOST, MEMORY, MODELS, sample
 SCRAPED_AGO_S = 12
 
 
-def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[Report]:
+def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[NodeReport]:
     now, step_s = now - SCRAPED_AGO_S, STEPS[window_s]
     runs: dict[tuple[str, int], list[tuple[int, Run]]] = defaultdict(list)
     for number, run in cluster.runs.items():
@@ -37,8 +37,8 @@ def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[Report]:
             trace=Trace(samples, run.idle_from if run and run.idle_from <= now else None),
         )  # fmt: skip
 
-    def report(node: str) -> Report:
+    def report(node: str) -> NodeReport:
         reading = NodeReading(tuple(gpu(node, index) for index in range(gpu_count(node))))
-        return Report(node, "prometheus", now, reading)
+        return NodeReport(node, "prometheus", now, reading)
 
     return Listing(tuple(report(node) for node in GPU_TYPES if node not in OUT_OF_SERVICE))

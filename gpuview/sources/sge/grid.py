@@ -59,7 +59,7 @@ class GridEngine:
         assert self._consumables
         return self._consumables
 
-    def read(self, _request: None = None) -> Grid:
+    def read(self, _query: None = None) -> Grid:
         first_time, leftovers = not self._hosts, [] if self._may_use_qconf else ["-F"]
         hosts, masters, remaining = parse_hosts(
             GRID_ENGINE.output("qhost", "-xml", *leftovers, "-q", "-j")

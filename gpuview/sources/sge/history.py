@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from gpuview.model.history import History, HistoryRequest
+from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean
@@ -32,10 +32,10 @@ class _Part(NamedTuple):
     is_task: bool  # for certain
 
 
-def read_history(cell: GridEngine, request: HistoryRequest) -> History:
-    window = request.window(time.time())
+def read_history(cell: GridEngine, query: HistoryQuery) -> History:
+    window = query.window(time.time())
     _ = cell.flavour  # raises where there is no Grid Engine
-    result = GRID_ENGINE.run("qacct", *_selection(request, window), timeout_s=TIMEOUT_S)
+    result = GRID_ENGINE.run("qacct", *_selection(query, window), timeout_s=TIMEOUT_S)
     empty = _NOTHING_RECORDED.search(result.stdout[:200] + result.stderr)
     text = "" if empty else result.checked("qacct")
     warning = None
@@ -46,27 +46,27 @@ def read_history(cell: GridEngine, request: HistoryRequest) -> History:
     listing = parse_history(text, consumables)
     if listing.warning and not listing.rows:
         raise SourceError("qacct: its output could not be understood")
-    wanted = tuple(run for run in listing.rows if _is_wanted(run, request, window))
+    wanted = tuple(run for run in listing.rows if _is_wanted(run, query, window))
     return History(wanted, listing.warning or warning, window=window)
 
 
-def _selection(request: HistoryRequest, window: Span) -> list[str]:
+def _selection(query: HistoryQuery, window: Span) -> list[str]:
     """qacct takes one job and one owner at most; the rest is narrowed here."""
     options = ["-j"]
-    if len(request.jobs) == 1:
-        options.append(str(JobId.parse(request.jobs[0]).number))
-    if len(request.users) == 1:
-        options += "-o", request.users[0]
+    if len(query.jobs) == 1:
+        options.append(str(JobId.parse(query.jobs[0]).number))
+    if len(query.users) == 1:
+        options += "-o", query.users[0]
     if start := window.start:
         options += "-E", "-b", datetime.fromtimestamp(start).strftime("%Y%m%d%H%M.%S")
     return options
 
 
-def _is_wanted(run: Job, request: HistoryRequest, window: Span) -> bool:
-    numbers = {JobId.parse(job).number for job in request.jobs}
+def _is_wanted(run: Job, query: HistoryQuery, window: Span) -> bool:
+    numbers = {JobId.parse(job).number for job in query.jobs}
     return (
-        (not request.users or run.user in request.users)
-        and (not request.accounts or run.account in request.accounts)
+        (not query.users or run.user in query.users)
+        and (not query.accounts or run.account in query.accounts)
         and (not numbers or JobId.parse(run.id).number in numbers)
         and (run.start or run.submit or 0) <= window.end
     )

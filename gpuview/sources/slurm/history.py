@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from functools import cached_property, partial
 from typing import TypeVar
 
-from gpuview.model.history import History, HistoryRequest, RunFacts, RunRequest
+from gpuview.model.history import History, HistoryQuery, RunFacts, RunQuery
 from gpuview.model.job import Job, Span
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.units import DAY
@@ -24,24 +24,24 @@ RUNS_A_SLICE = 20_000  # slices grow while they bring fewer
 class Accounting:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._loading: HistoryRequest | None = None
+        self._loading: HistoryQuery | None = None
         self._window = Span(0, 0)
         self._reached = self._slice_s = 0.0
         self._runs: dict[object, Job] = {}
         self._warning: str | None = None
 
-    def read(self, request: HistoryRequest) -> History:
+    def read(self, query: HistoryQuery) -> History:
         """One more slice. After the last one, the next call starts anew."""
-        if request != self._loading:
-            self._window, self._runs, self._warning = request.window(self._clock()), {}, None
+        if query != self._loading:
+            self._window, self._runs, self._warning = query.window(self._clock()), {}, None
             self._reached = self._window.end
-            self._slice_s = self._window.end if request.jobs else 8 * DAY if request.users else DAY
+            self._slice_s = self._window.end if query.jobs else 8 * DAY if query.users else DAY
         window = self._window
         start = max(window.start, self._reached - self._slice_s)
         # Steps are costly for the database, so for all users they wait until a run is opened.
-        steps = [] if request.users or request.jobs else ["-X"]
-        self._loading = request
-        found = self._ask(*steps, *_selection(request), *_between(start, self._reached))
+        steps = [] if query.users or query.jobs else ["-X"]
+        self._loading = query
+        found = self._ask(*steps, *_selection(query), *_between(start, self._reached))
         for facts in found.rows:  # a run that spans two slices is in both
             self._runs.setdefault((facts.run.raw_id, facts.run.submit, facts.run.start), facts.run)
         self._reached, self._warning = start, self._warning or found.warning
@@ -58,7 +58,7 @@ class Accounting:
             warning = warning or "accounting does not track GPUs here (AccountingStorageTRES)"
         return History(runs, warning, progress, window=window)
 
-    def read_run(self, wanted: RunRequest) -> RunFacts:
+    def read_run(self, wanted: RunQuery) -> RunFacts:
         for facts in self._ask(f"--jobs={wanted.raw_id}", keep_steps=True).rows:
             if (facts.run.raw_id, facts.run.submit) == (wanted.raw_id, wanted.submit):
                 return facts
@@ -103,10 +103,10 @@ def _checked(result: Result[T]) -> T:
     return result.checked("sacct")
 
 
-def _selection(request: HistoryRequest) -> list[str]:
-    narrowing = {"user": request.users, "accounts": request.accounts, "jobs": request.jobs}
+def _selection(query: HistoryQuery) -> list[str]:
+    narrowing = {"user": query.users, "accounts": query.accounts, "jobs": query.jobs}
     options = [f"--{name}={','.join(names)}" for name, names in narrowing.items() if names]
-    return options if request.users else ["-a", *options]
+    return options if query.users else ["-a", *options]
 
 
 def _between(start: float, end: float) -> Sequence[str]:

@@ -29,7 +29,7 @@ class IndexedQueue:
     def __init__(self) -> None:
         self._grants: dict[tuple[str, float | None], Grant | None] = {}
 
-    def read(self, _request: None = None) -> Queue:
+    def read(self, _query: None = None) -> Queue:
         queue = read_queue()
         # Every job, since `--exclusive` takes GPUs that an untracked request does not show.
         running = {_run(job): job for job in queue.rows if job.nodes}

@@ -24,7 +24,7 @@ _FLAGS_IN_WORDS = (
 )  # fmt: skip
 
 
-def read_nodes(_request: None = None) -> Listing[Node]:
+def read_nodes(_query: None = None) -> Listing[Node]:
     separator = new_separator()
     options = "-a", "-N", "-h", "-O", long_format(FIELDS, separator)
     return ask(lambda text: parse_nodes(text, separator), "sinfo", *options)

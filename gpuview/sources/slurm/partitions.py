@@ -16,7 +16,7 @@ from gpuview.sources.users import user_name
 Association = tuple[str, str, Collection[str]]  # account, its one partition if any, QoS names
 
 
-def read_partitions(_request: None = None) -> Partitions:
+def read_partitions(_query: None = None) -> Partitions:
     text = SLURM.output("scontrol", "-a", "-o", "show", "partition")
     return parse_partitions(text, _my_groups(), _my_associations())
 

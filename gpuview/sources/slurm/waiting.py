@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuview.model.job import WaitFacts, WaitRequest
+from gpuview.model.job import WaitFacts, WaitQuery
 from gpuview.model.text import clean
 from gpuview.sources.schedulers import SLURM
 
@@ -17,17 +17,17 @@ _ASSOCIATION_LIMITS = (
 )  # fmt: skip
 
 
-def read_wait_facts(job: WaitRequest) -> WaitFacts:
+def read_wait_facts(job: WaitQuery) -> WaitFacts:
     return WaitFacts(_priority_factors(job), _limits(job))
 
 
-def _priority_factors(job: WaitRequest) -> tuple[tuple[str, str], ...]:
+def _priority_factors(job: WaitQuery) -> tuple[tuple[str, str], ...]:
     """sprio knows nothing of held and dependent jobs, and fails under priority/basic."""
     result = SLURM.run("sprio", "-h", "-j", job.raw_id, "-o", "|".join(_FACTORS.values()))
     return _first_row(result.stdout, list(_FACTORS))
 
 
-def _limits(job: WaitRequest) -> tuple[tuple[str, str], ...]:
+def _limits(job: WaitQuery) -> tuple[tuple[str, str], ...]:
     if "QOS" in job.reason and job.qos:
         return _ask(f"QoS {job.qos}", _QOS_LIMITS, "qos", f"name={job.qos}")
     if job.reason.startswith("Assoc") and job.account:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample, Trace
 from gpuview.model.hostlist import node_key
-from gpuview.model.report import Report, too_old
+from gpuview.model.readings import NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean, decode, plural
@@ -23,7 +23,7 @@ MAX_FILE_BYTES = 64 * MIB
 Line = tuple[str, int, Sample]
 
 
-def read_gpudash(settings: Settings, _request: None = None) -> Listing[Report]:
+def read_gpudash(settings: Settings, _query: None = None) -> Listing[NodeReport]:
     folder = Path(os.path.expanduser(settings.gpudash))
     lines: list[Line | None] = []
     try:
@@ -82,7 +82,7 @@ def _line(record: dict[str, object]) -> Line:
     return clean(node_key(host)), int(index), sample
 
 
-def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[Report, ...]:
+def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[NodeReport, ...]:
     """Files are renamed while we read, so a sample may come twice, and in any order."""
     nodes: dict[str, dict[int, dict[float, Sample]]] = defaultdict(lambda: defaultdict(dict))
     for node, minor, sample in lines:
@@ -91,7 +91,9 @@ def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[Report, ...]:
     for node, gpus in nodes.items():
         latest = max(time for samples in gpus.values() for time in samples)
         cards = (_gpu(minor, gpus[minor], latest, quiet_below_pct) for minor in sorted(gpus))
-        reports.append(Report(node, "gpudash", latest, NodeReading(tuple(cards)), pci_order=False))
+        reports.append(
+            NodeReport(node, "gpudash", latest, NodeReading(tuple(cards)), pci_order=False)
+        )
     return tuple(reports)
 
 

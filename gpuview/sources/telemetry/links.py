@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from gpuview.model.hostlist import compress, node_key
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean
 from gpuview.sources.children import Stream, close_streams
@@ -19,7 +19,7 @@ NOT_INSTALLED = "gpuview is not installed there, or not on the PATH (set remote_
 class Link:
     def __init__(self, host: str, origin: str, quiet_below_pct: float) -> None:
         self.host, self._origin, self._quiet_below_pct = host, origin, quiet_below_pct
-        self.report: Report | None = None
+        self.report: NodeReport | None = None
         self.trouble: str | None = None
         self.stream: Stream | None = None
         self._last_words: list[str] = []
@@ -40,7 +40,7 @@ class Link:
             earlier = self.report.reading if self.report else None
             reading = heard[0].after(earlier, now, self._quiet_below_pct)
             name = node_key(self.host.rpartition("@")[2])
-            self.report = Report(name, self._origin, now, reading, heard[1])
+            self.report = NodeReport(name, self._origin, now, reading, heard[1])
             self.trouble, self._last_words, self._heard_at = None, [], time.monotonic()
         elif line.strip():
             self._last_words = [*self._last_words[-4:], clean(line.strip()[:200])]
@@ -63,7 +63,7 @@ class Link:
         return True
 
 
-def listing(links: Collection[Link], remark: str | None = None) -> Listing[Report]:
+def listing(links: Collection[Link], remark: str | None = None) -> Listing[NodeReport]:
     troubles: dict[str, list[str]] = {}
     for link in links:
         if link.trouble:

@@ -7,7 +7,7 @@ import threading
 import time
 from dataclasses import replace
 
-from gpuview.model.process import JobRef, ProcessRequest
+from gpuview.model.process import JobRef, ProcessQuery
 from gpuview.model.snapshot import SourceError
 from gpuview.sources.nvml import Nvml
 from gpuview.sources.process_jobs import JobFinder
@@ -34,7 +34,7 @@ def _print_readings() -> None:
         while True:
             try:
                 node = nvml.read()
-                host = processes.read(ProcessRequest(node.pids))
+                host = processes.read(ProcessQuery(node.pids))
                 if step_of and not host.own_job:
                     host = replace(host, own_job=JobRef("slurm", step_of))
                 line = wire.encode(node, host)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from gpuview.model.history import RunRequest
+from gpuview.model.history import RunQuery
 from gpuview.model.hostlist import compress
-from gpuview.model.report import STEPS, Report, too_old
+from gpuview.model.readings import STEPS, NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.units import DAY, HOUR, MINUTE, mean
@@ -36,10 +36,10 @@ class Prometheus:
         self._quiet_since: dict[Place, float] = {}
         self._read_at = 0.0
 
-    def read(self, _request: None = None) -> Listing[Report]:
+    def read(self, _query: None = None) -> Listing[NodeReport]:
         """The present and the last hour. Where two exporters see a node, the first one counts."""
         api, now = Api(self._settings), int(self._clock())
-        reports: dict[str, Report] = {}
+        reports: dict[str, NodeReport] = {}
         quiet_since: dict[Place, float] = {}
         with _expected_shape():
             for queries in self._exporters(api, now):
@@ -52,9 +52,9 @@ class Prometheus:
         rows = tuple(reports.values())
         return Listing(rows, too_old(rows, now) or next(iter(api.warnings), None))
 
-    def read_past(self, window_s: int) -> Listing[Report]:
+    def read_past(self, window_s: int) -> Listing[NodeReport]:
         api, now = Api(self._settings), int(self._clock())
-        reports: dict[str, Report] = {}
+        reports: dict[str, NodeReport] = {}
         with _expected_shape():
             for queries in self._exporters(api, now):
                 devices = Devices(queries.exporter)
@@ -64,7 +64,7 @@ class Prometheus:
                 reports = _by_node(devices, api) | reports
         return Listing(tuple(reports.values()), next(iter(api.warnings), None))
 
-    def mean_util_of(self, run: RunRequest) -> float | None:
+    def mean_util_of(self, run: RunQuery) -> float | None:
         """Over a run's GPUs and its whole time. None where the series do not name the job."""
         api, now = Api(self._settings), int(self._clock())
         start, end = run.start or now, run.end or now
@@ -151,7 +151,7 @@ class Prometheus:
                 device.quiet_since = min(all_hour, since)
 
 
-def _by_node(devices: Devices, api: Api) -> dict[str, Report]:
+def _by_node(devices: Devices, api: Api) -> dict[str, NodeReport]:
     if devices.namesakes:
         names = compress(sorted(devices.namesakes)[:5])
         api.warnings.append(f"left out {names}: two nodes have that name; set prometheus_selector")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
 from gpuview.model.hostlist import node_key
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.text import clean
 from gpuview.sources.telemetry.exporters import Exporter
 from gpuview.sources.telemetry.http_api import Series
@@ -180,14 +180,14 @@ class Devices:
                 if time == now and holder is not NOBODY:
                     device.holders = [holder]
 
-    def reports(self) -> tuple[Report, ...]:
+    def reports(self) -> tuple[NodeReport, ...]:
         nodes: dict[str, list[tuple[Place, Device]]] = defaultdict(list)
         for place, device in self.by_place.items():
             nodes[place.node].append((place, device))
         left_out = self.namesakes
         return tuple(self._report(listed) for name, listed in nodes.items() if name not in left_out)
 
-    def _report(self, listed: list[tuple[Place, Device]]) -> Report:
+    def _report(self, listed: list[tuple[Place, Device]]) -> NodeReport:
         cards: dict[int, Gpu] = {}
         for place, device in sorted(listed, key=lambda pair: (pair[0].card, pair[0].slice or -1)):
             gpu = self._gpu(place, device)
@@ -202,7 +202,7 @@ class Devices:
         first = listed[0][0]
         taken_at = max(device.scraped_at for _, device in listed)
         reading = NodeReading(tuple(cards.values()))
-        return Report(
+        return NodeReport(
             first.node, "prometheus", taken_at, reading, None, first.alias, first.pci_order
         )
 

@@ -4,7 +4,7 @@ import shlex
 import time
 
 from gpuview.model.hostlist import expand
-from gpuview.model.report import Report
+from gpuview.model.readings import NodeReport
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.sources.command import Runner
@@ -26,7 +26,7 @@ class Ssh:
         self._opens_at = dict.fromkeys(self._links, 0.0)
         self._program = _for_the_remote_shell(settings.remote_path or "gpuview")
 
-    def read(self, _request: None = None) -> Listing[Report]:
+    def read(self, _query: None = None) -> Listing[NodeReport]:
         for link in self._links:
             self._tend(link, time.monotonic())
         found = listing(self._links)

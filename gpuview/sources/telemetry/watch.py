@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from gpuview.model.job import JobId
-from gpuview.model.report import Report, WatchRequest
+from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.sources.children import close_streams
@@ -26,23 +26,23 @@ SRUN = Runner(
 class Watch:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._request: WatchRequest | None = None
+        self._query: WatchQuery | None = None
         self._attempts: dict[Link, Iterator[list[str]]] = {}
 
-    def read(self, request: WatchRequest | None) -> Listing[Report]:
-        if request != self._request:
+    def read(self, query: WatchQuery | None) -> Listing[NodeReport]:
+        if query != self._query:
             close_streams([link.stream for link in self._attempts if link.stream])
-            self._request, self._attempts = request, {}
-            for node, gpus in request.gpus_on[:MAX_NODES] if request else ():
-                assert request
+            self._query, self._attempts = query, {}
+            for node, gpus in query.gpus_on[:MAX_NODES] if query else ():
+                assert query
                 link = Link(node, "probe", self._settings.idle_below_pct)
-                self._attempts[link] = self._commands(request, node, gpus)
+                self._attempts[link] = self._commands(query, node, gpus)
                 self._try_next(link)
         for link in self._attempts:
             # A form that srun refuses makes no step.
             if link.has_just_ended() and "Invalid generic resource" in (link.trouble or ""):
                 self._try_next(link)
-        too_many = request and len(request.gpus_on) > MAX_NODES
+        too_many = query and len(query.gpus_on) > MAX_NODES
         return listing(
             self._attempts, f"only its first {MAX_NODES} nodes are watched" if too_many else None
         )
@@ -55,10 +55,10 @@ class Watch:
             except SourceError as error:
                 link.trouble = str(error)
 
-    def _commands(self, request: WatchRequest, node: str, gpus: int) -> Iterator[list[str]]:
+    def _commands(self, query: WatchQuery, node: str, gpus: int) -> Iterator[list[str]]:
         """A step inherits the form of its job's request, and no one recipe fits every form."""
-        job = JobId.parse(request.job_id)
-        target = [f"--jobid={request.raw_id}"]
+        job = JobId.parse(query.job_id)
+        target = [f"--jobid={query.raw_id}"]
         if job.component is not None:
             target = [f"--jobid={job.number}", f"--het-group={job.component}"]
         path = self._settings.remote_path
@@ -67,5 +67,5 @@ class Watch:
         for form in ([f"--gpus={gpus}"], [f"--gres=gpu:{gpus}"], []):
             yield [*start, "-N1", "-n1", *form, *probe, "probe"]
         # With --gpus spread over two types, only a step on all the job's nodes gets them all.
-        everywhere = [f"-N{request.node_count}", f"-n{request.node_count}", "--ntasks-per-node=1"]
+        everywhere = [f"-N{query.node_count}", f"-n{query.node_count}", "--ntasks-per-node=1"]
         yield [*start, *everywhere, *probe, "probe", "--only-on", node]

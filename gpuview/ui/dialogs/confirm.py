@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from gpuview.tables.cells import Cell, fit
+from gpuview.text.cells import Cell, fit
 from gpuview.ui.dialogs.popup import Popup
 from gpuview.ui.widgets.canvas import Page
 

@@ -7,8 +7,8 @@ from textual.binding import Binding, BindingType
 
 from gpuview.model.job import Job
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, fit
 from gpuview.tables.filter import Filter
+from gpuview.text.cells import Cell, cell, fit
 from gpuview.ui.dialogs.page import PageScreen
 from gpuview.ui.screen import app_of
 from gpuview.ui.status import ages, troubles

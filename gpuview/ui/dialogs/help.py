@@ -7,9 +7,9 @@ from textual.screen import Screen
 
 from gpuview.model.world import World
 from gpuview.tables import cluster, sge, timeline
-from gpuview.tables.cells import DASH, Cell, cell
 from gpuview.tables.filter import LANGUAGE
 from gpuview.tables.table import Table
+from gpuview.text.cells import DASH, Cell, cell
 from gpuview.ui.dialogs.page import PageScreen
 from gpuview.ui.text import heading, labelled
 from gpuview.ui.widgets.table import MARKED, MINE

@@ -17,7 +17,7 @@ from gpuview.model.snapshot import Snapshot
 from gpuview.model.text import clean
 from gpuview.model.units import format_size
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, join, wrap
+from gpuview.text.cells import Cell, cell, join, wrap
 from gpuview.ui.screen import FullScreen
 from gpuview.ui.text import centred
 from gpuview.ui.theme import style

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell
+from gpuview.text.cells import Cell, cell
 from gpuview.ui.screen import FullScreen, app_of
 from gpuview.ui.widgets.canvas import Page
 

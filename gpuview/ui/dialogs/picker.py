@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from gpuview.model.text import clean
-from gpuview.tables.cells import Cell, cell, fit, toned, width_of, wrap
+from gpuview.text.cells import Cell, cell, fit, toned, width_of, wrap
 from gpuview.ui.dialogs.popup import Popup
 from gpuview.ui.widgets.canvas import Canvas
 from gpuview.ui.widgets.prompt import LineInput

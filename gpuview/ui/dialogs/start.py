@@ -5,7 +5,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell
+from gpuview.text.cells import Cell, cell
 from gpuview.ui.dialogs.page import PageScreen
 from gpuview.ui.text import centred, labelled
 

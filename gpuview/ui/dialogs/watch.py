@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from gpuview.analysis.measured import joined
 from gpuview.model.job import Job
-from gpuview.model.report import WatchRequest
+from gpuview.model.readings import WatchQuery
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, toned, wrap
 from gpuview.tables.gpus import CLUSTER_GPUS
 from gpuview.tables.layout import render
 from gpuview.tables.processes import GPU_PROCESSES
+from gpuview.text.cells import Cell, cell, toned, wrap
 from gpuview.ui.dialogs.confirm import Confirm
 from gpuview.ui.dialogs.page import PageScreen
 from gpuview.ui.text import heading, util_graphs
@@ -43,7 +43,7 @@ class Watch(PageScreen):
         super().__init__(f"Job {job.id} · live")
         self._job = job
         gpus_on = tuple((node, len(indices)) for node, indices in job.gpu_indices.items())
-        self._request = WatchRequest(job.id, job.raw_id, gpus_on, len(job.nodes))
+        self._request = WatchQuery(job.id, job.raw_id, gpus_on, len(job.nodes))
 
     def requests(self, world: World) -> dict[str, Hashable]:
         return {"watch": self._request, "slurm": None, "slurm_nodes": None}

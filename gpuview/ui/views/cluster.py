@@ -8,13 +8,13 @@ from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.jobs import with_gpu_use
 from gpuview.model.units import format_duration
 from gpuview.model.world import TELEMETRY, World
-from gpuview.tables.cells import Cell, cell, join, legend
 from gpuview.tables.cluster import FREE, LEGEND, NODES, node_state, untyped_demand
 from gpuview.tables.gpus import CLUSTER_GPUS
 from gpuview.tables.layout import render
 from gpuview.tables.processes import GPU_PROCESSES
 from gpuview.tables.sge import SGE_JOBS
 from gpuview.tables.slurm import SLURM_JOBS
+from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.ui.text import column_facts, facts, heading
 from gpuview.ui.views.view import Scene, View
 

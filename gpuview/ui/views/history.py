@@ -6,15 +6,14 @@ from dataclasses import replace
 
 from gpuview.analysis import usage
 from gpuview.analysis.post_mortem import ending
-from gpuview.model.history import HistoryRequest
+from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job, Span
 from gpuview.model.text import plural
-from gpuview.model.units import format_time, known_total
+from gpuview.model.units import format_amount, format_time, known_total
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, fit, join, legend, spread
-from gpuview.tables.charts import category, stacked_graph
 from gpuview.tables.history import HISTORY
-from gpuview.tables.kinds import format_amount
+from gpuview.text.cells import Cell, cell, fit, join, legend, spread
+from gpuview.text.charts import category, stacked_graph
 from gpuview.ui.views.jobs import all_states_in_words, states_in_words
 from gpuview.ui.views.post_mortem import best_record, post_mortem, post_mortem_needs
 from gpuview.ui.views.view import Scene, View
@@ -22,9 +21,9 @@ from gpuview.ui.views.view import Scene, View
 WIDEST_DAY = 24
 
 
-def _loaded(world: World) -> tuple[HistoryRequest, Span] | None:
+def _loaded(world: World) -> tuple[HistoryQuery, Span] | None:
     for snapshot in (world.slurm_history, world.sge_history):
-        if snapshot.data and isinstance(snapshot.request, HistoryRequest):
+        if snapshot.data and isinstance(snapshot.request, HistoryQuery):
             return snapshot.request, snapshot.data.window
     return None
 

@@ -3,9 +3,9 @@
 from gpuview.analysis.grid import HostUse
 from gpuview.model.text import plural
 from gpuview.model.units import format_time
-from gpuview.tables.cells import Cell, cell, legend
 from gpuview.tables.layout import render
 from gpuview.tables.sge import HOSTS, LEGEND, SGE_JOBS, missing_note
+from gpuview.text.cells import Cell, cell, legend
 from gpuview.ui.text import Fact, column_facts, facts, heading
 from gpuview.ui.views.view import Scene, View
 

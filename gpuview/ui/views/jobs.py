@@ -11,16 +11,16 @@ from gpuview.analysis.measured import measured_gpus
 from gpuview.analysis.memo import for_the_same
 from gpuview.analysis.reasons import why
 from gpuview.analysis.waiting import free_matching_gpus, places
-from gpuview.model.job import UNKNOWN_TYPE, Job, WaitRequest
+from gpuview.model.job import UNKNOWN_TYPE, Job, WaitQuery
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration, format_time
 from gpuview.model.world import World
-from gpuview.tables import kinds
-from gpuview.tables.cells import Cell, cell, join, plain, wrap
+from gpuview.tables import column_types
 from gpuview.tables.job_columns import state_tone
 from gpuview.tables.sge import SGE_JOBS
 from gpuview.tables.slurm import SLURM_JOBS
 from gpuview.tables.table import Table
+from gpuview.text.cells import Cell, cell, join, plain, wrap
 from gpuview.ui.text import Fact, column_facts, facts, heading, util_graphs
 from gpuview.ui.views.view import Scene, View
 
@@ -30,7 +30,7 @@ UNUSED_AFTER_S = 10  # its owner wants to know sooner than an admin may call it 
 def states_in_words(jobs: Sequence[Job]) -> Cell:
     counts = task_states(jobs).most_common()
     return join(
-        cell(f"{n:,} {kinds.STATE.format(state)}", state_tone(state)) for state, n in counts
+        cell(f"{n:,} {column_types.STATE.format(state)}", state_tone(state)) for state, n in counts
     )
 
 
@@ -68,7 +68,7 @@ def _preview(job: Job, scene: Scene) -> list[Cell]:
         return [cell(f"Array of {plural(job.tasks, 'task')}: ") + states_in_words(job.members)]
     if job.state == "PENDING":
         return [*_reason(job), _prospects(job, scene.world)]
-    left, held = _time_left(job), kinds.INDICES.format(job.gpu_indices)
+    left, held = _time_left(job), column_types.INDICES.format(job.gpu_indices)
     parts = [
         cell(job.name, "bold"),
         cell(f"{left} left" if left else ""),
@@ -126,8 +126,8 @@ def _details(table: Table[Job], job: Job, scene: Scene) -> list[Cell]:
     return [*lines, *heading("Job", width), *facts(known, width)] if lines else facts(known, width)
 
 
-def _wait_request(job: Job) -> WaitRequest:
-    return WaitRequest(job.raw_id, job.reason or "", job.user, job.account, job.qos)
+def _wait_request(job: Job) -> WaitQuery:
+    return WaitQuery(job.raw_id, job.reason or "", job.user, job.account, job.qos)
 
 
 def _details_need(job: Job, _world: World) -> dict[str, Hashable]:

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
-from gpuview.model.units import format_size_pair, known_total, mean, percent
-from gpuview.tables import kinds
-from gpuview.tables.cells import DASH, Cell, cell, join, wrap
-from gpuview.tables.charts import gauge
+from gpuview.model.units import format_percent, format_size_pair, known_total, mean, percent
+from gpuview.tables import column_types
 from gpuview.tables.gpus import NODE_GPUS, STATE_TONES, model_name, node_summary, util_gauge
 from gpuview.tables.layout import render
 from gpuview.tables.processes import GPU_PROCESSES
+from gpuview.text.cells import DASH, Cell, cell, join, wrap
+from gpuview.text.charts import gauge
 from gpuview.ui.text import Fact, Series, facts, graphs, heading
 from gpuview.ui.views.view import Scene, View
 
@@ -72,7 +72,7 @@ def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
     moments = list(zip(*(reversed(card.trace.samples) for card in cards), strict=False))[::-1]
 
     def series(
-        title: str, field: str, combine: Combine, top: float | None, kind: kinds.Kind
+        title: str, field: str, combine: Combine, top: float | None, kind: column_types.ColumnType
     ) -> Series:
         points = [(each[0].time, combine(getattr(s, field) for s in each)) for each in moments]
         return Series(title, points, top, kind.format)
@@ -80,14 +80,14 @@ def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
     memory = known_total(card.mem_total_bytes for card in cards)
     power = known_total(card.power_limit_w for card in cards)
     shown = [
-        series("Mean utilisation", "util_pct", mean, 100, kinds.PERCENT),
-        series("All GPU memory", "mem_used_bytes", known_total, memory, kinds.SIZE),
+        series("Mean utilisation", "util_pct", mean, 100, column_types.PERCENT),
+        series("All GPU memory", "mem_used_bytes", known_total, memory, column_types.SIZE),
     ]
     if height < 2 * TALL_GRAPH:
         return graphs(shown, width, height)
     shown += [
-        series("All GPU power", "power_w", known_total, power, kinds.WATTS),
-        series("Mean temperature", "temp_c", mean, 100, kinds.CELSIUS),
+        series("All GPU power", "power_w", known_total, power, column_types.WATTS),
+        series("Mean temperature", "temp_c", mean, 100, column_types.CELSIUS),
     ]
     return graphs(shown, width, (height - 1) // 2)
 
@@ -105,7 +105,7 @@ def gpu_in_words(gpu: HeldGpu) -> Cell:
 def _details(gpu: HeldGpu, scene: Scene) -> list[Cell]:
     reading, width = gpu.reading, scene.width
 
-    def series(title: str, field: str, top: float | None, kind: kinds.Kind) -> Series:
+    def series(title: str, field: str, top: float | None, kind: column_types.ColumnType) -> Series:
         points = [(sample.time, getattr(sample, field)) for sample in reading.trace.samples]
         return Series(title, points, top, kind.format)
 
@@ -114,7 +114,7 @@ def _details(gpu: HeldGpu, scene: Scene) -> list[Cell]:
         ("Model", model_name(reading.name)),
         ("Bus id", reading.bus_id),
         ("Device", None if reading.minor is None else f"/dev/nvidia{reading.minor}"),
-        ("Fan", None if reading.fan_pct is None else kinds.format_percent(reading.fan_pct)),
+        ("Fan", None if reading.fan_pct is None else format_percent(reading.fan_pct)),
         *reading.facts,
         (
             "ECC errors",
@@ -124,10 +124,10 @@ def _details(gpu: HeldGpu, scene: Scene) -> list[Cell]:
         ("UUID", reading.uuid),
     ]
     four = [
-        series("Utilisation", "util_pct", 100, kinds.PERCENT),
-        series("Memory", "mem_used_bytes", reading.mem_total_bytes, kinds.SIZE),
-        series("Power", "power_w", reading.power_limit_w, kinds.WATTS),
-        series("Temperature", "temp_c", 100, kinds.CELSIUS),
+        series("Utilisation", "util_pct", 100, column_types.PERCENT),
+        series("Memory", "mem_used_bytes", reading.mem_total_bytes, column_types.SIZE),
+        series("Power", "power_w", reading.power_limit_w, column_types.WATTS),
+        series("Temperature", "temp_c", 100, column_types.CELSIUS),
     ]
     lines = [*wrap(gpu_in_words(gpu), width), *graphs(four, width, max(3, scene.height // 7)), ()]
     lines += facts(known, width)

@@ -4,25 +4,25 @@ from collections.abc import Hashable, Sequence
 
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.post_mortem import Clue, ending, likely_cause, next_time
-from gpuview.model.history import RunFacts, RunRequest, Step
+from gpuview.model.history import RunFacts, RunQuery, Step
 from gpuview.model.job import FAILED_STATES, Job
-from gpuview.model.log import LogRequest, without_colours
+from gpuview.model.log import LogQuery, without_colours
 from gpuview.model.units import KIB, format_duration, format_size
 from gpuview.model.world import World
-from gpuview.tables import kinds
-from gpuview.tables.cells import Cell, cell, fit, join, wrap
+from gpuview.tables import column_types
 from gpuview.tables.history import HISTORY
+from gpuview.text.cells import Cell, cell, fit, join, wrap
 from gpuview.ui.text import Fact, column_facts, facts, heading
 from gpuview.ui.views.view import Scene
 
 TAIL_BYTES, TAIL_LINES, STEPS_SHOWN = 64 * KIB, 7, 20
 
 
-def _request(run: Job) -> RunRequest:
-    return RunRequest(run.raw_id, run.submit, run.start, run.end)
+def _request(run: Job) -> RunQuery:
+    return RunQuery(run.raw_id, run.submit, run.start, run.end)
 
 
-def _log(run: Job) -> LogRequest:
+def _log(run: Job) -> LogQuery:
     """Errors are in stderr, where that is a file of its own."""
     return list(job_logs(run).values())[-1]._replace(window_bytes=TAIL_BYTES)
 
@@ -108,7 +108,7 @@ def _steps(steps: Sequence[Step]) -> list[Fact]:
     def said(step: Step) -> str:
         parts = (
             step.name,
-            kinds.STATE.format(step.state),
+            column_types.STATE.format(step.state),
             step.exit_code and f"exit {step.exit_code}",
             step.signal and f"signal {step.signal}",
             step.elapsed_s is not None and format_duration(step.elapsed_s),

@@ -4,13 +4,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from gpuview.analysis.gpus import ProcessRow
-from gpuview.model.process import Process, ProcessRequest
+from gpuview.model.process import Process, ProcessQuery
 from gpuview.model.text import plural
+from gpuview.model.units import format_percent
 from gpuview.model.world import World
-from gpuview.tables import kinds
-from gpuview.tables.cells import Cell, cell, wrap
+from gpuview.tables import column_types
 from gpuview.tables.processes import ALL_PROCESSES, GPU_PROCESSES
 from gpuview.tables.table import gpu_pids
+from gpuview.text.cells import Cell, cell, wrap
 from gpuview.ui.text import Series, column_facts, facts, graphs
 from gpuview.ui.views.node import host_line
 from gpuview.ui.views.view import Scene, View
@@ -22,18 +23,20 @@ def _details(row: ProcessRow, scene: Scene) -> list[Cell]:
     if row.use and row.gpu:
         on_gpu = row.use.samples
         series += [
-            Series("SM", [(s.time, s.load_pct) for s in on_gpu], 100, kinds.format_percent),
+            Series("SM", [(s.time, s.load_pct) for s in on_gpu], 100, format_percent),
             Series(
                 "GPU memory",
                 [(s.time, s.mem_bytes) for s in on_gpu],
                 row.gpu.mem_total_bytes,
-                kinds.SIZE.format,
+                column_types.SIZE.format,
             ),
         ]
     cpu = [(sample.time, sample.load_pct) for sample in process.samples]
     series += [
-        Series("CPU", cpu, max([100, *(load or 0 for _, load in cpu)]), kinds.format_percent),
-        Series("RSS", [(s.time, s.mem_bytes) for s in process.samples], None, kinds.SIZE.format),
+        Series("CPU", cpu, max([100, *(load or 0 for _, load in cpu)]), format_percent),
+        Series(
+            "RSS", [(s.time, s.mem_bytes) for s in process.samples], None, column_types.SIZE.format
+        ),
     ]
     shown = "command", "gpu", "gpu_mem_bytes", "sm_pct", "cpu_pct", "rss_bytes"
     known = [
@@ -46,7 +49,7 @@ def _details(row: ProcessRow, scene: Scene) -> list[Cell]:
 
 
 def _details_need(row: ProcessRow, world: World) -> dict[str, Hashable]:
-    return {"processes": ProcessRequest(gpu_pids(world), details_of=row.pid)}
+    return {"processes": ProcessQuery(gpu_pids(world), details_of=row.pid)}
 
 
 def _command(row: ProcessRow, scene: Scene) -> Cell:

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from gpuview.analysis.idle import IdleHolder, count_gpus, coverage
 from gpuview.analysis.timeline import Lane
-from gpuview.model.report import WINDOWS
+from gpuview.model.readings import WINDOWS
 from gpuview.model.text import plural
-from gpuview.model.units import format_duration
-from gpuview.tables import kinds
-from gpuview.tables.cells import Cell, cell, legend
+from gpuview.model.units import format_duration, format_percent
 from gpuview.tables.gpus import CLUSTER_GPUS
 from gpuview.tables.idle import IDLE
 from gpuview.tables.layout import render
 from gpuview.tables.timeline import LEGEND, TIMELINE
+from gpuview.text.cells import Cell, cell, legend
 from gpuview.ui.text import Series, column_facts, facts, graphs, heading
 from gpuview.ui.views.cluster import how_to_get_utilisation
 from gpuview.ui.views.jobs import gpu_graphs
@@ -28,7 +27,7 @@ def _window(_lanes: Sequence[Lane], scene: Scene) -> Cell:
 
 def _lane_details(lane: Lane, scene: Scene) -> list[Cell]:
     points = [(sample.time, sample.util_pct) for sample in lane.samples]
-    drawn = graphs([Series("Utilisation", points, 100, kinds.format_percent)], scene.width, 8)
+    drawn = graphs([Series("Utilisation", points, 100, format_percent)], scene.width, 8)
     return [*drawn, (), *facts(column_facts(TIMELINE, lane), scene.width)]
 
 

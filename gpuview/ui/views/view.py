@@ -6,9 +6,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpuview.model.job import Job
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
+from gpuview.text.cells import Cell
 
 R = TypeVar("R")
 

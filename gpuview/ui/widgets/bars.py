@@ -6,7 +6,7 @@ from datetime import datetime
 from textual import events
 
 from gpuview.model.world import World
-from gpuview.tables.cells import Cell, cell, fit, join, plain, spread, width_of
+from gpuview.text.cells import Cell, cell, fit, join, plain, spread, width_of
 from gpuview.ui.widgets.canvas import Canvas
 
 # When room is short, keys leave the footer from the end of this list.

@@ -12,7 +12,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gpuview.tables.cells import Cell, fit
+from gpuview.text.cells import Cell, fit
 from gpuview.ui.theme import style
 
 

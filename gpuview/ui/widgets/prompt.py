@@ -8,8 +8,8 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import Input
 
-from gpuview.tables.cells import Cell, cell, fit
 from gpuview.tables.filter import MAX_LENGTH
+from gpuview.text.cells import Cell, cell, fit
 from gpuview.ui.widgets.canvas import Canvas
 
 

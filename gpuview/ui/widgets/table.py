@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from textual import events
 from textual.message import Message
 
-from gpuview.tables.cells import Cell, fit, toned
 from gpuview.tables.layout import Layout, measure, plan
 from gpuview.tables.table import Sort, Table
+from gpuview.text.cells import Cell, fit, toned
 from gpuview.ui.widgets.canvas import Viewport
 
 SAMPLE_SIZE = 64

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 from operator import itemgetter
 
 from gpuview.model.units import mean
-from gpuview.tables.cells import Cell, Span, cell, fit
+from gpuview.text.cells import Cell, Segment, cell, fit
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -31,7 +31,7 @@ def gauge(pct: float | None, label: str, width: int, label_width: int, tone: str
 
 def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -> Cell:
     """Parts of a whole, as (amount, character, tone). What is there at all gets a character."""
-    spans: list[Span] = []
+    spans: list[Segment] = []
     drawn, so_far = 0, 0.0
     for at, (amount, character, tone) in enumerate(parts, 1):
         so_far += amount
@@ -64,14 +64,14 @@ def sparkline(levels: Sequence[float | None]) -> Cell:
 
 
 @lru_cache(maxsize=1024)
-def _spark(level: float | None) -> Span:
+def _spark(level: float | None) -> Segment:
     return " " if level is None else _EIGHTHS[1 + round(6 * min(level, 100) / 100)], ramp(level)
 
 
-def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Span]]:
+def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Segment]]:
     """For each line, a block of each bar. Where two parts meet in a block, it has both tones."""
 
-    def blocks(parts: Sequence[float]) -> list[Span]:
+    def blocks(parts: Sequence[float]) -> list[Segment]:
         if not any(parts):
             return [("·", "track"), *[(" ", "")] * (height - 1)]
         eighths: list[int] = []  # from the bottom, the part that each belongs to
@@ -83,7 +83,7 @@ def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> l
     return [list(line) for line in zip(*map(blocks, bars), strict=True)][::-1]
 
 
-def _block(eighths: Sequence[int]) -> Span:
+def _block(eighths: Sequence[int]) -> Segment:
     if not eighths:
         return " ", ""
     lower, upper = eighths[0], eighths[-1]
@@ -99,7 +99,7 @@ def category(at: int) -> str:
 def graph(values: Sequence[float | None], top: float, height: int) -> list[Cell]:
     """A column for each value. Zero is a thin line; no reading is a dotted one."""
 
-    def block(value: float | None, row: int) -> Span:
+    def block(value: float | None, row: int) -> Segment:
         if value is None:
             return ("·" if row == 0 else " ", "track")
         share = min(value / top, 1) if top else 0

@@ -22,7 +22,7 @@ SHELF_LIFE_S = {
 
 
 @dataclass(frozen=True, eq=False)
-class Report:
+class NodeReport:
     node: str  # in short form and lower case
     origin: str
     taken_at: float
@@ -35,7 +35,7 @@ class Report:
         return now - self.taken_at <= SHELF_LIFE_S[self.origin]
 
 
-def too_old(reports: Sequence[Report], now: float) -> str | None:
+def too_old(reports: Sequence[NodeReport], now: float) -> str | None:
     """A source may answer well, and have nothing new."""
     newest = max(reports, key=lambda report: report.taken_at, default=None)
     if newest is None or newest.is_fresh(now):
@@ -51,7 +51,7 @@ class Frame(NamedTuple):
     samples: Mapping[tuple[str, str], Sample]
 
 
-class WatchRequest(NamedTuple):
+class WatchQuery(NamedTuple):
     """A running Slurm job to start probes in."""
 
     job_id: str

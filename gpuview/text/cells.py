@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-Span = tuple[str, str]  # text, and its tones with spaces between
-Cell = tuple[Span, ...]
+Segment = tuple[str, str]  # text, and its tones with spaces between
+Cell = tuple[Segment, ...]
 
 DASH = "-"
 UNKNOWN: Cell = ((DASH, "dim"),)
@@ -18,7 +18,7 @@ def cell(text: str, tone: str = "") -> Cell:
 
 
 def join(cells: Iterable[Cell], separator: str = " · ") -> Cell:
-    spans: list[Span] = []
+    spans: list[Segment] = []
     for part in filter(plain, cells):
         spans += [(separator, "dim"), *part] if spans else part
     return tuple(spans)
