@@ -6,8 +6,8 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any, NoReturn
 
 from gpuview import arguments, config
@@ -18,14 +18,15 @@ from gpuview.model.hostlist import split_list
 from gpuview.model.readings import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
-from gpuview.reports.report import Request, UsageError
+from gpuview.reports.commands import REPORTS, Options
+from gpuview.reports.printing import Output, UsageError, print_report
 from gpuview.sources import debug
 from gpuview.sources.children import end_all
 from gpuview.tables.filter import Filter, FilterError
+from gpuview.views.history.query import history_query
+from gpuview.views.view import Scope
 
 WRONG_USAGE = 2
-
-Options = Mapping[str, Any]
 
 _REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown")
 _FILTER_FLAGS = (
@@ -46,19 +47,19 @@ _FORMATS = {"json": "json", "csv": "csv", "parsable": "pipes"}
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda caught, _: leave(128 + caught))
+        signal.signal(number, lambda caught, _: exit_now(128 + caught))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", encoding=None if sys.stdout.isatty() else "utf-8")
     try:
-        leave(run(argv))
+        exit_now(run(argv))
     except BrokenPipeError:  # as in `gpuview jobs | head`
-        leave(128 + signal.SIGPIPE)
+        exit_now(128 + signal.SIGPIPE)
     except Exception:
         sys.excepthook(*sys.exc_info())
-        leave(1)
+        exit_now(1)
 
 
-def leave(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """An ordinary exit would wait for threads that may be stuck in a driver or a file system."""
     end_all()
     for stream in (sys.stdout, sys.stderr):
@@ -97,15 +98,10 @@ def run(argv: Sequence[str] | None) -> int:
             return 0
         _open_debug_log(options.get("debug"))
         backend = _backend(settings, demo="demo" in options)
-        if "window" in options:
-            backend = backend._replace(
-                world=replace(backend.world, timeline_s=WINDOWS[options["window"]])
-            )
-        wanted = _filter(options, backend.world.me)
+        wanted = _filter(options, backend.me)
         if command:
-            from gpuview.reports.printing import print_report
-
-            return print_report(_report_request(options, wanted, backend), backend)
+            output, scope = _output(options), _scope(options, wanted, backend)
+            return print_report(REPORTS[command].views(options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
         print(f"gpuview: {clean(str(error))}", file=sys.stderr)
@@ -136,20 +132,31 @@ def _filter(options: Options, me: str) -> Filter:
         values = [clean(value) for given in options.get(name, ()) for value in split_list(given)]
         if name in options and not values:
             raise UsageError(f"the {name} that was given is empty")
-        values += [me] * (name == "user" and "me" in options)
+        if name == "user" and "me" in options:
+            values.append(me)
         flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
     if not flags and "filter" not in options:
         return flags
-    from gpuview.tables.catalogue import VOCABULARY, parse_filter
+    from gpuview.views.catalogue import VOCABULARY, parse_filter
 
     flags.check(VOCABULARY)
     return Filter(flags.terms + parse_filter(" ".join(options.get("filter", ()))).terms)
 
 
-def _report_request(options: Options, wanted: Filter, backend: Backend) -> Request:
+def _output(options: Options) -> Output:
     formats: list[Any] = [form for flag, form in _FORMATS.items() if flag in options] or ["text"]
     if len(formats) > 1:
         raise UsageError("--json, --csv and -P do not go together")
+    return Output(
+        format=formats[0],
+        header="no_header" not in options,
+        sort=options.get("sort"),
+        by=options.get("by"),
+        columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
+    )
+
+
+def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
     now = backend.clock()
     try:
         start, end = (
@@ -159,21 +166,9 @@ def _report_request(options: Options, wanted: Filter, backend: Backend) -> Reque
         raise UsageError(error) from None
     if start and start > (end or now):
         raise UsageError("the start lies after the end")
-    return Request(
-        options["command"],
-        wanted,
-        HistoryQuery(start=start, end=end),
-        backend.world.me,
-        format=formats[0],
-        columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
-        header="no_header" not in options,
-        sort=options.get("sort"),
-        by=options.get("by"),
-        cluster="cluster" in options,
-        all="all" in options or "all_users" in options,
-        here="here" in options,
-        sge="sge" in options,
-    )
+    me = None if "all_users" in options else backend.me
+    history = history_query(HistoryQuery(start=start, end=end), wanted, me)
+    return Scope(wanted, history, WINDOWS[options.get("window", "1h")])
 
 
 def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
@@ -185,5 +180,5 @@ def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
     os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
     from gpuview.ui.lifecycle import run_app
 
-    settings = backend.world.settings
-    return run_app(backend, wanted, lambda: _backend(settings, demo=True), leave)
+    settings = backend.settings
+    return run_app(backend, wanted, lambda: _backend(settings, demo=True), exit_now)

@@ -117,7 +117,7 @@ def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
 
 
 def _columns(chosen: object, origin: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    from gpuview.tables.catalogue import TABLES
+    from gpuview.views.catalogue import VIEWS
 
     def refuse(problem: str) -> ConfigError:
         return ConfigError(clean(f"{origin}: [columns] {problem}"))
@@ -125,12 +125,12 @@ def _columns(chosen: object, origin: str) -> tuple[tuple[str, tuple[str, ...]], 
     if not isinstance(chosen, dict):
         raise refuse("must be a table, under that heading")
     for name, keys in chosen.items():
-        if name not in TABLES:
-            raise refuse(f"has an unknown key '{name}'{suggest(name, TABLES)}")
+        if name not in VIEWS:
+            raise refuse(f"has an unknown key '{name}'{suggest(name, VIEWS)}")
         if not keys or not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
             raise refuse(f"'{name}' must be a list of column names")
         try:
-            TABLES[name].with_columns(keys)
+            VIEWS[name].table.with_columns(keys)
         except ValueError as error:
             raise refuse(f"'{name}' has {error}") from None
     return tuple((name, tuple(keys)) for name, keys in chosen.items())

@@ -129,7 +129,7 @@ def test_priorities_relative_to_the_sites_baseline(commands, user_config):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "complaint"),
+    ("arguments", "error_line"),
     [
         ("jobs --filter usr:bob", "did you mean 'user'"), ("jobs --sort nmae", "did you mean 'name'"),
         ("jobs --by colour", "--by takes one of"), ("jobs --json --csv", "do not go together"),
@@ -138,9 +138,9 @@ def test_priorities_relative_to_the_sites_baseline(commands, user_config):
         ("--json", "belongs to a report"), ("", "needs a terminal"), ("nonsense", "invalid choice"),
     ],
 )  # fmt: skip
-def test_wrong_usage(arguments, complaint):
+def test_wrong_usage(arguments, error_line):
     done = gpuview("--demo", *arguments.split())
-    assert (done.returncode, done.stdout) == (2, "") and complaint in done.stderr
+    assert (done.returncode, done.stdout) == (2, "") and error_line in done.stderr
 
 
 def test_a_closed_pipe_is_no_error_message():

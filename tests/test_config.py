@@ -32,7 +32,7 @@ def test_a_file_as_editors_save_it(user_config, encoding, newline):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_line"),
     [
         ("refrsh_s = 2", "unknown key 'refrsh_s'; did you mean 'refresh_s'"),
         ('refresh_s = "2"', "'refresh_s' must be a number"),
@@ -42,9 +42,9 @@ def test_a_file_as_editors_save_it(user_config, encoding, newline):
         ("tab = ", "not valid TOML"),
     ],
 )
-def test_a_mistake_names_the_file_and_the_key(user_config, text, complaint):
+def test_a_mistake_names_the_file_and_the_key(user_config, text, error_line):
     user_config.write_text(text)
-    with pytest.raises(config.ConfigError, match=complaint) as caught:
+    with pytest.raises(config.ConfigError, match=error_line) as caught:
         config.load(None, {})
     assert str(user_config) in str(caught.value)
 
@@ -66,7 +66,7 @@ def test_a_password_in_the_url_is_not_printed():
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "error_line"),
     [
         ('[columns]\njob = ["id"]', "did you mean 'jobs'"),
         ('[columns]\njobs = ["nmae"]', "did you mean 'name'"),
@@ -76,7 +76,7 @@ def test_a_password_in_the_url_is_not_printed():
         ('[gpu_labels]\nlabel = "x"', "must be tables"),
     ],
 )
-def test_mistakes_in_columns_and_labels(user_config, text, complaint):
+def test_mistakes_in_columns_and_labels(user_config, text, error_line):
     user_config.write_text(text)
-    with pytest.raises(config.ConfigError, match=complaint):
+    with pytest.raises(config.ConfigError, match=error_line):
         config.load(None, {})

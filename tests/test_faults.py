@@ -6,15 +6,15 @@ import re
 import signal
 import sys
 import threading
+from functools import partial
 
 import psutil
 import pytest
 
-from gpuview.feed import Feed
 from gpuview.model.history import HistoryQuery
-from gpuview.model.polling import policies
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
+from gpuview.monitor.feed import Feed
 from gpuview.sources import command, users
 from gpuview.sources.live import live_backend
 from gpuview.sources.sge import history as qacct
@@ -44,7 +44,9 @@ class Polled:
         commands.replay_slurm()
         commands.replay_sge()
         self.commands, self.program, name = commands, program, SOURCE_OF[program]
-        self.feed = Feed(live_backend(Settings()).readers[name], policies(Settings())[name])
+        backend = live_backend(Settings())
+        source = next(each for each in backend.sources if each.name == name)
+        self.feed = Feed(partial(backend.open_reader, source), source.policy)
         self.request = HistoryQuery(jobs=("1", "2")) if "history" in name else None
         self.good = self.poll()
         assert self.good.status == "ok" and self.good.data.rows
@@ -165,9 +167,9 @@ def test_ctrl_z_and_resume():
 
 def test_a_crash_report_shows_no_variables(tmp_path):
     (script := tmp_path / "crash.py").write_text(
-        "from gpuview.ui.widgets.bars import TabBar\n"
+        "from gpuview.ui.widgets.clock import Clock\n"
         "def update(*_):\n    secret = 'hunter' + '2'\n    raise KeyError(secret)\n"
-        "TabBar.update = update\n"
+        "Clock.update = update\n"
         "from gpuview.cli import main\nmain(['--demo'])\n"
     )
     with Terminal([sys.executable, script], size=(120, 50)) as terminal:

@@ -8,33 +8,32 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuview.analysis.grid import host_uses
-from gpuview.analysis.jobs import fold_arrays
+from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.log_paths import job_logs
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import JobId, Span
-from gpuview.model.node import Grid
 from gpuview.model.process import HostReading
 from gpuview.model.snapshot import SourceError
-from gpuview.reports.gather import gather
+from gpuview.schedulers.grid_engine.hosts import Grid
 from gpuview.sources.logs import display_line
 from gpuview.sources.sge import details, hosts, jobs, site
 from gpuview.sources.sge import history as qacct
 from gpuview.sources.sge import values as sge_values
 from gpuview.sources.slurm import indices, jobstats, nodes, partitions, queue, runs, values
 from gpuview.sources.telemetry import gpudash, wire
-from gpuview.tables.catalogue import TABLES, VOCABULARY, parse_filter
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.filter import FilterError
-from gpuview.tables.history import history_scope
 from gpuview.tables.layout import render
 from gpuview.text.cells import plain
+from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
+from gpuview.views.history.query import history_query
+from gpuview.views.view import Scope
 from tests.support import captures
-from tests.support.app import demo
-from tests.support.worlds import NOW, gpu, job, process, world
+from tests.support.app import demo_rows
+from tests.support.states import NOW, gpu, job, process, state_of
 
 ODD = [
     "",
@@ -89,13 +88,12 @@ def slurm(program, fields):
 
 def shows(name, made):
     """What a parser lets through can be drawn and exported."""
-    table = TABLES[name]
-    rows = table.rows(made)
+    table, rows = VIEWS[name].table, VIEWS[name].rows(made, Scope())
     assert all(plain(line).isprintable() for line in render(table, rows, 200))
-    as_csv(table, rows, made)
-    json.loads(as_json(table, rows, made), parse_constant=pytest.fail)
+    as_csv(table, rows)
+    json.loads(as_json(table, rows, {}, NOW), parse_constant=pytest.fail)
     for row in fold_arrays(rows, ()) if table.noun in ("job", "run") else ():
-        job_logs(row)
+        job_logs(row.job)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +119,7 @@ def test_values_that_are_never_refused(parse, text):
 
 @given(slurm("squeue", queue.FIELDS), slurm("sinfo", nodes.FIELDS))
 def test_squeue_and_sinfo(listed_jobs, listed_nodes):
-    made = world(
+    made = state_of(
         slurm=queue.parse_queue(listed_jobs, "@sep"),
         slurm_nodes=nodes.parse_nodes(listed_nodes, "@sep"),
     )
@@ -134,7 +132,9 @@ def test_sacct(text):
     found = runs.parse_runs(text, runs.FIELDS, "@sep", keep_steps=True)
     shows(
         "history",
-        world(slurm_history=History(tuple(each.run for each in found.rows), window=Span(1, NOW))),
+        state_of(
+            slurm_history=History(tuple(each.run for each in found.rows), window=Span(1, NOW))
+        ),
     )
 
 
@@ -150,15 +150,15 @@ def test_scontrol(shown_jobs, shown_partitions):
 @given(sge("qstat-f.xml"))
 def test_qstat(text):
     with contextlib.suppress(SourceError):
-        shows("sge_jobs", world(sge=Grid(jobs.parse_jobs(text, CONSUMABLES, {}, {}, NOW).rows)))
+        shows("sge_jobs", state_of(sge=Grid(jobs.parse_jobs(text, CONSUMABLES, {}, {}, NOW).rows)))
 
 
 @given(sge("qhost-F-q-j.xml"))
 def test_qhost(text):
     with contextlib.suppress(SourceError):
         grid = Grid(hosts=hosts.parse_hosts(text).hosts)
-        assert len(host_uses(grid)) == len(grid.hosts)
-        shows("hosts", world(sge=grid))
+        assert len(grid.uses) == len(grid.hosts)
+        shows("hosts", state_of(sge=grid))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_grid_engines_other_commands(name, parse, data):
 def test_qacct(text):
     shows(
         "history",
-        world(
+        state_of(
             sge_history=History(qacct.parse_history(text, CONSUMABLES).rows, window=Span(1, NOW))
         ),
     )
@@ -200,7 +200,7 @@ def test_gpudash(text):
 def test_a_probes_line(text):
     with contextlib.suppress(SourceError):
         if heard := wire.decode(text, NOW):
-            made = world(nvml=heard[0].after(None, NOW, 5), processes=heard[1])
+            made = state_of(nvml=heard[0].with_history(None, NOW, 5), processes=heard[1])
             shows("gpus", made)
             shows("procs", made)
 
@@ -212,9 +212,7 @@ def test_a_logs_line(line):
 
 @pytest.fixture(scope="module")
 def every_table():
-    return [
-        (table, table.rows(gather(table, demo(), HistoryQuery()))[:3]) for table in TABLES.values()
-    ]
+    return [(view.table, demo_rows(view)[:3]) for view in VIEWS.values()]
 
 
 terms = st.tuples(
@@ -230,6 +228,6 @@ def test_the_filter(every_table, text):
     with contextlib.suppress(FilterError):
         wanted = parse_filter(text)
         assert parse_filter(str(wanted)) == wanted
-        history_scope(HistoryQuery(), wanted, "me")
+        history_query(HistoryQuery(), wanted, "me")
         for table, rows in every_table:
             wanted.apply(table.columns, rows)

@@ -1,24 +1,23 @@
 """Every GPU of every node: what the scheduler says of it, and any reading."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import GpuState, HeldGpu
-from gpuview.analysis.measured import joined, measured_nodes
-from gpuview.analysis.memo import SCHEDULERS, rests_on
-from gpuview.analysis.nodes import all_nodes, jobs_on
+from gpuview.analysis.readings import GpusByNode, changed_nodes
+from gpuview.analysis.schedule import Schedule
 from gpuview.model.gpu import Gpu
 from gpuview.model.job import Job
 from gpuview.model.node import Node, Partitions
-from gpuview.model.world import World
 
 
 class NodeUse(NamedTuple):
     node: Node
     gpus: tuple[HeldGpu, ...]
     jobs: tuple[Job, ...]  # those that hold GPUs here
-    obstacle: str | None  # why its free GPUs cannot be had after all
+    obstacle: str | None  # why a job could not get its free GPUs
     partitions: tuple[str, ...]  # those that are not closed to me, the longest time limit first
 
     @property
@@ -35,45 +34,59 @@ class NodeUse(NamedTuple):
         return tuple(dict.fromkeys((*holders, *(job.user for job in self.jobs))))
 
 
-@lru_cache(maxsize=1)
-def gpu_nodes(world: World) -> tuple[NodeUse, ...]:
-    """The schedulers' nodes, then those that only a reading knows of."""
-    measured = dict(measured_nodes(world))
-    uses = [
-        use._replace(gpus=_with_readings(use.gpus, gpus))
-        if (gpus := measured.pop(use.node.name, ()))
-        else use
-        for use in _allocations(world)
-    ]
-    for name, gpus in sorted(measured.items()):
-        # A login node's own GPU is not one that a job could get.
-        if world.has_no_scheduler or (gpus[0].report and gpus[0].report.origin == "ssh"):
-            units = tuple(gpu for gpu in gpus if not gpu.reading.slices)
-            uses.append(NodeUse(Node(name, name, "ok", scheduler=None), units, (), None, ()))
-    listed = {use.node.name for use in uses}
-    silent = (gpus for name, gpus in joined(world, "ssh").items() if name not in listed)
-    return (*uses, *map(_fallen_silent, silent))
+@dataclass(frozen=True, eq=False)
+class GpuNodes:
+    rows: tuple[NodeUse, ...] = ()  # the schedulers' nodes, then those that only a reading knows
+    allocations: Sequence[NodeUse] = ()  # the schedulers' nodes without readings
+    readings: GpusByNode = field(default_factory=dict)
+
+    @property
+    def gpus(self) -> list[HeldGpu]:
+        return [gpu for use in self.rows for gpu in use.gpus]
+
+    def updated(
+        self,
+        schedule: Schedule,
+        allocations: Sequence[NodeUse],
+        readings: GpusByNode,
+        silent: GpusByNode,
+    ) -> "GpuNodes":
+        """A node's row is kept unless its allocation or its readings have changed."""
+        before = self if allocations is self.allocations else GpuNodes(tuple(allocations))
+        changed = changed_nodes(before.readings, readings)
+        unclaimed, rows = dict(readings), []
+        for allocation, row in zip(allocations, before.rows, strict=False):
+            gpus = unclaimed.pop(allocation.node.name, ())
+            if allocation.node.name in changed:
+                row = allocation._replace(gpus=_with_readings(allocation.gpus, gpus))
+            rows.append(row)
+        for name, gpus in sorted(unclaimed.items()):
+            # A login node's own GPU is not one that a job could get.
+            if schedule.has_no_scheduler or (gpus[0].report and gpus[0].report.named_by_user):
+                rows.append(_unscheduled_node(name, gpus))
+        listed = {row.node.name for row in rows}
+        rows += (_silent_node(name, gpus) for name, gpus in silent.items() if name not in listed)
+        return GpuNodes(tuple(rows), allocations, readings)
 
 
-def _fallen_silent(gpus: Sequence[HeldGpu]) -> NodeUse:
-    name = gpus[0].node
+def _unscheduled_node(name: str, gpus: Sequence[HeldGpu]) -> NodeUse:
+    units = tuple(gpu for gpu in gpus if not gpu.reading.slices)
+    return NodeUse(Node(name, name, "ok", scheduler=None), units, (), None, ())
+
+
+def _silent_node(name: str, gpus: Sequence[HeldGpu]) -> NodeUse:
     node = Node(name, name, "not answering", scheduler=None, in_service=False)
     down = (HeldGpu(name, _unmeasured(gpu.reading.index), "down", gpu.type) for gpu in gpus)
     return NodeUse(node, tuple(down), (), None, ())
 
 
-def cluster_gpus(world: World) -> list[HeldGpu]:
-    return [gpu for use in gpu_nodes(world) for gpu in use.gpus]
-
-
-@rests_on(*SCHEDULERS, "slurm_partitions")
-def _allocations(world: World) -> list[NodeUse]:
+def join_allocations(schedule: Schedule) -> list[NodeUse]:
+    """The nodes that have GPUs, with the jobs that were given them."""
     uses = []
-    for node in all_nodes(world):
-        if node.gpus:
-            jobs = tuple(job for job in jobs_on(world, node) if _has_gpus_on(job, node))
-            known = world.slurm_partitions.data if node.scheduler == "slurm" else None
-            partitions = _open_partitions(node, known or {})
+    for node in schedule.nodes:
+        if node.gpus and node.scheduler:
+            jobs = tuple(job for job in schedule.jobs_on(node) if _has_gpus_on(job, node))
+            partitions = _open_partitions(node, schedule.schedulers[node.scheduler].partitions)
             gpus = tuple(_allocated(node, jobs))
             uses.append(NodeUse(node, gpus, jobs, _obstacle(node, partitions), partitions))
     return uses
@@ -91,7 +104,7 @@ def _unmeasured(index: int) -> Gpu:
 
 
 def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
-    """The node's own word decides what is taken, since it counts jobs that are private too."""
+    """The node's record decides what is taken, since it counts private jobs too."""
     holders: dict[int, list[Job]] = {}
     counted = [
         job
@@ -131,7 +144,7 @@ def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
 def _with_readings(
     allocated: Sequence[HeldGpu], measured: Sequence[HeldGpu]
 ) -> tuple[HeldGpu, ...]:
-    """Readings add figures and alerts. What is free stays the scheduler's word."""
+    """Readings add figures and findings. The scheduler still decides what is free."""
     by_slot = {gpu.slot: gpu for gpu in measured if gpu.slot is not None}
     units = [gpu for gpu in measured if not gpu.reading.slices]
     if not by_slot and len(units) == len(allocated):
@@ -149,20 +162,15 @@ def _with_reading(gpu: HeldGpu, here: HeldGpu) -> HeldGpu:
     holder = here if gpu.state == "used" and here.users else gpu
     if here.state != "lost" and not here.was_read_during(holder.jobs):
         return gpu
-    return HeldGpu(
-        gpu.node,
-        here.reading,
-        here.state if overrules else gpu.state,
-        gpu.type,
-        holder.jobs,
-        holder.job_ids,
-        holder.users,
-        gpu.slot,
-        holder.inferred,
-        here.idle_s if overrules else None,
-        here.alerts,
-        here.processes,
-        here.report,
+    return here._replace(
+        state=here.state if overrules else gpu.state,
+        type=gpu.type,
+        jobs=holder.jobs,
+        job_ids=holder.job_ids,
+        users=holder.users,
+        slot=gpu.slot,
+        inferred=holder.inferred,
+        idle_s=here.idle_s if overrules else None,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from gpuview.analysis.alerts import Alert
+from gpuview.model.finding import Finding
 from gpuview.model.gpu import Gpu, GpuProcess, Trace
 from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.process import Process
@@ -31,16 +31,16 @@ class ProcessRow(NamedTuple):
 
 class HeldGpu(NamedTuple):
     node: str
-    reading: Gpu  # bare but for its index where nothing measures it
+    reading: Gpu  # only its index is known where nothing measures it
     state: GpuState | None  # None where nobody can tell whether it is free
     type: str = UNKNOWN_TYPE
     jobs: tuple[Job, ...] = ()
     job_ids: tuple[str, ...] = ()  # also of jobs that the scheduler does not show
     users: tuple[str, ...] = ()
     slot: int | None = None  # the scheduler's index
-    inferred: bool = False  # the tie to its job rests on an index that may be another GPU's
+    inferred: bool = False  # its job is known only from an index that may be another GPU's
     idle_s: float | None = None
-    alerts: tuple[Alert, ...] = ()
+    findings: tuple[Finding, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     report: NodeReport | None = None  # where its reading comes from
 
@@ -49,12 +49,12 @@ class HeldGpu(NamedTuple):
         return report is not None and all(report.taken_at >= (job.start or 0) for job in jobs)
 
     def shows_use_by(self, jobs: Iterable[Job]) -> bool:
-        """Whether its reading may be put down to these of its holders."""
+        """Whether its reading may be attributed to these of its holders."""
         return not self.inferred and self.was_read_during(jobs)
 
 
 def idle_seconds(trace: Trace, held_since: float | None, rule: Settings) -> float | None:
-    """This accuses somebody, so only measured time within the holder's own run counts."""
+    """This blames a user, so only measured time within the holder's own run counts."""
     if trace.quiet_since is None or not trace.samples or held_since is None:
         return None
     since = max(trace.quiet_since, held_since)

@@ -1,13 +1,11 @@
 """Who holds GPUs idle."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from gpuview.analysis.cluster import cluster_gpus
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.job import Job
 from gpuview.model.units import HOUR
-from gpuview.model.world import World
 
 
 class IdleHolder(NamedTuple):
@@ -19,6 +17,10 @@ class IdleHolder(NamedTuple):
     gpus: tuple[HeldGpu, ...]
 
     @property
+    def key(self) -> Hashable:
+        return self.job.key if self.job else (self.job_id, self.user)
+
+    @property
     def gpu_hours(self) -> float:
         """Jobs that share a card share its time."""
         return sum((gpu.idle_s or 0) / max(1, len(gpu.jobs)) for gpu in self.gpus) / HOUR
@@ -28,9 +30,9 @@ def count_gpus(holders: Iterable[IdleHolder]) -> int:
     return len({(gpu.node, gpu.reading.key) for holder in holders for gpu in holder.gpus})
 
 
-def coverage(world: World) -> tuple[int, int]:
+def coverage(gpus: Iterable[HeldGpu]) -> tuple[int, int]:
     """How many of the held GPUs have a reading to be judged by, and how many are held."""
-    held = [gpu for gpu in cluster_gpus(world) if gpu.state in ("used", "idle")]
+    held = [gpu for gpu in gpus if gpu.state in ("used", "idle")]
     return sum(is_judged(gpu) for gpu in held), len(held)
 
 
@@ -39,15 +41,14 @@ def is_judged(gpu: HeldGpu) -> bool:
     return has_past and gpu.reading.util_pct is not None and not gpu.inferred
 
 
-def idle_holders(world: World) -> list[IdleHolder]:
+def idle_holders(gpus: Iterable[HeldGpu]) -> list[IdleHolder]:
     """The most idle GPU-hours first."""
-    held: dict[tuple[str | None, str | None], tuple[Job | None, list[HeldGpu]]] = {}
-    for gpu in cluster_gpus(world):
-        if gpu.state == "idle":
-            for job in gpu.jobs:
-                held.setdefault((job.id, job.user), (job, []))[1].append(gpu)
-            if not gpu.jobs:
-                key = next(iter(gpu.job_ids), None), next(iter(gpu.users), None)
-                held.setdefault(key, (None, []))[1].append(gpu)
-    holders = (IdleHolder(*key, job, tuple(gpus)) for key, (job, gpus) in held.items())
-    return sorted(holders, key=lambda holder: -holder.gpu_hours)
+    found: dict[Hashable, IdleHolder] = {}
+    for gpu in gpus:
+        if gpu.state != "idle":
+            continue
+        unlisted = IdleHolder(next(iter(gpu.job_ids), None), next(iter(gpu.users), None), None, ())
+        for holder in [IdleHolder(job.id, job.user, job, ()) for job in gpu.jobs] or [unlisted]:
+            known = found.get(holder.key, holder)
+            found[holder.key] = known._replace(gpus=(*known.gpus, gpu))
+    return sorted(found.values(), key=lambda holder: -holder.gpu_hours)

@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 
 from gpuview.model.gpu import Gpu
 from gpuview.model.job import UNKNOWN_TYPE, Job
-from gpuview.model.node import Node
+from gpuview.model.node import GpuSlot, Node
 from gpuview.model.settings import GpuLabel
+
+SlotsByNode = Mapping[str, Sequence[GpuSlot]]
 
 _MODEL = re.compile(r"\b(?:(?:RTX|GTX) (?:PRO )?\w+(?: Ti)?|[A-Z]{1,2}\d+[A-Z]?)\b")
 
 
 def _label(
-    kind: str,
+    gpu_type: str,
     node: str,
     partitions: Sequence[str],
     features: Sequence[str],
@@ -22,7 +24,7 @@ def _label(
     """The first rule whose conditions all hold."""
     for rule in rules:
         if (
-            rule.type in (None, kind)
+            rule.type in (None, gpu_type)
             and (rule.partition is None or rule.partition in partitions)
             and (rule.feature is None or rule.feature in features)
             and (rule.nodes is None or node in rule.nodes or node.partition(".")[0] in rule.nodes)
@@ -33,41 +35,39 @@ def _label(
 
 def labelled_node(node: Node, rules: Sequence[GpuLabel]) -> Node:
     labels = {
-        kind: _label(kind, node.name, node.partitions, node.features, rules)
-        for kind in {slot.type for slot in node.gpus}
+        gpu_type: _label(gpu_type, node.name, node.partitions, node.features, rules)
+        for gpu_type in {slot.type for slot in node.gpus}
     }
     return node._replace(gpus=tuple(slot._replace(label=labels[slot.type]) for slot in node.gpus))
 
 
-def typed_job(job: Job, nodes: Mapping[str, Node], rules: Sequence[GpuLabel]) -> Job:
+def typed_job(job: Job, nodes: SlotsByNode, rules: Sequence[GpuLabel]) -> Job:
     """A count is never split by guessing: where its GPUs may be of two kinds, it keeps its type."""
     if not job.gpus or not (rules or (job.nodes and UNKNOWN_TYPE in job.gpus_by_type)):
         return job
     held = [
-        nodes[name].gpus[index].shown
+        nodes[name][index].shown
         for name, indices in job.gpu_indices.items()
         for index in indices
-        if name in nodes and index < len(nodes[name].gpus)
+        if name in nodes and index < len(nodes[name])
     ]
     if len(held) == job.gpus:
         return job._replace(gpus_by_type=dict(Counter(held)))
     by_type: Counter[str] = Counter()
-    for kind, count in job.gpus_by_type.items():
-        candidates = _candidates(kind, job, nodes, rules)
-        by_type[candidates.pop() if len(candidates) == 1 else kind] += count
+    for gpu_type, count in job.gpus_by_type.items():
+        candidates = _candidates(gpu_type, job, nodes, rules)
+        by_type[candidates.pop() if len(candidates) == 1 else gpu_type] += count
     return job._replace(gpus_by_type=dict(by_type))
 
 
-def _candidates(
-    kind: str, job: Job, nodes: Mapping[str, Node], rules: Sequence[GpuLabel]
-) -> set[str]:
+def _candidates(gpu_type: str, job: Job, nodes: SlotsByNode, rules: Sequence[GpuLabel]) -> set[str]:
     found = set()
     partitions = [] if "," in (job.partition or "") else [job.partition or ""]
     for name in job.nodes or [""]:
-        if node := nodes.get(name):
-            found |= {slot.shown for slot in node.gpus if kind in (slot.type, UNKNOWN_TYPE)}
+        if name in nodes:
+            found |= {slot.shown for slot in nodes[name] if gpu_type in (slot.type, UNKNOWN_TYPE)}
         else:  # retired since, or yet to be chosen
-            found.add(_label(kind, name, partitions, (), rules) or kind)
+            found.add(_label(gpu_type, name, partitions, (), rules) or gpu_type)
     return found
 
 

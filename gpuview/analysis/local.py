@@ -1,35 +1,56 @@
 """This node's GPUs and processes."""
 
+from dataclasses import dataclass
+
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
-from gpuview.analysis.holding import Holding
-from gpuview.analysis.memo import LOCAL, SCHEDULERS, rests_on
-from gpuview.analysis.nodes import this_node
+from gpuview.analysis.node_join import NodeJoin
+from gpuview.analysis.readings import GpusByNode
+from gpuview.analysis.schedule import Schedule
 from gpuview.model.gpu import NodeReading
 from gpuview.model.hostlist import node_key
+from gpuview.model.process import HostReading
 from gpuview.model.readings import NodeReport
-from gpuview.model.world import World
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Snapshot
+
+MAX_AGE_S = 130  # over two of the longest refresh intervals
 
 
-@rests_on(*LOCAL, *SCHEDULERS)
-def _holding(world: World) -> Holding:
-    nvml, name = world.nvml, node_key(world.hostname)
+@dataclass(frozen=True, eq=False)
+class LocalNode:
+    reading: NodeReading | None = None
+    host: HostReading | None = None
+    gpus: tuple[HeldGpu, ...] = ()
+    other_processes: tuple[ProcessRow, ...] = ()  # those on no GPU
+    is_stale: bool = False
+
+    @property
+    def gpu_processes(self) -> list[ProcessRow]:
+        return [row for gpu in self.gpus for row in gpu.processes]
+
+    @property
+    def current_readings(self) -> GpusByNode:
+        return {self.gpus[0].node: self.gpus} if self.gpus and not self.is_stale else {}
+
+
+def join_local(
+    schedule: Schedule,
+    settings: Settings,
+    hostname: str,
+    driver: Snapshot[NodeReading],
+    host: HostReading | None,
+) -> LocalNode:
     report = NodeReport(
-        name, "nvml", nvml.taken_at or 0, nvml.data or NodeReading(()), world.processes.data
+        node=node_key(hostname),
+        origin="nvml",
+        taken_at=driver.taken_at or 0,
+        reading=driver.data or NodeReading(()),
+        host=host,
+        max_age_s=MAX_AGE_S,
+        from_driver=True,
     )
-    return Holding(world, this_node(world), report, fresh=nvml.status == "ok")
-
-
-@rests_on(*LOCAL, *SCHEDULERS)
-def local_gpus(world: World) -> tuple[HeldGpu, ...]:
-    return _holding(world).gpus()
-
-
-def gpu_processes(world: World) -> list[ProcessRow]:
-    return [row for gpu in local_gpus(world) for row in gpu.processes]
-
-
-def all_processes(world: World) -> list[ProcessRow]:
-    on_gpus, holding = gpu_processes(world), _holding(world)
-    listed = {row.pid for row in on_gpus}
-    known = world.processes.data.processes if world.processes.data else {}
-    return [*on_gpus, *(holding.row(pid) for pid in known if pid not in listed)]
+    fresh = driver.status == "ok"
+    node_join = NodeJoin(schedule, settings, schedule.node_named(hostname), report, fresh)
+    on_gpus, pids = report.reading.pids, host.processes if host else ()
+    others = tuple(node_join.process_row(pid) for pid in pids if pid not in on_gpus)
+    return LocalNode(driver.data, host, node_join.gpus(), others, is_stale=not fresh)

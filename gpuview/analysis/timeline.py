@@ -1,34 +1,42 @@
 """Each GPU's past: who held it then, and how busy it was."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
-from gpuview.analysis.cluster import cluster_gpus, gpu_nodes
+from gpuview.analysis.cluster import GpuNodes
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.analysis.measured import node_of, reports_of
-from gpuview.analysis.memo import rests_on
+from gpuview.analysis.schedule import Schedule
+from gpuview.model import roles
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, Sample
-from gpuview.model.job import Job
-from gpuview.model.readings import Frame, NodeReport
-from gpuview.model.units import HOUR, MINUTE, WEEK, mean
-from gpuview.model.world import World
+from gpuview.model.job import Job, JobKey
+from gpuview.model.node import Node
+from gpuview.model.readings import WINDOWS, Frame, NodeReport
+from gpuview.model.snapshot import Listing
+from gpuview.model.snapshots import Snapshots
+from gpuview.model.units import HOUR, MINUTE, mean
 
 FRAME_EVERY_S = MINUTE
-MAX_FRAMES, MAX_SEEN_SAMPLES = 400, 200_000
+
+_HOLDER_BY_STATE: Mapping[str | None, Holder] = {
+    "free": NOBODY,
+    "reserved": NOBODY,
+    "down": OFFLINE,
+    "lost": OFFLINE,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class NodePast:
-    """Worked out only for the nodes that are drawn or searched."""
+    """Its samples are computed only for the nodes that are drawn or searched."""
 
-    name: str
-    reserved: bool
+    node: Node
     gpus: tuple[HeldGpu, ...]
     report: NodeReport | None  # from a source that keeps history
-    seen: Sequence[Frame]
-    jobs: Mapping[str, Job]  # by raw id
+    frames: Sequence[Frame]
+    jobs: Mapping[JobKey, Job]  # by raw id
     start: float
     end: float
 
@@ -44,14 +52,16 @@ class NodePast:
         if kept := _same_gpu(gpu, self.report):
             samples = [self._resolved(sample, gpu) for sample in kept.trace.samples]
         else:
-            key = self.name, gpu.reading.label
-            samples = [frame.samples[key] for frame in self.seen if key in frame.samples]
-            samples.append(_present(gpu, self.end))
+            key = self.node.name, gpu.reading.label
+            samples = [frame.samples[key] for frame in self.frames if key in frame.samples]
+            samples.append(current_sample(gpu, self.end))
         return [sample for sample in samples if sample.time > self.start]
 
     def _resolved(self, sample: Sample, gpu: HeldGpu) -> Sample:
-        holder = sample.holder
-        if holder and (job := self.jobs.get(holder.job or "")):
+        holder, node = sample.holder, self.node
+        # An exporter's job id is one of the scheduler that runs that node.
+        key = JobKey(node.scheduler or "", node.cluster, (holder and holder.job) or "")
+        if job := self.jobs.get(key):
             return sample._replace(holder=Holder(job.id, job.user))
         # Today's holder had it then only if it had already started.
         running = [job for job in gpu.jobs if job.start and job.start <= sample.time]
@@ -61,16 +71,16 @@ class NodePast:
 
 
 class Lane(NamedTuple):
-    node: NodePast
-    at: int
+    past: NodePast
+    at: int  # among the node's GPUs
 
     @property
     def gpu(self) -> HeldGpu:
-        return self.node.gpus[self.at]
+        return self.past.gpus[self.at]
 
     @property
     def samples(self) -> list[Sample]:
-        return self.node.samples[self.at]
+        return self.past.samples[self.at]
 
 
 def _same_gpu(held: HeldGpu, report: NodeReport | None) -> Gpu | None:
@@ -88,86 +98,88 @@ def _same_gpu(held: HeldGpu, report: NodeReport | None) -> Gpu | None:
     return None
 
 
-def _present(gpu: HeldGpu, now: float) -> Sample:
-    holder = {"free": NOBODY, "reserved": NOBODY, "down": OFFLINE, "lost": OFFLINE}.get(
-        gpu.state or ""
+class KeptReadings(NamedTuple):
+    """An answer of a source that keeps history."""
+
+    reports: Listing[NodeReport]
+    window_s: int
+    has_longer_windows: bool = False  # its hour is of no use for a longer window
+
+
+def kept_readings(snapshots: Snapshots) -> list[KeptReadings]:
+    """Where two sources know a node, the later entry counts."""
+    with_longer = {source.label for source in snapshots.of(roles.PAST_READINGS)}
+    hours = [
+        KeptReadings(snapshot.data, HOUR, source.label in with_longer)
+        for source, snapshot in reversed(snapshots.of(roles.HOUR_OF_READINGS).items())
+        if snapshot.data
+    ]
+    longer = snapshots.with_data(roles.PAST_READINGS)
+    return hours + [KeptReadings(reports, window_s) for _, window_s, reports in longer]
+
+
+def past_jobs(snapshots: Snapshots) -> list[Listing[Job]]:
+    return [jobs for _, _, jobs in snapshots.with_data(roles.PAST_JOBS)]
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    reports: Mapping[int, Mapping[str, NodeReport]] = field(default_factory=dict)  # by window, node
+    jobs: Mapping[JobKey, Job] = field(default_factory=dict)  # those that they name, by raw id
+    # dcgm-exporter names a job but not its user. Once the job has ended, only accounting can.
+    lacks_owners: bool = False
+
+
+def join_past(
+    schedule: Schedule, kept: Sequence[KeptReadings], accounted: Sequence[Listing[Job]]
+) -> Past:
+    reports: dict[int, dict[str, NodeReport]] = {window_s: {} for window_s in WINDOWS.values()}
+    holders: set[Holder | None] = set()
+    for answer in kept:
+        by_node = {}
+        for report in answer.reports.rows:
+            node = schedule.node_of(report)
+            by_node[node.name if node else report.node] = report
+            for gpu in report.reading.devices():
+                holders.update(map(attrgetter("holder"), gpu.trace.samples))
+        serves_all = answer.window_s == HOUR and not answer.has_longer_windows
+        for window_s in reports if serves_all else [answer.window_s]:
+            reports[window_s] |= by_node
+    named = {holder.job for holder in holders if holder}
+    listings = [listing.rows for listing in accounted]
+    for queue in schedule.queues().values():
+        listings += queue.ended, queue.rows
+    jobs = {
+        JobKey(job.scheduler, job.cluster, job.raw_id): job
+        for listing in listings
+        for job in listing
+        if job.raw_id in named
+    }
+    return Past(reports, jobs, any(holder and holder.job and not holder.user for holder in holders))
+
+
+def lanes(
+    nodes: GpuNodes, past: Past, frames: Sequence[Frame], now: float, window_s: int
+) -> list[Lane]:
+    reports = past.reports.get(window_s, {})
+    pasts = (
+        NodePast(
+            node=use.node,
+            gpus=use.gpus,
+            report=reports.get(use.node.name),
+            frames=frames,
+            jobs=past.jobs,
+            start=now - window_s,
+            end=now,
+        )
+        for use in nodes.rows
     )
+    return [Lane(each, at) for each in pasts for at in range(len(each.gpus))]
+
+
+def current_sample(gpu: HeldGpu, now: float) -> Sample:
+    holder = _HOLDER_BY_STATE.get(gpu.state)
     if holder is None and (gpu.job_ids or gpu.users):
         holder = Holder(next(iter(gpu.job_ids), None), next(iter(gpu.users), None))
-    recent = [s.util_pct for s in gpu.reading.trace.samples[-600:] if s.time > now - FRAME_EVERY_S]
+    recent = [s.util_pct for s in gpu.reading.trace.samples if s.time > now - FRAME_EVERY_S]
     return Sample(now, mean(recent) if recent else gpu.reading.util_pct, holder=holder)
-
-
-@rests_on("slurm", "slurm_past", "sge")
-def _known_jobs(world: World) -> dict[str, Job]:
-    queues = [queue for queue in (world.sge.data, world.slurm.data) if queue]
-    past = world.slurm_past.data.rows if world.slurm_past.data else ()
-    return {job.raw_id: job for jobs in (past, *(q.ended + q.rows for q in queues)) for job in jobs}
-
-
-def _kept_reports(world: World) -> dict[str, NodeReport]:
-    sources = ("gpudash", "prometheus" if world.timeline_s == HOUR else "prometheus_past")
-    named = ((node_of(world, r), r) for source in sources for r in reports_of(world, source))
-    return {node.name if node else report.node: report for node, report in named}
-
-
-def lanes(world: World) -> list[Lane]:
-    kept, jobs, start = _kept_reports(world), _known_jobs(world), world.now - world.timeline_s
-    nodes = (
-        NodePast(
-            use.node.name,
-            use.node.reserved,
-            use.gpus,
-            kept.get(use.node.name),
-            world.seen,
-            jobs,
-            start,
-            world.now,
-        )
-        for use in gpu_nodes(world)
-    )
-    return [Lane(node, at) for node in nodes for at in range(len(node.gpus))]
-
-
-@rests_on("prometheus", "prometheus_past")
-def lacks_owners(world: World) -> bool:
-    """dcgm-exporter names a job but not its user; for a job that has ended, only sacct can."""
-    reports = reports_of(world, "prometheus") + reports_of(world, "prometheus_past")
-    holders = (s.holder for r in reports for gpu in r.reading.devices() for s in gpu.trace.samples)
-    return any(holder and holder.job and not holder.user for holder in holders)
-
-
-def witnessed(world: World) -> tuple[Frame, ...]:
-    """The frames, with one of the present if it is time. Old ones thin out, to bound memory."""
-    seen = world.seen
-    if seen and 0 <= world.now - seen[-1].time < FRAME_EVERY_S:
-        return seen
-    kept = _kept_reports(world)
-    # An allocation that is not being polled is not being witnessed.
-    current = all(
-        snapshot.data is None or (snapshot.age_s(world.now) or 0) < 6 * MINUTE
-        for snapshot in (world.slurm, world.sge)
-    )
-    shared: dict[Sample, Sample] = {}
-    samples = {
-        (gpu.node, gpu.reading.label): shared.setdefault(sample := _present(gpu, world.now), sample)
-        for gpu in cluster_gpus(world)
-        if gpu.node not in kept and (current or gpu.report)
-    }
-    if not samples:
-        return seen
-    frames = [frame for frame in seen if frame.time > world.now - WEEK] + [
-        Frame(world.now, samples)
-    ]
-    if len(frames) > max(8, min(MAX_FRAMES, MAX_SEEN_SAMPLES // len(samples))):
-        del frames[_least_missed(frames, world.now)]
-    return tuple(frames)
-
-
-def _least_missed(frames: Sequence[Frame], now: float) -> int:
-    """The frame that leaves the smallest gap for its age."""
-
-    def gap(at: int) -> float:
-        return (frames[at + 1].time - frames[at - 1].time) / (now - frames[at].time + HOUR)
-
-    return min(range(1, len(frames) - 1), key=gap)

@@ -1,69 +1,85 @@
 """What runs used inside a window of time, and how well."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 
-from gpuview.analysis.jobs import typed
-from gpuview.analysis.memo import rests_on
+from gpuview.analysis.labels import SlotsByNode, typed_job
+from gpuview.model import roles
 from gpuview.model.dates import midnight
-from gpuview.model.job import Job, Span
+from gpuview.model.history import History, HistoryQuery
+from gpuview.model.job import Job, JobRow, Span
+from gpuview.model.settings import Settings
+from gpuview.model.snapshots import Snapshots
 from gpuview.model.units import HOUR, percent
-from gpuview.model.world import World
 
 ROUNDING_S = 2
 
 _ONE_DAY = timedelta(days=1)
 
 
-@rests_on("slurm_history", "sge_history", "slurm_nodes")
-def runs(world: World) -> list[Job]:
-    """The newest first, each with the part of it that counts."""
-    histories = filter(None, (world.slurm_history.data, world.sge_history.data))
-    counted = [_counted(run, history.window) for history in histories for run in history.rows]
-    return sorted(
-        typed(world, counted), key=lambda run: (run.submit or 0, run.start or 0), reverse=True
+def histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list[History]]:
+    found = defaultdict(list)
+    for _, query, history in snapshots.with_data(roles.HISTORY):
+        found[query].append(history)
+    return found
+
+
+def join_runs(
+    histories: Sequence[History], slots: SlotsByNode, settings: Settings
+) -> Sequence[JobRow]:
+    """The newest first."""
+    rows = (
+        counted_in(history.window, typed_job(run, slots, settings.gpu_labels))
+        for history in histories
+        for run in history.rows
     )
+    return sorted(rows, key=lambda row: (row.job.submit or 0, row.job.start or 0), reverse=True)
 
 
-def _counted(run: Job, window: Span) -> Job:
+def counted_in(window: Span, run: Job) -> JobRow:
+    """The run, with the part of it that lies inside the window."""
     if run.start is None:
-        return run
+        return JobRow(run)
     start, end = max(run.start, window.start), min(run.end or window.end, window.end)
     wall_s = (run.end or window.end) - run.start
     suspended = run.elapsed_s is not None and run.elapsed_s < wall_s - ROUNDING_S
     share = (run.elapsed_s or 0) / wall_s if suspended else 1
-    return run._replace(counted=Span(start, max(start, end), share))
+    return JobRow(run, Span(start, max(start, end), share))
 
 
-def hours(run: Job) -> float:
-    if run.members:
-        return sum(map(hours, run.members))
-    return run.counted.seconds / HOUR if run.counted else 0
+def hours(row: JobRow) -> float:
+    if row.members:
+        return sum(map(hours, row.members))
+    return row.counted.seconds / HOUR if row.counted else 0
 
 
-def gpu_hours(run: Job) -> float | None:
-    if run.members:
-        return None if run.gpus is None else sum(gpu_hours(each) or 0 for each in run.members)
-    return None if run.gpus is None else run.gpus * hours(run)
+def gpu_hours(row: JobRow) -> float | None:
+    if row.job.gpus is None:
+        return None
+    if row.members:
+        return sum(gpu_hours(member) or 0 for member in row.members)
+    return row.job.gpus * hours(row)
 
 
-def cpu_hours(run: Job) -> float | None:
-    return None if run.cpus is None else run.cpus * hours(run)
+def cpu_hours(row: JobRow) -> float | None:
+    return None if row.job.cpus is None else row.job.cpus * hours(row)
 
 
-def counted_energy_j(run: Job) -> float | None:
-    """Accounting has one figure for the whole run, so a part of it gets its share."""
-    if run.energy_j is None or not run.elapsed_s:
-        return run.energy_j
-    return run.energy_j * min(1, hours(run) * HOUR / run.elapsed_s)
+def counted_energy_j(row: JobRow) -> float | None:
+    """Accounting has one figure for the whole run, so a part of the run gets its share."""
+    energy_j, elapsed_s = row.job.usage.energy_j, row.job.elapsed_s
+    if energy_j is None or not elapsed_s:
+        return energy_j
+    return energy_j * min(1, hours(row) * HOUR / elapsed_s)
 
 
-def gpu_hours_by_type(listed: Iterable[Job]) -> dict[str, float]:
+def gpu_hours_by_type(rows: Iterable[JobRow]) -> dict[str, float]:
     found: dict[str, float] = {}
-    for run in listed:
-        for kind, count in run.gpus_by_type.items() if run.counted else ():
-            found[kind] = found.get(kind, 0) + count * hours(run)
+    for row in rows:
+        if row.counted:
+            for gpu_type, count in row.job.gpus_by_type.items():
+                found[gpu_type] = found.get(gpu_type, 0) + count * hours(row)
     return dict(sorted(found.items()))
 
 
@@ -76,31 +92,33 @@ def _days(span: Span) -> Iterator[tuple[date, Span]]:
     yield day, span
 
 
-def by_day(run: Job) -> Iterator[tuple[str | None, Job]]:
-    if not run.counted:
-        yield None, run
+def by_day(row: JobRow) -> Iterator[tuple[str | None, JobRow]]:
+    if not row.counted:
+        yield None, row
         return
-    for day, part in _days(run.counted):
-        yield day.isoformat(), run if part is run.counted else run._replace(counted=part)
+    for day, part in _days(row.counted):
+        yield day.isoformat(), row if part is row.counted else JobRow(row.job, part)
 
 
-def by_type(run: Job) -> Iterator[tuple[str | None, Job]]:
+def by_type(row: JobRow) -> Iterator[tuple[str | None, JobRow]]:
     """A piece for each type: as if the whole job had run for that type's share of the time."""
-    if len(run.gpus_by_type) <= 1 or not run.gpus:
-        yield next(iter(run.gpus_by_type), None), run
+    job, counted = row.job, row.counted
+    if len(job.gpus_by_type) <= 1 or not job.gpus:
+        yield next(iter(job.gpus_by_type), None), row
         return
-    for kind, count in run.gpus_by_type.items():
-        span = run.counted and run.counted._replace(share=run.counted.share * count / run.gpus)
-        yield kind, run._replace(gpus_by_type={kind: run.gpus}, counted=span)
+    for gpu_type, count in job.gpus_by_type.items():
+        span = counted and counted._replace(share=counted.share * count / job.gpus)
+        yield gpu_type, JobRow(job._replace(gpus_by_type={gpu_type: job.gpus}), span)
 
 
-def daily_gpu_hours(listed: Iterable[Job], window: Span) -> dict[date, dict[str, float]]:
+def daily_gpu_hours(rows: Iterable[JobRow], window: Span) -> dict[date, dict[str, float]]:
     """Every day from the window's start, or where it has none, from the first run."""
     found: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for run in listed:
-        for day, part in _days(run.counted) if run.gpus and run.counted else ():
-            for kind, count in run.gpus_by_type.items():
-                found[day][kind] += count * part.seconds / HOUR
+    for row in rows:
+        if row.job.gpus and row.counted:
+            for day, part in _days(row.counted):
+                for gpu_type, count in row.job.gpus_by_type.items():
+                    found[day][gpu_type] += count * part.seconds / HOUR
     if not found:
         return {}
     first = date.fromtimestamp(window.start) if window.start else min(found)
@@ -113,12 +131,14 @@ def wait_s(run: Job) -> float | None:
 
 
 def cpu_efficiency_pct(run: Job) -> float | None:
-    return None if run.members else percent(run.cpu_s, (run.cpus or 0) * (run.elapsed_s or 0))
+    return percent(run.usage.cpu_s, (run.cpus or 0) * (run.elapsed_s or 0))
 
 
 def memory_efficiency_pct(run: Job) -> float | None:
-    """The peak that ended a run falls between two samples."""
-    return None if run.state == "OUT_OF_MEMORY" else percent(run.mem_peak_bytes, run.mem_bytes)
+    """Unknown after an out-of-memory kill, whose peak falls between two samples."""
+    return (
+        None if run.state == "OUT_OF_MEMORY" else percent(run.usage.mem_peak_bytes, run.mem_bytes)
+    )
 
 
 def time_efficiency_pct(run: Job) -> float | None:

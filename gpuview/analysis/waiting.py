@@ -1,14 +1,18 @@
-"""A waiting job's prospects."""
+"""What waiting jobs ask for, and each one's prospects."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuview.analysis.cluster import gpu_nodes
-from gpuview.analysis.memo import rests_on
-from gpuview.model.job import UNKNOWN_TYPE, Job, id_order, is_held, urgency
-from gpuview.model.node import Node
-from gpuview.model.world import World
+from gpuview.analysis.cluster import NodeUse
+from gpuview.analysis.schedule import Schedule
+from gpuview.model.job import UNKNOWN_TYPE, Job, id_order
+from gpuview.model.node import GpuSlot, Node
+from gpuview.schedulers.dialects import DIALECTS
+
+ANY_TYPE = "any"
 
 
 class Place(NamedTuple):
@@ -17,34 +21,70 @@ class Place(NamedTuple):
     of: int
 
 
-def places(world: World, job: Job) -> list[Place]:
-    """Its place among the pending jobs of each of its partitions. A held job is in no line."""
-    lines = _lines(world) if job.scheduler == "slurm" and not is_held(job) else {}
-    return [
-        Place(name, bisect_left(lines[name], _rank(job), key=_rank) + 1, len(lines[name]))
-        for name in (job.partition or "").split(",")
-        if name in lines
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    gpus_wanted: Counter[str] | None = None  # by type; None where a queue has not been read
+    # The jobs that are not held, in order, by scheduler and partition.
+    lines: Mapping[tuple[str, str], Sequence[Job]] = field(default_factory=dict)
+
+    @property
+    def untyped_gpus_wanted(self) -> int:
+        """GPUs that waiting jobs would take of more than one type."""
+        return self.gpus_wanted[ANY_TYPE] if self.gpus_wanted else 0
+
+    def places(self, job: Job) -> list[Place]:
+        """Its position among the pending jobs of each of its partitions. A held job has none."""
+        dialect = DIALECTS[job.scheduler]
+        if dialect.is_held(job):
+            return []
+
+        def rank(job: Job) -> tuple[int, float]:
+            return dialect.queue_rank(job), id_order(job.id)
+
+        return [
+            Place(partition, bisect_left(line, rank(job), key=rank) + 1, len(line))
+            for partition in (job.partition or "").split(",")
+            if (line := self.lines.get((job.scheduler, partition)))
+        ]
+
+
+def join_waiting(schedule: Schedule) -> Waiting:
+    pending = [
+        job for queue in schedule.queues().values() for job in queue.rows if job.state == "PENDING"
     ]
+    lines = defaultdict(list)
+    for job in pending:  # a queue is in order already
+        dialect = DIALECTS[job.scheduler]
+        if job.partition and dialect.has_queue_positions and not dialect.is_held(job):
+            for partition in job.partition.split(","):
+                lines[job.scheduler, partition].append(job)
+    lacks_a_queue = any(each.nodes and not each.queue for each in schedule.schedulers.values())
+    return Waiting(None if lacks_a_queue else _gpus_wanted(pending, schedule.nodes), dict(lines))
 
 
-def _rank(job: Job) -> tuple[int, float]:
-    return urgency(job), id_order(job.id)
+def _gpus_wanted(pending: Iterable[Job], nodes: Iterable[Node]) -> Counter[str]:
+    """A request that names no type counts for a type if no other type fits."""
+    offered: dict[tuple[str | None, str], set[GpuSlot]] = defaultdict(set)
+    for node in nodes:
+        for partition in (*node.partitions, ""):
+            offered[node.scheduler, partition].update(node.gpus)
+    requests: Counter[tuple[str, str, str]] = Counter()
+    for job in pending:
+        for gpu_type, count in job.gpus_by_type.items():
+            requests[job.scheduler, job.partition or "", gpu_type] += count * job.tasks
+    wanted: Counter[str] = Counter()
+    for (scheduler, partitions, gpu_type), count in requests.items():
+        slots = (slot for name in partitions.split(",") for slot in offered[scheduler, name])
+        fitting = {slot.shown for slot in slots if gpu_type in (slot.type, UNKNOWN_TYPE)} or {
+            gpu_type
+        }
+        wanted[fitting.pop() if len(fitting) == 1 else ANY_TYPE] += count
+    return wanted
 
 
-@rests_on("slurm")
-def _lines(world: World) -> dict[str, list[Job]]:
-    """The queue is in order already."""
-    lines: dict[str, list[Job]] = defaultdict(list)
-    for job in world.slurm.data.rows if world.slurm.data else ():
-        if job.state == "PENDING" and job.partition and not is_held(job):
-            for name in job.partition.split(","):
-                lines[name].append(job)
-    return dict(lines)
-
-
-def free_matching_gpus(world: World, job: Job) -> int | None:
+def free_matching_gpus(nodes: Iterable[NodeUse], job: Job) -> int | None:
     """Free GPUs of a type that it asks for, on nodes of its partitions with its features."""
-    uses = [use for use in gpu_nodes(world) if use.node.scheduler == job.scheduler]
+    uses = [use for use in nodes if use.node.scheduler == job.scheduler]
     if not job.gpus or not uses:
         return None
     asked = set(job.gpus_by_type)
@@ -62,8 +102,4 @@ def _suits(node: Node, job: Job) -> bool:
         return False
     if job.required_nodes and len(job.required_nodes) >= (job.node_count or 1):
         return node.name in job.required_nodes
-    constraint = job.requests if job.scheduler == "slurm" else None
-    if not constraint or set(constraint) & set("[]()*"):  # counted features: leave them to Slurm
-        return True
-    choices = (set(choice.replace(",", "&").split("&")) for choice in constraint.split("|"))
-    return any(choice <= set(node.features) for choice in choices)
+    return DIALECTS[job.scheduler].meets_constraint(node, job)

@@ -1,16 +1,14 @@
-"""What the app and the reports are handed: sources to read, and actions to take."""
+"""What the app and the reports are given: sources to read, and actions to take."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from signal import Signals
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from gpuview.model.job import Job
+from gpuview.model.job import Job, Verb
 from gpuview.model.process import Process
-from gpuview.model.world import World
-
-Verb = Literal["cancel", "hold", "release"]
-Reader = Callable[[Any], object]  # takes a request; returns frozen data, or raises SourceError
+from gpuview.model.settings import Settings
+from gpuview.model.source import Reader, Source
 
 
 class Outcome(NamedTuple):
@@ -26,8 +24,12 @@ class Actions(NamedTuple):
 
 
 class Backend(NamedTuple):
-    world: World  # before any source has answered
-    readers: Mapping[str, Reader]  # under the names of the world's snapshots
+    me: str
+    hostname: str
+    settings: Settings
+    sources: tuple[Source[Any, Any], ...]
+    open_reader: Callable[[Source[Any, Any]], Reader[Any, object]]  # may block, or raise Absent
     actions: Actions | None  # None when read-only
-    save: Callable[[str, str, bool], str]  # path, text, overwrite; gives the full path
+    save: Callable[[str, str, bool], str]  # takes path, text and overwrite; returns the full path
     clock: Callable[[], float] = time.time
+    demo: bool = False

@@ -36,7 +36,9 @@ class Trace(NamedTuple):
     samples: tuple[Sample, ...] = ()
     quiet_since: float | None = None
 
-    def then(self, sample: Sample, quiet_below_pct: float, gap_s: float = LONGEST_GAP_S) -> "Trace":
+    def appended(
+        self, sample: Sample, quiet_below_pct: float, gap_s: float = LONGEST_GAP_S
+    ) -> "Trace":
         quiet_since = None
         if sample.util_pct is not None and sample.util_pct < quiet_below_pct:
             unbroken = self.samples and 0 <= sample.time - self.samples[-1].time <= gap_s
@@ -124,7 +126,7 @@ class NodeReading:
             use.pid for gpu in self.devices() for use in gpu.processes or () if use.pid
         )
 
-    def after(
+    def with_history(
         self, earlier: "NodeReading | None", now: float, quiet_below_pct: float
     ) -> "NodeReading":
         """This reading, with the earlier one's history carried on."""
@@ -135,7 +137,7 @@ class NodeReading:
             past = {process.pid: process.samples for process in old.processes or ()}
             processes = (_traced(each, past.get(each.pid, ()), now) for each in gpu.processes or ())
             return gpu._replace(
-                trace=old.trace.then(gpu.sample(now), quiet_below_pct),
+                trace=old.trace.appended(gpu.sample(now), quiet_below_pct),
                 processes=gpu.processes and tuple(processes),
                 slices=tuple(map(traced, gpu.slices)),
             )

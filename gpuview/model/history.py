@@ -36,6 +36,13 @@ class RunQuery(NamedTuple):
     end: float | None
 
 
+class UtilisationQuery(NamedTuple):
+    raw_id: str
+    start: float | None
+    end: float | None
+    nodes: frozenset[str]  # by all their names, since another scheduler may have a job of this id
+
+
 class Step(NamedTuple):
     id: str
     name: str

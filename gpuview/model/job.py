@@ -1,8 +1,8 @@
-"""A job of either scheduler: waiting, running, or one finished run."""
+"""A job of any scheduler: waiting, running, or one finished run."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from gpuview.model.hostlist import ranges
 from gpuview.model.snapshot import Listing
 
-Scheduler = Literal["slurm", "sge"]
+Verb = Literal["cancel", "hold", "release"]
 
 UNKNOWN_TYPE = "unknown"
 NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -18,6 +18,7 @@ FAILED_STATES = frozenset(
     {"FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 )
 ENDED_STATES = FAILED_STATES | {"COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED"}
+LEFT_THE_QUEUE = "ENDED"  # gpuview's own state, until accounting says how the job ended
 STATE_CODES = {
     "BF": "BOOT_FAIL", "CA": "CANCELLED", "CD": "COMPLETED", "CF": "CONFIGURING",
     "CG": "COMPLETING", "DL": "DEADLINE", "F": "FAILED", "NF": "NODE_FAIL",
@@ -25,8 +26,7 @@ STATE_CODES = {
     "RQ": "REQUEUED", "S": "SUSPENDED", "TO": "TIMEOUT",
 }  # fmt: skip
 
-_IN_LINE = (None, "Resources", "Priority")
-_ABOVE_ALL_PRIORITIES = 2**33
+_ARRAY_TASK = re.compile(r"([^_.]*)[_.]")
 _ID = re.compile(r"(\d+)(?:\+(\d+)|[_.]\[?(\d[\d,:-]*)(?:%(\d+))?\]?)?")
 
 
@@ -74,7 +74,7 @@ class Span(NamedTuple):
 
 
 class Share(NamedTuple):
-    """What a Grid Engine job holds in one queue on one host."""
+    """What a job holds in one queue on one host, where the scheduler counts per host."""
 
     host: str
     queue: str
@@ -84,13 +84,38 @@ class Share(NamedTuple):
     mem_used_bytes: int | None = None
 
 
-class Job(NamedTuple):
+class JobKey(NamedTuple):
+    """Identifies a job. An id alone does not: two schedulers or clusters may both have a job 12."""
+
+    scheduler: str
+    cluster: str | None  # None: the scheduler's default cluster
     id: str
-    raw_id: str
+
+
+class Usage(NamedTuple):
+    """What was measured of a job: by its scheduler, or by readings of its GPUs."""
+
+    gpu_util_pct: float | None = None
+    gpu_mem_pct: float | None = None
+    gpu_mem_bytes: int | None = None  # at the peak, on one GPU
+    gpu_recent: tuple[float | None, ...] = ()  # mean utilisation, the oldest first
+    gpus_measured: int = 0
+    mem_used_bytes: int | None = None
+    mem_peak_bytes: int | None = None
+    cpu_s: float | None = None
+    energy_j: float | None = None
+
+
+class Job(NamedTuple):
+    """What the scheduler says of a job."""
+
+    id: str  # as the scheduler shows it
+    raw_id: str  # as processes and exporters know it; an array task has a number of its own
     name: str
     user: str
     state: str
-    scheduler: Scheduler = "slurm"
+    scheduler: str  # the name of its dialect
+    cluster: str | None = None
     flags: tuple[str, ...] = ()
     group: str | None = None
     account: str | None = None
@@ -125,39 +150,33 @@ class Job(NamedTuple):
     command: str | None = None
     stdout: str | None = None
     stderr: str | None = None
-    # What it used, and how it ended.
-    gpu_util_pct: float | None = None
-    gpu_mem_pct: float | None = None
-    gpu_recent: tuple[float | None, ...] = ()
-    gpus_measured: int = 0
-    mem_used_bytes: int | None = None
-    mem_peak_bytes: int | None = None
-    energy_j: float | None = None
+    # How it ended.
     exit_code: int | None = None
     signal: int | None = None
     ended_by: str | None = None
-    cpu_s: float | None = None
-    gpu_mem_bytes: int | None = None  # at the peak, on one GPU
-    counted: Span | None = None  # the part of the run that lies inside the history's window
-    # The records that a folded array row stands for.
-    members: tuple["Job", ...] = ()
-    unfolded: bool = False
+    usage: Usage = Usage()
+
+    @property
+    def key(self) -> JobKey:
+        return JobKey(self.scheduler, self.cluster, self.id)
 
     @property
     def array(self) -> str | None:
         """The number of the array that this job belongs to."""
-        number, found, _ = self.id.partition("_" if self.scheduler == "slurm" else ".")
-        return number if found else None
+        match = _ARRAY_TASK.match(self.id)
+        return match[1] if match else None
+
+    def with_usage(self, **figures: Any) -> "Job":
+        return self._replace(usage=self.usage._replace(**figures))
 
 
-def is_held(job: Job) -> bool:
-    return "held" in job.flags or (job.scheduler == "slurm" and job.priority == 0)
+class JobRow(NamedTuple):
+    """A job as a table shows it."""
 
-
-def urgency(job: Job) -> int:
-    """Sorts waiting jobs. One that is held, or waits for a job or a limit, is in nobody's way."""
-    in_line = not job.flags if job.scheduler == "sge" else job.reason in _IN_LINE
-    return (0 if in_line else _ABOVE_ALL_PRIORITIES) - (job.priority or 0)
+    job: Job  # for a folded array, a summary of its tasks
+    counted: Span | None = None  # the part of the run that lies inside the history's window
+    members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
+    unfolded: bool = False
 
 
 def id_order(job_id: str) -> float:
@@ -165,13 +184,6 @@ def id_order(job_id: str) -> float:
         return float(job_id[:18])
     number, task = [*re.findall(r"\d{1,18}", job_id), 0, 0][:2]
     return int(number) + int(task) / (int(task) + 100_000)
-
-
-def in_queue_order(jobs: Iterable[Job]) -> tuple[Job, ...]:
-    """Those that run, the oldest first; then those that wait, the most urgent first."""
-    listed = sorted(jobs, key=lambda job: id_order(job.id))
-    waiting = sorted((job for job in listed if job.state == "PENDING"), key=urgency)
-    return (*(job for job in listed if job.state != "PENDING"), *waiting)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.gpu import ProcessSample
-from gpuview.model.job import Scheduler
 
 
 class JobRef(NamedTuple):
     """A job as a process knows it: Slurm's raw number, or Grid Engine's '12' or '12.3'."""
 
-    scheduler: Scheduler
+    scheduler: str
     raw_id: str
 
 
@@ -27,7 +26,7 @@ class Process(NamedTuple):
     rss_bytes: int | None = None
     container: str | None = None
     unseen: str | None = None  # why nothing more is known
-    # Only for the process whose details are asked for:
+    # Only for a process whose details are asked for:
     folder: str | None = None
     parents: tuple[tuple[int, str], ...] = ()
     samples: tuple[ProcessSample, ...] = ()
@@ -36,7 +35,14 @@ class Process(NamedTuple):
 class ProcessQuery(NamedTuple):
     gpu_pids: frozenset[int] = frozenset()
     everything: bool = False
-    details_of: int | None = None
+    details_of: frozenset[int] = frozenset()
+
+    def merged(self, other: "ProcessQuery") -> "ProcessQuery":
+        return ProcessQuery(
+            self.gpu_pids | other.gpu_pids,
+            self.everything or other.everything,
+            self.details_of | other.details_of,
+        )
 
 
 @dataclass(frozen=True, eq=False)

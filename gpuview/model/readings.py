@@ -11,28 +11,22 @@ from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration
 WINDOWS = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": WEEK}
 STEPS = {HOUR: 2 * MINUTE, 6 * HOUR: 15 * MINUTE, DAY: HOUR, WEEK: 6 * HOUR}
 
-# For how long each origin's reading stands for the present.
-SHELF_LIFE_S = {
-    "nvml": 130,
-    "probe": 15,
-    "ssh": 15,
-    "prometheus": 5 * MINUTE,
-    "gpudash": 25 * MINUTE,
-}
-
 
 @dataclass(frozen=True, eq=False)
 class NodeReport:
     node: str  # in short form and lower case
-    origin: str
+    origin: str  # the name of its source, for people
     taken_at: float
     reading: NodeReading
     host: HostReading | None = None  # only a probe sees processes
     alias: str | None = None  # another name that the scheduler may know it by
     pci_order: bool = True  # False where the indices are really device numbers
+    max_age_s: float = 5 * MINUTE  # for how long it counts as current
+    from_driver: bool = False  # read from NVML itself, which lists the processes on each GPU
+    named_by_user: bool = False  # then the node is shown even if no scheduler knows it
 
     def is_fresh(self, now: float) -> bool:
-        return now - self.taken_at <= SHELF_LIFE_S[self.origin]
+        return now - self.taken_at <= self.max_age_s
 
 
 def too_old(reports: Sequence[NodeReport], now: float) -> str | None:

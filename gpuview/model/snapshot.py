@@ -41,8 +41,8 @@ class Snapshot(Generic[T_co]):
     error: str | None = None
     fix: str | None = None
     took_s: float | None = None
-    cost_s: float = 0  # what it burdened others with: a scheduler's time, or this host's CPU
-    request: Hashable = None
+    cost_s: float = 0  # a shared service's time, or for a local source, this host's CPU time
+    query: Hashable = None
 
     def age_s(self, now: float) -> float | None:
         return None if self.taken_at is None else max(0.0, now - self.taken_at)

@@ -1,116 +1,174 @@
-"""Prints one report once. The exit status says whether its source answered."""
+"""Prints one view once. The exit code says whether its sources answered."""
 
 import sys
-from collections.abc import Iterator
-from importlib import import_module
-from typing import Any
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
 from gpuview.model.backend import Backend
 from gpuview.model.text import suggest
-from gpuview.model.world import World
-from gpuview.reports.gather import gather
-from gpuview.reports.report import Report, Request, UsageError
-from gpuview.reports.text import as_text, table_lines
+from gpuview.monitor.once import OneShotMonitor
+from gpuview.reports.text import as_text, terminal_width
 from gpuview.tables.filter import Filter
-from gpuview.tables.table import Selection, Sort, Table, select, summary_table
+from gpuview.tables.layout import UNLIMITED, render
+from gpuview.tables.selection import Selection, Sort, nothing_matches, select, summary_table
+from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell
+from gpuview.views.view import Printed, RenderContext, Scope, View
 
 OK, SOURCE_FAILED = 0, 1
+CPU_WINDOW_S = 0.25
 
 
-def print_report(request: Request, backend: Backend) -> int:
-    report, world = _read(request, backend)
-    if mistake := report.table.mistake and report.table.mistake(request.filter, world):
-        raise UsageError(mistake)
-    table, wanted = report.table, Filter() if report.counts else request.filter
-    selection = select(table, table.rows(world), wanted, _sort(request, table), request.by)
-    if request.columns:
-        try:
-            selection = selection._replace(table=selection.table.with_columns(request.columns))
-        except ValueError as error:
-            raise UsageError(f"--columns: {error}") from None
-    statuses = table.statuses(world)
-    if request.format == "json" or "ok" in statuses or not statuses:
-        sys.stdout.write(_formatted(request, report, selection, world))
+class UsageError(Exception):
+    """The command line asks for something that does not exist."""
+
+
+class Output(NamedTuple):
+    """How the rows are to be arranged and printed."""
+
+    format: Literal["text", "json", "csv", "pipes"] = "text"
+    header: bool = True
+    sort: str | None = None
+    by: str | None = None
+    columns: tuple[str, ...] = ()
+
+
+def read_once(view: View[Any], scope: Scope, backend: Backend) -> ClusterState:
+    monitor = OneShotMonitor(backend, lambda state: view.needs(state, scope).requests)
+    state = monitor.run()
+    if "cpu_pct" in view.table.fields and state.local.host and state.local.host.processes:
+        time.sleep(CPU_WINDOW_S)  # CPU use takes two readings
+        monitor.poll_now(roles.PROCESSES)
+        state = monitor.run()
+    return state
+
+
+def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backend: Backend) -> int:
+    if len(views) == 1:
+        _sort(output, views[0].table)  # a usage error need not wait for the sources
+    view, state = _first_with_sources(views, scope, backend)
+    if state.bugs:
+        print(f"gpuview: {state.bugs[0]}", file=sys.stderr)
+        return SOURCE_FAILED
+    selection, sources = _select(view, state, scope, output), view.sources(state, scope)
+    context = RenderContext(state, scope, terminal_width(), UNLIMITED)
+    if output.format == "json" or "ok" in sources.statuses or not sources.required:
+        sys.stdout.write(_formatted(view, selection, context, output))
         sys.stdout.flush()
-    for remark in dict.fromkeys(_remarks(request, report, selection, world)):
+    is_complete = not (
+        sources.are_absent or sources.lacks_dependency or "failed" in sources.statuses
+    )
+    remarks = list(_problems(view, state, scope))
+    if is_complete and (remark := _remark(view, selection, context, output)):
+        remarks.append(remark)
+    for remark in dict.fromkeys(remarks):
         print(f"gpuview: {remark}", file=sys.stderr)
-    return OK if _is_whole(report, world) else SOURCE_FAILED
+    return OK if is_complete else SOURCE_FAILED
 
 
-def _read(request: Request, backend: Backend) -> tuple[Report, World]:
-    report: Report = import_module(f"gpuview.reports.commands.{request.command}").report(request)
-    if not report.otherwise:
-        _sort(request, report.table)  # a mistake need not wait for the sources
-    world = gather(report.table, backend, report.history)
-    if (other := report.otherwise) and report.table.statuses(world) == {"absent"}:
-        other_world = gather(other.table, backend, other.history)
-        if other.table.statuses(other_world) != {"absent"}:
-            return other, other_world
-    return report, world
+def _first_with_sources(
+    views: Sequence[View[Any]], scope: Scope, backend: Backend
+) -> tuple[View[Any], ClusterState]:
+    """Where all are absent, the first view says what was looked for."""
+    tried = []
+    for view in views:
+        state = read_once(view, scope, backend)
+        if not view.sources(state, scope).are_absent:
+            return view, state
+        tried.append((view, state))
+    return tried[0]
 
 
-def _is_whole(report: Report, world: World) -> bool:
-    statuses, more = report.table.statuses(world), map(world.snapshot, report.rests_on)
-    return statuses != {"absent"} and "failed" not in {*statuses, *(each.status for each in more)}
+def _select(view: View[Any], state: ClusterState, scope: Scope, output: Output) -> Selection:
+    if view.check_filter and (mistake := view.check_filter(state, scope.filter)):
+        raise UsageError(mistake)
+    wanted = Filter() if view.filtered_table else scope.filter
+    selection = select(
+        view.table, view.rows(state, scope), wanted, _sort(output, view.table), output.by
+    )
+    if not output.columns:
+        return selection
+    try:
+        return selection._replace(table=selection.table.with_columns(output.columns))
+    except ValueError as error:
+        raise UsageError(f"--columns: {error}") from None
 
 
-def _sort(request: Request, table: Table[Any]) -> Sort:
-    if request.by is not None:
-        if request.by not in table.groupings:
+def _sort(output: Output, table: Table[Any]) -> Sort:
+    if output.by is not None:
+        if output.by not in table.groupings:
             choices = ", ".join(table.groupings)
             raise UsageError(
                 f"--by takes one of {choices}" if choices else "this report has no --by"
             )
-        table = summary_table(table, request.by)
-    if request.sort is None:
+        table = summary_table(table, output.by)
+    if output.sort is None:
         return Sort()
-    name = request.sort.strip("-")
+    name = output.sort.strip("-")
     if name not in table.fields:
         raise UsageError(f"--sort: no field '{name}'{suggest(name, table.fields)}")
-    return Sort(table.fields[name].key, reverse=name != request.sort)
+    return Sort(table.fields[name].key, reverse=name != output.sort)
 
 
-def _formatted(request: Request, report: Report, selection: Selection, world: World) -> str:
-    if request.format == "text":
-        return as_text(_lines(report, selection, world, request.header), world.settings.charset)
+def _formatted(
+    view: View[Any], selection: Selection, context: RenderContext, output: Output
+) -> str:
+    state = context.state
+    if output.format == "text":
+        return as_text(_lines(view, selection, context, output.header), state.settings.charset)
     from gpuview.tables.export import as_csv, as_json
 
-    if request.format == "json":
-        return as_json(selection.table, selection.rows, world)
-    delimiter = "|" if request.format == "pipes" else ","
-    return as_csv(selection.table, selection.rows, world, request.header, delimiter)
+    if output.format == "json":
+        answers = view.sources(state, context.scope).listed
+        return as_json(selection.table, selection.rows, answers, state.now, state.demo)
+    delimiter = "|" if output.format == "pipes" else ","
+    return as_csv(selection.table, selection.rows, state.demo, output.header, delimiter)
 
 
-def _lines(report: Report, selection: Selection, world: World, header: bool) -> Iterator[Cell]:
-    rows, as_defined = selection.rows, selection.table is report.table
-    if world.demo:
+def _lines(
+    view: View[Any], selection: Selection, context: RenderContext, header: bool
+) -> Iterator[Cell]:
+    # With --by or --columns, the view's own additions would not fit the table.
+    rows, printed = selection.rows, view.printed if selection.table is view.table else Printed()
+    if context.state.demo:
         yield cell("DEMO: simulated data", "warn")
-    if as_defined and header and report.above:
-        yield from report.above(rows, world)
-    if as_defined and report.draw:
-        yield from report.draw(rows, world)
+    if header and printed.above:
+        yield from printed.above(rows, context)
+    if printed.table:
+        lines = printed.table(rows, context)
     else:
-        yield from table_lines(selection.table, rows, world.me, header)
-    if as_defined and header and report.below:
-        yield from report.below(rows, world)
+        columns = tuple(column for column in selection.table.columns if not column.live)
+        table = replace(
+            selection.table, columns=columns, footer=selection.table.footer if header else None
+        )
+        lines = render(table, rows, context.width, context.state.me)
+    yield from lines if header else lines[1:]
+    if header and printed.below:
+        yield from printed.below(rows, context)
 
 
-def _remarks(request: Request, report: Report, selection: Selection, world: World) -> Iterator[str]:
-    table = report.table
-    answered = bool(table.statuses(world) - {"absent"})
-    # A table that needs no source is about the sources, and tells their troubles itself.
-    for name in (*table.sources, *table.once) if table.needs else ():
-        snapshot = world.snapshot(name)
-        if snapshot.status == "failed" or (name in table.needed(world) and not answered):
-            yield f"{snapshot.error}. {snapshot.fix}" if snapshot.fix else f"{snapshot.error}"
-        elif snapshot.warning:
-            yield snapshot.warning
-    for term in request.filter.ignored((report.counts or table).columns):
+def _problems(view: View[Any], state: ClusterState, scope: Scope) -> Iterator[str]:
+    sources = view.sources(state, scope)
+    if sources.required:  # a view that requires none is about the sources, and shows their errors
+        for source, snapshot in sources.polled.items():
+            if snapshot.status == "failed" or (sources.are_absent and source in sources.required):
+                yield f"{snapshot.error}. {snapshot.fix}" if snapshot.fix else f"{snapshot.error}"
+            elif snapshot.warning:
+                yield snapshot.warning
+    for term in scope.filter.ignored((view.filtered_table or view.table).columns):
         yield f"ignored '{term.text}': this report has no such field"
-    if not _is_whole(report, world):
-        return
-    if remark := report.remark and report.remark(world):
-        yield remark
-    elif request.filter and not selection.rows and request.format == "text":
-        yield table.nothing_matches(request.filter, world)
+
+
+def _remark(
+    view: View[Any], selection: Selection, context: RenderContext, output: Output
+) -> str | None:
+    state, scope = context.state, context.scope
+    if view.printed.remark and (remark := view.printed.remark(state, scope)):
+        return remark
+    if scope.filter and not selection.rows and output.format == "text":
+        return nothing_matches(view.table, selection.everything, scope.filter)
+    return None

@@ -36,7 +36,8 @@ def _lines(settings: Settings) -> Iterator[str]:
                 )
         else:
             shown = re.sub(r"//[^/]*@", "//", value) if key.name == "prometheus" else value
-            yield "# " * (value == key.default) + f"{key.name} = {_value(shown)}"
+            line = f"{key.name} = {_value(shown)}"
+            yield f"# {line}" if value == key.default else line
         yield ""
 
 

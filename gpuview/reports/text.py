@@ -3,16 +3,11 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Iterable
 
-from gpuview.tables.layout import UNLIMITED, render
-from gpuview.tables.table import Table
+from gpuview.tables.layout import UNLIMITED
 from gpuview.text import plain_ascii
 from gpuview.text.cells import Cell, plain
-
-R = TypeVar("R")
 
 _SGR = {
     "bold": "1", "head": "1", "dim": "2", "track": "2", "good": "32", "warn": "33", "bad": "31",
@@ -21,15 +16,8 @@ _SGR = {
 }  # fmt: skip
 
 
-def width() -> int:
+def terminal_width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else UNLIMITED
-
-
-def table_lines(table: Table[R], rows: Sequence[R], me: str, header: bool) -> list[Cell]:
-    once = replace(table, columns=tuple(column for column in table.columns if not column.live))
-    if header:
-        return render(once, rows, width(), me)
-    return render(replace(once, footer=None), rows, width(), me)[1:]
 
 
 def as_text(lines: Iterable[Cell], charset: str) -> str:

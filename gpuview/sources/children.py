@@ -1,4 +1,4 @@
-"""Starts child processes through `sh`, and sees to it that none outlives us."""
+"""Starts child processes through `sh`, and makes sure that none outlives gpuview."""
 
 import contextlib
 import os
@@ -77,7 +77,7 @@ class Child:
 
 
 def _reap_failed_forks() -> None:
-    """When exec fails, sh raises without waiting for its fork, which still bears our name."""
+    """When exec fails, sh raises without waiting for its fork, which still has our process name."""
     import psutil
 
     me = psutil.Process()
@@ -128,7 +128,7 @@ class Stream:
 
 
 def close_streams(streams: Collection[Stream]) -> None:
-    """Stdin first: killing an srun would leave a mark on its job's record."""
+    """Stdin first: killing an srun would show as a cancelled step in its job's record."""
     for stream in streams:
         stream.ask_to_end()
     deadline = time.monotonic() + STREAM_GRACE_S
@@ -137,7 +137,7 @@ def close_streams(streams: Collection[Stream]) -> None:
 
 
 def end_all() -> None:
-    """End every child and let no more start. Only for the way out."""
+    """End every child and let no more start. Only for exiting."""
     _spawning.acquire(timeout=0.2)
     close_streams(tuple(_streams))
     for child in tuple(_children):

@@ -27,7 +27,7 @@ class Result(Generic[T]):
     exit_code: int
 
     @property
-    def complaint(self) -> str:
+    def error_line(self) -> str:
         """The last line of stderr: schedulers print their conclusion there."""
         if lines := self.stderr.strip().splitlines():
             return clean(lines[-1][:300])
@@ -39,7 +39,7 @@ class Result(Generic[T]):
 
     def checked(self, program: str) -> T:
         if self.exit_code:
-            raise SourceError(f"{program}: {self.complaint.removeprefix(f'{program}: ')}")
+            raise SourceError(f"{program}: {self.error_line.removeprefix(f'{program}: ')}")
         return self.stdout
 
 

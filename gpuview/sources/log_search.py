@@ -16,7 +16,7 @@ _LOG_FILE = re.compile(r"[._-](out|err|log|txt|stdout|stderr|[oe]\d+)$", re.IGNO
 
 
 def search(folder: str, search_for: LogSearch) -> str:
-    """Of the files named after the job and written while it ran, the one with its last words."""
+    """Of the files named after the job and written while it ran, the one written last."""
     named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, search_for.ids))})(?!\d)")
     found = []
     for entry in _entries(folder, deeper=True):

@@ -8,7 +8,9 @@ from functools import lru_cache
 
 from gpuview.model.log import COLOUR, LogQuery, LogText
 from gpuview.model.snapshot import SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import clean, original
+from gpuview.sources.context import SourceContext
 from gpuview.sources.log_search import search
 
 LONGEST_LINE = 8192
@@ -18,10 +20,16 @@ _OTHER_ESCAPE = re.compile(
 )
 
 
+def open_reader(_context: SourceContext) -> Reader[LogQuery, LogText]:
+    return LogTail().read
+
+
 def display_line(line: bytes) -> str:
     """A progress bar's last state, with its colours and no other escape sequence."""
     shown = line.rstrip(b"\r").rpartition(b"\r")[2]
-    text = shown[:LONGEST_LINE].decode(errors="replace") + "…" * (len(shown) > LONGEST_LINE)
+    text = shown[:LONGEST_LINE].decode(errors="replace")
+    if len(shown) > LONGEST_LINE:
+        text += "…"
     if text.isprintable():
         return text
     return "".join(
@@ -32,13 +40,13 @@ def display_line(line: bytes) -> str:
 
 class LogTail:
     def __init__(self) -> None:
-        self._search = lru_cache(maxsize=1)(search)  # keeps a find; a miss is tried again
+        self._search = lru_cache(maxsize=1)(search)  # a failed search raises, so it is retried
         self._following: object = None
         self._last: LogText | None = None
         self._lines: deque[tuple[int, str]] = deque()  # finished lines, by where they start
         self._position = 0  # where the unfinished line starts
         self._dropped = 0
-        self._seam = b""  # the bytes before the position, to notice a file that was rewritten
+        self._last_bytes = b""  # the bytes before the position, to notice a file that was rewritten
 
     def read(self, query: LogQuery) -> LogText:
         path = os.path.expanduser(original(query.path))
@@ -73,8 +81,10 @@ class LogTail:
             raise SourceError("not a regular file")
         size, following = status.st_size, (query, status.st_dev, status.st_ino)
         oldest = max(0, size - query.window_bytes)
-        seam = os.pread(descriptor, len(self._seam), self._position - len(self._seam))
-        if following != self._following or seam != self._seam:
+        last_bytes = os.pread(
+            descriptor, len(self._last_bytes), self._position - len(self._last_bytes)
+        )
+        if following != self._following or last_bytes != self._last_bytes:
             self._following, self._dropped = following, 0
             self._restart(oldest)
         elif self._last and size == self._last.size_bytes:
@@ -93,9 +103,11 @@ class LogTail:
         while oldest and self._lines and self._lines[0][0] <= oldest:
             self._lines.popleft()
             self._dropped += 1
-        seam_length = min(64, self._position)
-        self._seam = os.pread(descriptor, seam_length, self._position - seam_length)
-        lines = [text for _, text in self._lines] + [display_line(rest)] * bool(rest)
+        length = min(64, self._position)
+        self._last_bytes = os.pread(descriptor, length, self._position - length)
+        lines = [text for _, text in self._lines]
+        if rest:
+            lines.append(display_line(rest))
         self._last = LogText(tuple(lines), self._dropped, size, oldest, found_at)
         return self._last
 

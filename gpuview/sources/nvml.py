@@ -1,24 +1,31 @@
-"""This node's GPUs. They are read in threads that can be left behind: NVML has no timeout."""
+"""This node's GPUs. NVML has no timeout, so they are read in threads that can be abandoned."""
 
 import contextlib
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from dataclasses import replace
 
 import pynvml as nv
 
 from gpuview.model.gpu import Gpu, NodeReading
 from gpuview.model.snapshot import Absent, SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import clean
+from gpuview.sources.context import SourceContext
 from gpuview.sources.nvml_device import Device
 
 FIRST_WAIT_S = 3  # without persistence mode, attaching a GPU can take 1.5 s
 WAIT_S = 1
-HELP_AFTER_S = 0.02
+NEXT_THREAD_AFTER_S = 0.02
 
 
-class _Reader:
+def open_reader(context: SourceContext) -> Reader[frozenset[str], NodeReading]:
+    return Nvml(context.settings.idle_below_pct).read
+
+
+class _DeviceReader:
     """Keeps at most one read of its GPU in flight."""
 
     def __init__(self, index: int) -> None:
@@ -29,9 +36,9 @@ class _Reader:
     def begin(self) -> None:
         self._answer, self.busy = None, True
 
-    def read(self, now: float, details_of: str | None) -> None:
+    def read(self, now: float, details_of: Collection[str]) -> None:
         try:
-            self._answer = self._device.read(now, details_of == self._device.identity.key)
+            self._answer = self._device.read(now, self._device.identity.key in details_of)
         except Exception as error:
             self._answer = error
         self.busy = False
@@ -45,18 +52,18 @@ class _Reader:
 class Nvml:
     def __init__(self, quiet_below_pct: float) -> None:
         self._quiet_below_pct = quiet_below_pct
-        self._readers: list[_Reader] = []
+        self._readers: list[_DeviceReader] = []
         self._last = NodeReading(())
 
-    def read(self, details_of: str | None = None) -> NodeReading:
-        """`details_of` is the key of the GPU whose costly readings are wanted."""
+    def read(self, details_of: Collection[str] = ()) -> NodeReading:
+        """`details_of` holds the keys of the GPUs whose costly readings are wanted."""
         wait_s = WAIT_S if self._readers else FIRST_WAIT_S
         if not self._readers:
             self._start()
         now = time.time()
         _read_all([reader for reader in self._readers if not reader.busy], now, details_of, wait_s)
         reading = replace(self._last, gpus=tuple(reader.result() for reader in self._readers))
-        self._last = reading.after(self._last, now, self._quiet_below_pct)
+        self._last = reading.with_history(self._last, now, self._quiet_below_pct)
         return self._last
 
     def _start(self) -> None:
@@ -68,10 +75,12 @@ class Nvml:
         if not count:
             raise Absent("the NVIDIA driver shows no GPU", "Inside a job, ask for one.")
         self._last = NodeReading((), _driver_version(), _cuda_version())
-        self._readers = [_Reader(index) for index in range(count)]
+        self._readers = [_DeviceReader(index) for index in range(count)]
 
 
-def _read_all(readers: list[_Reader], now: float, details_of: str | None, wait_s: float) -> None:
+def _read_all(
+    readers: list[_DeviceReader], now: float, details_of: Collection[str], wait_s: float
+) -> None:
     """One thread reads them in turn. While it is held up, more threads take on the rest."""
     waiting, threads = deque(readers), list[threading.Thread]()
     for reader in readers:
@@ -85,7 +94,7 @@ def _read_all(readers: list[_Reader], now: float, details_of: str | None, wait_s
     while waiting:
         threads.append(threading.Thread(target=work, daemon=True))
         threads[-1].start()
-        threads[-1].join(HELP_AFTER_S)
+        threads[-1].join(NEXT_THREAD_AFTER_S)
     deadline = time.monotonic() + wait_s
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))

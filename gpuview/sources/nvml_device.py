@@ -1,4 +1,4 @@
-"""Reads one GPU through NVML. A call that fails costs its own field and nothing else."""
+"""Reads one GPU through NVML. If a call fails, only its own field is unknown."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class _Lost(Exception):
     """The GPU has fallen off the bus."""
 
 
-def _ask(names: str, *arguments: object, if_not_found: object = None) -> Any:
+def _call(names: str, *arguments: object, if_not_found: object = None) -> Any:
     """The answer of the first nvmlDevice function, of these names, that gives one."""
     for name in names.split():
         try:
@@ -38,7 +38,7 @@ def _ask(names: str, *arguments: object, if_not_found: object = None) -> Any:
 
 
 def _text(name: str, handle: object) -> str | None:
-    text = _ask(name, handle)
+    text = _call(name, handle)
     return clean(text) if text else None
 
 
@@ -74,14 +74,14 @@ class Device:
     def _attach(self) -> None:
         handle = nv.nvmlDeviceGetHandleByIndex(self._identity.index)
         try:
-            bus_id = clean(_ask("GetPciInfo", handle).busId)
+            bus_id = clean(_call("GetPciInfo", handle).busId)
         except AttributeError:
             bus_id = None
         self._identity = Gpu(
             self._identity.index,
             uuid=_text("GetUUID", handle),
             name=_text("GetName", handle),
-            minor=_ask("GetMinorNumber", handle),
+            minor=_call("GetMinorNumber", handle),
             bus_id=bus_id,
         )
         self._handle = handle
@@ -90,22 +90,24 @@ class Device:
         handle = self._handle
         if not 0 <= now - self._slow_read_at < SLOW_FIELDS_EVERY_S:
             self._slow = self._identity._replace(
-                fan_pct=_ask("GetFanSpeed", handle),
-                power_limit_w=_watts(_ask("GetEnforcedPowerLimit GetPowerManagementLimit", handle)),
+                fan_pct=_call("GetFanSpeed", handle),
+                power_limit_w=_watts(
+                    _call("GetEnforcedPowerLimit GetPowerManagementLimit", handle)
+                ),
                 health=_health(handle),
             )
-            mig_mode = _ask("GetMigMode", handle)
+            mig_mode = _call("GetMigMode", handle)
             self._is_partitioned = bool(mig_mode) and mig_mode[0] == nv.NVML_DEVICE_MIG_ENABLE
             self._slow_read_at = now
-        rates = _ask("GetUtilizationRates", handle)
+        rates = _call("GetUtilizationRates", handle)
         used, total = _memory(handle)
         slices = self._slices() if self._is_partitioned else ()
         gpu = self._slow._replace(
             util_pct=rates.gpu if rates and rates.gpu <= 100 and not slices else None,
             mem_used_bytes=used,
             mem_total_bytes=total,
-            temp_c=_ask("GetTemperatureV GetTemperature", handle, nv.NVML_TEMPERATURE_GPU),
-            power_w=_watts(_ask("GetPowerUsage", handle)),
+            temp_c=_call("GetTemperatureV GetTemperature", handle, nv.NVML_TEMPERATURE_GPU),
+            power_w=_watts(_call("GetPowerUsage", handle)),
             processes=() if slices else _with_loads(handle, _processes(handle), now),
             slices=slices,
             facts=_facts(handle) if with_facts else (),
@@ -116,8 +118,8 @@ class Device:
 
     def _slices(self) -> tuple[Gpu, ...]:
         slices = []
-        for slot in range(_ask("GetMaxMigDeviceCount", self._handle) or 0):
-            if handle := _ask("GetMigDeviceHandleByIndex", self._handle, slot):
+        for slot in range(_call("GetMaxMigDeviceCount", self._handle) or 0):
+            if handle := _call("GetMigDeviceHandleByIndex", self._handle, slot):
                 used, total = _memory(handle)
                 slices.append(
                     Gpu(
@@ -134,7 +136,7 @@ class Device:
 
 
 def _raise_if_lost(handle: object) -> None:
-    """Some drivers answer UNKNOWN to everything about a lost GPU, where others say that it is."""
+    """Some drivers answer UNKNOWN to everything about a lost GPU, where others formatted that it is."""
     try:
         nv.nvmlDeviceGetMemoryInfo(handle)
     except nv.NVMLError as error:
@@ -144,18 +146,18 @@ def _raise_if_lost(handle: object) -> None:
 
 def _memory(handle: object) -> tuple[int | None, int | None]:
     # Version 2 leaves out the driver's reserve, as nvidia-smi does.
-    memory = _ask("GetMemoryInfo", handle, nv.nvmlMemory_v2) or _ask("GetMemoryInfo", handle)
+    memory = _call("GetMemoryInfo", handle, nv.nvmlMemory_v2) or _call("GetMemoryInfo", handle)
     return (memory.used, memory.total) if memory and memory.total else (None, None)
 
 
 def _health(handle: object) -> Health:
-    events = _ask("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons", handle) or 0
-    rows = _ask("GetRemappedRows", handle)
+    events = _call("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons", handle) or 0
+    rows = _call("GetRemappedRows", handle)
     uncorrected = nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
     return Health(
         thermal_slowdown=bool(events & _THERMAL_SLOWDOWN),
         hardware_slowdown=bool(events & _HARDWARE_SLOWDOWN),
-        ecc_uncorrected=_ask("GetTotalEccErrors", handle, uncorrected, nv.NVML_VOLATILE_ECC),
+        ecc_uncorrected=_call("GetTotalEccErrors", handle, uncorrected, nv.NVML_VOLATILE_ECC),
         remapped_rows=rows[0] + rows[1] if rows else None,
         remap_pending=bool(rows and rows[2]),
         remap_failed=bool(rows and rows[3]),
@@ -169,7 +171,7 @@ def _with_loads(
     if not processes:
         return processes  # the call costs 1 to 3 ms of CPU, more than all the others together
     since_us = int((now - PROCESS_SAMPLE_WINDOW_S) * 1e6)
-    samples = _ask("GetProcessUtilization", handle, since_us, if_not_found=[])
+    samples = _call("GetProcessUtilization", handle, since_us, if_not_found=[])
     if samples is None:
         return processes
     in_order = sorted(samples, key=lambda sample: sample.timeStamp)
@@ -183,7 +185,7 @@ def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
     found: dict[int, GpuProcess] = {}
     garbled = []
     for kind, name in _PROCESS_LISTS.items():
-        listed = _ask(f"Get{name}RunningProcesses_v3 Get{name}RunningProcesses_v2", handle)
+        listed = _call(f"Get{name}RunningProcesses_v3 Get{name}RunningProcesses_v2", handle)
         if listed is None and kind == "C":
             return None
         for entry in listed or ():
@@ -198,30 +200,30 @@ def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
 
 
 def _facts(handle: object) -> tuple[tuple[str, str | None], ...]:
-    def say(template: str, *values: object) -> str | None:
+    def formatted(template: str, *values: object) -> str | None:
         return None if None in values else template.format(*values)
 
     def clock(kind: int) -> str | None:
-        now, top = _ask("GetClockInfo", handle, kind), _ask("GetMaxClockInfo", handle, kind)
-        return say("{} of {} MHz", now, top) or say("{} MHz", now)
+        now, top = _call("GetClockInfo", handle, kind), _call("GetMaxClockInfo", handle, kind)
+        return formatted("{} of {} MHz", now, top) or formatted("{} MHz", now)
 
     def rate(direction: int) -> str | None:
-        kilobytes = _ask("GetPcieThroughput", handle, direction)  # blocks for 20 ms
+        kilobytes = _call("GetPcieThroughput", handle, direction)  # blocks for 20 ms
         return None if kilobytes is None else format_size(kilobytes * KIB)
 
     def first(name: str) -> Any:
-        return (_ask(name, handle) or [None])[0]
+        return (_call(name, handle) or [None])[0]
 
-    link = _ask("GetCurrPcieLinkGeneration", handle), _ask("GetCurrPcieLinkWidth", handle)
+    link = _call("GetCurrPcieLinkGeneration", handle), _call("GetCurrPcieLinkWidth", handle)
     rates = rate(nv.NVML_PCIE_UTIL_RX_BYTES), rate(nv.NVML_PCIE_UTIL_TX_BYTES)
     return (
         ("SM clock", clock(nv.NVML_CLOCK_SM)),
         ("Memory clock", clock(nv.NVML_CLOCK_MEM)),
-        ("P-state", say("P{}", _ask("GetPerformanceState", handle))),
-        ("Compute mode", _COMPUTE_MODES.get(_ask("GetComputeMode", handle))),
+        ("P-state", formatted("P{}", _call("GetPerformanceState", handle))),
+        ("Compute mode", _COMPUTE_MODES.get(_call("GetComputeMode", handle))),
         ("ECC", {0: "off", 1: "on"}.get(first("GetEccMode"))),
-        ("PCIe link", say("gen {} ×{}", *link)),
-        ("PCIe traffic", say("{}/s in, {}/s out", *rates)),
-        ("Encoder", say("{}%", first("GetEncoderUtilization"))),
-        ("Decoder", say("{}%", first("GetDecoderUtilization"))),
+        ("PCIe link", formatted("gen {} ×{}", *link)),
+        ("PCIe traffic", formatted("{}/s in, {}/s out", *rates)),
+        ("Encoder", formatted("{}%", first("GetEncoderUtilization"))),
+        ("Decoder", formatted("{}%", first("GetDecoderUtilization"))),
     )

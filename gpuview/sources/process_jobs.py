@@ -15,7 +15,7 @@ from gpuview.model.hostlist import short_name
 from gpuview.model.process import JobRef
 from gpuview.model.snapshot import SourceError
 from gpuview.sources.procfs import read_proc
-from gpuview.sources.schedulers import GRID_ENGINE, SLURM
+from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 
 LISTPIDS_EVERY_S = 5
 
@@ -45,7 +45,7 @@ def parse_listpids(text: str) -> dict[int, str]:
 def _listpids() -> Mapping[int, str]:
     """It reads slurmd's spool folder, and does not reach the controller."""
     try:
-        return parse_listpids(SLURM.run("scontrol", "listpids", timeout_s=3).stdout)
+        return parse_listpids(SLURM_COMMANDS.run("scontrol", "listpids", timeout_s=3).stdout)
     except SourceError:
         return {}
 
@@ -81,7 +81,7 @@ class JobFinder:
     def _by_ancestors(self, process: psutil.Process, ppid: int) -> JobRef | None:
         child, now = process, time.monotonic()
         if self._jobless[0] == ppid and now - self._jobless[1] < 1:
-            return None  # workers come in numbers, and share their ancestors
+            return None  # a job's many workers have the same ancestors
         for parent in ancestors(process):
             name = parent.name()
             # Anyone can take such a name, but not root's uid.
@@ -115,7 +115,7 @@ class JobFinder:
         root, cell = os.environ.get("SGE_ROOT", ""), os.environ.get("SGE_CELL", "default")
         spools = [f"{root}/{cell}/spool", "/var/spool/gridengine/execd"]
         with contextlib.suppress(SourceError):
-            config = GRID_ENGINE.output("qconf", "-sconf", timeout_s=3)
+            config = SGE_COMMANDS.output("qconf", "-sconf", timeout_s=3)
             spools = re.findall(r"^execd_spool_dir\s+(\S+)", config, re.MULTILINE) or spools
         folders = (f"{spool}/{short_name(socket.gethostname())}/active_jobs" for spool in spools)
         return next((folder for folder in folders if os.path.isdir(folder)), None)

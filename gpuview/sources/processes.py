@@ -13,7 +13,9 @@ import psutil
 from gpuview.model.backend import Outcome
 from gpuview.model.gpu import TRACE_LENGTH, ProcessSample
 from gpuview.model.process import HostReading, Process, ProcessQuery
+from gpuview.model.source import Reader
 from gpuview.model.text import clean
+from gpuview.sources.context import SourceContext
 from gpuview.sources.process_jobs import JobFinder, ancestors
 from gpuview.sources.procfs import TICKS_PER_S, Stat, read_proc, read_stat
 from gpuview.sources.users import user_name
@@ -25,6 +27,10 @@ DRIVER_DEVICE = "/dev/nvidiactl"
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
 _CONTAINER = re.compile(r"(?:docker|libpod|containerd|crio|kubepods).*[-/:]([0-9a-f]{64})")
+
+
+def open_reader(_context: SourceContext) -> Reader[ProcessQuery, HostReading]:
+    return Processes(JobFinder()).read
 
 
 class _Rate:
@@ -44,7 +50,7 @@ class _Rate:
         return self._pct
 
 
-class _Watched(NamedTuple):
+class _Tracked(NamedTuple):
     handle: psutil.Process
     cpu: _Rate
     identity: Process
@@ -54,14 +60,14 @@ class _Watched(NamedTuple):
 class Processes:
     def __init__(self, jobs: JobFinder) -> None:
         self._jobs = jobs
-        self._watched: dict[int, _Watched] = {}
+        self._tracked: dict[int, _Tracked] = {}
         self._host_cpu = _Rate()
         self._samples: dict[int, tuple[ProcessSample, ...]] = {}
 
     def read(self, query: ProcessQuery) -> HostReading:
         pids = query.gpu_pids | set(psutil.pids() if query.everything else ())
-        pids |= {query.details_of} if query.details_of else set()
-        self._watched = {pid: known for pid, known in self._watched.items() if pid in pids}
+        pids |= query.details_of
+        self._tracked = {pid: known for pid, known in self._tracked.items() if pid in pids}
         found = {}
         for pid in sorted(pids):
             on_gpu = pid in query.gpu_pids
@@ -69,7 +75,7 @@ class Processes:
             if on_gpu or not process.unseen:
                 found[pid] = process
         self._trace(found, query)
-        if (pid := query.details_of or 0) in self._watched:
+        for pid in query.details_of & self._tracked.keys():
             found[pid] = self._detailed(found[pid])
         memory, times = psutil.virtual_memory(), psutil.cpu_times()
         busy_s = times.user + times.nice + times.system + times.irq + times.softirq
@@ -85,11 +91,11 @@ class Processes:
 
     def _read(self, pid: int, on_gpu: bool) -> Process:
         try:
-            if on_gpu and _is_namesake(pid):
+            if on_gpu and _is_other_namespaces_pid(pid):
                 return Process(pid, unseen="in another pid namespace")
             return self._measure(pid)
         except (psutil.Error, OSError):
-            self._watched.pop(pid, None)
+            self._tracked.pop(pid, None)
             if on_gpu and _is_hidden(pid):
                 return Process(pid, job=self._jobs.of_hidden(pid), unseen="hidden from you")
             return Process(pid, unseen="ended, or in another pid namespace")
@@ -99,15 +105,15 @@ class Processes:
             raise ProcessLookupError
         since_boot_s = time.clock_gettime(time.CLOCK_BOOTTIME)
         elapsed_s = max(0, since_boot_s - stat.start_ticks / TICKS_PER_S)
-        # The young change soonest: until its exec is over, one has its parent's command, or none.
+        # A new process is read again sooner: until its exec is over, it has its parent's command.
         until = elapsed_s + min(elapsed_s, IDENTITY_EVERY_S)
-        known = self._watched.get(pid)
+        known = self._tracked.get(pid)
         if not known or known.identity.start_ticks != stat.start_ticks:
             handle = psutil.Process(pid)
-            known = _Watched(handle, _Rate(), self._identify(handle, stat), until)
+            known = _Tracked(handle, _Rate(), self._identify(handle, stat), until)
         elif elapsed_s > known.trusted_until_age_s:
-            known = _Watched(known.handle, known.cpu, self._identify(known.handle, stat), until)
-        self._watched[pid] = known
+            known = _Tracked(known.handle, known.cpu, self._identify(known.handle, stat), until)
+        self._tracked[pid] = known
         return known.identity._replace(
             started=time.time() - elapsed_s,
             elapsed_s=elapsed_s,
@@ -140,11 +146,11 @@ class Processes:
                 ProcessSample(now, process.rss_bytes, process.cpu_pct),
             )
             for pid, process in found.items()
-            if pid in query.gpu_pids or pid == query.details_of
+            if pid in query.gpu_pids or pid in query.details_of
         }
 
     def _detailed(self, process: Process) -> Process:
-        handle, folder, parents = self._watched[process.pid].handle, None, []
+        handle, folder, parents = self._tracked[process.pid].handle, None, []
         with contextlib.suppress(psutil.Error):
             folder = clean(handle.cwd()) or None
         with contextlib.suppress(psutil.Error):
@@ -163,7 +169,7 @@ def _is_hidden(pid: int) -> bool:
     return False
 
 
-def _is_namesake(pid: int) -> bool:
+def _is_other_namespaces_pid(pid: int) -> bool:
     """In a container NVML may give the host's pid, which here is some other process."""
     try:
         if os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE:

@@ -2,14 +2,14 @@
 
 from gpuview.sources.command import Runner
 
-SLURM = Runner(
+SLURM_COMMANDS = Runner(
     fix="If this cluster runs Slurm, try 'module load slurm', or use a login node.",
     drop=("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "SPRIO_"),
     extra={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"},
     not_set_up=("Could not establish a configuration source",),
 )
 
-GRID_ENGINE = Runner(
+SGE_COMMANDS = Runner(
     fix="If this cluster runs Grid Engine, source its settings.sh, or try 'module load sge'.",
     drop=("SGE_DEBUG", "SGE_LONG_QNAMES", "MORE_INFO"),
     extra={"SGE_SINGLE_LINE": "1"},

@@ -1,4 +1,4 @@
-"""User names. A directory may be slow to tell one, or have none."""
+"""User names. A directory service such as LDAP may be slow, or not know a uid."""
 
 import contextlib
 import pwd

@@ -6,18 +6,19 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from gpuview.model.world import World
+from gpuview.model.snapshots import Answers
 from gpuview.tables.table import Table
 
 R = TypeVar("R")
 
 SCHEMA = 1
+_DEMO_LABEL = {"demo": "DEMO"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def records(table: Table[R], rows: Iterable[R], world: World) -> list[dict[str, Any]]:
+def records(table: Table[R], rows: Iterable[R], demo: bool = False) -> list[dict[str, Any]]:
     columns = [column for column in table.columns if column.exported]
-    label = {"demo": "DEMO"} if world.demo else {}
+    label = _DEMO_LABEL if demo else {}
     return [
         {c.key: None if (value := c.value(row)) is None else c.type.export(value) for c in columns}
         | label
@@ -25,33 +26,38 @@ def records(table: Table[R], rows: Iterable[R], world: World) -> list[dict[str, 
     ]
 
 
-def as_json(table: Table[R], rows: Sequence[R], world: World) -> str:
-    snapshots = {name: world.snapshot(name) for name in table.sources}
+def as_json(
+    table: Table[R], rows: Sequence[R], answers: Answers[object], now: float, demo: bool = False
+) -> str:
     sources = {
-        name: {
+        source.name: {
             "status": snapshot.status,
-            "age_s": snapshot.age_s(world.now),
+            "age_s": snapshot.age_s(now),
             "error": snapshot.error
             or snapshot.warning
             or ("incomplete" if snapshot.progress else None),
         }
-        for name, snapshot in snapshots.items()
+        for source, snapshot in answers.items()
         if snapshot.status != "loading"  # not asked
     }
-    label = {"demo": "DEMO"} if world.demo else {}
-    document = {"schema": SCHEMA, **label, "sources": sources, "rows": records(table, rows, world)}
+    label = _DEMO_LABEL if demo else {}
+    document = {"schema": SCHEMA, **label, "sources": sources, "rows": records(table, rows, demo)}
     return json.dumps(document, ensure_ascii=False) + "\n"
 
 
 def as_csv(
-    table: Table[R], rows: Sequence[R], world: World, header: bool = True, delimiter: str = ","
+    table: Table[R],
+    rows: Sequence[R],
+    demo: bool = False,
+    header: bool = True,
+    delimiter: str = ",",
 ) -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     if header:
         keys = [column.key for column in table.columns if column.exported]
-        writer.writerow(keys + ["demo"] * world.demo)
-    writer.writerows(map(_csv_value, record.values()) for record in records(table, rows, world))
+        writer.writerow([*keys, *_DEMO_LABEL] if demo else keys)
+    writer.writerows(map(_csv_value, record.values()) for record in records(table, rows, demo))
     return text.getvalue()
 
 

@@ -23,7 +23,7 @@ LANGUAGE = (
     ("name:bert name=bert", "text that has this in it; text that is just this"),
     ("node:gpu[01-04]", "a host list"),
     ("gpus>=4 util<10", "numbers, with < <= = >= >; also mem>16G, time>2h"),
-    ("!partition:debug", "! turns a term round"),
+    ("!partition:debug", "! negates a term"),
     ('bert "lr=0.1"', "bare words search the row's text; quotes keep anything as a word"),
 )
 

@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.column_types import USER, USERS
-from gpuview.tables.table import Sort, Table
+from gpuview.tables.selection import Sort
+from gpuview.tables.table import Table
 from gpuview.text.cells import DASH, Cell, Segment, cell, fit, plain, width_of
 
 R = TypeVar("R")

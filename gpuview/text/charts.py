@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import accumulate, groupby
 from operator import itemgetter
 
-from gpuview.model.units import mean
-from gpuview.text.cells import Cell, Segment, cell, fit
+from gpuview.model.units import format_percent, mean
+from gpuview.text.cells import DASH, Cell, Segment, cell, fit
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -27,6 +27,10 @@ def gauge(pct: float | None, label: str, width: int, label_width: int, tone: str
         return fit(figure, width, right=True)
     bar = stacked([(pct, "━", tone or ramp(pct))], 100, length)
     return bar + fit(figure, width - length, right=True)
+
+
+def percent_gauge(pct: float | None, width: int) -> Cell:
+    return gauge(pct, DASH if pct is None else format_percent(pct), width, 4)
 
 
 def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -> Cell:

@@ -1,22 +1,24 @@
-"""Asks what to do, confirms it by name, does it in a thread, and reports what really happened."""
+"""Asks what to do, has it confirmed with each target named, and shows what really happened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from signal import Signals
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
+from textual.app import App
 from textual.notifications import SeverityLevel
+from textual.widget import Widget
 
 from gpuview.analysis.gpus import ProcessRow
-from gpuview.model.backend import Outcome, Verb
+from gpuview.model.backend import Outcome
 from gpuview.model.hostlist import ranges
-from gpuview.model.job import Job
+from gpuview.model.job import Job, JobRow, Verb
 from gpuview.model.text import plural
+from gpuview.schedulers.dialects import DIALECTS
 from gpuview.text.cells import Cell, cell, join
 from gpuview.ui.dialogs.confirm import Confirm
-from gpuview.ui.dialogs.picker import Picker
-
-if TYPE_CHECKING:
-    from gpuview.ui.app import Gpuview
+from gpuview.ui.dialogs.picker import pick
+from gpuview.ui.messages import ActionConfirmed
 
 OUTCOMES_SHOWN = 6
 SIGNALS = {"TERM": "Ask it to end", "INT": "Interrupt it, as Ctrl-C does", "KILL": "End it at once"}
@@ -24,105 +26,101 @@ VERBS = {"cancel": "End it for good", "hold": "Keep it from starting", "release"
 ALL_TASKS = "all"
 
 
-async def signal_processes(
-    app: "Gpuview", rows: Sequence[ProcessRow], done: Callable[[], None]
-) -> None:
+def signal_processes(sender: Widget, rows: Sequence[ProcessRow]) -> None:
+    """If the user confirms, the sender posts ActionConfirmed."""
     known = (row.process for row in rows if row.process and row.process.start_ticks is not None)
     processes = list({process.pid: process for process in known if process.pid > 1}.values())
-    if not processes or not (actions := app.actions):
-        app.notify(
+    if not processes:
+        sender.notify(
             "That process cannot be verified, or is init.",
             title="Not signalled",
             severity="warning",
         )
         return
 
-    def confirm(name: str | None) -> None:
-        if name:
-            question = f"Send {name} to {plural(len(processes), 'process')}?"
-            names = [_named(str(p.pid), p.user, p.command) for p in processes]
-            _confirm(
-                app, question, names, lambda: actions.signal(processes, Signals[f"SIG{name}"]), done
-            )
+    def confirm(name: str) -> None:
+        question = f"Send {name} to {plural(len(processes), 'process')}?"
+        targets = [_target(str(each.pid), each.user, each.command) for each in processes]
+        action = ActionConfirmed(lambda actions: actions.signal(processes, Signals[f"SIG{name}"]))
+        _confirm(sender, question, targets, action)
 
-    await app.push_screen(Picker("Signal", SIGNALS), confirm)
+    pick(sender.app, "Signal", SIGNALS, confirm)
 
 
-async def control_jobs(app: "Gpuview", jobs: Sequence[Job], done: Callable[[], None]) -> None:
-    if not (actions := app.actions):
-        return
+def control_jobs(sender: Widget, rows: Sequence[JobRow]) -> None:
+    """If the user confirms, the sender posts ActionConfirmed."""
+    first = rows[0].job
 
-    def confirm(verb: str, rows: Sequence[Job]) -> None:
+    def confirm(verb: str, chosen: Sequence[JobRow]) -> None:
         # A folded row stands for the tasks that the filter kept, and not for its whole array.
-        targets = list({job.id: job for row in rows for job in row.members or [row]}.values())
-        question = f"{verb.capitalize()} {plural(len(targets), 'job')}?"
-        names = [_named(job.id, job.user, job.name + _extent(job)) for job in targets]
-        _confirm(app, question, names, lambda: actions.control(targets, cast(Verb, verb)), done)
+        jobs = list(
+            {each.job.key: each.job for row in chosen for each in row.members or [row]}.values()
+        )
+        question = f"{verb.capitalize()} {plural(len(jobs), 'job')}?"
+        targets = [_target(job.id, job.user, job.name + _task_count(job)) for job in jobs]
+        action = ActionConfirmed(lambda actions: actions.control(jobs, cast(Verb, verb)))
+        _confirm(sender, question, targets, action)
 
-    def choose_tasks(verb: str | None) -> None:
-        if verb and len(jobs) == 1 and jobs[0].tasks > 1:
-            picker = Picker(
+    def confirm_tasks(verb: str, tasks: str) -> None:
+        confirm(verb, rows if tasks == ALL_TASKS else [JobRow(_tasks_of(first, tasks))])
+
+    def choose_tasks(verb: str) -> None:
+        if len(rows) == 1 and first.tasks > 1:
+            question, hint = (
                 f"{verb.capitalize()} which tasks?",
-                {ALL_TASKS: ""},
-                _task_range,
                 "choose, or type a range such as 4-7,9",
             )
-            app.push_screen(
-                picker, lambda tasks: confirm(verb, [_tasks_of(jobs[0], tasks)]) if tasks else None
+            pick(
+                sender.app,
+                question,
+                {ALL_TASKS: ""},
+                partial(confirm_tasks, verb),
+                _task_range,
+                hint,
             )
-        elif verb:
-            confirm(verb, jobs)
+        else:
+            confirm(verb, rows)
 
-    await app.push_screen(
-        Picker(plural(len(jobs), "job") if len(jobs) > 1 else f"Job {jobs[0].id}", VERBS),
+    pick(
+        sender.app,
+        plural(len(rows), "job") if len(rows) > 1 else f"Job {first.id}",
+        VERBS,
         choose_tasks,
     )
 
 
 def _task_range(typed: str) -> str:
-    ranges(typed)
+    ranges(typed)  # raises ValueError
     return typed
 
 
 def _tasks_of(array: Job, tasks: str) -> Job:
-    if tasks == ALL_TASKS:
-        return array
-    number = array.array or array.id
-    job_id = f"{number}_[{tasks}]" if array.scheduler == "slurm" else f"{number}.{tasks}"
-    return array._replace(id=job_id, members=(), tasks=sum(map(len, ranges(tasks))))
+    job_id = DIALECTS[array.scheduler].tasks_id(array.array or array.id, tasks)
+    return array._replace(id=job_id, tasks=sum(map(len, ranges(tasks))))
 
 
-def _extent(job: Job) -> str:
+def _task_count(job: Job) -> str:
     return f" ({plural(job.tasks, 'task')})" if job.tasks > 1 else ""
 
 
-def _named(identity: str, user: str | None, what: str | None) -> Cell:
+def _target(identity: str, user: str | None, what: str | None) -> Cell:
     return join([cell(identity, "bold"), cell(user or "", "dim"), cell(what or "")], "  ")
 
 
 def _confirm(
-    app: "Gpuview",
-    question: str,
-    names: Sequence[Cell],
-    act: Callable[[], list[Outcome]],
-    done: Callable[[], None],
+    sender: Widget, question: str, targets: Sequence[Cell], action: ActionConfirmed
 ) -> None:
-    def work() -> None:
-        app.call_later(_report, app, act())
-
     def answered(yes: bool | None) -> None:
         if yes:
-            done()
-            app.run_worker(work, "action", thread=True)
+            sender.post_message(action)
 
-    app.push_screen(Confirm(question, names), answered)
+    sender.app.push_screen(Confirm(question, targets), answered)
 
 
-def _report(app: "Gpuview", outcomes: list[Outcome]) -> None:
+def show_outcomes(app: App[Any], outcomes: Sequence[Outcome]) -> None:
     failed = [outcome for outcome in outcomes if not outcome.done]
     lines = [outcome.message for outcome in sorted(outcomes)][:OUTCOMES_SHOWN]
     if len(outcomes) > len(lines):
         lines.append(f"… {len(outcomes) - len(failed)} done and {len(failed)} not, in all")
     severity: SeverityLevel = "warning" if failed else "information"
     app.notify("\n".join(lines), severity=severity, timeout=12 if failed else 5, markup=False)
-    app.poller.refresh()

@@ -1,41 +1,47 @@
-"""The app: it owns the world, and polls for the screens that are open."""
+"""The app: it runs the monitor in worker threads, and passes each new state down to the screens."""
 
 import asyncio
 import time
-import traceback
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from rich.text import Text
 from textual import events
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
+from textual.message import Message
 from textual.notifications import SeverityLevel
 from textual.reactive import var
 from textual.screen import Screen
 
-from gpuview.analysis.jobs import news
-from gpuview.model.backend import Backend
-from gpuview.model.job import Job, Queue
-from gpuview.model.snapshot import describe_bug
-from gpuview.model.world import World
+from gpuview.analysis.news import news_between
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.backend import Backend, Outcome
+from gpuview.model.job import Job
+from gpuview.model.source import Request
+from gpuview.monitor.monitor import Monitor
+from gpuview.schedulers.dialects import DIALECTS
 from gpuview.tables.filter import Filter
 from gpuview.text import plain_ascii
 from gpuview.ui import theme
+from gpuview.ui.base_app import BaseApp
 from gpuview.ui.main_screen import MainScreen
-from gpuview.ui.poller import Poller
-from gpuview.ui.screen import FullScreen, Typing
+from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
+from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
+from gpuview.ui.screens.start import StartScreen, has_no_sources
+from gpuview.views.jobs.watch import can_watch
+from gpuview.views.needs import LOCAL_GPUS
 
 OPEN_DEMO = "demo"
 WORKER_THREADS = 32  # so that hung sources never keep a healthy one waiting
 NEWS_SHOWN = 3
 
 
-class Gpuview(App[str]):
+class Gpuview(BaseApp[str]):
     TITLE = "gpuview"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -43,114 +49,37 @@ class Gpuview(App[str]):
         Binding("ctrl+z", "suspend_process", "suspend", show=False, priority=True),
     ]
 
-    world: var[World] = var(World("", "", 0), init=False)
+    state: var[ClusterState] = var(NO_STATE, init=False)
+    polling: var[Polling] = var[Polling]("normal", init=False)
+
+    @dataclass
+    class WorkDone(Message):
+        """A poll or a join has returned."""
+
+        deliver: Callable[[], None]
 
     def __init__(self, backend: Backend, wanted: Filter) -> None:
-        self._ascii = [theme.AsciiFilter()] * plain_ascii.is_wanted(backend.world.settings.charset)
-        self.bugs: list[str] = []
+        self._is_ascii = plain_ascii.is_wanted(backend.settings.charset)
+        self._ascii_filter = theme.AsciiFilter()
         super().__init__()
-        self.set_reactive(Gpuview.world, backend.world)
-        self.actions, self.save = backend.actions, backend.save
-        self.poller = Poller(self, backend, self._requests, self._publish)
-        self.main = MainScreen(backend.world.settings.tab, wanted)
-        self.may_probe = False
-        self._welcomed = False
-        self._my_queue: Queue | None = None
+        self.monitor = Monitor(backend, self.requests, self._run_in_thread)
+        self.set_reactive(Gpuview.state, self.monitor.state)
+        self.main = MainScreen(self.state, wanted)
+        self._backend = backend
+        self._next_step: asyncio.TimerHandle | None = None
+        self._may_probe = False
+        self._has_welcomed = False
         self.register_theme(theme.DARK)
         self.register_theme(theme.LIGHT)
-        self.theme = f"gpuview-{backend.world.settings.theme}"
+        self.theme = f"gpuview-{backend.settings.theme}"
         self.animation_level = "none"
 
     def get_default_screen(self) -> Screen[Any]:
         return self.main
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *self._ascii]
-
-    def note_bug(self, error: Exception) -> str:
-        """A bug in one tab or key is told where it happened, and the rest goes on."""
-        self.bugs = [*self.bugs[-9:], describe_bug(error)]
-        return self.bugs[-1]
-
-    @contextmanager
-    def surviving_bugs(self) -> Iterator[None]:
-        """For work that no tab shows. The same bug is told once."""
-        try:
-            yield
-        except Exception as error:
-            if describe_bug(error) not in self.bugs:
-                self.notify(self.note_bug(error), severity="error", markup=False)
-
-    def _handle_exception(self, error: Exception) -> None:
-        """Textual's own report shows local variables, which may hold others' command lines."""
-        self._return_code, self._exception = 1, self._exception or error
-        self._exception_event.set()
-        cause = getattr(error, "error", error)  # of a worker that failed
-        frames = "".join(traceback.format_tb(cause.__traceback__))
-        self.panic(Text(f"{frames}{describe_bug(cause)}"))
-
-    def on_mount(self) -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKER_THREADS))
-        # After Ctrl-Z the terminal is blank, and only lines that change would be drawn again.
-        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
-
-    async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key | events.MouseDown):
-            was_resting, self.poller.last_key = self.poller.resting, time.monotonic()
-            if was_resting:
-                self.poller.pump()
-        if not (isinstance(event, events.Key) and await self._take_key(event)):
-            await super().on_event(event)
-
-    async def _take_key(self, key: events.Key) -> bool:
-        """Act on each key before looking at the next. Over a slow link keys come in bursts, and
-        Textual would send the letters after a / to the table, where they are commands."""
-        if key.is_forwarded:
-            return False
-        if key.is_printable and isinstance(self.focused, Typing):
-            self.focused.insert_text_at_cursor(key.character or "")
-            return True
-        active = self.screen.active_bindings.get(key.key)
-        try:
-            return bool(active and await self.run_action(active.binding.action, active.node))
-        except Exception as error:
-            self.notify(self.note_bug(error), severity="error", markup=False)
-            return True
-
-    def _requests(self, world: World) -> dict[str, Hashable]:
-        """NVML runs whatever is shown, and so does the watch on my own jobs."""
-        requests: dict[str, Hashable] = {"nvml": None}
-        if self.poller.feeds["watch"].snapshot.request:
-            requests["watch"] = None  # ends the probes, unless a screen still wants them
-        for screen in self.screen_stack:
-            if isinstance(screen, FullScreen):
-                requests |= screen.requests(world)
-        return requests if "slurm" in requests else requests | {"slurm_mine": None}
-
-    def _publish(self, world: World) -> None:
-        self.world = world
-        with self.surviving_bugs():
-            self._announce(world)
-        if world.has_no_sources and not self._welcomed and self.screen is self.main:
-            from gpuview.ui.dialogs.start import Start
-
-            self._welcomed = True
-            if self.main.pane.tab.name == world.settings.tab == "gpus":
-                self.push_screen(Start())
-
-    def _announce(self, world: World) -> None:
-        """Only good polls are compared: a job that is missing from a failed one has not ended."""
-        latest = max(world.slurm, world.slurm_mine, key=lambda snapshot: snapshot.taken_at or 0)
-        if latest.data is None or latest.data is self._my_queue:
-            return
-        items = list(news(self._my_queue, latest.data, world.me)) if self._my_queue else []
-        self._my_queue = latest.data
-        items.sort(key=lambda item: not item.bad)
-        for item in items[:NEWS_SHOWN]:
-            severity: SeverityLevel = "error" if item.bad else "information"
-            self.notify(item.text, title="Your job", severity=severity, timeout=20, markup=False)
-        if more := len(items[NEWS_SHOWN:]):
-            self.notify(f"and {more} more of your jobs started or ended", timeout=20)
+        filters = super().get_line_filters()
+        return [*filters, self._ascii_filter] if self._is_ascii else filters
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         """The palette offers the keys that work here."""
@@ -161,30 +90,167 @@ class Gpuview(App[str]):
                 yield SystemCommand(title, f"key: {self.get_key_display(binding)}", run)
         yield from (c for c in super().get_system_commands(screen) if c.title in ("Theme", "Quit"))
 
-    def can_watch(self, job: Job | None) -> bool:
-        mine = job and job.user == self.world.me and job.state == "RUNNING"
-        return bool(self.actions and job and mine and job.gpu_indices)
+    def on_mount(self) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKER_THREADS))
+        # After Ctrl-Z the terminal is blank, and only lines that change would be drawn again.
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
 
-    async def watch_job(self, job: Job | None) -> None:
-        from gpuview.ui.dialogs.watch import watch
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown):
+            self.monitor.last_input = time.monotonic()
+            if self.polling == "slowed":
+                self.step()
+        await super().on_event(event)
 
-        if job:
-            await watch(self, job)
+    # Requests go up to the monitor.
+
+    def requests(self, state: ClusterState) -> list[Request]:
+        """This node's GPUs and my own jobs are polled whatever is shown."""
+        requests = [LOCAL_GPUS]
+        for screen in self._full_screens():
+            requests += screen.requests(state)
+        queues = state.snapshots.answering(each for each in requests if each.role is roles.QUEUE)
+        for scheduler in DIALECTS.keys() - {source.scheduler for source in queues}:
+            requests.append(roles.MY_QUEUE.request(scheduler=scheduler))
+        return requests
+
+    def step(self) -> None:
+        if not self.is_running:  # a poll may return while the screens are being closed
+            return
+        monitor = self.monitor
+        self.state = monitor.state
+        self.polling = (
+            "paused" if monitor.paused else "slowed" if monitor.user_is_away else "normal"
+        )
+        wait_s = monitor.step()
+        if self._next_step:
+            self._next_step.cancel()
+        # Textual's own timers are a task each, which costs more than this.
+        self._next_step = asyncio.get_running_loop().call_later(wait_s, self.call_later, self.step)
+
+    def _run_in_thread(self, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
+        self.run_worker(
+            lambda: self.post_message(self.WorkDone(partial(done, work()))), "monitor", thread=True
+        )
+
+    def on_gpuview_work_done(self, message: WorkDone) -> None:
+        message.deliver()
+        self.step()
+
+    def on_requests_changed(self) -> None:
+        self.step()
+        self._update_screens()
+
+    # State goes down to the screens.
+
+    def watch_state(self, old: ClusterState, state: ClusterState) -> None:
+        self._update_screens()
+        self._announce_news(old, state)
+        for bug in set(state.bugs) - set(self.bugs):
+            self.notify_bug(bug)
+        if not self._has_welcomed and self.screen is self.main and has_no_sources(state):
+            self._has_welcomed = True
+            if self.main.pane.tab.name == state.settings.tab == "gpus":
+                self.push_screen(StartScreen(state))
+
+    def watch_polling(self) -> None:
+        self._update_screens()
+
+    def _full_screens(self) -> list[FullScreen]:
+        return [screen for screen in self.screen_stack if isinstance(screen, FullScreen)]
+
+    def _update_screens(self) -> None:
+        """Only the top one is visible. Another one is updated when it is resumed."""
+        for screen in self._full_screens()[-1:]:
+            screen.state, screen.polling = self.state, self.polling
+
+    def _announce_news(self, old: ClusterState, state: ClusterState) -> None:
+        events = news_between(old.snapshots, state.snapshots, state.me)
+        events.sort(key=lambda event: event.severity != "bad")
+        for event in events[:NEWS_SHOWN]:
+            severity: SeverityLevel = "error" if event.severity == "bad" else "information"
+            self.notify(
+                event.message, title="Your job", severity=severity, timeout=20, markup=False
+            )
+        if more := len(events[NEWS_SHOWN:]):
+            self.notify(f"and {more} more of your jobs started or ended", timeout=20)
+
+    # Work that the screens ask for.
+
+    def on_bug_found(self, message: BugFound) -> None:
+        self.record_bug(message.description)
+
+    def on_action_confirmed(self, message: ActionConfirmed) -> None:
+        from gpuview.ui.actions import show_outcomes
+
+        def done(outcomes: list[Outcome]) -> None:
+            show_outcomes(self, outcomes)
+            self.monitor.poll_now()
+
+        if self._backend.actions:
+            self._run_in_thread(partial(message.run, self._backend.actions), done)
+
+    def on_export_chosen(self, message: ExportChosen) -> None:
+        from gpuview.ui.export import write_export
+
+        # In a thread, since a file system may hang.
+        self.run_worker(
+            partial(write_export, self, self._backend.save, message), "export", thread=True
+        )
+
+    # Keys that work on every full screen.
+
+    @property
+    def _job(self) -> Job | None:
+        return self.screen.job if isinstance(self.screen, FullScreen) else None
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "open_log":
+            return self._job is not None
+        if action == "watch_job":
+            return (job := self._job) is not None and can_watch(job, self.state)
+        return True
+
+    async def action_open_log(self) -> None:
+        from gpuview.ui.screens.log import LogScreen
+
+        if job := self._job:
+            await self.push_screen(LogScreen(self.state, job))
+
+    def action_watch_job(self) -> None:
+        from gpuview.ui.screens.watch import WatchScreen, probe_question
+
+        if not (job := self._job):
+            return
+
+        def watch(allowed: bool | None) -> None:
+            if allowed:
+                self._may_probe = True
+                self.push_screen(WatchScreen(self.state, job))
+
+        if self._may_probe:
+            watch(True)
+        else:
+            self.push_screen(probe_question(job), watch)
 
     def action_refresh_now(self) -> None:
-        self.poller.paused = self.main.history_stopped = False
-        self.poller.refresh()
+        self.main.resume_history()
+        self.monitor.paused = False
+        self.monitor.poll_now()
+        self.step()
 
     def action_pause(self) -> None:
-        self.poller.paused = not self.poller.paused
-        if isinstance(self.screen, FullScreen):
-            self.screen.changed()
+        self.monitor.paused = not self.monitor.paused
+        self.step()
 
     async def action_help(self) -> None:
-        from gpuview.ui.dialogs.help import Help
+        from gpuview.ui.screens.help import HelpScreen
 
-        table = self.main.pane.selection.table if self.screen is self.main else None
-        await self.push_screen(Help(self.screen, table))
+        view = self.main.pane.view if self.screen is self.main else None
+        table = self.main.pane.selection.table if view else None
+        await self.push_screen(
+            HelpScreen(self.state, self.screen, table, view.legend if view else ())
+        )
 
     def action_open_demo(self) -> None:
         self.exit(OPEN_DEMO)

@@ -1,17 +1,47 @@
 """Saves the rows that are shown, as CSV or JSON."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any
 
+from textual.app import App
+from textual.widget import Widget
+
+from gpuview.analysis.state import ClusterState
 from gpuview.model.text import clean, plural
 from gpuview.tables.export import as_csv, as_json
-from gpuview.tables.table import Selection
+from gpuview.tables.table import Table
 from gpuview.text.cells import cell
 from gpuview.ui.dialogs.confirm import Confirm
-from gpuview.ui.dialogs.picker import Picker
+from gpuview.ui.dialogs.picker import pick
+from gpuview.ui.messages import ExportChosen
+from gpuview.views.needs import ViewSources
 
-if TYPE_CHECKING:
-    from gpuview.ui.app import Gpuview
+
+def choose_export(
+    sender: Widget,
+    name: str,
+    table: Table[Any],
+    rows: Sequence[Any],
+    state: ClusterState,
+    sources: ViewSources,
+) -> None:
+    """If the user chooses a file, the sender posts ExportChosen."""
+
+    def chosen(path: str) -> None:
+        if path.lower().endswith(".json"):
+            render = partial(as_json, table, rows, sources.listed, state.now, state.demo)
+        else:
+            render = partial(as_csv, table, rows, state.demo)
+        is_complete = all(snapshot.progress is None for snapshot in sources.required.values())
+        sender.post_message(ExportChosen(path, render, len(rows), is_complete))
+
+    stem = f"gpuview-{name}-{datetime.fromtimestamp(state.now):%Y%m%d-%H%M}"
+    choices = {f"{stem}.csv": "for a spreadsheet", f"{stem}.json": "for a script"}
+    title = f"Export {plural(len(rows), 'row')}"
+    pick(sender.app, title, choices, chosen, _file_name, "choose, or type a file name")
 
 
 def _file_name(typed: str) -> str:
@@ -20,34 +50,30 @@ def _file_name(typed: str) -> str:
     return typed
 
 
-async def export(app: "Gpuview", name: str, selection: Selection) -> None:
-    world, table, rows = app.world, selection.table, selection.rows
-    partial = any(world.snapshot(source).progress is not None for source in table.needs)
+def write_export(
+    app: App[Any], save: Callable[[str, str, bool], str], export: ExportChosen
+) -> None:
+    """Blocks, and belongs in a worker thread."""
 
-    def write(path: str, overwrite: bool) -> None:
-        text = (as_json if path.lower().endswith(".json") else as_csv)(table, rows, world)
-        try:
-            said = f"{plural(len(rows), 'row')} in {app.save(path, text, overwrite)}"
-            app.notify(
-                clean(said),
-                title="Exported, but incomplete" if partial else "Exported",
-                markup=False,
-            )
-        except FileExistsError:
-            app.call_later(ask_to_overwrite, path)
-        except OSError as error:
-            said = clean(f"{path}: {error.strerror}")
-            app.notify(said, title="Not exported", severity="error", markup=False)
+    def overwrite(yes: bool | None) -> None:
+        if yes:
+            app.post_message(replace(export, overwrite=True))
 
-    def start(path: str | None, overwrite: bool = False) -> None:
-        if path:  # in a thread, as a file system may hang
-            app.run_worker(lambda: write(path, overwrite), "export", thread=True)
-
-    def ask_to_overwrite(path: str) -> None:
-        question = Confirm("Overwrite this file?", [cell(path)])
-        app.push_screen(question, lambda yes: start(path, overwrite=True) if yes else None)
-
-    stem = f"gpuview-{name}-{datetime.fromtimestamp(world.now):%Y%m%d-%H%M}"
-    choices = {f"{stem}.csv": "for a spreadsheet", f"{stem}.json": "for a script"}
-    title = f"Export {plural(len(rows), 'row')}"
-    await app.push_screen(Picker(title, choices, _file_name, "choose, or type a file name"), start)
+    try:
+        full_path = save(export.path, export.render(), export.overwrite)
+    except FileExistsError:
+        app.call_later(
+            lambda: app.push_screen(Confirm("Overwrite this file?", [cell(export.path)]), overwrite)
+        )
+    except OSError as error:
+        app.notify(
+            clean(f"{export.path}: {error.strerror}"),
+            title="Not exported",
+            severity="error",
+            markup=False,
+        )
+    else:
+        title = "Exported" if export.is_complete else "Exported, but incomplete"
+        app.notify(
+            clean(f"{plural(export.row_count, 'row')} in {full_path}"), title=title, markup=False
+        )

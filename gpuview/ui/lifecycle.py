@@ -21,34 +21,34 @@ def run_app(
     backend: Backend,
     wanted: Filter,
     demo: Callable[[], Backend],
-    leave: Callable[[int], NoReturn],
+    exit_now: Callable[[int], NoReturn],
 ) -> int:
-    """`leave` kills our children and ends the process without waiting for any thread."""
+    """`exit_now` kills our children and ends the process without waiting for any thread."""
     gc.freeze()
     gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
     gc.enable()
     sys.setswitchinterval(0.001)  # keys stay quick while a thread parses a large queue
-    threading.Thread(target=_leave_on_hangup, args=[leave], daemon=True).start()
+    threading.Thread(target=_exit_on_hangup, args=[exit_now], daemon=True).start()
     while True:
         app = Gpuview(backend, wanted)
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
-            signal.signal(number, lambda caught, _: _leave_soon(leave, 128 + caught))
+            signal.signal(number, lambda caught, _: _exit_after_grace(exit_now, 128 + caught))
         if app.run(loop=loop) != OPEN_DEMO:
             return app.return_code or 0
         backend = demo()
 
 
-def _leave_soon(leave: Callable[[int], NoReturn], status: int) -> None:
-    """Outside the loop, for a loop that is stuck or a terminal that has stalled."""
-    threading.Timer(GRACE_S, leave, [status]).start()
+def _exit_after_grace(exit_now: Callable[[int], NoReturn], status: int) -> None:
+    """Works even if the event loop is stuck or the terminal has stalled."""
+    threading.Timer(GRACE_S, exit_now, [status]).start()
 
 
-def _leave_on_hangup(leave: Callable[[int], NoReturn]) -> None:
+def _exit_on_hangup(exit_now: Callable[[int], NoReturn]) -> None:
     """Where SIGHUP is ignored or never comes, Textual would reread end-of-file for ever."""
     hangup = select.poll()
     hangup.register(sys.stdin, 0)
     hangup.poll()
-    leave(128 + signal.SIGHUP)
+    exit_now(128 + signal.SIGHUP)

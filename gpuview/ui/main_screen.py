@@ -1,169 +1,287 @@
-"""The tabs, and the one filter that they share."""
+"""The five tabs, and the filter and the time windows that they share."""
 
-from collections.abc import Hashable
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container
+from textual.reactive import var
+from textual.widgets import Label, TabbedContent, TabPane, Tabs
 
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.dates import NAMED_WINDOWS, parse_window
 from gpuview.model.history import HistoryQuery
-from gpuview.model.world import World
+from gpuview.model.job import Job
+from gpuview.model.readings import WINDOWS
+from gpuview.model.source import Request
+from gpuview.model.units import HOUR
 from gpuview.tables.filter import Filter
-from gpuview.tables.history import history_scope
-from gpuview.text.cells import Cell, cell, join, spread
-from gpuview.ui.screen import FullScreen, app_of
-from gpuview.ui.status import ages
-from gpuview.ui.tab_keys import TabPane
-from gpuview.ui.views.tabs import TABS
-from gpuview.ui.widgets.canvas import Canvas
+from gpuview.text.cells import Cell
+from gpuview.ui.messages import RequestsChanged
+from gpuview.ui.pane_keys import InteractivePane
+from gpuview.ui.screens.base import FullScreen
+from gpuview.views.catalogue import TABS
+from gpuview.views.history.query import history_query
+from gpuview.views.status import ages
+from gpuview.views.view import Scope
+
+if TYPE_CHECKING:
+    from gpuview.ui.widgets.filter_editor import FilterEditor
+
+BRAND = " gpuview "
+CLOCK_WIDTH = len(" DEMO  00:00:00 ")
+
+
+class Choices(NamedTuple):
+    """What the user has chosen for all tabs."""
+
+    filter: Filter
+    draft: Filter | None = None  # the filter while it is being typed
+    history_window: HistoryQuery = HistoryQuery()
+    all_users: bool = False
+    history_is_stopped: bool = False
+    timeline_s: int = HOUR
+
+    def scope(self, me: str) -> Scope:
+        """A filter reaches the scheduler once it is entered, never while it is typed."""
+        return Scope(
+            filter=self.filter if self.draft is None else self.draft,
+            history=history_query(self.history_window, self.filter, None if self.all_users else me),
+            timeline_s=self.timeline_s,
+            history_is_stopped=self.history_is_stopped,
+        )
 
 
 class MainScreen(FullScreen):
-    AUTO_FOCUS = None
+    AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
-            Binding(str(at + 1), f"open_tab({at})", "switch tab", show=False)
-            for at in range(len(TABS))
+            Binding(str(number), f"open_tab('{tab.name}')", "switch tab", show=False)
+            for number, tab in enumerate(TABS, 1)
         ),
         Binding("tab", "next_tab(1)", "next tab, previous tab", show=False),
         Binding("shift+tab", "next_tab(-1)", "next tab, previous tab", show=False),
         Binding("slash", "edit_filter", "filter", tooltip="edit the filter, live"),
         Binding("u", "pick_user", "user", tooltip="pick a user"),
         Binding("m", "only_mine", "mine", tooltip="only mine, or everybody's again"),
+        Binding("t", "pick_window", "time", tooltip="choose the time window"),
+        Binding("a", "all_users", "all", tooltip="all users' history, or mine again"),
         Binding("escape", "clear_filter", "clear", tooltip="clear the filter and the marks"),
     ]
 
-    def __init__(self, tab: str, wanted: Filter) -> None:
-        super().__init__()
-        self.filter = wanted
-        self.draft: Filter | None = None  # while it is being typed
-        self.history = HistoryQuery()
-        self.all_users = False
-        self.history_stopped = False
-        self._active = next(at for at, each in enumerate(TABS) if each.name == tab)
-        self._panes = {self._active: TabPane(TABS[self._active], self)}
-        self._filter_line = Canvas()
+    choices = var(Choices(Filter()), init=False, bindings=True)
+    scope = var(Scope(), init=False)
+    history_is_loading = var(False, init=False, bindings=True)
 
-    @property
-    def pane(self) -> TabPane:
-        return self._panes[self._active]
+    def __init__(self, state: ClusterState, wanted: Filter) -> None:
+        super().__init__(state)
+        self.set_reactive(MainScreen.choices, Choices(wanted))
+        self.set_reactive(MainScreen.scope, self.choices.scope(state.me))
+        first = next(tab for tab in TABS if tab.name == state.settings.tab)
+        self.pane = InteractivePane(first, state, self.scope)  # the one that is shown
+        self._panes = {first.name: self.pane}  # a tab's is made when it is first opened
+        self._tabs = TabbedContent(initial=first.name)
+        self._title_width = 0
 
-    def body(self) -> ComposeResult:
-        yield Container(self.pane, id="panes")
-        yield self._filter_line
+    def compose_body(self) -> ComposeResult:
+        yield Label(BRAND, id="brand")
+        with self._tabs:
+            for tab, label in zip(TABS, _labels(short=False), strict=True):
+                with TabPane(label, id=tab.name):
+                    if tab is self.pane.tab:
+                        yield self.pane.data_bind(MainScreen.state, MainScreen.scope)
 
     def on_mount(self) -> None:
+        self.query_one(Tabs).can_focus = False
         self.set_focus(self.pane.table)
 
-    def requests(self, world: World) -> dict[str, Hashable]:
-        # A filter reaches the scheduler once it is entered, never while it is typed.
-        scope = history_scope(self.history, self.filter, None if self.all_users else world.me)
-        wanted = self.pane.view.table.requests(world, scope)
-        if self.history_stopped and scope == world.slurm_history.request:
-            wanted.pop("slurm_history", None)
-        return wanted
+    def on_resize(self) -> None:
+        """The brand goes first when room is short, and then the long titles."""
+        room = self.size.width - len(" DEMO ") if self.state.demo else self.size.width
+        labels = _labels(short=_width(_labels(short=False)) > room)
+        for tab, label in zip(TABS, labels, strict=True):
+            if (widget := self._tabs.get_tab(tab.name)).label_text != label:
+                widget.label = label
+        spare = self.size.width - _width(labels) - CLOCK_WIDTH - len(self.state.hostname)
+        self.set_class(spare > len(BRAND), "-wide")
+        self._title_width = _width(labels) + (len(BRAND) if spare > len(BRAND) else 0)
 
     @property
-    def _history_is_loading(self) -> bool:
-        unfinished = app_of(self).world.slurm_history.progress is not None
-        return unfinished and self.pane.view.window == "history" and not self.history_stopped
+    def title_width(self) -> int:
+        return self._title_width
 
-    def set_history(self, window: HistoryQuery, all_users: bool) -> None:
-        self.history, self.all_users, self.history_stopped = window, all_users, False
-        self.changed()
+    @property
+    def job(self) -> Job | None:
+        return self.pane.job if self.choices.draft is None else None
 
-    def draw(self, world: World) -> None:
-        self.tab_bar.update(world, [(tab.title, tab.short_title) for tab in TABS], self._active)
-        view = self.pane.view
-        self.pane.update(
-            world, self.filter if self.draft is None else self.draft, not self.history_stopped
-        )
-        if self.pane.view is not view:
-            self.call_later(self.changed)
-        self._filter_line.show(
-            [self._filter_in_words()] if self.filter or self.draft is not None else []
-        )
-        self.draw_status(ages(world, self.pane.view.table))
+    def requests(self, state: ClusterState) -> Sequence[Request]:
+        return self.pane.view.needs(state, self.scope).requests
 
-    def _filter_in_words(self) -> Cell:
-        wanted = self.filter if self.draft is None else self.draft
-        ignored, selection = wanted.ignored(self.pane.view.table.columns), self.pane.selection
-        terms = join(
-            (cell(t.text, "stale" if t in ignored else "accent") for t in wanted.terms), " "
-        )
-        note = cell(" (ignored here)" if ignored else "", "stale")
-        count = cell(f" {len(selection.matched):,} of {selection.of:,}", "bold")
-        return spread(count + cell("  ") + terms + note, (), self.size.width)
+    def status(self) -> Cell:
+        return ages(self.pane.view.sources(self.state, self.scope), self.state.now)
+
+    def draw_body(self) -> None:
+        histories = self.state.snapshots.of(roles.HISTORY, self.scope.history).values()
+        is_partial = any(snapshot.progress is not None for snapshot in histories)
+        is_shown = self.pane.view.window == "history"
+        self.history_is_loading = is_partial and is_shown and not self.choices.history_is_stopped
+
+    def on_requests_changed(self) -> None:
+        self.draw()
+
+    def watch_choices(self, choices: Choices) -> None:
+        self.scope = choices.scope(self.state.me)
+        self.post_message(RequestsChanged())
+
+    def _choose(self, **changes: Any) -> None:
+        self.choices = self.choices._replace(**changes)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if self.draft is not None:
+        if self.choices.draft is not None:
             return False
-        return action != "clear_filter" or bool(
-            self.filter or self.pane.table.marks or self._history_is_loading
-        )
+        match action:
+            case "clear_filter":
+                return bool(self.choices.filter or self.pane.table.marks or self.history_is_loading)
+            case "pick_window":
+                return self.pane.view.window is not None
+            case "all_users":
+                return self.pane.view.window == "history"
+        return True
 
-    async def action_open_tab(self, at: int) -> None:
-        self.pane.display = False
-        if at not in self._panes:
-            pane = TabPane(TABS[at], self)
-            await self.query_one("#panes").mount(pane)
-            self._panes[at] = pane
-        self._active = at
-        self.pane.display = True
-        self.set_focus(self.pane.table)
-        self.changed()
+    # The tabs.
 
-    async def action_next_tab(self, step: int) -> None:
-        await self.action_open_tab((self._active + step) % len(TABS))
+    def action_open_tab(self, name: str) -> None:
+        self._tabs.active = name
 
-    def set_filter(self, wanted: Filter) -> None:
-        self.filter, self.draft, self.history_stopped = wanted, None, False
-        self.set_focus(self.pane.table)
-        self.changed()
+    def action_next_tab(self, step: int) -> None:
+        self._tabs.active = TABS[(TABS.index(self.pane.tab) + step) % len(TABS)].name
 
-    def set_draft(self, wanted: Filter) -> None:
-        self.draft = wanted
-        self.redraw()
+    async def on_tabbed_content_tab_activated(self) -> None:
+        tab = next(tab for tab in TABS if tab.name == self._tabs.active)
+        if tab is self.pane.tab:
+            return
+        self.pane.is_shown = False
+        if tab.name not in self._panes:
+            pane = InteractivePane(tab, self.state, self.scope)
+            await self._tabs.get_pane(tab.name).mount(
+                pane.data_bind(MainScreen.state, MainScreen.scope)
+            )
+            self._panes[tab.name] = pane
+        self.pane = self._panes[tab.name]
+        self.pane.is_shown = True
+        if self.choices.draft is None:
+            self.set_focus(self.pane.table)
+        self.post_message(RequestsChanged())
+
+    # The filter.
+
+    def _set_filter(self, wanted: Filter) -> None:
+        self._choose(filter=wanted, draft=None, history_is_stopped=False)
 
     async def action_edit_filter(self) -> None:
-        from gpuview.ui.filter_editor import FilterEditor
+        from gpuview.ui.widgets.filter_editor import FilterEditor
 
-        self.draft = self.filter
-        await self.mount(FilterEditor(self), before=self._filter_line)
-        self.redraw()
+        self._choose(draft=self.choices.filter)
+        await self.mount(FilterEditor(self.choices.filter), after=self._tabs)
 
-    async def action_pick_user(self) -> None:
-        from gpuview.ui.dialogs.picker import Picker
+    def on_filter_editor_changed(self, event: "FilterEditor.Changed") -> None:
+        if self.choices.draft is not None:
+            self._choose(draft=event.draft)
 
-        world = app_of(self).world
-        queues = filter(None, (world.slurm.data, world.sge.data))
-        names = {user for queue in queues for user in queue.by_user}
-        table = self.pane.view.table
-        names.update(user for row in table.rows(world) for user in table.values(row, "user"))
-        choices = {world.me: "you"} | dict.fromkeys(sorted(names - {world.me}), "")
+    def on_filter_editor_submitted(self, event: "FilterEditor.Submitted") -> None:
+        self._close_editor(event.filter)
 
-        def picked(user: str | None) -> None:
-            if user:
-                self.set_filter(self.filter.with_term("user", user))
+    def on_prompt_cancelled(self) -> None:
+        self._close_editor(self.choices.filter)
 
-        await self.app.push_screen(Picker("User", choices, other=_user_name), picked)
+    def _close_editor(self, wanted: Filter) -> None:
+        self._set_filter(wanted)
+        self.set_focus(self.pane.table)
+        self.remove_children("FilterEditor")
+
+    def on_interactive_pane_narrowed(self, event: InteractivePane.Narrowed) -> None:
+        if event.field == "day":
+            self._set_history_window(f"{event.values[0]}..{event.values[0]}")
+        else:
+            self._set_filter(self.choices.filter.with_term(event.field, *event.values))
+
+    def action_pick_user(self) -> None:
+        from gpuview.ui.dialogs.picker import pick
+
+        me, table = self.state.me, self.pane.view.table
+        names = {user for queue in self.state.schedule.queues().values() for user in queue.by_user}
+        names.update(
+            user for row in self.pane.selection.everything for user in table.values(row, "user")
+        )
+        choices = {me: "you"} | dict.fromkeys(sorted(names - {me}), "")
+        pick(self.app, "User", choices, self._filter_by_user, other=_user_name)
 
     def action_only_mine(self) -> None:
-        me = app_of(self).world.me
-        self.set_filter(
-            self.filter.with_term("user", *[me] * (self.filter.wanted("user") != (me,)))
-        )
+        if self.choices.filter.wanted("user") == (self.state.me,):
+            self._filter_by_user()
+        else:
+            self._filter_by_user(self.state.me)
+
+    def _filter_by_user(self, *users: str) -> None:
+        self._set_filter(self.choices.filter.with_term("user", *users))
 
     def action_clear_filter(self) -> None:
-        if self._history_is_loading:
-            self.history_stopped = True
-            self.changed()
-            return
-        if self.pane.table.marks:
-            self.pane.table.marks.clear()
-            self.pane.table.redraw()
-        self.set_filter(Filter())
+        if self.history_is_loading:
+            self._choose(history_is_stopped=True)
+        else:
+            self.pane.table.marks = frozenset()
+            self._set_filter(Filter())
+
+    # The time windows.
+
+    def action_pick_window(self) -> None:
+        from gpuview.ui.dialogs.picker import pick
+
+        def valid_window(text: str) -> str:
+            parse_window(text, self.state.now)  # raises ValueError
+            return text
+
+        if self.pane.view.window == "timeline":
+            pick(
+                self.app,
+                "Last",
+                dict.fromkeys(WINDOWS, ""),
+                lambda name: self._choose(timeline_s=WINDOWS[name]),
+            )
+        else:
+            hint = "choose, or type a range such as 2026-03-01..2026-03-15"
+            pick(
+                self.app,
+                "Time",
+                dict.fromkeys(NAMED_WINDOWS, ""),
+                self._set_history_window,
+                valid_window,
+                hint,
+            )
+
+    def _set_history_window(self, text: str) -> None:
+        start, end = parse_window(text, self.state.now)
+        self._choose(history_window=HistoryQuery(start=start, end=end), history_is_stopped=False)
+
+    def action_all_users(self) -> None:
+        """A user: term would keep the history to that user, so it is removed."""
+        wanted = self.choices.filter
+        all_users = bool(wanted.wanted("user")) or not self.choices.all_users
+        self._choose(filter=wanted.with_term("user"), all_users=all_users, history_is_stopped=False)
+
+    def resume_history(self) -> None:
+        self._choose(history_is_stopped=False)
+
+
+def _labels(short: bool) -> list[str]:
+    return [
+        f"{number} {tab.short_title if short else tab.title}" for number, tab in enumerate(TABS, 1)
+    ]
+
+
+def _width(labels: Sequence[str]) -> int:
+    return sum(len(label) + 2 for label in labels)  # with a tab's padding
 
 
 def _user_name(typed: str) -> str:

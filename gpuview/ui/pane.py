@@ -1,67 +1,88 @@
-"""One tab on screen: its view's rows, and what stands around them."""
+"""Draws one tab: its view's table, and the lines around it."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from textual.app import ComposeResult
 from textual.containers import Vertical
+from textual.message import Message
+from textual.reactive import var
 
-from gpuview.analysis.jobs import fold_arrays
-from gpuview.model.polling import policies
-from gpuview.model.world import World
-from gpuview.tables.catalogue import as_configured
-from gpuview.tables.filter import Filter
-from gpuview.tables.table import Selection, Sort, gpu_pids, select
+from gpuview.analysis.arrays import fold_arrays
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.job import Job, JobKey
+from gpuview.model.snapshot import describe_bug
+from gpuview.model.source import Source
+from gpuview.model.units import MINUTE
+from gpuview.tables.selection import Selection, Sort, nothing_matches, select
 from gpuview.text.cells import Cell, cell, fit, join, plain, spread, toned, wrap
-from gpuview.ui.screen import app_of
-from gpuview.ui.status import troubles, why_no_data
-from gpuview.ui.text import centred
-from gpuview.ui.views.cluster import CLUSTER
-from gpuview.ui.views.node import NODE
-from gpuview.ui.views.view import Scene, Tab, View
+from gpuview.text.page import centred
+from gpuview.ui.messages import BugFound, RequestsChanged
+from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.widgets.canvas import Canvas
-from gpuview.ui.widgets.table import Content, VirtualTable
+from gpuview.ui.widgets.table import TableContent, VirtualTable
+from gpuview.views.catalogue import TABS, Tab
+from gpuview.views.needs import ViewSources
+from gpuview.views.status import problems, why_no_data
+from gpuview.views.view import RenderContext, Scope, View
 
-LEAST_BELOW = 5
-SLOW_REBUILD_S = 0.03
-SLOW_REBUILD_EVERY_S = 30
+LEAST_BELOW = 5  # lines
+MAX_PROBLEMS = 2
+SLOW_REBUILD_S, SLOW_REBUILD_EVERY_S = 0.03, 30
 
 
-@dataclass
-class Arrangement:
-    """How the user has arranged one view."""
+class Arrangement(NamedTuple):
+    """A view, as the user has arranged it."""
 
-    sort: Sort = field(default_factory=Sort)
-    by: str | None = None
-    opened: frozenset[str] = frozenset()  # arrays
+    view: View[Any]
+    group_by: str | None = None
+    sort: Sort = Sort()
+    unfolded: frozenset[JobKey] = frozenset()  # arrays
+
+
+class _Built(NamedTuple):
+    """What the table was last built from."""
+
+    arrangement: Arrangement
+    context: RenderContext
+    sources: ViewSources
+    problem_count: int
 
 
 class Pane(Vertical):
-    def __init__(self, tab: Tab) -> None:
-        super().__init__()
-        self.tab = tab
-        self.view: View[Any] = tab.views[0]
-        self.view_chosen = False
-        self.table = VirtualTable()
-        self.selection = Selection(self.view.table, (), (), 0)
-        self._top, self._below, self._preview = Canvas(), Canvas(), Canvas(id="preview")
-        self._arrangements = {view: Arrangement(by=view.by) for view in tab.views}
-        self._scene: Scene | None = None
-        self._built_from: tuple[object, object] = (None, None)
-        self._next_local_rebuild = 0.0
-        self._selected: tuple[object, object, Sequence[Any]] = (None, None, ())
-        self._below_for: object = None
-        self._summary: Cell = ()
-        self._above: list[Cell] = []
+    """Its screen sets `state`, `scope` and `is_shown`."""
 
-    def compose(self) -> ComposeResult:
-        yield from (self._top, self.table, self._below, self._preview)
+    state: var[ClusterState] = var(NO_STATE, init=False)
+    scope = var(Scope(), init=False)
+    is_shown = var(True, init=False)
+    arrangement = var(Arrangement(TABS[0].views[0]), init=False, bindings=True)
+    # Which keys work depends on these two.
+    job: var[Job | None] = var[Job | None](None, init=False, bindings=True)
+    has_rows = var(False, init=False, bindings=True)
+
+    def __init__(self, tab: Tab, state: ClusterState, scope: Scope) -> None:
+        self.table = VirtualTable()
+        self._top, self._below = Canvas(), Canvas()
+        self._preview, self._filter_line = Canvas(id="preview"), Canvas()
+        super().__init__(self._top, self.table, self._below, self._preview, self._filter_line)
+        self.tab = tab
+        self.arrangements = {view: Arrangement(view, view.group_by) for view in tab.views}
+        self.view_was_chosen = False
+        self.set_reactive(Pane.state, state)
+        self.set_reactive(Pane.scope, scope)
+        self.set_reactive(Pane.arrangement, self.arrangements[tab.views[0]])
+        self.selection = Selection(self.view.table, (), (), ())
+        self._tables = {view: view.shown_table(state.settings) for view in tab.views}
+        self._rows: Sequence[Any] = ()  # the selection's, with arrays folded
+        self._summary: Cell = ()
+        self._above: Sequence[Cell] = ()
+        self._built: _Built | None = None
+        self._throttled_until = 0.0
 
     @property
-    def arrangement(self) -> Arrangement:
-        return self._arrangements[self.view]
+    def view(self) -> View[Any]:
+        return self.arrangement.view
 
     @property
     def next_view(self) -> View[Any]:
@@ -71,141 +92,213 @@ class Pane(Vertical):
     @property
     def row(self) -> Any | None:
         """The row under the cursor, unless the rows are groups."""
-        return None if self.arrangement.by else self.table.current
+        return None if self.arrangement.group_by else self.table.current
 
-    def update(self, world: World, wanted: Filter, loading: bool) -> None:
+    def watch_state(self) -> None:
+        self.draw()
+
+    def watch_scope(self) -> None:
+        self.draw()
+
+    def watch_is_shown(self) -> None:
+        self.draw()
+
+    def watch_arrangement(self, old: Arrangement, new: Arrangement) -> None:
+        self.arrangements[new.view] = new
+        self.draw()
+        if new.view is not old.view:
+            self._tell_app(RequestsChanged())
+
+    def _tell_app(self, message: Message) -> None:
+        """A watcher may run in the screen's task, and a message stops bubbling at its sender."""
+        self.post_message(message.set_sender(self))
+
+    def on_resize(self) -> None:
+        self.draw()
+
+    def on_virtual_table_moved(self) -> None:
+        self._guarded(self._draw_preview)
+
+    def draw(self) -> None:
+        if self.is_shown:
+            self._guarded(self._draw)
+
+    def _guarded(self, draw: Callable[[], None]) -> None:
+        """A bug in one view is shown in its place, and the other tabs go on."""
         try:
-            self._update(world, wanted, loading)
+            draw()
         except Exception as error:
-            self._built_from, self.table.content = (None, None), None
+            self._built, self.has_rows, self.job = None, False, None
             self._top.show([cell(" ") + self._view_bar(self.size.width - 2)])
-            self.table.paint([(), cell(f" {app_of(self).note_bug(error)}", "bad")])
+            self.table.show_message([(), cell(f" {describe_bug(error)}", "bad")])
+            self._tell_app(BugFound(describe_bug(error)))
 
-    def _update(self, world: World, wanted: Filter, loading: bool) -> None:
-        if self.view is NODE and world.nvml.status == "absent" and not self.view_chosen:
-            self.view = CLUSTER
-        width, height = self.size
-        scene = Scene(world, wanted, max(1, width - 2), height, not self.app.no_color)
-        unwell = list(troubles(world, self.view.table, self._has_data(world), loading))[:2]
-        if self._is_outdated(scene, len(unwell)):
+    def _render_context(self) -> RenderContext:
+        height = self.size.height - 1 if self.scope.filter else self.size.height
+        width = max(1, self.size.width - 2)
+        return RenderContext(self.state, self.scope, width, height, not self.app.no_color)
+
+    def _draw(self) -> None:
+        context, sources = self._render_context(), self.view.sources(self.state, self.scope)
+        if sources.are_absent and self.view.skipped_without_sources and not self.view_was_chosen:
+            self.arrangement = self.arrangements[self.next_view]
+            return
+        has_rows = bool(self.selection.everything) or why_no_data(sources) is None
+        still_loading = not self.scope.history_is_stopped
+        problem_lines = list(problems(self.state, sources, has_rows, still_loading))[:MAX_PROBLEMS]
+        inputs = _Built(self.arrangement, context, sources, len(problem_lines))
+        if self._needs_rebuild(inputs):
             started = time.monotonic()
-            self._rebuild(scene, len(unwell))
-            slow = time.monotonic() - started > SLOW_REBUILD_S and self.selection.of > 200
-            self._next_local_rebuild = started + SLOW_REBUILD_EVERY_S * slow
-        self._top.show(_indented([self._view_bar(scene.width), *unwell, *self._above], scene.width))
+            self._rebuild(inputs)
+            is_slow = (
+                time.monotonic() - started > SLOW_REBUILD_S and len(self.selection.everything) > 200
+            )
+            self._throttled_until = started + SLOW_REBUILD_EVERY_S if is_slow else 0
+        lines = [self._view_bar(context.width), *problem_lines, *self._above]
+        self._top.show(_indented(lines, context.width))
 
-    def _has_data(self, world: World) -> bool:
-        return bool(self.selection.of) or why_no_data(world, self.view.table.needed(world)) is None
+    def _needs_rebuild(self, inputs: _Built) -> bool:
+        """A large table is not sorted again each second for the sake of this node's few GPUs."""
+        if not self._built or _shape(inputs) != _shape(self._built):
+            return True
+        changed = self._changed_sources(inputs)
+        if any(source in inputs.sources.required or not source.policy.local for source in changed):
+            return True
+        # With time alone, readings expire and the timeline moves on.
+        is_new_minute = self.state.now // MINUTE != self._built.context.state.now // MINUTE
+        return bool(changed or is_new_minute) and time.monotonic() >= self._throttled_until
 
-    def _is_outdated(self, scene: Scene, trouble_lines: int) -> bool:
-        """A large table is not rebuilt each second for the sake of this node's few readings."""
-        table, world, rules = self.view.table, scene.world, policies(scene.world.settings)
-        side = [name for name in table.fallback + table.uses if rules[name].local]
-        main = [world.snapshot(name) for name in table.sources + table.once if name not in side]
-        shape = (
-            self.view,
-            *vars(self.arrangement).values(),
-            *scene[1:],
-            trouble_lines,
-            world.timeline_s,
-            world.now // 60,
-        )
-        built_from = (*shape, *main), [world.snapshot(name) for name in side]
-        outdated = built_from[0] != self._built_from[0] or (
-            built_from[1] != self._built_from[1] and time.monotonic() >= self._next_local_rebuild
-        )
-        if outdated:
-            self._built_from = built_from
-        return outdated
+    def _changed_sources(self, inputs: _Built) -> list[Source[Any, Any]]:
+        before = self._built.sources.polled if self._built else {}
+        return [
+            source for source, now in inputs.sources.polled.items() if now is not before.get(source)
+        ]
 
-    def _rebuild(self, scene: Scene, trouble_lines: int) -> None:
-        view, world, arranged = self.view, scene.world, self.arrangement
-        self._scene = scene
-        rows = self._select(scene)
-        table, _, matched, _ = self.selection
-        table = as_configured(table, world.settings) if not arranged.by else table
-        stale = {name for name in table.needed(world) if world.snapshot(name).status == "stale"}
-        self._summary = view.summary(matched, scene) if view.summary else ()
-        self._above = view.above(matched, scene) if view.above else []
-        if stale:
-            self._above = [toned(line, "stale") for line in self._above]
-
-        room = scene.height - 1 - trouble_lines - len(self._above) - view.preview_height
-        height = max(LEAST_BELOW, room - len(rows) - 1) if rows and room > 2 * LEAST_BELOW else 0
-        self._draw_below(scene._replace(height=height), bool(stale))
+    def _rebuild(self, inputs: _Built) -> None:
+        view, context = self.view, inputs.context
+        self._select(inputs)
+        rows, matched = self._rows, self.selection.matched
+        stale = [
+            source for source, each in inputs.sources.required.items() if each.status == "stale"
+        ]
+        self._summary = view.summary(matched, context) if view.summary else ()
+        self._above = _dimmed(view.above(matched, context) if view.above else (), bool(stale))
+        room = context.height - 1 - inputs.problem_count - len(self._above) - view.preview_height
+        if not self._only_gpu_figures_changed(inputs):
+            height = (
+                max(LEAST_BELOW, room - len(rows) - 1) if rows and room > 2 * LEAST_BELOW else 0
+            )
+            self._draw_below(context._replace(height=height), bool(stale))
+        self._built = inputs
 
         def is_stale(row: object) -> bool:
-            return bool(stale) and (table.origin is None or table.origin(row) in stale)
+            if not stale or not view.row_source or inputs.arrangement.group_by:
+                return bool(stale)
+            origin = view.row_source(row)
+            return any(source.serves(origin.role, origin.scheduler) for source in stale)
 
+        table = self.selection.table
         footer = table.footer(rows) if table.footer and len(rows) > 1 else None
-        placeholder = () if rows else centred(self._why_empty(scene), scene.width + 2, room)
+        message = () if rows else centred(self._why_empty(inputs.sources), context.width + 2, room)
         self.table.load(
-            Content(table, rows, arranged.sort, world.me, is_stale, footer, placeholder)
-        )
-        self._draw_preview()
-
-    def _draw_below(self, scene: Scene, stale: bool) -> None:
-        """Processes are drawn at the pace at which they are read, which is half the GPUs'."""
-        world, below = scene.world, self.view.below
-        made_for = below, *scene[1:], stale, world.processes, world.slurm, gpu_pids(world)
-        if made_for != self._below_for:
-            lines = below(self.selection.matched, scene) + [()] * scene.height if below else []
-            lines = [toned(line, "stale") if stale else line for line in lines[: scene.height]]
-            self._below.show(_indented(lines, scene.width))
-            self._below_for = made_for
-
-    def _select(self, scene: Scene) -> Sequence[Any]:
-        view, arranged = self.view, self.arrangement
-        everything = view.table.rows(scene.world)
-        how = view, scene.filter, *vars(arranged).values()
-        if everything is not self._selected[0] or how != self._selected[1]:
-            self.selection = select(
-                view.table, everything, scene.filter, arranged.sort, arranged.by
+            TableContent(
+                table, rows, self.arrangement.sort, self.state.me, is_stale, footer, message
             )
-            folds = view.folds_arrays and not arranged.by
-            rows = self.selection.rows
-            self._selected = everything, how, fold_arrays(rows, arranged.opened) if folds else rows
-        return self._selected[2]
+        )
+        self.has_rows = bool(rows)
+        self._draw_preview()
+        self._filter_line.show([self._filter_in_words(context.width)] if self.scope.filter else [])
 
-    def _why_empty(self, scene: Scene) -> list[Cell]:
-        table = self.view.table
-        if trouble := why_no_data(scene.world, table.needed(scene.world)):
-            if table.statuses(scene.world) != {"absent"}:
-                return trouble
-            if self.view.without_sources:
-                return [cell(self.view.without_sources)]
-            if self.next_view.table.needs != table.needs:
-                trouble += (), cell(f"v shows the '{self.next_view.name}' view.")
-            return trouble
-        if self.selection.of:
-            mistake = table.mistake and table.mistake(scene.filter, scene.world)
-            return [
-                cell(mistake or table.nothing_matches(scene.filter, scene.world)),
-                cell("Esc clears the filter.", "dim"),
-            ]
-        return [cell(self.view.empty)]
+    def _select(self, inputs: _Built) -> None:
+        view, group_by, sort, unfolded = inputs.arrangement
+        everything, built = view.rows(self.state, self.scope), self._built
+        is_same_choice = built and (built.arrangement, built.context.scope) == (
+            inputs.arrangement,
+            self.scope,
+        )
+        if everything is self.selection.everything and is_same_choice:
+            return
+        self.selection = select(self._tables[view], everything, self.scope.filter, sort, group_by)
+        self._rows = self.selection.rows
+        if view.folds_arrays and not group_by:
+            self._rows = fold_arrays(self._rows, unfolded)
+
+    def _only_gpu_figures_changed(self, inputs: _Built) -> bool:
+        """Then the lines below the table can wait: processes are read half as often as GPUs."""
+        if not self._built or _shape(inputs) != _shape(self._built):
+            return False
+        if self.state.gpu_pids != self._built.context.state.gpu_pids:
+            return False
+        if inputs.sources.statuses != self._built.sources.statuses:
+            return False
+        return all(source.serves(roles.LOCAL_GPUS) for source in self._changed_sources(inputs))
+
+    def _draw_below(self, context: RenderContext, is_stale: bool) -> None:
+        lines: list[Cell] = []
+        if self.view.below:
+            lines = _padded(self.view.below(self.selection.matched, context), context.height)
+        self._below.show(_indented(_dimmed(lines, is_stale), context.width))
+
+    def _draw_preview(self) -> None:
+        view, row, context = self.view, self.row, self._render_context()
+        self.job = view.job(row, self.state) if view.job and row is not None else None
+        lines: list[Cell] = []
+        if view.preview and row is not None:
+            lines = list(filter(plain, view.preview(row, context)))
+            wrapped = [part for line in lines for part in wrap(line, context.width)]
+            lines = _padded(
+                wrapped if len(wrapped) <= view.preview_height else lines, view.preview_height
+            )
+        self._preview.show(_indented(lines, context.width))
+
+    def _why_empty(self, sources: ViewSources) -> list[Cell]:
+        view, wanted = self.view, self.scope.filter
+        if lines := why_no_data(sources):
+            if not sources.are_absent:
+                return lines
+            if view.without_sources:
+                return [cell(view.without_sources)]
+            if not self.next_view.sources(self.state, self.scope).are_absent:
+                lines += (), cell(f"v shows the '{self.next_view.name}' view.")
+            return lines
+        if not self.selection.everything:
+            return [cell(view.empty)]
+        mistake = view.check_filter and view.check_filter(self.state, wanted)
+        why = mistake or nothing_matches(view.table, self.selection.everything, wanted)
+        return [cell(why), cell("Esc clears the filter.", "dim")]
 
     def _view_bar(self, width: int) -> Cell:
         names = join(
             cell(view.name, "accent" if view is self.view else "dim") for view in self.tab.views
         )
-        grouped = cell(f"  by {self.arrangement.by}" if self.arrangement.by else "")
+        grouped = cell(f"  by {self.arrangement.group_by}" if self.arrangement.group_by else "")
         return spread(names + grouped, self._summary, width)
 
-    def _draw_preview(self) -> None:
-        view, scene = self.view, self._scene
-        if scene and view.preview and self.row is not None:
-            lines = list(filter(plain, view.preview(self.row, scene)))
-            wrapped = [part for line in lines for part in wrap(line, scene.width)]
-            lines = wrapped if len(wrapped) <= view.preview_height else lines
-            lines += [()] * view.preview_height
-            self._preview.show(_indented(lines[: view.preview_height], scene.width))
-        else:
-            self._preview.show([])
+    def _filter_in_words(self, width: int) -> Cell:
+        wanted, selection = self.scope.filter, self.selection
+        ignored = wanted.ignored(self.view.table.columns)
+        terms = join(
+            (cell(term.text, "stale" if term in ignored else "accent") for term in wanted.terms),
+            " ",
+        )
+        note = cell(" (ignored here)" if ignored else "", "stale")
+        count = cell(f" {len(selection.matched):,} of {len(selection.everything):,}  ", "bold")
+        return fit(count + terms + note, width + 1)
 
-    def on_virtual_table_moved(self) -> None:
-        self._draw_preview()
+
+def _shape(built: _Built) -> tuple[object, ...]:
+    """Everything but the data."""
+    context = built.context
+    return built.arrangement, context.scope, context.width, context.height, built.problem_count
 
 
 def _indented(lines: Sequence[Cell], width: int) -> list[Cell]:
     return [cell(" ") + fit(line, width) for line in lines]
+
+
+def _padded(lines: Sequence[Cell], height: int) -> list[Cell]:
+    return [*lines[:height], *[()] * (height - len(lines))]
+
+
+def _dimmed(lines: Sequence[Cell], is_stale: bool) -> Sequence[Cell]:
+    return [toned(line, "stale") for line in lines] if is_stale else lines

@@ -50,13 +50,20 @@ _WITHOUT_COLOUR = {
     "head": "bold", "accent": "bold", "mine": "bold", "bold": "bold", "bad": "bold",
 }  # fmt: skip
 
+
+def _footer_colours(key: str, description: str) -> dict[str, str]:
+    return {"footer-key-foreground": key, "footer-description-foreground": description}
+
+
 DARK = Theme(
     "gpuview-dark", primary="#7fb4ff", warning="#f2b95a", error="#ff7a7a", success="#8fd67a",
     foreground="#d8dee9", background="#11151c", surface="#1f2229", panel="#30353f",
+    variables=_footer_colours(key="#7fb4ff", description="#8590a3"),
 )  # fmt: skip
 LIGHT = Theme(
     "gpuview-light", primary="#1257c4", warning="#9c5d00", error="#c42222", success="#1e7d2c",
     foreground="#1c212b", background="#ffffff", surface="#e9eaec", panel="#dbe5f7", dark=False,
+    variables=_footer_colours(key="#1257c4", description="#687080"),
 )  # fmt: skip
 
 
@@ -64,7 +71,9 @@ LIGHT = Theme(
 def style(tones: str, base: Style, dark: bool, colour: bool) -> Style:
     """Later tones win."""
     for tone in tones.split():
-        base += Style.parse(_TONES[tone][not dark] if colour else _WITHOUT_COLOUR.get(tone, "none"))
+        on_dark, on_light = _TONES[tone]
+        definition = on_dark if dark else on_light
+        base += Style.parse(definition if colour else _WITHOUT_COLOUR.get(tone, "none"))
     return base
 
 

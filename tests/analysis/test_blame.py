@@ -1,32 +1,37 @@
 """A reading is put down to somebody only where it is surely theirs."""
 
-from dataclasses import replace
-
 import pytest
 
 from gpuview.analysis.idle import count_gpus, idle_holders
-from gpuview.analysis.jobs import with_gpu_use
-from gpuview.analysis.local import local_gpus
 from gpuview.model.gpu import GpuProcess, NodeReading
-from gpuview.model.snapshot import Snapshot
 from gpuview.model.units import GIB
-from gpuview.tables.catalogue import parse_filter
 from gpuview.tables.export import records
-from gpuview.tables.filter import Filter
-from gpuview.tables.gpus import CLUSTER_GPUS, NODE_GPUS
-from gpuview.tables.table import Sort, select
+from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import plain
-from gpuview.ui.views.jobs import gpu_graphs
-from gpuview.ui.views.view import Scene
+from gpuview.views.catalogue import parse_filter
+from gpuview.views.gpus.cluster import CLUSTER_GPUS_VIEW
+from gpuview.views.gpus.graphs import job_graphs
+from gpuview.views.gpus.node import NODE_VIEW
+from gpuview.views.view import RenderContext, Scope
 from tests.analysis.test_local import four
 from tests.analysis.test_telemetry import QUIET, accused, cluster, remote, reported
 from tests.support.commands import by
-from tests.support.worlds import NOW, gpu, job, on_node, process, trace, world
+from tests.support.states import (
+    NOW,
+    gone_stale,
+    gpu,
+    job,
+    jobs_of,
+    on_node,
+    process,
+    state_of,
+    trace,
+)
 
 
-def by_user(made, table=CLUSTER_GPUS, wanted=""):
-    groups = select(table, table.rows(made), parse_filter(wanted), Sort(), "user")
-    return by("user", records(groups.table, groups.rows, made))
+def by_user(made, view=CLUSTER_GPUS_VIEW, wanted=""):
+    groups = select(view.table, view.rows(made, Scope()), parse_filter(wanted), Sort(), "user")
+    return by("user", records(groups.table, groups.rows))
 
 
 def quiet_node(held, *pids):
@@ -35,13 +40,13 @@ def quiet_node(held, *pids):
 
 @pytest.mark.parametrize(("state", "blamed"), [("RUNNING", 1), ("SUSPENDED", 0), ("COMPLETING", 0)])
 def test_only_a_running_job_can_be_idle(state, blamed):
-    assert len(idle_holders(quiet_node(job(1, on=[0], state=state), 7))) == blamed
+    assert len(idle_holders(quiet_node(job(1, on=[0], state=state), 7).nodes.gpus)) == blamed
 
 
 @pytest.mark.parametrize(("pids", "blamed"), [((), []), ((7,), [("1", 0.5)])])
 def test_a_job_in_a_stale_queue_is_idle_only_while_its_process_is_seen(pids, blamed):
     made = quiet_node(job(1, on=[0]), *pids)
-    assert accused(replace(made, slurm=replace(made.slurm, status="stale"))) == blamed
+    assert accused(gone_stale(made, "slurm")) == blamed
 
 
 def test_a_desktop_is_not_blamed_for_a_jobs_idle_gpu():
@@ -53,14 +58,17 @@ def test_a_desktop_is_not_blamed_for_a_jobs_idle_gpu():
 
 def test_jobs_that_share_a_card_share_its_idle_time():
     made = on_node(four(gpu(0, trace=QUIET)), [], [job(n, on=[0]) for n in (1, 2)])
-    assert accused(made) == [("1", 0.25), ("2", 0.25)] and count_gpus(idle_holders(made)) == 1
+    assert (
+        accused(made) == [("1", 0.25), ("2", 0.25)]
+        and count_gpus(idle_holders(made.nodes.gpus)) == 1
+    )
 
 
 @pytest.mark.parametrize(("held", "util"), [([0], None), ([0, 1, 2, 3], 25)])
 def test_a_guessed_index_gives_no_utilisation_unless_the_job_has_the_whole_node(held, util):
     gpus = [remote(at, holders=None, minor=3 - at, util_pct=100 * (at == 3)) for at in range(4)]
     made = cluster([job(1, on=held)], prometheus=reported(gpus))
-    assert with_gpu_use(made, made.slurm.data.rows)[0].gpu_util_pct == util
+    assert jobs_of(made)[0].usage.gpu_util_pct == util
     assert by_user(made)["bob"]["util_pct"] == util
 
 
@@ -77,14 +85,14 @@ def test_without_readings_idleness_is_unknown():
 def test_a_slice_counts_without_its_card():
     part = gpu(0, 7, slice_index=0, uuid="MIG-0", mem_used_bytes=10 * GIB)
     made = on_node([gpu(0, slices=(part,), mem_used_bytes=20 * GIB)], [process(7)])
-    bob = by_user(made, NODE_GPUS)["bob"]
+    bob = by_user(made, NODE_VIEW)["bob"]
     assert (bob["gpus"], bob["mem_used_bytes"]) == (1, 10 * GIB)
 
 
 @pytest.mark.parametrize("load", [{"util_pct": 98}, {"mem_used_bytes": 70 * GIB}])
 def test_a_gpu_under_load_is_not_free_though_no_process_is_listed(load):
-    (held,) = local_gpus(world(nvml=Snapshot("ok", NodeReading((gpu(0, **load),)), NOW)))
-    assert (held.state, held.alerts[0].brief) == ("used", "unseen process")
+    (held,) = state_of(nvml=NodeReading((gpu(0, **load),))).local.gpus
+    assert (held.state, held.findings[0].brief) == ("used", "unseen process")
 
 
 @pytest.mark.parametrize(
@@ -92,5 +100,5 @@ def test_a_gpu_under_load_is_not_free_though_no_process_is_listed(load):
 )
 def test_one_quiet_sample_does_not_make_a_gpu_unused(utils, said):
     made = cluster([job(1, on=[0])], prometheus=reported([remote(0, 1, trace(*utils))]))
-    verdict = plain(gpu_graphs(made.slurm.data.rows[0], Scene(made, Filter(), 80, 24))[0])
+    verdict = plain(job_graphs(jobs_of(made)[0], RenderContext(made, Scope(), 80, 24))[0])
     assert said in verdict if said else "unused" not in verdict

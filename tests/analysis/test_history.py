@@ -1,25 +1,23 @@
 import time
-from dataclasses import replace
 from datetime import datetime
 
 import pytest
 
 from gpuview import config
 from gpuview.analysis.capacity import request_options
-from gpuview.analysis.cluster import gpu_nodes
-from gpuview.analysis.jobs import slurm_jobs
-from gpuview.analysis.post_mortem import ending, likely_cause, next_time
-from gpuview.analysis.usage import runs
+from gpuview.analysis.log_causes import likely_cause
+from gpuview.analysis.post_mortem import ending, next_time
 from gpuview.model.dates import midnight, parse_window
-from gpuview.model.history import History, Step
+from gpuview.model.history import History, HistoryQuery, Step
 from gpuview.model.job import Span
 from gpuview.model.units import DAY, GIB, HOUR
-from gpuview.tables.catalogue import parse_filter
-from gpuview.tables.cluster import free_by_type
 from gpuview.tables.export import records
-from gpuview.tables.history import HISTORY
-from gpuview.tables.table import Sort, select
-from tests.support.worlds import NOW, job, lab_world, ok, world
+from gpuview.tables.selection import Sort, select
+from gpuview.views.catalogue import parse_filter
+from gpuview.views.history.columns import HISTORY
+from gpuview.views.nodes.free import free_by_type
+from gpuview.views.view import Scope
+from tests.support.states import NOW, job, jobs_of, lab_state, ok, state_of, updated
 
 
 def ran(number, start, end, **fields):
@@ -34,10 +32,14 @@ def ran(number, start, end, **fields):
     return job(number, on=[0, 1], gpu_indices={}, **defaults | fields)
 
 
+def runs(made):
+    return made.runs[HistoryQuery()]
+
+
 def totals(listed, start, end, by):
-    made = world(slurm_history=History(tuple(listed), window=Span(start, end)))
-    chosen = select(HISTORY, HISTORY.rows(made), parse_filter(""), Sort(), by)
-    return {row[by]: row for row in records(chosen.table, chosen.rows, made)}
+    made = state_of(slurm_history=History(tuple(listed), window=Span(start, end)))
+    chosen = select(HISTORY, runs(made), parse_filter(""), Sort(), by)
+    return {row[by]: row for row in records(chosen.table, chosen.rows)}
 
 
 @pytest.fixture
@@ -100,8 +102,8 @@ def test_a_type_comes_from_the_nodes_only_where_they_leave_no_doubt():
         ran(n, 1, 2, gpus_by_type={"unknown": 2}, nodes=on)
         for n, on in enumerate([("gpu03",), ("gpu06",), ("gone",)])
     ]
-    made = replace(lab_world(), slurm_history=ok(History(tuple(listed), window=Span(1, NOW))))
-    assert [dict(run.gpus_by_type) for run in runs(made)] == [
+    made = updated(lab_state(), slurm_history=ok(History(tuple(listed), window=Span(1, NOW))))
+    assert [dict(run.job.gpus_by_type) for run in runs(made)] == [
         {"v100": 2},
         {"unknown": 2},
         {"unknown": 2},
@@ -115,20 +117,20 @@ def test_the_sites_labels_hold_on_every_tab(user_config):
         '[[gpu_labels]]\nlabel = "small"\npartition = "debug"\n'
     )
     past = History((ran(1, 1, 2, gpus_by_type={"v100": 2}, nodes=("old1",)),), window=Span(1, NOW))
-    made = replace(lab_world(), settings=config.load(None, {}), slurm_history=ok(past))
-    assert {t.type: t.total for t in free_by_type(made, parse_filter(""))} == {
+    made = updated(lab_state(settings=config.load(None, {})), slurm_history=ok(past))
+    assert {t.type: t.total for t in free_by_type(made, Scope(parse_filter("")))} == {
         "V100 32GB": 8,
         "V100 16GB": 6,
         "small": 4,
         "a100": 6,
         "h100": 8,
     }
-    assert next(j for j in slurm_jobs(made) if j.id == "15").gpus_by_type == {
+    assert next(j for j in jobs_of(made) if j.id == "15").gpus_by_type == {
         "a100": 1,
         "V100 16GB": 1,
     }
-    assert runs(made)[0].gpus_by_type == {"V100 16GB": 2}
-    use = next(use for use in gpu_nodes(made) if use.node.name == "gpu03")
+    assert runs(made)[0].job.gpus_by_type == {"V100 16GB": 2}
+    use = next(use for use in made.nodes.rows if use.node.name == "gpu03")
     assert request_options(use, use.gpus[3]).endswith("--gres=gpu:v100:1 --nodelist=gpu03")
 
 
@@ -143,6 +145,12 @@ def test_the_sites_labels_hold_on_every_tab(user_config):
 )  # fmt: skip
 def test_endings_in_plain_words(fields, words):
     assert words in ending(ran(1, NOW - HOUR, NOW, **fields))
+
+
+@pytest.mark.parametrize(("scheduler", "title"), [("slurm", "Slurm"), ("sge", "Grid Engine")])
+def test_a_failures_reason_is_credited_to_the_jobs_own_scheduler(scheduler, title):
+    run = ran(1, 1, 9, state="FAILED", exit_code=1, reason="why", scheduler=scheduler)
+    assert ending(run).endswith(f". {title} says: why.")
 
 
 def test_a_step_that_ran_out_of_memory_is_named():
@@ -173,7 +181,8 @@ def test_a_step_that_ran_out_of_memory_is_named():
     ],
 )
 def test_the_likely_cause(log, line, cause):
-    assert (likely_cause(log.split("|")) or (None, None))[:2] == (line, cause)
+    found = likely_cause(log.split("|"))
+    assert ((found.log_line, found.brief) if found else (None, None)) == (line, cause)
 
 
 def test_advice_needs_evidence():

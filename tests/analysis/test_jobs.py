@@ -1,24 +1,26 @@
 import pytest
 
-from gpuview.analysis.jobs import fold_arrays, news, slurm_jobs
+from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.log_paths import job_logs
-from gpuview.analysis.reasons import why
-from gpuview.analysis.waiting import free_matching_gpus, places
-from gpuview.model.job import Queue, in_queue_order
-from tests.support.worlds import job, lab_world, ok, world
+from gpuview.analysis.news import news
+from gpuview.analysis.waiting import free_matching_gpus
+from gpuview.model.job import JobKey, JobRow, Queue
+from gpuview.schedulers.dialects import why_waiting
+from gpuview.schedulers.slurm.dialect import SLURM
+from tests.support.states import job, jobs_of, lab_state, ok, state_of
 
 
 def lab_jobs():
-    made = lab_world("22.05")
-    return made, {each.id: each for each in made.slurm.data.rows}
+    made = lab_state("22.05")
+    return made, {each.id: each for each in jobs_of(made)}
 
 
 def test_an_array_folds_and_unfolds_and_a_het_job_stays_together():
-    ordered = slurm_jobs(lab_world("22.05"))
-    folded = {row.id: row for row in fold_arrays(ordered, ())}
+    ordered = lab_state("22.05").jobs.rows["slurm"]
+    folded = {row.job.id: row.job for row in fold_arrays(ordered, ())}
     assert (folded["16"].tasks, folded["16"].gpus, folded["16"].state) == (20, 2, "RUNNING")
-    by_gpus = sorted(ordered, key=lambda row: row.gpus)
-    ids = " ".join(row.id for row in fold_arrays(by_gpus, {"16"}))
+    by_gpus = sorted(ordered, key=lambda row: row.job.gpus)
+    ids = " ".join(row.job.id for row in fold_arrays(by_gpus, {JobKey("slurm", None, "16")}))
     assert "16 16_0 16_1 16_[2-19%2]" in ids and "19+0 19+1" in ids
 
 
@@ -36,20 +38,20 @@ def test_an_array_folds_and_unfolds_and_a_het_job_stays_together():
     ],
 )  # fmt: skip
 def test_reasons_in_plain_words(code, brief, never):
-    reason = why(job(1, reason=code))
-    assert (reason.brief, reason.never) == (brief, never)
+    reason = why_waiting(job(1, reason=code))
+    assert (reason.brief, reason.kind == "never") == (brief, never)
 
 
 def test_a_jobs_place_in_each_of_its_partitions():
     made, jobs = lab_jobs()
-    assert [places(made, jobs[key]) for key in ("23", "24", "27")] == [
+    assert [made.waiting.places(jobs[key]) for key in ("23", "24", "27")] == [
         [("gpu", 1, 8)],
         [("gpu", 2, 8)],
         [],  # the ninth is held
     ]
     released = jobs["27"]._replace(priority=1, reason="Priority")
-    queue = Queue(in_queue_order({**jobs, "27": released}.values()))
-    assert places(world(slurm=ok(queue)), released) == [("gpu", 3, 9), ("debug", 1, 2)]
+    queue = Queue(SLURM.in_queue_order({**jobs, "27": released}.values()))
+    assert state_of(slurm=ok(queue)).waiting.places(released) == [("gpu", 3, 9), ("debug", 1, 2)]
 
 
 def test_matching_gpus_respect_type_partition_features_and_nodes():
@@ -60,7 +62,7 @@ def test_matching_gpus_respect_type_partition_features_and_nodes():
         jobs["28"]._replace(requests="a100&80gb"),
         jobs["29"]._replace(required_nodes=("gpu05",)),
     )
-    assert [free_matching_gpus(made, each) for each in asking] == [4, 3, 1, 0]
+    assert [free_matching_gpus(made.nodes.rows, each) for each in asking] == [4, 3, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_news_of_my_jobs_only():
     )
     failed = job(2, "alice", on=[0], state="OUT_OF_MEMORY")
     after = Queue((job(1, "alice", on=[0]),), ended=(failed,))
-    assert set(news(before, after, "alice")) == {
+    assert {(each.message, each.severity == "bad") for each in news(before, after, "alice")} == {
         ("1 job1: started", False),
         ("2 job2: out of memory after 2h", True),
         ("4 job4: ended", False),
@@ -100,13 +102,13 @@ def test_jobs_of_equal_priority_have_places_of_their_own():
     waiting = [
         job(n, state="PENDING", partition="gpu", priority=5, reason="Priority") for n in (10, 9, 11)
     ]
-    made = world(slurm=ok(Queue(in_queue_order(waiting))))
-    assert [places(made, each)[0].position for each in waiting] == [2, 1, 3]
+    made = state_of(slurm=ok(Queue(SLURM.in_queue_order(waiting))))
+    assert [made.waiting.places(each)[0].position for each in waiting] == [2, 1, 3]
 
 
-@pytest.mark.parametrize("opened", [(), ("7",)])
+@pytest.mark.parametrize("opened", [(), (JobKey("sge", None, "7"),)])
 def test_an_arrays_row_keeps_its_tasks_flags(opened):
     held = job(7, scheduler="sge", state="PENDING", flags=("held",))
-    row = fold_arrays([held._replace(id=f"7.{task}") for task in (1, 2)], opened)[0]
-    assert (row.id, row.flags, why(row).brief) == ("7", ("held",), "held")
+    row = fold_arrays([JobRow(held._replace(id=f"7.{task}")) for task in (1, 2)], opened)[0]
+    assert (row.job.id, row.job.flags, why_waiting(row.job).brief) == ("7", ("held",), "held")
     assert row.unfolded == bool(opened)

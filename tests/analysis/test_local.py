@@ -1,13 +1,19 @@
-from dataclasses import replace
-
 import pytest
 
-from gpuview.analysis.jobs import with_gpu_use
-from gpuview.analysis.local import gpu_processes, local_gpus
 from gpuview.model.gpu import GpuProcess, NodeReading
 from gpuview.model.process import JobRef
 from gpuview.model.snapshot import Snapshot
-from tests.support.worlds import NOW, gpu, job, on_node, process, trace, world
+from tests.support.states import (
+    NOW,
+    gone_stale,
+    gpu,
+    job,
+    jobs_of,
+    on_node,
+    process,
+    state_of,
+    trace,
+)
 
 QUIET = trace(*[0] * 31)
 
@@ -15,9 +21,13 @@ QUIET = trace(*[0] * 31)
 def summary(of):
     return [
         " ".join(
-            [str(g.state), *(j + "?" * g.inferred for j in g.job_ids), *(a.brief for a in g.alerts)]
+            [
+                str(g.state),
+                *(j + "?" * g.inferred for j in g.job_ids),
+                *(a.brief for a in g.findings),
+            ]
         )
-        for g in local_gpus(of)
+        for g in of.local.gpus
     ]
 
 
@@ -29,7 +39,7 @@ def test_a_gpu_is_tied_to_its_job_by_process_or_by_index():
     jobs = [job(17, on=[0, 1], id="16_0")]
     made = on_node(four(gpu(0, 100)), [process(100, 17)], jobs)
     assert summary(made) == ["used 16_0", "used 16_0 no process", "free", "free"]
-    assert gpu_processes(made)[0].job_id == "16_0" and local_gpus(made)[0].node == "gpu01"
+    assert made.local.gpu_processes[0].job_id == "16_0" and made.local.gpus[0].node == "gpu01"
 
 
 def test_processes_where_the_scheduler_did_not_put_them():
@@ -54,7 +64,7 @@ def test_a_private_job_is_neither_free_nor_accused():
 
 def test_no_allocation_alert_rests_on_a_stale_scheduler():
     made = on_node(four(gpu(0, 100)), [process(100)], [job(1, on=[1])])
-    assert summary(replace(made, slurm=replace(made.slurm, status="stale")))[:2] == [
+    assert summary(gone_stale(made, "slurm"))[:2] == [
         "used",
         "used 1",
     ]
@@ -92,7 +102,7 @@ def test_idle_time_is_measured_time_within_the_jobs_own_run(samples, start, idle
     made = on_node(
         four(gpu(0, 100, trace=samples)), [process(100, 1)], [job(1, on=[0], start=start)]
     )
-    held = local_gpus(made)[0]
+    held = made.local.gpus[0]
     assert (held.idle_s, held.state) == (idle_s, "idle" if idle_s else "used")
 
 
@@ -110,8 +120,8 @@ def test_an_unused_gpu_is_not_free_on_a_closed_node(fields, state):
 
 def test_free_is_never_a_guess():
     reading = NodeReading((gpu(0), gpu(1, processes=None, util_pct=0, mem_used_bytes=0)))
-    assert summary(world(nvml=reading)) == ["free", "None"]
-    assert summary(world(nvml=reading, slurm_nodes=Snapshot("failed"))) == ["None", "None"]
+    assert summary(state_of(nvml=reading)) == ["free", "None"]
+    assert summary(state_of(nvml=reading, slurm_nodes=Snapshot("failed"))) == ["None", "None"]
     assert (
         summary(on_node(four(gpu(0, 100)), taken={0, 1}, indexed=False)) == ["used"] + ["None"] * 3
     )
@@ -122,6 +132,6 @@ def test_a_jobs_use_is_the_mean_over_its_measured_gpus():
     made = on_node(
         four(gpu(0, 7, util_pct=90), gpu(1, 8, util_pct=0), gpu(2, 9, util_pct=None)), [], jobs
     )
-    busy, cpu_only = with_gpu_use(made, jobs)
+    busy, cpu_only = (each.usage for each in jobs_of(made))
     assert (busy.gpu_util_pct, busy.gpus_measured, busy.gpu_mem_pct) == (45, 2, 25)
     assert cpu_only.gpu_util_pct is cpu_only.gpu_mem_pct is None

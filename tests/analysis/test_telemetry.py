@@ -1,21 +1,31 @@
-from dataclasses import replace
-
 import pytest
 
-from gpuview.analysis import timeline
-from gpuview.analysis.cluster import cluster_gpus
+from gpuview.analysis import frames
 from gpuview.analysis.idle import idle_holders
-from gpuview.analysis.jobs import with_gpu_use
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample, Trace
-from gpuview.model.job import Queue
+from gpuview.model.job import Queue, Share
 from gpuview.model.readings import NodeReport
-from gpuview.model.snapshot import Listing
-from gpuview.tables.catalogue import parse_filter
+from gpuview.model.snapshot import Listing, Snapshot
+from gpuview.model.units import DAY
+from gpuview.schedulers.grid_engine.hosts import Grid, Host
 from gpuview.tables.layout import render
-from gpuview.tables.table import Sort, select
-from gpuview.tables.timeline import TIMELINE
+from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import plain
-from tests.support.worlds import NOW, job, node, trace, world
+from gpuview.views.catalogue import parse_filter
+from gpuview.views.gpus.timeline import TIMELINE_VIEW
+from gpuview.views.gpus.timeline_columns import TIMELINE
+from gpuview.views.view import Scope
+from tests.support.states import (
+    NOW,
+    job,
+    jobs_of,
+    node,
+    nodes_of,
+    snapshot_of,
+    state_of,
+    trace,
+    updated,
+)
 
 QUIET = trace(*[0] * 31)
 
@@ -27,16 +37,30 @@ def remote(index, raw_job=None, samples=QUIET, **fields):
 
 def reported(gpus, age=0, origin="prometheus"):
     padded = (*gpus, *map(remote, range(len(gpus), 4)))
-    return Listing((NodeReport("gpu01", origin, NOW - age, NodeReading(padded)),))
+    return Listing(
+        (
+            NodeReport(
+                "gpu01",
+                origin,
+                NOW - age,
+                NodeReading(padded),
+                max_age_s=1500 if origin == "gpudash" else 300,
+            ),
+        )
+    )
 
 
 def cluster(jobs, **reports):
     taken = {index for each in jobs for index in each.gpu_indices["gpu01"]}
-    return world(slurm=Queue(tuple(jobs)), slurm_nodes=Listing((node(taken),)), **reports)
+    return state_of(slurm=Queue(tuple(jobs)), slurm_nodes=nodes_of(node(taken)), **reports)
+
+
+def lanes_of(made):
+    return TIMELINE_VIEW.rows(made, Scope())
 
 
 def accused(made):
-    return [(holder.job_id, holder.gpu_hours) for holder in idle_holders(made)]
+    return [(holder.job_id, holder.gpu_hours) for holder in idle_holders(made.nodes.gpus)]
 
 
 def test_idle_holders_are_ranked_by_idle_gpu_hours():
@@ -72,7 +96,7 @@ def test_nobody_is_accused_on_weak_evidence(held, report):
 def test_the_job_id_beats_the_index():
     gpus = [remote(0), remote(1, 2, trace(90), util_pct=90), remote(2), remote(3, 1)]
     made = cluster([job(1, on=[0]), job(2, on=[2])], prometheus=reported(gpus))
-    assert [(g.reading.index, g.state, g.job_ids) for g in cluster_gpus(made) if g.job_ids] == [
+    assert [(g.reading.index, g.state, g.job_ids) for g in made.nodes.gpus if g.job_ids] == [
         (3, "idle", ("1",)),
         (1, "used", ("2",)),
     ]
@@ -85,8 +109,8 @@ def test_the_freshest_reading_wins_and_one_from_before_the_job_is_not_its():
         prometheus=reported([remote(0, 1, util_pct=70), remote(1, util_pct=99)], age=30),
         gpudash=reported([remote(0, 1, util_pct=5)], age=400, origin="gpudash"),
     )
-    assert [each.gpu_util_pct for each in with_gpu_use(made, jobs)] == [70, None]
-    assert cluster_gpus(made)[0].report.origin == "prometheus"
+    assert [each.usage.gpu_util_pct for each in jobs_of(made)] == [70, None]
+    assert made.nodes.gpus[0].report.origin == "prometheus"
 
 
 def test_timeline_cells_tell_every_case_apart():
@@ -108,23 +132,55 @@ def test_timeline_cells_tell_every_case_apart():
         [job(2, on=[0], start=NOW - 60)],
         gpudash=reported([remote(0, 2, samples)], origin="gpudash"),
     )
-    line = plain(render(TIMELINE, TIMELINE.rows(made), 78)[1])
+    line = plain(render(TIMELINE, lanes_of(made), 78)[1])
     assert line.split() == "gpu01 0 ann 94 free - offline ? 40 bob 0".split()
     kept = [
-        len(select(TIMELINE, TIMELINE.rows(made), parse_filter(text), Sort(), None).rows)
+        len(select(TIMELINE, lanes_of(made), parse_filter(text), Sort(), None).rows)
         for text in ("user:ann", "job:1", "user:cy")
     ]
     assert kept == [4, 4, 0]
 
 
 def test_without_a_history_source_it_fills_from_what_it_saw_in_bounded_memory(monkeypatch):
-    monkeypatch.setattr(timeline, "MAX_FRAMES", 50)
+    monkeypatch.setattr(frames, "MAX_FRAMES", 50)
     made = cluster([job(1, "ann", on=[0])])
     for minute in range(3000):
         now = NOW + 60 * minute
-        held = Queue((job(2, "bob", on=[0]),)) if minute >= 2970 else made.slurm.data
-        made = replace(made, now=now, slurm=replace(made.slurm, data=held, taken_at=now))
-        made = replace(made, seen=timeline.witnessed(made))
-    assert len(made.seen) == 50 and made.seen[0].time == NOW
-    users = [sample.holder.user for sample in timeline.lanes(made)[0].samples]
+        held = (
+            Queue((job(2, "bob", on=[0]),)) if minute >= 2970 else snapshot_of(made, "slurm").data
+        )
+        made = updated(made, now, slurm=Snapshot("ok", held, now))
+    assert len(made.frames) == 50 and made.frames[0].time == NOW
+    users = [sample.holder.user for sample in lanes_of(made)[0].samples]
     assert users == sorted(users) and set(users) == {"ann", "bob"}
+
+
+def test_a_job_12_of_another_scheduler_is_not_blamed_in_the_timeline():
+    samples = Trace((Sample(NOW - 600, 80, holder=Holder("12")),))
+    gpu = remote(0, 12, samples)
+    theirs = job(
+        12,
+        "carol",
+        on=[0],
+        scheduler="sge",
+        nodes=("bio01",),
+        gpu_indices={},
+        shares=(Share("bio01", "all.q", 1, 1),),
+    )
+    made = updated(
+        cluster([job(12, "bob", on=[0])]),
+        sge=Grid((theirs,), hosts=(Host("bio01", "ok", gpus_total=1),)),
+        prometheus=Listing(
+            (*reported([gpu]).rows, NodeReport("bio01", "prometheus", NOW, NodeReading((gpu,))))
+        ),
+    )
+    users = {lane.gpu.node: lane.samples[0].holder.user for lane in lanes_of(made) if lane.at == 0}
+    assert users == {"gpu01": "bob", "bio01": "carol"}
+
+
+def test_a_longer_window_is_never_drawn_from_prometheus_last_hour():
+    made = cluster([job(1, on=[0])], prometheus=reported([remote(0, 1)]))
+    day = Scope(timeline_s=DAY)
+    assert len(TIMELINE_VIEW.rows(made, day)[0].samples) == 1  # the present
+    made = updated(made, prometheus_past=(DAY, reported([remote(0, 1, trace(1, 2, 3))])))
+    assert [sample.util_pct for sample in TIMELINE_VIEW.rows(made, day)[0].samples] == [1, 2, 3]

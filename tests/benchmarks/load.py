@@ -8,15 +8,16 @@ from pathlib import Path
 
 from gpuview.model.history import HistoryQuery
 from gpuview.model.settings import Settings
-from gpuview.reports.gather import gather
+from gpuview.reports.printing import read_once
 from gpuview.sources.live import live_backend
-from gpuview.tables.catalogue import TABLES
+from gpuview.views.catalogue import VIEWS
+from gpuview.views.view import Scope
 
 gc.disable()  # as in a report
-table, backend = TABLES[sys.argv[1]], live_backend(Settings(prometheus="".join(sys.argv[2:])))
+view, backend = VIEWS[sys.argv[1]], live_backend(Settings(prometheus="".join(sys.argv[2:])))
+scope = Scope(history=HistoryQuery(users=(backend.me,)))
 started = time.perf_counter()
-world = gather(table, backend, HistoryQuery(users=(backend.world.me,)))
-rows = table.rows(world)
+table, rows = view.table, view.rows(read_once(view, scope, backend), scope)
 seconds = time.perf_counter() - started
 peak_mb = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 check = {"hosts": "mem_efficiency_pct", "history": "mem_peak_bytes", "timeline": "util_pct"}[

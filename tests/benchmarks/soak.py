@@ -1,4 +1,4 @@
-"""Does anything grow? The app runs in this process, and is hurried through its refreshes."""
+"""Does anything grow? The app runs in this process, and refreshes without a pause."""
 
 import asyncio
 import gc
@@ -12,6 +12,7 @@ import psutil
 from tests.benchmarks import generated
 from tests.support.commands import Commands
 
+POLLED = "nvml", "processes", "slurm"
 REFRESHES = int(os.environ.get("SOAK_REFRESHES", 10_000))
 
 
@@ -45,14 +46,16 @@ async def run():
                 )
             if refresh % 100 == 0:
                 await pilot.press("123"[refresh // 100 % 3])
-            feeds = [app.poller.feeds[name] for name in ("nvml", "processes", "slurm")]
+            feeds = [
+                feed for (source, _), feed in app.monitor.feeds.items() if source.name in POLLED
+            ]
             for feed in feeds:
                 feed._started = None  # as if it had never been polled
-            app.poller.pump()
-            while any(feed.in_flight for feed in feeds):
+            app.step()
+            while app.monitor.is_joining or any(feed.in_flight for feed in feeds):
                 await asyncio.sleep(0.001)
             if refresh and refresh % (REFRESHES // 5) == 0:
-                assert {feed.snapshot.status for feed in feeds} == {"ok"} and not app.bugs
+                assert [feed.snapshot.status for feed in feeds] == ["ok"] * 3 and not app.bugs
                 await pilot.pause(0.3)
                 gc.collect()
                 memory = me.memory_info().rss / 2**20

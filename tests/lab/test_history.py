@@ -124,7 +124,7 @@ def test_the_post_mortem_finds_the_cause_in_the_log(log):
 
 
 @pytest.mark.parametrize("outage", ["frozen", "stopped"])
-def test_accounting_that_is_unwell_says_so(outage):
+def test_accounting_that_fails_says_so(outage):
     if outage == "stopped":
         with stopped_slurm_daemon("slurmdbd", MYSQL_UNIX_PORT=str(SLURM_DIR / "db/socket")):
             done = run("alice", GPUVIEW, "history", check=False)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpuview.model.history import RunQuery
+from gpuview.model.history import UtilisationQuery
 from gpuview.model.settings import Settings
 from gpuview.model.units import MIB
 from gpuview.sources.telemetry.prometheus import Prometheus
@@ -188,12 +188,15 @@ def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url):
         terminal.sees("1 of its 4 GPUs is unused", "from prometheus", "gpu02 GPU 3")
 
 
-@pytest.mark.parametrize(("raw_id", "mean"), [("20", 100), ("15", 70), ("777", None)])
-def test_the_mean_of_one_run(url, raw_id, mean):
-    now = time.time()
+@pytest.mark.parametrize(
+    ("raw_id", "node", "mean"),
+    [("20", "gpu03", 100), ("15", "gpu06", 70), ("777", "gpu03", None), ("20", "sge-node1", None)],
+)
+def test_the_mean_of_one_run_on_its_own_nodes(url, raw_id, node, mean):
+    now, nodes = time.time(), frozenset([node])
     assert (
         Prometheus(Settings(prometheus=url)).mean_util_of(
-            RunQuery(raw_id, 0, now - 3000, now - 600)
+            UtilisationQuery(raw_id, now - 3000, now - 600, nodes)
         )
         == mean
     )

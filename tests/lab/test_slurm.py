@@ -151,7 +151,7 @@ def test_a_process_that_hidepid_hides_keeps_its_row_and_its_job(gpu01, level):
     )
 
 
-def test_in_a_container_a_hosts_pid_is_not_taken_for_its_namesake(gpu01):
+def test_in_a_container_a_hosts_pid_is_not_taken_for_a_local_process(gpu01):
     gpu01("0.proc = 1 mem=100", f"1.proc = {pid_in_job('12')} mem=200")
     script = 'mount -t tmpfs none /dev && touch /dev/nvidiactl && exec "$@"'
     done = run(

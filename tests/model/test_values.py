@@ -9,7 +9,7 @@ from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_date
 from gpuview.model.job import JobId
 from gpuview.model.text import clean, original
-from tests.support.worlds import NOW, trace
+from tests.support.states import NOW, trace
 
 hosts = st.builds(
     lambda stem, number, width: stem + str(number).zfill(width),

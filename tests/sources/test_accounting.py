@@ -8,11 +8,11 @@ import pytest
 from gpuview.model.history import HistoryQuery, RunQuery
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import DAY, GIB
-from gpuview.sources.slurm.history import Accounting
+from gpuview.sources.slurm.history import Accounting, HistoryLoader
 from gpuview.sources.slurm.jobstats import parse_summary
 from gpuview.sources.slurm.runs import FIELDS, parse_runs
 from tests.support import captures
-from tests.support.worlds import NOW
+from tests.support.states import NOW
 
 RUN = {
     "JobIDRaw": "5",
@@ -38,7 +38,7 @@ def js1(document):
 @pytest.mark.parametrize("version", captures.VERSIONS)
 def test_the_captured_runs(commands, version):
     commands.replay_slurm(version)
-    source = Accounting(lambda: NOW)
+    source = HistoryLoader(Accounting(), lambda: NOW)
     runs = {(run.id, run.state): run for run in load(source, HistoryQuery(users=("bob",)))[-1].rows}
     assert (
         runs["2", "FAILED"].name.startswith("failed|a,b↵[bold]")
@@ -47,9 +47,11 @@ def test_the_captured_runs(commands, version):
     assert runs["5", "COMPLETED"].gpus_by_type == {"h100": 1, "v100": 2}
     assert (runs["3", "OUT_OF_MEMORY"].signal, runs["3", "OUT_OF_MEMORY"].gpus) == (None, 0)
     done = runs["1", "COMPLETED"]
-    assert done.mem_peak_bytes > 10**6 and done.cpu_s > 0 and done.energy_j is None
-    assert runs["11", "RUNNING"].exit_code is runs["11", "RUNNING"].cpu_s is None
-    assert [step.id for step in source.read_run(RunQuery("1", done.submit, 0, 0)).steps] == [
+    assert (
+        done.usage.mem_peak_bytes > 10**6 and done.usage.cpu_s > 0 and done.usage.energy_j is None
+    )
+    assert runs["11", "RUNNING"].exit_code is runs["11", "RUNNING"].usage.cpu_s is None
+    assert [step.id for step in Accounting().read_run(RunQuery("1", done.submit, 0, 0)).steps] == [
         "1.batch",
         "1.0",
     ]
@@ -58,7 +60,10 @@ def test_the_captured_runs(commands, version):
 
 def test_slices_go_newest_first_leave_no_gap_and_count_no_run_twice(commands):
     commands.replay_slurm()
-    answers = load(Accounting(lambda: NOW), HistoryQuery(start=NOW - 30 * DAY, accounts=("nlp",)))
+    answers = load(
+        HistoryLoader(Accounting(), lambda: NOW),
+        HistoryQuery(start=NOW - 30 * DAY, accounts=("nlp",)),
+    )
     calls = [call.split() for call in commands.calls() if " -S " in call]
     spans = [(call[call.index("-S") + 1], call[call.index("-E") + 1]) for call in calls]
     assert len(spans) > 2 and all(
@@ -74,7 +79,7 @@ def test_no_gpus_is_zero_only_where_they_are_tracked(commands, tres, gpus, warns
     commands.add("sacctmgr", f"echo '{tres}'")
     line = captures.printed([RUN | {"AllocTRES": "cpu=1"}], FIELDS, "${5#*=}")
     commands.add("sacct", f'[ "$1" = -e ] || printf "{line}"')
-    history = load(Accounting(), HistoryQuery(jobs=("5",)))[-1]
+    history = load(HistoryLoader(Accounting()), HistoryQuery(jobs=("5",)))[-1]
     assert (history.rows[0].gpus, "does not track GPUs" in (history.warning or "")) == (gpus, warns)
 
 
@@ -85,7 +90,7 @@ def test_no_gpus_is_zero_only_where_they_are_tracked(commands, tres, gpus, warns
 def test_accounting_that_is_off_or_down(commands, said, error):
     commands.add("sacct", f"echo '{said}' >&2; exit 1")
     with pytest.raises(error) as caught:
-        Accounting().read(HistoryQuery())
+        HistoryLoader(Accounting()).read(HistoryQuery())
     assert type(caught.value) is error
 
 
@@ -99,7 +104,7 @@ def test_accounting_that_is_off_or_down(commands, said, error):
 def test_gpu_use_from_slurms_own_accounting(usage, figures):
     text = captures.printed([RUN, RUN | {"JobIDRaw": "5.0", "TRESUsageInTot": usage}], FIELDS)
     run = parse_runs(text, FIELDS, "@sep").rows[0].run
-    assert (run.gpu_util_pct, run.gpu_mem_bytes) == figures
+    assert (run.usage.gpu_util_pct, run.usage.gpu_mem_bytes) == figures
 
 
 def test_a_jobstats_summary():
@@ -114,7 +119,7 @@ def test_a_jobstats_summary():
         .rows[0]
         .run
     )
-    assert (run.gpu_util_pct, run.gpu_mem_pct, run.gpu_mem_bytes) == (40, 50, 60)
+    assert (run.usage.gpu_util_pct, run.usage.gpu_mem_pct, run.usage.gpu_mem_bytes) == (40, 50, 60)
 
 
 @pytest.mark.parametrize(
@@ -134,13 +139,13 @@ def test_steps_add_up_only_where_they_ran_side_by_side(stagger_s, figures):
         for at in range(2)
     )  # fmt: skip
     run = parse_runs(captures.printed([RUN, *steps], FIELDS), FIELDS, "@sep").rows[0].run
-    assert (run.gpu_util_pct, run.mem_peak_bytes) == figures
+    assert (run.usage.gpu_util_pct, run.usage.mem_peak_bytes) == figures
 
 
 @pytest.mark.parametrize(("raw", "joules"), [(0, None), (1500, 1500), (2**64 - 2, None)])
 def test_energy(raw, joules):
     text = captures.printed([RUN | {"ConsumedEnergyRaw": str(raw)}], FIELDS)
-    assert parse_runs(text, FIELDS, "@sep").rows[0].run.energy_j == joules
+    assert parse_runs(text, FIELDS, "@sep").rows[0].run.usage.energy_j == joules
 
 
 @pytest.mark.parametrize(

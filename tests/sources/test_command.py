@@ -5,31 +5,31 @@ import pytest
 
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.sources import command
-from gpuview.sources.schedulers import SLURM
+from gpuview.sources.schedulers import SLURM_COMMANDS
 from tests.support.commands import eventually, is_gone
 
 
 def test_arguments_never_meet_a_shell(commands):
     commands.add("squeue", 'printf "%s|" "$@"')
-    assert SLURM.output("squeue", "a b", "$(id)", "*", ";x") == "a b|$(id)|*|;x|"
+    assert SLURM_COMMANDS.output("squeue", "a b", "$(id)", "*", ";x") == "a b|$(id)|*|;x|"
 
 
 def test_variables_that_would_filter_are_dropped(commands, monkeypatch):
     monkeypatch.setenv("SQUEUE_USERS", "bob")
     monkeypatch.setenv("SLURM_CONF", "/site/slurm.conf")
     commands.add("squeue", 'echo "$SQUEUE_USERS,$SLURM_CONF,$SLURM_TIME_FORMAT"')
-    assert SLURM.output("squeue") == ",/site/slurm.conf,%s\n"
+    assert SLURM_COMMANDS.output("squeue") == ",/site/slurm.conf,%s\n"
 
 
 def test_a_missing_command_is_absent(commands):
     with pytest.raises(Absent, match="no 'squeue' on the PATH"):
-        SLURM.output("squeue")
+        SLURM_COMMANDS.output("squeue")
 
 
 def test_a_client_without_a_cluster_is_absent(commands):
     commands.add("squeue", "echo 'fatal: Could not establish a configuration source' >&2; exit 1")
     with pytest.raises(Absent, match="no cluster"):
-        SLURM.output("squeue")
+        SLURM_COMMANDS.output("squeue")
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_client_without_a_cluster_is_absent(commands):
 def test_a_failure_names_its_cause(commands, script, message):
     commands.add("squeue", script)
     with pytest.raises(SourceError) as caught:
-        SLURM.output("squeue")
+        SLURM_COMMANDS.output("squeue")
     assert str(caught.value) == message
 
 
@@ -51,14 +51,14 @@ def test_a_command_that_cannot_start_says_so(commands):
     commands.add("squeue", "")
     (commands.folder / "squeue").write_text("#!/no/such/shell\n")
     with pytest.raises(SourceError, match="cannot be started"):
-        SLURM.output("squeue")
+        SLURM_COMMANDS.output("squeue")
     assert not [child for child in psutil.Process().children() if child.status() == "zombie"]
 
 
 def test_the_timeout_kills_the_whole_group_even_if_it_ignores_sigterm(commands, tmp_path):
     commands.add("squeue", f"trap '' TERM; sleep 600 & echo $! > {tmp_path}/pid; wait")
     with pytest.raises(SourceError, match="no answer in 1 s"):
-        SLURM.output("squeue", timeout_s=1)
+        SLURM_COMMANDS.output("squeue", timeout_s=1)
     eventually(lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 
@@ -66,12 +66,12 @@ def test_endless_output_is_cut_off(commands, monkeypatch):
     monkeypatch.setattr(command, "MAX_OUTPUT_BYTES", 2**20)
     commands.add("squeue", "yes")
     with pytest.raises(SourceError, match="printed more than 1M"):
-        SLURM.output("squeue")
+        SLURM_COMMANDS.output("squeue")
 
 
 def test_large_output_arrives_whole_and_bad_bytes_survive(commands):
     commands.add("squeue", r"yes | head -c 20000000; printf '\377'")
-    text = SLURM.output("squeue")
+    text = SLURM_COMMANDS.output("squeue")
     assert (len(text), text[-1]) == (20_000_001, "\udcff")
 
 
@@ -80,4 +80,4 @@ def test_a_deleted_working_folder_does_no_harm(commands, tmp_path, monkeypatch):
     (folder := tmp_path / str(time.time())).mkdir()
     monkeypatch.chdir(folder)
     folder.rmdir()
-    assert SLURM.output("squeue") == "fine\n"
+    assert SLURM_COMMANDS.output("squeue") == "fine\n"

@@ -5,7 +5,7 @@ import os
 import pynvml
 import pytest
 
-from gpuview.analysis.alerts import hardware_alerts
+from gpuview.analysis.gpu_findings import hardware_findings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import MIB
 from gpuview.sources import nvml_device
@@ -15,7 +15,7 @@ from tests.support.commands import eventually
 ME = os.getpid()
 
 
-def read(nvml, *scenario, details_of=None):
+def read(nvml, *scenario, details_of=()):
     nvml.write(*scenario)
     return Nvml(5).read(details_of)
 
@@ -35,7 +35,7 @@ def test_a_healthy_node(nvml):
     assert [(p.pid, p.kind, p.mem_bytes, p.sm_pct) for p in gpu.processes] == [
         (ME, "C", 600 * MIB, 7)
     ]
-    assert not list(hardware_alerts(gpu))
+    assert not list(hardware_findings(gpu))
 
 
 def test_a_real_h200_at_its_power_cap_is_healthy(nvml):
@@ -43,7 +43,7 @@ def test_a_real_h200_at_its_power_cap_is_healthy(nvml):
     (gpu,) = read(nvml, "h200", *uses).gpus
     assert (gpu.util_pct, gpu.mem_used_bytes, gpu.fan_pct) == (96, 26339 * MIB, None)
     assert [process.sm_pct for process in gpu.processes] == [96, 0]
-    assert not list(hardware_alerts(gpu))
+    assert not list(hardware_findings(gpu))
 
 
 def test_the_calls_that_a_real_driver_makes_costly_are_spared(nvml, tmp_path, monkeypatch):
@@ -87,7 +87,7 @@ def test_a_refused_field_is_unknown_and_costs_nothing_else(nvml, key, field, sta
 def test_a_gpu_lost_before_the_start_keeps_its_row(nvml):
     gpus = read(nvml, "lost-gpu").gpus
     assert [gpu.fault for gpu in gpus] == [None] * 3 + ["lost"] + [None] * 4
-    assert "fell off the bus; the node needs a reset" in next(hardware_alerts(gpus[3])).text
+    assert "fell off the bus; the node needs a reset" in next(hardware_findings(gpus[3])).message
 
 
 @pytest.mark.parametrize("status", ["GPU_IS_LOST", "UNKNOWN"])
@@ -184,7 +184,9 @@ def test_mig_slices_have_memory_and_processes_and_no_utilisation(nvml):
     ],
 )  # fmt: skip
 def test_hardware_alerts(nvml, line, briefs):
-    assert [alert.brief for alert in hardware_alerts(read(nvml, "h100x8", line).gpus[0])] == briefs
+    assert [
+        alert.brief for alert in hardware_findings(read(nvml, "h100x8", line).gpus[0])
+    ] == briefs
 
 
 def test_slow_calls_run_only_for_the_gpu_that_is_shown(nvml, tmp_path, monkeypatch):
@@ -193,5 +195,5 @@ def test_slow_calls_run_only_for_the_gpu_that_is_shown(nvml, tmp_path, monkeypat
     source = Nvml(5)
     key = source.read().gpus[6].key
     assert "Pcie" not in calls.read_text()
-    assert dict(source.read(key).gpus[6].facts)["PCIe link"] == "gen 5 ×16"
+    assert dict(source.read({key}).gpus[6].facts)["PCIe link"] == "gen 5 ×16"
     assert {line.split()[-1] for line in calls.read_text().splitlines() if "Pcie" in line} == {"6"}

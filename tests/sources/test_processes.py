@@ -22,7 +22,7 @@ def look_up(pid, source=None, **request):
 def test_a_process_and_its_details(spawn):
     child = spawn(sys.executable, "-c", "while True: pass", "two\nlines\x1b[2J")
     source = Processes(JobFinder(dict))
-    found = look_up(child.pid, source, details_of=child.pid)
+    found = look_up(child.pid, source, details_of=frozenset([child.pid]))
     assert found.command.endswith("two↵lines�[2J") and found.user == user_name(os.getuid())
     assert (found.folder, found.parents[0][0], found.cpu_pct) == (os.getcwd(), os.getpid(), None)
     eventually(lambda: (look_up(child.pid, source).cpu_pct or 0) > 20)

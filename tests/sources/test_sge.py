@@ -1,10 +1,10 @@
 import pytest
 
-from gpuview.analysis.grid import all_hosts, host_uses
 from gpuview.model.history import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import GIB, MIB
+from gpuview.schedulers.grid_engine.hosts import all_hosts
 from gpuview.sources.sge import client, site
 from gpuview.sources.sge.client import xml_items
 from gpuview.sources.sge.details import parse_details
@@ -25,7 +25,7 @@ def captured(name):
 def read(commands, **files):
     commands.replay_sge(**files)
     grid = GridEngine(Settings()).read()
-    return grid, {use.host.name.removesuffix(".lab.test"): use for use in host_uses(grid)}
+    return grid, {use.host.name.removesuffix(".lab.test"): use for use in grid.uses}
 
 
 def test_every_hosts_figures(commands):
@@ -60,7 +60,7 @@ def test_jobs(commands):
     jobs = {job.id: job for job in grid.rows}
     assert (jobs["10"].cpus, len(jobs["10"].nodes), jobs["10"].priority) == (4, 2, -100)
     assert (jobs["12"].gpus, jobs["12"].mem_bytes) == (2, 16 * GIB)
-    assert 200 * MIB < jobs["8"].mem_used_bytes < 220 * MIB
+    assert 200 * MIB < jobs["8"].usage.mem_used_bytes < 220 * MIB
     assert (jobs["11.5-19:2"].tasks, jobs["11.5-19:2"].mem_bytes) == (8, GIB)
     assert jobs["7"].flags == ("error",) and "can't chdir" in jobs["7"].reason
     assert "offers only hc:gpu" in jobs["14"].reason
@@ -215,7 +215,7 @@ def test_other_flavours_of_qacct(day):
         "submit_cmd  qsub -l gpu=2 -l h_rt=7200 run.sh\nmaxvmem 24.5M\n"
     )
     (run,) = parse_history(block, site.parse_consumables(captured("qconf-sc.txt"))).rows
-    assert (run.id, run.elapsed_s, run.gpus, run.mem_peak_bytes) == ("5", 3600, 2, 24.5 * MIB)
+    assert (run.id, run.elapsed_s, run.gpus, run.usage.mem_peak_bytes) == ("5", 3600, 2, 24.5 * MIB)
 
 
 def test_where_qconf_is_refused_the_capacities_are_worked_out(commands):
@@ -237,9 +237,11 @@ def test_where_qconf_is_refused_the_capacities_are_worked_out(commands):
 def test_a_parallel_jobs_task_is_no_run_of_its_own_but_a_rerun_is():
     text, site_has = captured("tight-pe-qacct-j.txt"), site.parse_consumables(SLOTS)
     (run,) = parse_history(text, site_has).rows
-    assert (run.state, run.cpus, run.cpu_s) == ("COMPLETED", 2, pytest.approx(3.247))
+    assert (run.state, run.cpus, run.usage.cpu_s) == ("COMPLETED", 2, pytest.approx(3.247))
     rerun = text.replace("10:29:35", "11:29:35").replace("10:29:38", "11:29:38")
-    assert [each.cpu_s for each in parse_history(text + rerun, site_has).rows] == [run.cpu_s] * 2
+    assert [each.usage.cpu_s for each in parse_history(text + rerun, site_has).rows] == [
+        run.usage.cpu_s
+    ] * 2
 
 
 def test_capacities_that_could_not_be_read_are_tried_again(commands, tmp_path):

@@ -8,7 +8,7 @@ from gpuview.sources.slurm import nodes, queue, values
 from gpuview.sources.slurm.indices import IndexedQueue, parse_grants
 from gpuview.sources.slurm.partitions import parse_partitions
 from tests.support import captures
-from tests.support.worlds import job
+from tests.support.states import job
 
 versions = pytest.mark.parametrize("version", captures.VERSIONS)
 RUNNING = {"JobID": "5", "UserName": "bob", "State": "RUNNING", "NumNodes": "2", "NumTasks": "6"}

@@ -51,7 +51,7 @@ def server(status=200, body=EMPTY, hangs=False):
 
 
 @pytest.mark.parametrize(
-    ("answer", "complaint"),
+    ("answer", "error_line"),
     [
         ({"status": 401}, "refused us"),
         ({"body": b"<html>Sign in</html>"}, "not its API"),
@@ -67,12 +67,12 @@ def server(status=200, body=EMPTY, hangs=False):
         ({}, "no recent series"),
     ],
 )
-def test_a_server_that_is_unwell(answer, complaint, monkeypatch):
+def test_a_server_that_fails(answer, error_line, monkeypatch):
     monkeypatch.setenv("GPUVIEW_PROMETHEUS_TOKEN", "s3cret")
     monkeypatch.setattr(http_api, "MAX_REPLY_BYTES", 2000)
     timeout = 0.3 if "hangs" in answer else 30
     with server(**answer) as (url, requests):
-        with pytest.raises(SourceError, match=complaint):
+        with pytest.raises(SourceError, match=error_line):
             Prometheus(Settings(prometheus=url, prometheus_timeout_s=timeout)).read()
         assert eventually(lambda: requests) == [("/api/v1/query", "Bearer s3cret")]
 
@@ -180,8 +180,8 @@ def test_old_gpudash_files_accuse_nobody(tmp_path, commands, age, states):
 
 
 def test_a_gpudash_folder_that_is_missing_or_empty_is_a_failure(tmp_path):
-    for folder, complaint in ((tmp_path / "none", "No such file"), (tmp_path, "no column file")):
-        with pytest.raises(SourceError, match=complaint):
+    for folder, error_line in ((tmp_path / "none", "No such file"), (tmp_path, "no column file")):
+        with pytest.raises(SourceError, match=error_line):
             read_gpudash(Settings(gpudash=str(folder)))
 
 
@@ -220,7 +220,7 @@ def test_a_probes_readings_arrive_whole_after_a_banner(nvml, commands, spawn, ss
 
 
 @pytest.mark.parametrize(
-    ("script", "complaint"),
+    ("script", "error_line"),
     [
         ("exit 127", "a,b: gpuview is not installed there"),
         ("exec sleep 600", "no answer for"),
@@ -229,10 +229,10 @@ def test_a_probes_readings_arrive_whole_after_a_banner(nvml, commands, spawn, ss
         ("""echo '{"gpuview_probe": 2}'; cat""", "version"),
     ],
 )
-def test_a_probe_that_misbehaves(commands, ssh, monkeypatch, script, complaint):
+def test_a_probe_that_misbehaves(commands, ssh, monkeypatch, script, error_line):
     monkeypatch.setattr(links, "SILENCE_S", 1 if "sleep" in script else 60)
     commands.add("ssh", script)
-    eventually(lambda: complaint in trouble(ssh))
+    eventually(lambda: error_line in trouble(ssh))
     eventually(lambda: len(commands.calls()) == 2)
     trouble(ssh)
     assert len(commands.calls()) == 2  # the next try waits

@@ -8,16 +8,51 @@ from textual.events import MouseDown, MouseUp
 from textual.notifications import Notify
 
 from gpuview.model.settings import Settings
+from gpuview.reports.printing import read_once
 from gpuview.sources.demo.backend import demo_backend
-from gpuview.tables.catalogue import parse_filter
 from gpuview.ui.app import Gpuview
+from gpuview.views.catalogue import parse_filter
+from gpuview.views.view import Scope
 
 NOON = 1_773_410_531.0  # 2026-03-13 14:02:11 UTC
 
 
+class Scripted:
+    """A source whose answer the test sets."""
+
+    def __init__(self, answer):
+        self.answer, self.requests = answer, []
+
+    def __call__(self, request):
+        self.requests.append(request)
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return self.answer
+
+
 def demo(settings=None, **readers):
+    """The demo at a fixed clock, with these readers for the sources of those names."""
     backend = demo_backend(settings or Settings(), lambda: NOON)
-    return backend._replace(readers={**backend.readers, **readers})
+    return wrapped(backend, lambda name, read: readers.get(name, read))
+
+
+def wrapped(backend, wrap):
+    """Each reader is replaced by `wrap(the source's name, the reader)`."""
+    return backend._replace(
+        open_reader=lambda source: wrap(source.name, backend.open_reader(source))
+    )
+
+
+def reader(backend, name):
+    return backend.open_reader(next(source for source in backend.sources if source.name == name))
+
+
+def demo_rows(view):
+    return view.rows(read_once(view, Scope(), demo()), Scope())
+
+
+def feeds(monitor, name):
+    return [feed for (source, _), feed in monitor.feeds.items() if source.name == name]
 
 
 class Driver:
@@ -29,6 +64,13 @@ class Driver:
         for key in keys:
             await self.pilot.press(key)
             await self.settle()
+
+    async def repoll(self, name="slurm"):
+        """As if the source's interval had passed."""
+        for feed in feeds(self.app.monitor, name):
+            feed._finished -= 1000
+        self.app.step()
+        await self.settle()
 
     async def type(self, text):
         await self.pilot.press(*text)
@@ -51,7 +93,9 @@ class Driver:
         app, screen = self.app, self.app.screen
         pumps = app, *screen.walk_children(with_self=True)
         return not (
-            any(feed.in_flight for feed in app.poller.feeds.values())
+            app.unhandled_input
+            or app.monitor.is_joining
+            or any(feed.in_flight for feed in app.monitor.feeds.values())
             or any(pump.message_queue_size or pump._next_callbacks for pump in pumps)
             or screen._callbacks
         )

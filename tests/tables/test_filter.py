@@ -1,18 +1,18 @@
 import pytest
 
-from gpuview.tables.catalogue import TABLES, VOCABULARY, parse_filter
 from gpuview.tables.filter import FilterError
-from gpuview.tables.slurm import SLURM_JOBS
-from gpuview.tables.table import Sort, select
-from tests.support.worlds import lab_world
+from gpuview.tables.selection import Sort, select
+from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
+from gpuview.views.jobs.slurm_columns import SLURM_JOBS
+from tests.support.states import lab_state
 
 
 def ids(text, sort=None):
     return " ".join(
-        j.id
+        j.job.id
         for j in select(
             SLURM_JOBS,
-            SLURM_JOBS.rows(lab_world("22.05")),
+            lab_state("22.05").jobs.rows["slurm"],
             parse_filter(text),
             sort or Sort(),
             None,
@@ -67,7 +67,7 @@ def test_a_term_without_a_field_here_is_ignored():
 
 def test_a_field_means_the_same_in_every_table():
     """A filter is checked once, against the vocabulary, and then applied to any table."""
-    for table in TABLES.values():
+    for table in (view.table for view in VIEWS.values()):
         assert {"user", "job"} <= set(table.fields)
         for name, column in table.fields.items():
             known = VOCABULARY[name].type

@@ -5,18 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.job import JobRow
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
-from gpuview.reports.gather import gather
-from gpuview.tables.catalogue import TABLES, as_configured
 from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
-from gpuview.tables.slurm import SLURM_JOBS
 from gpuview.text.cells import cell, fit, plain, width_of, wrap
 from gpuview.text.charts import gauge, stacked_graph
-from tests.support.app import demo
-from tests.support.worlds import job, lab_world, world
+from gpuview.views.catalogue import VIEWS
+from gpuview.views.jobs.slurm_columns import SLURM_JOBS
+from tests.support.app import demo_rows
+from tests.support.states import job, lab_state
 
 texts = st.text("ab 日本語🙂é|[]").map(clean)
 
@@ -54,25 +53,25 @@ def test_a_word_that_ends_at_the_edge_is_not_cut():
     ]
 
 
-@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
-def test_every_table_fits_every_width(table):
-    rows = table.rows(gather(table, demo(), HistoryQuery()))[:30]
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_every_table_fits_every_width(view):
+    table, rows = view.table, demo_rows(view)[:30]
     for width in range(10, 220, 7):
         widths = {width_of(line) for line in render(table, rows, width)}
         assert len(widths) == 1 and widths.pop() <= width
 
 
 def test_columns_go_by_priority_and_a_number_is_never_cut():
-    rows = [job(1, on=[0], cpus=123456789)]
+    rows = [JobRow(job(1, on=[0], cpus=123456789))]
     lines = [plain(render(SLURM_JOBS, rows, width)[1]) for width in range(20, 200)]
     assert all("123456789" in line or "123" not in line for line in lines)
     assert "123" not in lines[30] and "123" in lines[-1]
 
 
 def test_odd_names_appear_whole_in_80_columns():
-    made = lab_world()
+    made = lab_state()
     text = "\n".join(
-        map(plain, render(SLURM_JOBS, [j for j in SLURM_JOBS.rows(made) if j.nodes], 78))
+        map(plain, render(SLURM_JOBS, [j for j in made.jobs.rows["slurm"] if j.job.nodes], 78))
     )
     assert "llm|ft, v2 [bold]" in text and "two↵lines naïve 日本語" in text
 
@@ -85,16 +84,16 @@ def test_a_bar_is_empty_only_at_zero_and_full_only_near_the_top():
 @pytest.mark.parametrize("name", ["=cmd()", "+1", "-x", "@SUM(A1)", " =1"])
 def test_a_name_is_never_a_formula(name):
     (row,) = csv.DictReader(
-        io.StringIO(as_csv(SLURM_JOBS, [job(1, name=name, priority=-5)], world()))
+        io.StringIO(as_csv(SLURM_JOBS, [JobRow(job(1, name=name, priority=-5))]))
     )
     assert (row["name"], row["priority"], row["gpus"]) == (f"'{name}", "-5", "")
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", VIEWS)
 def test_only_the_chosen_columns_are_shown(name):
-    table, first = TABLES[name], TABLES[name].columns[0]
-    rows = table.rows(gather(table, demo(), HistoryQuery()))[:3]
-    chosen = as_configured(table, Settings(columns=((name, (first.key,)),)))
+    view, first = VIEWS[name], VIEWS[name].table.columns[0]
+    rows = demo_rows(view)[:3]
+    chosen = view.shown_table(Settings(columns=((name, (first.key,)),)))
     assert plain(render(chosen, rows, 200)[0]).strip() == first.heading
 
 

@@ -7,8 +7,8 @@ from gpuview.model.settings import Settings
 from gpuview.sources.live import live_backend
 from gpuview.sources.logs import LogTail
 from tests.support.app import demo, running
-from tests.support.worlds import job
-from tests.ui.test_app import jobs_tab, repoll
+from tests.support.states import job
+from tests.ui.test_app import jobs_tab
 
 
 def recording(backend):
@@ -42,7 +42,7 @@ async def test_a_confirmation_acts_on_the_rows_it_named_though_the_table_moved()
         await ui.press("space", "space", "x", "enter")
         assert "Cancel 2 jobs?" in ui.text
         source.answer = Queue((job(7), job(8)))
-        await repoll(ui)
+        await ui.repoll()
         await ui.press("y")
         await ui.until(lambda: ui.notes)
         assert (sent, ui.notes) == ([("cancel", ["1", "2"])], ["1 was not cancelled: [denied]"])

@@ -2,26 +2,15 @@ import threading
 
 import pytest
 
+from gpuview.model import roles
 from gpuview.model.job import Queue
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, SourceError
+from gpuview.monitor import monitor
 from gpuview.sources.live import live_backend
 from gpuview.ui.pane import Pane
-from tests.support.app import demo, running
-from tests.support.worlds import job
-
-
-class Scripted:
-    """A source whose answer the test sets."""
-
-    def __init__(self, answer):
-        self.answer, self.requests = answer, []
-
-    def __call__(self, request):
-        self.requests.append(request)
-        if isinstance(self.answer, Exception):
-            raise self.answer
-        return self.answer
+from tests.support.app import Scripted, demo, reader, running, wrapped
+from tests.support.states import job
 
 
 def jobs_tab(*jobs, **settings):
@@ -29,20 +18,10 @@ def jobs_tab(*jobs, **settings):
     return source, demo(Settings(tab="jobs", **settings), slurm=source, slurm_mine=source)
 
 
-async def repoll(ui, name="slurm"):
-    ui.app.poller.feeds[name]._finished -= 1000
-    ui.app.poller.pump()
-    await ui.settle()
-
-
 async def test_the_first_frame_needs_no_source_and_keys_work_meanwhile():
     gate = threading.Event()
-    backend = demo()
-    waiting = {
-        name: lambda request, read=read: gate.wait() and read(request)
-        for name, read in backend.readers.items()
-    }
-    async with running(backend._replace(readers=waiting), settle=False) as ui:
+    waiting = wrapped(demo(), lambda _, read: lambda query: gate.wait() and read(query))
+    async with running(waiting, settle=False) as ui:
         try:
             await ui.sees("Waiting for nvml")
             await ui.pilot.press("3")
@@ -89,7 +68,7 @@ async def test_a_mistake_gets_a_hint_and_escape_restores_the_filter():
         await ui.press("enter")
         assert "did you mean 'user'" in ui.text
         await ui.press("escape")
-        assert str(ui.app.main.filter) == "user:bob" and "did you mean" not in ui.text
+        assert str(ui.app.main.choices.filter) == "user:bob" and "did you mean" not in ui.text
 
 
 async def test_mine_user_and_job_keys():
@@ -98,21 +77,21 @@ async def test_mine_user_and_job_keys():
         await ui.press("m")
         assert len(ui.table.rows) == 2
         await ui.press("m", "u", "h", "i", "enter")
-        assert str(ui.app.main.filter) == "partition:gpu user:hiro"
+        assert str(ui.app.main.choices.filter) == "partition:gpu user:hiro"
         await ui.press("escape", "home", "j", "j", "f", "3")
-        assert [row.user for row in ui.table.rows] == ["bob"]
+        assert [row.job.user for row in ui.table.rows] == ["bob"]
 
 
 async def test_history_asks_for_a_user_only_once_the_term_is_entered():
     backend, asked = demo(Settings(tab="history")), []
-    read = backend.readers["slurm_history"]
+    read = reader(backend, "slurm_history")
     async with running(
         demo(Settings(tab="history"), slurm_history=lambda r: asked.append(r.users) or read(r))
     ) as ui:
         await ui.type("/user:carol")
         assert set(asked) == {("alice",)}
         await ui.press("enter")
-        assert asked[-1] == ("carol",) and {row.user for row in ui.table.rows} == {"carol"}
+        assert asked[-1] == ("carol",) and {row.job.user for row in ui.table.rows} == {"carol"}
 
 
 async def test_no_call_for_the_cursor_the_filter_or_a_tab_switch():
@@ -126,7 +105,7 @@ async def test_an_outage_keeps_dimmed_rows_with_the_cause_and_recovers():
     source, backend = jobs_tab(job(1, "alice", on=[0]))
     async with running(backend) as ui:
         source.answer = SourceError("squeue: Unable to contact [the] controller")
-        await repoll(ui)
+        await ui.repoll()
         assert (
             "job1" in ui.text
             and "Unable to contact [the] controller" in ui.text
@@ -134,7 +113,7 @@ async def test_an_outage_keeps_dimmed_rows_with_the_cause_and_recovers():
         )
         assert all("stale" in tones for _, tones in ui.table.line(0)[:-1]) and not ui.notes
         source.answer = Queue((), ended=(job(1, "alice", on=[0], state="FAILED"),))
-        await repoll(ui)
+        await ui.repoll()
         assert "The queue is empty" in ui.text and "stale" not in ui.text
         assert ui.notes == ["1 job1: failed after 2h"]
 
@@ -150,13 +129,13 @@ async def test_the_cursor_follows_its_row_and_pause_holds_the_screen():
     source, backend = jobs_tab(*map(job, range(10, 60)))
     async with running(backend) as ui:
         await ui.press("pagedown", "pagedown", "k")
-        followed, line = ui.table.current.id, ui.table.cursor - ui.table.top
+        followed, line = ui.table.current.job.id, ui.table.cursor - ui.table.top
         source.answer = Queue(tuple(map(job, range(1, 60))))
         await ui.press("p")
-        await repoll(ui)
+        await ui.repoll()
         assert "PAUSED" in ui.text and len(ui.table.rows) == 50 and len(source.requests) == 1
         await ui.press("p")
-        assert (len(ui.table.rows), ui.table.current.id, ui.table.cursor - ui.table.top) == (
+        assert (len(ui.table.rows), ui.table.current.job.id, ui.table.cursor - ui.table.top) == (
             59,
             followed,
             line,
@@ -165,8 +144,8 @@ async def test_the_cursor_follows_its_row_and_pause_holds_the_screen():
 
 async def test_polling_slows_when_nobody_is_there_and_says_so():
     async with running() as ui:
-        ui.app.poller.last_key -= 16 * 60
-        ui.app.main.redraw()
+        ui.app.monitor.last_input -= 16 * 60
+        ui.app.step()
         await ui.sees("polling slowed")
         await ui.press("j")
         assert "polling slowed" not in ui.text
@@ -176,7 +155,7 @@ async def test_sort_group_drill_and_copy():
     _, backend = jobs_tab(job(1, "ann", on=[0]), job(2, "bob", on=[1, 2]), job(3, "bob", on=[3]))
     async with running(backend) as ui:
         await ui.press("s", "g", "p", "u", "s", "enter")
-        assert [row.id for row in ui.table.rows] == ["2", "1", "3"] and "GPUs▼" in ui.text
+        assert [row.job.id for row in ui.table.rows] == ["2", "1", "3"] and "GPUs▼" in ui.text
         await ui.press("S", "y")
         assert ui.app.clipboard == "1"
         await ui.press("g", "enter")
@@ -185,7 +164,7 @@ async def test_sort_group_drill_and_copy():
             ("ann", 1),
         ]
         await ui.press("enter")
-        assert [row.id for row in ui.table.rows] == ["2", "3"]
+        assert [row.job.id for row in ui.table.rows] == ["2", "3"]
 
 
 async def test_the_mouse():
@@ -226,7 +205,7 @@ async def test_slow_readings_are_asked_for_only_while_shown():
         await ui.press("enter")
         assert "PCIe traffic" in ui.text and "Temperature" in ui.text
         await ui.press("escape")
-        assert ui.app.world.nvml.request is None
+        assert ui.app.state.snapshots.first(roles.LOCAL_GPUS).query == frozenset()
 
 
 @pytest.mark.parametrize(("count", "rows"), [(8, 8), (16, 16)])
@@ -258,7 +237,7 @@ async def test_a_users_own_columns_and_theme():
     settings = Settings(tab="jobs", theme="light", columns=(("jobs", ("qos", "id")),))
     async with running(demo(settings), wanted="user:bob") as ui:
         assert ui.lines[2].split() == ["QoS", "Job"] and not ui.app.current_theme.dark
-        assert {row.user for row in ui.table.rows} == {"bob"}
+        assert {row.job.user for row in ui.table.rows} == {"bob"}
 
 
 async def test_the_command_palette_runs_a_key():
@@ -278,3 +257,49 @@ async def test_spare_lines_hold_graphs_that_fit():
 async def test_an_unknown_host_gets_the_nearest():
     async with running(demo(Settings(tab="hosts")), wanted="host:bi001") as ui:
         assert "no host 'bi001'; did you mean 'bio" in ui.text
+
+
+async def test_a_users_own_columns_are_also_those_that_are_searched_and_offered_for_sorting(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    jobs = job(1, workdir="/scratch/needle"), job(2, name="needle", workdir="/home")
+    _, backend = jobs_tab(*jobs, columns=(("jobs", ("workdir", "id")),))
+    async with running(backend, wanted="needle") as ui:
+        assert [row.job.id for row in ui.table.rows] == ["1"]
+        await ui.press("s")
+        assert "Its working folder" in ui.text and "The job's name" not in ui.text
+        await ui.press("escape", "e", "enter")
+        await ui.until(lambda: ui.notes)
+    assert next(tmp_path.glob("*.csv")).read_text().startswith("id,name,user,")
+
+
+@pytest.mark.parametrize("width", [40, 60, 80, 130])
+async def test_the_footer_shows_whole_keys_and_always_help_and_quit(width):
+    async with running(size=(width, 24)) as ui:
+        assert ui.lines[-1].rstrip().endswith("? help  q quit")
+        assert all(
+            key.region.x >= 0 and key.region.right <= width for key in ui.app.query("FooterKey")
+        )
+        assert ("/ filter" in ui.lines[-1]) == (width >= 60)
+
+
+async def test_dragging_the_scrollbar_keeps_the_cursor_in_view():
+    _, backend = jobs_tab(*map(job, range(100, 400)))
+    async with running(backend) as ui:
+        ui.table.scroll_to(y=150, animate=False)
+        await ui.settle()
+        assert ui.table.current.job.id == "250" and "job250" in ui.lines[3]
+
+
+async def test_the_join_never_runs_in_the_uis_thread(monkeypatch):
+    threads, join = set(), monitor.join
+
+    def spy(*arguments, **options):
+        threads.add(threading.current_thread())
+        return join(*arguments, **options)
+
+    monkeypatch.setattr(monitor, "join", spy)
+    async with running() as ui:
+        await ui.press("v", "3", "5")
+    assert threads and threading.current_thread() not in threads

@@ -2,9 +2,10 @@ import csv
 import json
 from dataclasses import replace
 
+from gpuview.model import roles
 from gpuview.model.settings import Settings
 from gpuview.model.units import DAY
-from tests.support.app import NOON, demo, running
+from tests.support.app import NOON, demo, reader, running
 
 HISTORY = Settings(tab="history")
 
@@ -31,8 +32,12 @@ async def test_usage_has_a_chart_a_column_for_each_type_and_opens_a_day():
         assert "Mar 07 00:00 to Mar 08 00:00" in ui.text and "Name" in ui.text
 
 
+def is_stopped(ui):
+    return all(each.once for each in ui.app.requests(ui.app.state) if each.role is roles.HISTORY)
+
+
 async def test_a_long_load_says_that_it_is_incomplete_and_can_be_stopped():
-    read, calls = demo().readers["slurm_history"], []
+    read, calls = reader(demo(), "slurm_history"), []
 
     def endless(request):
         calls.append(request)
@@ -41,7 +46,7 @@ async def test_a_long_load_says_that_it_is_incomplete_and_can_be_stopped():
     async with running(demo(HISTORY, slurm_history=endless)) as ui:
         await ui.sees("newest 25% is loaded, so totals are incomplete. Esc stops")
         await ui.press("escape")
-        assert "r goes on" in ui.text and "slurm_history" not in ui.app._requests(ui.app.world)
+        assert "r goes on" in ui.text and is_stopped(ui)
         before = len(calls)
         await ui.press("r")
         await ui.until(lambda: len(calls) > before)
@@ -56,7 +61,7 @@ async def test_the_post_mortem():
 
 
 async def test_the_post_mortem_looks_for_the_log_where_the_newer_record_says():
-    read = demo().readers["slurm_history"]
+    read = reader(demo(), "slurm_history")
 
     def before_the_folder_was_recorded(request):
         history = read(request)

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from gpuview.model import roles
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.sources.demo.backend import demo_backend
-from gpuview.tables import job_columns
-from tests.support.app import NOON, demo, running
+from gpuview.views.jobs import columns
+from tests.support.app import NOON, demo, reader, running, wrapped
 
 HOSTILE = clean("[/]\x1b]0;x\x07\u202e日本語🙂\udcff[b]$x:smile:\n")
 FREE_TEXT = {
@@ -51,10 +52,7 @@ def hostile(value):
 
 
 async def test_hostile_text_stays_text_on_every_screen():
-    backend = demo()
-    backend = backend._replace(
-        readers={n: lambda r, read=read: hostile(read(r)) for n, read in backend.readers.items()},
-    )
+    backend = wrapped(demo(), lambda _, read: lambda query: hostile(read(query)))
     journeys = [
         "",
         "enter",
@@ -88,7 +86,7 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
     rng, weather, now = random.Random(seed), random.Random(seed), [NOON]
     backend = demo_backend(Settings(), lambda: now[0])
 
-    def flaky(read):
+    def flaky(_name, read):
         def answer(request):
             if weather.random() < 0.1:
                 raise SourceError(HOSTILE)
@@ -96,9 +94,7 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
 
         return answer
 
-    backend = backend._replace(
-        readers={name: flaky(read) for name, read in backend.readers.items()}
-    )
+    backend = wrapped(backend, flaky)
     screens = set()
     async with running(backend) as ui:
         for step in range(1, 251):
@@ -110,12 +106,15 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
                 await ui.pilot.resize_terminal(
                     *rng.choice([(20, 5), (33, 9), (80, 24), (80, 24), (130, 40)])
                 )
-            elif chance < 0.14:
-                ui.click(rng.randrange(width), rng.randrange(height), times=rng.choice([1, 2]))
+            elif chance < 0.14:  # but not on the footer, which has a key that quits
+                ui.click(rng.randrange(width), rng.randrange(height - 1), times=rng.choice([1, 2]))
             elif chance < 0.18:
                 now[0] += rng.choice([60, 7200, -5000])
-                ui.app.poller.refresh()
-            elif chance < 0.3 and ui.app.screen is ui.app.main and ui.app.main.draft is None:
+                ui.app.monitor.poll_now()
+                ui.app.step()
+            elif (
+                chance < 0.3 and ui.app.screen is ui.app.main and ui.app.main.choices.draft is None
+            ):
                 ui.app.main.action_clear_filter()
             await ui.pilot.pause(0)
             screens.add(type(ui.app.screen).__name__)
@@ -123,14 +122,14 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
                 await ui.settle()
         assert not [
             feed.snapshot.error
-            for feed in ui.app.poller.feeds.values()
+            for feed in ui.app.monitor.feeds.values()
             if "bug" in (feed.snapshot.error or "")
         ]
     assert len(screens) >= 4
 
 
 async def test_a_bug_in_one_source_or_tab_leaves_the_rest_running(monkeypatch):
-    monkeypatch.setattr(job_columns, "_node_list", lambda _: 1 / 0)
+    monkeypatch.setattr(columns, "_node_list", lambda _: 1 / 0)
     async with running(demo(slurm_history=lambda _: [][0])) as ui:
         await ui.press("3")
         assert "a bug in gpuview: ZeroDivisionError" in ui.text
@@ -141,16 +140,17 @@ async def test_a_bug_in_one_source_or_tab_leaves_the_rest_running(monkeypatch):
         ui.app.bugs.clear()
 
 
-async def test_a_clock_that_jumps_neither_stops_nor_hurries_the_polling():
+async def test_a_clock_that_jumps_neither_stops_nor_speeds_up_the_polling():
     now, calls = [NOON], []
     backend = demo_backend(Settings(refresh_s=0.1), lambda: now[0])
-    read = backend.readers["slurm"]
-    async with running(
-        backend._replace(readers={**backend.readers, "slurm": lambda r: calls.append(r) or read(r)})
-    ) as ui:
+    read = reader(backend, "slurm")
+    counted = {"slurm": lambda query: calls.append(query) or read(query)}
+    async with running(wrapped(backend, counted.get)) as ui:
         for jump in (-86400, 2 * 86400):
             now[0] += jump
-            await ui.until(lambda: ui.app.world.nvml.taken_at == now[0])
+            await ui.until(
+                lambda: ui.app.state.snapshots.first(roles.LOCAL_GPUS).taken_at == now[0]
+            )
         assert len(calls) == 1
 
 
@@ -160,3 +160,12 @@ async def test_a_bug_in_a_join_that_no_tab_shows_is_told_once(monkeypatch):
         await ui.press("3")
         assert "running" in ui.text and len(ui.notes) == 1 and "IndexError" in ui.notes[0]
         ui.app.bugs.clear()
+
+
+async def test_a_poll_that_returns_while_the_app_closes_is_dropped():
+    async with running() as ui:
+        app = ui.app
+    shown = app.state
+    app.monitor.state = replace(shown, now=shown.now + 1)
+    app.step()
+    assert app.state is shown

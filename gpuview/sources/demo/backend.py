@@ -3,27 +3,29 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from gpuview.model.backend import Actions, Backend, Outcome, Reader
+from gpuview.model.backend import Actions, Backend, Outcome
 from gpuview.model.job import WaitFacts
 from gpuview.model.log import LogText
 from gpuview.model.node import Partition
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing
+from gpuview.model.source import Reader
 from gpuview.model.units import DAY, HOUR
-from gpuview.model.world import World
 from gpuview.sources.demo.cluster import HERE, ME, Cluster
 from gpuview.sources.demo.grid import grid
 from gpuview.sources.demo.node import DemoNode
 from gpuview.sources.demo.telemetry import telemetry
 from gpuview.sources.files import save
+from gpuview.sources.registry import declare_sources
 
 
 def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> Backend:
     origin = clock()
     cluster = Cluster(origin)
     node = DemoNode(cluster)
-    readers: dict[str, Reader] = {
+    readers: dict[str, Reader[Any, object]] = {
         "nvml": lambda details_of: node.gpus(details_of, clock()),
         "processes": lambda query: node.host(query, clock()),
         "slurm": lambda _: cluster.queue(clock()),
@@ -34,24 +36,28 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
             (("age", "260"), ("fair share", "5400"), ("QoS", "2600"))
         ),
         "slurm_history": lambda query: cluster.history(query, clock()),
-        "sge": lambda _: grid(origin, clock()),
-        "sge_history": _not_in_the_demo,
+        "sge": lambda _: grid(origin, clock(), settings.sge_priority_baseline),
         "slurm_run": lambda query: cluster.run_facts(int(query.raw_id), clock()),
-        "prometheus_run": _not_in_the_demo,
         "slurm_past": lambda _: Listing(),
+        "slurm_ending": lambda query: cluster.run_facts(int(query.raw_id), clock()).run,
         "prometheus": lambda _: telemetry(cluster, clock(), HOUR),
         "prometheus_past": lambda window_s: telemetry(cluster, clock(), window_s),
-        "gpudash": _not_in_the_demo,
-        "ssh": _not_in_the_demo,
         "watch": lambda query: node.watch(query, clock()),
         "versions": lambda _: {},
         "log": lambda query: _log(
-            200 + int(clock() - origin) % 5000, cluster.last_words(query.path, clock())
+            200 + int(clock() - origin) % 5000, cluster.last_lines(query.path, clock())
         ),
     }
-    world = World(ME, HERE, origin, settings, demo=True)
     return Backend(
-        world, readers, None if settings.read_only else Actions(_refuse, _refuse), save, clock
+        me=ME,
+        hostname=HERE,
+        settings=settings,
+        sources=declare_sources(settings),
+        open_reader=lambda source: readers.get(source.name, _not_in_the_demo),
+        actions=None if settings.read_only else Actions(_refuse, _refuse),
+        save=save,
+        clock=clock,
+        demo=True,
     )
 
 
@@ -63,9 +69,9 @@ def _refuse(_targets: Sequence[object], _what: object) -> list[Outcome]:
     return [Outcome(False, "DEMO: nothing was sent")]
 
 
-def _log(steps: int, last_words: tuple[str, ...]) -> LogText:
+def _log(steps: int, last_lines: tuple[str, ...]) -> LogText:
     losses = (0.4 + 6 / math.sqrt(n) + math.sin(n) / 50 for n in range(1, steps))
     lines = tuple(
         f"step {50 * n:>6}  loss \x1b[36m{loss:.4f}\x1b[0m" for n, loss in enumerate(losses)
     )
-    return LogText(lines + last_words, 0, sum(map(len, lines)), start_byte=0)
+    return LogText(lines + last_lines, 0, sum(map(len, lines)), start_byte=0)

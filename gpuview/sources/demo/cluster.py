@@ -7,10 +7,10 @@ from random import Random
 from typing import NamedTuple
 
 from gpuview.model.history import History, HistoryQuery, RunFacts, Step
-from gpuview.model.job import Job, Queue, in_queue_order
-from gpuview.model.node import GpuSlot, Node
-from gpuview.model.snapshot import Listing
+from gpuview.model.job import Job, Queue, Usage
+from gpuview.model.node import GpuSlot, Node, NodeListing
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
+from gpuview.schedulers.slurm.dialect import SLURM
 
 ME, HERE = "alice", "gpu01"
 ACCOUNTS = {
@@ -116,7 +116,7 @@ class Cluster:
             batch_host=run.node,
             gpu_indices={run.node: run.gpus},
             exit_code=int(ending == "FAILED") if over else None,
-            energy_j=length * len(run.gpus) * 290 if over else None,
+            usage=Usage(energy_j=length * len(run.gpus) * 290 if over else None),
         )
 
     def queue(self, now: float) -> Queue:
@@ -124,7 +124,7 @@ class Cluster:
         ended = (
             self.job(n, now) for n, run in self.runs.items() if 0 <= now - run.end < 5 * MINUTE
         )
-        return Queue(in_queue_order((*running, *self._waiting())), ended=tuple(ended))
+        return Queue(SLURM.in_queue_order((*running, *self._waiting())), ended=tuple(ended))
 
     def _waiting(self) -> Iterator[Job]:
         random, origin = Random(3), self.origin
@@ -149,7 +149,7 @@ class Cluster:
             id=f"{ARRAY_ID}_[4-31%4]", tasks=28, reason="JobArrayTaskLimit", priority=900
         )
 
-    def nodes(self, now: float) -> Listing[Node]:
+    def nodes(self, now: float) -> NodeListing:
         taken = {(run.node, index) for run in self.running(now).values() for index in run.gpus}
         nodes = []
         for name, kind in GPU_TYPES.items():
@@ -158,13 +158,13 @@ class Cluster:
             usual = "idle" if unused == len(gpus) else "mixed" if unused else "allocated"
             state, reason = OUT_OF_SERVICE.get(name, (usual, None))
             node = Node(
-                name, name, state, in_service=not reason, reserved=name in RESERVED, reason=reason,
-                partitions=("gpu",), features=(kind, "nvlink"), gpus=gpus,
+                name, name, state, SLURM.name, in_service=not reason, reserved=name in RESERVED,
+                reason=reason, partitions=("gpu",), features=(kind, "nvlink"), gpus=gpus,
                 cpus_total=12 * len(gpus), cpus_free=12 * unused,
                 mem_total_bytes=120 * GIB * len(gpus), mem_free_bytes=120 * GIB * unused,
             )  # fmt: skip
             nodes.append(node)
-        return Listing(tuple(nodes))
+        return NodeListing(tuple(nodes))
 
     def history(self, query: HistoryQuery, now: float) -> History:
         window = query.window(now)
@@ -181,16 +181,16 @@ class Cluster:
         if job.end is None:
             return RunFacts(job)
         fullness = 1 if job.state == "OUT_OF_MEMORY" else random.uniform(0.08, 0.9)
-        job = job._replace(
+        job = job.with_usage(
             cpu_s=(job.cpus or 0) * (job.elapsed_s or 0) * random.uniform(0.15, 0.95),
             mem_peak_bytes=int((job.mem_bytes or 0) * fullness),
             gpu_util_pct=random.triangular(0, 99, 90),
-            ended_by=job.user if job.state == "CANCELLED" else None,
         )
-        ending = job.state, job.exit_code, None, job.elapsed_s, job.mem_peak_bytes
+        job = job._replace(ended_by=job.user if job.state == "CANCELLED" else None)
+        ending = job.state, job.exit_code, None, job.elapsed_s, job.usage.mem_peak_bytes
         return RunFacts(job, (Step(f"{job.id}.batch", "batch", *ending),))
 
-    def last_words(self, log_path: str, now: float) -> tuple[str, ...]:
+    def last_lines(self, log_path: str, now: float) -> tuple[str, ...]:
         number = log_path.removesuffix(".out").rpartition("-")[2]
         ran = number.isdecimal() and int(number) in self.runs
         return CRASH if ran and self.job(int(number), now).state == "FAILED" else ()
@@ -198,7 +198,7 @@ class Cluster:
 
 def _job(number: int, name: str, user: str, kind: str, count: int) -> Job:
     return Job(
-        str(number), str(number), name, user, "PENDING", group=ACCOUNTS[user],
+        str(number), str(number), name, user, "PENDING", SLURM.name, group=ACCOUNTS[user],
         account=ACCOUNTS[user], partition="gpu", qos="normal", priority=5000, limit_s=DAY,
         node_count=1, cpus=12 * count, mem_bytes=120 * GIB * count, gpus=count,
         gpus_by_type={kind: count}, workdir=f"/scratch/{user}/{name}",

@@ -1,7 +1,7 @@
 """The readings of the invented cluster's GPUs, and the node that the demo seems to run on."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading, ProcessSample, Sample, Trace
 from gpuview.model.process import HostReading, JobRef, Process, ProcessQuery
@@ -41,10 +41,10 @@ class DemoNode:
         here = ((n, run) for n, run in self._cluster.running(now).items() if run.node == node)
         return {index: (number, run) for number, run in here for index in run.gpus}
 
-    def gpus(self, details_of: str | None, now: float, node: str = HERE) -> NodeReading:
+    def gpus(self, details_of: Collection[str], now: float, node: str = HERE) -> NodeReading:
         holders = self._holders(node, now)
         gpus = (_gpu(node, index, holders.get(index), now) for index in range(gpu_count(node)))
-        detailed = (gpu._replace(facts=FACTS) if gpu.key == details_of else gpu for gpu in gpus)
+        detailed = (gpu._replace(facts=FACTS) if gpu.key in details_of else gpu for gpu in gpus)
         return NodeReading(tuple(detailed), "580.105.08", "13.0")
 
     def host(self, query: ProcessQuery, now: float, node: str = HERE) -> HostReading:
@@ -52,21 +52,17 @@ class DemoNode:
             process.pid: process
             for index, (number, run) in self._holders(node, now).items()
             for process in self._processes(number, run, index, now)
-            if query.everything or process.pid in (*query.gpu_pids, query.details_of)
+            if query.everything or process.pid in query.gpu_pids | query.details_of
         }
         cpu_pct = 31 + 3 * math.sin(now - self._cluster.origin)
         return HostReading(by_pid, cpu_pct, 412 * GIB, 1007 * GIB, 29.4)
 
-    def watch(self, query: WatchQuery | None, now: float) -> Listing[NodeReport]:
-        everything = ProcessQuery(everything=True)
-        return Listing(
-            tuple(
-                NodeReport(
-                    node, "probe", now, self.gpus(None, now, node), self.host(everything, now, node)
-                )
-                for node, _ in (query.gpus_on if query else ())
-            )
-        )
+    def watch(self, query: WatchQuery, now: float) -> Listing[NodeReport]:
+        def report(node: str) -> NodeReport:
+            host = self.host(ProcessQuery(everything=True), now, node)
+            return NodeReport(node, "probe", now, self.gpus((), now, node), host, from_driver=True)
+
+        return Listing(tuple(report(node) for node, _ in query.gpus_on))
 
     def _processes(self, number: int, run: Run, index: int, now: float) -> Iterator[Process]:
         job = self._cluster.job(number, now)

@@ -1,4 +1,4 @@
-"""Tells Grid Engine from its namesakes, and makes its XML safe to parse."""
+"""Tells Grid Engine from other schedulers that have a qstat, and makes its XML safe to parse."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
-from gpuview.sources.schedulers import GRID_ENGINE
+from gpuview.sources.schedulers import SGE_COMMANDS
 
 MAX_DEPTH = 64
 PIECE = 65536
@@ -21,9 +21,9 @@ _BROKEN_TAG = re.compile(r"<(/?)(?:JATASK:[^>]*)?>")
 
 def flavour() -> str:
     """Such as 'SGE 8.1.9'. PBS and Torque ship a qstat too."""
-    result = GRID_ENGINE.run("qstat", "-help")
+    result = SGE_COMMANDS.run("qstat", "-help")
     if not (match := _FLAVOUR.search(result.stdout + result.stderr)):
-        raise Absent("the 'qstat' on the PATH is not Grid Engine's", GRID_ENGINE.fix)
+        raise Absent("the 'qstat' on the PATH is not Grid Engine's", SGE_COMMANDS.fix)
     return clean(match[0].strip())
 
 

@@ -17,7 +17,7 @@ _UNREAD = re.compile(
 )
 
 
-class Usage(NamedTuple):
+class TaskMemory(NamedTuple):
     by_host: Mapping[str, int]
     peak: int | None
 
@@ -31,7 +31,7 @@ class Details(NamedTuple):
     stdout: str | None = None
     stderr: str | None = None
     reason: str | None = None
-    usage: Mapping[str, Usage] = {}  # by task number
+    usage: Mapping[str, TaskMemory] = {}  # by task number
     consumables: Mapping[str, str] = {}  # how each that it asks for is counted
 
 
@@ -81,7 +81,7 @@ def _add_scheduler_messages(element: Element, found: dict[str, list[str]]) -> No
                 found[number.text or ""].append(message)
 
 
-def _usage_by_task(job: Element) -> dict[str, Usage]:
+def _usage_by_task(job: Element) -> dict[str, TaskMemory]:
     found = {}
     tasks = job.findall("JB_ja_tasks[JAT_task_number]") or job.findall("JB_ja_tasks/*")
     for task in tasks:
@@ -97,7 +97,7 @@ def _usage_by_task(job: Element) -> dict[str, Usage]:
                 by_host[host] = by_host.get(host, 0) + used
         if by_host:
             peak = sum(counters.get("maxvmem") or 0 for _, counters in parts)
-            found[field(task, "JAT_task_number") or "1"] = Usage(by_host, peak or None)
+            found[field(task, "JAT_task_number") or "1"] = TaskMemory(by_host, peak or None)
     return found
 
 

@@ -5,10 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from gpuview.model.node import Grid, Host, Reservation
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
-from gpuview.sources.schedulers import GRID_ENGINE
+from gpuview.model.source import Reader
+from gpuview.schedulers.grid_engine.dialect import with_priority_offsets
+from gpuview.schedulers.grid_engine.hosts import Grid, Host, Reservation
+from gpuview.sources.context import SourceContext
+from gpuview.sources.schedulers import SGE_COMMANDS
 from gpuview.sources.sge import site
 from gpuview.sources.sge.client import flavour
 from gpuview.sources.sge.details import Details, parse_details
@@ -17,15 +20,20 @@ from gpuview.sources.sge.jobs import parse_jobs
 
 CONFIGURATION_EVERY_S = 3600
 
-Chore = Callable[[], None]
+Query = Callable[[], None]  # runs one command, and stores its answer
+
+
+def open_reader(context: SourceContext) -> Reader[None, Grid]:
+    return context.shared(GridEngine).read
 
 
 class GridEngine:
-    """Hosts and jobs are read at every poll. The third command is a chore where one is waiting,
-    such as reading the configuration again, and otherwise the jobs' details."""
+    """Hosts and jobs are read at every poll. The third command is the next queued query, such as
+    reading the configuration again, or else the one for the jobs' details."""
 
     def __init__(self, settings: Settings) -> None:
         self._chosen = settings.sge_memory_resource, settings.sge_gpu_resource
+        self._priority_baseline = settings.sge_priority_baseline
         self._kinds: dict[str, str] = {}
         self._consumables: site.Consumables | None = None
         self._hosts: tuple[Host, ...] = ()
@@ -33,8 +41,8 @@ class GridEngine:
         self._reservation_ids: list[str] = []
         self._reservations: tuple[Reservation, ...] = ()
         self._details: Mapping[str, Details] = {}
-        self._chores: list[Chore] = []
-        self._troubles: dict[Chore, str] = {}
+        self._queued: list[Query] = []
+        self._errors: dict[Query, str] = {}
         self._configured_at = time.monotonic()
 
     @cached_property
@@ -60,37 +68,38 @@ class GridEngine:
         return self._consumables
 
     def read(self, _query: None = None) -> Grid:
-        first_time, leftovers = not self._hosts, [] if self._may_use_qconf else ["-F"]
+        first_time, with_remaining = not self._hosts, [] if self._may_use_qconf else ["-F"]
         hosts, masters, remaining = parse_hosts(
-            GRID_ENGINE.output("qhost", "-xml", *leftovers, "-q", "-j")
+            SGE_COMMANDS.output("qhost", "-xml", *with_remaining, "-q", "-j")
         )
         # '-s a' overrides any default in ~/.sge_qstat.
-        listed = GRID_ENGINE.output(
+        listed = SGE_COMMANDS.output(
             "qstat", "-xml", "-f", "-r", "-ext", "-pri", "-s", "a", "-u", "*"
         )
-        self._plan_chores(hosts)
-        if has_details := first_time or not self._chores:
-            self._do(self._read_details)
+        self._queue_due_queries(hosts)
+        if has_details := first_time or not self._queued:
+            self._run(self._read_details)
         if not self._may_use_qconf:
             names = (name for left in remaining.values() for name in left)
             self._consumables = site.inferred_consumables(names, self._kinds, *self._chosen)
-        for chore in self._chores[: None if first_time else 1]:
-            self._do(chore)
+        for query in self._queued[: None if first_time else 1]:
+            self._run(query)
         if has_details:  # what failed is tried again, in turn with the details
-            self._chores = [chore for chore in self._troubles if chore != self._read_details]
+            self._queued = [query for query in self._errors if query != self._read_details]
         jobs = parse_jobs(listed, self.consumables, masters, self._details, time.time())
         if not self._may_use_qconf:
             self._capacities = implied_capacities(remaining, jobs.rows, self.consumables)
         hosts = self._with_capacities(hosts)
-        warning = jobs.warning or next(iter(self._troubles.values()), None)
-        return Grid(jobs.rows, warning, hosts=hosts, missing=self._missing(hosts))
+        warning = jobs.warning or next(iter(self._errors.values()), None)
+        rows = with_priority_offsets(jobs.rows, self._priority_baseline)
+        return Grid(rows, warning, hosts=hosts, missing=self._missing(hosts))
 
-    def _plan_chores(self, hosts: tuple[Host, ...]) -> None:
+    def _queue_due_queries(self, hosts: tuple[Host, ...]) -> None:
         def reserved(listed: tuple[Host, ...]) -> set[tuple[str, int]]:
             slots = ((host.name, queue.slots_reserved) for host in listed for queue in host.queues)
             return {entry for entry in slots if entry[1]}
 
-        due: list[Chore] = []
+        due: list[Query] = []
         old = time.monotonic() - self._configured_at > CONFIGURATION_EVERY_S
         if old:
             self._configured_at = time.monotonic()
@@ -102,43 +111,43 @@ class GridEngine:
             self._reservations = ()
         elif old or reserved(hosts) != reserved(self._hosts):
             due += self._read_reservation_ids, self._read_reservations
-        self._chores = [*(chore for chore in self._chores if chore not in due), *due]
+        self._queued = [*(query for query in self._queued if query not in due), *due]
         self._hosts = hosts
 
-    def _do(self, chore: Chore) -> None:
-        """A chore that fails costs its own figures, and says so."""
-        if chore in self._chores:
-            self._chores.remove(chore)
+    def _run(self, query: Query) -> None:
+        """If a query fails, only its own figures are missing, and a warning says so."""
+        if query in self._queued:
+            self._queued.remove(query)
         try:
-            chore()
-            self._troubles.pop(chore, None)
+            query()
+            self._errors.pop(query, None)
         except SourceError as error:
-            self._troubles[chore] = str(error)
+            self._errors[query] = str(error)
 
     def _read_consumables(self) -> None:
         self._consumables = site.parse_consumables(
-            GRID_ENGINE.output("qconf", "-sc"), *self._chosen
+            SGE_COMMANDS.output("qconf", "-sc"), *self._chosen
         )
 
     def _read_capacities(self) -> None:
         options = [word for host in self._hosts for word in ("-se", host.name)]
         self._capacities = site.parse_capacities(
-            GRID_ENGINE.output("qconf", *options, timeout_s=60)
+            SGE_COMMANDS.output("qconf", *options, timeout_s=60)
         )
 
     def _read_reservation_ids(self) -> None:
-        listed = GRID_ENGINE.output("qrstat", "-xml", "-u", "*")
+        listed = SGE_COMMANDS.output("qrstat", "-xml", "-u", "*")
         self._reservation_ids = site.parse_reservation_ids(listed)
 
     def _read_reservations(self) -> None:
         self._reservations = ()
         if self._reservation_ids:
-            text = GRID_ENGINE.output("qrstat", "-xml", "-ar", ",".join(self._reservation_ids))
+            text = SGE_COMMANDS.output("qrstat", "-xml", "-ar", ",".join(self._reservation_ids))
             self._reservations = site.parse_reservations(text, self.consumables)
 
     def _read_details(self) -> None:
         self._details = {}  # if this fails, old usage must not pass for new
-        self._details = parse_details(GRID_ENGINE.output("qstat", "-xml", "-j", "*", "-u", "*"))
+        self._details = parse_details(SGE_COMMANDS.output("qstat", "-xml", "-j", "*", "-u", "*"))
         for details in self._details.values():
             self._kinds.update(details.consumables)
 
@@ -154,7 +163,7 @@ class GridEngine:
         )
 
     def _missing(self, hosts: tuple[Host, ...]) -> tuple[str, ...]:
-        if self._read_capacities in self._troubles:
+        if self._read_capacities in self._errors:
             return ()
         lacks = {
             "slots": any(host.slots_total is None for host in hosts),

@@ -5,14 +5,18 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
-from gpuview.model.history import History, HistoryQuery
-from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span
+from gpuview.model.history import History, HistoryQuery, RunQuery
+from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span, Usage
 from gpuview.model.snapshot import Listing, SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import clean
 from gpuview.model.units import known_total
-from gpuview.sources.schedulers import GRID_ENGINE
+from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
+from gpuview.sources.context import SourceContext
+from gpuview.sources.schedulers import SGE_COMMANDS
 from gpuview.sources.sge import values
 from gpuview.sources.sge.grid import GridEngine
 from gpuview.sources.sge.site import Consumables
@@ -32,10 +36,18 @@ class _Part(NamedTuple):
     is_task: bool  # for certain
 
 
+def open_history(context: SourceContext) -> Reader[HistoryQuery, History]:
+    return partial(read_history, context.shared(GridEngine))
+
+
+def open_ending(context: SourceContext) -> Reader[RunQuery, Job]:
+    return partial(read_ending, context.shared(GridEngine))
+
+
 def read_history(cell: GridEngine, query: HistoryQuery) -> History:
     window = query.window(time.time())
     _ = cell.flavour  # raises where there is no Grid Engine
-    result = GRID_ENGINE.run("qacct", *_selection(query, window), timeout_s=TIMEOUT_S)
+    result = SGE_COMMANDS.run("qacct", *_selection(query, window), timeout_s=TIMEOUT_S)
     empty = _NOTHING_RECORDED.search(result.stdout[:200] + result.stderr)
     text = "" if empty else result.checked("qacct")
     warning = None
@@ -48,6 +60,15 @@ def read_history(cell: GridEngine, query: HistoryQuery) -> History:
         raise SourceError("qacct: its output could not be understood")
     wanted = tuple(run for run in listing.rows if _is_wanted(run, query, window))
     return History(wanted, listing.warning or warning, window=window)
+
+
+def read_ending(cell: GridEngine, wanted: RunQuery) -> Job:
+    """Ids are reused and jobs restarted, so only a record that ends after the start counts."""
+    began = wanted.start or wanted.submit or 0
+    for run in reversed(read_history(cell, HistoryQuery(jobs=(wanted.raw_id,))).rows):
+        if run.raw_id == wanted.raw_id and (run.end or run.submit or 0) >= began:
+            return run
+    raise SourceError("accounting has no record of its end yet")
 
 
 def _selection(query: HistoryQuery, window: Span) -> list[str]:
@@ -104,8 +125,8 @@ def _whole_runs(parts: Sequence[_Part]) -> list[Job]:
     for part, is_task in sorted(last_first, key=lambda p: (p.is_task, p.run.submit or 0)):
         at = next((at for at, run in enumerate(runs) if _starts_within(part, run)), None)
         if at is not None:  # the records do not tell what memory was in use at the same time
-            cpu_s = known_total([runs[at].cpu_s, part.cpu_s])
-            runs[at] = runs[at]._replace(cpu_s=cpu_s, mem_peak_bytes=None)
+            cpu_s = known_total([runs[at].usage.cpu_s, part.usage.cpu_s])
+            runs[at] = runs[at].with_usage(cpu_s=cpu_s, mem_peak_bytes=None)
         elif not is_task:
             runs.append(part)
     return runs
@@ -150,7 +171,7 @@ def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
         name=record.get("jobname", ""),
         user=record.get("owner", "?"),
         state=state,
-        scheduler="sge",
+        scheduler=GRID_ENGINE.name,
         group=_given(record, "group"),
         account=_given(record, "project") or _given(record, "account"),
         partition=_given(record, "qname"),
@@ -166,8 +187,10 @@ def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
         gpus=gpus,
         gpus_by_type={UNKNOWN_TYPE: gpus} if gpus else NOTHING,
         workdir=_given(record, "cwd"),
-        mem_peak_bytes=values.whole(record.get("maxvmem")) or None,
-        cpu_s=values.amount(record.get("cpu")),
+        usage=Usage(
+            mem_peak_bytes=values.whole(record.get("maxvmem")) or None,
+            cpu_s=values.amount(record.get("cpu")),
+        ),
         ended_by=_given(record, "deleted_by"),
         exit_code=0 if signal else status,
         signal=signal,

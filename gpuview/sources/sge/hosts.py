@@ -7,9 +7,9 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from gpuview.model.job import Job
-from gpuview.model.node import Host, QueueInstance, Reservation
 from gpuview.model.text import clean
 from gpuview.model.units import total
+from gpuview.schedulers.grid_engine.hosts import Host, QueueInstance, Reservation
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import xml_items
 from gpuview.sources.sge.site import Consumables

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share, in_queue_order
+from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share, Usage
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import total
+from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import field, xml_items
 from gpuview.sources.sge.details import MASTER, Details
@@ -59,7 +60,7 @@ def parse_jobs(
             jobs.append(_job(job_id, places, consumables, known, now))
         except ValueError:
             unreadable += 1
-    return Listing.of(in_queue_order(jobs), unreadable)
+    return Listing.of(GRID_ENGINE.in_queue_order(jobs), unreadable)
 
 
 def _job(
@@ -80,7 +81,7 @@ def _job(
         name=_name(entry),
         user=entry.get("JB_owner") or "?",
         state=state,
-        scheduler="sge",
+        scheduler=GRID_ENGINE.name,
         flags=flags,
         group=details.group,
         account=entry.get("JB_project"),
@@ -107,8 +108,9 @@ def _job(
         command=details.command,
         stdout=details.stdout,
         stderr=details.stderr,
-        mem_used_bytes=sum(usage.by_host.values()) if usage else None,
-        mem_peak_bytes=usage.peak if usage else None,
+        usage=Usage(mem_used_bytes=sum(usage.by_host.values()), mem_peak_bytes=usage.peak)
+        if usage
+        else Usage(),
     )
 
 
@@ -145,7 +147,9 @@ def _shares(
         is_master, new_host = not shares, host not in hosts
         share = consumables.share(instance, slots, requests, is_master, new_host)
         if used is not None:
-            here = used.get(host, 0) * new_host + used.get(MASTER, 0) * is_master
+            here = used.get(host, 0) if new_host else 0
+            if is_master:
+                here += used.get(MASTER, 0)
             share = share._replace(mem_used_bytes=here)
         shares.append(share)
         hosts.add(host)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gpuview.model.job import Share
-from gpuview.model.node import Reservation
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, suggest
+from gpuview.schedulers.grid_engine.hosts import Reservation
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import field, xml_items
 
@@ -29,8 +29,13 @@ class Resource(NamedTuple):
         asked = values.whole(requests.get(self.name) or requests.get(self.shortcut) or self.default)
         if self.consumable == "?" and asked and slots > 1:
             return None
-        times = {"JOB": master, "HOST": new_host}.get(self.consumable, slots)
-        return None if asked is None else asked * times
+        if asked is None:
+            return None
+        if self.consumable == "JOB":
+            return asked if master else 0
+        if self.consumable == "HOST":
+            return asked if new_host else 0
+        return asked * slots
 
 
 class Consumables(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from gpuview.model.snapshot import Listing, SourceError
-from gpuview.sources.schedulers import SLURM
+from gpuview.sources.schedulers import SLURM_COMMANDS
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -41,7 +41,7 @@ def as_record(fields: Sequence[str], values: Sequence[str]) -> Record:
 
 
 def build_each(items: Iterable[Item], build: Callable[[Item], T]) -> Listing[T]:
-    """An item that raises ValueError is counted, and costs no other its row."""
+    """An item that raises ValueError is counted, and the others are kept."""
     rows, unreadable = [], 0
     for item in items:
         try:
@@ -52,10 +52,12 @@ def build_each(items: Iterable[Item], build: Callable[[Item], T]) -> Listing[T]:
 
 
 def ask(parser: Callable[[Text], L], program: str, *arguments: str) -> L:
-    return understood(program, SLURM.parse(parser, program, *arguments).checked(program))
+    return checked_listing(
+        program, SLURM_COMMANDS.parse(parser, program, *arguments).checked(program)
+    )
 
 
-def understood(program: str, listing: L) -> L:
+def checked_listing(program: str, listing: L) -> L:
     """Output with no record that can be read is a failure, and never an empty list."""
     if listing.warning and not listing.rows:
         raise SourceError(f"{program}: its output could not be understood")

@@ -8,14 +8,20 @@ from typing import NamedTuple
 
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
 from gpuview.model.snapshot import SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import original
-from gpuview.sources.schedulers import SLURM
+from gpuview.sources.context import SourceContext
+from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.queue import read_queue
 
 _RECORD_START = re.compile(r"^JobId=(\d+) ", re.MULTILINE)
 _PENDING = re.compile(r"^JobId=.*? JobState=PENDING .*\n", re.MULTILINE)
 _NODE_DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(\S*)")
+
+
+def open_reader(_context: SourceContext) -> Reader[None, Queue]:
+    return IndexedQueue().read
 
 
 class Grant(NamedTuple):
@@ -55,7 +61,9 @@ def _run(job: Job) -> tuple[str, float | None]:
 def _show(jobs: Sequence[Job]) -> str:
     """scontrol takes one id or none."""
     only = [jobs[0].raw_id] if len(jobs) == 1 else []
-    result = SLURM.parse(_without_pending, "scontrol", "-a", "-d", "-o", "show", "job", *only)
+    result = SLURM_COMMANDS.parse(
+        _without_pending, "scontrol", "-a", "-d", "-o", "show", "job", *only
+    )
     return "" if "Invalid job id" in result.stderr else result.checked("scontrol")
 
 

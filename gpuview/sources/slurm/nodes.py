@@ -1,8 +1,10 @@
 """Slurm's nodes and their GPUs, from sinfo."""
 
 from gpuview.model.job import UNKNOWN_TYPE
-from gpuview.model.node import GpuSlot, Node
-from gpuview.model.snapshot import Listing
+from gpuview.model.node import GpuSlot, Node, NodeListing
+from gpuview.model.source import Reader
+from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import (
     Record,
@@ -24,13 +26,17 @@ _FLAGS_IN_WORDS = (
 )  # fmt: skip
 
 
-def read_nodes(_query: None = None) -> Listing[Node]:
+def open_reader(_context: SourceContext) -> Reader[None, NodeListing]:
+    return read_nodes
+
+
+def read_nodes(_query: None = None) -> NodeListing:
     separator = new_separator()
     options = "-a", "-N", "-h", "-O", long_format(FIELDS, separator)
     return ask(lambda text: parse_nodes(text, separator), "sinfo", *options)
 
 
-def parse_nodes(text: Text, separator: str) -> Listing[Node]:
+def parse_nodes(text: Text, separator: str) -> NodeListing:
     """sinfo prints a node once for each of its partitions."""
     listing = parse_records(text, FIELDS, separator, _node)
     merged: dict[str, Node] = {}
@@ -38,7 +44,7 @@ def parse_nodes(text: Text, separator: str) -> Listing[Node]:
         if known := merged.get(node.name):
             node = known._replace(partitions=known.partitions + node.partitions)
         merged[node.name] = node
-    return Listing(tuple(merged.values()), listing.warning)
+    return NodeListing(tuple(merged.values()), listing.warning)
 
 
 def _node(record: Record) -> Node:
@@ -55,6 +61,7 @@ def _node(record: Record) -> Node:
         name=name,
         hostname=values.text(record["NodeHost"]) or name,
         state=_in_words(state),
+        scheduler=SLURM.name,
         in_service=state.in_service,
         reserved="reserved" in (state.base, *state.flags),
         reason=values.text(record["Reason"]),

@@ -8,16 +8,22 @@ from collections.abc import Collection, Mapping
 
 from gpuview.model.node import Partition, Partitions
 from gpuview.model.snapshot import SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import clean
-from gpuview.sources.schedulers import SLURM
+from gpuview.sources.context import SourceContext
+from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.users import user_name
 
 Association = tuple[str, str, Collection[str]]  # account, its one partition if any, QoS names
 
 
+def open_reader(_context: SourceContext) -> Reader[None, Partitions]:
+    return read_partitions
+
+
 def read_partitions(_query: None = None) -> Partitions:
-    text = SLURM.output("scontrol", "-a", "-o", "show", "partition")
+    text = SLURM_COMMANDS.output("scontrol", "-a", "-o", "show", "partition")
     return parse_partitions(text, _my_groups(), _my_associations())
 
 
@@ -32,7 +38,9 @@ def _my_groups() -> set[str]:
 def _my_associations() -> list[Association]:
     me, fields = user_name(os.getuid()), "format=account,partition,qos"
     try:
-        text = SLURM.output("sacctmgr", "-nP", "show", "assoc", f"user={me}", fields, timeout_s=5)
+        text = SLURM_COMMANDS.output(
+            "sacctmgr", "-nP", "show", "assoc", f"user={me}", fields, timeout_s=5
+        )
     except SourceError:
         return []  # with no accounting, only the groups can be judged
     rows = (line.split("|") for line in text.splitlines() if line.count("|") == 2)

@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from operator import itemgetter
 
-from gpuview.model.job import ENDED_STATES, NOTHING, UNKNOWN_TYPE, Job, JobId, Queue, in_queue_order
+from gpuview.model.job import ENDED_STATES, NOTHING, UNKNOWN_TYPE, Job, JobId, Queue
+from gpuview.model.source import Reader
+from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import (
     Record,
@@ -29,6 +32,10 @@ _REQUEST = itemgetter(
 )
 
 
+def open_my_jobs(_context: SourceContext) -> Reader[None, Queue]:
+    return lambda _: read_queue("--me")
+
+
 def read_queue(*selection: str) -> Queue:
     """With '-t all', jobs that ended in the last minutes say how, at no cost to the controller."""
     separator = new_separator()
@@ -40,7 +47,7 @@ def read_queue(*selection: str) -> Queue:
 def parse_queue(text: Text, separator: str) -> Queue:
     listing = parse_records(text, FIELDS, separator, _job)
     return Queue(
-        in_queue_order(job for job in listing.rows if job.state not in ENDED_STATES),
+        SLURM.in_queue_order(job for job in listing.rows if job.state not in ENDED_STATES),
         listing.warning,
         ended=tuple(job for job in listing.rows if job.state in ENDED_STATES),
     )
@@ -61,6 +68,7 @@ def _job(record: Record) -> Job:
         name=values.name(record["Name"]),
         user=values.text(record["UserName"]) or "?",
         state=state,
+        scheduler=SLURM.name,
         account=values.text(record["Account"]),
         partition=values.text(record["Partition"]),
         qos=values.text(record["QOS"]),

@@ -7,10 +7,11 @@ from itertools import accumulate
 from operator import itemgetter
 
 from gpuview.model.history import RunFacts, Step
-from gpuview.model.job import Job, JobId
+from gpuview.model.job import Job, JobId, Usage
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import DAY, parse_size
+from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import Record, Text, as_record, build_each, split_records
 from gpuview.sources.slurm.jobstats import parse_summary
@@ -35,28 +36,30 @@ def parse_runs(
 ) -> Listing[RunFacts]:
     use_of = itemgetter(*map(fields.index, ("JobIDRaw", "Start", "End", "TRESUsageInTot")))
 
-    def build(family: list[Values]) -> RunFacts:
-        own, *steps = family
+    def build(run_records: list[Values]) -> RunFacts:
+        own, *steps = run_records
         run = _run(as_record(fields, own), list(map(use_of, steps)))
         if not keep_steps:  # of most steps, only the usage is ever looked at
             return RunFacts(run)
         return RunFacts(run, tuple(_step(as_record(fields, step)) for step in steps))
 
-    return build_each(_families(split_records(text, separator, len(fields)), len(fields)), build)
+    return build_each(
+        _runs_with_steps(split_records(text, separator, len(fields)), len(fields)), build
+    )
 
 
-def _families(records: Iterable[Values], width: int) -> Iterator[list[Values]]:
+def _runs_with_steps(records: Iterable[Values], width: int) -> Iterator[list[Values]]:
     """Each run with the steps that follow it. A record that is cut short stands alone."""
-    family: list[Values] = []
+    run_records: list[Values] = []
     for record in records:
         if len(record) != width + 1:
             yield [record]
         elif "." not in record[0]:
-            yield from [family] if family else ()
-            family = [record]
-        elif family and record[0].partition(".")[0] == family[0][0]:
-            family.append(record)
-    yield from [family] if family else ()
+            yield from [run_records] if run_records else ()
+            run_records = [record]
+        elif run_records and record[0].partition(".")[0] == run_records[0][0]:
+            run_records.append(record)
+    yield from [run_records] if run_records else ()
 
 
 @lru_cache(maxsize=256)
@@ -91,12 +94,22 @@ def _run(record: Record, steps: Sequence[StepUse]) -> Job:
     gpu_util_pct, gpu_mem_pct, gpu_mem_bytes = summary or (None, None, None)
     if gpu_util_pct is None and tres.gpus and (measured := _gpu_use(steps, tres.gpus)):
         gpu_util_pct, gpu_mem_bytes = measured
+    usage = Usage(
+        gpu_util_pct=gpu_util_pct,
+        gpu_mem_pct=gpu_mem_pct,
+        gpu_mem_bytes=gpu_mem_bytes,
+        mem_peak_bytes=_peak(steps, "mem") or None,
+        energy_j=_energy(record["ConsumedEnergyRaw"]),
+        # It is 0 without steps, and while the job runs.
+        cpu_s=(values.duration(record["TotalCPU"]) or None) if end else None,
+    )
     return Job(
         id=clean(record["JobID"]),
         raw_id=str(int(record["JobIDRaw"])),
         name=values.name(record["JobName"]),
         user=values.text(record["User"]) or "?",
         state=values.job_state(record["State"]),
+        scheduler=SLURM.name,
         group=values.text(record["Group"]),
         account=values.text(record["Account"]),
         partition=values.text(record["Partition"]),
@@ -115,16 +128,10 @@ def _run(record: Record, steps: Sequence[StepUse]) -> Job:
         workdir=values.text(record["WorkDir"]),
         stdout=values.text(record.get("StdOut", "")),
         stderr=values.text(record.get("StdErr", "")),
-        gpu_util_pct=gpu_util_pct,
-        gpu_mem_pct=gpu_mem_pct,
-        gpu_mem_bytes=gpu_mem_bytes,
-        mem_peak_bytes=_most(steps, "mem") or None,
-        energy_j=_energy(record["ConsumedEnergyRaw"]),
         exit_code=exit_code,
         signal=signal,
         ended_by=user_name(int(by)) if by.isdecimal() else None,
-        # It is 0 without steps, and while the job runs.
-        cpu_s=(values.duration(record["TotalCPU"]) or None) if end else None,
+        usage=usage,
     )
 
 
@@ -144,7 +151,7 @@ def _step(record: Record) -> Step:
     return Step(clean(record["JobID"]), clean(record["JobName"]), state, *ending, elapsed_s, peak)
 
 
-def _most(steps: Sequence[StepUse], name: str) -> int:
+def _peak(steps: Sequence[StepUse], name: str) -> int:
     """Of one step, or of the sruns that ran side by side."""
     alone = max([_used(usage, name) or 0 for _, _, _, usage in steps], default=0)
     sruns = [step for step in steps if step[0][-1].isdecimal()]
@@ -162,5 +169,5 @@ def _gpu_use(steps: Sequence[StepUse], gpus: int) -> tuple[float, int | None] | 
     """Utilisation and memory of one GPU. With no memory either, 0 means that none was measured."""
     if not (on_gpus := [step for step in steps if "gres/gpuutil=" in step[-1]]):
         return None
-    busiest, fullest = _most(on_gpus, "gres/gpuutil"), _most(on_gpus, "gres/gpumem")
+    busiest, fullest = _peak(on_gpus, "gres/gpuutil"), _peak(on_gpus, "gres/gpumem")
     return (min(100, busiest / gpus), fullest // gpus or None) if busiest or fullest else None

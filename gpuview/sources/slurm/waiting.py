@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from gpuview.model.job import WaitFacts, WaitQuery
+from gpuview.model.source import Reader
 from gpuview.model.text import clean
-from gpuview.sources.schedulers import SLURM
+from gpuview.sources.context import SourceContext
+from gpuview.sources.schedulers import SLURM_COMMANDS
 
 _FACTORS = {"age": "%A", "fair share": "%F", "size": "%J", "partition": "%P", "QoS": "%Q"}
 _QOS_LIMITS = (
@@ -17,13 +19,17 @@ _ASSOCIATION_LIMITS = (
 )  # fmt: skip
 
 
+def open_reader(_context: SourceContext) -> Reader[WaitQuery, WaitFacts]:
+    return read_wait_facts
+
+
 def read_wait_facts(job: WaitQuery) -> WaitFacts:
     return WaitFacts(_priority_factors(job), _limits(job))
 
 
 def _priority_factors(job: WaitQuery) -> tuple[tuple[str, str], ...]:
     """sprio knows nothing of held and dependent jobs, and fails under priority/basic."""
-    result = SLURM.run("sprio", "-h", "-j", job.raw_id, "-o", "|".join(_FACTORS.values()))
+    result = SLURM_COMMANDS.run("sprio", "-h", "-j", job.raw_id, "-o", "|".join(_FACTORS.values()))
     return _first_row(result.stdout, list(_FACTORS))
 
 
@@ -38,7 +44,7 @@ def _limits(job: WaitQuery) -> tuple[tuple[str, str], ...]:
 
 
 def _ask(owner: str, limits: Sequence[str], *what: str) -> tuple[tuple[str, str], ...]:
-    text = SLURM.output("sacctmgr", "-nP", "show", *what, "format=" + ",".join(limits))
+    text = SLURM_COMMANDS.output("sacctmgr", "-nP", "show", *what, "format=" + ",".join(limits))
     return tuple((owner, f"{name} {value}") for name, value in _first_row(text, limits) if value)
 
 

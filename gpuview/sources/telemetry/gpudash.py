@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample, Trace
@@ -13,14 +14,21 @@ from gpuview.model.hostlist import node_key
 from gpuview.model.readings import NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import clean, decode, plural
 from gpuview.model.units import MIB, MINUTE
+from gpuview.sources.context import SourceContext
 from gpuview.sources.users import user_name
 
 LONGEST_GAP_S = 15 * MINUTE
+MAX_AGE_S = 25 * MINUTE
 MAX_FILE_BYTES = 64 * MIB
 
 Line = tuple[str, int, Sample]
+
+
+def open_reader(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
+    return partial(read_gpudash, context.settings)
 
 
 def read_gpudash(settings: Settings, _query: None = None) -> Listing[NodeReport]:
@@ -92,7 +100,14 @@ def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[NodeReport, ...
         latest = max(time for samples in gpus.values() for time in samples)
         cards = (_gpu(minor, gpus[minor], latest, quiet_below_pct) for minor in sorted(gpus))
         reports.append(
-            NodeReport(node, "gpudash", latest, NodeReading(tuple(cards)), pci_order=False)
+            NodeReport(
+                node,
+                "gpudash",
+                latest,
+                NodeReading(tuple(cards)),
+                pci_order=False,
+                max_age_s=MAX_AGE_S,
+            )
         )
     return tuple(reports)
 
@@ -100,7 +115,7 @@ def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[NodeReport, ...
 def _gpu(minor: int, samples: dict[float, Sample], latest: float, quiet_below_pct: float) -> Gpu:
     trace = Trace()
     for moment in sorted(samples):
-        trace = trace.then(samples[moment], quiet_below_pct, LONGEST_GAP_S)
+        trace = trace.appended(samples[moment], quiet_below_pct, LONGEST_GAP_S)
     now = samples.get(latest)
     if now is None or now.holder is None or now.holder.offline:
         return Gpu(minor, minor=minor, trace=Trace(trace.samples))

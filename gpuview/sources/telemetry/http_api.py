@@ -20,7 +20,7 @@ TOKEN_VARIABLE, BASIC_AUTH_VARIABLE = "GPUVIEW_PROMETHEUS_TOKEN", "GPUVIEW_PROME
 
 Series = dict[str, Any]
 
-_CHECK_CREDENTIALS = f"Set prometheus_token_file or {TOKEN_VARIABLE}, or their basic_auth kin."
+_CHECK_CREDENTIALS = f"Set prometheus_token_file or {TOKEN_VARIABLE}, or the same for basic_auth."
 
 
 class Api:
@@ -43,7 +43,7 @@ class Api:
             raise SourceError(f"no answer in {self._settings.prometheus_timeout_s:g} s") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise SourceError(self._said(f"cannot reach Prometheus: {cause}")) from None
+            raise SourceError(self._redacted(f"cannot reach Prometheus: {cause}")) from None
         finally:
             debug.note([endpoint, str(form["query"])], started, f"HTTP {status or 'failed'}")
         if status in (401, 403):
@@ -51,9 +51,9 @@ class Api:
         try:
             reply = json.loads(body)
             if reply["status"] != "success":
-                raise SourceError(self._said(f"Prometheus says: {reply['error']}"))
+                raise SourceError(self._redacted(f"Prometheus says: {reply['error']}"))
             self.warnings += (
-                self._said(f"Prometheus warns: {w}") for w in reply.get("warnings", ())
+                self._redacted(f"Prometheus warns: {w}") for w in reply.get("warnings", ())
             )
             return list(reply["data"]["result"])
         except (ValueError, KeyError, TypeError, RecursionError):
@@ -63,7 +63,7 @@ class Api:
                 f"the answer from Prometheus is {what} (HTTP {status})", fix
             ) from None
 
-    def _said(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         """A server may quote what it was sent."""
         for secret in self._secrets:
             text = text.replace(secret, "…")

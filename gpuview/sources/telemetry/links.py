@@ -11,6 +11,7 @@ from gpuview.sources.children import Stream, close_streams
 from gpuview.sources.command import Runner
 from gpuview.sources.telemetry import wire
 
+MAX_AGE_S = 15
 SILENCE_S = 20
 NOT_FOUND = 127
 NOT_INSTALLED = "gpuview is not installed there, or not on the PATH (set remote_path)"
@@ -20,42 +21,51 @@ class Link:
     def __init__(self, host: str, origin: str, quiet_below_pct: float) -> None:
         self.host, self._origin, self._quiet_below_pct = host, origin, quiet_below_pct
         self.report: NodeReport | None = None
-        self.trouble: str | None = None
+        self.error: str | None = None
         self.stream: Stream | None = None
-        self._last_words: list[str] = []
-        self._heard_at = 0.0
+        self._last_lines: list[str] = []
+        self._last_line_at = 0.0
 
     def open(self, runner: Runner, command: Sequence[str]) -> None:
-        self._last_words, self._heard_at = [], time.monotonic()
-        self.stream = runner.stream(*command, on_line=self._hear)
+        self._last_lines, self._last_line_at = [], time.monotonic()
+        self.stream = runner.stream(*command, on_line=self._on_line)
 
-    def _hear(self, line: str) -> None:
+    def _on_line(self, line: str) -> None:
         now = time.time()
         try:
-            heard = wire.decode(line, now)
+            decoded = wire.decode(line, now)
         except SourceError as error:
-            self.trouble, self._heard_at = str(error), time.monotonic()
+            self.error, self._last_line_at = str(error), time.monotonic()
             return
-        if heard:
+        if decoded:
             earlier = self.report.reading if self.report else None
-            reading = heard[0].after(earlier, now, self._quiet_below_pct)
+            reading = decoded[0].with_history(earlier, now, self._quiet_below_pct)
             name = node_key(self.host.rpartition("@")[2])
-            self.report = NodeReport(name, self._origin, now, reading, heard[1])
-            self.trouble, self._last_words, self._heard_at = None, [], time.monotonic()
+            self.report = NodeReport(
+                name,
+                self._origin,
+                now,
+                reading,
+                decoded[1],
+                max_age_s=MAX_AGE_S,
+                from_driver=True,
+                named_by_user=self._origin == "ssh",
+            )
+            self.error, self._last_lines, self._last_line_at = None, [], time.monotonic()
         elif line.strip():
-            self._last_words = [*self._last_words[-4:], clean(line.strip()[:200])]
+            self._last_lines = [*self._last_lines[-4:], clean(line.strip()[:200])]
 
     def has_just_ended(self) -> bool:
-        """Notes why. A link that has fallen silent is ended here."""
+        """Also sets `error` to the cause. A link that has timed out is closed here."""
         if not (stream := self.stream):
             return False
         if stream.exit_code is not None:
-            said = " ".join(self._last_words)
-            missing = stream.exit_code == NOT_FOUND or "execve()" in said
-            last = self._last_words[-1] if self._last_words else "its probe has ended"
-            self.trouble = NOT_INSTALLED if missing else last
-        elif time.monotonic() - self._heard_at > SILENCE_S:
-            self.trouble = f"no answer for {SILENCE_S} s"
+            text = " ".join(self._last_lines)
+            missing = stream.exit_code == NOT_FOUND or "execve()" in text
+            last = self._last_lines[-1] if self._last_lines else "its probe has ended"
+            self.error = NOT_INSTALLED if missing else last
+        elif time.monotonic() - self._last_line_at > SILENCE_S:
+            self.error = f"no answer for {SILENCE_S} s"
         else:
             return False
         close_streams([stream])
@@ -63,12 +73,12 @@ class Link:
         return True
 
 
-def listing(links: Collection[Link], remark: str | None = None) -> Listing[NodeReport]:
-    troubles: dict[str, list[str]] = {}
+def listing(links: Collection[Link], warning: str | None = None) -> Listing[NodeReport]:
+    hosts_by_error: dict[str, list[str]] = {}
     for link in links:
-        if link.trouble:
-            troubles.setdefault(link.trouble, []).append(link.host)
-    said = "; ".join(f"{compress(hosts)}: {trouble}" for trouble, hosts in troubles.items())
-    answered = sum(bool(link.report or link.trouble) for link in links)
+        if link.error:
+            hosts_by_error.setdefault(link.error, []).append(link.host)
+    text = "; ".join(f"{compress(hosts)}: {error}" for error, hosts in hosts_by_error.items())
+    answered = sum(bool(link.report or link.error) for link in links)
     progress = answered / len(links) if answered < len(links) else None
-    return Listing(tuple(link.report for link in links if link.report), said or remark, progress)
+    return Listing(tuple(link.report for link in links if link.report), text or warning, progress)

@@ -20,7 +20,7 @@ INTERVAL_S = 2
 def serve(only_on: str | None) -> int:
     """Always 0, so that a job's step is recorded as COMPLETED."""
     if only_on in (None, os.environ.get("SLURMD_NODENAME")):
-        # The readings go in a thread, so that a hung driver cannot keep us from leaving.
+        # The readings go in a thread, so that a hung driver cannot prevent the exit.
         threading.Thread(target=_print_readings, daemon=True).start()
         while os.read(sys.stdin.fileno(), 4096):
             pass

@@ -5,20 +5,34 @@ from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from gpuview.model.history import RunQuery
+from gpuview.model.history import UtilisationQuery
 from gpuview.model.hostlist import compress
 from gpuview.model.readings import STEPS, NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
+from gpuview.model.source import Reader
 from gpuview.model.units import DAY, HOUR, MINUTE, mean
+from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api, Series
 from gpuview.sources.telemetry.promql import Queries
-from gpuview.sources.telemetry.series import Devices, Place, percentage
+from gpuview.sources.telemetry.series import Devices, Place, node_names, percentage
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
 QUERIES_AT_ONCE = 2
 POINTS_FOR_A_JOB = 100
+
+
+def open_hour(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
+    return context.shared(Prometheus).read
+
+
+def open_past(context: SourceContext) -> Reader[int, Listing[NodeReport]]:
+    return context.shared(Prometheus).read_past
+
+
+def open_run(context: SourceContext) -> Reader[UtilisationQuery, float | None]:
+    return context.shared(Prometheus).mean_util_of
 
 
 @contextmanager
@@ -64,7 +78,7 @@ class Prometheus:
                 reports = _by_node(devices, api) | reports
         return Listing(tuple(reports.values()), next(iter(api.warnings), None))
 
-    def mean_util_of(self, run: RunQuery) -> float | None:
+    def mean_util_of(self, run: UtilisationQuery) -> float | None:
         """Over a run's GPUs and its whole time. None where the series do not name the job."""
         api, now = Api(self._settings), int(self._clock())
         start, end = run.start or now, run.end or now
@@ -75,7 +89,9 @@ class Prometheus:
                     query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
                     answer = api.over(query, start + step_s, end, step_s)
                     means = (
-                        mean(percentage(value) for _, value in each["values"]) for each in answer
+                        mean(percentage(value) for _, value in each["values"])
+                        for each in answer
+                        if not run.nodes.isdisjoint(node_names(queries.exporter, each["metric"]))
                     )
                     if (result := mean(means)) is not None:
                         return result
@@ -128,10 +144,10 @@ class Prometheus:
                 devices.add_owner_gauges(_over(api, queries.owner_gauges(), now, HOUR), now)
             for device, times in devices.in_all_series(quiet.result()):
                 device.quiet_since = _unbroken_since(times, now, step_s)
-            self._reach_back(api, devices, search, now)
+            self._extend_quiet_times(api, devices, search, now)
         return devices
 
-    def _reach_back(
+    def _extend_quiet_times(
         self, api: Api, devices: Devices, search: Future[list[Series]] | None, now: int
     ) -> None:
         """For the GPUs that were quiet throughout the hour."""
@@ -152,8 +168,8 @@ class Prometheus:
 
 
 def _by_node(devices: Devices, api: Api) -> dict[str, NodeReport]:
-    if devices.namesakes:
-        names = compress(sorted(devices.namesakes)[:5])
+    if devices.ambiguous_names:
+        names = compress(sorted(devices.ambiguous_names)[:5])
         api.warnings.append(f"left out {names}: two nodes have that name; set prometheus_selector")
     return {report.node: report for report in devices.reports()}
 

@@ -25,15 +25,16 @@ class Queries(NamedTuple):
         """dcgm-exporter may give a false 0 for the utilisation of a MIG slice.
 
         Without `by`, a GPU may have several series. Merging them step by step costs the server
-        thrice what reading them does, so the queries of every poll leave that to us.
+        three times as much as reading them, so the queries of every poll leave that to us.
         """
         e = self.exporter
         parts = []
-        for metric, sign in [(e.util, "="), *[(e.slice_util, "!=")] * self.has_slices]:
+        metrics = [(e.util, "="), (e.slice_util, "!=")] if self.has_slices else [(e.util, "=")]
+        for metric, sign in metrics:
             series = self.series(metric.name, also=f'{e.slice}{sign}"",{also}')
             series = f"{function}({series}[{step_s:.0f}s])" if function else series
             series = f"max {by} ({series})" if by else series
-            parts.append(series + f" * {metric.scale}" * (metric.scale != 1))
+            parts.append(series if metric.scale == 1 else f"{series} * {metric.scale}")
         return " or ".join(parts)
 
     def identities(self) -> str:

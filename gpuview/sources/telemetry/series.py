@@ -57,6 +57,11 @@ def _node(label: str) -> str:
 
 
 @lru_cache(maxsize=8192)
+def node_names(exporter: Exporter, labels: Mapping[str, str]) -> list[str]:
+    names = [_node(labels[name]) for name in exporter.hosts if name in labels]
+    return [name for name in names if name != "localhost"] or names
+
+
 def _holder(job: str, uid: str) -> Holder:
     if job in ("", "0"):
         return NOBODY
@@ -78,13 +83,13 @@ class Devices:
         self._first_place: dict[object, Place] = {}
         self._by_labels: dict[object, Device | None] = {}
         self.names_jobs = False
-        self._doubled: set[Device] = set()
+        self._ambiguous: set[Device] = set()
 
     def each(self, answer: Iterable[Series]) -> Iterator[tuple[Device, Series]]:
         e = self._exporter
-        telling = (*e.hosts, e.card, e.minor, e.slice)
+        identifying = (*e.hosts, e.card, e.minor, e.slice)
         for series in answer:
-            key = tuple(map(series["metric"].get, telling))
+            key = tuple(map(series["metric"].get, identifying))
             if key not in self._by_labels:
                 self._by_labels[key] = self._device(series["metric"])
             if device := self._by_labels[key]:
@@ -92,8 +97,7 @@ class Devices:
 
     def _device(self, labels: Mapping[str, str]) -> Device | None:
         e = self._exporter
-        names = [_node(labels[name]) for name in e.hosts if name in labels]
-        names = [name for name in names if name != "localhost"] or names
+        names = node_names(e, labels)
         index, minor, part = (_number(labels.get(name, "")) for name in (e.card, e.minor, e.slice))
         card = minor if index is None else index
         if not names or card is None:
@@ -119,8 +123,9 @@ class Devices:
             if not device.scraped_at:
                 device.labels, device.scraped_at = series["metric"], scraped_at
             holder = self._named(series["metric"])
-            if holder is not NOBODY and scraped_at > device.scraped_at - SCRAPE_SKEW_S:
-                device.holders += [holder] * (holder not in device.holders)
+            is_latest = scraped_at > device.scraped_at - SCRAPE_SKEW_S
+            if is_latest and holder is not NOBODY and holder not in device.holders:
+                device.holders.append(holder)
 
     def add_readings(self, answer: Iterable[Series]) -> None:
         for device, series in self.each(answer):
@@ -131,11 +136,11 @@ class Devices:
             device.util_pct = percentage(series["value"][1])
 
     def add_means(self, answer: Iterable[Series]) -> None:
-        """Where a GPU changed hands within a step, the newcomer gets the step."""
+        """Where a GPU had two jobs within one step, the later job gets the step."""
         for device, series in sorted(self.each(answer), key=lambda pair: pair[1]["values"][0][0]):
             holder = self._named(series["metric"])
             if any(self._are_two_gpus(series, other) for other in device.series):
-                self._doubled.add(device)
+                self._ambiguous.add(device)
             device.series.append(series)
             for time, value in series["values"]:
                 device.steps[time] = _sample((time, percentage(value), None, None, None, holder))
@@ -146,9 +151,9 @@ class Devices:
         return len(uuids) > 1 and len(dict(later["values"]).keys() & dict(earlier["values"])) > 1
 
     @property
-    def namesakes(self) -> set[str]:
+    def ambiguous_names(self) -> set[str]:
         """Names that several nodes have, as where one Prometheus serves two clusters."""
-        return {place.node for place, device in self.by_place.items() if device in self._doubled}
+        return {place.node for place, device in self.by_place.items() if device in self._ambiguous}
 
     def in_all_series(self, answer: Iterable[Series]) -> Iterator[tuple[Device, set[float]]]:
         """The times at which the answer has every series that the device then had."""
@@ -184,7 +189,7 @@ class Devices:
         nodes: dict[str, list[tuple[Place, Device]]] = defaultdict(list)
         for place, device in self.by_place.items():
             nodes[place.node].append((place, device))
-        left_out = self.namesakes
+        left_out = self.ambiguous_names
         return tuple(self._report(listed) for name, listed in nodes.items() if name not in left_out)
 
     def _report(self, listed: list[tuple[Place, Device]]) -> NodeReport:

@@ -7,7 +7,9 @@ from gpuview.model.hostlist import expand
 from gpuview.model.readings import NodeReport
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
+from gpuview.model.source import Reader
 from gpuview.sources.command import Runner
+from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.links import Link, listing
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 5, 300
@@ -16,6 +18,10 @@ HEALTHY_FOR_S = 60
 SSH = Runner(fix="Install an ssh client.", extra={"SSH_ASKPASS_REQUIRE": "never"})
 # No shared master either: it would be our child, and other sessions would die with us.
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ClearAllForwardings=yes", "ControlMaster=no")
+
+
+def open_reader(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
+    return Ssh(context.settings).read
 
 
 class Ssh:
@@ -28,13 +34,13 @@ class Ssh:
 
     def read(self, _query: None = None) -> Listing[NodeReport]:
         for link in self._links:
-            self._tend(link, time.monotonic())
+            self._keep_connected(link, time.monotonic())
         found = listing(self._links)
-        if all(link.trouble for link in self._links):
+        if all(link.error for link in self._links):
             raise SourceError(found.warning or "")
         return found
 
-    def _tend(self, link: Link, now: float) -> None:
+    def _keep_connected(self, link: Link, now: float) -> None:
         if link.has_just_ended():
             if now - self._opens_at[link] > HEALTHY_FOR_S:
                 self._retry_s[link] = FIRST_RETRY_S

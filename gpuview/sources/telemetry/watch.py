@@ -8,13 +8,15 @@ from gpuview.model.job import JobId
 from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
+from gpuview.model.source import Reader
 from gpuview.sources.children import close_streams
 from gpuview.sources.command import Runner
+from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.links import Link, listing
 
 MAX_NODES = 8
 
-# What was inherited from a job that gpuview itself runs in would be taken for the step's request.
+# What was inherited from a job that gpuview itself runs in would be values for the step's request.
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 SRUN = Runner(
     fix="Try 'module load slurm'.",
@@ -23,37 +25,42 @@ SRUN = Runner(
 )
 
 
+def open_reader(context: SourceContext) -> Reader[WatchQuery, Listing[NodeReport]]:
+    return Watch(context.settings)
+
+
 class Watch:
+    """The probes of one job. They start at the first call, and run until `close`."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._query: WatchQuery | None = None
         self._attempts: dict[Link, Iterator[list[str]]] = {}
 
-    def read(self, query: WatchQuery | None) -> Listing[NodeReport]:
-        if query != self._query:
-            close_streams([link.stream for link in self._attempts if link.stream])
-            self._query, self._attempts = query, {}
-            for node, gpus in query.gpus_on[:MAX_NODES] if query else ():
-                assert query
+    def __call__(self, query: WatchQuery) -> Listing[NodeReport]:
+        if not self._attempts:
+            for node, gpus in query.gpus_on[:MAX_NODES]:
                 link = Link(node, "probe", self._settings.idle_below_pct)
                 self._attempts[link] = self._commands(query, node, gpus)
                 self._try_next(link)
         for link in self._attempts:
             # A form that srun refuses makes no step.
-            if link.has_just_ended() and "Invalid generic resource" in (link.trouble or ""):
+            if link.has_just_ended() and "Invalid generic resource" in (link.error or ""):
                 self._try_next(link)
-        too_many = query and len(query.gpus_on) > MAX_NODES
+        too_many = len(query.gpus_on) > MAX_NODES
         return listing(
             self._attempts, f"only its first {MAX_NODES} nodes are watched" if too_many else None
         )
 
+    def close(self) -> None:
+        close_streams([link.stream for link in self._attempts if link.stream])
+
     def _try_next(self, link: Link) -> None:
         if command := next(self._attempts[link], None):
-            link.trouble = None
+            link.error = None
             try:
                 link.open(SRUN, command)
             except SourceError as error:
-                link.trouble = str(error)
+                link.error = str(error)
 
     def _commands(self, query: WatchQuery, node: str, gpus: int) -> Iterator[list[str]]:
         """A step inherits the form of its job's request, and no one recipe fits every form."""

@@ -28,30 +28,30 @@ _PROCESS = {
 _NODE = {"driver": str, "cuda": str}
 
 
-def _put(record: object, fields: Mapping[str, type]) -> dict[str, Any]:
+def _encoded(record: object, fields: Mapping[str, type]) -> dict[str, Any]:
     return {name: getattr(record, name) for name in fields}
 
 
-def _take(record: Mapping[str, Any], fields: Mapping[str, type]) -> dict[str, Any]:
-    taken = {
+def _decoded(record: Mapping[str, Any], fields: Mapping[str, type]) -> dict[str, Any]:
+    given = {
         name: kind(record[name]) for name, kind in fields.items() if record.get(name) is not None
     }
-    if any(not isinstance(value, str) and not 0 <= value < 2**63 for value in taken.values()):
+    if any(not isinstance(value, str) and not 0 <= value < 2**63 for value in given.values()):
         raise ValueError("not a reading")
     return dict.fromkeys(fields) | {
-        n: clean(v) if isinstance(v, str) else v for n, v in taken.items()
+        n: clean(v) if isinstance(v, str) else v for n, v in given.items()
     }
 
 
 def encode(node: NodeReading, host: HostReading) -> str:
     def gpu(each: Gpu) -> dict[str, Any]:
-        uses = each.processes and [_put(use, _USE) for use in each.processes]
+        uses = each.processes and [_encoded(use, _USE) for use in each.processes]
         more = {"processes": uses, "slices": list(map(gpu, each.slices))}
-        return _put(each, _GPU) | _put(each.health, _HEALTH) | more
+        return _encoded(each, _GPU) | _encoded(each.health, _HEALTH) | more
 
-    processes = [_put(each, _PROCESS) | {"job": each.job} for each in host.processes.values()]
+    processes = [_encoded(each, _PROCESS) | {"job": each.job} for each in host.processes.values()]
     body = {"gpus": list(map(gpu, node.gpus)), "processes": processes, "own_job": host.own_job}
-    return json.dumps({MARK: VERSION, **_put(node, _NODE), **body})
+    return json.dumps({MARK: VERSION, **_encoded(node, _NODE), **body})
 
 
 def encode_error(message: str) -> str:
@@ -70,26 +70,28 @@ def decode(line: str, now: float) -> tuple[NodeReading, HostReading] | None:
             raise SourceError(clean(str(record["error"])[:300]))
         processes = (_process(each, now) for each in record["processes"])
         host = HostReading({each.pid: each for each in processes}, own_job=_job(record["own_job"]))
-        return NodeReading(tuple(map(_gpu, record["gpus"])), **_take(record, _NODE)), host
+        return NodeReading(tuple(map(_gpu, record["gpus"])), **_decoded(record, _NODE)), host
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise SourceError("its probe sent a line that could not be read") from None
 
 
 def _gpu(record: Mapping[str, Any]) -> Gpu:
-    fields, uses = _take(record, _GPU), record["processes"]
+    fields, uses = _decoded(record, _GPU), record["processes"]
     if fields["index"] is None or fields["fault"] not in (None, "lost", "hung", "forbidden"):
         raise ValueError("not a GPU")
     return Gpu(
         **fields,
-        health=Health(**_take(record, _HEALTH)),
-        processes=None if uses is None else tuple(GpuProcess(**_take(use, _USE)) for use in uses),
+        health=Health(**_decoded(record, _HEALTH)),
+        processes=None
+        if uses is None
+        else tuple(GpuProcess(**_decoded(use, _USE)) for use in uses),
         slices=tuple(map(_gpu, record["slices"])),
     )
 
 
 def _process(record: Mapping[str, Any], now: float) -> Process:
     """It gets no start ticks, so it can never be mistaken for a local process and signalled."""
-    fields = _take(record, _PROCESS)
+    fields = _decoded(record, _PROCESS)
     started = None if fields["elapsed_s"] is None else now - fields["elapsed_s"]  # by our clock
     return Process(**fields, started=started, job=_job(record["job"]))
 

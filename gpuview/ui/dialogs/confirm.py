@@ -1,4 +1,4 @@
-"""Yes or no, with every target named. Enter does not answer, so that a habit cannot."""
+"""Yes or no, with every target named. Enter does not confirm, so a habit cannot."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from gpuview.text.cells import Cell, fit
 from gpuview.ui.dialogs.popup import Popup
-from gpuview.ui.widgets.canvas import Page
+from gpuview.ui.widgets.viewport import TextViewport
 
 
 class Confirm(Popup[bool]):
@@ -21,7 +21,7 @@ class Confirm(Popup[bool]):
     def __init__(self, question: str, targets: Sequence[Cell]) -> None:
         super().__init__()
         self._question, self._targets = question, targets
-        self._page = Page()
+        self._page = TextViewport()
 
     def compose(self) -> ComposeResult:
         yield self.box(self._question, "y yes · n no", self._page)

@@ -1,96 +1,115 @@
 """Picks one of a list, with type-ahead."""
 
 from collections.abc import Callable, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from textual import events
-from textual.app import ComposeResult
+from rich.cells import cell_len, set_cell_size
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widgets import OptionList
 
 from gpuview.model.text import clean
-from gpuview.text.cells import Cell, cell, fit, toned, width_of, wrap
+from gpuview.text.cells import cell, wrap
 from gpuview.ui.dialogs.popup import Popup
 from gpuview.ui.widgets.canvas import Canvas
 from gpuview.ui.widgets.prompt import LineInput
 
-ROWS = 12
-
 
 class Picker(Popup[str]):
-    """Choices come with a note. `other` accepts a typed answer, or raises ValueError."""
+    """Each choice has a note. `other` accepts an answer that was typed, or raises ValueError."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,tab", "step(1)", "next"),
-        Binding("up,shift+tab", "step(-1)", "previous"),
+        Binding("down,tab", "next", "next"),
+        Binding("up,shift+tab", "previous", "previous"),
     ]
 
     def __init__(
         self,
         title: str,
         choices: Mapping[str, str],
-        other: Callable[[str], str] | None = None,
-        hint: str = "type to narrow",
+        other: Callable[[str], str] | None,
+        hint: str,
     ) -> None:
         super().__init__()
-        self._title, self._choices, self._other = title, choices, other
-        self._input = LineInput("", hint, self._accept)
-        self._list = Canvas()
-        self._at = 0
+        self._question, self._choices, self._other = title, choices, other
+        self._input, self._list, self._problem = (
+            LineInput("", hint),
+            OptionList(compact=True),
+            Canvas(),
+        )
+        self._list.can_focus = False  # the input keeps the focus
+        self._offered: list[str] = []
 
     def compose(self) -> ComposeResult:
-        yield self.box(self._title, "⏎ choose · esc cancel", self._input, self._list)
+        yield self.box(
+            self._question, "⏎ choose · esc cancel", self._input, self._list, self._problem
+        )
 
     def on_mount(self) -> None:
         self.set_focus(self._input)
-        self._draw()
-
-    def on_resize(self) -> None:
-        self.call_after_refresh(self._draw)
+        self._offer()
 
     def on_input_changed(self) -> None:
-        self._at = 0
-        self._draw()
+        self._offer()
 
-    def _offer(self) -> tuple[list[str], str | None]:
-        """The best match first; and why what was typed will not do, if it will not."""
-        typed = clean(self._input.value.strip())
+    def on_input_submitted(self) -> None:
+        if self._list.highlighted is not None:
+            self.action_answer(self._offered[self._list.highlighted])
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.action_answer(self._offered[event.option_index])
+
+    def action_next(self) -> None:
+        self._list.action_cursor_down()
+
+    def action_previous(self) -> None:
+        self._list.action_cursor_up()
+
+    def _offer(self) -> None:
+        self._offered, problem = self._matches(clean(self._input.value.strip()))
+        name_width = max(map(cell_len, self._offered), default=0) + 2
+        self._list.set_options(
+            Content.assemble(
+                set_cell_size(choice, name_width),
+                (self._choices.get(choice, "as typed"), "$text-muted"),
+            )
+            for choice in self._offered
+        )
+        self._list.highlighted = 0 if self._offered else None
+        self._list.display = bool(self._offered)
+        why_none = wrap(
+            cell(problem or "Nothing matches.", "warn"), self._input.outer_size.width or 60
+        )
+        self._problem.show([] if self._offered else why_none)
+
+    def _matches(self, typed: str) -> tuple[list[str], str | None]:
+        """The best match first; and if the typed text is not accepted, why not."""
         word = typed.lower()
         matches = [choice for choice in self._choices if word in choice.lower()]
         matches.sort(
             key=lambda choice: (choice.lower() != word, not choice.lower().startswith(word))
         )
-        if not typed or typed in matches:
+        if not typed or typed in matches or not self._other:
             return matches, None
         try:
-            return [*matches, self._other(typed)] if self._other else matches, None
+            return [*matches, self._other(typed)], None
         except ValueError as error:
             return matches, str(error)
 
-    @property
-    def _first_shown(self) -> int:
-        return max(0, self._at - min(ROWS, max(1, self.size.height - 3)) + 1)
 
-    def _draw(self) -> None:
-        (offer, problem), width = self._offer(), self._list.size.width or 60
-        name_width = max((width_of(cell(choice)) for choice in offer), default=0) + 2
+def pick(
+    app: App[Any],
+    title: str,
+    choices: Mapping[str, str],
+    then: Callable[[str], None],
+    other: Callable[[str], str] | None = None,
+    hint: str = "type to narrow",
+) -> None:
+    """Opens a picker, and calls `then` with the answer unless the user cancels."""
 
-        def line(at: int) -> Cell:
-            note = self._choices.get(offer[at], "as typed")
-            text = fit(cell(" ") + fit(cell(offer[at]), name_width) + cell(note, "dim"), width)
-            return toned(text, "cursor") if at == self._at else text
+    def picked(choice: str | None) -> None:
+        if choice is not None:
+            then(choice)
 
-        lines = list(map(line, range(self._first_shown, len(offer))[:ROWS]))
-        self._list.show(lines or wrap(cell(problem or "Nothing matches.", "warn"), width))
-
-    def action_step(self, step: int) -> None:
-        self._at = (self._at + step) % max(1, len(self._offer()[0]))
-        self._draw()
-
-    def on_click(self, event: events.Click) -> None:
-        if event.widget is self._list:
-            self._at = self._first_shown + event.screen_y - self._list.region.y
-            self._accept()
-
-    def _accept(self) -> None:
-        if chosen := self._offer()[0][self._at : self._at + 1]:
-            self.action_answer(chosen[0])
+    app.push_screen(Picker(title, choices, other, hint), picked)

@@ -1,4 +1,4 @@
-"""The one table widget. Its cost depends on the rows in sight, however many there are."""
+"""The one table widget. Its cost depends on the visible rows, however many there are."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -6,24 +6,26 @@ from typing import Any, NamedTuple
 
 from textual import events
 from textual.message import Message
+from textual.reactive import var
 
 from gpuview.tables.layout import Layout, measure, plan
-from gpuview.tables.table import Sort, Table
+from gpuview.tables.selection import Sort
+from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, fit, toned
-from gpuview.ui.widgets.canvas import Viewport
+from gpuview.ui.widgets.viewport import Viewport
 
 SAMPLE_SIZE = 64
 MARKED, MINE, PLAIN = ("✓", "accent"), ("•", "mine"), (" ", "")
 
 
-class Content(NamedTuple):
+class TableContent(NamedTuple):
     table: Table[Any]
     rows: Sequence[Any]
     sort: Sort
     me: str
     is_stale: Callable[[Any], bool]
     footer: object | None
-    placeholder: Sequence[Cell]  # in place of everything when there are no rows
+    message: Sequence[Cell]  # instead of the table, when there are no rows
 
 
 class VirtualTable(Viewport):
@@ -37,13 +39,14 @@ class VirtualTable(Viewport):
     class HeadingClicked(Message):
         key: str
 
+    marks = var(frozenset[Hashable](), init=False, bindings=True)  # the keys of the marked rows
+
     def __init__(self) -> None:
         super().__init__()
-        self.content: Content | None = None
+        self.content: TableContent | None = None
         self.cursor = 0
-        self.marks: set[Hashable] = set()
-        self._layout_now: Layout[Any] | None = None
-        # Widths only grow, so that columns do not dance as values come and go.
+        self._columns_layout: Layout[Any] | None = None
+        # Widths only grow, so that columns do not shift as values come and go.
         self._widths: dict[str, int] = {}
         self._measured: set[int] = set()
         self._drawn: dict[int, Cell] = {}  # so that moving the cursor draws two lines, and not all
@@ -57,8 +60,8 @@ class VirtualTable(Viewport):
         return len(self.rows)
 
     @property
-    def page_height(self) -> int:
-        return max(0, self.size.height - 1 - bool(self.content and self.content.footer))
+    def fixed_height(self) -> int:
+        return 2 if self.content and self.content.footer else 1
 
     @property
     def current(self) -> Any | None:
@@ -70,30 +73,39 @@ class VirtualTable(Viewport):
             return []
         return [row for row in self.rows if self.content.table.key(row) in self.marks]
 
-    def load(self, content: Content) -> None:
+    def load(self, content: TableContent) -> None:
         old, followed = self.content, self.current
         self.content = content
         self._measured.clear()
         self._drawn.clear()
-        if old is None or old.table.columns is not content.table.columns:
-            self._widths, self._layout_now = {}, None
-            if (
-                old is None
-                or old.table.noun != content.table.noun
-                or old.table.key is not content.table.key
-            ):
-                self.marks.clear()
-                self.cursor = self.top = 0
-                followed = None
+        if old is None or old.table is not content.table:
+            self._columns_layout = None
+        if old is None or _column_keys(old.table) != _column_keys(content.table):
+            self._widths = {}
+        if old is None or (old.table.noun, old.table.key) != (
+            content.table.noun,
+            content.table.key,
+        ):
+            self.set_reactive(VirtualTable.marks, frozenset())
+            self.cursor = self.top = 0
+            followed = None
         if old and old.sort != content.sort:  # a new order is read from its top
-            self._layout_now, followed = None, None
+            self._columns_layout, followed = None, None
             self.cursor = self.top = 0
         if followed is not None:
             self._follow(content.table.key(followed), content)
         self._place_cursor(self.cursor)
         self.redraw()
 
-    def _follow(self, wanted: Hashable, content: Content) -> None:
+    def show_message(self, lines: Sequence[Cell]) -> None:
+        self.content = None
+        self.visible_range()
+        self.paint(lines)
+
+    def watch_marks(self) -> None:
+        self.redraw()
+
+    def _follow(self, wanted: Hashable, content: TableContent) -> None:
         """Keep the cursor on its row, and the row on its screen line."""
         key, rows = content.table.key, content.rows
         if self.cursor < len(rows) and key(rows[self.cursor]) == wanted:
@@ -111,18 +123,24 @@ class VirtualTable(Viewport):
         self.redraw()
         self.post_message(self.Moved())
 
+    def scroll_by_lines(self, lines: int) -> None:
+        """The cursor stays in view."""
+        self.top += lines
+        last_visible = self.top + self.page_height - 1
+        self.action_step(max(self.top, min(self.cursor, last_visible)) - self.cursor)
+
     def toggle_mark(self) -> None:
         if self.content and self.rows:
             self.marks ^= {self.content.table.key(self.current)}
             self.action_step(1)
 
     def on_resize(self) -> None:
-        self._layout_now = None
+        self._columns_layout = None
         self._place_cursor(self.cursor)
 
     def on_click(self, event: events.Click) -> None:
-        if event.y == 0 and self._layout_now and self.rows:
-            if column := self._layout_now.column_at(event.x - 1):
+        if event.y == 0 and self._columns_layout and self.rows:
+            if column := self._columns_layout.column_at(event.x - 1):
                 self.post_message(self.HeadingClicked(column.key))
         elif 0 <= (index := self.top + event.y - 1) < self.count:
             self.action_step(index - self.cursor)
@@ -132,23 +150,21 @@ class VirtualTable(Viewport):
     def redraw(self) -> None:
         if not (content := self.content):
             return
+        visible = self.visible_range()
         if not content.rows:
-            self.paint(content.placeholder)
+            self.paint(content.message)
             return
-        self.top = max(0, min(self.top, self.count - self.page_height))
-        layout = self._layout_now = self._fit_columns(content)
-        lines = [(PLAIN, *layout.header(content.sort, content.rows[0])), *self.visible_lines()]
+        layout = self._columns_layout = self._fit_columns(content, visible)
+        lines = [(PLAIN, *layout.header(content.sort, content.rows[0])), *map(self.line, visible)]
         if content.footer:
-            stale = " stale" * content.is_stale(content.rows[0])
-            lines.append(
-                toned(fit((PLAIN, *layout.line(content.footer)), self.size.width), "bar" + stale)
-            )
+            footer = fit((PLAIN, *layout.line(content.footer)), self.size.width)
+            lines.append(toned(footer, "bar stale" if content.is_stale(content.rows[0]) else "bar"))
         self.paint(lines)
 
-    def _fit_columns(self, content: Content) -> Layout[Any]:
-        """Measure every row that comes into sight, so that no number is ever cut."""
-        wanted = set(range(self.top, min(self.count, self.top + self.page_height)))
-        if self._layout_now is None:
+    def _fit_columns(self, content: TableContent, visible: range) -> Layout[Any]:
+        """Measure every row that becomes visible, so that no number is ever cut."""
+        wanted = set(visible)
+        if self._columns_layout is None:
             wanted.update(range(0, self.count, self.count // SAMPLE_SIZE + 1))
         rows = [content.rows[at] for at in wanted - self._measured]
         self._measured = wanted
@@ -157,17 +173,17 @@ class VirtualTable(Viewport):
             content.table.columns, [*rows, content.footer] if content.footer else rows
         )
         widths = {key: max(width, self._widths.get(key, 0)) for key, width in measured.items()}
-        if self._layout_now and widths == self._widths:
-            return self._layout_now
+        if self._columns_layout and widths == self._widths:
+            return self._columns_layout
         self._widths = widths
         self._drawn.clear()
         return plan(content.table, widths, self.text_width - 1, content.sort)
 
     def line(self, index: int) -> Cell:
-        assert self.content and self._layout_now
+        assert self.content and self._columns_layout
         table, row, me = self.content.table, self.content.rows[index], self.content.me
         if index not in self._drawn:
-            self._drawn[index] = self._layout_now.line(row, me)
+            self._drawn[index] = self._columns_layout.line(row, me)
         sign = MINE if me in table.values(row, "user") else PLAIN
         if self.marks and table.key(row) in self.marks:
             sign = MARKED
@@ -175,3 +191,7 @@ class VirtualTable(Viewport):
         if self.content.is_stale(row):
             line = toned(line, "stale")
         return toned(fit(line, self.text_width), "cursor") if index == self.cursor else line
+
+
+def _column_keys(table: Table[Any]) -> list[str]:
+    return [column.key for column in table.columns]

@@ -1,0 +1,82 @@
+"""The tasks of an array as one row."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress, pairwise
+from operator import attrgetter, not_
+
+from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, Usage
+from gpuview.model.units import known_total, mean, total
+
+
+def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[JobRow]:
+    """An array stands where its first task stood. The parts of a heterogeneous job do too."""
+    # Most ids are plain numbers, and their rows are copied in slices without a look at each.
+    is_plain = map(str.isdecimal, map(attrgetter("job.id"), rows))
+    related = list(compress(range(len(rows)), map(not_, is_plain)))
+    families: dict[JobKey, list[JobRow]] = {}
+    family_at: dict[int, list[JobRow]] = {}
+    for at in related:
+        job = rows[at].job
+        key = JobKey(job.scheduler, job.cluster, job.array or job.id.partition("+")[0])
+        if key not in families:
+            families[key] = family_at[at] = []
+        families[key].append(rows[at])
+    folded: list[JobRow] = []
+    for before, at in pairwise([-1, *related, len(rows)]):
+        folded += rows[before + 1 : at]
+        members = family_at.get(at, [])
+        if len(members) > 1 and members[0].job.array:
+            summary = _summary([member.job for member in members])
+            folded.append(JobRow(summary, None, tuple(members), summary.key in unfolded))
+            if not folded[-1].unfolded:
+                continue
+        folded += members
+    return folded
+
+
+def _summary(tasks: Sequence[Job]) -> Job:
+    """What the array's running tasks hold together, or else what one task takes."""
+    active = [job for job in tasks if job.nodes and job.state in ("RUNNING", "SUSPENDED")]
+    active = active or [max(tasks, key=lambda job: job.elapsed_s or 0)]
+    by_type: Counter[str] = Counter()
+    for job in active:
+        by_type.update(job.gpus_by_type)
+    states = {job.state for job in tasks}
+    notable = [state for state in ("RUNNING", "PENDING", *sorted(FAILED_STATES)) if state in states]
+    nodes = tuple(sorted({node for job in tasks for node in job.nodes}))
+    ends = [job.end for job in tasks if job.end is not None]
+    number = tasks[0].array or ""
+    usage = Usage(
+        gpu_util_pct=mean(job.usage.gpu_util_pct for job in active),
+        gpu_mem_pct=mean(job.usage.gpu_mem_pct for job in active),
+        gpu_mem_bytes=active[0].usage.gpu_mem_bytes,
+        gpus_measured=sum(job.usage.gpus_measured for job in active),
+        mem_used_bytes=total(job.usage.mem_used_bytes for job in active),
+        energy_j=known_total(job.usage.energy_j for job in tasks),
+    )
+    return active[0]._replace(
+        id=number,
+        raw_id=number,
+        state=notable[0] if notable else active[0].state,
+        tasks=sum(job.tasks for job in tasks),
+        nodes=nodes,
+        node_count=len(nodes) or None,
+        elapsed_s=max(job.elapsed_s or 0 for job in active),
+        cpus=total(job.cpus for job in active),
+        mem_bytes=total(job.mem_bytes for job in active),
+        gpus=total(job.gpus for job in active),
+        gpus_by_type=dict(by_type),
+        gpu_indices={},
+        end=max(ends) if len(ends) == len(tasks) else None,
+        exit_code=None,
+        signal=None,
+        usage=usage,
+    )
+
+
+def task_states(rows: Iterable[JobRow]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for (state, tasks), records in Counter(map(attrgetter("job.state", "job.tasks"), rows)).items():
+        counts[state] += tasks * records
+    return counts

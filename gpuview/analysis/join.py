@@ -1,0 +1,117 @@
+"""The one join: from snapshots to a ClusterState. It is pure, and runs in a worker thread."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar, cast
+
+from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
+from gpuview.analysis.frames import append_samples
+from gpuview.analysis.jobs import JobTables, join_queues
+from gpuview.analysis.local import LocalNode, join_local
+from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
+from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
+from gpuview.analysis.state import ClusterState, Step
+from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs
+from gpuview.analysis.usage import histories_by_query, join_runs
+from gpuview.analysis.waiting import Waiting, join_waiting
+from gpuview.model import roles
+from gpuview.model.history import HistoryQuery
+from gpuview.model.job import JobRow
+from gpuview.model.readings import WatchQuery
+from gpuview.model.snapshot import describe_bug
+from gpuview.model.snapshots import Snapshots
+
+T = TypeVar("T")
+
+
+class _Steps:
+    """Runs a step of the join only if its inputs have changed since the previous join."""
+
+    def __init__(self, previous: Mapping[Hashable, Step]) -> None:
+        self._previous = previous
+        self.done: dict[Hashable, Step] = {}
+
+    def run(self, key: Hashable, empty: T, build: Callable[..., T], *inputs: object) -> T:
+        step = self._previous.get(key)
+        if step is None or step.inputs != inputs:
+            try:
+                step = Step(inputs, build(*inputs))
+            except Exception as error:  # a bug in one step must leave the others running
+                step = Step(inputs, empty, describe_bug(error))
+        self.done[key] = step
+        return cast(T, step.result)
+
+
+def join(
+    previous: ClusterState, snapshots: Snapshots, now: float, record_samples: bool = True
+) -> ClusterState:
+    steps, settings = _Steps(previous.steps), previous.settings
+
+    # What the schedulers say.
+    schedule = steps.run(
+        "schedule", Schedule(), join_schedule, scheduler_answers(snapshots), settings
+    )
+    allocations: list[NodeUse] = steps.run("allocations", [], join_allocations, schedule)
+    queues = steps.run("queues", JobTables(), join_queues, schedule, settings)
+    waiting = steps.run("waiting", Waiting(), join_waiting, schedule)
+
+    # Each source's readings, tied to the jobs that hold the GPUs.
+    gpus, processes = snapshots.first(roles.LOCAL_GPUS), snapshots.first(roles.PROCESSES)
+    local = steps.run(
+        "local",
+        LocalNode(),
+        join_local,
+        schedule,
+        settings,
+        previous.hostname,
+        gpus,
+        processes.data,
+    )
+    remote: list[GpusByNode] = [
+        steps.run(source, {}, join_reports, schedule, settings, snapshot.data)
+        for source, snapshot in snapshots.of(roles.READINGS).items()
+        if snapshot.data
+    ]
+    probes: dict[WatchQuery, GpusByNode] = {
+        query: steps.run((source, query), {}, join_reports, schedule, settings, reports)
+        for source, query, reports in snapshots.with_data(roles.PROBES)
+    }
+    readings = freshest([*remote, *probes.values(), local.current_readings], now)
+
+    # The cluster's tables. Only the rows of nodes whose readings have changed are made again.
+    silent = silent_nodes(remote, readings)
+    nodes = steps.run(
+        "nodes", GpuNodes(), previous.nodes.updated, schedule, allocations, readings, silent
+    )
+    jobs = steps.run("jobs", JobTables(), previous.jobs.updated, queues, readings)
+
+    # The past.
+    runs: dict[HistoryQuery, Sequence[JobRow]] = {
+        query: steps.run(query, (), join_runs, histories, schedule.gpu_slots, settings)
+        for query, histories in histories_by_query(snapshots).items()
+    }
+    past = steps.run(
+        "past", Past(), join_past, schedule, kept_readings(snapshots), past_jobs(snapshots)
+    )
+    frames = previous.frames
+    if record_samples:
+        frames = steps.run(
+            "frames", frames, partial(append_samples, frames), schedule, nodes, past, now
+        )
+
+    return replace(
+        previous,
+        now=now,
+        snapshots=snapshots,
+        schedule=schedule,
+        local=local,
+        nodes=nodes,
+        jobs=jobs,
+        waiting=waiting,
+        runs=runs,
+        probes=probes,
+        past=past,
+        frames=frames,
+        steps=steps.done,
+    )

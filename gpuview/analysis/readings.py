@@ -1,0 +1,61 @@
+"""The current readings of every node. Of several the freshest wins, and an old one is none."""
+
+from collections.abc import Iterable, Mapping
+
+from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.node_join import NodeJoin
+from gpuview.analysis.schedule import Schedule
+from gpuview.model.job import Job
+from gpuview.model.readings import NodeReport
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Listing
+
+GpusByNode = Mapping[str, tuple[HeldGpu, ...]]
+
+
+def join_reports(
+    schedule: Schedule, settings: Settings, reports: Listing[NodeReport]
+) -> GpusByNode:
+    """A Prometheus may also know other clusters' nodes, which are left out."""
+    joined = {}
+    for report in reports.rows:
+        node = schedule.node_of(report)
+        if node or report.named_by_user or schedule.has_no_scheduler:
+            gpus = NodeJoin(schedule, settings, node, report, fresh=True).gpus()
+            joined[node.name if node else report.node] = gpus
+    return joined
+
+
+def freshest(sources: Iterable[GpusByNode], now: float) -> GpusByNode:
+    best: dict[str, tuple[HeldGpu, ...]] = {}
+    taken_at: dict[str, float] = {}
+    for by_node in sources:
+        for name, gpus in by_node.items():
+            report = gpus[0].report if gpus else None
+            if report and report.is_fresh(now) and report.taken_at >= taken_at.get(name, 0):
+                best[name], taken_at[name] = gpus, report.taken_at
+    return best
+
+
+def silent_nodes(sources: Iterable[GpusByNode], current: GpusByNode) -> GpusByNode:
+    """The last readings of the nodes that the user named and that have stopped answering."""
+    return {
+        name: gpus
+        for by_node in sources
+        for name, gpus in by_node.items()
+        if name not in current and gpus and gpus[0].report and gpus[0].report.named_by_user
+    }
+
+
+def changed_nodes(before: GpusByNode, after: GpusByNode) -> set[str]:
+    return {name for name in {*before, *after} if before.get(name) is not after.get(name)}
+
+
+def gpus_of(job: Job, readings: GpusByNode) -> list[HeldGpu]:
+    """The GPUs whose reading is surely this job's."""
+    return [
+        gpu
+        for name in job.nodes
+        for gpu in readings.get(name, ())
+        if any(holder.key == job.key and gpu.shows_use_by([holder]) for holder in gpu.jobs)
+    ]

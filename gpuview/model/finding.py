@@ -1,0 +1,17 @@
+"""The one record for a conclusion: on a row, on a page or in a notification."""
+
+from typing import Literal, NamedTuple
+
+Severity = Literal["info", "warn", "bad"]
+
+
+class Finding(NamedTuple):
+    kind: str  # such as idle, hardware, limit or gpu-oom
+    severity: Severity
+    brief: str  # a few words, for a table cell
+    message: str
+    advice: str = ""
+    evidence: tuple[str, ...] = ()
+    node: str | None = None
+    gpu: str | None = None  # the GPU's label on that node
+    log_line: int | None = None  # the index of the log line that shows it

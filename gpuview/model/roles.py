@@ -1,0 +1,39 @@
+"""The roles that a source can have. The join and the views know sources only by these."""
+
+from collections.abc import Mapping
+
+from gpuview.model.gpu import NodeReading
+from gpuview.model.history import History, HistoryQuery, RunFacts, RunQuery, UtilisationQuery
+from gpuview.model.job import Job, Queue, WaitFacts, WaitQuery
+from gpuview.model.log import LogQuery, LogText
+from gpuview.model.node import HasNodes, Partitions
+from gpuview.model.process import HostReading, ProcessQuery
+from gpuview.model.readings import NodeReport, WatchQuery
+from gpuview.model.snapshot import Listing
+from gpuview.model.source import Role
+
+# This node. The query holds the keys of the GPUs whose costly readings are wanted too.
+LOCAL_GPUS = Role[frozenset[str], NodeReading]("local GPUs", merge=frozenset.union)
+PROCESSES = Role[ProcessQuery, HostReading]("processes", merge=ProcessQuery.merged)
+LOG = Role[LogQuery, LogText]("log")
+VERSIONS = Role[None, Mapping[str, str]]("versions")
+
+# A scheduler.
+QUEUE = Role[None, Queue]("queue")
+MY_QUEUE = Role[None, Queue]("my jobs")
+NODES = Role[None, HasNodes]("nodes")
+PARTITIONS = Role[None, Partitions]("partitions")
+WAIT_FACTS = Role[WaitQuery, WaitFacts]("priority and limits")
+
+# A scheduler's accounting.
+HISTORY = Role[HistoryQuery, History]("history")
+RUN_STEPS = Role[RunQuery, RunFacts]("steps of a run")
+RUN_ENDING = Role[RunQuery, Job]("ending of a run")
+PAST_JOBS = Role[int, Listing[Job]]("everybody's recent jobs")  # the query is in seconds
+
+# Readings of other nodes.
+READINGS = Role[None, Listing[NodeReport]]("readings")
+HOUR_OF_READINGS = Role[None, Listing[NodeReport]]("last hour's readings", includes=(READINGS,))
+PAST_READINGS = Role[int, Listing[NodeReport]]("past readings")  # the query is in seconds
+PROBES = Role[WatchQuery, Listing[NodeReport]]("probes in a job")
+RUN_UTILISATION = Role[UtilisationQuery, float | None]("mean utilisation of a run")

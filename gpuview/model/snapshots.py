@@ -1,0 +1,53 @@
+"""The latest snapshot of each source and query: the input of the join."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from gpuview.model.snapshot import Snapshot
+from gpuview.model.source import AnswerKey, Data, Query, Request, Role, Source
+
+Answers = dict[Source[Any, Any], Snapshot[Data]]
+
+_LOADING: Snapshot[Any] = Snapshot()
+_NO_SOURCE: Snapshot[Any] = Snapshot("absent")
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshots:
+    sources: tuple[Source[Any, Any], ...] = ()
+    by_key: Mapping[AnswerKey, Snapshot[Any]] = field(default_factory=dict)
+
+    def of(
+        self, role: Role[Query, Data], query: Query | None = None, scheduler: str | None = None
+    ) -> Answers[Data]:
+        """The snapshot of each source with this role. One that was never asked is 'loading'."""
+        return {
+            source: self.by_key.get(source.key(query), _LOADING)
+            for source in self.sources
+            if source.serves(role, scheduler)
+        }
+
+    def first(
+        self, role: Role[Query, Data], query: Query | None = None, scheduler: str | None = None
+    ) -> Snapshot[Data]:
+        """The snapshot of the first such source that is not absent, if there is one."""
+        snapshots = self.of(role, query, scheduler).values()
+        return min(snapshots, key=lambda each: each.status == "absent", default=_NO_SOURCE)
+
+    def answering(self, requests: Iterable[Request]) -> Answers[object]:
+        answers: Answers[object] = {}
+        for request in requests:
+            answers |= self.of(request.role, request.query, request.scheduler)
+        return answers
+
+    def with_data(self, role: Role[Query, Data]) -> list[tuple[Source[Any, Any], Query, Data]]:
+        """The source, query and data of every answer that there is for this role."""
+        return [
+            (source, cast(Query, query), snapshot.data)
+            for (source, query), snapshot in self.by_key.items()
+            if snapshot.data is not None and source.serves(role)
+        ]
+
+    def are_absent(self, *roles: Role[Any, Any]) -> bool:
+        return all(self.first(role).status == "absent" for role in roles)

@@ -1,0 +1,76 @@
+"""How a source is declared, and how a view asks for one without knowing its name."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
+
+from gpuview.model.settings import Settings
+
+Query = TypeVar("Query", bound=Hashable)
+Data = TypeVar("Data")
+
+# Blocks, and returns frozen data or raises SourceError. Each open query has a reader of its own.
+Reader = Callable[[Query], Data]
+
+
+@runtime_checkable
+class Closable(Protocol):
+    """A reader that holds something open, such as probes on other nodes."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Role(Generic[Query, Data]):
+    """What a source can be asked, and what it answers. Several sources may have one role."""
+
+    name: str
+    includes: tuple["Role[Any, Any]", ...] = ()  # other roles that its answer serves too
+    # If set, one poll answers all open queries. Otherwise each query is polled on its own.
+    merge: Callable[[Query, Query], Query] | None = None
+
+    def request(
+        self, query: Query | None = None, *, scheduler: str | None = None, once: bool = False
+    ) -> "Request":
+        return Request(self, query, scheduler, once)
+
+
+class Request(NamedTuple):
+    """A query for every source that has a role."""
+
+    role: Role[Any, Any]
+    query: Hashable = None
+    scheduler: str | None = None  # if set, only for this scheduler's sources
+    once: bool = False  # any answer will do, however old
+
+
+class Policy(NamedTuple):
+    """When a source is polled."""
+
+    interval_s: float | None  # None: once for each query
+    local: bool = False  # polling it puts no load on a shared service
+    timeout_s: float = 15  # a longer poll is shown as not answering
+    retry_s: float | None = None  # with no interval: the first delay before an error is retried
+    progress_gap_s: float = 0.2  # between the parts of an answer that loads in parts
+    keeps_last_good: bool = True  # after an error, the previous data is kept as stale
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Generic[Query, Data]):
+    name: str  # in JSON and in `gpuview doctor`
+    role: Role[Query, Data]
+    opener: str  # 'module:function' under gpuview.sources, which returns a Reader[Query, Data]
+    policy: Policy
+    label: str  # in the status bar; sources that are one thing to a user share it
+    scheduler: str | None = None
+    check: Callable[[Settings], object] | None = None  # raises Absent, before anything is imported
+
+    def serves(self, role: Role[Any, Any], scheduler: str | None = None) -> bool:
+        has_role = role is self.role or role in self.role.includes
+        return has_role and scheduler in (None, self.scheduler)
+
+    def key(self, query: Hashable) -> "AnswerKey":
+        return self, None if self.role.merge else query
+
+
+AnswerKey = tuple[Source[Any, Any], Hashable]

@@ -1,0 +1,167 @@
+"""Decides which sources are wanted and due, and keeps the latest state."""
+
+import time
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import Any
+
+from gpuview.analysis.join import join
+from gpuview.analysis.state import ClusterState
+from gpuview.model.backend import Backend
+from gpuview.model.snapshots import Snapshots
+from gpuview.model.source import AnswerKey, Request, Role, Source
+from gpuview.monitor.feed import Feed
+
+AWAY_AFTER_S = 15 * 60
+TICK_S = 1  # the state's clock advances at least this often
+TOGETHER_S = 0.05  # local polls that are this close start together, and are joined together
+
+Wanted = Callable[[ClusterState], Iterable[Request]]
+# Calls its first argument in a worker thread, then the second with the result in the owner's.
+RunInThread = Callable[[Callable[[], Any], Callable[[Any], None]], None]
+
+
+class Monitor:
+    """Belongs to one thread, which calls `step` after each result and whenever `step` says to."""
+
+    records_samples = True  # for the timeline
+
+    def __init__(self, backend: Backend, wanted: Wanted, run_in_thread: RunInThread) -> None:
+        self.state = ClusterState(
+            me=backend.me,
+            hostname=backend.hostname,
+            settings=backend.settings,
+            demo=backend.demo,
+            now=backend.clock(),
+            snapshots=Snapshots(backend.sources),
+        )
+        self.feeds: dict[AnswerKey, Feed] = {}
+        self.paused = False
+        self.last_input = time.monotonic()
+        self.is_joining = False
+        self._backend = backend
+        self._wanted = wanted
+        self._run_in_thread = run_in_thread
+        self._last_wanted: dict[Source[Any, Any], AnswerKey] = {}
+
+    @property
+    def user_is_away(self) -> bool:
+        return time.monotonic() - self.last_input > AWAY_AFTER_S
+
+    def step(self) -> float:
+        """Starts the polls and the join that are due. Returns the seconds until the next step."""
+        wait_s = min(self.start_due_polls() or TICK_S, TICK_S)
+        if any(_has_just_started(feed) for feed in self.feeds.values()):
+            return min(wait_s, TOGETHER_S)
+        self.start_join()
+        return wait_s
+
+    def poll_now(self, role: Role[Any, Any] | None = None) -> None:
+        """Makes the wanted sources due: all of them, or those of one role."""
+        for request in self._wanted(self.state):
+            if not request.once and role in (None, request.role):
+                for source in self._sources_for(request):
+                    if feed := self.feeds.get(source.key(request.query)):
+                        feed.poll_now()
+
+    def start_due_polls(self) -> float | None:
+        """Returns the seconds until the next poll, or None if none is planned."""
+        waits = []
+        for key, query in self._open_queries().items():
+            feed = self.feeds[key]
+            feed.check_timeout()
+            wait_s = feed.seconds_until_due(query, self.user_is_away)
+            if wait_s is None or not (feed.policy.local or self._may_poll_service(key)):
+                continue
+            if wait_s <= (TOGETHER_S if feed.policy.local else 0):
+                feed.begin(query)
+                self._run_in_thread(feed.poll, feed.finish)
+            else:
+                waits.append(wait_s)
+        return min(waits, default=None)
+
+    def start_join(self) -> None:
+        """Only if a snapshot or the clock's second has changed, and only one at a time."""
+        if self.is_joining:
+            return
+        shown, now = self.state.snapshots.by_key, self._backend.clock()
+        latest = {
+            key: shown[key] if self._is_frozen(key) else feed.snapshot
+            for key, feed in self.feeds.items()
+            if feed.snapshot.status != "loading"
+        }
+        if latest != shown or int(now) != int(self.state.now):
+            self.is_joining = True
+            snapshots = Snapshots(self._backend.sources, latest)
+            work = partial(
+                join,
+                self.state,
+                snapshots,
+                now,
+                record_samples=self.records_samples and not self.paused,
+            )
+            self._run_in_thread(work, self._finish_join)
+
+    def _finish_join(self, state: ClusterState) -> None:
+        self.state, self.is_joining = state, False
+
+    def _sources_for(self, request: Request) -> list[Source[Any, Any]]:
+        sources = self._backend.sources
+        return [source for source in sources if source.serves(request.role, request.scheduler)]
+
+    def _open_queries(self) -> dict[AnswerKey, Hashable]:
+        """Gives each wanted query a feed, and returns those that are to be polled."""
+        wanted: set[AnswerKey] = set()
+        queries: dict[AnswerKey, Hashable] = {}
+        for request in self._wanted(self.state):
+            for source in self._sources_for(request):
+                key = self._last_wanted[source] = source.key(request.query)
+                wanted.add(key)
+                if key not in self.feeds:
+                    self.feeds[key] = self._new_feed(source)
+                if request.once and self.feeds[key].snapshot.status != "loading":
+                    continue
+                if key in queries and source.role.merge:
+                    queries[key] = source.role.merge(queries[key], request.query)
+                else:
+                    queries[key] = request.query
+        for key in self.feeds.keys() - wanted:
+            self._drop_unwanted(key)
+        return queries
+
+    def _new_feed(self, source: Source[Any, Any]) -> Feed:
+        open_reader = partial(self._backend.open_reader, source)
+        feed = Feed(open_reader, source.policy, self._backend.clock)
+        for other in self._feeds_of(source):
+            if other.snapshot.status == "absent":
+                feed.inherit_absence(other)
+        return feed
+
+    def _feeds_of(self, source: Source[Any, Any]) -> list[Feed]:
+        return [feed for (owner, _), feed in self.feeds.items() if owner is source]
+
+    def _drop_unwanted(self, key: AnswerKey) -> None:
+        """A source's last answer is kept, so that going back to a tab sends no command."""
+        (source, _), feed = key, self.feeds[key]
+        if feed.in_flight:
+            return
+        if feed.is_closable:
+            self._run_in_thread(feed.close, lambda _: None)
+            del self.feeds[key]
+        elif key != self._last_wanted[source]:
+            del self.feeds[key]
+
+    def _may_poll_service(self, key: AnswerKey) -> bool:
+        """A shared service gets one query at a time from each source, and none during a pause."""
+        source, _ = key
+        is_busy = any(feed.in_flight for feed in self._feeds_of(source))
+        return not is_busy and not self._is_frozen(key)
+
+    def _is_frozen(self, key: AnswerKey) -> bool:
+        """A pause holds what is on screen. What is opened meanwhile still gets its first answer."""
+        return self.paused and key in self.state.snapshots.by_key
+
+
+def _has_just_started(feed: Feed) -> bool:
+    seconds = feed.seconds_in_flight
+    return feed.policy.local and seconds is not None and seconds < TOGETHER_S

@@ -1,0 +1,118 @@
+"""The reports. Each is one entry: its help, its own options, and the views that it may print."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpuview.model.readings import WINDOWS
+from gpuview.schedulers.dialects import DIALECTS
+from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
+
+if TYPE_CHECKING:
+    from gpuview.views.view import View
+
+Options = Mapping[str, Any]  # those that were given
+Views = Callable[[Options], Sequence["View[Any]"]]
+
+
+class Command(NamedTuple):
+    help: str
+    views: Views  # the first one whose sources are not absent is printed
+    add_options: Callable[[ArgumentParser], object] | None = None
+
+
+def _load(options: Options, usual: str, by_flag: Mapping[str, str]) -> Any:
+    """Names are 'module:name' under gpuview.views, so that a report imports only its own view."""
+    chosen = next((name for flag, name in by_flag.items() if flag in options), usual)
+    module, _, attribute = chosen.partition(":")
+    return getattr(import_module(f"gpuview.views.{module}"), attribute)
+
+
+def _view(usual: str, **by_flag: str) -> Views:
+    return lambda options: [_load(options, usual, by_flag)]
+
+
+def _for_each_scheduler(usual: str, **by_flag: str) -> Views:
+    """The names are those of functions that make one scheduler's view."""
+
+    def views(options: Options) -> Sequence["View[Any]"]:
+        schedulers = [GRID_ENGINE.name] if "sge" in options else DIALECTS
+        return list(map(_load(options, usual, by_flag), schedulers))
+
+    return views
+
+
+def _add_gpus_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--cluster", action="store_true", help="the GPUs of every node")
+
+
+def _add_procs_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="every process of this host")
+
+
+def _add_sge_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--sge", action="store_true", help="Grid Engine's, even if Slurm is there")
+
+
+def _add_hosts_options(parser: ArgumentParser) -> None:
+    parser.add_argument("-q", dest="queue", action="append", help="only this queue")
+    parser.add_argument("-e", dest="host", action="extend", nargs="+", help="only these hosts")
+
+
+def _add_jobs_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--here", action="store_true", help="only those on this node")
+    _add_sge_option(parser)
+    _add_hosts_options(parser)
+
+
+def _add_timeline_options(parser: ArgumentParser) -> None:
+    parser.add_argument("-t", dest="window", choices=WINDOWS, help="how far back (default: 1h)")
+
+
+def _add_history_options(parser: ArgumentParser) -> None:
+    _add_sge_option(parser)
+    add = parser.add_argument
+    add("-S", "--start", metavar="DATE", help="2026-03-01, yesterday, 30d, ... (default: 7d)")
+    add("-E", "--end", metavar="DATE", help="(default: now)")
+    add("-a", "--all-users", action="store_true", help="everybody's, not only mine")
+    add("-A", "--account", "--accounts", action="append", help="only these; six* picks by prefix")
+    for name in ("partition", "qos", "group", "name", "state"):
+        add(f"--{name}", action="append", help="only these, separated by commas")
+    add("-N", "--nodelist", dest="node", action="append", help="only runs on these nodes")
+
+
+REPORTS = {
+    "gpus": Command(
+        help="this node's GPUs and their processes",
+        views=_view("gpus.node:NODE_VIEW", cluster="gpus.cluster:CLUSTER_GPUS_VIEW"),
+        add_options=_add_gpus_options,
+    ),
+    "procs": Command(
+        help="the processes on this node's GPUs",
+        views=_view("processes.view:GPU_PROCESSES_VIEW", all="processes.view:ALL_PROCESSES_VIEW"),
+        add_options=_add_procs_options,
+    ),
+    "jobs": Command(
+        help="the scheduler's jobs",
+        views=_for_each_scheduler("jobs.queue:queue_view", here="jobs.queue:this_nodes_queue_view"),
+        add_options=_add_jobs_options,
+    ),
+    "free": Command(help="free GPUs, by type", views=_view("nodes.free:FREE_VIEW")),
+    "timeline": Command(
+        help="who held each GPU, and how busy it was",
+        views=_view("gpus.timeline:TIMELINE_VIEW"),
+        add_options=_add_timeline_options,
+    ),
+    "hosts": Command(
+        help="Grid Engine's hosts",
+        views=_view("nodes.hosts:HOSTS_VIEW"),
+        add_options=_add_hosts_options,
+    ),
+    "history": Command(
+        help="past and present runs of jobs",
+        views=_for_each_scheduler("history.view:runs_view"),
+        add_options=_add_history_options,
+    ),
+    "doctor": Command(help="what each source answers", views=_view("doctor:DOCTOR_VIEW")),
+}

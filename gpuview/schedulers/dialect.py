@@ -1,0 +1,71 @@
+"""Everything that differs between schedulers once their output has been parsed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from gpuview.model.finding import Finding
+from gpuview.model.job import Job, Verb, id_order
+from gpuview.model.log import LogQuery
+from gpuview.model.node import GpuSlot, Node
+
+ASK_FOR_LESS = "A smaller or shorter job may start sooner."
+RELEASE_IT = "Its owner can release it with x."
+
+_ABOVE_ALL_PRIORITIES = 2**33
+
+
+def waits(kind: str, brief: str, message: str, advice: str = "") -> Finding:
+    """Why a job waits. The kind 'never' means that it cannot start as it is."""
+    return Finding(kind, "bad" if kind == "never" else "info", brief, message, advice)
+
+
+class Dialect(ABC):
+    """One scheduler's ids, reasons, log paths and commands. All methods are pure."""
+
+    name: str  # in records and in JSON
+    title: str  # for people
+    has_queue_positions: bool  # whether the order of its waiting jobs is the order of starting
+
+    @abstractmethod
+    def process_ids(self, job: Job) -> tuple[str, ...]:
+        """The raw ids under which a process or an exporter may report this job."""
+
+    @abstractmethod
+    def tasks_id(self, array: str, tasks: str) -> str:
+        """The id of some tasks of an array, such as '4-7,9'."""
+
+    @abstractmethod
+    def is_held(self, job: Job) -> bool: ...
+
+    @abstractmethod
+    def is_eligible(self, job: Job) -> bool:
+        """Whether it waits only for its turn, and not for a release, another job or a limit."""
+
+    @abstractmethod
+    def why_waiting(self, job: Job) -> Finding: ...
+
+    @abstractmethod
+    def meets_constraint(self, node: Node, job: Job) -> bool:
+        """Whether the node has the features that the job asks for. True where that is unknown."""
+
+    @abstractmethod
+    def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
+        """Expands the pattern of the job's 'stdout' or 'stderr'. An empty one means the default."""
+
+    @abstractmethod
+    def request_options(self, node: Node, slot: GpuSlot, partition: str | None) -> str:
+        """The options that ask for one GPU like this one."""
+
+    @abstractmethod
+    def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:
+        """The command line that cancels, holds or releases these jobs."""
+
+    def queue_rank(self, job: Job) -> int:
+        """Sorts waiting jobs: the eligible ones first, and then by priority."""
+        return (0 if self.is_eligible(job) else _ABOVE_ALL_PRIORITIES) - (job.priority or 0)
+
+    def in_queue_order(self, jobs: Iterable[Job]) -> tuple[Job, ...]:
+        """Running jobs by id, followed by waiting jobs by rank."""
+        by_id = sorted(jobs, key=lambda job: id_order(job.id))
+        waiting = sorted((job for job in by_id if job.state == "PENDING"), key=self.queue_rank)
+        return (*(job for job in by_id if job.state != "PENDING"), *waiting)

@@ -1,0 +1,91 @@
+"""What Slurm's ids, reasons and file patterns mean."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from gpuview.model.finding import Finding
+from gpuview.model.hostlist import short_name
+from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, Verb
+from gpuview.model.log import LogQuery
+from gpuview.model.node import GpuSlot, Node
+from gpuview.model.text import clean, original
+from gpuview.schedulers.dialect import Dialect
+from gpuview.schedulers.slurm.reasons import explain_reason
+
+NO_TASK = 4294967294  # what Slurm puts for %a outside an array
+
+
+class SlurmDialect(Dialect):
+    name = "slurm"
+    title = "Slurm"
+    has_queue_positions = True
+
+    def process_ids(self, job: Job) -> tuple[str, ...]:
+        return (job.raw_id,)
+
+    def tasks_id(self, array: str, tasks: str) -> str:
+        return f"{array}_[{tasks}]"
+
+    def is_held(self, job: Job) -> bool:
+        return job.priority == 0
+
+    def is_eligible(self, job: Job) -> bool:
+        return job.reason in (None, "Resources", "Priority")
+
+    def why_waiting(self, job: Job) -> Finding:
+        finding = explain_reason(job.reason or "")
+        if job.dependency and finding.kind == "dependency":
+            return finding._replace(message=f"It waits for another job: {job.dependency}.")
+        return finding
+
+    def meets_constraint(self, node: Node, job: Job) -> bool:
+        if not job.requests or set(job.requests) & set("[]()*"):  # counts are left to Slurm
+            return True
+        choices = (set(choice.replace(",", "&").split("&")) for choice in job.requests.split("|"))
+        return any(choice <= set(node.features) for choice in choices)
+
+    def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
+        return LogQuery(clean(_log_path(job, pattern)))
+
+    def request_options(self, node: Node, slot: GpuSlot, partition: str | None) -> str:
+        options = [f"--partition={partition}"] if partition else []
+        options.append("--gres=gpu:1" if slot.type == UNKNOWN_TYPE else f"--gres=gpu:{slot.type}:1")
+        if slot.label:  # Slurm does not know the site's labels, so only the node's name gets one
+            options.append(f"--nodelist={node.name}")
+        return " ".join(options)
+
+    def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:
+        # An array's throttle is no part of an id that Slurm accepts.
+        ids = [f"{job_id.partition('%')[0]}]" if "%" in job_id else job_id for job_id in ids]
+        if verb == "cancel":
+            return ["scancel", *ids]
+        # The owner can release a 'uhold', even one that an admin has set.
+        return ["scontrol", "uhold" if verb == "hold" else verb, *ids]
+
+
+SLURM = SlurmDialect()
+
+
+def _log_path(job: Job, pattern: str) -> str:
+    parts = JobId.parse(job.id)
+    task = parts.tasks[0][0] if parts.tasks else NO_TASK
+    numbers = {
+        "A": parts.number if parts.tasks else int(job.raw_id),
+        "a": task, "b": task % 10, "j": int(job.raw_id), "J": int(job.raw_id), "n": 0, "t": 0,
+    }  # fmt: skip
+    host = job.batch_host or next(iter(job.nodes), "%N")
+    words = {"%": "%", "N": short_name(host), "s": "batch", "u": job.user, "x": original(job.name)}
+
+    def replacement(match: re.Match[str]) -> str:
+        width, letter = match.groups()
+        if letter in numbers:
+            return str(numbers[letter]).zfill(min(int(width or 0), 10))
+        return words.get(letter, match[0])
+
+    pattern = pattern or ("slurm-%A_%a.out" if parts.tasks else "slurm-%j.out")
+    if "\\" in pattern:  # a backslash turns the patterns off
+        path = pattern.replace("\\", "")
+    else:
+        path = re.sub(r"%(\d{0,4})(.)", replacement, pattern)
+    return os.path.join(original(job.workdir or ""), path)

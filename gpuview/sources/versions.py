@@ -1,0 +1,26 @@
+"""The versions of the software behind the sources, for `gpuview doctor`."""
+
+import contextlib
+from collections.abc import Mapping
+from importlib.metadata import version
+
+from gpuview.model.snapshot import SourceError
+from gpuview.model.source import Reader
+from gpuview.model.text import clean
+from gpuview.sources.context import SourceContext
+from gpuview.sources.schedulers import SLURM_COMMANDS
+from gpuview.sources.sge.client import flavour
+
+
+def open_reader(_context: SourceContext) -> Reader[None, Mapping[str, str]]:
+    return read_versions
+
+
+def read_versions(_query: None = None) -> dict[str, str]:
+    """By the name of the source."""
+    found = {"processes": f"psutil {version('psutil')}"}
+    with contextlib.suppress(SourceError):
+        found["slurm"] = clean(SLURM_COMMANDS.output("sinfo", "-V").strip()[:60])
+    with contextlib.suppress(SourceError):
+        found["sge"] = flavour()
+    return found

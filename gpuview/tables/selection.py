@@ -1,0 +1,108 @@
+"""From all of a table's rows to those that are shown: filter, group and sort."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from gpuview.model.text import suggest
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.filter import Filter
+from gpuview.tables.table import Group, Table
+
+R = TypeVar("R")
+
+
+class Sort(NamedTuple):
+    key: str | None = None  # None: the table's default order
+    reverse: bool = False
+
+
+class Selection(NamedTuple):
+    table: Table[Any]  # of groups, where the rows were grouped
+    rows: Sequence[Any]
+    matched: Sequence[Any]  # before grouping
+    everything: Sequence[Any]  # before filtering
+
+
+def select(
+    table: Table[R], everything: Sequence[R], wanted: Filter, sort: Sort, by: str | None
+) -> Selection:
+    rows = everything
+    if table.narrow and wanted:
+        rows = [table.narrow(row, wanted) for row in rows]
+    rows = wanted.apply(table.columns, rows)
+    if by is None:
+        return Selection(table, ordered(table, rows, sort), rows, everything)
+    ranked: Sequence[Group[R]] = group(table, rows, by)
+    summary = summary_table(table, by, table.more_totals(ranked) if table.more_totals else ())
+    if by != "day":
+        for total in reversed(table.totals[:2]):
+            ranked = ordered(summary, ranked, Sort(total.key))
+    if table.total_row:  # from the rows, since one job may be in several groups
+        whole = Group("total", rows)
+        summary = replace(summary, footer=lambda _: whole)
+    return Selection(summary, ordered(summary, ranked, sort), rows, everything)
+
+
+def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
+    """Numbers sort descending, text ascending, unknown values last. The sort is stable."""
+    if not (column := table.column(sort.key)):
+        return rows[::-1] if sort.reverse else rows
+    values = list(map(column.value, rows))
+    unknown: list[R] = []
+    if None in values:
+        unknown = [row for row, value in zip(rows, values, strict=True) if value is None]
+        rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
+        values = [value for value in values if value is not None]
+    # sorted asks for each row's key once, and in order.
+    keys = iter(values) if column.is_number else map(column.type.order, values)
+    known = sorted(rows, key=lambda _: next(keys), reverse=column.is_number != sort.reverse)
+    known += unknown
+    return known
+
+
+def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:
+    members: dict[str | None, list[R]] = {}
+    for row in rows:
+        if by in table.pieces:
+            for name, piece in table.pieces[by](row):
+                members.setdefault(name, []).append(piece)
+        else:
+            for name in table.values(row, by) or (None,):
+                members.setdefault(name, []).append(row)
+    names = sorted(members, key=lambda name: column_types.LABEL.order(name or ""))
+    return [Group(name, members[name]) for name in names]
+
+
+def summary_table(
+    table: Table[R], by: str, more: tuple[Column[Group[R]], ...] = ()
+) -> Table[Group[R]]:
+    name = Column[Group[R]](
+        by,
+        by.capitalize(),
+        help=f"The {by}",
+        value=lambda g: g.name,
+        type=column_types.LABEL,
+        priority=ALWAYS,
+        min_width=24,
+    )
+    columns = (name, *table.totals[:1], *more, *table.totals[1:])
+    return Table(by, columns, key=_group_name)
+
+
+def _group_name(group: Group[Any]) -> str | None:
+    return group.name
+
+
+def nothing_matches(table: Table[R], everything: Sequence[R], wanted: Filter) -> str:
+    if len(wanted.terms) == 1 and (users := wanted.wanted("user")):
+        return f"{' or '.join(users)} has no {'job' if table.noun == 'host' else table.noun} here"
+    return f"no {table.noun} matches {wanted}{next(_typo_hints(table, everything, wanted), '')}"
+
+
+def _typo_hints(table: Table[R], rows: Sequence[R], wanted: Filter) -> Iterator[str]:
+    for name in ("state", "type", "partition", "account", "qos"):
+        if words := {word.lower() for word in wanted.wanted(name)}:
+            known = {str(value).lower() for row in rows for value in table.values(row, name)}
+            yield from filter(None, (suggest(word, known, 0.8) for word in words - known))

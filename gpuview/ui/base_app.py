@@ -1,0 +1,98 @@
+"""Two changes to Textual's App: keys are handled strictly in order, and bugs show no variables."""
+
+import asyncio
+import traceback
+from collections.abc import Iterable
+from typing import TypeVar
+
+from rich.text import Text
+from textual import events
+from textual.app import App
+from textual.dom import DOMNode
+from textual.message_pump import MessagePump
+from textual.widget import Widget
+from textual.worker import WorkerFailed
+
+from gpuview.model.snapshot import describe_bug
+
+T = TypeVar("T")
+
+
+class _Crash(Exception):
+    """Textual prints an exception that can render itself as it is, without local variables."""
+
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(describe_bug(cause))
+        self.__cause__ = cause
+        self._frames = "".join(traceback.format_tb(cause.__traceback__))
+
+    def __rich__(self) -> Text:
+        return Text(f"{self._frames}{self}")
+
+
+class BaseApp(App[T]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bugs: list[str] = []
+        self.unhandled_input = 0
+        self._typed: asyncio.Queue[events.Key | events.Paste] = asyncio.Queue()
+
+    def on_mount(self) -> None:
+        self.run_worker(self._handle_typed_input(), "keys")
+
+    def record_bug(self, description: str) -> None:
+        self.bugs = [*self.bugs[-9:], description]
+
+    def notify_bug(self, description: str) -> None:
+        self.record_bug(description)
+        self.notify(description, severity="error", markup=False)
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's crash report shows local variables, which may hold other users' command lines.
+
+        It has no public hook or setting for this. A test fails if this method is no longer called.
+        """
+        super()._handle_exception(_Crash(error.error if isinstance(error, WorkerFailed) else error))
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            self.unhandled_input += 1
+            self._typed.put_nowait(event)
+        else:
+            await super().on_event(event)
+
+    async def _handle_typed_input(self) -> None:
+        """Over a slow link, keys arrive in bursts. Textual would send them all to the widget that
+        has the focus now, so the letters typed after a / would reach the table as commands."""
+        while True:
+            event = await self._typed.get()
+            handlers = self._focus_path()
+            if not (isinstance(event, events.Key) and await self._run_binding(event.key)):
+                await super().on_event(event)
+            await _process_messages(handlers)
+            while handlers != self._focus_path():  # the key has opened or closed something
+                handlers = self._focus_path()
+                await _process_messages(handlers)
+            self.unhandled_input -= 1
+
+    async def _run_binding(self, key: str) -> bool:
+        """A bug in one key's action is shown, and the app goes on."""
+        active = self.screen.active_bindings.get(key)
+        try:
+            return bool(active and await self.run_action(active.binding.action, active.node))
+        except Exception as error:
+            self.notify_bug(describe_bug(error))
+            return True
+
+    def _focus_path(self) -> list[DOMNode]:
+        """From the focused widget up to the app, as messages bubble."""
+        return (self.focused or self.screen).ancestors_with_self if self.screen_stack else []
+
+
+async def _process_messages(nodes: Iterable[MessagePump]) -> None:
+    """Waits until each node in turn has handled the messages that it has now, or is removed."""
+    for node in nodes:
+        handled = asyncio.get_running_loop().create_future()
+        if node.call_later(handled.set_result, None):
+            removed = [node.task] if isinstance(node, Widget) else []
+            await asyncio.wait([handled, *removed], return_when=asyncio.FIRST_COMPLETED)

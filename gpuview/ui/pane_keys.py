@@ -1,0 +1,158 @@
+"""The keys that act on a tab's rows. Dialogs are imported when they are first opened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.message import Message
+
+from gpuview.model.job import JobRow
+from gpuview.tables.selection import Sort
+from gpuview.ui.pane import Pane
+from gpuview.ui.widgets.table import VirtualTable
+
+DEFAULT_ORDER, NO_GROUPS = "default", "nothing"
+
+
+class InteractivePane(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("v", "next_view", "view", tooltip="next view of this tab"),
+        Binding("enter", "open", "details", tooltip="details; unfold an array; open a group"),
+        Binding("f", "filter_job", "filter to this row's job", show=False),
+        Binding("s", "sort", "sort", tooltip="sort by a column"),
+        Binding("S", "reverse", "reverse the order", show=False),
+        Binding("g", "group", "group", tooltip="group, with totals"),
+        Binding("e", "export", "export", tooltip="export these rows as CSV or JSON"),
+        Binding("space", "mark", "mark this row", show=False),
+        Binding("x", "act", "act", tooltip="signal, cancel, hold or release the marked rows"),
+        Binding("y", "copy", "copy the id, or a node's srun options", show=False),
+    ]
+
+    @dataclass
+    class Narrowed(Message):
+        """Only the rows with one of these values of a field are to be shown."""
+
+        field: str
+        values: Sequence[str]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        match action:
+            case "next_view":
+                return len(self.tab.views) > 1
+            case "open" | "sort" | "reverse" | "export":
+                return self.has_rows
+            case "group":
+                return self.has_rows and bool(self.view.table.groupings)
+            case "filter_job":
+                return self.row is not None and bool(self._job_ids())
+            case "mark" | "act":
+                return (
+                    self.row is not None
+                    and bool(self.view.acts_on)
+                    and not self.state.settings.read_only
+                )
+            case "copy":
+                return self.row is not None and self.view.copy is not None
+        return True
+
+    def _rearrange(self, **changes: Any) -> None:
+        self.arrangement = self.arrangement._replace(**changes)
+
+    def action_next_view(self) -> None:
+        self.view_was_chosen = True
+        self.arrangement = self.arrangements[self.next_view]
+
+    def on_virtual_table_opened(self) -> None:
+        self.action_open()
+
+    def action_open(self) -> None:
+        from gpuview.ui.screens.details import DetailsScreen
+
+        view, row = self.view, self.table.current
+        if row is None:
+            return
+        if self.arrangement.group_by:
+            self._open_group(self.arrangement.group_by, row.name)
+        elif isinstance(row, JobRow) and row.members:
+            self._rearrange(unfolded=self.arrangement.unfolded ^ {row.job.key})
+        elif view.page:
+            self.app.push_screen(DetailsScreen(self.state, self.scope, view, view.page, row))
+
+    def _open_group(self, field: str, name: str | None) -> None:
+        """Shows the group's rows. For a view of totals, they are in its tab's first view."""
+        view = self.tab.views[0] if self.view.group_by else self.view
+        self.arrangement = self.arrangements[view]._replace(group_by=None, sort=Sort())
+        if name:
+            self.post_message(self.Narrowed(field, name.split(",")))
+
+    def _job_ids(self) -> list[str]:
+        job_ids = self.view.table.values(self.row, "job")
+        return [job_id.partition("_[")[0] for job_id in job_ids if job_id[0].isdecimal()]
+
+    def action_filter_job(self) -> None:
+        self.post_message(self.Narrowed("job", self._job_ids()))
+
+    def action_sort(self) -> None:
+        from gpuview.ui.dialogs.picker import pick
+
+        shown = [c for c in self.selection.table.columns if c.priority is not None and c.sortable]
+        keys = {column.heading: column.key for column in shown}
+        choices = {column.heading: column.help for column in shown} | {
+            DEFAULT_ORDER: "The usual order"
+        }
+        pick(
+            self.app,
+            "Sort by",
+            choices,
+            lambda heading: self._rearrange(sort=Sort(keys.get(heading))),
+        )
+
+    def action_reverse(self) -> None:
+        sort = self.arrangement.sort
+        self._rearrange(sort=sort._replace(reverse=not sort.reverse))
+
+    def on_virtual_table_heading_clicked(self, event: VirtualTable.HeadingClicked) -> None:
+        self._rearrange(sort=Sort(event.key, reverse=self.arrangement.sort == Sort(event.key)))
+
+    def action_group(self) -> None:
+        from gpuview.ui.dialogs.picker import pick
+
+        def group_by(field: str) -> None:
+            self._rearrange(group_by=None if field == NO_GROUPS else field, sort=Sort())
+
+        fields = [
+            field for field in self.view.table.groupings if field != self.arrangement.group_by
+        ]
+        if self.arrangement.group_by and not self.view.group_by:
+            fields.insert(0, NO_GROUPS)
+        pick(self.app, "Group by", dict.fromkeys(fields, ""), group_by)
+
+    def action_export(self) -> None:
+        from gpuview.ui.export import choose_export
+
+        # A file has all columns in their usual order, whichever ones the user has chosen to see.
+        table = self.selection.table if self.arrangement.group_by else self.view.table
+        sources = self.view.sources(self.state, self.scope)
+        choose_export(self, self.tab.name, table, self.selection.rows, self.state, sources)
+
+    def action_mark(self) -> None:
+        self.table.toggle_mark()
+
+    def action_act(self) -> None:
+        from gpuview.ui.actions import control_jobs, signal_processes
+
+        rows: Sequence[Any] = self.table.marked or [self.row]
+        if self.view.acts_on == "process":
+            signal_processes(self, rows)
+        else:
+            control_jobs(self, rows)
+
+    def on_action_confirmed(self) -> None:
+        self.table.marks = frozenset()
+
+    def action_copy(self) -> None:
+        if self.view.copy:
+            text = self.view.copy(self.row)
+            self.app.copy_to_clipboard(text)
+            self.notify(text, title="Copied", timeout=3, markup=False)

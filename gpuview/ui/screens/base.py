@@ -1,0 +1,100 @@
+"""What all full screens share: the state, the clock, the status bar and the common keys."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.reactive import var
+from textual.screen import Screen
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model.job import Job
+from gpuview.model.settings import Settings
+from gpuview.model.snapshots import Snapshots
+from gpuview.model.source import Request
+from gpuview.text.cells import Cell, cell, join
+from gpuview.ui.messages import RequestsChanged
+from gpuview.ui.widgets.clock import Clock
+from gpuview.ui.widgets.status_bar import StatusBar
+
+Polling = Literal["normal", "paused", "slowed"]
+
+# A reactive needs a default. No screen or widget ever draws this one.
+NO_STATE = ClusterState(me="", hostname="", settings=Settings(), now=0, snapshots=Snapshots())
+
+_BADGES = {"paused": " PAUSED ", "slowed": " polling slowed "}
+
+
+class FullScreen(Screen[None]):
+    """The app sets `state` and `polling`, and polls the sources that `requests` names."""
+
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("l", "app.open_log", "log", tooltip="the job's log"),
+        Binding("w", "app.watch_job", "watch", tooltip="watch my job's GPUs live"),
+        Binding("r", "app.refresh_now", "refresh now", show=False),
+        Binding("p", "app.pause", "pause", show=False),
+        Binding("question_mark", "app.help", "help"),
+        Binding("q", "app.quit", "quit"),
+    ]
+
+    state: var[ClusterState] = var(NO_STATE, init=False)
+    polling: var[Polling] = var[Polling]("normal", init=False)
+
+    def __init__(self, state: ClusterState) -> None:
+        super().__init__()
+        self.set_reactive(FullScreen.state, state)
+        self._clock, self._status_bar = Clock(), StatusBar()
+
+    def compose(self) -> ComposeResult:
+        yield self._clock
+        yield from self.compose_body()
+        yield self._status_bar
+
+    def compose_body(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def draw_body(self) -> None:
+        """For a body that does not watch the state itself."""
+
+    def requests(self, state: ClusterState) -> Sequence[Request]:
+        return ()
+
+    def status(self) -> Cell:
+        """For the left of the status bar."""
+        return ()
+
+    @property
+    def title_width(self) -> int:
+        """How much of the first line is not the clock's to use."""
+        raise NotImplementedError
+
+    @property
+    def job(self) -> Job | None:
+        """The job that `l` and `w` are about."""
+        return None
+
+    def draw(self) -> None:
+        if self.is_mounted:
+            self.draw_body()
+            self._clock.update(self.state, self.size.width - self.title_width)
+            badge = cell(_BADGES.get(self.polling, ""), "badge")
+            self._status_bar.update(join([badge, self.status()], " "))
+
+    def watch_state(self) -> None:
+        self.draw()
+
+    def watch_polling(self) -> None:
+        self.draw()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self.draw)
+
+    def on_screen_resume(self) -> None:
+        # The frame is painted before any source is touched.
+        self.call_after_refresh(self.post_message, RequestsChanged())
+
+    def action_back(self) -> None:
+        if self.is_active:
+            self.app.pop_screen()

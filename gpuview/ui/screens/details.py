@@ -1,0 +1,57 @@
+"""The page of one row, kept up to date."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from textual.binding import Binding, BindingType
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model.job import Job
+from gpuview.model.source import Request
+from gpuview.text.cells import Cell, cell, fit
+from gpuview.ui.screens.page import PageScreen
+from gpuview.views.status import ages, problems
+from gpuview.views.view import Page, RenderContext, Scope, View
+
+R = TypeVar("R")
+
+
+class DetailsScreen(PageScreen, Generic[R]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "back", "back", show=False)]
+
+    def __init__(
+        self, state: ClusterState, scope: Scope, view: View[R], page: Page[R], row: R
+    ) -> None:
+        super().__init__(state, page.title(row))
+        self._scope, self._view, self._page, self._row = scope, view, page, row
+        self._is_gone = False
+        self._followed_in = state
+
+    def requests(self, state: ClusterState) -> Sequence[Request]:
+        return self._page.requests(self._row, state) if self._page.requests else ()
+
+    @property
+    def job(self) -> Job | None:
+        return self._view.job(self._row, self.state) if self._view.job else None
+
+    def status(self) -> Cell:
+        return ages(self._view.sources(self.state, self._scope), self.state.now)
+
+    def lines(self, context: RenderContext) -> list[Cell]:
+        self._follow_row()
+        sources = self._view.sources(self.state, self._scope)
+        lines = [fit(line, context.width) for line in problems(self.state, sources)]
+        if self._is_gone:
+            noun = self._view.table.noun
+            lines.append(cell(f"This {noun} is gone; here is how it was last seen.", "warn"))
+        return lines + self._page.lines(self._row, context._replace(scope=self._scope))
+
+    def _follow_row(self) -> None:
+        """A search of a large table is too slow to repeat for each tick of the clock."""
+        state, before = self.state.snapshots, self._followed_in.snapshots
+        requests = [*self._view.needs(self.state, self._scope).requests, *self.requests(self.state)]
+        if state.answering(requests) != before.answering(requests):
+            latest = self._view.follow(self._row, self.state, self._scope)
+            self._row, self._is_gone = self._row if latest is None else latest, latest is None
+            self.refresh_bindings()
+        self._followed_in = self.state

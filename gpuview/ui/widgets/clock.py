@@ -1,0 +1,24 @@
+"""The right end of the first line: the demo's badge, the host and the time."""
+
+from datetime import datetime
+
+from gpuview.analysis.state import ClusterState
+from gpuview.text.cells import cell, join, width_of
+from gpuview.ui.widgets.canvas import Canvas
+
+
+class Clock(Canvas):
+    def update(self, state: ClusterState, room: int) -> None:
+        """Shows the longest form that fits. The badge always stays."""
+        badge = cell(" DEMO ", "badge") if state.demo else ()
+        now = datetime.fromtimestamp(state.now)
+        seconds, minutes = cell(f"{now:%H:%M:%S}", "dim"), cell(f"{now:%H:%M}", "dim")
+        forms = (
+            join([badge, cell(state.hostname, "bold"), seconds], " ") + cell(" "),
+            join([badge, seconds], " "),
+            join([badge, minutes], " "),
+        )
+        line = next((form for form in forms if width_of(form) <= room), badge)
+        if width_of(line) != self.size.width:
+            self.styles.width = width_of(line)
+        self.paint([line])

@@ -1,0 +1,68 @@
+"""The last line: the age of the data, and the keys that work here."""
+
+from itertools import accumulate
+from typing import Any
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.reactive import var
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from gpuview.text.cells import Cell, cell, width_of
+from gpuview.ui.widgets.canvas import Canvas
+
+# The most important first. When room is short, keys are dropped from the end.
+KEY_RANK = ("q", "?", "esc", "/", "v", "⏎", "t", "a", "m", "u", "l", "w", "x", "g", "s", "e")
+UNLISTED_RANK = 2
+SHOWN_LAST = ("?", "q")
+KEY_MARGIN = 2  # as in app.tcss
+
+
+class FittingFooter(Footer):
+    """Shows whole keys only, as many as fit. Textual's own footer is cut off at the edge."""
+
+    room = var(0, init=False)
+
+    def __init__(self) -> None:
+        super().__init__(show_command_palette=False, compact=True)
+        self._shown_keys: list[Binding] = []
+
+    def compose(self) -> ComposeResult:
+        widgets = {getattr(widget, "key", None): widget for widget in super().compose()}
+        self._shown_keys = self._fitting_keys() if widgets else []
+        yield from (widgets[binding.key] for binding in self._shown_keys)
+
+    def bindings_changed(self, screen: Screen[Any]) -> None:
+        """Composing again is slow, and most changes leave the same keys."""
+        if self.is_attached and self._fitting_keys() != self._shown_keys:
+            super().bindings_changed(screen)
+
+    def watch_room(self) -> None:
+        self.bindings_changed(self.screen)
+
+    def _fitting_keys(self) -> list[Binding]:
+        bindings = (active.binding for active in self.screen.active_bindings.values())
+        by_name = {self.app.get_key_display(each): each for each in bindings if each.show}
+        names = sorted(
+            by_name, key=lambda name: KEY_RANK.index(name) if name in KEY_RANK else UNLISTED_RANK
+        )
+        widths = [len(f"{name} {by_name[name].description}") + KEY_MARGIN for name in names]
+        count = sum(used <= self.room for used in accumulate(widths))
+        kept = names[: max(count, len(SHOWN_LAST))]
+        in_order = [name for name in kept if name not in SHOWN_LAST] + [
+            name for name in SHOWN_LAST if name in kept
+        ]
+        return [by_name[name] for name in in_order]
+
+
+class StatusBar(Horizontal):
+    def __init__(self) -> None:
+        self._status, self._footer = Canvas(), FittingFooter()
+        super().__init__(self._status, self._footer)
+
+    def update(self, status: Cell) -> None:
+        line = cell(" ") + status
+        self._status.paint([line])
+        self._footer.room = self.screen.size.width - 1 - width_of(line)

@@ -1,0 +1,109 @@
+"""Scrolls over any number of lines, and draws only those that are visible."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+
+from gpuview.text.cells import Cell
+from gpuview.ui.widgets.canvas import Canvas
+
+WHEEL_LINES = 3
+
+
+class Viewport(ScrollView, Canvas, inherit_bindings=False):
+    ALLOW_MAXIMIZE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "step(1)", "move", show=False),
+        Binding("up,k", "step(-1)", "move", show=False),
+        Binding("pagedown", "page(1)", "move by a page", show=False),
+        Binding("pageup", "page(-1)", "move by a page", show=False),
+        Binding("home", "jump(-1)", "to the top, to the end", show=False),
+        Binding("end", "jump(1)", "to the top, to the end", show=False),
+    ]
+
+    top = 0  # the index of the first visible line
+
+    @property
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def line(self, index: int) -> Cell:
+        raise NotImplementedError
+
+    @property
+    def fixed_height(self) -> int:
+        """The lines that do not scroll, such as a header."""
+        return 0
+
+    @property
+    def page_height(self) -> int:
+        return max(0, self.size.height - self.fixed_height)
+
+    @property
+    def text_width(self) -> int:
+        """The last column is the scrollbar's."""
+        return max(0, self.size.width - 1)
+
+    def visible_range(self) -> range:
+        """Also brings `top` within bounds, and the scrollbar in line with it."""
+        self.top = top = max(0, min(self.top, self.count - self.page_height))
+        self.virtual_size = Size(0, self.count + self.fixed_height)
+        self.scroll_target_y = self.scroll_y = top
+        return range(top, min(self.count, top + self.page_height))
+
+    def redraw(self) -> None:
+        self.paint([self.line(at) for at in self.visible_range()])
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        if round(new_value) != self.top:  # the scrollbar was dragged
+            self.scroll_by_lines(round(new_value) - self.top)
+
+    def watch_show_vertical_scrollbar(self, is_shown: bool) -> None:
+        if is_shown:  # Textual follows the position only while the scrollbar is shown
+            self.vertical_scrollbar.position = self.scroll_y
+
+    def scroll_by_lines(self, lines: int) -> None:
+        self.top += lines
+        self.redraw()
+
+    def action_step(self, lines: int) -> None:
+        self.scroll_by_lines(lines)
+
+    def action_page(self, pages: int) -> None:
+        self.action_step(pages * max(1, self.page_height - 1))
+
+    def action_jump(self, direction: int) -> None:
+        self.action_step(direction * self.count)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        event.stop().prevent_default()
+        self.action_step(WHEEL_LINES)
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        event.stop().prevent_default()
+        self.action_step(-WHEEL_LINES)
+
+
+class TextViewport(Viewport):
+    """For lines that are all in memory."""
+
+    text: Sequence[Cell] = ()
+
+    @property
+    def count(self) -> int:
+        return len(self.text)
+
+    def line(self, index: int) -> Cell:
+        return self.text[index]
+
+    def write(self, text: Sequence[Cell]) -> None:
+        self.text = text
+        self.redraw()

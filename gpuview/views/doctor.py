@@ -1,0 +1,149 @@
+"""What each source says when it is asked."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.gpu import NodeReading
+from gpuview.model.history import History, HistoryQuery
+from gpuview.model.job import Queue
+from gpuview.model.node import NodeListing
+from gpuview.model.process import HostReading, ProcessQuery
+from gpuview.model.readings import NodeReport
+from gpuview.model.snapshot import Listing, Snapshot
+from gpuview.model.text import plural
+from gpuview.model.units import format_duration
+from gpuview.schedulers.grid_engine.hosts import Grid
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.layout import UNLIMITED, render
+from gpuview.tables.table import Table
+from gpuview.text.cells import Cell, cell, width_of
+from gpuview.text.page import labelled
+from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs
+from gpuview.views.view import Printed, RenderContext, Scope, View
+
+_SECONDS = column_types.DURATION._replace(format="{:.2f}s".format)
+_TONES = {"ok": "good", "absent": "dim"}
+
+
+class Check(NamedTuple):
+    source: str
+    snapshot: Snapshot[object]
+    found: str | None
+    version: str | None
+
+    @property
+    def detail(self) -> str:
+        snapshot = self.snapshot
+        text = "; ".join(filter(None, (self.found, snapshot.warning, snapshot.error)))
+        return f"{text}. {snapshot.fix}" if snapshot.fix else text
+
+
+def _needs(state: ClusterState, _scope: Scope) -> Needs:
+    checked = [
+        LOCAL_GPUS,
+        roles.PROCESSES.request(ProcessQuery(state.gpu_pids, everything=True)),
+        QUEUES,
+        ALL_NODES,
+        roles.HISTORY.request(HistoryQuery(users=(state.me,))),
+        READINGS,
+    ]
+    return Needs(optional=checked, unlisted=[roles.VERSIONS.request()])
+
+
+def _describe(data: object, now: float) -> str | None:
+    match data:
+        case NodeReading(gpus=gpus):
+            faults = "".join(f"; GPU {gpu.index} is {gpu.fault}" for gpu in gpus if gpu.fault)
+            return f"{plural(len(gpus), 'GPU')}{faults}"
+        case HostReading(processes=processes):
+            return f"{plural(len(processes), 'process')} visible"
+        case Grid(hosts=hosts, rows=jobs):
+            return f"{plural(len(hosts), 'host')}, {plural(len(jobs), 'job')}"
+        case Queue(rows=jobs):
+            return plural(len(jobs), "job")
+        case NodeListing(rows=nodes):
+            gpu_count = sum(len(node.gpus) for node in nodes)
+            return f"{plural(len(nodes), 'node')}, {plural(gpu_count, 'GPU')}"
+        case History(rows=runs):
+            return f"{plural(len(runs), 'run')} of yours in the last 7 days"
+        case Listing(rows=[NodeReport(), *_] as reports):
+            age = format_duration(now - max(report.taken_at for report in reports))
+            return f"{plural(len(reports), 'node')}, the newest reading {age} old"
+    return None
+
+
+def _checks(state: ClusterState, scope: Scope) -> list[Check]:
+    answers = _needs(state, scope).look_up(state.snapshots).listed
+    versions = state.snapshots.first(roles.VERSIONS).data or {}
+
+    def check(name: str, snapshot: Snapshot[object]) -> Check:
+        data = snapshot.data
+        version = f"driver {data.driver}" if isinstance(data, NodeReading) else versions.get(name)
+        return Check(name, snapshot, _describe(data, state.now), version)
+
+    return [check(each.name, answers[each]) for each in state.snapshots.sources if each in answers]
+
+
+DOCTOR = Table(
+    "source",
+    (
+        Column[Check](
+            "source",
+            "Source",
+            help="Its name in JSON",
+            value=lambda check: check.source,
+            priority=ALWAYS,
+        ),
+        Column[Check](
+            "status",
+            "Status",
+            help="ok, failed or absent",
+            value=lambda check: check.snapshot.status,
+            priority=ALWAYS,
+            tone=lambda check: _TONES.get(check.snapshot.status, "bad"),
+        ),
+        Column[Check](
+            "version",
+            "Version",
+            help="Of its software",
+            value=lambda check: check.version,
+            priority=ALWAYS,
+        ),
+        Column[Check](
+            "took_s",
+            "Took",
+            help="How long it took to answer",
+            value=lambda check: check.snapshot.took_s,
+            type=_SECONDS,
+            priority=ALWAYS,
+        ),
+        Column[Check](
+            "detail",
+            "Detail",
+            help="What was found, or what to do",
+            value=lambda check: check.detail,
+            type=column_types.TEXT,
+            priority=ALWAYS,
+            min_width=20,
+        ),
+    ),
+    key=lambda check: check.source,
+)
+
+
+def _wrapped_table(checks: Sequence[Check], context: RenderContext) -> list[Cell]:
+    """The detail wraps, since a fix that is cut off is of no use."""
+    head, *rows = render(DOCTOR.without("detail"), checks, UNLIMITED)
+    indent = width_of(head) + 2
+    lines = [head + cell("  Detail", "head")]
+    for row, check in zip(rows, checks, strict=True):
+        lines += labelled(row, cell(check.detail), indent, max(indent + 24, context.width))
+    return lines
+
+
+DOCTOR_VIEW = View(
+    name="doctor", table=DOCTOR, rows=_checks, needs=_needs, printed=Printed(table=_wrapped_table)
+)

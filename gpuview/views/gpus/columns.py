@@ -1,0 +1,401 @@
+"""A row for each GPU: of this node, or of the whole cluster."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from gpuview.analysis.gpu_findings import NEARLY_FULL_PCT
+from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.idle import is_judged
+from gpuview.model.gpu import Gpu
+from gpuview.model.units import (
+    HOUR,
+    format_size,
+    format_size_pair,
+    known_total,
+    mean,
+    percent,
+)
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Group, Table
+from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, join, width_of
+from gpuview.text.charts import gauge, percent_gauge, ramp, sparkline
+
+HOT_C = 85
+GROUPINGS = ("user", "job", "type", "state", "node")
+STATE_TONES = {"free": "good", "idle": "warn", "reserved": "dim", "down": "bad", "lost": "bad"}
+
+
+def model_name(name: str | None) -> str | None:
+    return name and name.rpartition(" MIG ")[2].removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+def _util(gpu: HeldGpu, width: int) -> Cell:
+    if gpu.reading.slice_index is not None:  # it has no utilisation, so its profile stands here
+        name = cell(f"{model_name(gpu.reading.name) or 'MIG'}"[: width - 2].ljust(width - 1), "dim")
+        return name + UNKNOWN
+    return percent_gauge(gpu.reading.util_pct, width)
+
+
+def _recent(gpu: HeldGpu, width: int) -> Cell:
+    levels = [sample.util_pct for sample in gpu.reading.trace.samples[-width:]]
+    return sparkline([None] * (width - len(levels)) + levels)
+
+
+def _recent_memory(gpu: HeldGpu, width: int) -> Cell:
+    samples, total = gpu.reading.trace.samples[-width:], gpu.reading.mem_total_bytes
+    levels = [percent(sample.mem_used_bytes, total) for sample in samples]
+    return sparkline([None] * (width - len(levels)) + levels)
+
+
+def _memory(gpu: HeldGpu, width: int) -> Cell:
+    used, total = gpu.reading.mem_used_bytes, gpu.reading.mem_total_bytes
+    if used is None or total is None:
+        return gauge(None, DASH if used is None else format_size(used), width, 0)
+    pct = percent(used, total) or 0
+    tone = "warn" if pct >= NEARLY_FULL_PCT else ""
+    return gauge(pct, format_size_pair(used, total), width, 6, tone)
+
+
+def _power(gpu: HeldGpu, _width: int) -> Cell:
+    watts, limit = gpu.reading.power_w, gpu.reading.power_limit_w
+    if watts is None or not limit:
+        return UNKNOWN if watts is None else cell(f"{watts:.0f}W")
+    return cell(f"{watts:.0f}", ramp(percent(watts, limit))) + cell(f"/{limit:.0f}W", "dim")
+
+
+def _temperature_tone(gpu: HeldGpu) -> str:
+    if gpu.reading.health.thermal_slowdown:
+        return "bad"
+    celsius = gpu.reading.temp_c or 0
+    return "warn" if celsius >= HOT_C else ramp(100 * (celsius - 25) / (HOT_C - 25))
+
+
+def _jobs(gpu: HeldGpu, _width: int) -> Cell:
+    if not gpu.job_ids:
+        return UNKNOWN
+    doubt = "?" if gpu.inferred else ""
+    more = f" +{len(gpu.job_ids) - 1}" if len(gpu.job_ids) > 1 else ""
+    return cell(gpu.job_ids[0]) + cell(doubt + more, "dim")
+
+
+def _status(gpu: HeldGpu, width: int) -> Cell:
+    """The findings in as many words as fit, or else the state."""
+    if not gpu.findings:
+        return cell(gpu.state, STATE_TONES.get(gpu.state, "dim")) if gpu.state else UNKNOWN
+    first, more = gpu.findings[0], len(gpu.findings) - 1
+    forms = (
+        join((cell(finding.message, finding.severity) for finding in gpu.findings), "; "),
+        join((cell(finding.brief, finding.severity) for finding in gpu.findings), ", "),
+        cell(first.brief, first.severity) + cell(f" +{more}", "dim"),
+    )
+    return next(
+        (form for form in forms if width_of(form) <= width), cell(first.brief, first.severity)
+    )
+
+
+def _banner(gpu: HeldGpu) -> Cell | None:
+    if not gpu.reading.fault:
+        return None
+    holders = cell(" ".join((*gpu.job_ids, *gpu.users)))
+    return join([cell(gpu.findings[0].message, gpu.findings[0].severity), holders])
+
+
+def _label(gpu: HeldGpu, _width: int) -> Cell:
+    return cell(gpu.reading.label, "bold" if gpu.reading.slice_index is None else "dim")
+
+
+def _counted(field: str, gpu: HeldGpu) -> Iterator[tuple[str | None, HeldGpu]]:
+    """A partitioned card counts by its slices, and nobody gets a reading that may be another's."""
+    if gpu.reading.slices:
+        return
+    if field in ("user", "job") and not gpu.shows_use_by(gpu.jobs):
+        gpu = gpu._replace(reading=Gpu(gpu.reading.index))
+    for name in NODE_GPUS.values(gpu, field) or (None,):
+        yield name, gpu
+
+
+def _idle(group: Group[HeldGpu], amount: Callable[[HeldGpu], float]) -> float | None:
+    """Unknown where no GPU has a past to be judged by."""
+    return known_total(amount(gpu) for gpu in group.rows if is_judged(gpu))
+
+
+COLUMNS = (
+    Column[HeldGpu](
+        "node",
+        "Node",
+        help="The scheduler's name for the node",
+        value=lambda g: g.node,
+        type=column_types.NODE,
+        aliases=("host",),
+    ),
+    Column[HeldGpu](
+        "label",
+        "#",
+        help="The driver's index; 0/1 is MIG slice 1 of card 0",
+        value=lambda g: g.reading.label,
+        type=column_types.LABEL,
+        priority=ALWAYS,
+        aliases=("gpu",),
+        draw=_label,
+        exported=False,
+    ),
+    Column[HeldGpu](
+        "index",
+        "Index",
+        help="The card's index",
+        value=lambda g: g.reading.index,
+        type=column_types.COUNT,
+    ),
+    Column[HeldGpu](
+        "mig_index",
+        "MIG slice",
+        help="The slice's index on its card",
+        value=lambda g: g.reading.slice_index,
+        type=column_types.COUNT,
+    ),
+    Column[HeldGpu](
+        "uuid",
+        "UUID",
+        help="The one name of a GPU that never changes",
+        value=lambda g: g.reading.uuid,
+        type=column_types.TEXT,
+    ),
+    Column[HeldGpu](
+        "name",
+        "Model",
+        help="The card's model, or the slice's profile",
+        value=lambda g: g.reading.name,
+        type=column_types.TEXT,
+        priority=4,
+        draw=lambda g, _: cell(model_name(g.reading.name) or DASH),
+        min_width=16,
+    ),
+    Column[HeldGpu](
+        "type",
+        "Type",
+        help="The scheduler's type, or else the model in short",
+        value=lambda g: g.type,
+        type=column_types.GPU_TYPE,
+    ),
+    Column[HeldGpu](
+        "util_pct",
+        "Util",
+        help="Share of the time in which any kernel ran",
+        value=lambda g: g.reading.util_pct,
+        type=column_types.PERCENT,
+        priority=ALWAYS,
+        aliases=("util",),
+        draw=_util,
+        min_width=11,
+        max_width=26,
+    ),
+    Column[HeldGpu](
+        "recent",
+        "Recent",
+        help="Utilisation, a reading to a character",
+        value=lambda g: None,
+        priority=3,
+        draw=_recent,
+        min_width=6,
+        max_width=30,
+        exported=False,
+        live=True,
+    ),
+    Column[HeldGpu](
+        "mem_used_bytes",
+        "Memory",
+        help="GPU memory in use, of the total",
+        value=lambda g: g.reading.mem_used_bytes,
+        type=column_types.SIZE,
+        priority=ALWAYS,
+        aliases=("mem",),
+        draw=_memory,
+        min_width=12,
+        max_width=26,
+    ),
+    Column[HeldGpu](
+        "recent_memory",
+        "Recent",
+        help="Memory in use, a reading to a character",
+        value=lambda g: None,
+        priority=6,
+        draw=_recent_memory,
+        min_width=8,
+        max_width=16,
+        exported=False,
+        live=True,
+    ),
+    Column[HeldGpu](
+        "mem_total_bytes",
+        "Memory total",
+        help="All of the GPU's memory",
+        value=lambda g: g.reading.mem_total_bytes,
+        type=column_types.SIZE,
+    ),
+    Column[HeldGpu](
+        "temp_c",
+        "Temp",
+        help="Temperature in Celsius",
+        value=lambda g: g.reading.temp_c,
+        type=column_types.CELSIUS,
+        priority=1,
+        aliases=("temp",),
+        tone=_temperature_tone,
+    ),
+    Column[HeldGpu](
+        "fan_pct",
+        "Fan",
+        help="The fan's target speed",
+        value=lambda g: g.reading.fan_pct,
+        type=column_types.PERCENT,
+        priority=3,
+        aliases=("fan",),
+    ),
+    Column[HeldGpu](
+        "power_w",
+        "Power",
+        help="Power drawn, of its limit",
+        value=lambda g: g.reading.power_w,
+        type=column_types.WATTS,
+        priority=2,
+        aliases=("power",),
+        draw=_power,
+    ),
+    Column[HeldGpu](
+        "power_limit_w",
+        "Power limit",
+        help="The limit in force",
+        value=lambda g: g.reading.power_limit_w,
+        type=column_types.WATTS,
+    ),
+    Column[HeldGpu](
+        "jobs",
+        "Job",
+        help="Who holds it; ? is inferred from the scheduler's index",
+        value=lambda g: g.job_ids,
+        type=column_types.JOBS,
+        priority=ALWAYS,
+        aliases=("job",),
+        draw=_jobs,
+    ),
+    Column[HeldGpu](
+        "jobs_inferred",
+        "Job inferred",
+        help="Its index may be another GPU's",
+        value=lambda g: g.inferred,
+        type=column_types.FLAG,
+    ),
+    Column[HeldGpu](
+        "users",
+        "User",
+        help="Owners of its jobs and processes",
+        value=lambda g: g.users,
+        type=column_types.USERS,
+        priority=ALWAYS,
+        aliases=("user",),
+        min_width=9,
+    ),
+    Column[HeldGpu](
+        "state",
+        "State",
+        help="free, used, idle, reserved, down or lost; an alert is shown instead",
+        value=lambda g: g.state,
+        type=column_types.STATE,
+        priority=ALWAYS,
+        draw=_status,
+        min_width=15,
+    ),
+    Column[HeldGpu](
+        "idle_s",
+        "Idle for",
+        help="How long it has been held and quiet",
+        value=lambda g: g.idle_s,
+        type=column_types.DURATION,
+    ),
+    Column[HeldGpu](
+        "origin",
+        "From",
+        help="Where its reading comes from",
+        value=lambda g: g.report and g.report.origin,
+    ),
+    Column[HeldGpu](
+        "read_at",
+        "Read at",
+        help="When that was taken",
+        value=lambda g: g.report and g.report.taken_at,
+        type=column_types.TIME,
+    ),
+    Column[HeldGpu](
+        "alerts",
+        "Alerts",
+        help="What is wrong",
+        value=lambda g: tuple(finding.message for finding in g.findings),
+        type=column_types.TEXTS,
+    ),
+)
+
+TOTALS = (
+    Column[Group[HeldGpu]](
+        "idle_gpu_hours",
+        "Idle GPU-h",
+        help="Idle time, added up over the GPUs",
+        value=lambda g: _idle(g, lambda gpu: (gpu.idle_s or 0) / HOUR),
+        type=column_types.AMOUNT,
+        priority=1,
+    ),
+    Column[Group[HeldGpu]](
+        "gpus",
+        "GPUs",
+        help="GPUs in the group",
+        value=lambda g: len(g.rows),
+        type=column_types.COUNT,
+        priority=ALWAYS,
+    ),
+    Column[Group[HeldGpu]](
+        "util_pct",
+        "Util",
+        help="Mean over the GPUs that have a reading",
+        value=lambda g: mean(gpu.reading.util_pct for gpu in g.rows),
+        type=column_types.PERCENT,
+        priority=1,
+    ),
+    Column[Group[HeldGpu]](
+        "mem_used_bytes",
+        "Memory",
+        help="GPU memory in use",
+        value=lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows),
+        type=column_types.SIZE,
+        priority=2,
+    ),
+    Column[Group[HeldGpu]](
+        "idle",
+        "Idle",
+        help="GPUs that are held and idle",
+        value=lambda g: _idle(g, lambda gpu: gpu.state == "idle"),
+        type=column_types.COUNT,
+        priority=1,
+    ),
+)
+
+NODE_GPUS = Table(
+    "GPU",
+    COLUMNS,
+    key=lambda gpu: (gpu.node, gpu.reading.key),
+    banner=_banner,
+    groupings=GROUPINGS,
+    pieces={field: partial(_counted, field) for field in GROUPINGS},
+    totals=TOTALS,
+)
+
+_PRIORITIES_IN_THE_CLUSTER = {
+    "node": ALWAYS,
+    "type": 2,
+    "name": None,
+    "fan_pct": None,
+    "origin": 5,
+    "recent_memory": None,
+}
+
+CLUSTER_GPUS = replace(NODE_GPUS.with_priorities(_PRIORITIES_IN_THE_CLUSTER), banner=None)

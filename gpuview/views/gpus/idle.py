@@ -1,0 +1,65 @@
+"""Who holds GPUs idle."""
+
+from collections.abc import Sequence
+
+from gpuview.analysis.idle import IdleHolder, count_gpus, coverage, idle_holders
+from gpuview.analysis.state import ClusterState
+from gpuview.model.text import plural
+from gpuview.model.units import format_duration
+from gpuview.tables.layout import render
+from gpuview.text.cells import Cell, cell
+from gpuview.text.page import facts, heading
+from gpuview.views.gpus.columns import CLUSTER_GPUS
+from gpuview.views.gpus.graphs import job_graphs
+from gpuview.views.gpus.idle_columns import IDLE
+from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs, gpu_processes
+from gpuview.views.status import how_to_get_utilisation
+from gpuview.views.view import Page, RenderContext, Scope, View
+
+
+def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
+    """It says how many GPUs were judged, so that no rows is not mistaken for no waste."""
+    rule, (judged, held) = context.state.settings, coverage(context.state.nodes.gpus)
+    text = (
+        f"Under {rule.idle_below_pct:g}% for {format_duration(rule.idle_after_s)} or more. "
+        f"{judged} of {plural(held, 'held GPU')} have a reading."
+    )
+    return [cell(text, "dim"), *how_to_get_utilisation(context.state)]
+
+
+def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
+    lines = facts(IDLE.facts(holder), context.width)
+    if holder.job:
+        lines += [(), *job_graphs(holder.job, context)]
+    return [
+        *lines,
+        *heading("Idle GPUs", context.width),
+        *render(CLUSTER_GPUS, holder.gpus, context.width),
+    ]
+
+
+def _needs(state: ClusterState, _scope: Scope) -> Needs:
+    return Needs(
+        required=[READINGS],
+        fallback=[LOCAL_GPUS],
+        optional=[ALL_NODES, QUEUES, gpu_processes(state)],
+    )
+
+
+IDLE_VIEW = View(
+    name="idle",
+    table=IDLE,
+    rows=lambda state, _: idle_holders(state.nodes.gpus),
+    needs=_needs,
+    config_name="idle",
+    page=Page(
+        title=lambda holder: f"Job {holder.job_id}" if holder.job_id else f"{holder.user}",
+        lines=_page_lines,
+    ),
+    empty="No GPU that has a reading is held idle.",
+    without_sources="Nothing measures the GPUs from here, so none can be called idle.",
+    summary=lambda rows, _: cell(plural(count_gpus(rows), "idle GPU") if rows else "", "warn"),
+    above=_rule,
+    copy=lambda holder: holder.job_id or holder.user or "",
+    job=lambda holder, _: holder.job,
+)

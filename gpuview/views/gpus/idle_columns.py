@@ -1,0 +1,129 @@
+"""A row for each job that holds GPUs idle."""
+
+from collections import Counter
+
+from gpuview.analysis.idle import IdleHolder, count_gpus
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Group, Table
+from gpuview.text.cells import Cell, cell
+
+
+def _gpus(holder: IdleHolder, _width: int) -> Cell:
+    of = f" of {holder.job.gpus}" if holder.job and holder.job.gpus else ""
+    return cell(str(len(holder.gpus))) + cell(of, "dim")
+
+
+IDLE = Table(
+    "idle holder",
+    (
+        Column[IdleHolder](
+            "idle_gpu_hours",
+            "Idle GPU-h",
+            help="Idle time, added up over its idle GPUs",
+            value=lambda h: h.gpu_hours,
+            type=column_types.AMOUNT,
+            priority=ALWAYS,
+            tone=lambda _: "warn",
+        ),
+        Column[IdleHolder](
+            "user",
+            "User",
+            help="Who holds them",
+            value=lambda h: h.user,
+            type=column_types.USER,
+            priority=ALWAYS,
+            min_width=10,
+        ),
+        Column[IdleHolder](
+            "job",
+            "Job",
+            help="The job that holds them",
+            value=lambda h: h.job_id,
+            type=column_types.JOB,
+            priority=ALWAYS,
+        ),
+        Column[IdleHolder](
+            "name",
+            "Name",
+            help="The job's name",
+            value=lambda h: h.job and h.job.name,
+            type=column_types.TEXT,
+            priority=1,
+            min_width=16,
+        ),
+        Column[IdleHolder](
+            "account",
+            "Account",
+            help="The account that is charged",
+            value=lambda h: h.job and h.job.account,
+            priority=3,
+            min_width=12,
+        ),
+        Column[IdleHolder](
+            "gpus",
+            "Idle GPUs",
+            help="Its idle GPUs, of all that it holds",
+            value=lambda h: len(h.gpus),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            draw=_gpus,
+        ),
+        Column[IdleHolder](
+            "type",
+            "Type",
+            help="Their types",
+            value=lambda h: tuple(Counter(gpu.type for gpu in h.gpus)),
+            type=column_types.GPU_TYPES,
+            priority=2,
+            min_width=9,
+        ),
+        Column[IdleHolder](
+            "idle_s",
+            "For",
+            help="The longest that one of them has been idle",
+            value=lambda h: max(gpu.idle_s or 0 for gpu in h.gpus),
+            type=column_types.DURATION,
+            priority=ALWAYS,
+            label="Idle for",
+        ),
+        Column[IdleHolder](
+            "nodes",
+            "Nodes",
+            help="Where they are",
+            value=lambda h: tuple(Counter(gpu.node for gpu in h.gpus)),
+            type=column_types.NODES,
+            priority=2,
+            aliases=("node", "host"),
+            min_width=8,
+        ),
+    ),
+    key=lambda holder: holder.key,
+    groupings=("user", "account"),
+    totals=(
+        Column[Group[IdleHolder]](
+            "idle_gpu_hours",
+            "Idle GPU-h",
+            help="Idle time, added up over their idle GPUs",
+            value=lambda g: sum(h.gpu_hours for h in g.rows),
+            type=column_types.AMOUNT,
+            priority=ALWAYS,
+        ),
+        Column[Group[IdleHolder]](
+            "gpus",
+            "Idle GPUs",
+            help="Their idle GPUs",
+            value=lambda g: count_gpus(g.rows),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+        ),
+        Column[Group[IdleHolder]](
+            "jobs",
+            "Jobs",
+            help="Their jobs with idle GPUs",
+            value=lambda g: sum(h.job_id is not None for h in g.rows),
+            type=column_types.COUNT,
+            priority=ALWAYS,
+        ),
+    ),
+)

@@ -1,0 +1,76 @@
+"""The page of one of this node's GPUs."""
+
+from collections.abc import Sequence
+
+from gpuview.analysis.gpus import HeldGpu, ProcessRow
+from gpuview.model import roles
+from gpuview.model.units import format_percent
+from gpuview.tables import column_types
+from gpuview.tables.layout import render
+from gpuview.text.cells import Cell, cell, join, wrap
+from gpuview.text.page import Fact, Series, facts, graphs
+from gpuview.views.gpus.columns import STATE_TONES, model_name
+from gpuview.views.processes.columns import PROCESSES
+from gpuview.views.view import Page, RenderContext
+
+INFERRED = "its job is inferred: the scheduler may number this node's GPUs in another order"
+
+
+def processes_on(gpus: Sequence[HeldGpu]) -> list[ProcessRow]:
+    def size(row: ProcessRow) -> int:
+        return (row.use and row.use.mem_bytes) or 0
+
+    return [row for gpu in gpus for row in sorted(gpu.processes, key=size, reverse=True)]
+
+
+def gpu_in_words(gpu: HeldGpu) -> Cell:
+    jobs = [cell(f"job {job.id} ") + cell(job.name, "bold") for job in gpu.jobs]
+    findings = [cell(finding.message, finding.severity) for finding in gpu.findings]
+    if gpu.state is None:
+        findings.append(cell("it is unknown whether it is free", "dim"))
+    elif not jobs and not findings:
+        findings.append(cell(gpu.state, STATE_TONES.get(gpu.state, "")))
+    if gpu.inferred:
+        findings.append(cell(INFERRED, "dim"))
+    return join([*jobs, *findings])
+
+
+def _lines(gpu: HeldGpu, context: RenderContext) -> list[Cell]:
+    reading, width = gpu.reading, context.width
+
+    def series(title: str, field: str, top: float | None, kind: column_types.ColumnType) -> Series:
+        points = [(sample.time, getattr(sample, field)) for sample in reading.trace.samples]
+        return Series(title, points, top, kind.format)
+
+    health = reading.health
+    known: list[Fact] = [
+        ("Model", model_name(reading.name)),
+        ("Bus id", reading.bus_id),
+        ("Device", None if reading.minor is None else f"/dev/nvidia{reading.minor}"),
+        ("Fan", None if reading.fan_pct is None else format_percent(reading.fan_pct)),
+        *reading.facts,
+        (
+            "ECC errors",
+            None if health.ecc_uncorrected is None else f"{health.ecc_uncorrected} uncorrected",
+        ),
+        ("Remapped rows", None if health.remapped_rows is None else str(health.remapped_rows)),
+        ("UUID", reading.uuid),
+    ]
+    four = [
+        series("Utilisation", "util_pct", 100, column_types.PERCENT),
+        series("Memory", "mem_used_bytes", reading.mem_total_bytes, column_types.SIZE),
+        series("Power", "power_w", reading.power_limit_w, column_types.WATTS),
+        series("Temperature", "temp_c", 100, column_types.CELSIUS),
+    ]
+    lines = [*wrap(gpu_in_words(gpu), width), *graphs(four, width, max(3, context.height // 7)), ()]
+    lines += facts(known, width)
+    if rows := processes_on([gpu]):
+        lines += [(), *render(PROCESSES, rows, width, context.state.me)]
+    return lines
+
+
+GPU_PAGE = Page[HeldGpu](
+    title=lambda gpu: f"GPU {gpu.reading.label}",
+    lines=_lines,
+    requests=lambda gpu, _: [roles.LOCAL_GPUS.request(frozenset([gpu.reading.key]))],
+)

@@ -1,0 +1,114 @@
+"""Runs of jobs, and their totals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from gpuview.analysis import usage
+from gpuview.analysis.post_mortem import ending
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.job import JobRow, Span
+from gpuview.model.units import format_amount, format_time, known_total
+from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.text.cells import Cell, cell, fit, join, legend, spread
+from gpuview.text.charts import category, stacked_graph
+from gpuview.views.history.columns import HISTORY
+from gpuview.views.jobs.columns import array_in_words, states_in_words
+from gpuview.views.jobs.post_mortem import RUN_PAGE, best_record
+from gpuview.views.needs import Needs
+from gpuview.views.view import RenderContext, Scope, View
+
+WIDEST_DAY = 24
+
+
+def _needs(scheduler: str | None, _state: ClusterState, scope: Scope) -> Needs:
+    # Slurm's nodes tell the type of the GPUs of a run that did not name one.
+    nodes = roles.NODES.request(scheduler=SLURM.name, once=True)
+    history = roles.HISTORY.request(
+        scope.history, scheduler=scheduler, once=scope.history_is_stopped
+    )
+    return Needs(required=[history], unlisted=[nodes])
+
+
+def _loaded_window(context: RenderContext) -> Span | None:
+    snapshots = context.state.snapshots.of(roles.HISTORY, context.scope.history).values()
+    return next((snapshot.data.window for snapshot in snapshots if snapshot.data), None)
+
+
+def _scope(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    if not (window := _loaded_window(context)):
+        return [()]
+    whose = ", ".join(context.scope.history.users) or "all users"
+    when = (
+        f"{format_time(window.start)} to {format_time(window.end)}" if window.start else "any time"
+    )
+    hours = known_total(map(usage.gpu_hours, runs))
+    total = () if hours is None else cell(format_amount(hours), "bold") + cell(" GPU-hours", "dim")
+    return [spread(join([cell(whose, "bold"), cell(when)]), total, context.width)]
+
+
+def _chart(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    """GPU-hours a day. Where the days outnumber the columns, a column is the mean of several."""
+    window = _loaded_window(context)
+    daily = usage.daily_gpu_hours(runs, window) if window and context.height >= 16 else {}
+    if not daily:
+        return _scope(runs, context)
+    days, types = list(daily), sorted({gpu_type for hours in daily.values() for gpu_type in hours})
+    together = math.ceil(len(days) / context.width)
+    spans = [days[at : at + together] for at in range(0, len(days), together)]
+    bars = [
+        [sum(daily[day].get(gpu_type, 0) for day in span) / len(span) for gpu_type in types]
+        for span in spans
+    ]
+    if not context.colour:  # nothing would tell the types apart
+        bars, types = [[sum(bar)] for bar in bars], []
+    top, each = max(map(sum, bars)), min(WIDEST_DAY, context.width // len(bars))
+    gap = " " if each > 1 else ""
+    graph = [
+        tuple(
+            span for block, tone in line for span in ((block * (each - len(gap)), tone), (gap, ""))
+        )
+        for line in stacked_graph(bars, top, context.height // 4)
+    ]
+    every = math.ceil(7 / each)
+    dates = "".join(f"{span[0]:%b %d}".ljust(every * each) for span in spans[::every])
+    if len(dates.rstrip()) > context.width:
+        dates = dates[: -every * each]
+    key = legend((cell("■", category(at)), gpu_type) for at, gpu_type in enumerate(types))
+    title = cell("GPU-hours a day", "head") + cell(f", up to {format_amount(top)}", "dim")
+    return [
+        *_scope(runs, context),
+        spread(title, key, context.width),
+        *graph,
+        fit(cell(dates.rstrip(), "dim"), context.width),
+        (),
+    ]
+
+
+def runs_view(scheduler: str | None = None) -> View[JobRow]:
+    """Of one scheduler, or of all."""
+    return View(
+        name="runs",
+        table=HISTORY,
+        rows=lambda state, scope: state.runs.get(scope.history, ()),
+        needs=partial(_needs, scheduler),
+        config_name="history",
+        page=RUN_PAGE,
+        empty="No job ran in this time. t chooses another; a shows all users.",
+        row_source=lambda row: roles.HISTORY.request(scheduler=row.job.scheduler),
+        summary=lambda rows, _: states_in_words(rows),
+        above=_scope,
+        preview=lambda row, _: [array_in_words(row) if row.members else cell(ending(row.job))],
+        copy=lambda row: row.job.id,
+        job=best_record,
+        window="history",
+        folds_arrays=True,
+    )
+
+
+RUNS_VIEW = runs_view()
+USAGE_VIEW = replace(
+    RUNS_VIEW, name="usage", group_by="account", above=_chart, summary=None, preview=None
+)

@@ -1,0 +1,466 @@
+"""The columns that the queues of all schedulers and the history share."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
+
+from gpuview.analysis.arrays import task_states
+from gpuview.model.hostlist import compress, short_name
+from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job, JobRow
+from gpuview.model.text import plural
+from gpuview.model.units import HOUR, format_duration, format_percent, known_total
+from gpuview.schedulers.dialects import why_waiting
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Group
+from gpuview.text.cells import UNKNOWN, Cell, cell, join
+from gpuview.text.charts import ramp, sparkline
+
+_CODES = {state: code for code, state in STATE_CODES.items()}
+
+
+def row_key(row: JobRow) -> tuple[object, ...]:
+    """A waiting array row keeps its identity while its range of tasks shrinks."""
+    job = row.job
+    if row.members:
+        return job.key, "array"
+    if job.state == "PENDING" and job.tasks > 1 and job.array:
+        return job.key._replace(id=job.raw_id.partition(".")[0]), job.flags, "waiting tasks"
+    return job.key
+
+
+def state_tone(state: str) -> str:
+    if state in FAILED_STATES:
+        return "bad"
+    return {"RUNNING": "good", "COMPLETED": "", "SUSPENDED": "warn"}.get(state, "dim")
+
+
+def states_in_words(rows: Sequence[JobRow]) -> Cell:
+    return join(
+        cell(f"{count:,} {column_types.STATE.format(state)}", state_tone(state))
+        for state, count in task_states(rows).most_common()
+    )
+
+
+def array_in_words(row: JobRow) -> Cell:
+    return cell(f"Array of {plural(row.job.tasks, 'task')}: ") + states_in_words(row.members)
+
+
+def _ids(row: JobRow) -> str | tuple[str, str]:
+    """The filter also finds an array task by its raw id, unless that is the array's own."""
+    job = row.job
+    return job.id if job.id.startswith(job.raw_id) else (job.id, job.raw_id)
+
+
+def _id(row: JobRow, _width: int) -> Cell:
+    if not row.members:
+        return cell(row.job.id)
+    return cell(row.job.id) + cell(" ▾" if row.unfolded else " ▸", "accent")
+
+
+def _state(row: JobRow, _width: int) -> Cell:
+    if row.members:
+        counts = task_states(row.members).items()
+        return join((cell(f"{n}{_CODES.get(s, s)}", state_tone(s)) for s, n in counts), " ")
+    if "error" in row.job.flags:
+        return cell("error", "bad")
+    return cell(column_types.STATE.format(row.job.state), state_tone(row.job.state))
+
+
+def gpus_in_words(count: int | None, by_type: Mapping[str, int], width: int) -> Cell:
+    if not count:
+        return UNKNOWN
+    if set(by_type) <= {UNKNOWN_TYPE}:
+        return cell(str(count))
+    if len(by_type) > 1 and len(column_types.BY_TYPE.format(by_type)) > width:
+        return cell(str(count)) + cell(" mixed", "dim")
+    return join((cell(str(n)) + cell(f" {kind}", "dim") for kind, n in by_type.items()), " + ")
+
+
+def _brief(seconds: float) -> str:
+    """'34h' is narrower than '1d10h', and easier to compare with a limit."""
+    return (
+        f"{seconds // HOUR:.0f}h" if 10 * HOUR <= seconds < 100 * HOUR else format_duration(seconds)
+    )
+
+
+def _time(row: JobRow, _width: int) -> Cell:
+    job = row.job
+    used = cell(_brief(job.elapsed_s)) if job.nodes and job.elapsed_s is not None else UNKNOWN
+    return used + cell(f"/{_brief(job.limit_s)}" if job.limit_s else "", "dim")
+
+
+@lru_cache(maxsize=8192)
+def _node_list(nodes: tuple[str, ...]) -> str:
+    return compress(map(short_name, nodes))
+
+
+def _where_or_why(row: JobRow) -> str:
+    job = row.job
+    return why_waiting(job).brief if job.state == "PENDING" else _node_list(job.nodes)
+
+
+def _where(row: JobRow, _width: int) -> Cell:
+    job = row.job
+    if job.state != "PENDING":
+        return cell(_node_list(job.nodes)) if job.nodes else UNKNOWN
+    reason = why_waiting(job)
+    return cell(reason.brief, "bad" if reason.kind == "never" else "dim")
+
+
+def _util(row: JobRow, _width: int) -> Cell:
+    usage, gpus = row.job.usage, row.job.gpus
+    if usage.gpu_util_pct is None:
+        return UNKNOWN
+    partly = 0 < usage.gpus_measured < (gpus or 0)
+    measured = cell(f"({usage.gpus_measured}/{gpus}) " if partly else "", "dim")
+    return measured + cell(format_percent(usage.gpu_util_pct), ramp(usage.gpu_util_pct))
+
+
+def count_tasks(rows: Iterable[JobRow], state: str) -> int:
+    return sum(row.job.tasks for row in rows if row.job.state == state)
+
+
+def _with_nodes(group: Group[JobRow]) -> list[Job]:
+    return [row.job for row in group.rows if row.job.nodes]
+
+
+def _held_by_type(group: Group[JobRow]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for job in _with_nodes(group):
+        counts.update(job.gpus_by_type)
+    return dict(counts)
+
+
+def _wanted(group: Group[JobRow]) -> int:
+    pending = (row.job for row in group.rows if row.job.state == "PENDING")
+    return sum((job.gpus or 0) * job.tasks for job in pending)
+
+
+def _held(group: Group[JobRow], amount: Callable[[Job], int | None]) -> float | None:
+    jobs = _with_nodes(group)
+    return known_total(map(amount, jobs)) if jobs else 0
+
+
+ID = Column[JobRow](
+    "id",
+    "Job",
+    help="The id; ▸ is a folded array",
+    value=attrgetter("job.id"),
+    type=column_types.JOB,
+    priority=ALWAYS,
+    aliases=("job",),
+    filter_value=_ids,
+    draw=_id,
+    min_width=18,
+)
+NAME = Column[JobRow](
+    "name",
+    "Name",
+    help="The job's name",
+    value=attrgetter("job.name"),
+    type=column_types.TEXT,
+    priority=ALWAYS,
+    min_width=23,
+)
+USER = Column[JobRow](
+    "user",
+    "User",
+    help="Its owner",
+    value=attrgetter("job.user"),
+    type=column_types.USER,
+    priority=ALWAYS,
+    min_width=10,
+)
+GROUP = Column[JobRow]("group", "Group", help="Its owner's group", value=attrgetter("job.group"))
+ACCOUNT = Column[JobRow](
+    "account",
+    "Account",
+    help="The account or project that is charged",
+    value=attrgetter("job.account"),
+    min_width=12,
+)
+PARTITION = Column[JobRow](
+    "partition",
+    "Partition",
+    help="Its partition or queue",
+    value=attrgetter("job.partition"),
+    type=column_types.LISTED,
+    aliases=("queue",),
+    min_width=12,
+)
+QOS = Column[JobRow](
+    "qos", "QoS", help="Its quality of service", value=attrgetter("job.qos"), min_width=10
+)
+STATE = Column[JobRow](
+    "state",
+    "State",
+    help="For a folded array, its tasks: R running, PD pending, CD completed, F failed",
+    value=attrgetter("job.state"),
+    type=column_types.STATE,
+    priority=ALWAYS,
+    filter_value=lambda row: (row.job.state, *row.job.flags) if row.job.flags else row.job.state,
+    draw=_state,
+)
+GPUS = Column[JobRow](
+    "gpus",
+    "GPUs",
+    help="The GPUs that it holds, or asks for",
+    value=attrgetter("job.gpus"),
+    type=column_types.COUNT,
+    priority=ALWAYS,
+    draw=lambda row, width: gpus_in_words(row.job.gpus, row.job.gpus_by_type, width),
+    min_width=7,
+)
+GPUS_BY_TYPE = Column[JobRow](
+    "gpus_by_type",
+    "GPU types",
+    help="Those GPUs by type",
+    value=attrgetter("job.gpus_by_type"),
+    type=column_types.BY_TYPE,
+    aliases=("type",),
+    label="GPUs",
+)
+GPU_INDICES = Column[JobRow](
+    "gpu_indices",
+    "GPU indices",
+    help="The scheduler's indices on each node",
+    value=attrgetter("job.gpu_indices"),
+    type=column_types.INDICES,
+)
+GPU_UTIL = Column[JobRow](
+    "gpu_util_pct",
+    "Util",
+    help="Mean over its GPUs that have a reading; (2/4) says how many do",
+    value=attrgetter("job.usage.gpu_util_pct"),
+    type=column_types.PERCENT,
+    aliases=("util",),
+    draw=_util,
+    label="GPU util",
+)
+GPU_RECENT = Column[JobRow](
+    "gpu_recent",
+    "Recent",
+    help="Its GPUs' mean utilisation, a reading to a character",
+    value=lambda row: None,
+    draw=lambda row, width: sparkline(row.job.usage.gpu_recent[-width:]) or UNKNOWN,
+    min_width=6,
+    exported=False,
+    live=True,
+)
+GPU_MEMORY = Column[JobRow](
+    "gpu_mem_pct",
+    "GPU mem",
+    help="Mean share of those GPUs' memory in use",
+    value=attrgetter("job.usage.gpu_mem_pct"),
+    type=column_types.PERCENT,
+)
+GPUS_MEASURED = Column[JobRow](
+    "gpus_measured",
+    "GPUs measured",
+    help="How many of its GPUs have a reading",
+    value=attrgetter("job.usage.gpus_measured"),
+    type=column_types.COUNT,
+)
+CPUS = Column[JobRow](
+    "cpus",
+    "CPUs",
+    help="Its CPUs or slots",
+    value=attrgetter("job.cpus"),
+    type=column_types.COUNT,
+    aliases=("slots",),
+)
+MEMORY = Column[JobRow](
+    "mem_bytes",
+    "Mem",
+    help="The host memory that it holds, or asks for",
+    value=attrgetter("job.mem_bytes"),
+    type=column_types.SIZE,
+    aliases=("mem",),
+    label="Memory",
+)
+PEAK_MEMORY = Column[JobRow](
+    "mem_peak_bytes",
+    "Peak",
+    help="The most host memory that it was seen to use",
+    value=attrgetter("job.usage.mem_peak_bytes"),
+    type=column_types.SIZE,
+    label="Memory peak",
+)
+TIME = Column[JobRow](
+    "elapsed_s",
+    "Time",
+    help="Time used, of its limit",
+    value=attrgetter("job.elapsed_s"),
+    type=column_types.DURATION,
+    priority=ALWAYS,
+    aliases=("time",),
+    draw=_time,
+)
+LIMIT = Column[JobRow](
+    "limit_s",
+    "Limit",
+    help="Its time limit",
+    value=attrgetter("job.limit_s"),
+    type=column_types.DURATION,
+    label="Time limit",
+)
+NODES = Column[JobRow](
+    "nodes",
+    "Nodes",
+    help="Where it runs",
+    value=attrgetter("job.nodes"),
+    type=column_types.NODES,
+    aliases=("node", "host"),
+    min_width=12,
+)
+WHERE = Column[JobRow](
+    "where",
+    "Where / why",
+    help="Its nodes, or why it waits",
+    value=_where_or_why,
+    type=column_types.LABEL,
+    priority=ALWAYS,
+    draw=_where,
+    min_width=17,
+    exported=False,
+)
+REASON = Column[JobRow](
+    "reason",
+    "Reason",
+    help="The scheduler's own words",
+    value=attrgetter("job.reason"),
+    type=column_types.TEXT,
+    tone=lambda _: "dim",
+    min_width=18,
+)
+PRIORITY = Column[JobRow](
+    "priority",
+    "Priority",
+    help="The higher goes first",
+    value=attrgetter("job.priority"),
+    type=column_types.COUNT,
+)
+DEPENDENCY = Column[JobRow](
+    "dependency",
+    "Depends on",
+    help="The jobs that it waits for",
+    value=attrgetter("job.dependency"),
+    type=column_types.TEXT,
+)
+RESERVATION = Column[JobRow](
+    "reservation",
+    "Reservation",
+    help="The reservation that it runs in",
+    value=attrgetter("job.reservation"),
+)
+TASKS = Column[JobRow](
+    "tasks",
+    "Tasks",
+    help="How many array tasks this record stands for",
+    value=attrgetter("job.tasks"),
+    type=column_types.COUNT,
+)
+SUBMIT = Column[JobRow](
+    "submit",
+    "Submitted",
+    help="When it was submitted",
+    value=attrgetter("job.submit"),
+    type=column_types.TIME,
+)
+START = Column[JobRow](
+    "start",
+    "Start",
+    help="When it started",
+    value=lambda row: None if row.job.state == "PENDING" else row.job.start,
+    type=column_types.TIME,
+)
+ESTIMATE = Column[JobRow](
+    "start_estimate",
+    "Start estimate",
+    help="When the scheduler expects it to start",
+    value=lambda row: row.job.start if row.job.state == "PENDING" else None,
+    type=column_types.TIME,
+)
+WORKDIR = Column[JobRow](
+    "workdir",
+    "Folder",
+    help="Its working folder",
+    value=attrgetter("job.workdir"),
+    type=column_types.TEXT,
+)
+COMMAND = Column[JobRow](
+    "command", "Command", help="Its script", value=attrgetter("job.command"), type=column_types.TEXT
+)
+SCHEDULER = Column[JobRow](
+    "scheduler", "Scheduler", help="slurm or sge", value=attrgetter("job.scheduler")
+)
+
+QUEUE_TOTALS = (
+    Column[Group[JobRow]](
+        "gpus",
+        "GPUs",
+        help="GPUs held",
+        value=lambda g: _held(g, attrgetter("gpus")),
+        type=column_types.COUNT,
+        priority=ALWAYS,
+    ),
+    Column[Group[JobRow]](
+        "gpus_pending",
+        "Wanted",
+        help="GPUs that pending jobs ask for",
+        value=_wanted,
+        type=column_types.COUNT,
+        priority=ALWAYS,
+    ),
+    Column[Group[JobRow]](
+        "jobs",
+        "Jobs",
+        help="Jobs and array tasks",
+        value=lambda g: sum(row.job.tasks for row in g.rows),
+        type=column_types.COUNT,
+        priority=ALWAYS,
+    ),
+    Column[Group[JobRow]](
+        "running",
+        "Running",
+        help="Those that run",
+        value=lambda g: count_tasks(g.rows, "RUNNING"),
+        type=column_types.COUNT,
+        priority=1,
+    ),
+    Column[Group[JobRow]](
+        "pending",
+        "Pending",
+        help="Those that wait",
+        value=lambda g: count_tasks(g.rows, "PENDING"),
+        type=column_types.COUNT,
+        priority=1,
+    ),
+    Column[Group[JobRow]](
+        "cpus",
+        "CPUs",
+        help="CPUs or slots held",
+        value=lambda g: _held(g, attrgetter("cpus")),
+        type=column_types.COUNT,
+        priority=1,
+    ),
+    Column[Group[JobRow]](
+        "mem_bytes",
+        "Mem",
+        help="Host memory held",
+        value=lambda g: _held(g, attrgetter("mem_bytes")),
+        type=column_types.SIZE,
+        priority=2,
+    ),
+    Column[Group[JobRow]](
+        "gpus_by_type",
+        "GPU types",
+        help="GPUs held, by type",
+        value=_held_by_type,
+        type=column_types.BY_TYPE,
+        priority=3,
+        min_width=12,
+    ),
+)

@@ -1,0 +1,56 @@
+"""Keeps a job's page on that job when it starts, ends or leaves the queue."""
+
+from gpuview.analysis.labels import typed_job
+from gpuview.analysis.state import ClusterState
+from gpuview.analysis.usage import counted_in
+from gpuview.model import roles
+from gpuview.model.history import RunQuery
+from gpuview.model.job import ENDED_STATES, LEFT_THE_QUEUE, Job, JobRow, Span, Usage
+from gpuview.views.jobs.columns import row_key
+
+
+def run_query(job: Job) -> RunQuery:
+    return RunQuery(job.raw_id, job.submit, job.start, job.end)
+
+
+def has_ended(job: Job) -> bool:
+    return job.state in ENDED_STATES or job.state == LEFT_THE_QUEUE
+
+
+def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
+    """None only for an array's waiting tasks, once none of them waits any more."""
+    job = row.job
+    if job.state in ENDED_STATES:
+        return row
+    if listed := state.jobs.find(job.key):
+        return listed
+    if job.array and job.state == "PENDING" and (job.tasks > 1 or "[" in job.id):
+        rows = state.jobs.rows.get(job.scheduler, ())  # its id changes as its tasks start
+        return next((each for each in rows if row_key(each) == row_key(row)), None)
+    answers = state.schedule.schedulers.get(job.scheduler)
+    if not answers or not answers.queue or (answers.queue_read_at or 0) < (job.submit or 0):
+        return row
+    ended = next((each for each in answers.queue.ended if each.key == job.key), None)
+    if job.state == LEFT_THE_QUEUE:
+        ended = ended or state.snapshots.first(roles.RUN_ENDING, run_query(job), job.scheduler).data
+    if ended:
+        typed = typed_job(ended, state.schedule.gpu_slots, state.settings.gpu_labels)
+        return counted_in(Span(0, state.now), typed)
+    if answers.queue.warning:  # its record may be one that could not be read
+        return row
+    start = None if job.state == "PENDING" else job.start  # a waiting job's is an estimate
+    unknown = job._replace(
+        state=LEFT_THE_QUEUE, start=start, end=None, elapsed_s=None, usage=Usage()
+    )
+    return JobRow(unknown)
+
+
+def follow_run(row: JobRow, state: ClusterState) -> JobRow:
+    """The history is read once, so only the queue can tell that one of its runs has moved on."""
+    if row.job.end is not None:
+        return row
+    latest = follow_job(row, state) or row
+    has_started = row.job.state == "PENDING" and latest.job.state != "PENDING"
+    if has_ended(latest.job):
+        return latest
+    return counted_in(Span(0, state.now), latest.job._replace(end=None)) if has_started else row

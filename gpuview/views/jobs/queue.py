@@ -1,0 +1,85 @@
+"""The view of a scheduler's queue."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.job import JobRow
+from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
+from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.tables.column import ALWAYS
+from gpuview.tables.table import Table
+from gpuview.views.jobs.columns import states_in_words
+from gpuview.views.jobs.page import job_page, job_preview
+from gpuview.views.jobs.post_mortem import best_record
+from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
+from gpuview.views.jobs.slurm_columns import SLURM_JOBS
+from gpuview.views.needs import LOCAL_GPUS, READINGS, Needs, gpu_processes
+from gpuview.views.view import Printed, Scope, View
+
+# A scheduler that has no table of its own gets Slurm's columns.
+_TABLES = {SLURM.name: ("jobs", SLURM_JOBS), GRID_ENGINE.name: ("sge_jobs", SGE_JOBS)}
+
+_PRIORITIES_ON_A_NODE = {
+    "gpu_indices": 1,
+    "gpu_util_pct": ALWAYS,
+    "gpu_mem_pct": ALWAYS,
+    "where": None,
+    "reason": None,
+}
+
+
+def queue_table(scheduler: str) -> Table[JobRow]:
+    return _TABLES[scheduler][1] if scheduler in _TABLES else SLURM_JOBS
+
+
+def queue_view(scheduler: str) -> View[JobRow]:
+    config_name, table = _TABLES.get(scheduler, (None, SLURM_JOBS))
+
+    def needs(state: ClusterState, _scope: Scope) -> Needs:
+        nodes = roles.NODES.request(scheduler=scheduler)
+        return Needs(
+            required=[roles.QUEUE.request(scheduler=scheduler)],
+            optional=[nodes, LOCAL_GPUS, gpu_processes(state), READINGS],
+        )
+
+    return View(
+        name="queue",
+        table=table,
+        rows=lambda state, _: state.jobs.rows.get(scheduler, ()),
+        needs=needs,
+        config_name=config_name,
+        check_filter=unknown_queue_or_host if scheduler == GRID_ENGINE.name else None,
+        page=job_page(table),
+        empty="The queue is empty.",
+        summary=lambda rows, _: states_in_words(rows),
+        preview=job_preview,
+        preview_height=3,
+        copy=lambda row: row.job.id,
+        job=best_record,
+        acts_on="job",
+        folds_arrays=True,
+    )
+
+
+def this_nodes_queue_view(scheduler: str) -> View[JobRow]:
+    """Only this node's jobs, with their GPUs' indices and use in front."""
+    view = queue_view(scheduler)
+
+    def rows(state: ClusterState, scope: Scope) -> Sequence[JobRow]:
+        node = state.schedule.node_named(state.hostname)
+        return [row for row in view.rows(state, scope) if node and node.name in row.job.nodes]
+
+    def needs(state: ClusterState, scope: Scope) -> Needs:
+        nodes = roles.NODES.request(scheduler=scheduler)
+        return view.needs(state, scope)._replace(depends_on=[nodes])
+
+    table = view.table.with_priorities(_PRIORITIES_ON_A_NODE)
+    return replace(view, table=table, rows=rows, needs=needs, printed=Printed(remark=_not_a_node))
+
+
+def _not_a_node(state: ClusterState, _scope: Scope) -> str | None:
+    if state.schedule.node_named(state.hostname):
+        return None
+    return f"{state.hostname} is not one of the scheduler's nodes"

@@ -1,0 +1,149 @@
+"""The columns of one run of a job, for the history and for the page of a job that has ended."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from gpuview.analysis import usage
+from gpuview.model.job import JobRow
+from gpuview.tables import column_types
+from gpuview.tables.column import Column
+from gpuview.tables.table import Table
+from gpuview.text.cells import UNKNOWN, Cell, cell
+from gpuview.views.jobs import columns
+from gpuview.views.jobs.columns import row_key
+
+
+def _exit(row: JobRow, _width: int) -> Cell:
+    run = row.job
+    if run.signal:
+        return cell(f"sig {run.signal}", "bad")
+    if run.exit_code:
+        return cell(str(run.exit_code), "bad")
+    # Accounting also writes 0 for a run that was stopped before it could give a code.
+    return cell("0", "dim") if run.exit_code == 0 and run.state == "COMPLETED" else UNKNOWN
+
+
+def _run_key(row: JobRow) -> Hashable:
+    """A requeued job has several runs."""
+    return row_key(row), None if row.members else row.job.submit, row.job.start
+
+
+RUNS = Table(
+    "run",
+    (
+        columns.ID,
+        columns.NAME,
+        columns.USER.with_priority(1),
+        columns.GROUP,
+        columns.ACCOUNT.with_priority(4),
+        columns.PARTITION.with_priority(6),
+        columns.QOS,
+        columns.STATE,
+        Column[JobRow](
+            "exit_code",
+            "Exit",
+            help="Its script's exit code, or the signal that ended it",
+            value=lambda row: row.job.exit_code,
+            type=column_types.COUNT,
+            priority=3,
+            draw=_exit,
+        ),
+        Column[JobRow](
+            "signal",
+            "Signal",
+            help="The signal that ended it",
+            value=lambda row: row.job.signal,
+            type=column_types.COUNT,
+        ),
+        Column[JobRow](
+            "ended_by",
+            "Cancelled by",
+            help="Who cancelled it",
+            value=lambda row: row.job.ended_by,
+            type=column_types.USER,
+        ),
+        columns.SUBMIT,
+        columns.START.with_priority(2),
+        Column[JobRow](
+            "end",
+            "End",
+            help="When it ended",
+            value=lambda row: row.job.end,
+            type=column_types.TIME,
+            priority=7,
+        ),
+        Column[JobRow](
+            "wait_s",
+            "Wait",
+            help="From its submission to its start",
+            value=lambda row: usage.wait_s(row.job),
+            type=column_types.DURATION,
+            priority=6,
+            aliases=("wait",),
+        ),
+        replace(columns.TIME, draw=None, help="How long it ran, inside the window or not"),
+        columns.LIMIT,
+        columns.GPUS,
+        columns.GPUS_BY_TYPE,
+        Column[JobRow](
+            "gpu_hours",
+            "GPU-h",
+            help="GPUs times the hours that lie inside the window",
+            value=usage.gpu_hours,
+            type=column_types.AMOUNT,
+            priority=1,
+        ),
+        replace(
+            columns.GPU_UTIL, priority=3, help="Its GPUs' utilisation, where accounting has it"
+        ),
+        replace(
+            columns.GPU_MEMORY, priority=8, help="Its GPUs' peak memory, as a share of their total"
+        ),
+        Column[JobRow](
+            "gpu_mem_peak_bytes",
+            "GPU peak",
+            help="The peak memory on one GPU",
+            value=lambda row: row.job.usage.gpu_mem_bytes,
+            type=column_types.SIZE,
+        ),
+        columns.CPUS.with_priority(5),
+        Column[JobRow](
+            "cpu_efficiency_pct",
+            "CPU eff",
+            help="CPU time used, of what it held",
+            value=lambda row: usage.cpu_efficiency_pct(row.job),
+            type=column_types.PERCENT,
+            priority=4,
+        ),
+        columns.MEMORY.with_priority(5),
+        columns.PEAK_MEMORY,
+        Column[JobRow](
+            "mem_efficiency_pct",
+            "Mem eff",
+            help="Peak memory, of what it asked for",
+            value=lambda row: usage.memory_efficiency_pct(row.job),
+            type=column_types.PERCENT,
+            priority=4,
+        ),
+        Column[JobRow](
+            "time_efficiency_pct",
+            "Time eff",
+            help="Time used, of its limit",
+            value=lambda row: usage.time_efficiency_pct(row.job),
+            type=column_types.PERCENT,
+            priority=8,
+        ),
+        columns.NODES.with_priority(5),
+        Column[JobRow](
+            "energy_j",
+            "Energy",
+            help="The energy of the whole run",
+            value=lambda row: row.job.usage.energy_j,
+            type=column_types.ENERGY,
+            priority=9,
+        ),
+        columns.WORKDIR,
+        columns.SCHEDULER,
+    ),
+    key=_run_key,
+)

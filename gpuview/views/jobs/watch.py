@@ -1,0 +1,68 @@
+"""The page of my job's GPUs and processes, live from probes inside the job."""
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.job import Job
+from gpuview.model.readings import WatchQuery
+from gpuview.model.source import Request
+from gpuview.model.text import plural
+from gpuview.model.units import format_duration
+from gpuview.tables.layout import render
+from gpuview.text.cells import Cell, cell, toned, wrap
+from gpuview.text.page import heading
+from gpuview.views.gpus.columns import CLUSTER_GPUS
+from gpuview.views.gpus.graphs import utilisation_graphs
+from gpuview.views.processes.columns import PROCESSES
+from gpuview.views.status import LIVE_S
+from gpuview.views.view import RenderContext
+
+
+def can_watch(job: Job, state: ClusterState) -> bool:
+    is_mine = job.user == state.me and job.state == "RUNNING"
+    return is_mine and bool(job.gpu_indices) and not state.settings.read_only
+
+
+def watch_query(job: Job) -> WatchQuery:
+    gpus_on = tuple((node, len(indices)) for node, indices in job.gpu_indices.items())
+    return WatchQuery(job.id, job.raw_id, gpus_on, len(job.nodes))
+
+
+def watch_requests(job: Job) -> list[Request]:
+    return [
+        roles.PROBES.request(watch_query(job)),
+        roles.QUEUE.request(scheduler=job.scheduler),
+        roles.NODES.request(scheduler=job.scheduler),
+    ]
+
+
+def probe_status(job: Job, state: ClusterState) -> Cell:
+    reports = state.snapshots.first(roles.PROBES, watch_query(job)).data
+    if not reports or not reports.rows:
+        return ()
+    age = state.now - min(report.taken_at for report in reports.rows)
+    status = cell("live", "good") if age < LIVE_S else cell(f"stale {format_duration(age)}", "warn")
+    return cell(f"{plural(len(reports.rows), 'probe')} ", "dim") + status
+
+
+def watch_lines(job: Job, context: RenderContext) -> list[Cell]:
+    state, width, query = context.state, context.width, watch_query(job)
+    snapshot = state.snapshots.first(roles.PROBES, query)
+    problem = snapshot.error or snapshot.warning
+    lines = wrap(cell(f"! {problem}", "warn"), width) if problem else []
+    nodes = state.probes.get(query, {}).values()
+    # Without a device cgroup, a probe sees its neighbours' GPUs too.
+    gpus = [gpu for each in nodes for gpu in each if job.id in gpu.job_ids]
+    if not gpus:
+        started = any(nodes) or problem
+        return [
+            *lines,
+            cell("The probes see none of its GPUs." if started else "Starting the probes…", "dim"),
+        ]
+    body = [*render(CLUSTER_GPUS, gpus, width, state.me), (), *utilisation_graphs(gpus, 0, width)]
+    for node in dict.fromkeys(gpu.node for gpu in gpus):
+        if rows := [row for gpu in gpus if gpu.node == node for row in gpu.processes]:
+            body += heading(f"Processes on {node}", width)
+            body += render(PROCESSES, rows, width, state.me)
+    if not any(gpu.report and gpu.report.is_fresh(state.now) for gpu in gpus):
+        body = [toned(line, "stale") for line in body]
+    return lines + body

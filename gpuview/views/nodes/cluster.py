@@ -1,0 +1,99 @@
+"""Where GPUs are free: totals by type, and a row for each node."""
+
+from collections.abc import Sequence
+
+from gpuview.analysis.capacity import request_options, type_totals
+from gpuview.analysis.cluster import NodeUse
+from gpuview.model import roles
+from gpuview.model.job import JobRow
+from gpuview.model.source import Request
+from gpuview.model.units import format_duration
+from gpuview.tables.layout import render
+from gpuview.text.cells import Cell, cell, join, legend
+from gpuview.text.page import facts, heading
+from gpuview.views.gpus.columns import CLUSTER_GPUS
+from gpuview.views.jobs.queue import queue_table
+from gpuview.views.needs import READINGS
+from gpuview.views.nodes.columns import NODES, NODES_LEGEND, node_state
+from gpuview.views.nodes.free import FREE, node_needs
+from gpuview.views.processes.columns import PROCESSES
+from gpuview.views.status import how_to_get_utilisation
+from gpuview.views.view import Page, RenderContext, View
+
+_GPUS_OF_A_NODE = CLUSTER_GPUS.without("node")
+
+
+def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
+    totals = type_totals(uses, context.state.waiting.gpus_wanted)
+    if not totals:
+        return []
+    room, note = (
+        max(1, context.height // 3 - 1),
+        next(iter(how_to_get_utilisation(context.state)), ()),
+    )
+    if len(totals) > room:
+        note = cell(
+            f"and {len(totals) - room} more types: filter by type:…, or run gpuview free", "dim"
+        )
+        totals = sorted(totals, key=lambda each: -each.total)[:room]
+    return [*render(FREE, totals, context.width), note]
+
+
+def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
+    if not uses:
+        return ()
+    free, untyped = sum(use.free for use in uses), context.state.waiting.untyped_gpus_wanted
+    count = cell(f"{free} free", "good bold") + cell(f" of {sum(len(use.gpus) for use in uses)}")
+    return join([count, cell(f"jobs want {untyped} of any type" if untyped else "", "dim")])
+
+
+def _options(use: NodeUse) -> str:
+    """The filter has already narrowed the node's GPUs to the types that it names."""
+    gpu = next((gpu for gpu in use.gpus if gpu.state == "free"), use.gpus[0])
+    return request_options(use, gpu)
+
+
+def _preview(use: NodeUse) -> Cell:
+    if not use.node.in_service or (use.free and use.obstacle):
+        return cell(f"{use.node.name}: ") + node_state(use)
+    if use.free:
+        return cell("y", "accent") + cell(" copies ", "dim") + cell(_options(use))
+    states = {gpu.state for gpu in use.gpus} | {"free", "used"}
+    return legend(entry for entry in NODES_LEGEND if entry[1] in states)
+
+
+def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
+    width, me = context.width, context.state.me
+    lines = facts(NODES.facts(use, "node", "jobs", "users"), width)
+    report = next((gpu.report for gpu in use.gpus if gpu.report), None)
+    age = format_duration(context.state.now - report.taken_at) if report else ""
+    title = f"GPUs, from {report.origin} {age} ago" if report else "GPUs"
+    lines += [*heading(title, width), *render(_GPUS_OF_A_NODE, use.gpus, width, me)]
+    if processes := [row for gpu in use.gpus for row in gpu.processes]:
+        lines += [*heading("Processes", width), *render(PROCESSES, processes, width, me)]
+    if use.jobs:
+        rows = [context.state.jobs.find(job.key) or JobRow(job) for job in use.jobs]
+        lines += heading("Jobs on its GPUs", width)
+        lines += render(queue_table(use.jobs[0].scheduler), rows, width, me)
+    return lines
+
+
+def _source(use: NodeUse) -> Request:
+    return roles.NODES.request(scheduler=use.node.scheduler) if use.node.scheduler else READINGS
+
+
+CLUSTER_VIEW = View(
+    name="cluster",
+    table=NODES,
+    rows=lambda state, _: state.nodes.rows,
+    needs=node_needs,
+    config_name="cluster",
+    page=Page(title=lambda use: use.node.name, lines=_page_lines),
+    empty="The scheduler has no node with GPUs.",
+    row_source=_source,
+    legend=NODES_LEGEND,
+    summary=_summary,
+    above=_totals,
+    preview=lambda use, _: [_preview(use)],
+    copy=_options,
+)

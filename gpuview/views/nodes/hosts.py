@@ -1,0 +1,77 @@
+"""Grid Engine's hosts."""
+
+from collections.abc import Sequence
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model.job import JobRow
+from gpuview.model.text import plural
+from gpuview.model.units import format_time
+from gpuview.schedulers.grid_engine.hosts import CELL, HostUse
+from gpuview.tables.layout import render
+from gpuview.text.cells import Cell, cell, legend
+from gpuview.text.page import Fact, facts, heading
+from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
+from gpuview.views.needs import Needs
+from gpuview.views.nodes.host_columns import HOSTS, HOSTS_LEGEND, missing_note
+from gpuview.views.view import Page, Printed, RenderContext, Scope, View
+
+
+def _page_lines(use: HostUse, context: RenderContext) -> list[Cell]:
+    width = context.width
+    lines = facts(HOSTS.facts(use, "host", "queues", "jobs", "users"), width)
+    queues = [
+        (q.name, f"{', '.join(q.states) or 'open'}; {q.slots_used} of {q.slots_total} slots used")
+        for q in use.host.queues
+    ]
+    reservations: list[Fact] = [
+        (
+            f"{each.id} {each.name}",
+            f"{each.owner}: {plural(each.share.slots, 'slot')} in {each.share.queue}"
+            + (f", {plural(each.share.gpus, 'GPU')}" if each.share.gpus else "")
+            + (f", until {format_time(each.end)}" if each.end else ""),
+        )
+        for each in use.host.reservations
+    ]
+    sections = {
+        "Queues": facts(queues, width),
+        "Reservations": facts(reservations, width),
+        "Jobs": render(SGE_JOBS, list(map(JobRow, use.jobs)), width, context.state.me)
+        if use.jobs
+        else [],
+    }
+    for title, section in sections.items():
+        if section:
+            lines += [*heading(title, width), *section]
+    return lines
+
+
+def _rows(state: ClusterState, _scope: Scope) -> Sequence[HostUse]:
+    grid = state.snapshots.first(CELL).data
+    return grid.uses if grid else ()
+
+
+def _notes(_hosts: Sequence[HostUse], context: RenderContext) -> list[Cell]:
+    note = missing_note(context.state)
+    return [note] if note else []
+
+
+def _printed_legend(hosts: Sequence[HostUse], context: RenderContext) -> list[Cell]:
+    return [(), legend(HOSTS_LEGEND), *_notes(hosts, context)] if hosts else []
+
+
+HOSTS_VIEW = View(
+    name="hosts",
+    table=HOSTS,
+    rows=_rows,
+    needs=lambda _state, _scope: Needs(required=[CELL.request()]),
+    config_name="hosts",
+    check_filter=unknown_queue_or_host,
+    printed=Printed(below=_printed_legend),
+    page=Page(title=lambda use: use.host.name, lines=_page_lines),
+    empty="The cell has no execution host.",
+    legend=HOSTS_LEGEND,
+    summary=lambda uses, _: cell(plural(len(uses), "host") if uses else "", "dim"),
+    above=_notes,
+    preview=lambda _use, _context: [legend(HOSTS_LEGEND)],
+    copy=lambda use: use.host.name,
+)

@@ -1,0 +1,115 @@
+"""The processes on this node's GPUs, or all of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuview.analysis.gpus import ProcessRow
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.process import Process, ProcessQuery
+from gpuview.model.source import Request
+from gpuview.model.text import plural
+from gpuview.model.units import format_percent
+from gpuview.tables import column_types
+from gpuview.text.cells import Cell, cell, wrap
+from gpuview.text.page import Series, facts, graphs
+from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, Needs, gpu_processes
+from gpuview.views.processes.columns import PROCESSES, gpu_memory, process_of
+from gpuview.views.processes.host_line import host_line
+from gpuview.views.view import Page, RenderContext, Scope, View
+
+
+def processes_by_gpu(state: ClusterState, _scope: Scope) -> Sequence[ProcessRow]:
+    def place(row: ProcessRow) -> tuple[int, int, int]:
+        gpu = row.gpu
+        return (gpu.index, gpu.slice_index or 0, -(gpu_memory(row) or 0)) if gpu else (0, 0, 0)
+
+    return sorted(state.local.gpu_processes, key=place)
+
+
+def _busiest_first(state: ClusterState, _scope: Scope) -> Sequence[ProcessRow]:
+    def rank(row: ProcessRow) -> tuple[float, int, int]:
+        return -round(process_of(row).cpu_pct or 0), -(process_of(row).rss_bytes or 0), row.pid or 0
+
+    return sorted([*state.local.gpu_processes, *state.local.other_processes], key=rank)
+
+
+def _page_lines(row: ProcessRow, context: RenderContext) -> list[Cell]:
+    process, width = row.process or Process(0), context.width
+    series = []
+    if row.use and row.gpu:
+        on_gpu = row.use.samples
+        series += [
+            Series("SM", [(s.time, s.load_pct) for s in on_gpu], 100, format_percent),
+            Series(
+                "GPU memory",
+                [(s.time, s.mem_bytes) for s in on_gpu],
+                row.gpu.mem_total_bytes,
+                column_types.SIZE.format,
+            ),
+        ]
+    cpu = [(sample.time, sample.load_pct) for sample in process.samples]
+    series += [
+        Series("CPU", cpu, max([100, *(load or 0 for _, load in cpu)]), format_percent),
+        Series(
+            "RSS", [(s.time, s.mem_bytes) for s in process.samples], None, column_types.SIZE.format
+        ),
+    ]
+    shown = "command", "gpu", "gpu_mem_bytes", "sm_pct", "cpu_pct", "rss_bytes"
+    known = [
+        *PROCESSES.facts(row, *shown),
+        ("Folder", process.folder),
+        ("Parents", " ← ".join(f"{name} ({pid})" for pid, name in process.parents)),
+    ]
+    drawn = graphs(series, width, max(3, context.height // 7))
+    return [*wrap(_command(row, context), width), (), *drawn, (), *facts(known, width)]
+
+
+def _page_requests(row: ProcessRow, state: ClusterState) -> list[Request]:
+    details_of = frozenset([row.pid] if row.pid else [])
+    return [roles.PROCESSES.request(ProcessQuery(state.gpu_pids, details_of=details_of))]
+
+
+def _command(row: ProcessRow, context: RenderContext) -> Cell:
+    return PROCESSES.fields["command"].cell(row, context.width)
+
+
+def _summary(rows: Sequence[ProcessRow], _context: RenderContext) -> Cell:
+    return cell(
+        plural(len({(row.pid, row.serial) for row in rows}), "process") if rows else "", "dim"
+    )
+
+
+def _needs_on_gpus(state: ClusterState, _scope: Scope) -> Needs:
+    return Needs(required=[LOCAL_GPUS], optional=[gpu_processes(state), QUEUES, ALL_NODES])
+
+
+def _needs_all(state: ClusterState, _scope: Scope) -> Needs:
+    everything = roles.PROCESSES.request(ProcessQuery(state.gpu_pids, everything=True))
+    return Needs(required=[everything], optional=[LOCAL_GPUS, QUEUES, ALL_NODES])
+
+
+GPU_PROCESSES_VIEW = View(
+    name="on GPUs",
+    table=PROCESSES,
+    rows=processes_by_gpu,
+    needs=_needs_on_gpus,
+    config_name="procs",
+    page=Page(
+        title=lambda row: f"Process {row.pid or '?'}", lines=_page_lines, requests=_page_requests
+    ),
+    empty="No process is using a GPU. v shows all processes of this host.",
+    summary=_summary,
+    above=host_line,
+    preview=lambda row, context: [_command(row, context)],
+    copy=lambda row: str(row.pid or ""),
+    job=lambda row, _: row.job,
+    acts_on="process",
+)
+ALL_PROCESSES_VIEW = replace(
+    GPU_PROCESSES_VIEW,
+    name="all",
+    rows=_busiest_first,
+    needs=_needs_all,
+    empty="No process can be seen.",
+)

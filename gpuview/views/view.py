@@ -1,0 +1,108 @@
+"""A view is a table, where its rows come from, and what is drawn around them.
+
+Views are plain data and pure functions. The app draws them live, and a report prints one once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model.history import HistoryQuery
+from gpuview.model.job import Job
+from gpuview.model.settings import Settings
+from gpuview.model.source import Request
+from gpuview.model.units import HOUR
+from gpuview.tables.filter import Filter
+from gpuview.tables.table import Table
+from gpuview.text.cells import Cell
+from gpuview.views.needs import Needs, ViewSources
+
+R = TypeVar("R")
+
+
+class Scope(NamedTuple):
+    """What the user has chosen to look at."""
+
+    filter: Filter = Filter()
+    history: HistoryQuery = HistoryQuery()
+    timeline_s: int = HOUR
+    history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
+
+
+class RenderContext(NamedTuple):
+    state: ClusterState
+    scope: Scope
+    width: int
+    height: int  # the lines that may be used
+    colour: bool = True
+
+
+Lines = Callable[[Sequence[R], RenderContext], Sequence[Cell]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Page(Generic[R]):
+    """One row in full."""
+
+    title: Callable[[R], str]
+    lines: Callable[[R, RenderContext], list[Cell]]
+    requests: Callable[[R, ClusterState], Sequence[Request]] | None = None  # beyond the view's own
+    # The row as it is now, or None if it is gone. Without this, it is looked up in the table.
+    follow: Callable[[R, ClusterState], R | None] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Printed(Generic[R]):
+    """What a text report adds to the table."""
+
+    above: Lines[R] | None = None
+    table: Lines[R] | None = None  # instead of the usual layout; its first line is the header
+    below: Lines[R] | None = None
+    remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class View(Generic[R]):
+    name: str
+    table: Table[R]
+    rows: Callable[[ClusterState, Scope], Sequence[R]]  # unfiltered, in their default order
+    needs: Callable[[ClusterState, Scope], Needs]
+    config_name: str | None = None  # its key under [columns]
+    filtered_table: Table[Any] | None = None  # where `rows` adds up that table's filtered rows
+    check_filter: Callable[[ClusterState, Filter], str | None] | None = None  # for unknown names
+    printed: Printed[R] = field(default_factory=Printed)
+
+    # The rest is for the app.
+    page: Page[R] | None = None
+    empty: str = ""  # what no rows means, when the sources have answered
+    without_sources: str = ""  # instead of a line for each absent source
+    skipped_without_sources: bool = False  # then the tab opens on its next view
+    row_source: Callable[[R], Request] | None = None  # to dim only the rows of a stale source
+    legend: Sequence[tuple[Cell, str]] = ()
+    summary: Callable[[Sequence[R], RenderContext], Cell] | None = None  # beside the views' names
+    above: Lines[R] | None = None
+    below: Lines[R] | None = None
+    preview: Callable[[R, RenderContext], list[Cell]] | None = None  # of the row under the cursor
+    preview_height: int = 1
+    copy: Callable[[R], str] | None = None
+    job: Callable[[R, ClusterState], Job | None] | None = None
+    acts_on: Literal["process", "job"] | None = None
+    window: Literal["timeline", "history"] | None = None  # what `t` chooses
+    group_by: str | None = None  # for a view of totals
+    folds_arrays: bool = False
+
+    def sources(self, state: ClusterState, scope: Scope) -> ViewSources:
+        return self.needs(state, scope).look_up(state.snapshots)
+
+    def follow(self, row: R, state: ClusterState, scope: Scope) -> R | None:
+        """The row as it is in this state, or None if it is gone."""
+        if self.page and self.page.follow:
+            return self.page.follow(row, state)
+        key = self.table.key(row)
+        return next((each for each in self.rows(state, scope) if self.table.key(each) == key), None)
+
+    def shown_table(self, settings: Settings) -> Table[R]:
+        """With the user's choice of columns. The others can still be named in the filter."""
+        keys = dict(settings.columns).get(self.config_name or "")
+        return self.table.showing(keys) if keys else self.table

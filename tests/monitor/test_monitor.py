@@ -1,0 +1,201 @@
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuview.model import roles
+from gpuview.model.history import History, HistoryQuery
+from gpuview.model.job import Span
+from gpuview.model.log import LogQuery
+from gpuview.model.readings import WatchQuery
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Absent, Listing, SourceError
+from gpuview.model.source import Closable
+from gpuview.monitor.monitor import Monitor
+from gpuview.reports.printing import read_once
+from gpuview.sources.live import live_backend
+from gpuview.sources.registry import declare_sources
+from gpuview.views.gpus.node import NODE_VIEW
+from gpuview.views.history.view import RUNS_VIEW
+from gpuview.views.view import Scope
+from tests.support.app import Scripted, demo, feeds, reader, wrapped
+
+ALICE, BOB, CAROL = (HistoryQuery(users=(name,)) for name in ("alice", "bob", "carol"))
+
+
+def history(query):
+    return roles.HISTORY.request(query, scheduler="slurm")
+
+
+class Bench:
+    """A monitor whose work runs only when the test says so."""
+
+    def __init__(self, *wanted, backend=None):
+        self.wanted, self.pending, self.calls = list(wanted), [], []
+
+        def counted(name, read):
+            if isinstance(read, Closable):
+                return read
+            return lambda query: self.calls.append((name, query)) or read(query)
+
+        self.monitor = Monitor(
+            wrapped(backend or demo(), counted),
+            lambda _: self.wanted,
+            lambda work, done: self.pending.append((work, done)),
+        )
+
+    def settle(self, *wanted):
+        self.wanted = list(wanted) or self.wanted
+        for _ in range(20):
+            self.monitor.step()
+            if not self.pending:
+                return self.monitor.state
+            while self.pending:
+                work, done = self.pending.pop(0)
+                done(work())
+        pytest.fail("the monitor never comes to rest")
+
+
+def test_only_what_is_wanted_is_polled_and_only_once():
+    bench = Bench(roles.QUEUE.request(scheduler="slurm"), roles.QUEUE.request())
+    assert set(bench.settle().jobs.rows) == {"slurm", "sge"}
+    assert bench.calls == [("slurm", None), ("sge", None)]
+
+
+def test_two_logs_are_open_at_once(tmp_path):
+    (tmp_path / "a").write_text("first\n")
+    (tmp_path / "b").write_text("second\n")
+    queries = [LogQuery(str(tmp_path / name)) for name in "ab"]
+    bench = Bench(*map(roles.LOG.request, queries), backend=live_backend(Settings()))
+    bench.settle()
+    with (tmp_path / "a").open("a") as file:
+        file.write("more\n")
+    bench.monitor.poll_now()
+    snapshots = bench.settle().snapshots
+    lines = [snapshots.first(roles.LOG, query).data.lines for query in queries]
+    assert lines == [("first", "more"), ("second",)]
+
+
+def test_a_scheduler_gets_two_queries_of_one_source_in_turn():
+    bench = Bench(history(ALICE), history(BOB))
+    bench.monitor.step()
+    assert len(bench.pending) == 1
+    runs = bench.settle().runs
+    assert [{row.job.user for row in runs[query]} for query in (ALICE, BOB)] == [{"alice"}, {"bob"}]
+
+
+def test_one_poll_of_the_driver_answers_all_its_queries():
+    bench = Bench(*(roles.LOCAL_GPUS.request(frozenset(keys)) for keys in ("", "a", "b")))
+    bench.settle()
+    assert bench.calls == [("nvml", {"a", "b"})]
+
+
+def test_an_answer_about_something_else_is_never_shown():
+    bench = Bench(history(ALICE))
+    bench.settle()
+    bench.wanted = [history(BOB)]
+    bench.monitor.step()
+    assert bench.monitor.state.snapshots.first(roles.HISTORY, CAROL).status == "loading"
+    assert list(bench.settle(history(CAROL)).runs) == [CAROL]
+
+
+def test_a_sources_last_answer_is_kept_while_it_is_not_wanted():
+    bench = Bench(history(ALICE))
+    bench.settle()
+    bench.settle(roles.VERSIONS.request())
+    assert bench.settle(history(ALICE)).runs[ALICE]
+    assert bench.calls == [("slurm_history", ALICE), ("versions", None)]
+
+
+def test_an_absent_source_is_asked_another_query_only_on_request():
+    source = Scripted(Absent("off"))
+    bench = Bench(history(ALICE), backend=demo(slurm_history=source))
+    bench.settle()
+    assert (
+        bench.settle(history(BOB)).snapshots.first(roles.HISTORY, BOB, "slurm").status == "absent"
+    )
+    assert source.requests == [ALICE]
+    source.answer = History(window=Span(1, 2))
+    bench.monitor.poll_now()
+    feeds(bench.monitor, "slurm_history")[0]._finished -= 10
+    assert bench.settle().snapshots.first(roles.HISTORY, BOB).data is source.answer
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([ALICE, BOB]),
+            st.sampled_from([History(window=Span(1, 2)), SourceError("down"), Absent("off")]),
+            st.booleans(),
+        ),
+        max_size=6,
+    )
+)
+def test_whatever_came_before_polling_settles(polls):
+    source = Scripted(None)
+    bench = Bench(backend=demo(slurm_history=source))
+    for query, source.answer, is_abandoned in polls:
+        bench.wanted = [history(query)]
+        if is_abandoned:
+            bench.monitor.step()
+        else:
+            assert bench.settle().snapshots.first(roles.HISTORY, query, "slurm").status != "loading"
+    assert len(source.requests) <= len(polls)
+
+
+def test_probes_end_as_soon_as_nobody_wants_them():
+    class Probes:
+        is_closed = False
+
+        def __call__(self, _query):
+            return Listing()
+
+        def close(self):
+            self.is_closed = True
+
+    probes = Probes()
+    bench = Bench(roles.PROBES.request(WatchQuery("1", "1", (), 1)), backend=demo(watch=probes))
+    assert bench.settle().probes and not probes.is_closed
+    assert not bench.settle(roles.VERSIONS.request()).probes and probes.is_closed
+
+
+def test_a_report_gives_up_on_a_driver_that_hangs(monkeypatch):
+    monkeypatch.setattr("gpuview.monitor.once.LOCAL_TIMEOUT_S", 0.1)
+    gate = threading.Event()
+    try:
+        state = read_once(NODE_VIEW, Scope(), demo(nvml=lambda _: gate.wait()))
+    finally:
+        gate.set()
+    assert state.snapshots.first(roles.LOCAL_GPUS).error.startswith("no answer for")
+    assert state.jobs.rows["slurm"]
+
+
+def test_a_report_takes_no_part_of_a_history_for_the_whole():
+    read, answers = reader(demo(), "slurm_history"), iter([True, False])
+
+    def fails_half_way(query):
+        if next(answers):
+            return replace(read(query), progress=0.5)
+        raise SourceError("gone")
+
+    state = read_once(RUNS_VIEW, Scope(), demo(slurm_history=fails_half_way))
+    assert not state.runs and "failed" in RUNS_VIEW.sources(state, Scope()).statuses
+
+
+@pytest.mark.parametrize("source", declare_sources(Settings()), ids=lambda source: source.name)
+def test_every_source_can_be_opened(source, commands):
+    commands.replay_slurm()
+    commands.replay_sge()
+    settings = Settings(prometheus="http://127.0.0.1:1", gpudash="/none", ssh="gpu01")
+    assert callable(live_backend(settings).open_reader(source)) and not commands.calls()
+
+
+def test_the_monitor_and_every_view_work_without_textual():
+    imports = "import sys, gpuview.monitor.once, gpuview.views.catalogue, gpuview.reports.printing"
+    subprocess.run(
+        [sys.executable, "-c", f"{imports}; assert 'textual' not in sys.modules"], check=True
+    )
