@@ -136,7 +136,7 @@ class Device:
 
 
 def _raise_if_lost(handle: object) -> None:
-    """Some drivers answer UNKNOWN to everything about a lost GPU, where others formatted that it is."""
+    """Some drivers answer UNKNOWN to everything about a lost GPU, where others say that it is."""
     try:
         nv.nvmlDeviceGetMemoryInfo(handle)
     except nv.NVMLError as error:

@@ -16,7 +16,7 @@ from gpuview.sources.telemetry.links import Link, listing
 
 MAX_NODES = 8
 
-# What was inherited from a job that gpuview itself runs in would be values for the step's request.
+# What was inherited from a job that gpuview itself runs in would be taken for the step's request.
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 SRUN = Runner(
     fix="Try 'module load slurm'.",
