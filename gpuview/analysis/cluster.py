@@ -34,8 +34,10 @@ class NodeUse(NamedTuple):
         return tuple(dict.fromkeys((*holders, *(job.user for job in self.jobs))))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class GpuNodes:
+    """Every node that has GPUs, with their holders and readings."""
+
     rows: tuple[NodeUse, ...] = ()  # the schedulers' nodes, then those that only a reading knows
     allocations: Sequence[NodeUse] = ()  # the schedulers' nodes without readings
     readings: GpusByNode = field(default_factory=dict)

@@ -15,8 +15,10 @@ from gpuview.model.units import mean, percent
 RECENT_SAMPLES = 16
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class JobTables:
+    """Each scheduler's current jobs, as rows."""
+
     rows: Mapping[str, Sequence[JobRow]] = field(default_factory=dict)  # by scheduler
     positions: Mapping[JobKey, int] = field(default_factory=dict)  # of the jobs that have nodes
     readings: GpusByNode = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """This node's GPUs and processes."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.analysis.node_join import NodeJoin
@@ -16,8 +16,7 @@ from gpuview.model.snapshot import Snapshot
 MAX_AGE_S = 130  # over two of the longest refresh intervals
 
 
-@dataclass(frozen=True, eq=False)
-class LocalNode:
+class LocalNode(NamedTuple):
     reading: NodeReading | None = None
     host: HostReading | None = None
     gpus: tuple[HeldGpu, ...] = ()

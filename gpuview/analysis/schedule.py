@@ -51,8 +51,10 @@ def scheduler_answers(snapshots: Snapshots) -> tuple[SchedulerAnswers, ...]:
     return tuple(map(answers, DIALECTS))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Schedule:
+    """What the schedulers have answered, indexed by node."""
+
     schedulers: Mapping[str, SchedulerAnswers] = field(default_factory=dict)
     nodes: tuple[Node, ...] = ()  # with the site's labels for their GPUs
     nodes_by_key: Mapping[str, Node] = field(default_factory=dict)

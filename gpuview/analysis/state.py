@@ -28,8 +28,10 @@ class Step(NamedTuple):
 
 
 # Compared by identity: a reactive compares on assignment, and there may be 100,000 jobs.
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ClusterState:
+    """The result of one join."""
+
     me: str
     hostname: str
     settings: Settings

@@ -28,7 +28,7 @@ _HOLDER_BY_STATE: Mapping[str | None, Holder] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NodePast:
     """Its samples are computed only for the nodes that are drawn or searched."""
 
@@ -122,8 +122,10 @@ def past_jobs(snapshots: Snapshots) -> list[Listing[Job]]:
     return [jobs for _, _, jobs in snapshots.with_data(roles.PAST_JOBS)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Past:
+    """Earlier readings and jobs, for the timeline."""
+
     reports: Mapping[int, Mapping[str, NodeReport]] = field(default_factory=dict)  # by window, node
     jobs: Mapping[JobKey, Job] = field(default_factory=dict)  # those that they name, by raw id
     # dcgm-exporter names a job but not its user. Once the job has ended, only accounting can.

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuview.analysis.cluster import NodeUse
@@ -21,11 +20,10 @@ class Place(NamedTuple):
     of: int
 
 
-@dataclass(frozen=True, eq=False)
-class Waiting:
+class Waiting(NamedTuple):
     gpus_wanted: Counter[str] | None = None  # by type; None where a queue has not been read
     # The jobs that are not held, in order, by scheduler and partition.
-    lines: Mapping[tuple[str, str], Sequence[Job]] = field(default_factory=dict)
+    lines: Mapping[tuple[str, str], Sequence[Job]] = {}
 
     @property
     def untyped_gpus_wanted(self) -> int:

@@ -108,8 +108,10 @@ class Gpu(NamedTuple):
         return Sample(time, self.util_pct, self.mem_used_bytes, self.power_w, self.temp_c)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NodeReading:
+    """One reading of all of a node's GPUs."""
+
     gpus: tuple[Gpu, ...]
     driver: str | None = None
     cuda: str | None = None

@@ -24,8 +24,10 @@ class HistoryQuery(NamedTuple):
         return Span(0 if unbounded else self.start or end - WEEK, end)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class History(Listing[Job]):
+    """The runs of one query. A long history arrives in parts."""
+
     window: Span
 
 

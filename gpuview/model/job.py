@@ -186,7 +186,7 @@ def id_order(job_id: str) -> float:
     return int(number) + int(task) / (int(task) + 100_000)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Queue(Listing[Job]):
     """A scheduler's current jobs, in order, and those that it still remembers ending."""
 

@@ -25,8 +25,10 @@ class LogQuery(NamedTuple):
     search_for: LogSearch | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class LogText:
+    """The lines that have been read."""
+
     lines: tuple[str, ...]  # printable, but for colour sequences
     first_number: int  # of lines[0]; a line keeps its number while the window moves
     size_bytes: int

@@ -45,8 +45,10 @@ class ProcessQuery(NamedTuple):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class HostReading:
+    """One reading of a host and of the processes that were asked for."""
+
     processes: Mapping[int, Process]
     cpu_pct: float | None = None
     mem_used_bytes: int | None = None

@@ -12,8 +12,10 @@ WINDOWS = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": WEEK}
 STEPS = {HOUR: 2 * MINUTE, 6 * HOUR: 15 * MINUTE, DAY: HOUR, WEEK: 6 * HOUR}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NodeReport:
+    """A node's reading, with where and when it was taken."""
+
     node: str  # in short form and lower case
     origin: str  # the name of its source, for people
     taken_at: float

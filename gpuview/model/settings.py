@@ -31,6 +31,8 @@ def _key(default: object, meaning: str, **rules: object) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
+    """Each field is a key of the config file."""
+
     tab: str = _key("gpus", "The tab that the app opens on", choices=TABS)
     theme: str = _key("dark", "The colours", choices=("dark", "light"))
     charset: str = _key(

@@ -33,8 +33,10 @@ def describe_bug(error: BaseException) -> str:
 
 
 # Identity equality: a reactive compares on assignment, and rows may number 100,000.
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(Generic[T_co]):
+    """A source's latest data, and its status."""
+
     status: Status = "loading"
     data: T_co | None = None
     taken_at: float | None = None
@@ -56,7 +58,7 @@ class Snapshot(Generic[T_co]):
         return self.data.warning if isinstance(self.data, Listing) else None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Listing(Generic[T_co]):
     """The rows of one answer, with a warning if a part of it could not be used."""
 

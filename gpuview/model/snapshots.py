@@ -13,8 +13,10 @@ _LOADING: Snapshot[Any] = Snapshot()
 _NO_SOURCE: Snapshot[Any] = Snapshot("absent")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Snapshots:
+    """The latest snapshot of each source and query."""
+
     sources: tuple[Source[Any, Any], ...] = ()
     by_key: Mapping[AnswerKey, Snapshot[Any]] = field(default_factory=dict)
 

@@ -20,7 +20,7 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Role(Generic[Query, Data]):
     """What a source can be asked, and what it answers. Several sources may have one role."""
 
@@ -55,8 +55,10 @@ class Policy(NamedTuple):
     keeps_last_good: bool = True  # after an error, the previous data is kept as stale
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Source(Generic[Query, Data]):
+    """A source, as the registry declares it."""
+
     name: str  # in JSON and in `gpuview doctor`
     role: Role[Query, Data]
     opener: str  # 'module:function' under gpuview.sources, which returns a Reader[Query, Data]

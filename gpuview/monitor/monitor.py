@@ -48,6 +48,12 @@ class Monitor:
     def user_is_away(self) -> bool:
         return time.monotonic() - self.last_input > AWAY_AFTER_S
 
+    @property
+    def awaits_local_answer(self) -> bool:
+        return self.is_joining or any(
+            feed.in_flight and feed.policy.local for feed in self.feeds.values()
+        )
+
     def step(self) -> float:
         """Starts the polls and the join that are due. Returns the seconds until the next step."""
         wait_s = min(self.start_due_polls() or TICK_S, TICK_S)

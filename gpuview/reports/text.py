@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable
+from functools import cache
 
 from gpuview.tables.layout import UNLIMITED
 from gpuview.text import plain_ascii
@@ -28,8 +29,12 @@ def as_text(lines: Iterable[Cell], charset: str) -> str:
 
 
 def _coloured(line: Cell) -> str:
-    def paint(text: str, tones: str) -> str:
-        codes = ";".join(_SGR[tone] for tone in tones.split() if tone in _SGR)
-        return f"\x1b[{codes}m{text}\x1b[0m" if codes and text.strip() else text
+    return "".join(
+        f"\x1b[{_codes(tones)}m{text}\x1b[0m" if _codes(tones) and text.strip() else text
+        for text, tones in line
+    )
 
-    return "".join(paint(*span) for span in line)
+
+@cache
+def _codes(tones: str) -> str:
+    return ";".join(_SGR[tone] for tone in tones.split() if tone in _SGR)

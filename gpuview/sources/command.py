@@ -22,6 +22,8 @@ STDERR_KEPT = 16 * KIB
 
 @dataclass(frozen=True)
 class Result(Generic[T]):
+    """What a finished command printed, and its exit code."""
+
     stdout: T
     stderr: str
     exit_code: int

@@ -12,8 +12,10 @@ R = TypeVar("R")
 ALWAYS = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Column(Generic[R]):
+    """One field: how it is read, drawn, sorted, matched and exported."""
+
     key: str  # in JSON, CSV, --sort and the filter
     heading: str
     _: KW_ONLY

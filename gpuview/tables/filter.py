@@ -75,6 +75,8 @@ def fields_of(columns: Iterable[Column[R]]) -> dict[str, Column[R]]:
 
 @dataclass(frozen=True)
 class Filter:
+    """A row is kept if it matches every term."""
+
     terms: tuple[Term, ...] = ()
 
     @classmethod

@@ -33,6 +33,8 @@ def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Layout(Generic[R]):
+    """The columns that fit, with their widths."""
+
     table: Table[R]
     columns: tuple[tuple[Column[R], int], ...]
     gaps: tuple[int, ...]  # after each column; the last is 0

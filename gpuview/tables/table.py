@@ -14,8 +14,10 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Group(Generic[R]):
+    """The rows that share a value."""
+
     name: str | None
     rows: Sequence[R]
     _totals: dict[object, Any] = field(default_factory=dict)
@@ -28,8 +30,10 @@ class Group(Generic[R]):
         return found
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Table(Generic[R]):
+    """The columns of one type of row, with its order and groupings."""
+
     noun: str
     columns: tuple[Column[R], ...]
     key: Callable[[R], Hashable]  # a row's identity across refreshes

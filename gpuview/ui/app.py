@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -32,13 +33,13 @@ from gpuview.ui.base_app import BaseApp
 from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
 from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
-from gpuview.ui.screens.start import StartScreen, has_no_sources
 from gpuview.views.jobs.watch import can_watch
 from gpuview.views.needs import LOCAL_GPUS
 
 OPEN_DEMO = "demo"
 WORKER_THREADS = 32  # so that hung sources never keep a healthy one waiting
 NEWS_SHOWN = 3
+FIRST_FRAME_WAIT_S = 0.25  # for this node's readings, which spares painting the screen without them
 
 
 class Gpuview(BaseApp[str]):
@@ -50,7 +51,7 @@ class Gpuview(BaseApp[str]):
     ]
 
     state: var[ClusterState] = var(NO_STATE, init=False)
-    polling: var[Polling] = var[Polling]("normal", init=False)
+    polling: var[Polling] = var[Polling]("starting", init=False)
 
     @dataclass
     class WorkDone(Message):
@@ -67,6 +68,7 @@ class Gpuview(BaseApp[str]):
         self.main = MainScreen(self.state, wanted)
         self._backend = backend
         self._next_step: asyncio.TimerHandle | None = None
+        self._first_frame = ExitStack()  # holds back painting, until it is closed
         self._may_probe = False
         self._has_welcomed = False
         self.register_theme(theme.DARK)
@@ -94,10 +96,14 @@ class Gpuview(BaseApp[str]):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKER_THREADS))
         # After Ctrl-Z the terminal is blank, and only lines that change would be drawn again.
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
+        self._first_frame.enter_context(self.batch_update())
+        self.set_timer(FIRST_FRAME_WAIT_S, self._show_first_frame)
+        self.step()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown):
             self.monitor.last_input = time.monotonic()
+            self._show_first_frame()
             if self.polling == "slowed":
                 self.step()
         await super().on_event(event)
@@ -119,14 +125,23 @@ class Gpuview(BaseApp[str]):
             return
         monitor = self.monitor
         self.state = monitor.state
-        self.polling = (
-            "paused" if monitor.paused else "slowed" if monitor.user_is_away else "normal"
-        )
         wait_s = monitor.step()
+        if self.polling != "starting":
+            self.polling = (
+                "paused" if monitor.paused else "slowed" if monitor.user_is_away else "normal"
+            )
+        elif not monitor.awaits_local_answer:
+            self._show_first_frame()
         if self._next_step:
             self._next_step.cancel()
         # Textual's own timers are a task each, which costs more than this.
         self._next_step = asyncio.get_running_loop().call_later(wait_s, self.call_later, self.step)
+
+    def _show_first_frame(self) -> None:
+        if self.polling == "starting":
+            self._first_frame.close()
+            self.polling = "normal"
+            self.screen.refresh()
 
     def _run_in_thread(self, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
         self.run_worker(
@@ -148,9 +163,11 @@ class Gpuview(BaseApp[str]):
         self._announce_news(old, state)
         for bug in set(state.bugs) - set(self.bugs):
             self.notify_bug(bug)
-        if not self._has_welcomed and self.screen is self.main and has_no_sources(state):
+        if not self._has_welcomed and self.screen is self.main and _has_no_sources(state):
             self._has_welcomed = True
             if self.main.pane.tab.name == state.settings.tab == "gpus":
+                from gpuview.ui.screens.start import StartScreen
+
                 self.push_screen(StartScreen(state))
 
     def watch_polling(self) -> None:
@@ -161,6 +178,8 @@ class Gpuview(BaseApp[str]):
 
     def _update_screens(self) -> None:
         """Only the top one is visible. Another one is updated when it is resumed."""
+        if self.polling == "starting":
+            return
         for screen in self._full_screens()[-1:]:
             screen.state, screen.polling = self.state, self.polling
 
@@ -254,3 +273,7 @@ class Gpuview(BaseApp[str]):
 
     def action_open_demo(self) -> None:
         self.exit(OPEN_DEMO)
+
+
+def _has_no_sources(state: ClusterState) -> bool:
+    return state.snapshots.are_absent(roles.LOCAL_GPUS, roles.QUEUE, roles.READINGS)

@@ -15,6 +15,7 @@ from gpuview.tables.filter import Filter
 from gpuview.ui.app import OPEN_DEMO, Gpuview
 
 GRACE_S = 0.4
+START_UP_S = 0.3
 
 
 def run_app(
@@ -25,20 +26,25 @@ def run_app(
 ) -> int:
     """`exit_now` kills our children and ends the process without waiting for any thread."""
     gc.freeze()
-    gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
-    gc.enable()
-    sys.setswitchinterval(0.001)  # keys stay quick while a thread parses a large queue
     threading.Thread(target=_exit_on_hangup, args=[exit_now], daemon=True).start()
     while True:
         app = Gpuview(backend, wanted)
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
+        loop.call_later(START_UP_S, _favour_latency)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
             signal.signal(number, lambda caught, _: _exit_after_grace(exit_now, 128 + caught))
         if app.run(loop=loop) != OPEN_DEMO:
             return app.return_code or 0
         backend = demo()
+
+
+def _favour_latency() -> None:
+    """These cost throughput, so they wait until the app has started."""
+    gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
+    gc.enable()
+    sys.setswitchinterval(0.001)  # keys stay quick while a thread parses a large queue
 
 
 def _exit_after_grace(exit_now: Callable[[int], NoReturn], status: int) -> None:

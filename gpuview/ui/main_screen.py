@@ -104,8 +104,11 @@ class MainScreen(FullScreen):
             if (widget := self._tabs.get_tab(tab.name)).label_text != label:
                 widget.label = label
         spare = self.size.width - _width(labels) - CLOCK_WIDTH - len(self.state.hostname)
-        self.set_class(spare > len(BRAND), "-wide")
-        self._title_width = _width(labels) + (len(BRAND) if spare > len(BRAND) else 0)
+        brand_width = len(BRAND) if spare > len(BRAND) else 0
+        # Not by a CSS class, which would have every widget below it styled again.
+        self.query_one("#brand").display = bool(brand_width)
+        self.query_one(Tabs).styles.padding = 0, 0, 0, brand_width
+        self._title_width = _width(labels) + brand_width
 
     @property
     def title_width(self) -> int:

@@ -21,11 +21,15 @@ class BugFound(Message):
 
 @dataclass
 class ActionConfirmed(Message):
+    """The user has said yes to a signal or to job control."""
+
     run: Callable[[Actions], list[Outcome]]  # blocks
 
 
 @dataclass
 class ExportChosen(Message):
+    """The user has named a file for the rows."""
+
     path: str
     render: Callable[[], str]  # makes the file's text, which may take long
     row_count: int

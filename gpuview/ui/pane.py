@@ -53,6 +53,8 @@ class _Built(NamedTuple):
 class Pane(Vertical):
     """Its screen sets `state`, `scope` and `is_shown`."""
 
+    BLANK = True
+
     state: var[ClusterState] = var(NO_STATE, init=False)
     scope = var(Scope(), init=False)
     is_shown = var(True, init=False)
@@ -120,7 +122,7 @@ class Pane(Vertical):
         self._guarded(self._draw_preview)
 
     def draw(self) -> None:
-        if self.is_shown:
+        if self.is_shown and self.size:
             self._guarded(self._draw)
 
     def _guarded(self, draw: Callable[[], None]) -> None:

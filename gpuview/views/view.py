@@ -41,7 +41,7 @@ class RenderContext(NamedTuple):
 Lines = Callable[[Sequence[R], RenderContext], Sequence[Cell]]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Page(Generic[R]):
     """One row in full."""
 
@@ -52,7 +52,7 @@ class Page(Generic[R]):
     follow: Callable[[R, ClusterState], R | None] | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Printed(Generic[R]):
     """What a text report adds to the table."""
 
@@ -62,8 +62,10 @@ class Printed(Generic[R]):
     remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class View(Generic[R]):
+    """A table with its rows, its sources and the lines around it."""
+
     name: str
     table: Table[R]
     rows: Callable[[ClusterState, Scope], Sequence[R]]  # unfiltered, in their default order

@@ -1,6 +1,6 @@
 """`make bench`, or `make bench ARGS='node queue'` for some. It prints medians and ratios.
 
-With BENCH_OTHER=/path/to/gpuview, each part is run a second time, on that executable.
+With BENCH_OTHER=/path/to/gpuview, that executable is measured too.
 """
 
 import os
@@ -24,6 +24,7 @@ PARTS = {
     "soak": soak.soak,
     "lab": peers.lab,
 }
+IN_TURN = "node", "lab"  # these alternate between gpuview, the other release and a peer
 # These use gpuview's modules, and so work for this checkout only.
 FROM_INSIDE = "grid", "prometheus", "soak"
 
@@ -54,14 +55,14 @@ def main():
         ours = install(work / "ours", Path(__file__).parents[2])
         theirs = (
             install(work / "peers", "nvitop", "lazyslurm-py")
-            if {"node", "lab"} & set(chosen)
+            if set(IN_TURN) & set(chosen)
             else None
         )
         for part in chosen:
             print(f"\n{part}: {PARTS[part].__doc__}", flush=True)
             (work / part).mkdir()
-            PARTS[part](Bench(work / part, ours, theirs))
-            if other and part not in FROM_INSIDE:
+            PARTS[part](Bench(work / part, ours, theirs, other if part in IN_TURN else None))
+            if other and part not in (*IN_TURN, *FROM_INSIDE):
                 print(f"\n{part}, with {other}", flush=True)
                 (work / f"{part}-other").mkdir()
                 PARTS[part](Bench(work / f"{part}-other", ours, theirs, other))

@@ -92,6 +92,8 @@ def show_spread(what, values, unit):
     show(what, median(values), f"{unit} ({min(values):.2f} to {max(values):.2f})")
 
 
-def compare(what, ours, theirs, unit):
-    ours, theirs = median(ours), median(theirs)
-    print(f"  {what:<52}{ours:9.2f} against {theirs:.2f} {unit}: {ours / theirs:.2f}x", flush=True)
+def compare(what, measurements, unit):
+    """The first one's median, and its ratio to each of the others."""
+    (_, ours), *others = ((name, median(values)) for name, values in measurements.items())
+    ratios = "".join(f"; {ours / theirs:.2f}x {name} ({theirs:.2f})" for name, theirs in others)
+    show(what, ours, unit + ratios)

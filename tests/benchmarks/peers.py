@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from collections import defaultdict
 
 import psutil
 
@@ -13,15 +14,23 @@ from tests.lab import support as labs
 RUNS, STEADY_S = 21, 30
 
 
-def in_turn(measure, ours, theirs, runs=None):
-    return zip(*[(measure(ours), measure(theirs)) for _ in range(runs or RUNS)], strict=True)
+def in_turn(measure, commands, runs=None):
+    """The measurements of each command, by its name."""
+    rounds = [[measure(argv) for argv in commands.values()] for _ in range(runs or RUNS)]
+    return dict(zip(commands, zip(*rounds, strict=True), strict=True))
+
+
+def commands(bench, arguments, peer, *peers_arguments):
+    other = {"other release": [bench.other, *arguments]} if bench.other else {}
+    ours = {"gpuview": [str(bench.ours / "gpuview"), *arguments]}
+    return ours | other | {peer: [str(bench.theirs / peer), *peers_arguments]}
 
 
 def node(bench):
     """8 GPUs, 64 processes and no scheduler, against nvitop"""
     sleepers = [subprocess.Popen(["sleep", "3600"]) for _ in range(64)]
     _, env = bench.stand_in(child.pid for child in sleepers)
-    env["PATH"], nvitop, memory = str(bench.folder), str(bench.theirs / "nvitop"), []
+    env["PATH"], memory = str(bench.folder), defaultdict(list)
 
     def one_shot(argv):
         with Stopwatch(argv, env=env) as terminal:
@@ -39,15 +48,15 @@ def node(bench):
             process = psutil.Process(terminal.process.pid)
             before = sum(process.cpu_times()[:4])
             terminal.rest(STEADY_S)
-            memory.append(process.memory_info().rss / 2**20)
+            memory[argv[0]].append(process.memory_info().rss / 2**20)
             return 100 * (sum(process.cpu_times()[:4]) - before) / STEADY_S
 
     try:
-        compare("one report", *in_turn(one_shot, [bench.gpuview, "gpus"], [nvitop, "-1"]), "ms")
-        apps = [bench.gpuview], [nvitop, "--interval", "1"]
-        compare("start to GPUs and processes on screen", *in_turn(first_frame, *apps), "ms")
-        compare("steady CPU at 1 s", *in_turn(steady, *apps, runs=3), "% of a core")
-        compare("resident memory", memory[::2], memory[1::2], "MB")
+        compare("one report", in_turn(one_shot, commands(bench, ["gpus"], "nvitop", "-1")), "ms")
+        apps = commands(bench, [], "nvitop", "--interval", "1")
+        compare("start to GPUs and processes on screen", in_turn(first_frame, apps), "ms")
+        compare("steady CPU at 1 s", in_turn(steady, apps, runs=3), "% of a core")
+        compare("resident memory", {name: memory[argv[0]] for name, argv in apps.items()}, "MB")
     finally:
         for child in sleepers:
             child.kill()
@@ -56,7 +65,7 @@ def node(bench):
 
 def lab(bench):
     """the Slurm lab as alice, against lazyslurm-py; then with 10,000 held jobs"""
-    apps = [bench.gpuview, "--tab", "jobs"], [str(bench.theirs / "lazyslurm")]
+    apps = commands(bench, ["--tab", "jobs"], "lazyslurm")
     env = {"HOME": "/home/alice", "USER": "alice", "LOGNAME": "alice"}
     (log := bench.folder / "calls").touch()
     log.chmod(0o666)
@@ -78,20 +87,30 @@ def lab(bench):
             terminal.rest(60)
         return sum(name.startswith(initial) for name in log.read_text().split())
 
-    compare("start to first jobs on screen", *in_turn(first_jobs, *apps), "ms")
-    compare("Slurm commands a minute, at rest", *in_turn(calls_a_minute, *apps, runs=1), "")
+    def large_queue(argv):
+        with Stopwatch(argv, env=env, **labs.as_user("alice")) as terminal:
+            start_s = terminal.until("train-1gpu")
+            terminal.rest(1)
+            filter_ms = 1000 * terminal.until(" of 10,0", keys="m")
+            return start_s, filter_ms, peak_mb(terminal.process.pid)
+
+    compare("start to first jobs on screen", in_turn(first_jobs, apps), "ms")
+    compare("Slurm commands a minute, at rest", in_turn(calls_a_minute, apps, runs=1), "")
     show(
         "Grid Engine commands a minute, at rest",
-        calls_a_minute([bench.gpuview, "--tab", "hosts"], "q"),
+        calls_a_minute([apps["gpuview"][0], "--tab", "hosts"], "q"),
         "",
     )
 
     submit = "seq 10000 | xargs -P4 -I{} sbatch -H -Q -J bench --gres=gpu:1 --wrap true"
     subprocess.run(submit, shell=True, check=True, stdout=subprocess.DEVNULL, **labs.as_user("bob"))
     try:
-        with Stopwatch(apps[0], env=env, **labs.as_user("alice")) as terminal:
-            show("10,000 held jobs: start to first jobs", terminal.until("train-1gpu"), "s")
-            show("10,000 held jobs: filter", 1000 * terminal.until(" of 10,0", keys="m"), "ms")
-            show("10,000 held jobs: peak memory", peak_mb(terminal.process.pid), "MB")
+        del apps["lazyslurm"]
+        runs = in_turn(large_queue, apps, runs=5)
+        for at, (what, unit) in enumerate(
+            [("start", "s"), ("filter", "ms"), ("peak memory", "MB")]
+        ):
+            figures = {name: [run[at] for run in each] for name, each in runs.items()}
+            compare(f"10,000 held jobs: {what}", figures, unit)
     finally:
         labs.run("root", "scancel", "-n", "bench")

@@ -96,7 +96,7 @@ class HostUse(NamedTuple):
         return percent(self.mem_used_bytes, self.mem_requested_bytes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Grid(Queue):
     """One reading of a Grid Engine cell. Its rows are the jobs."""
 

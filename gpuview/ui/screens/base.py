@@ -18,7 +18,7 @@ from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.widgets.clock import Clock
 from gpuview.ui.widgets.status_bar import StatusBar
 
-Polling = Literal["normal", "paused", "slowed"]
+Polling = Literal["starting", "normal", "paused", "slowed"]
 
 # A reactive needs a default. No screen or widget ever draws this one.
 NO_STATE = ClusterState(me="", hostname="", settings=Settings(), now=0, snapshots=Snapshots())
@@ -30,6 +30,7 @@ class FullScreen(Screen[None]):
     """The app sets `state` and `polling`, and polls the sources that `requests` names."""
 
     ALLOW_SELECT = False
+    BLANK = True
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("l", "app.open_log", "log", tooltip="the job's log"),
         Binding("w", "app.watch_job", "watch", tooltip="watch my job's GPUs live"),
@@ -40,7 +41,7 @@ class FullScreen(Screen[None]):
     ]
 
     state: var[ClusterState] = var(NO_STATE, init=False)
-    polling: var[Polling] = var[Polling]("normal", init=False)
+    polling: var[Polling] = var[Polling]("starting", init=False)
 
     def __init__(self, state: ClusterState) -> None:
         super().__init__()
@@ -76,7 +77,7 @@ class FullScreen(Screen[None]):
         return None
 
     def draw(self) -> None:
-        if self.is_mounted:
+        if self.is_mounted and self.polling != "starting":
             self.draw_body()
             self._clock.update(self.state, self.size.width - self.title_width)
             badge = cell(_BADGES.get(self.polling, ""), "badge")
@@ -92,8 +93,7 @@ class FullScreen(Screen[None]):
         self.call_after_refresh(self.draw)
 
     def on_screen_resume(self) -> None:
-        # The frame is painted before any source is touched.
-        self.call_after_refresh(self.post_message, RequestsChanged())
+        self.post_message(RequestsChanged())
 
     def action_back(self) -> None:
         if self.is_active:

@@ -16,10 +16,6 @@ from gpuview.views.view import RenderContext
 LABEL_WIDTH = 13
 
 
-def has_no_sources(state: ClusterState) -> bool:
-    return state.snapshots.are_absent(roles.LOCAL_GPUS, roles.QUEUE, roles.READINGS)
-
-
 class StartScreen(PageScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "app.open_demo", "demo", tooltip="open the demo"),

@@ -5,6 +5,7 @@ from itertools import zip_longest
 
 from rich.segment import Segment
 from rich.style import Style
+from textual.color import Color
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -53,8 +54,9 @@ class Canvas(Widget):
         base, _, width, _ = self._appearance
         line = self._painted[y] if y < len(self._painted) else ()
         strip = Strip(self.segments(line, base)).adjust_cell_length(width, base)
+        background = Color.from_rich_color(base.bgcolor)
         for line_filter in self.app.get_line_filters():
-            strip = strip.apply_filter(line_filter, self.background_colors[1])
+            strip = strip.apply_filter(line_filter, background)
         return strip
 
     @property

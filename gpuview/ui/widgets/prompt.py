@@ -13,6 +13,16 @@ from gpuview.ui.widgets.canvas import Canvas
 
 
 class LineInput(Input):
+    DEFAULT_CSS = """
+    LineInput, LineInput:focus {
+        height: 1;
+        padding: 0 1;
+        border: none;
+        background: $panel;
+        background-tint: transparent;
+    }
+    """
+
     def __init__(self, text: str, placeholder: str) -> None:
         super().__init__(text, placeholder, select_on_focus=False, max_length=MAX_LENGTH)
         self.cursor_blink = False
@@ -21,6 +31,7 @@ class LineInput(Input):
 class Prompt(Vertical):
     """An input with a hint beneath it. Its screen mounts it, and removes it once it is closed."""
 
+    DEFAULT_CSS = "Prompt { height: auto; }"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "cancel", "cancel")]
 
     class Cancelled(Message):

@@ -1,13 +1,11 @@
 """The last line: the age of the data, and the keys that work here."""
 
 from itertools import accumulate
-from typing import Any
 
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.reactive import var
-from textual.screen import Screen
 from textual.widgets import Footer
 
 from gpuview.text.cells import Cell, cell, width_of
@@ -23,7 +21,7 @@ KEY_MARGIN = 2  # as in app.tcss
 class FittingFooter(Footer):
     """Shows whole keys only, as many as fit. Textual's own footer is cut off at the edge."""
 
-    room = var(0, init=False)
+    room: var[int | None] = var[int | None](None, init=False)  # None until the screen has a size
 
     def __init__(self) -> None:
         super().__init__(show_command_palette=False, compact=True)
@@ -34,15 +32,17 @@ class FittingFooter(Footer):
         self._shown_keys = self._fitting_keys() if widgets else []
         yield from (widgets[binding.key] for binding in self._shown_keys)
 
-    def bindings_changed(self, screen: Screen[Any]) -> None:
+    async def recompose(self) -> None:
         """Composing again is slow, and most changes leave the same keys."""
         if self.is_attached and self._fitting_keys() != self._shown_keys:
-            super().bindings_changed(screen)
+            await super().recompose()
 
     def watch_room(self) -> None:
         self.bindings_changed(self.screen)
 
     def _fitting_keys(self) -> list[Binding]:
+        if self.room is None:
+            return []
         bindings = (active.binding for active in self.screen.active_bindings.values())
         by_name = {self.app.get_key_display(each): each for each in bindings if each.show}
         names = sorted(

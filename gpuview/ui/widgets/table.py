@@ -37,6 +37,8 @@ class VirtualTable(Viewport):
 
     @dataclass
     class HeadingClicked(Message):
+        """The key is the column's."""
+
         key: str
 
     marks = var(frozenset[Hashable](), init=False, bindings=True)  # the keys of the marked rows
