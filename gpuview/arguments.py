@@ -1,7 +1,8 @@
 """The command line."""
 
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
-from collections.abc import Collection
+from collections.abc import Sequence
+from functools import partial
 
 from gpuview.model.settings import TABS
 from gpuview.reports.commands import REPORTS
@@ -21,8 +22,8 @@ COMMANDS = {name: report.help for name, report in REPORTS.items()} | {
 }
 
 
-def build_parser(words: Collection[str]) -> ArgumentParser:
-    """Only the reports that are among the words get their options, which takes time.
+def build_parser(words: Sequence[str]) -> ArgumentParser:
+    """Building takes time, so it is limited to what these words may need.
 
     Options that were not given are left out, so that they work on both sides of the command.
     """
@@ -44,26 +45,28 @@ def build_parser(words: Collection[str]) -> ArgumentParser:
     _add_output(parser)
 
     commands = parser.add_subparsers(dest="command", title="reports", metavar="[REPORT]")
-    for name, meaning in COMMANDS.items():
-        report = commands.add_parser(
-            name,
-            help=meaning,
-            description=f"Print {meaning}.",
-            argument_default=SUPPRESS,
-            allow_abbrev=False,
-            add_help=name in words,
+    add_command = partial(commands.add_parser, argument_default=SUPPRESS, allow_abbrev=False)
+    starts_with_report = bool(words) and words[0] in COMMANDS
+    for name in words[:1] if starts_with_report else COMMANDS:
+        is_wanted, meaning = name in words or "completion" in words, COMMANDS[name]
+        report = add_command(
+            name, help=meaning, description=f"Print {meaning}.", add_help=is_wanted
         )
-        if name in words:
-            _add_common(report)
-            if name in REPORTS:
-                _add_output(report)
-                if add_options := REPORTS[name].add_options:
-                    add_options(report)
-    completion = commands.add_parser("completion", help="a script that completes these options")
-    completion.add_argument("shell", choices=("bash", "zsh"))
-    probe = commands.add_parser("probe")  # what gpuview runs on other nodes; not for people
-    probe.add_argument("--only-on")
+        if is_wanted:
+            _add_report_options(report, name)
+    if not starts_with_report:
+        completion = add_command("completion", help="a script that completes these options")
+        completion.add_argument("shell", choices=("bash", "zsh"))
+        add_command("probe").add_argument("--only-on")  # what gpuview runs on other nodes
     return parser
+
+
+def _add_report_options(parser: ArgumentParser, name: str) -> None:
+    _add_common(parser)
+    if name in REPORTS:
+        _add_output(parser)
+        if add_options := REPORTS[name].add_options:
+            add_options(parser)
 
 
 def _add_common(parser: ArgumentParser) -> None:

@@ -70,7 +70,7 @@ def exit_now(status: int) -> NoReturn:
 
 def run(argv: Sequence[str] | None) -> int:
     words = sys.argv[1:] if argv is None else argv
-    parser = arguments.build_parser(arguments.COMMANDS if "completion" in words else words)
+    parser = arguments.build_parser(words)
     options = vars(parser.parse_args(words))
     command = options.get("command")
     if "version" in options:

@@ -20,7 +20,7 @@ MAX_OUTPUT_BYTES = 512 * MIB
 STDERR_KEPT = 16 * KIB
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result(Generic[T]):
     """What a finished command printed, and its exit code."""
 

@@ -17,7 +17,7 @@ from gpuview.model.source import Reader
 from gpuview.model.text import clean
 from gpuview.sources.context import SourceContext
 from gpuview.sources.process_jobs import JobFinder, ancestors
-from gpuview.sources.procfs import TICKS_PER_S, Stat, read_proc, read_stat
+from gpuview.sources.procfs import TICKS_PER_S, Stat, read_proc, read_rss_bytes, read_stat
 from gpuview.sources.users import user_name
 
 SHORTEST_CPU_WINDOW_S = 0.2  # the kernel counts in steps of 10 ms
@@ -118,7 +118,7 @@ class Processes:
             started=time.time() - elapsed_s,
             elapsed_s=elapsed_s,
             cpu_pct=known.cpu.update(stat.cpu_s),
-            rss_bytes=known.handle.memory_info().rss,
+            rss_bytes=read_rss_bytes(pid),
         )
 
     def _identify(self, handle: psutil.Process, stat: Stat) -> Process:

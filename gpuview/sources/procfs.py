@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Stat(NamedTuple):
@@ -18,6 +19,11 @@ def read_proc(pid: int, name: str) -> str:
             return file.read().decode(errors="replace")
     except OSError:
         return ""
+
+
+def read_rss_bytes(pid: int) -> int | None:
+    fields = read_proc(pid, "statm").split()
+    return int(fields[1]) * PAGE_BYTES if fields else None
 
 
 def read_stat(pid: int) -> Stat | None:

@@ -8,7 +8,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent
 from gpuview.model.source import Policy, Source
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
-from gpuview.schedulers.grid_engine.hosts import CELL
+from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 

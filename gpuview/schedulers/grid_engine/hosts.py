@@ -4,10 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuview.model import roles
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue, Share
 from gpuview.model.node import GpuSlot, Node
-from gpuview.model.source import Role
 from gpuview.model.units import known_total, percent, total
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 
@@ -109,10 +107,6 @@ class Grid(Queue):
         super().__post_init__()
         uses = tuple(_host_use(host, self.by_node.get(host.name, ())) for host in self.hosts)
         vars(self).update(uses=uses, nodes=tuple(map(_as_node, uses)))
-
-
-# One reading gives a cell's jobs and its hosts.
-CELL = Role[None, Grid]("Grid Engine cell", includes=(roles.QUEUE, roles.NODES))
 
 
 def _host_use(host: Host, jobs: Sequence[Job]) -> HostUse:

@@ -7,7 +7,7 @@ from gpuview.model.hostlist import short_name
 from gpuview.model.job import JobRow
 from gpuview.model.text import suggest
 from gpuview.model.units import known_total
-from gpuview.schedulers.grid_engine.hosts import CELL
+from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter

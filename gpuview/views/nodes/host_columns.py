@@ -4,7 +4,8 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import JobRow
 from gpuview.model.units import format_size
-from gpuview.schedulers.grid_engine.hosts import CELL, HostUse, all_hosts
+from gpuview.schedulers.grid_engine.hosts import HostUse, all_hosts
+from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter

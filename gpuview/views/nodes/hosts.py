@@ -6,7 +6,8 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model.job import JobRow
 from gpuview.model.text import plural
 from gpuview.model.units import format_time
-from gpuview.schedulers.grid_engine.hosts import CELL, HostUse
+from gpuview.schedulers.grid_engine.hosts import HostUse
+from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, legend
 from gpuview.text.page import Fact, facts, heading
