@@ -28,6 +28,12 @@ def test_a_process_and_its_details(spawn):
     eventually(lambda: (look_up(child.pid, source).cpu_pct or 0) > 20)
 
 
+def test_resident_memory_is_what_psutil_says(spawn):
+    child = spawn()
+    eventually(lambda: psutil.Process(child.pid).status() == psutil.STATUS_SLEEPING)
+    assert look_up(child.pid).rss_bytes == psutil.Process(child.pid).memory_info().rss > 0
+
+
 @pytest.mark.parametrize("too_early", [[], ["its", "parents", "command"]])
 def test_a_process_seen_before_its_exec_is_over_soon_gets_its_own_command(
     spawn, monkeypatch, too_early

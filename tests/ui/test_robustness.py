@@ -169,3 +169,14 @@ async def test_a_poll_that_returns_while_the_app_closes_is_dropped():
     app.monitor.state = replace(shown, now=shown.now + 1)
     app.step()
     assert app.state is shown
+
+
+async def test_keys_before_a_tab_is_laid_out_never_meet_the_rows_of_its_last_view():
+    async with running() as ui:
+        pane = ui.app.main.pane
+        await ui.press("v", "2")
+        assert pane.table.rows and not pane.size
+        pane.action_next_view()
+        assert pane.row is None and not pane.check_action("filter_job", ())
+        await ui.press("1")
+        assert pane.view.name == "timeline" and pane.check_action("filter_job", ())
