@@ -16,6 +16,7 @@ from gpuview.sources.telemetry.gpudash import read_gpudash
 from gpuview.sources.telemetry.http_api import Api
 from gpuview.sources.telemetry.prometheus import Prometheus
 from gpuview.sources.telemetry.ssh import Ssh
+from tests.benchmarks.moving_prometheus import moving_prometheus
 from tests.support.commands import GPUVIEW, eventually, rows
 from tests.support.prometheus import free_port
 
@@ -75,6 +76,15 @@ def test_a_server_that_fails(answer, error_line, monkeypatch):
         with pytest.raises(SourceError, match=error_line):
             Prometheus(Settings(prometheus=url, prometheus_timeout_s=timeout)).read()
         assert eventually(lambda: requests) == [("/api/v1/query", "Bearer s3cret")]
+
+
+def test_a_whole_poll_of_a_stand_in_server(tmp_path):
+    with moving_prometheus(tmp_path, nodes=2) as stand_in:
+        found = Prometheus(Settings(prometheus=stand_in.url)).read()
+    assert [report.node for report in found.rows] == ["n0000", "n0001"]
+    first, *_, last = found.rows[0].reading.gpus
+    assert (first.util_pct, first.power_w, first.holders) == (20, 250, (Holder("1000000"),))
+    assert (last.util_pct, last.holders, len(last.trace.samples)) == (0, (), 30)
 
 
 def test_a_server_that_is_down_and_a_password_that_is_never_shown():

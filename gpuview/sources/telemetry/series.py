@@ -56,12 +56,12 @@ def _node(label: str) -> str:
     return clean(node_key(label))
 
 
-@lru_cache(maxsize=8192)
 def node_names(exporter: Exporter, labels: Mapping[str, str]) -> list[str]:
     names = [_node(labels[name]) for name in exporter.hosts if name in labels]
     return [name for name in names if name != "localhost"] or names
 
 
+@lru_cache(maxsize=8192)
 def _holder(job: str, uid: str) -> Holder:
     if job in ("", "0"):
         return NOBODY
