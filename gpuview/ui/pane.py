@@ -108,7 +108,7 @@ class Pane(Vertical):
     def watch_arrangement(self, old: Arrangement, new: Arrangement) -> None:
         self.arrangements[new.view] = new
         if not self.size:  # it cannot be drawn yet, and no key may act on the old rows
-            self._clear([])
+            self._drop_rows([])
         self.draw()
         if new.view is not old.view:
             self._tell_app(RequestsChanged())
@@ -132,11 +132,11 @@ class Pane(Vertical):
         try:
             draw()
         except Exception as error:
-            self._clear([(), cell(f" {describe_bug(error)}", "bad")])
+            self._drop_rows([(), cell(f" {describe_bug(error)}", "bad")])
             self._top.show([cell(" ") + self._view_bar(self.size.width - 2)])
             self._tell_app(BugFound(describe_bug(error)))
 
-    def _clear(self, message: Sequence[Cell]) -> None:
+    def _drop_rows(self, message: Sequence[Cell]) -> None:
         self._built, self.has_rows, self.job = None, False, None
         self.selection = Selection(self.view.table, (), (), ())
         self.table.show_message(message)

@@ -177,8 +177,11 @@ def test_a_past_cell_shows_who_held_the_gpu_then(url, window):
     ]
 
 
-def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url):
-    with app("--prometheus", url, "-j", "13") as terminal:
+def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url, public):
+    (public / "c.toml").write_text("idle_min_samples = 2")
+    two_samples_s = 125
+    time.sleep(max(0, two_samples_s - by("id", rows("jobs"))["13"]["elapsed_s"]))
+    with app("--prometheus", url, "-j", "13", "--config", str(public / "c.toml")) as terminal:
         terminal.sees("prom ", "gpu02")
         terminal.send("v")
         terminal.sees("alice 60", "carol  0")

@@ -8,6 +8,7 @@ import contextlib
 import io
 import json
 import os
+import pwd
 import sys
 import tempfile
 import time
@@ -46,6 +47,8 @@ def run_and_exit(main, arguments, out, err):
 
 
 def serve():
+    # The captures hold uids, which this machine may have given to anybody.
+    pwd.getpwuid = {os.getuid(): pwd.getpwuid(0)}.__getitem__
     time.time = lambda: float(NOW)  # before the import, which may keep a reference to it
     sleep = time.sleep
     time.sleep = lambda seconds: sleep(min(seconds, 0.01))  # the clock would not move meanwhile
