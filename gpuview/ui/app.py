@@ -144,9 +144,14 @@ class Gpuview(BaseApp[str]):
             self.screen.refresh()
 
     def _run_in_thread(self, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
-        self.run_worker(
-            lambda: self.post_message(self.WorkDone(partial(done, work()))), "monitor", thread=True
-        )
+        # A finished worker lives on in a reference cycle. It must not keep an old state alive.
+        pending = [(work, done)]
+
+        def run() -> None:
+            work, done = pending.pop()
+            self.post_message(self.WorkDone(partial(done, work())))
+
+        self.run_worker(run, "monitor", thread=True)
 
     def on_gpuview_work_done(self, message: WorkDone) -> None:
         message.deliver()

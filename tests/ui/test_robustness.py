@@ -1,6 +1,8 @@
 import dataclasses
+import gc
 import os
 import random
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -180,3 +182,15 @@ async def test_keys_before_a_tab_is_laid_out_never_meet_the_rows_of_its_last_vie
         assert pane.row is None and not pane.check_action("filter_job", ())
         await ui.press("1")
         assert pane.view.name == "timeline" and pane.check_action("filter_job", ())
+
+
+async def test_an_old_state_is_freed_without_the_garbage_collector():
+    async with running() as ui:
+        await ui.press("3")
+        gc.disable()
+        try:
+            old = weakref.ref(ui.app.state)
+            await ui.repoll()
+            await ui.until(lambda: old() is None, timeout=10)
+        finally:
+            gc.enable()

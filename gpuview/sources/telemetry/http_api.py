@@ -18,7 +18,7 @@ from gpuview.sources import debug
 MAX_REPLY_BYTES = 256 * MIB
 TOKEN_VARIABLE, BASIC_AUTH_VARIABLE = "GPUVIEW_PROMETHEUS_TOKEN", "GPUVIEW_PROMETHEUS_BASIC_AUTH"
 
-Series = dict[str, Any]
+Series = dict[str, Any]  # "metric", and "value" as [time, text] or "values" as {time: text}
 
 _CHECK_CREDENTIALS = f"Set prometheus_token_file or {TOKEN_VARIABLE}, or the same for basic_auth."
 
@@ -49,7 +49,7 @@ class Api:
         if status in (401, 403):
             raise SourceError(f"Prometheus refused us (HTTP {status})", _CHECK_CREDENTIALS)
         try:
-            reply = json.loads(body)
+            reply = json.loads(body, object_hook=_with_values_by_time)
             if reply["status"] != "success":
                 raise SourceError(self._redacted(f"Prometheus says: {reply['error']}"))
             self.warnings += (
@@ -108,6 +108,13 @@ class Api:
         if token:
             return {"Authorization": f"Bearer {token}"}
         return {"Authorization": f"Basic {encoded}"} if login else {}
+
+
+def _with_values_by_time(record: dict[str, Any]) -> dict[str, Any]:
+    """A hook also lets other threads run while a large reply is parsed."""
+    if "metric" in record and isinstance(record.get("values"), list):
+        record["values"] = dict(record["values"])
+    return record
 
 
 def _secret(variable: str, path: str) -> str:

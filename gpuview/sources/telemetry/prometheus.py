@@ -89,7 +89,7 @@ class Prometheus:
                     query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
                     answer = api.over(query, start + step_s, end, step_s)
                     means = (
-                        mean(percentage(value) for _, value in each["values"])
+                        mean(map(percentage, each["values"].values()))
                         for each in answer
                         if not run.nodes.isdisjoint(node_names(queries.exporter, each["metric"]))
                     )
@@ -159,7 +159,7 @@ class Prometheus:
             return
         else:
             earlier = [
-                (device, _unbroken_since(dict(series["values"]), now, QUIET_SEARCH_STEP_S))
+                (device, _unbroken_since(series["values"], now, QUIET_SEARCH_STEP_S))
                 for device, series in devices.each(search.result())
             ]
         for device, since in earlier:

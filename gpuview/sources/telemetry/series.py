@@ -137,18 +137,18 @@ class Devices:
 
     def add_means(self, answer: Iterable[Series]) -> None:
         """Where a GPU had two jobs within one step, the later job gets the step."""
-        for device, series in sorted(self.each(answer), key=lambda pair: pair[1]["values"][0][0]):
+        for device, series in sorted(self.each(answer), key=lambda pair: min(pair[1]["values"])):
             holder = self._named(series["metric"])
             if any(self._are_two_gpus(series, other) for other in device.series):
                 self._ambiguous.add(device)
             device.series.append(series)
-            for time, value in series["values"]:
+            for time, value in series["values"].items():
                 device.steps[time] = _sample((time, percentage(value), None, None, None, holder))
 
     def _are_two_gpus(self, later: Series, earlier: Series) -> bool:
         """A card that was swapped shares one step at most with its successor."""
         uuids = {each["metric"].get(self._exporter.uuid) for each in (later, earlier)} - {None}
-        return len(uuids) > 1 and len(dict(later["values"]).keys() & dict(earlier["values"])) > 1
+        return len(uuids) > 1 and len(later["values"].keys() & earlier["values"]) > 1
 
     @property
     def ambiguous_names(self) -> set[str]:
@@ -162,7 +162,7 @@ class Devices:
             found[device].append(series)
         for device, listed in found.items():
             here, known = (
-                Counter(time for series in each for time, _ in series["values"])
+                Counter(time for series in each for time in series["values"])
                 for each in (listed, device.series)
             )
             yield device, {time for time in here if here[time] >= known[time]}
@@ -171,7 +171,7 @@ class Devices:
         gauges: dict[tuple[Device, str], dict[float, str]] = {}
         for device, series in self.each(answer):
             # A direct scrape may write an id in exponent form.
-            ids = {time: f"{float(value):.0f}" for time, value in series["values"]}
+            ids = {time: f"{float(value):.0f}" for time, value in series["values"].items()}
             gauges[device, series["metric"]["__name__"]] = ids
             self.names_jobs = True
         for device in self.by_place.values():
