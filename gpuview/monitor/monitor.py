@@ -15,6 +15,7 @@ from gpuview.monitor.feed import Feed
 AWAY_AFTER_S = 15 * 60
 TICK_S = 1  # the state's clock advances at least this often
 TOGETHER_S = 0.05  # local polls that are this close start together, and are joined together
+SLOW_POLL_S = 3  # nothing waits for a service's poll that has taken longer
 
 Wanted = Callable[[ClusterState], Iterable[Request]]
 # Calls its first argument in a worker thread, then the second with the result in the owner's.
@@ -92,7 +93,7 @@ class Monitor:
             return
         shown, now = self.state.snapshots.by_key, self._backend.clock()
         latest = {
-            key: shown[key] if self._is_frozen(key) else feed.snapshot
+            key: shown[key] if self._is_frozen(key) or self._awaits_others(key) else feed.snapshot
             for key, feed in self.feeds.items()
             if feed.snapshot.status != "loading"
         }
@@ -158,10 +159,33 @@ class Monitor:
             del self.feeds[key]
 
     def _may_poll_service(self, key: AnswerKey) -> bool:
-        """A shared service gets one query at a time from each source, and none during a pause."""
+        """A shared service gets one query at a time from each source, and none during a pause.
+
+        Services are refreshed in turn, since each thread that parses slows the keys down.
+        """
         source, _ = key
-        is_busy = any(feed.in_flight for feed in self._feeds_of(source))
-        return not is_busy and not self._is_frozen(key)
+        if self._is_frozen(key) or any(feed.in_flight for feed in self._feeds_of(source)):
+            return False
+        others = (each for each in self._being_polled() if each.scheduler != source.scheduler)
+        return not (self._is_refreshed(key) and any(others))
+
+    def _awaits_others(self, key: AnswerKey) -> bool:
+        """The queue, the nodes and the readings then change at once, in one join."""
+        is_ok = self.feeds[key].snapshot.status == "ok"
+        return is_ok and self._is_refreshed(key) and bool(self._being_polled())
+
+    def _is_refreshed(self, key: AnswerKey) -> bool:
+        """Whether a service's answer is on show already. A first answer waits for nothing."""
+        return _is_regular_service(self.feeds[key]) and key in self.state.snapshots.by_key
+
+    def _being_polled(self) -> list[Source[Any, Any]]:
+        return [
+            source
+            for (source, _), feed in self.feeds.items()
+            if _is_regular_service(feed)
+            and feed.in_flight
+            and (feed.seconds_in_flight or 0) < SLOW_POLL_S
+        ]
 
     def _is_frozen(self, key: AnswerKey) -> bool:
         """A pause holds what is on screen. What is opened meanwhile still gets its first answer."""
@@ -171,3 +195,7 @@ class Monitor:
 def _has_just_started(feed: Feed) -> bool:
     seconds = feed.seconds_in_flight
     return feed.policy.local and seconds is not None and seconds < TOGETHER_S
+
+
+def _is_regular_service(feed: Feed) -> bool:
+    return not feed.policy.local and feed.policy.interval_s is not None

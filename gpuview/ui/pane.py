@@ -29,7 +29,8 @@ from gpuview.views.view import RenderContext, Scope, View
 
 LEAST_BELOW = 5  # lines
 MAX_PROBLEMS = 2
-SLOW_REBUILD_S, SLOW_REBUILD_EVERY_S = 0.03, 30
+# A table of so many rows, if little has changed, waits so many times as long as it took to build.
+LARGE_TABLE, REBUILD_COST_FACTOR, LONGEST_REBUILD_WAIT_S = 200, 500, 30
 
 
 class Arrangement(NamedTuple):
@@ -156,12 +157,12 @@ class Pane(Vertical):
         problem_lines = list(problems(self.state, sources, has_rows, still_loading))[:MAX_PROBLEMS]
         inputs = _Built(self.arrangement, context, sources, len(problem_lines))
         if self._needs_rebuild(inputs):
-            started = time.monotonic()
+            cpu_before = time.thread_time()
             self._rebuild(inputs)
-            is_slow = (
-                time.monotonic() - started > SLOW_REBUILD_S and len(self.selection.everything) > 200
-            )
-            self._throttled_until = started + SLOW_REBUILD_EVERY_S if is_slow else 0
+            cost_s = time.thread_time() - cpu_before
+            wait_s = min(REBUILD_COST_FACTOR * cost_s, LONGEST_REBUILD_WAIT_S)
+            is_large = len(self.selection.everything) > LARGE_TABLE
+            self._throttled_until = time.monotonic() + wait_s if is_large else 0
         lines = [self._view_bar(context.width), *problem_lines, *self._above]
         self._top.show(_indented(lines, context.width))
 

@@ -15,7 +15,7 @@ from gpuview.model.readings import WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Closable
-from gpuview.monitor.monitor import Monitor
+from gpuview.monitor.monitor import SLOW_POLL_S, Monitor
 from gpuview.reports.printing import read_once
 from gpuview.sources.live import live_backend
 from gpuview.sources.registry import declare_sources
@@ -86,6 +86,44 @@ def test_a_scheduler_gets_two_queries_of_one_source_in_turn():
     assert len(bench.pending) == 1
     runs = bench.settle().runs
     assert [{row.job.user for row in runs[query]} for query in (ALICE, BOB)] == [{"alice"}, {"bob"}]
+
+
+def refreshing():
+    """A bench on which Slurm's queue and Prometheus have answered once, and are due again."""
+    bench = Bench(roles.QUEUE.request(scheduler="slurm"), roles.READINGS.request())
+    bench.monitor.step()
+    assert all(feeds(bench.monitor, name)[0].in_flight for name in ("slurm", "prometheus"))
+    bench.settle()
+    for name in ("slurm", "prometheus"):
+        feeds(bench.monitor, name)[0]._finished -= 100
+    bench.monitor.step()
+    return bench, feeds(bench.monitor, "slurm")[0], feeds(bench.monitor, "prometheus")[0]
+
+
+def finish_all_but(bench, *polls):
+    while ready := [each for each in bench.pending if each[0] not in polls]:
+        bench.pending.remove(ready[0])
+        work, done = ready[0]
+        done(work())
+        bench.monitor.step()
+
+
+def test_services_are_refreshed_in_turn_and_their_answers_shown_together():
+    bench, slurm, prometheus = refreshing()
+    assert slurm.in_flight and not prometheus.in_flight
+    finish_all_but(bench, prometheus.poll)
+    assert prometheus.in_flight
+    assert bench.monitor.state.snapshots.first(roles.QUEUE) is not slurm.snapshot
+    assert bench.settle().snapshots.first(roles.QUEUE) is slurm.snapshot
+
+
+def test_nothing_waits_for_a_slow_service():
+    bench, slurm, prometheus = refreshing()
+    slurm._started -= SLOW_POLL_S
+    bench.monitor.step()
+    assert prometheus.in_flight
+    finish_all_but(bench, slurm.poll)
+    assert bench.monitor.state.snapshots.first(roles.HOUR_OF_READINGS) is prometheus.snapshot
 
 
 def test_one_poll_of_the_driver_answers_all_its_queries():

@@ -99,7 +99,7 @@ def test_a_prefix_a_token_file_warnings_and_no_proxy(tmp_path, monkeypatch):
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfs3cret\r\n")
     with server() as (url, requests):
         api = Api(Settings(prometheus=f"{url}/prom/", prometheus_token_file="~/token"))
-        api.instant("up", 0)
+        list(api.instant("up", 0))
     assert (requests, api.warnings) == (
         [("/prom/api/v1/query", "Bearer s3cret")],
         ["Prometheus warns: partial [data]"],

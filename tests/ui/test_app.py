@@ -292,6 +292,19 @@ async def test_dragging_the_scrollbar_keeps_the_cursor_in_view():
         assert ui.table.current.job.id == "250" and "job250" in ui.lines[3]
 
 
+async def test_the_scrollbar_follows_small_steps_and_reaches_both_ends():
+    _, backend = jobs_tab(*map(job, range(1000, 3000)))
+    async with running(backend) as ui:
+        scrollbar = ui.table.vertical_scrollbar
+        await ui.press("end")
+        assert scrollbar.position == ui.table.max_scroll_y > 1900
+        for _ in range(100):
+            ui.table.action_step(-1)
+        assert 0 <= scrollbar.position - ui.table.top < 2000 / ui.table.size.height / 8
+        await ui.press("home")
+        assert scrollbar.position == 0
+
+
 async def test_the_join_never_runs_in_the_uis_thread(monkeypatch):
     threads, join = set(), monitor.join
 

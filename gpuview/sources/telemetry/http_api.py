@@ -6,6 +6,8 @@ import json
 import os
 import ssl
 import time
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -29,13 +31,13 @@ class Api:
         self._secrets: list[str] = []
         self.warnings: list[str] = []
 
-    def instant(self, query: str, at: float) -> list[Series]:
+    def instant(self, query: str, at: float) -> Iterator[Series]:
         return self._ask("query", query=query, time=at)
 
-    def over(self, query: str, start: float, end: float, step: float) -> list[Series]:
+    def over(self, query: str, start: float, end: float, step: float) -> Iterator[Series]:
         return self._ask("query_range", query=query, start=start, end=end, step=step)
 
-    def _ask(self, endpoint: str, **form: object) -> list[Series]:
+    def _ask(self, endpoint: str, **form: object) -> Iterator[Series]:
         started, status = time.monotonic(), 0
         try:
             status, body = self._post(endpoint, urlencode(form))
@@ -48,14 +50,22 @@ class Api:
             debug.note([endpoint, str(form["query"])], started, f"HTTP {status or 'failed'}")
         if status in (401, 403):
             raise SourceError(f"Prometheus refused us (HTTP {status})", _CHECK_CREDENTIALS)
+        return self._series(status, body)
+
+    def _series(self, status: int, body: bytearray) -> Iterator[Series]:
+        """A generator, so that the thread that uses a reply parses it, one reply at a time.
+
+        Each further thread that computes takes a share of the interpreter from the screen.
+        """
         try:
-            reply = json.loads(body, object_hook=_with_values_by_time)
+            # All series have the same times, which then share one object each.
+            reply = json.loads(body, object_hook=_with_values_by_time, parse_int=cache(int))
             if reply["status"] != "success":
                 raise SourceError(self._redacted(f"Prometheus says: {reply['error']}"))
             self.warnings += (
                 self._redacted(f"Prometheus warns: {w}") for w in reply.get("warnings", ())
             )
-            return list(reply["data"]["result"])
+            yield from reply["data"]["result"]
         except (ValueError, KeyError, TypeError, RecursionError):
             what = "a redirect, which is not followed" if 300 <= status < 400 else "not its API"
             fix = "Check the URL and its path."

@@ -148,20 +148,21 @@ class Prometheus:
         return devices
 
     def _extend_quiet_times(
-        self, api: Api, devices: Devices, search: Future[list[Series]] | None, now: int
+        self, api: Api, devices: Devices, search: Future[Iterator[Series]] | None, now: int
     ) -> None:
         """For the GPUs that were quiet throughout the hour."""
         all_hour = now - HOUR + STEPS[HOUR]
         if search is None:
             earlier = [(d, self._quiet_since.get(place)) for place, d in devices.by_place.items()]
-        elif isinstance(error := search.exception(), SourceError):
-            api.warnings.append(f"idle times reach back only an hour: {error}")
-            return
         else:
-            earlier = [
-                (device, _unbroken_since(series["values"], now, QUIET_SEARCH_STEP_S))
-                for device, series in devices.each(search.result())
-            ]
+            try:
+                earlier = [
+                    (device, _unbroken_since(series["values"], now, QUIET_SEARCH_STEP_S))
+                    for device, series in devices.each(search.result())
+                ]
+            except SourceError as error:
+                api.warnings.append(f"idle times reach back only an hour: {error}")
+                return
         for device, since in earlier:
             if since and device.quiet_since == all_hour:
                 device.quiet_since = min(all_hour, since)
@@ -174,7 +175,9 @@ def _by_node(devices: Devices, api: Api) -> dict[str, NodeReport]:
     return {report.node: report for report in devices.reports()}
 
 
-def _over(api: Api, query: str, now: int, window_s: int, step_s: int | None = None) -> list[Series]:
+def _over(
+    api: Api, query: str, now: int, window_s: int, step_s: int | None = None
+) -> Iterator[Series]:
     step_s = step_s or STEPS[window_s]
     return api.over(query, now - window_s + step_s, now, step_s)
 

@@ -68,6 +68,7 @@ def _holder(job: str, uid: str) -> Holder:
     return Holder(clean(job), user_name(int(uid)) if uid.isdecimal() else None)
 
 
+@lru_cache(maxsize=4096)
 def percentage(text: str) -> float | None:
     """Sentinels, and means that a sentinel has spoilt, lie outside the range. So does NaN."""
     value = float(text)

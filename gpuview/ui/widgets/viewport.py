@@ -62,13 +62,13 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
         self.redraw()
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
+        """In a long table, most steps leave the thumb where it is, and it is slow to draw."""
+        scrollbar, end = self.vertical_scrollbar, self.max_scroll_y
+        eighths_moved = abs(new_value - scrollbar.position) / max(1, end) * self.size.height * 8
+        if eighths_moved >= 1 or new_value in (0, end):
+            scrollbar.position = new_value
         if round(new_value) != self.top:  # the scrollbar was dragged
             self.scroll_by_lines(round(new_value) - self.top)
-
-    def watch_show_vertical_scrollbar(self, is_shown: bool) -> None:
-        if is_shown:  # Textual follows the position only while the scrollbar is shown
-            self.vertical_scrollbar.position = self.scroll_y
 
     def scroll_by_lines(self, lines: int) -> None:
         self.top += lines
