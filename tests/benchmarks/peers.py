@@ -5,19 +5,23 @@ import shutil
 import subprocess
 import time
 from collections import defaultdict
+from itertools import cycle, islice, permutations
 
 import psutil
 
 from tests.benchmarks.common import Stopwatch, compare, peak_mb, show
 from tests.lab import support as labs
 
-RUNS, STEADY_S = 21, 30
+RUNS, STEADY_S = 45, 30
 
 
 def in_turn(measure, commands, runs=None):
-    """The measurements of each command, by its name."""
-    rounds = [[measure(argv) for argv in commands.values()] for _ in range(runs or RUNS)]
-    return dict(zip(commands, zip(*rounds, strict=True), strict=True))
+    """The measurements of each command, by its name. No command always follows the same one."""
+    measured = {name: [] for name in commands}
+    for order in islice(cycle(permutations(commands)), runs or RUNS):
+        for name in order:
+            measured[name].append(measure(commands[name]))
+    return measured
 
 
 def commands(bench, arguments, peer, *peers_arguments):
