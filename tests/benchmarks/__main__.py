@@ -1,6 +1,7 @@
 """`make bench`, or `make bench ARGS='node queue'` for some. It prints medians and ratios.
 
-With BENCH_OTHER=/path/to/gpuview, that executable is measured too.
+With BENCH_OTHER=/path/to/gpuview, that executable is measured too, in the parts that know gpuview
+only by its screen.
 """
 
 import os
@@ -24,9 +25,7 @@ PARTS = {
     "soak": soak.soak,
     "lab": peers.lab,
 }
-IN_TURN = "node", "lab"  # these alternate between gpuview, the other release and a peer
-# These use gpuview's modules, and so work for this checkout only.
-FROM_INSIDE = "grid", "prometheus", "soak"
+WITH_PEERS = "node", "lab"
 
 
 def install(folder, *packages):
@@ -55,17 +54,13 @@ def main():
         ours = install(work / "ours", Path(__file__).parents[2])
         theirs = (
             install(work / "peers", "nvitop", "lazyslurm-py")
-            if set(IN_TURN) & set(chosen)
+            if set(WITH_PEERS) & set(chosen)
             else None
         )
         for part in chosen:
             print(f"\n{part}: {PARTS[part].__doc__}", flush=True)
             (work / part).mkdir()
-            PARTS[part](Bench(work / part, ours, theirs, other if part in IN_TURN else None))
-            if other and part not in (*IN_TURN, *FROM_INSIDE):
-                print(f"\n{part}, with {other}", flush=True)
-                (work / f"{part}-other").mkdir()
-                PARTS[part](Bench(work / f"{part}-other", ours, theirs, other))
+            PARTS[part](Bench(work / part, ours, theirs, other))
 
 
 main()

@@ -5,8 +5,10 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 import time
-from itertools import count
+from itertools import count, product
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.benchmarks import generated
@@ -40,15 +42,16 @@ VIEWS = (
 def busy(bench):
     """10,000 jobs and 8,000 GPUs, with Prometheus and this node's GPUs"""
     _, env = bench.stand_in([])
-    for view in VIEWS:
-        (folder := bench.folder / view.tab).mkdir()
+    for view, (name, gpuview) in product(VIEWS, bench.releases.items()):
+        print(f"  {view.name}, {name}")
+        folder = Path(tempfile.mkdtemp(dir=bench.folder))
         commands = Commands(folder / "bin")
-        generated.slurm(commands, JOBS, getpass.getuser(), node_count=NODES, gpuview=bench.gpuview)
+        generated.slurm(commands, JOBS, getpass.getuser(), node_count=NODES, gpuview=gpuview)
         (calls := folder / "nvml-calls").touch()
         env |= {"PATH": str(commands.folder), "FAKE_NVML_CALLS": str(calls)}
         with moving_prometheus(folder, NODES) as server:
-            check_the_queue(bench.gpuview, os.environ | env)
-            argv = [bench.gpuview, "--tab", view.tab, "--prometheus", server.url]
+            check_the_queue(gpuview, os.environ | env)
+            argv = [gpuview, "--tab", view.tab, "--prometheus", server.url]
             with Stopwatch(argv, env=env) as terminal:
                 Run(view, terminal, commands, server, calls).measure()
 
@@ -78,7 +81,6 @@ class Run:
             polling += times
             lags.append(lag)
         resting = self.at_rest()
-        print(f"  {self.view.name}")
         for when, times, target in (("at rest", resting, 25), ("during polls", polling, 60)):
             note = f"ms (target {target}; {len(times)} keys)"
             show(f"key to paint, 95th percentile, {when}", p95(times), note)

@@ -3,6 +3,7 @@ import re
 import select
 import subprocess
 import time
+from itertools import cycle, islice, permutations
 from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
@@ -15,11 +16,12 @@ class Bench(NamedTuple):
     folder: Path
     ours: Path
     theirs: Path | None
-    other: str | None = None  # another release's executable, to run in place of ours
+    other: str | None = None  # another release's executable, to run in turn with ours
 
     @property
-    def gpuview(self):
-        return self.other or str(self.ours / "gpuview")
+    def releases(self):
+        other = {"other release": self.other} if self.other else {}
+        return {"gpuview": str(self.ours / "gpuview")} | other
 
     def stand_in(self, pids):
         subprocess.run([STAND_IN / "build", self.folder], check=True)
@@ -75,6 +77,15 @@ class Stopwatch(Terminal):
             self.read(0.01)
 
 
+def in_turn(measure, commands, runs=45):
+    """The measurements of each command, by its name. No command always follows the same one."""
+    measured = {name: [] for name in commands}
+    for order in islice(cycle(permutations(commands)), runs):
+        for name in order:
+            measured[name].append(measure(commands[name]))
+    return measured
+
+
 def peak_mb(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
@@ -97,3 +108,10 @@ def compare(what, measurements, unit):
     (_, ours), *others = ((name, median(values)) for name, values in measurements.items())
     ratios = "".join(f"; {ours / theirs:.2f}x {name} ({theirs:.2f})" for name, theirs in others)
     show(what, ours, unit + ratios)
+
+
+def compare_all(measurements):
+    """Where each run gives several figures, by their name and unit."""
+    for what, unit in measurements["gpuview"][0]:
+        figures = {name: [run[what, unit] for run in runs] for name, runs in measurements.items()}
+        compare(what, figures, unit)

@@ -5,13 +5,17 @@ import json
 import os
 import subprocess
 import time
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from statistics import median
 
 from tests.benchmarks import generated
-from tests.benchmarks.common import Stopwatch, p95, peak_mb, show, show_spread
+from tests.benchmarks.common import Stopwatch, compare_all, in_turn, p95, peak_mb, show, show_spread
 from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
+
+APP_RUNS = 7
 
 
 def load(bench, table, rows, *prometheus_url, path=None, slots=0):
@@ -27,77 +31,84 @@ def load(bench, table, rows, *prometheus_url, path=None, slots=0):
 
 def queue(bench):
     """the Slurm Jobs tab with 10,000 and with 100,000 jobs, on a node for every 50"""
-    figures = []
     for count in (10_000, 100_000):
-        commands = Commands(bench.folder / str(count))
-        generated.slurm(commands, count, getpass.getuser(), gpuview=bench.gpuview)
-        with Stopwatch(
-            [bench.gpuview, "--tab", "jobs"], env={"PATH": str(commands.folder)}
-        ) as terminal:
-            start = terminal.until("run1000000x")
-            rows = iter(range(1_000_001, 2_000_000))
+        apps = {}
+        for name, gpuview in bench.releases.items():
+            commands = Commands(bench.folder / f"{count}-{len(apps)}")
+            generated.slurm(commands, count, getpass.getuser(), gpuview=gpuview)
+            apps[name] = [gpuview, "--tab", "jobs"], {"PATH": str(commands.folder)}
+        print(f"  {count:,} jobs")
+        compare_all(in_turn(partial(_use_the_queue, count), apps, APP_RUNS))
 
-            def moves(count, terminal=terminal, rows=rows):
-                for _ in range(count):
-                    terminal.rest(0.03)
-                    yield 1000 * terminal.until(f"run{next(rows)}x", keys="j")
 
-            terminal.rest(2)
-            at_rest = list(moves(100))
-            terminal.send("r")
-            end = time.monotonic() + start + 0.5  # until the new rows are on screen
-            reloading = list(takewhile(lambda _, end=end: time.monotonic() < end, moves(1000)))
-            terminal.rest(5)
-            changes = {  # the keys before, the keys that are timed, their sign, the keys to undo them
-                "filter by user": ("", "m", f" of {count:,}", "m"),
-                "filter by word": (
-                    "/",
-                    "\x1b[200~train-499\x1b[201~",
-                    f"{count // 5000 * 11} of {count:,}",
-                    "\x15\r",
-                ),
-                "sort by name": ("sname", "\r", "Name▲", "sdef\r"),
-                "sort by id": ("sjob", "\r", "Job▲", "sdef\r"),
-                "sort by time": ("stime", "\r", "Time▼", "sdef\r"),
-            }
-            print(f"  {count:,} jobs")
-            show("start to first jobs", start, "s")
-            show("key to paint, 95th percentile, at rest", p95(at_rest), "ms")
-            show("key to paint, 95th percentile, during a reload", p95(reloading), "ms")
-            show("key to paint, the worst during a reload", max(reloading), "ms")
-            for what, (before, keys, sign, after) in changes.items():
-                times = []
-                for _ in range(7):
-                    terminal.send(before)
-                    terminal.rest(0.7)
-                    times.append(1000 * terminal.until(sign, keys=keys))
-                    terminal.send(after)
-                    terminal.rest(0.7)
-                show_spread(what, times, "ms")
-            figures.append((start, peak_mb(terminal.process.pid)))
-            show("peak memory", figures[-1][1], "MB")
-    show("ten times the jobs: time", figures[1][0] / figures[0][0], "x")
-    show("ten times the jobs: memory", figures[1][1] / figures[0][1], "x")
+def _use_the_queue(count, app):
+    argv, env = app
+    with Stopwatch(argv, env=env) as terminal:
+        start_s = terminal.until("run1000000x")
+        rows = iter(range(1_000_001, 2_000_000))
+
+        def moves(count):
+            for _ in range(count):
+                terminal.rest(0.03)
+                yield 1000 * terminal.until(f"run{next(rows)}x", keys="j")
+
+        terminal.rest(2)
+        at_rest = list(moves(100))
+        terminal.send("r")
+        end = time.monotonic() + start_s + 0.5  # until the new rows are on screen
+        reloading = list(takewhile(lambda _: time.monotonic() < end, moves(1000)))
+        terminal.rest(2)
+        figures = {
+            ("start to first jobs", "s"): start_s,
+            ("key to paint, 95th percentile, at rest", "ms"): p95(at_rest),
+            ("key to paint, 95th percentile, during a reload", "ms"): p95(reloading),
+            ("key to paint, the worst during a reload", "ms"): max(reloading),
+        }
+        word, found = "\x1b[200~train-499\x1b[201~", f"{count // 5000 * 11} of {count:,}"
+        changes = {  # the keys before, the keys that are timed, their sign, the keys to undo them
+            "filter by user": ("", "m", f" of {count:,}", "m"),
+            "filter by word": ("/", word, found, "\x15\r"),
+            "sort by name": ("sname", "\r", "Name▲", "sdef\r"),
+            "sort by id": ("sjob", "\r", "Job▲", "sdef\r"),
+            "sort by time": ("stime", "\r", "Time▼", "sdef\r"),
+        }
+        for what, (before, keys, sign, after) in changes.items():
+            times = []
+            for _ in range(5):
+                terminal.send(before)
+                terminal.rest(0.5)
+                times.append(1000 * terminal.until(sign, keys=keys))
+                terminal.send(after)
+                terminal.rest(0.5)
+            figures[what, "ms"] = median(times)
+        return figures | {("peak memory", "MB"): peak_mb(terminal.process.pid)}
 
 
 def history(bench):
     """100,000 jobs with two steps each"""
-    commands = Commands(bench.folder / "bin")
-    generated.sacct(commands, 100_000, getpass.getuser(), bench.gpuview)
-    if not bench.other:
-        load(bench, "history", 100_000, path=commands.folder)
-    with Stopwatch(
-        [bench.gpuview, "--tab", "history"], env={"PATH": str(commands.folder)}
-    ) as terminal:
+    apps = {}
+    for name, gpuview in bench.releases.items():
+        commands = Commands(bench.folder / str(len(apps)))
+        generated.sacct(commands, 100_000, getpass.getuser(), gpuview)
+        apps[name] = [gpuview, "--tab", "history"], {"PATH": str(commands.folder)}
+    load(bench, "history", 100_000, path=bench.folder / "0")
+    compare_all(in_turn(_use_the_history, apps, APP_RUNS))
+
+
+def _use_the_history(app):
+    argv, env = app
+    with Stopwatch(argv, env=env) as terminal:
         terminal.until("Waiting")
         times = []
-        for _ in range(10):
+        for _ in range(20):
             times += terminal.until("PAUSED", keys="p"), terminal.until("sacct", keys="p")
-            terminal.rest(0.1)
-        show("key to paint meanwhile, 95th percentile", 1000 * p95(times), "ms")
+            terminal.rest(0.05)
         terminal.until("100,000 completed")
         terminal.rest(1)
-        show("open the usage view", terminal.until("GPU-hours a day", keys="v"), "s")
+        return {
+            ("key to paint meanwhile, 95th percentile", "ms"): 1000 * p95(times),
+            ("open the usage view", "s"): terminal.until("GPU-hours a day", keys="v"),
+        }
 
 
 def grid(bench):

@@ -5,29 +5,18 @@ import shutil
 import subprocess
 import time
 from collections import defaultdict
-from itertools import cycle, islice, permutations
 
 import psutil
 
-from tests.benchmarks.common import Stopwatch, compare, peak_mb, show
+from tests.benchmarks.common import Stopwatch, compare, compare_all, in_turn, peak_mb, show
 from tests.lab import support as labs
 
-RUNS, STEADY_S = 45, 30
-
-
-def in_turn(measure, commands, runs=None):
-    """The measurements of each command, by its name. No command always follows the same one."""
-    measured = {name: [] for name in commands}
-    for order in islice(cycle(permutations(commands)), runs or RUNS):
-        for name in order:
-            measured[name].append(measure(commands[name]))
-    return measured
+STEADY_S = 30
 
 
 def commands(bench, arguments, peer, *peers_arguments):
-    other = {"other release": [bench.other, *arguments]} if bench.other else {}
-    ours = {"gpuview": [str(bench.ours / "gpuview"), *arguments]}
-    return ours | other | {peer: [str(bench.theirs / peer), *peers_arguments]}
+    ours = {name: [gpuview, *arguments] for name, gpuview in bench.releases.items()}
+    return ours | {peer: [str(bench.theirs / peer), *peers_arguments]}
 
 
 def node(bench):
@@ -96,7 +85,11 @@ def lab(bench):
             start_s = terminal.until("train-1gpu")
             terminal.rest(1)
             filter_ms = 1000 * terminal.until(" of 10,0", keys="m")
-            return start_s, filter_ms, peak_mb(terminal.process.pid)
+            return {
+                ("10,000 held jobs: start", "s"): start_s,
+                ("10,000 held jobs: filter", "ms"): filter_ms,
+                ("10,000 held jobs: peak memory", "MB"): peak_mb(terminal.process.pid),
+            }
 
     compare("start to first jobs on screen", in_turn(first_jobs, apps), "ms")
     compare("Slurm commands a minute, at rest", in_turn(calls_a_minute, apps, runs=1), "")
@@ -110,11 +103,6 @@ def lab(bench):
     subprocess.run(submit, shell=True, check=True, stdout=subprocess.DEVNULL, **labs.as_user("bob"))
     try:
         del apps["lazyslurm"]
-        runs = in_turn(large_queue, apps, runs=5)
-        for at, (what, unit) in enumerate(
-            [("start", "s"), ("filter", "ms"), ("peak memory", "MB")]
-        ):
-            figures = {name: [run[at] for run in each] for name, each in runs.items()}
-            compare(f"10,000 held jobs: {what}", figures, unit)
+        compare_all(in_turn(large_queue, apps, runs=9))
     finally:
         labs.run("root", "scancel", "-n", "bench")
