@@ -190,8 +190,9 @@ class Pane(Vertical):
         stale = [
             source for source, each in inputs.sources.required.items() if each.status == "stale"
         ]
-        self._summary = view.summary(matched, context) if view.summary else ()
-        self._above = _dimmed(view.above(matched, context) if view.above else (), bool(stale))
+        if not self._only_the_order_changed(inputs):
+            self._summary = view.summary(matched, context) if view.summary else ()
+            self._above = _dimmed(view.above(matched, context) if view.above else (), bool(stale))
         room = context.height - 1 - inputs.problem_count - len(self._above) - view.preview_height
         if not self._only_gpu_figures_changed(inputs):
             height = (
@@ -231,6 +232,15 @@ class Pane(Vertical):
         self._rows = self.selection.rows
         if view.folds_arrays and not group_by:
             self._rows = fold_arrays(self._rows, unfolded)
+
+    def _only_the_order_changed(self, inputs: _Built) -> bool:
+        """Then the totals of what may be 100,000 rows still hold."""
+        if not (built := self._built) or built.arrangement.sort == inputs.arrangement.sort:
+            return False
+        resorted = built._replace(
+            arrangement=built.arrangement._replace(sort=inputs.arrangement.sort)
+        )
+        return _shape(resorted) == _shape(inputs) and not self._changed_sources(inputs)
 
     def _only_gpu_figures_changed(self, inputs: _Built) -> bool:
         """Then the lines below the table can wait: processes are read half as often as GPUs."""

@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
+import psutil
+
 from tests.support.nvml import STAND_IN, Scenario
 from tests.support.terminal import Terminal
 
@@ -75,6 +77,14 @@ class Stopwatch(Terminal):
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             self.read(0.01)
+
+    def settle(self):
+        """Until the program is all but idle: on a slow machine, no fixed wait is enough."""
+        process = psutil.Process(self.process.pid)
+        process.cpu_percent()
+        self.rest(0.2)
+        while process.cpu_percent() > 10:
+            self.rest(0.2)
 
 
 def in_turn(measure, commands, runs=45):

@@ -52,12 +52,12 @@ def _use_the_queue(count, app):
                 terminal.rest(0.03)
                 yield 1000 * terminal.until(f"run{next(rows)}x", keys="j")
 
-        terminal.rest(2)
+        terminal.settle()
         at_rest = list(moves(100))
         terminal.send("r")
         end = time.monotonic() + start_s + 0.5  # until the new rows are on screen
         reloading = list(takewhile(lambda _: time.monotonic() < end, moves(1000)))
-        terminal.rest(2)
+        terminal.settle()
         figures = {
             ("start to first jobs", "s"): start_s,
             ("key to paint, 95th percentile, at rest", "ms"): p95(at_rest),
@@ -76,10 +76,10 @@ def _use_the_queue(count, app):
             times = []
             for _ in range(5):
                 terminal.send(before)
-                terminal.rest(0.5)
+                terminal.settle()
                 times.append(1000 * terminal.until(sign, keys=keys))
                 terminal.send(after)
-                terminal.rest(0.5)
+                terminal.settle()
             figures[what, "ms"] = median(times)
         return figures | {("peak memory", "MB"): peak_mb(terminal.process.pid)}
 
@@ -104,7 +104,7 @@ def _use_the_history(app):
             times += terminal.until("PAUSED", keys="p"), terminal.until("sacct", keys="p")
             terminal.rest(0.05)
         terminal.until("100,000 completed")
-        terminal.rest(1)
+        terminal.settle()
         return {
             ("key to paint meanwhile, 95th percentile", "ms"): 1000 * p95(times),
             ("open the usage view", "s"): terminal.until("GPU-hours a day", keys="v"),
