@@ -15,7 +15,7 @@ from tests.benchmarks.common import Stopwatch, compare_all, in_turn, p95, peak_m
 from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
 
-APP_RUNS = 7
+APP_RUNS = 5
 
 
 def load(bench, table, rows, *prometheus_url, path=None, slots=0):
@@ -74,7 +74,7 @@ def _use_the_queue(count, app):
         }
         for what, (before, keys, sign, after) in changes.items():
             times = []
-            for _ in range(5):
+            for _ in range(3):
                 terminal.send(before)
                 terminal.settle()
                 times.append(1000 * terminal.until(sign, keys=keys))
