@@ -42,6 +42,7 @@ def main():
     chosen = sys.argv[1:] or [
         name for name in PARTS if name != "lab" or os.environ.get("GPUVIEW_LAB")
     ]
+    os.environ.pop("PYTHONPATH", None)  # or every release might import this checkout
     other = os.environ.get("BENCH_OTHER")
     if other and not shutil.which(other):
         sys.exit(f"BENCH_OTHER: {other} is not an executable")
