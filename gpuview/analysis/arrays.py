@@ -2,18 +2,22 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import compress, pairwise
-from operator import attrgetter, not_
+from itertools import pairwise
+from operator import attrgetter
 
-from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, Usage
+from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, Span, Usage
 from gpuview.model.units import known_total, mean, total
+
+
+def job_row(job: Job, counted: Span | None = None) -> JobRow:
+    """Looks at the id here, in the join, so that folding after each sort need not."""
+    return JobRow(job, counted, job.id.isdecimal())
 
 
 def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[JobRow]:
     """An array stands where its first task stood. The parts of a heterogeneous job do too."""
-    # Most ids are plain numbers, and their rows are copied in slices without a look at each.
-    is_plain = map(str.isdecimal, map(attrgetter("job.id"), rows))
-    related = list(compress(range(len(rows)), map(not_, is_plain)))
+    # Most rows stand alone, and are copied in slices.
+    related = [at for at, row in enumerate(rows) if not row.stands_alone]
     families: dict[JobKey, list[JobRow]] = {}
     family_at: dict[int, list[JobRow]] = {}
     for at in related:
@@ -28,7 +32,7 @@ def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[Jo
         members = family_at.get(at, [])
         if len(members) > 1 and members[0].job.array:
             summary = _summary([member.job for member in members])
-            folded.append(JobRow(summary, None, tuple(members), summary.key in unfolded))
+            folded.append(JobRow(summary, members=tuple(members), unfolded=summary.key in unfolded))
             if not folded[-1].unfolded:
                 continue
         folded += members

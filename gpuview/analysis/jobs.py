@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
+from gpuview.analysis.arrays import job_row
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.analysis.labels import typed_job
 from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
@@ -43,14 +44,14 @@ class JobTables:
         for key in changed:
             at = queues.positions[key]
             job = queues.rows[key.scheduler][at].job
-            copies[key.scheduler][at] = JobRow(_with_gpu_use(job, gpus_of(job, readings)))
+            copies[key.scheduler][at] = job_row(_with_gpu_use(job, gpus_of(job, readings)))
         return JobTables({**before.rows, **copies}, queues.positions, readings, queues)
 
 
 def join_queues(schedule: Schedule, settings: Settings) -> JobTables:
     rows = {
         name: [
-            JobRow(typed_job(job, schedule.gpu_slots, settings.gpu_labels)) for job in queue.rows
+            job_row(typed_job(job, schedule.gpu_slots, settings.gpu_labels)) for job in queue.rows
         ]
         for name, queue in schedule.queues().items()
     }

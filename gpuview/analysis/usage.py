@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 
+from gpuview.analysis.arrays import job_row
 from gpuview.analysis.labels import SlotsByNode, typed_job
 from gpuview.model import roles
 from gpuview.model.dates import midnight
@@ -40,18 +41,16 @@ def join_runs(
 def counted_in(window: Span, run: Job) -> JobRow:
     """The run, with the part of it that lies inside the window."""
     if run.start is None:
-        return JobRow(run)
+        return job_row(run)
     start, end = max(run.start, window.start), min(run.end or window.end, window.end)
     wall_s = (run.end or window.end) - run.start
     suspended = run.elapsed_s is not None and run.elapsed_s < wall_s - ROUNDING_S
     share = (run.elapsed_s or 0) / wall_s if suspended else 1
-    return JobRow(run, Span(start, max(start, end), share))
+    return job_row(run, Span(start, max(start, end), share))
 
 
 def hours(row: JobRow) -> float:
-    if row.members:
-        return sum(map(hours, row.members))
-    return row.counted.seconds / HOUR if row.counted else 0
+    return row.counted.seconds / HOUR if row.counted else sum(map(hours, row.members))
 
 
 def gpu_hours(row: JobRow) -> float | None:

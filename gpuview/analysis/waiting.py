@@ -66,7 +66,7 @@ def _gpus_wanted(pending: Iterable[Job], nodes: Iterable[Node]) -> Counter[str]:
     for node in nodes:
         for partition in (*node.partitions, ""):
             offered[node.scheduler, partition].update(node.gpus)
-    requests: Counter[tuple[str, str, str]] = Counter()
+    requests: dict[tuple[str, str, str], int] = defaultdict(int)
     for job in pending:
         for gpu_type, count in job.gpus_by_type.items():
             requests[job.scheduler, job.partition or "", gpu_type] += count * job.tasks

@@ -70,7 +70,8 @@ class Span(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return max(0.0, self.end - self.start) * self.share
+        start, end, share = self
+        return (end - start) * share if end > start else 0.0
 
 
 class Share(NamedTuple):
@@ -175,6 +176,7 @@ class JobRow(NamedTuple):
 
     job: Job  # for a folded array, a summary of its tasks
     counted: Span | None = None  # the part of the run that lies inside the history's window
+    stands_alone: bool = False  # known to be no part of an array or a heterogeneous job
     members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
     unfolded: bool = False
 

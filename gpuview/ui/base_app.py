@@ -93,6 +93,11 @@ async def _process_messages(nodes: Iterable[MessagePump]) -> None:
     """Waits until each node in turn has handled the messages that it has now, or is removed."""
     for node in nodes:
         handled = asyncio.get_running_loop().create_future()
-        if node.call_later(handled.set_result, None):
+        if node.call_later(_resolve, handled):
             removed = [node.task] if isinstance(node, Widget) else []
             await asyncio.wait([handled, *removed], return_when=asyncio.FIRST_COMPLETED)
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    """Textual inspects each callback's signature, which is slow for a built-in method."""
+    future.set_result(None)

@@ -316,3 +316,14 @@ async def test_the_join_never_runs_in_the_uis_thread(monkeypatch):
     async with running() as ui:
         await ui.press("v", "3", "5")
     assert threads and threading.current_thread() not in threads
+
+
+async def test_the_footer_stays_under_a_popup_and_follows_its_answer():
+    async with running() as ui:
+        await ui.press("3")
+        keys = list(ui.app.main.query("FooterKey"))
+        await ui.press("u")
+        assert keys and list(ui.app.main.query("FooterKey")) == keys
+        assert "esc clear" not in ui.lines[-1]
+        await ui.press("enter")
+        await ui.sees("esc clear")

@@ -33,8 +33,9 @@ class FittingFooter(Footer):
         yield from (widgets[binding.key] for binding in self._shown_keys)
 
     async def recompose(self) -> None:
-        """Composing again is slow, and most changes leave the same keys."""
-        if self.is_attached and self._fitting_keys() != self._shown_keys:
+        """Composing again is slow. Most changes leave the same keys, as does opening a popup."""
+        is_in_front = self.is_attached and self.screen.is_active
+        if is_in_front and self._fitting_keys() != self._shown_keys:
             await super().recompose()
 
     def watch_room(self) -> None:
