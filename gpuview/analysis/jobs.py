@@ -6,10 +6,9 @@ from itertools import zip_longest
 
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.analysis.labels import typed_job
+from gpuview.analysis.labels import SlotsByNode, typed_job
 from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
-from gpuview.analysis.schedule import Schedule
-from gpuview.model.job import Job, JobKey, JobRow
+from gpuview.model.job import Job, JobKey, JobRow, Queue
 from gpuview.model.settings import Settings
 from gpuview.model.units import mean, percent
 
@@ -48,12 +47,10 @@ class JobTables:
         return JobTables({**before.rows, **copies}, queues.positions, readings, queues)
 
 
-def join_queues(schedule: Schedule, settings: Settings) -> JobTables:
+def join_queues(queues: Mapping[str, Queue], slots: SlotsByNode, settings: Settings) -> JobTables:
     rows = {
-        name: [
-            job_row(typed_job(job, schedule.gpu_slots, settings.gpu_labels)) for job in queue.rows
-        ]
-        for name, queue in schedule.queues().items()
+        name: [job_row(typed_job(job, slots, settings.gpu_labels)) for job in queue.rows]
+        for name, queue in queues.items()
     }
     positions = {
         row.job.key: at for queue in rows.values() for at, row in enumerate(queue) if row.job.nodes

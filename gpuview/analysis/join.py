@@ -14,7 +14,7 @@ from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
 from gpuview.analysis.state import ClusterState, Step
 from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs
 from gpuview.analysis.usage import histories_by_query, join_runs
-from gpuview.analysis.waiting import Waiting, join_waiting
+from gpuview.analysis.waiting import Waiting, join_waiting, offered_gpus
 from gpuview.model import roles
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import JobRow
@@ -53,8 +53,11 @@ def join(
         "schedule", Schedule(), join_schedule, scheduler_answers(snapshots), settings
     )
     allocations: list[NodeUse] = steps.run("allocations", [], join_allocations, schedule)
-    queues = steps.run("queues", JobTables(), join_queues, schedule, settings)
-    waiting = steps.run("waiting", Waiting(), join_waiting, schedule)
+    queues = steps.run(
+        "queues", JobTables(), join_queues, schedule.queues(), schedule.gpu_slots, settings
+    )
+    offered = steps.run("offered", None, offered_gpus, schedule)
+    waiting = steps.run("waiting", Waiting(), join_waiting, schedule.queues(), offered)
 
     # Each source's readings, tied to the jobs that hold the GPUs.
     gpus, processes = snapshots.first(roles.LOCAL_GPUS), snapshots.first(roles.PROCESSES)

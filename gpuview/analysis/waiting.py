@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.schedule import Schedule
-from gpuview.model.job import UNKNOWN_TYPE, Job, id_order
-from gpuview.model.node import GpuSlot, Node
+from gpuview.model.job import UNKNOWN_TYPE, Job, Queue, id_order
+from gpuview.model.node import Node
 from gpuview.schedulers.dialects import DIALECTS
 
 ANY_TYPE = "any"
+
+# By scheduler and partition ("" for all): each GPU type, with the name that it is shown by.
+Offered = Mapping[tuple[str | None, str], set[tuple[str, str]]]
 
 
 class Place(NamedTuple):
@@ -46,36 +49,43 @@ class Waiting(NamedTuple):
         ]
 
 
-def join_waiting(schedule: Schedule) -> Waiting:
-    pending = [
-        job for queue in schedule.queues().values() for job in queue.rows if job.state == "PENDING"
-    ]
+def offered_gpus(schedule: Schedule) -> Offered | None:
+    """None where a scheduler's queue has not been read, so that what is wanted is unknown."""
+    if any(each.nodes and not each.queue for each in schedule.schedulers.values()):
+        return None
+    offered: dict[tuple[str | None, str], set[tuple[str, str]]] = defaultdict(set)
+    for node in schedule.nodes:
+        types = {(slot.type, slot.shown) for slot in set(node.gpus)}
+        for partition in (*node.partitions, ""):
+            offered[node.scheduler, partition] |= types
+    return dict(offered)
+
+
+def join_waiting(queues: Mapping[str, Queue], offered: Offered | None) -> Waiting:
+    pending = [job for queue in queues.values() for job in queue.rows if job.state == "PENDING"]
     lines = defaultdict(list)
     for job in pending:  # a queue is in order already
         dialect = DIALECTS[job.scheduler]
         if job.partition and dialect.has_queue_positions and not dialect.is_held(job):
             for partition in job.partition.split(","):
                 lines[job.scheduler, partition].append(job)
-    lacks_a_queue = any(each.nodes and not each.queue for each in schedule.schedulers.values())
-    return Waiting(None if lacks_a_queue else _gpus_wanted(pending, schedule.nodes), dict(lines))
+    return Waiting(None if offered is None else _gpus_wanted(pending, offered), dict(lines))
 
 
-def _gpus_wanted(pending: Iterable[Job], nodes: Iterable[Node]) -> Counter[str]:
+def _gpus_wanted(pending: Iterable[Job], offered: Offered) -> Counter[str]:
     """A request that names no type counts for a type if no other type fits."""
-    offered: dict[tuple[str | None, str], set[GpuSlot]] = defaultdict(set)
-    for node in nodes:
-        for partition in (*node.partitions, ""):
-            offered[node.scheduler, partition].update(node.gpus)
     requests: dict[tuple[str, str, str], int] = defaultdict(int)
     for job in pending:
         for gpu_type, count in job.gpus_by_type.items():
             requests[job.scheduler, job.partition or "", gpu_type] += count * job.tasks
     wanted: Counter[str] = Counter()
     for (scheduler, partitions, gpu_type), count in requests.items():
-        slots = (slot for name in partitions.split(",") for slot in offered[scheduler, name])
-        fitting = {slot.shown for slot in slots if gpu_type in (slot.type, UNKNOWN_TYPE)} or {
-            gpu_type
-        }
+        fitting = {
+            shown
+            for name in partitions.split(",")
+            for offered_type, shown in offered.get((scheduler, name), ())
+            if gpu_type in (offered_type, UNKNOWN_TYPE)
+        } or {gpu_type}
         wanted[fitting.pop() if len(fitting) == 1 else ANY_TYPE] += count
     return wanted
 

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from gpuview.analysis.join import join
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
+from gpuview.model.job import JobRow
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import AnswerKey, Request, Role, Source
 from gpuview.monitor.feed import Feed
@@ -40,6 +42,7 @@ class Monitor:
         self.paused = False
         self.last_input = time.monotonic()
         self.is_joining = False
+        self._old_rows: list[JobRow] = []
         self._backend = backend
         self._wanted = wanted
         self._run_in_thread = run_in_thread
@@ -57,6 +60,9 @@ class Monitor:
 
     def step(self) -> float:
         """Starts the polls and the join that are due. Returns the seconds until the next step."""
+        if self._old_rows:
+            self._run_in_thread(partial(_free_one_by_one, self._old_rows), lambda _: None)
+            self._old_rows = []
         wait_s = min(self.start_due_polls() or TICK_S, TICK_S)
         if any(_has_just_started(feed) for feed in self.feeds.values()):
             return min(wait_s, TOGETHER_S)
@@ -110,6 +116,8 @@ class Monitor:
             self._run_in_thread(work, self._finish_join)
 
     def _finish_join(self, state: ClusterState) -> None:
+        if state.jobs.without_readings is not self.state.jobs.without_readings:
+            self._old_rows += chain.from_iterable(self.state.jobs.rows.values())
         self.state, self.is_joining = state, False
 
     def _sources_for(self, request: Request) -> list[Source[Any, Any]]:
@@ -190,6 +198,12 @@ class Monitor:
     def _is_frozen(self, key: AnswerKey) -> bool:
         """A pause holds what is on screen. What is opened meanwhile still gets its first answer."""
         return self.paused and key in self.state.snapshots.by_key
+
+
+def _free_one_by_one(rows: list[JobRow]) -> None:
+    """Python frees 100,000 jobs in one step that no key can interrupt."""
+    while rows:
+        rows.pop()
 
 
 def _has_just_started(feed: Feed) -> bool:

@@ -42,9 +42,9 @@ def run_app(
 
 def _favour_latency() -> None:
     """These cost throughput, so they wait until the app has started."""
-    gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
+    gc.set_threshold(5000, 2, 150)  # short pauses, and seldom a long one
     gc.enable()
-    sys.setswitchinterval(0.001)  # keys stay quick while a thread parses a large queue
+    sys.setswitchinterval(0.0005)  # keys stay quick while a thread parses a large queue
 
 
 def _exit_after_grace(exit_now: Callable[[int], NoReturn], status: int) -> None:

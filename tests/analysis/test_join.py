@@ -73,6 +73,14 @@ def test_a_tick_of_this_nodes_gpus_redoes_only_this_nodes_rows():
     assert (kept_nodes, kept_jobs) == ([False, True], [False, True, True])
 
 
+def test_a_poll_of_the_nodes_does_not_go_through_the_queue_again():
+    before = two_nodes()
+    after = updated(
+        before, slurm_nodes=nodes_of(node({0, 1}), node(name="gpu02", hostname="gpu02"))
+    )
+    assert steps_run(before, after) & {"allocations", "queues", "waiting"} == {"allocations"}
+
+
 def test_a_poll_of_the_scheduler_leaves_the_history_and_a_new_error_message_leaves_all():
     before = two_nodes()
     after = updated(

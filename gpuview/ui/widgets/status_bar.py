@@ -30,7 +30,9 @@ class FittingFooter(Footer):
     def compose(self) -> ComposeResult:
         widgets = {getattr(widget, "key", None): widget for widget in super().compose()}
         self._shown_keys = self._fitting_keys() if widgets else []
-        yield from (widgets[binding.key] for binding in self._shown_keys)
+        for binding in self._shown_keys:
+            # A key would add this class once it is mounted, and be styled a second time.
+            yield widgets[binding.key].add_class("-compact", update=False)
 
     async def recompose(self) -> None:
         """Composing again is slow. Most changes leave the same keys, as does opening a popup."""
