@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 
 from gpuview.analysis import usage
 from gpuview.model.job import FAILED_STATES, JobRow
@@ -52,7 +51,7 @@ def _failed_gpu_hours(row: JobRow) -> float | None:
 
 
 def _job_count(rows: Sequence[JobRow]) -> int:
-    return len(set(map(attrgetter("job.scheduler", "job.cluster", "job.id"), rows)))
+    return len({row.job.key for row in rows})
 
 
 def _of_type(row: JobRow, wanted: Filter) -> JobRow:

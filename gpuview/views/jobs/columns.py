@@ -10,7 +10,7 @@ from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.text import plural
 from gpuview.model.units import HOUR, format_duration, format_percent, known_total
-from gpuview.schedulers.dialects import DIALECTS, why_waiting
+from gpuview.schedulers.dialects import why_waiting
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group
@@ -98,9 +98,7 @@ def _node_list(nodes: tuple[str, ...]) -> str:
 
 def _where_or_why(row: JobRow) -> str:
     job = row.job
-    if job.state != "PENDING":
-        return _node_list(job.nodes)
-    return DIALECTS[job.scheduler].why_waiting(job).brief
+    return why_waiting(job).brief if job.state == "PENDING" else _node_list(job.nodes)
 
 
 def _where(row: JobRow, _width: int) -> Cell:
