@@ -7,11 +7,13 @@ from operator import attrgetter
 
 from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, Span, Usage
 from gpuview.model.units import known_total, mean, total
+from gpuview.schedulers.dialects import why_waiting
 
 
 def job_row(job: Job, counted: Span | None = None) -> JobRow:
-    """Looks at the id here, in the join, so that folding after each sort need not."""
-    return JobRow(job, counted, job.id.isdecimal())
+    """Works out here, in the join, what each search and sort would need for every row."""
+    reason = why_waiting(job) if job.state == "PENDING" else None
+    return JobRow(job, counted, job.id.isdecimal(), reason)
 
 
 def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[JobRow]:
@@ -32,8 +34,9 @@ def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[Jo
         members = family_at.get(at, [])
         if len(members) > 1 and members[0].job.array:
             summary = _summary([member.job for member in members])
-            folded.append(JobRow(summary, members=tuple(members), unfolded=summary.key in unfolded))
-            if not folded[-1].unfolded:
+            is_unfolded = summary.key in unfolded
+            folded.append(job_row(summary)._replace(members=tuple(members), unfolded=is_unfolded))
+            if not is_unfolded:
                 continue
         folded += members
     return folded

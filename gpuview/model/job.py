@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from gpuview.model.finding import Finding
 from gpuview.model.hostlist import ranges
 from gpuview.model.snapshot import Listing
 
@@ -177,6 +178,7 @@ class JobRow(NamedTuple):
     job: Job  # for a folded array, a summary of its tasks
     counted: Span | None = None  # the part of the run that lies inside the history's window
     stands_alone: bool = False  # known to be no part of an array or a heterogeneous job
+    why_waiting: Finding | None = None
     members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
     unfolded: bool = False
 

@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import Iterable
+from itertools import dropwhile
 from typing import TypeVar
 
 from rich.text import Text
@@ -69,7 +70,8 @@ class BaseApp(App[T]):
             handlers = self._focus_path()
             if not (isinstance(event, events.Key) and await self._run_binding(event.key)):
                 await super().on_event(event)
-            await _process_messages(handlers)
+            # Messages only bubble up, so nothing below the first node with one is waited for.
+            await _process_messages(dropwhile(lambda node: not node.message_queue_size, handlers))
             while handlers != self._focus_path():  # the key has opened or closed something
                 handlers = self._focus_path()
                 await _process_messages(handlers)

@@ -17,7 +17,8 @@ from tests.benchmarks.moving_prometheus import HELD, band, moving_prometheus
 from tests.support.commands import Commands
 
 JOBS, NODES, POLLS = 10_000, 1000, 5
-REST_S = 12  # ends well before the next poll, which is 30 s after the last
+REST_S = 12
+SETTINGS = "scheduler_interval_s = 300"  # so that only `r` polls, however slow the machine is
 AFTER_S = 0.5  # the keys go on so long after a poll shows, since work may follow the first paint
 LEAST_ROWS = 20
 
@@ -51,7 +52,8 @@ def busy(bench):
         env |= {"PATH": str(commands.folder), "FAKE_NVML_CALLS": str(calls)}
         with moving_prometheus(folder, NODES) as server:
             check_the_queue(gpuview, os.environ | env)
-            argv = [gpuview, "--tab", view.tab, "--prometheus", server.url]
+            (config := folder / "config.toml").write_text(SETTINGS)
+            argv = [gpuview, "--tab", view.tab, "--prometheus", server.url, "--config", config]
             with Stopwatch(argv, env=env) as terminal:
                 Run(view, terminal, commands, server, calls).measure()
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gpuview.model import roles
 from gpuview.model.history import History, HistoryQuery
-from gpuview.model.job import Span
+from gpuview.model.job import Job, Queue, Span
 from gpuview.model.log import LogQuery
 from gpuview.model.readings import WatchQuery
 from gpuview.model.settings import Settings
@@ -23,6 +23,7 @@ from gpuview.views.gpus.node import NODE_VIEW
 from gpuview.views.history.view import RUNS_VIEW
 from gpuview.views.view import Scope
 from tests.support.app import Scripted, demo, feeds, reader, wrapped
+from tests.support.states import job
 
 ALICE, BOB, CAROL = (HistoryQuery(users=(name,)) for name in ("alice", "bob", "carol"))
 
@@ -237,3 +238,26 @@ def test_the_monitor_and_every_view_work_without_textual():
     subprocess.run(
         [sys.executable, "-c", f"{imports}; assert 'textual' not in sys.modules"], check=True
     )
+
+
+def test_the_jobs_of_an_old_queue_are_freed_by_a_worker():
+    freed = []
+
+    class Noted(Job):
+        def __del__(self):
+            freed.append(self.id)
+
+    source = Scripted(Queue((Noted(*job(1)),)))
+    bench = Bench(roles.QUEUE.request(scheduler="slurm"), backend=demo(slurm=source))
+    bench.settle()
+    source.answer = Queue((job(2),))
+    feeds(bench.monitor, "slurm")[0]._finished -= 100
+    for _ in "poll", "join":
+        bench.monitor.step()
+        work, done = bench.pending.pop()
+        done(work())
+    del work, done
+    bench.monitor.step()
+    assert [row.job.id for row in bench.monitor.state.jobs.rows["slurm"]] == ["2"] and not freed
+    bench.settle()
+    assert freed == ["1"]

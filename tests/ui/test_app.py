@@ -9,6 +9,7 @@ from gpuview.model.snapshot import Absent, SourceError
 from gpuview.monitor import monitor
 from gpuview.sources.live import live_backend
 from gpuview.ui.pane import Pane
+from gpuview.views.jobs import queue
 from tests.support.app import Scripted, demo, reader, running, wrapped
 from tests.support.states import job
 
@@ -165,6 +166,19 @@ async def test_sort_group_drill_and_copy():
         ]
         await ui.press("enter")
         assert [row.job.id for row in ui.table.rows] == ["2", "3"]
+
+
+async def test_a_sort_keeps_the_totals_and_a_filter_counts_them_again(monkeypatch):
+    counted, count = [], queue.states_in_words
+    monkeypatch.setattr(queue, "states_in_words", lambda rows: counted.append(rows) or count(rows))
+    _, backend = jobs_tab(job(1, "alice", on=[0]), job(2, "bob", on=[1]))
+    async with running(backend) as ui:
+        counted.clear()
+        await ui.press("S")
+        assert [row.job.id for row in ui.table.rows] == ["2", "1"]
+        assert "2 running" in ui.text and not counted
+        await ui.press("m")
+        assert "1 running" in ui.text and counted
 
 
 async def test_the_mouse():

@@ -25,7 +25,7 @@ _NO_VALUE = frozenset(
 name = lru_cache(maxsize=8192)(clean)
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=4096)
 def text(value: str) -> str | None:
     return None if value in _NO_VALUE else clean(value)
 

@@ -10,7 +10,6 @@ from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.text import plural
 from gpuview.model.units import HOUR, format_duration, format_percent, known_total
-from gpuview.schedulers.dialects import why_waiting
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group
@@ -97,16 +96,14 @@ def _node_list(nodes: tuple[str, ...]) -> str:
 
 
 def _where_or_why(row: JobRow) -> str:
-    job = row.job
-    return why_waiting(job).brief if job.state == "PENDING" else _node_list(job.nodes)
+    reason = row.why_waiting
+    return reason.brief if reason else _node_list(row.job.nodes)
 
 
 def _where(row: JobRow, _width: int) -> Cell:
-    job = row.job
-    if job.state != "PENDING":
-        return cell(_node_list(job.nodes)) if job.nodes else UNKNOWN
-    reason = why_waiting(job)
-    return cell(reason.brief, "bad" if reason.kind == "never" else "dim")
+    if reason := row.why_waiting:
+        return cell(reason.brief, "bad" if reason.kind == "never" else "dim")
+    return cell(_node_list(row.job.nodes)) if row.job.nodes else UNKNOWN
 
 
 def _util(row: JobRow, _width: int) -> Cell:
