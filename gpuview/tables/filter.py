@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import compress, count
 from typing import Any, NamedTuple, TypeVar
 
 from gpuview.model.hostlist import split_list
@@ -178,7 +178,8 @@ def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[
         is_text = not (column.max_width or column.live or column.is_number) or column.key == "pid"
         if column.priority is not None and is_text and _could_hold(column, word):
             here = _test_each(column.value, rows, partial(_contains, word, column.type.format))
-            found = list(map(operator.or_, found, here)) if any(here) else found
+            for at in compress(count(), here):
+                found[at] = True
     return found
 
 

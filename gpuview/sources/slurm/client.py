@@ -1,8 +1,9 @@
 """How the output of Slurm's commands is cut into records."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, repeat
+from typing import Any, NamedTuple, TypeVar
 
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.sources.schedulers import SLURM_COMMANDS
@@ -10,10 +11,13 @@ from gpuview.sources.schedulers import SLURM_COMMANDS
 T = TypeVar("T")
 Item = TypeVar("Item")
 L = TypeVar("L", bound=Listing[object])
+N = TypeVar("N", bound=NamedTuple)
 Record = dict[str, str]
+Columns = Mapping[str, Sequence[str]]  # each field's values, for a batch of records
 Text = str | Iterable[str]  # all at once, or in runs of whole lines
 
 LONGEST_FIELD = 65536
+BATCH_SIZE = 128
 
 
 def new_separator() -> str:
@@ -32,6 +36,35 @@ def parse_records(
     """Build a row from each record. Every field, the last one too, ends in the separator."""
     records = split_records(text, separator, len(fields))
     return build_each(records, lambda values: build(as_record(fields, values)))
+
+
+def parse_batches(
+    text: Text, fields: Sequence[str], separator: str, build: Callable[[Columns], list[T]]
+) -> Listing[T]:
+    """Like `parse_records`, but a field at a time, which takes half as long."""
+
+    def build_batch(batch: list[list[str]]) -> list[T]:
+        if set(map(len, batch)) != {len(fields) + 1}:
+            raise ValueError("cut short")
+        return build(dict(zip(fields, zip(*batch, strict=True), strict=False)))
+
+    rows, unreadable = list[T](), 0
+    records = split_records(text, separator, len(fields))
+    while batch := list(islice(records, BATCH_SIZE)):
+        try:
+            rows += build_batch(batch)
+        except ValueError:
+            readable = build_each(batch, lambda record: build_batch([record])[0]).rows
+            rows += readable
+            unreadable += len(batch) - len(readable)
+    return Listing.of(rows, unreadable)
+
+
+def from_columns(kind: type[N], **columns: Iterable[Any]) -> list[N]:
+    """Records from the values of each of their fields. The other fields get their defaults."""
+    defaults = {name: repeat(value) for name, value in kind._field_defaults.items()}
+    in_order = map((defaults | columns).__getitem__, kind._fields)
+    return list(map(kind._make, zip(*in_order, strict=False)))
 
 
 def as_record(fields: Sequence[str], values: Sequence[str]) -> Record:

@@ -1,9 +1,10 @@
 """Slurm's current jobs, from squeue."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from operator import itemgetter
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from gpuview.model.job import ENDED_STATES, NOTHING, UNKNOWN_TYPE, Job, JobId, Queue
 from gpuview.model.source import Reader
@@ -11,12 +12,13 @@ from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import (
-    Record,
+    Columns,
     Text,
     ask,
+    from_columns,
     long_format,
     new_separator,
-    parse_records,
+    parse_batches,
 )
 
 FIELDS = (
@@ -27,9 +29,10 @@ FIELDS = (
     "Dependency", "Reservation", "Feature", "Name", "WorkDir", "Command", "STDOUT", "STDERR",
 )  # fmt: skip
 
-_REQUEST = itemgetter(
-    "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket", "NumNodes", "NumTasks"
-)
+_RESOURCES = (
+    "tres-alloc", "NumCPUs", "NumNodes", "NumTasks",
+    "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket",
+)  # fmt: skip
 
 
 def open_my_jobs(_context: SourceContext) -> Reader[None, Queue]:
@@ -45,7 +48,7 @@ def read_queue(*selection: str) -> Queue:
 
 
 def parse_queue(text: Text, separator: str) -> Queue:
-    listing = parse_records(text, FIELDS, separator, _job)
+    listing = parse_batches(text, FIELDS, separator, _jobs)
     return Queue(
         SLURM.in_queue_order(job for job in listing.rows if job.state not in ENDED_STATES),
         listing.warning,
@@ -53,63 +56,90 @@ def parse_queue(text: Text, separator: str) -> Queue:
     )
 
 
-def _job(record: Record) -> Job:
-    shown_id = raw_id = str(int(record["JobID"]))
-    tasks = 1
-    if record["JobArrayID"] not in ("", raw_id):
-        shown_id = record["JobArrayID"]
-        tasks = sum(map(len, JobId.parse(shown_id).tasks))
-    tres = values.tres(record["tres-alloc"])
-    by_type = _gpus(record["tres-alloc"], *_REQUEST(record))
-    state = values.job_state(record["State"])
-    return Job(
-        id=shown_id,
-        raw_id=raw_id,
-        name=values.name(record["Name"]),
-        user=values.text(record["UserName"]) or "?",
-        state=state,
-        scheduler=SLURM.name,
-        account=values.text(record["Account"]),
-        partition=values.text(record["Partition"]),
-        qos=values.text(record["QOS"]),
-        reason=values.text(record["Reason"]),
-        priority=values.integer(record["PriorityLong"]),
-        dependency=values.text(record["Dependency"]),
-        reservation=values.text(record["Reservation"]),
-        requests=values.text(record["Feature"]),
-        submit=values.epoch(record["SubmitTime"]),
-        start=values.epoch(record["StartTime"]),
-        end=values.epoch(record["EndTime"]),
-        elapsed_s=values.duration(record["TimeUsed"]),
-        limit_s=values.duration(record["TimeLimit"]),
-        tasks=tasks or 1,
-        nodes=values.nodes(record["NodeList"]),
-        required_nodes=values.nodes(record["ReqNodes"]),
-        node_count=tres.nodes or _least(record["NumNodes"]),
-        cpus=tres.cpus or _least(record["NumCPUs"]),
-        mem_bytes=tres.mem_bytes,
-        gpus=None if by_type is None else sum(by_type.values()),
-        gpus_by_type=by_type or NOTHING,
-        batch_host=values.text(record["BatchHost"]),
-        workdir=values.text(record["WorkDir"]),
-        command=values.text(record["Command"]),
-        stdout=values.text(record["STDOUT"]),
-        stderr=values.text(record["STDERR"]),
+def _jobs(columns: Columns) -> list[Job]:
+    def each(parse: Callable[..., Any], *fields: str) -> Iterator[Any]:
+        return map(parse, *(columns[field] for field in fields))
+
+    raw_ids = list(map(str, each(int, "JobID")))
+    ids = list(map(_shown_id, raw_ids, columns["JobArrayID"]))
+    node_count, cpus, mem_bytes, gpus, gpus_by_type = zip(
+        *each(_resources, *_RESOURCES), strict=True
+    )
+    return from_columns(
+        Job,
+        id=ids,
+        raw_id=raw_ids,
+        name=each(values.name, "Name"),
+        user=(name or "?" for name in each(values.text, "UserName")),
+        state=each(values.job_state, "State"),
+        scheduler=repeat(SLURM.name),
+        account=each(values.text, "Account"),
+        partition=each(values.text, "Partition"),
+        qos=each(values.text, "QOS"),
+        reason=each(values.text, "Reason"),
+        priority=each(values.integer, "PriorityLong"),
+        dependency=each(values.text, "Dependency"),
+        reservation=each(values.text, "Reservation"),
+        requests=each(values.text, "Feature"),
+        submit=each(values.epoch, "SubmitTime"),
+        start=each(values.epoch, "StartTime"),
+        end=each(values.epoch, "EndTime"),
+        elapsed_s=each(values.duration, "TimeUsed"),
+        limit_s=each(values.duration, "TimeLimit"),
+        tasks=map(_task_count, ids),
+        nodes=each(values.nodes, "NodeList"),
+        required_nodes=each(values.nodes, "ReqNodes"),
+        node_count=node_count,
+        cpus=cpus,
+        mem_bytes=mem_bytes,
+        gpus=gpus,
+        gpus_by_type=gpus_by_type,
+        batch_host=each(values.text, "BatchHost"),
+        workdir=each(values.text, "WorkDir"),
+        command=each(values.text, "Command"),
+        stdout=each(values.text, "STDOUT"),
+        stderr=each(values.text, "STDERR"),
     )
 
 
-@lru_cache(maxsize=1024)
+def _shown_id(raw_id: str, array_id: str) -> str:
+    return raw_id if array_id in ("", raw_id) else array_id
+
+
+def _task_count(job_id: str) -> int:
+    return 1 if job_id.isdecimal() else sum(map(len, JobId.parse(job_id).tasks)) or 1
+
+
+class _Resources(NamedTuple):
+    node_count: int | None
+    cpus: int | None
+    mem_bytes: int | None
+    gpus: int | None
+    gpus_by_type: Mapping[str, int]
+
+
+@lru_cache(maxsize=4096)
+def _resources(allocated: str, cpus: str, nodes: str, *request: str) -> _Resources:
+    tres = values.tres(allocated)
+    by_type = _gpus(tres, nodes, *request)
+    return _Resources(
+        node_count=tres.nodes or _least(nodes),
+        cpus=tres.cpus or _least(cpus),
+        mem_bytes=tres.mem_bytes,
+        gpus=None if by_type is None else sum(by_type.values()),
+        gpus_by_type=by_type or NOTHING,
+    )
+
+
 def _least(count: str) -> int | None:
     """A waiting job may ask for a range, such as '2-4'."""
     return values.tres(f"cpu={count.partition('-')[0]}").cpus
 
 
-@lru_cache(maxsize=4096)
 def _gpus(
-    allocated: str, job: str, node: str, task: str, socket: str, nodes: str, tasks: str
+    tres: values.Tres, nodes: str, tasks: str, job: str, node: str, task: str, socket: str
 ) -> Mapping[str, int] | None:
     """From TRES where the site tracks GPUs and their types, else from the request."""
-    tres = values.tres(allocated)
     if tres.gpus and UNKNOWN_TYPE not in tres.gpus_by_type:
         return tres.gpus_by_type
     asked = values.gpus_by_type(job)
