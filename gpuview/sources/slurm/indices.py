@@ -15,9 +15,9 @@ from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.queue import read_queue
 
-_RECORD_START = re.compile(r"^JobId=(\d+) ", re.MULTILINE)
-_PENDING = re.compile(r"^JobId=.*? JobState=PENDING .*\n", re.MULTILINE)
-_NODE_DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(\S*)")
+# Patterns that begin with plain text are found many times faster.
+_RECORD_START = re.compile(r"\nJobId=(\d+) ")
+_NODE_DETAIL = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(\S*)")
 
 
 def open_reader(_context: SourceContext) -> Reader[None, Queue]:
@@ -68,7 +68,8 @@ def _show(jobs: Sequence[Job]) -> str:
 
 
 def _without_pending(chunks: Iterable[str]) -> str:
-    return "".join(_PENDING.sub("", chunk) for chunk in chunks)
+    lines = (line for chunk in chunks for line in chunk.removesuffix("\n").split("\n") if chunk)
+    return "".join(f"{line}\n" for line in lines if " JobState=PENDING " not in line)
 
 
 def _granted(job: Job, grant: Grant | None) -> Job:
@@ -88,7 +89,7 @@ def parse_grants(text: str, jobs: Sequence[Job]) -> dict[str, Grant]:
                 text = text.replace(f" {label}={original(free_text)} ", f" {label}= ")
     nodes = {job.raw_id: job.nodes for job in jobs if job.nodes}
     claims = defaultdict(list)
-    pieces = _RECORD_START.split(text)
+    pieces = _RECORD_START.split(f"\n{text}")
     for raw_id, record in zip(pieces[1::2], pieces[2::2], strict=True):
         if raw_id in nodes and (grant := _grant(record, nodes[raw_id])):
             claims[raw_id].append(grant)
