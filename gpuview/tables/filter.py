@@ -4,7 +4,6 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress, count
 from typing import Any, NamedTuple, TypeVar
 
@@ -177,16 +176,22 @@ def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[
     for column in columns:
         is_text = not (column.max_width or column.live or column.is_number) or column.key == "pid"
         if column.priority is not None and is_text and _could_hold(column, word):
-            here = _test_each(column.value, rows, partial(_contains, word, column.type.format))
-            for at in compress(count(), here):
+            for at in compress(count(), _holds_word(column, rows, word)):
                 found[at] = True
     return found
+
+
+def _holds_word(column: Column[R], rows: Sequence[R], word: str) -> Iterable[bool]:
+    """Most columns do not have the word at all, which their few distinct values tell."""
+    format = column.type.format
+    try:
+        distinct = set(map(column.value, rows)) - {None}
+    except TypeError:  # mappings and lists
+        return (word in (column.text(row) or "").lower() for row in rows)
+    having = {value for value in distinct if word in format(value).lower()}
+    return map(having.__contains__, map(column.value, rows)) if having else ()
 
 
 def _could_hold(column: Column[R], word: str) -> bool:
     """Job ids are all different, so they cost the most to search, and have no letters."""
     return column.type is not JOB or not any(map(str.isalpha, word))
-
-
-def _contains(word: str, format: Callable[[Any], str], value: Any) -> bool:
-    return word in format(value).lower()

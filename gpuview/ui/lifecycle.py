@@ -15,7 +15,7 @@ from gpuview.tables.filter import Filter
 from gpuview.ui.app import OPEN_DEMO, Gpuview
 
 GRACE_S = 0.4
-START_UP_S = 0.3
+START_UP_S = 1
 
 
 def run_app(

@@ -49,6 +49,7 @@ class Choices(NamedTuple):
             filter=self.filter if self.draft is None else self.draft,
             history=history_query(self.history_window, self.filter, None if self.all_users else me),
             timeline_s=self.timeline_s,
+            is_typing=self.draft is not None,
             history_is_stopped=self.history_is_stopped,
         )
 

@@ -97,6 +97,11 @@ class Pane(Vertical):
         """The row under the cursor, unless the rows are groups."""
         return None if self.arrangement.group_by else self.table.current
 
+    @property
+    def _has_filter_line(self) -> bool:
+        """From when the editor opens, so that the table does not jump at the first key."""
+        return bool(self.scope.filter) or self.scope.is_typing
+
     def watch_state(self) -> None:
         self.draw()
 
@@ -143,7 +148,7 @@ class Pane(Vertical):
         self.table.show_message(message)
 
     def _render_context(self) -> RenderContext:
-        height = self.size.height - 1 if self.scope.filter else self.size.height
+        height = self.size.height - 1 if self._has_filter_line else self.size.height
         width = max(1, self.size.width - 2)
         return RenderContext(self.state, self.scope, width, height, not self.app.no_color)
 
@@ -217,7 +222,9 @@ class Pane(Vertical):
         )
         self.has_rows = bool(rows)
         self._draw_preview()
-        self._filter_line.show([self._filter_in_words(context.width)] if self.scope.filter else [])
+        self._filter_line.show(
+            [self._filter_in_words(context.width)] if self._has_filter_line else []
+        )
 
     def _select(self, inputs: _Built) -> None:
         view, group_by, sort, unfolded = inputs.arrangement

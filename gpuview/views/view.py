@@ -27,6 +27,7 @@ class Scope(NamedTuple):
     filter: Filter = Filter()
     history: HistoryQuery = HistoryQuery()
     timeline_s: int = HOUR
+    is_typing: bool = False  # the filter is being edited
     history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
 
 

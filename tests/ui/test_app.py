@@ -341,3 +341,18 @@ async def test_the_footer_stays_under_a_popup_and_follows_its_answer():
         assert "esc clear" not in ui.lines[-1]
         await ui.press("enter")
         await ui.sees("esc clear")
+
+
+async def test_a_filter_longer_than_its_line_shows_its_end():
+    async with running(size=(40, 24)) as ui:
+        await ui.press("slash")
+        await ui.type("a" * 50 + "end")
+        assert ui.lines[-3].rstrip().endswith("aaaend")
+
+
+async def test_the_table_does_not_move_at_the_first_key_of_a_filter():
+    async with running() as ui:
+        await ui.press("3", "slash")
+        before = ui.table.region
+        await ui.type("a")
+        assert ui.table.region == before

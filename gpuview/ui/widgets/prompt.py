@@ -4,7 +4,9 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
+from textual.geometry import Size
 from textual.message import Message
+from textual.reactive import reactive
 from textual.widgets import Input
 
 from gpuview.tables.filter import MAX_LENGTH
@@ -23,8 +25,13 @@ class LineInput(Input):
     }
     """
 
+    # It has no scrollbars, so a longer text is no reason to lay out the whole screen again.
+    virtual_size = reactive(Size(0, 0))
+
     def __init__(self, text: str, placeholder: str) -> None:
-        super().__init__(text, placeholder, select_on_focus=False, max_length=MAX_LENGTH)
+        super().__init__(
+            text, placeholder, select_on_focus=False, max_length=MAX_LENGTH, validate_on=()
+        )
         self.cursor_blink = False
 
 
