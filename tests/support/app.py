@@ -98,6 +98,7 @@ class Driver:
             or any(feed.in_flight for feed in app.monitor.feeds.values())
             or any(pump.message_queue_size or pump._next_callbacks for pump in pumps)
             or screen._callbacks
+            or any(footer.next_update for footer in screen.query("FittingFooter"))
         )
 
     async def until(self, condition, timeout=30):

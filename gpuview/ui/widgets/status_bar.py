@@ -1,5 +1,6 @@
 """The last line: the age of the data, and the keys that work here."""
 
+import asyncio
 from itertools import accumulate
 
 from textual.app import ComposeResult
@@ -16,6 +17,7 @@ KEY_RANK = ("q", "?", "esc", "/", "v", "⏎", "t", "a", "m", "u", "l", "w", "x",
 UNLISTED_RANK = 2
 SHOWN_LAST = ("?", "q")
 KEY_MARGIN = 2  # as in app.tcss
+SETTLED_AFTER_S = 0.08
 
 
 class FittingFooter(Footer):
@@ -26,6 +28,7 @@ class FittingFooter(Footer):
     def __init__(self) -> None:
         super().__init__(show_command_palette=False, compact=True)
         self._shown_keys: list[Binding] = []
+        self.next_update: asyncio.TimerHandle | None = None
 
     def compose(self) -> ComposeResult:
         widgets = {getattr(widget, "key", None): widget for widget in super().compose()}
@@ -35,7 +38,15 @@ class FittingFooter(Footer):
             yield widgets[binding.key].add_class("-compact", update=False)
 
     async def recompose(self) -> None:
-        """Composing again is slow. Most changes leave the same keys, as does opening a popup."""
+        """Mounting keys takes 30 ms, so it waits until the screen is painted and the keys rest."""
+        if self.next_update:
+            self.next_update.cancel()
+        loop = asyncio.get_running_loop()
+        self.next_update = loop.call_later(SETTLED_AFTER_S, self.call_later, self._update_keys)
+
+    async def _update_keys(self) -> None:
+        """Most changes leave the same keys, as does opening a popup."""
+        self.next_update = None
         is_in_front = self.is_attached and self.screen.is_active
         if is_in_front and self._fitting_keys() != self._shown_keys:
             await super().recompose()
