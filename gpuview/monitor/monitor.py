@@ -79,14 +79,15 @@ class Monitor:
 
     def start_due_polls(self) -> float | None:
         """Returns the seconds until the next poll, or None if none is planned."""
-        waits = []
+        waits, started = [], list[Feed]()
         for key, query in self._open_queries().items():
             feed = self.feeds[key]
             feed.check_timeout()
             wait_s = feed.seconds_until_due(query, self.user_is_away)
             if wait_s is None or not (feed.policy.local or self._may_poll_service(key)):
                 continue
-            if wait_s <= (TOGETHER_S if feed.policy.local else 0):
+            if wait_s <= _lead_s(feed, started):
+                started.append(feed)
                 feed.begin(query)
                 self._run_in_thread(feed.poll, feed.finish)
             else:
@@ -204,6 +205,15 @@ def _free_one_by_one(rows: list[JobRow]) -> None:
     """Python frees 100,000 jobs in one step of about 60 ms, which no key can interrupt."""
     while rows:
         rows.pop()
+
+
+def _lead_s(feed: Feed, started: Iterable[Feed]) -> float:
+    """How early it may start. Local sources fall in step, and so share a join and a paint."""
+    if not feed.policy.local:
+        return 0
+    intervals = (each.policy.interval_s or 0 for each in started if each.policy.local)
+    faster = (each for each in intervals if each < (feed.policy.interval_s or 0))
+    return max(TOGETHER_S, min(faster, default=0) - TOGETHER_S)
 
 
 def _has_just_started(feed: Feed) -> bool:

@@ -11,6 +11,7 @@ from gpuview.model import roles
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import Job, Queue, Span
 from gpuview.model.log import LogQuery
+from gpuview.model.process import ProcessQuery
 from gpuview.model.readings import WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
@@ -261,3 +262,15 @@ def test_the_jobs_of_an_old_queue_are_freed_by_a_worker():
     assert [row.job.id for row in bench.monitor.state.jobs.rows["slurm"]] == ["2"] and not freed
     bench.settle()
     assert freed == ["1"]
+
+
+@pytest.mark.parametrize(("due_in_s", "polled"), [(9, ["nvml", "processes"]), (15, ["nvml"])])
+def test_the_processes_fall_in_step_with_the_gpus(due_in_s, polled):
+    wanted = roles.LOCAL_GPUS.request(frozenset()), roles.PROCESSES.request(ProcessQuery())
+    bench = Bench(*wanted, backend=demo(Settings(refresh_s=10)))
+    bench.settle()
+    bench.calls.clear()
+    feeds(bench.monitor, "nvml")[0]._started -= 10
+    feeds(bench.monitor, "processes")[0]._started -= 20 - due_in_s
+    bench.settle()
+    assert [name for name, _ in bench.calls] == polled
