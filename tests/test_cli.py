@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+from ctypes.util import find_library
 
 import pytest
 
@@ -51,6 +52,15 @@ def test_reports_do_not_import_textual():
         "import sys; from gpuview.cli import run; run(['gpus']); sys.exit('textual' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, env={}).returncode == 0
+
+
+@pytest.mark.skipif(bool(find_library("nvidia-ml")), reason="this machine has the driver")
+def test_without_a_driver_its_binding_is_not_imported():
+    code = (
+        "import sys; from gpuview.cli import run; run(['gpus']); sys.exit('pynvml' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env={})
+    assert done.returncode == 0 and b"no NVIDIA library" in done.stderr
 
 
 def test_gpus_prints_the_gpus_and_their_processes(nvml, commands, spawn):

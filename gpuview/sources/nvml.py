@@ -11,18 +11,13 @@ import pynvml as nv
 
 from gpuview.model.gpu import Gpu, NodeReading
 from gpuview.model.snapshot import Absent, SourceError
-from gpuview.model.source import Reader
 from gpuview.model.text import clean
-from gpuview.sources.context import SourceContext
 from gpuview.sources.nvml_device import Device
+from gpuview.sources.nvml_library import CHECK_DRIVER, library_is_missing
 
 FIRST_WAIT_S = 3  # without persistence mode, attaching a GPU can take 1.5 s
 WAIT_S = 1
 NEXT_THREAD_AFTER_S = 0.02
-
-
-def open_reader(context: SourceContext) -> Reader[frozenset[str], NodeReading]:
-    return Nvml(context.settings.idle_below_pct).read
 
 
 class _DeviceReader:
@@ -101,17 +96,16 @@ def _read_all(
 
 
 def _explain(error: nv.NVMLError) -> SourceError:
-    elsewhere = "On a node with NVIDIA GPUs, check that nvidia-smi works."
     if error.value == nv.NVML_ERROR_LIBRARY_NOT_FOUND:
-        return Absent("no NVIDIA library (libnvidia-ml.so.1)", elsewhere)
+        return library_is_missing()
     if error.value == nv.NVML_ERROR_DRIVER_NOT_LOADED:
-        return Absent("the NVIDIA driver is not loaded", elsewhere)
+        return Absent("the NVIDIA driver is not loaded", CHECK_DRIVER)
     if error.value == nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
         return SourceError(
             "driver and library version mismatch",
             "The driver was upgraded while running: reboot the node, or reload its NVIDIA modules.",
         )
-    return SourceError(clean(f"NVML did not start: {error}"), elsewhere)
+    return SourceError(clean(f"NVML did not start: {error}"), CHECK_DRIVER)
 
 
 def _driver_version() -> str | None:
