@@ -13,6 +13,7 @@ test: $(VENV)/.test
 # Needs root, on Debian 12 or 13.
 test-lab: $(VENV)/.test
 	tests/lab/run $(BIN)/pytest -m lab $(ARGS)
+	tests/lab/run-newer python3 -Pm pytest -p no:cacheprovider -m 'lab and not host' tests/lab $(ARGS)
 
 test-install: $(VENV)/.test
 	$(BIN)/python -m tests.install $(PYTHON)

@@ -77,6 +77,7 @@ def _add_common(parser: ArgumentParser) -> None:
     add("--filter", action="append", metavar="EXPR", help="such as 'type:a100 util<10'")
     add = parser.add_argument_group("where from").add_argument
     add("--demo", action="store_true", help="a simulated cluster")
+    add("-M", "--clusters", metavar="NAMES", help="these Slurm clusters, or all")
     add("--prometheus", metavar="URL", help="readings of all nodes, from a Prometheus")
     add("--gpudash", metavar="DIR", help="... or from gpudash's column files")
     add("--ssh", metavar="HOSTS", help="... or from these hosts, such as gpu[01-08]")

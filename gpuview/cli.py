@@ -18,6 +18,7 @@ from gpuview.model.hostlist import split_list
 from gpuview.model.readings import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
+from gpuview.model.units import parse_time_limit
 from gpuview.reports.commands import REPORTS, Options
 from gpuview.reports.printing import Output, UsageError, print_report
 from gpuview.sources import debug
@@ -162,13 +163,14 @@ def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
         start, end = (
             parse_date(options[key], now) if key in options else None for key in ("start", "end")
         )
+        job_time_s = parse_time_limit(options["time"]) if "time" in options else 0
     except ValueError as error:
         raise UsageError(error) from None
     if start and start > (end or now):
         raise UsageError("the start lies after the end")
     me = None if "all_users" in options else backend.me
     history = history_query(HistoryQuery(start=start, end=end), wanted, me)
-    return Scope(wanted, history, WINDOWS[options.get("window", "1h")])
+    return Scope(wanted, history, WINDOWS[options.get("window", "1h")], job_time_s)
 
 
 def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:

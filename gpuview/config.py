@@ -35,6 +35,8 @@ def load(config_file: str | None, flags: Mapping[str, object]) -> Settings:
     layers = [site, _read(user_file(), required=False)]
     if config_file is not None:
         layers.append(_read(os.path.expanduser(config_file), required=True))
+    if "clusters" not in flags and (clusters := os.environ.get("SLURM_CLUSTERS")):
+        layers.append(_checked({"clusters": clusters}, "SLURM_CLUSTERS"))
     layers.append(_checked(flags, "the command line"))
     merged: dict[str, Any] = {}
     for layer in layers:

@@ -60,6 +60,13 @@ def nvml(nvml_library, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def holds_driver(tmp_path, monkeypatch):
+    """Whether the stand-in has had more calls to start than to shut down."""
+    monkeypatch.setenv("FAKE_NVML_CALLS", str(log := tmp_path / "driver-calls"))
+    return lambda: log.read_text().count("nvmlInit") > log.read_text().count("nvmlShutdown")
+
+
+@pytest.fixture
 def spawn():
     """Starts processes that end with the test."""
     children = []

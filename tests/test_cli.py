@@ -40,7 +40,8 @@ def test_each_report_in_each_format(report):
     document, promised = json.loads(as_json.stdout), set(PROMISED_KEYS[report].split())
     assert document["schema"] == 1 and promised <= set(document["rows"][0])
     assert all(
-        set(source) == {"status", "age_s", "error"} for source in document["sources"].values()
+        set(source) == {"status", "age_s", "error", "private"}
+        for source in document["sources"].values()
     )
     assert csv.DictReader(io.StringIO(as_csv.stdout)).fieldnames == list(document["rows"][0])
     for done in (text, as_json, as_csv):
@@ -177,11 +178,11 @@ def test_doctor_gives_versions_times_and_fixes(commands):
 def test_version_and_completion():
     assert gpuview("--version").stdout.startswith("gpuview 0.")
     assert gpuview("completion", "zsh").stdout.startswith("#compdef gpuview")
-    complete = 'COMP_WORDS=(gpuview gpus --cl); COMP_CWORD=2; _shtab_gpuview 2>/dev/null; echo "${COMPREPLY[@]}"'
+    complete = 'COMP_WORDS=(gpuview gpus --col); COMP_CWORD=2; _shtab_gpuview 2>/dev/null; echo "${COMPREPLY[@]}"'
     script = gpuview("completion", "bash").stdout + "\n" + complete
     assert (
         subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
-        == "--cluster\n"
+        == "--columns\n"
     )
 
 
@@ -196,7 +197,7 @@ def test_no_idle_rows_cannot_pass_for_no_waste(commands, tmp_path):
     commands.replay_slurm()
     idle = "gpus", "--cluster", "--filter", "state:idle", "--by", "user"
     unmeasured, failed = gpuview(*idle), gpuview(*idle, "--gpudash", str(tmp_path / "none"))
-    assert "only 0 of 16 held GPUs have the readings" in unmeasured.stderr
+    assert "16 GPUs could not be judged" in unmeasured.stderr
     assert (unmeasured.returncode, failed.returncode) == (0, 1)
 
 

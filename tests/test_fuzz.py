@@ -22,7 +22,18 @@ from gpuview.sources.logs import display_line
 from gpuview.sources.sge import details, hosts, jobs, site
 from gpuview.sources.sge import history as qacct
 from gpuview.sources.sge import values as sge_values
-from gpuview.sources.slurm import indices, jobstats, nodes, partitions, queue, runs, values
+from gpuview.sources.slurm import (
+    indices,
+    jobstats,
+    limits,
+    node_details,
+    nodes,
+    partitions,
+    queue,
+    reservations,
+    runs,
+    values,
+)
 from gpuview.sources.telemetry import gpudash, wire
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.filter import FilterError
@@ -144,7 +155,7 @@ def test_sacct(text):
 )
 def test_scontrol(shown_jobs, shown_partitions):
     indices.parse_grants(shown_jobs, [job(number, on=[0]) for number in range(30)])
-    partitions.parse_partitions(shown_partitions, {"g"}, [("a", "", ["q"])])
+    partitions.parse_partitions(shown_partitions, {"g"}, {})
 
 
 @given(sge("qstat-f.xml"))
@@ -231,3 +242,14 @@ def test_the_filter(every_table, text):
         history_query(HistoryQuery(), wanted, "me")
         for table, rows in every_table:
             wanted.apply(table.columns, rows)
+
+
+@given(
+    damaged("ClusterName=c Account=a UserName=u(1) GrpTRES=cpu=4(2),mem=N(9) MaxJobs=2(1)\nQOS=q(1) MaxWallPJ=9 User Limits= 1={MaxTRESPU=gres/gpu=1(0)}"),
+    damaged("ReservationName=r StartTime=1 EndTime=9 Nodes=n[1-2] NodeName=n1 CoreIDs=0-3 TRES=cpu=4,gres/gpu=2 Users=-u"),
+    damaged("NodeName=n CPUEfctv=20 CPUTot=24 MemSpecLimit=4000 Owner=u(1)"),
+)  # fmt: skip
+def test_limits_reservations_and_details_of_nodes(shown_limits, shown_reservations, shown_nodes):
+    limits.parse_limits(shown_limits, ("u", "1"), limits.Definitions())
+    reservations.parse_reservations(shown_reservations, "u", {"g"}, list)
+    node_details.parse_node_details(shown_nodes, with_owners=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from operator import attrgetter
 
-from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, Span, Usage
+from gpuview.model.job import FAILED_STATES, GpuFraction, Job, JobKey, JobRow, Span, Usage
 from gpuview.model.units import known_total, mean, total
 from gpuview.schedulers.dialects import why_waiting
 
@@ -35,7 +35,12 @@ def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[Jo
         if len(members) > 1 and members[0].job.array:
             summary = _summary([member.job for member in members])
             is_unfolded = summary.key in unfolded
-            folded.append(job_row(summary)._replace(members=tuple(members), unfolded=is_unfolded))
+            row = job_row(summary)
+            reasons = (each.why_waiting for each in members if each.why_waiting)
+            reason = row.why_waiting and next(reasons, row.why_waiting)
+            folded.append(
+                row._replace(why_waiting=reason, members=tuple(members), unfolded=is_unfolded)
+            )
             if not is_unfolded:
                 continue
         folded += members
@@ -56,6 +61,7 @@ def _summary(tasks: Sequence[Job]) -> Job:
     number = tasks[0].array or ""
     usage = Usage(
         gpu_util_pct=mean(job.usage.gpu_util_pct for job in active),
+        gpu_util_peak_pct=active[0].usage.gpu_util_peak_pct if len(active) == 1 else None,
         gpu_mem_pct=mean(job.usage.gpu_mem_pct for job in active),
         gpu_mem_bytes=active[0].usage.gpu_mem_bytes,
         gpus_measured=sum(job.usage.gpus_measured for job in active),
@@ -67,6 +73,7 @@ def _summary(tasks: Sequence[Job]) -> Job:
         raw_id=number,
         state=notable[0] if notable else active[0].state,
         tasks=sum(job.tasks for job in tasks),
+        throttled_tasks=sum(job.throttled_tasks for job in tasks),
         nodes=nodes,
         node_count=len(nodes) or None,
         elapsed_s=max(job.elapsed_s or 0 for job in active),
@@ -74,12 +81,18 @@ def _summary(tasks: Sequence[Job]) -> Job:
         mem_bytes=total(job.mem_bytes for job in active),
         gpus=total(job.gpus for job in active),
         gpus_by_type=dict(by_type),
+        gpu_fraction=_all_fractions(active),
         gpu_indices={},
         end=max(ends) if len(ends) == len(tasks) else None,
         exit_code=None,
         signal=None,
         usage=usage,
     )
+
+
+def _all_fractions(jobs: Sequence[Job]) -> GpuFraction | None:
+    first = jobs[0].gpu_fraction
+    return first and first._replace(gpus=total(job.gpu_share for job in jobs))
 
 
 def task_states(rows: Iterable[JobRow]) -> Counter[str]:

@@ -1,28 +1,44 @@
 """Every GPU of every node: what the scheduler says of it, and any reading."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import starmap
 from typing import NamedTuple
 
-from gpuview.analysis.gpus import GpuState, HeldGpu
+from gpuview.analysis.gpus import BROKEN, GpuState, HeldGpu
+from gpuview.analysis.offers import Offer, offer, unconditional_offer
 from gpuview.analysis.readings import GpusByNode, changed_nodes
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.gpu import Gpu
 from gpuview.model.job import Job
-from gpuview.model.node import Node, Partitions
+from gpuview.model.node import Node
 
 
 class NodeUse(NamedTuple):
     node: Node
     gpus: tuple[HeldGpu, ...]
     jobs: tuple[Job, ...]  # those that hold GPUs here
-    obstacle: str | None  # why a job could not get its free GPUs
-    partitions: tuple[str, ...]  # those that are not closed to me, the longest time limit first
+    offers: tuple[Offer, ...] = ()  # for each type that has free GPUs
+    knows_offers: bool = True  # False where they rest on only a part of the rules
+    may_preempt: bool = False  # a job of mine could take GPUs from one that runs here
 
     @property
     def free(self) -> int:
         return sum(gpu.state == "free" for gpu in self.gpus)
+
+    @property
+    def available(self) -> int | None:
+        if not self.knows_offers and self.offers:
+            return None
+        return sum(each.available for each in self.offers)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why I could not get all of its free GPUs."""
+        return next((each.obstacle for each in self.offers if each.obstacle), None)
 
     @property
     def types(self) -> tuple[str, ...]:
@@ -58,46 +74,65 @@ class GpuNodes:
         changed = changed_nodes(before.readings, readings)
         unclaimed, rows = dict(readings), []
         for allocation, row in zip(allocations, before.rows, strict=False):
-            gpus = unclaimed.pop(allocation.node.name, ())
-            if allocation.node.name in changed:
-                row = allocation._replace(gpus=_with_readings(allocation.gpus, gpus))
+            gpus = unclaimed.pop(allocation.node.id, ())
+            if allocation.node.id in changed:
+                measured = _with_readings(allocation.gpus, gpus)
+                row = allocation._replace(
+                    gpus=measured, offers=_still_free(allocation.offers, measured)
+                )
             rows.append(row)
-        for name, gpus in sorted(unclaimed.items()):
+        for (_, name), gpus in sorted(unclaimed.items(), key=lambda item: item[0][1]):
             # A login node's own GPU is not one that a job could get.
             if schedule.has_no_scheduler or (gpus[0].report and gpus[0].report.named_by_user):
                 rows.append(_unscheduled_node(name, gpus))
-        listed = {row.node.name for row in rows}
-        rows += (_silent_node(name, gpus) for name, gpus in silent.items() if name not in listed)
+        listed = {row.node.id for row in rows}
+        rows += (
+            _silent_node(gpus[0].node, gpus) for key, gpus in silent.items() if key not in listed
+        )
         return GpuNodes(tuple(rows), allocations, readings)
+
+
+def _still_free(offers: Sequence[Offer], gpus: Sequence[HeldGpu]) -> tuple[Offer, ...]:
+    """A reading may show that a GPU is broken, which the scheduler does not know."""
+    free, kept = _free_by_type(gpus) if offers else Counter(), []
+    for each in offers:
+        count = min(each.free, free[each.type])
+        free[each.type] -= count
+        if count:
+            kept.append(each if count == each.free else offer(each.type, count, each.fits))
+    return tuple(kept)
+
+
+def _free_by_type(gpus: Sequence[HeldGpu]) -> Counter[str]:
+    return Counter(gpu.type for gpu in gpus if gpu.state == "free")
 
 
 def _unscheduled_node(name: str, gpus: Sequence[HeldGpu]) -> NodeUse:
     units = tuple(gpu for gpu in gpus if not gpu.reading.slices)
-    return NodeUse(Node(name, name, "ok", scheduler=None), units, (), None, ())
+    offers = starmap(unconditional_offer, _free_by_type(units).items())
+    return NodeUse(Node(name, name, "ok", scheduler=None), units, (), tuple(offers))
 
 
 def _silent_node(name: str, gpus: Sequence[HeldGpu]) -> NodeUse:
     node = Node(name, name, "not answering", scheduler=None, in_service=False)
     down = (HeldGpu(name, _unmeasured(gpu.reading.index), "down", gpu.type) for gpu in gpus)
-    return NodeUse(node, tuple(down), (), None, ())
+    return NodeUse(node, tuple(down), ())
 
 
 def join_allocations(schedule: Schedule) -> list[NodeUse]:
     """The nodes that have GPUs, with the jobs that were given them."""
     uses = []
     for node in schedule.nodes:
-        if node.gpus and node.scheduler:
+        if node.gpus:
             jobs = tuple(job for job in schedule.jobs_on(node) if _has_gpus_on(job, node))
-            partitions = _open_partitions(node, schedule.schedulers[node.scheduler].partitions)
-            gpus = tuple(_allocated(node, jobs))
-            uses.append(NodeUse(node, gpus, jobs, _obstacle(node, partitions), partitions))
+            uses.append(NodeUse(node, tuple(_allocated(node, jobs)), jobs))
     return uses
 
 
 def _has_gpus_on(job: Job, node: Node) -> bool:
     if job.shares:
         return any(share.gpus for share in job.shares if share.host == node.name)
-    return node.name in job.gpu_indices if job.gpu_indices else bool(job.gpus)
+    return node.name in job.gpu_indices if job.gpu_indices else bool(job.gpus or job.gpu_fraction)
 
 
 @cache
@@ -105,22 +140,26 @@ def _unmeasured(index: int) -> Gpu:
     return Gpu(index)
 
 
-def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
-    """The node's record decides what is taken, since it counts private jobs too."""
+def _holders(node: Node, jobs: Sequence[Job]) -> Mapping[int, Sequence[Job]]:
+    """Where the scheduler only counts, the taken GPUs that no job names are dealt out in turn."""
     holders: dict[int, list[Job]] = {}
-    counted = [
-        job
-        for job in jobs
-        for share in job.shares
-        if share.host == node.name
-        for _ in range(share.gpus or 0)
-    ]
-    for index, job in enumerate(counted):
-        holders[index] = [job]
     for job in jobs:
         for index in job.gpu_indices.get(node.name, ()):
             holders.setdefault(index, []).append(job)
-    set_aside = node.gpus_reserved
+    if not node.indexed:
+        unnamed = [at for at, slot in enumerate(node.gpus) if slot.taken and at not in holders]
+        dealt = 0.0
+        for job in (job for job in jobs if node.name not in job.gpu_indices):
+            amount = sum(share.gpus or 0 for share in job.shares if share.host == node.name)
+            first, dealt = math.floor(dealt), round(dealt + amount, 2)
+            for index in unnamed[first : math.ceil(dealt)] if amount else ():
+                holders.setdefault(index, []).append(job)
+    return holders
+
+
+def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
+    """The node's record decides what is taken, since it counts private jobs too."""
+    holders = _holders(node, jobs)
     for index, slot in enumerate(node.gpus):
         held_by = tuple(holders.get(index, ())) if slot.taken else ()
         state: GpuState = "free"
@@ -128,8 +167,8 @@ def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
             state = "used"
         elif not node.in_service:
             state = "down"
-        elif node.reserved or set_aside > 0:
-            state, set_aside = "reserved", set_aside - 1
+        elif node.reserved or slot.reserved:
+            state = "reserved"
         yield HeldGpu(
             node.name,
             _unmeasured(index),
@@ -140,6 +179,7 @@ def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
             users=tuple(dict.fromkeys(job.user for job in held_by)),
             slot=index,
             inferred=slot.taken and not node.indexed,
+            cluster=node.cluster,
         )
 
 
@@ -160,9 +200,10 @@ def _with_readings(
 
 
 def _with_reading(gpu: HeldGpu, here: HeldGpu) -> HeldGpu:
-    overrules = here.state == "lost" or (here.state == "idle" and gpu.state == "used")
+    is_unusable = here.state in BROKEN or (here.state == "down" and gpu.state != "used")
+    overrules = is_unusable or (here.state == "idle" and gpu.state == "used")
     holder = here if gpu.state == "used" and here.users else gpu
-    if here.state != "lost" and not here.was_read_during(holder.jobs):
+    if not is_unusable and not here.was_read_during(holder.jobs):
         return gpu
     return here._replace(
         state=here.state if overrules else gpu.state,
@@ -174,18 +215,3 @@ def _with_reading(gpu: HeldGpu, here: HeldGpu) -> HeldGpu:
         inferred=holder.inferred,
         idle_s=here.idle_s if overrules else None,
     )
-
-
-def _open_partitions(node: Node, known: Partitions) -> tuple[str, ...]:
-    names = [name for name in node.partitions if name not in known or known[name].open_to_me]
-    return tuple(
-        sorted(names, key=lambda name: -(known[name].limit_s or 0) if name in known else 0)
-    )
-
-
-def _obstacle(node: Node, partitions: Sequence[str]) -> str | None:
-    if node.partitions and not partitions:
-        return "closed to you"
-    if node.cpus_free == 0:
-        return "no CPU left"
-    return "no memory left" if node.mem_free_bytes == 0 else None

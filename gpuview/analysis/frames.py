@@ -20,17 +20,15 @@ def append_samples(
     if frames and 0 <= now - frames[-1].time < FRAME_EVERY_S:
         return frames
     # An allocation that is no longer polled says nothing about the present.
-    read_times = (each.queue_read_at for each in schedule.schedulers.values())
+    read_times = (each.queue_read_at for each in schedule.schedulers)
     is_polled = all(now - read_at < MAX_QUEUE_AGE_S for read_at in read_times if read_at)
     kept_elsewhere = past.reports.get(HOUR, {})
     distinct: dict[Sample, Sample] = {}  # equal samples share one object
     samples = {}
-    for gpu in (
-        gpu for use in nodes.rows if use.node.name not in kept_elsewhere for gpu in use.gpus
-    ):
+    for gpu in (gpu for use in nodes.rows if use.node.id not in kept_elsewhere for gpu in use.gpus):
         if is_polled or gpu.report:
             sample = current_sample(gpu, now)
-            samples[gpu.node, gpu.reading.label] = distinct.setdefault(sample, sample)
+            samples[gpu.node_id, gpu.reading.label] = distinct.setdefault(sample, sample)
     if not samples:
         return frames
     kept = [*(frame for frame in frames if frame.time > now - WEEK), Frame(now, samples)]

@@ -47,6 +47,14 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
     health, hardware = gpu.health, partial(Finding, "hardware")
     if gpu.fault:
         yield _FAULTS[gpu.fault]
+    if health.needs_reset:
+        yield hardware("bad", "needs a reset", "the driver refuses it until it has been reset")
+    if health.fatal_xid:
+        yield hardware(
+            "bad", f"Xid {health.fatal_xid}", f"Xid {health.fatal_xid}: it needs a reset"
+        )
+    if health.underpowered:
+        yield hardware("bad", "too little power", "too little power: check its power cables")
     if health.remap_failed:
         yield hardware("bad", "remap failed", "a memory row remap failed: the card needs service")
     if health.ecc_uncorrected:
@@ -62,5 +70,11 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
         yield hardware(
             "warn", "remap pending", "a memory row remap is pending: the GPU needs a reset"
         )
+    if health.mig_is_empty:
+        yield Finding(
+            "mig", "warn", "no MIG slices", "MIG is on with no instances: it runs nothing"
+        )
+    if health.mig_pending:
+        yield Finding("mig", "warn", "MIG pending", "a change of its MIG mode waits for a reset")
     if (percent(gpu.mem_used_bytes, gpu.mem_total_bytes) or 0) >= NEARLY_FULL_PCT:
         yield Finding("memory-pressure", "warn", "memory full", "memory nearly full")

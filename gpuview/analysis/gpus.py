@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple
 from gpuview.model.finding import Finding
 from gpuview.model.gpu import Gpu, GpuProcess, Trace
 from gpuview.model.job import UNKNOWN_TYPE, Job
+from gpuview.model.node import NodeId
 from gpuview.model.process import Process
 from gpuview.model.readings import NodeReport
 from gpuview.model.settings import Settings
 
-GpuState = Literal["free", "used", "idle", "reserved", "down", "lost"]
+GpuState = Literal["free", "used", "idle", "reserved", "down", "faulty", "lost"]
+BROKEN = ("faulty", "lost")
 
 
 class ProcessRow(NamedTuple):
@@ -43,6 +45,11 @@ class HeldGpu(NamedTuple):
     findings: tuple[Finding, ...] = ()
     processes: tuple[ProcessRow, ...] = ()
     report: NodeReport | None = None  # where its reading comes from
+    cluster: str | None = None
+
+    @property
+    def node_id(self) -> NodeId:
+        return self.cluster, self.node
 
     def was_read_during(self, jobs: Iterable[Job]) -> bool:
         report = self.report

@@ -14,11 +14,12 @@ class IdleHolder(NamedTuple):
     job_id: str | None
     user: str | None
     job: Job | None
-    gpus: tuple[HeldGpu, ...]
+    cluster: str | None
+    gpus: tuple[HeldGpu, ...] = ()
 
     @property
     def key(self) -> Hashable:
-        return self.job.key if self.job else (self.job_id, self.user)
+        return self.job.key if self.job else (self.job_id, self.user, self.cluster)
 
     @property
     def gpu_hours(self) -> float:
@@ -27,7 +28,7 @@ class IdleHolder(NamedTuple):
 
 
 def count_gpus(holders: Iterable[IdleHolder]) -> int:
-    return len({(gpu.node, gpu.reading.key) for holder in holders for gpu in holder.gpus})
+    return len({(gpu.node_id, gpu.reading.key) for holder in holders for gpu in holder.gpus})
 
 
 def coverage(gpus: Iterable[HeldGpu]) -> tuple[int, int]:
@@ -38,7 +39,10 @@ def coverage(gpus: Iterable[HeldGpu]) -> tuple[int, int]:
 
 def is_judged(gpu: HeldGpu) -> bool:
     has_past = len(gpu.reading.trace.samples) > 1
-    return has_past and gpu.reading.util_pct is not None and not gpu.inferred
+    has_hidden_job = (
+        gpu.state == "used" and gpu.slot is not None and not (gpu.jobs or gpu.processes)
+    )
+    return has_past and gpu.reading.util_pct is not None and not (gpu.inferred or has_hidden_job)
 
 
 def idle_holders(gpus: Iterable[HeldGpu]) -> list[IdleHolder]:
@@ -47,8 +51,12 @@ def idle_holders(gpus: Iterable[HeldGpu]) -> list[IdleHolder]:
     for gpu in gpus:
         if gpu.state != "idle":
             continue
-        unlisted = IdleHolder(next(iter(gpu.job_ids), None), next(iter(gpu.users), None), None, ())
-        for holder in [IdleHolder(job.id, job.user, job, ()) for job in gpu.jobs] or [unlisted]:
+        unlisted = IdleHolder(
+            next(iter(gpu.job_ids), None), next(iter(gpu.users), None), None, gpu.cluster
+        )
+        for holder in [IdleHolder(job.id, job.user, job, job.cluster) for job in gpu.jobs] or [
+            unlisted
+        ]:
             known = found.get(holder.key, holder)
             found[holder.key] = known._replace(gpus=(*known.gpus, gpu))
     return sorted(found.values(), key=lambda holder: -holder.gpu_hours)

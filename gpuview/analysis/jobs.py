@@ -6,8 +6,9 @@ from itertools import zip_longest
 
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.analysis.labels import SlotsByNode, typed_job
+from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
+from gpuview.model.finding import Finding
 from gpuview.model.job import Job, JobKey, JobRow, Queue
 from gpuview.model.settings import Settings
 from gpuview.model.units import mean, percent
@@ -47,11 +48,21 @@ class JobTables:
         return JobTables({**before.rows, **copies}, queues.positions, readings, queues)
 
 
-def join_queues(queues: Mapping[str, Queue], slots: SlotsByNode, settings: Settings) -> JobTables:
-    rows = {
-        name: [job_row(typed_job(job, slots, settings.gpu_labels)) for job in queue.rows]
-        for name, queue in queues.items()
-    }
+def join_queues(
+    queues: Sequence[tuple[str, Queue]],
+    inventory: Inventory,
+    settings: Settings,
+    over_limits: Mapping[JobKey, Finding],
+) -> JobTables:
+    rows: dict[str, list[JobRow]] = {scheduler: [] for scheduler, _ in queues}
+    for scheduler, queue in queues:
+        rows[scheduler] += (
+            job_row(typed_job(job, inventory, settings.gpu_labels)) for job in queue.rows
+        )
+    for listed in rows.values() if over_limits else ():
+        for at, row in enumerate(listed):
+            if row.why_waiting and (finding := over_limits.get(row.job.key)):
+                listed[at] = row._replace(why_waiting=finding)
     positions = {
         row.job.key: at for queue in rows.values() for at, row in enumerate(queue) if row.job.nodes
     }
@@ -62,6 +73,7 @@ def _with_gpu_use(job: Job, gpus: Sequence[HeldGpu]) -> Job:
     if not gpus:
         return job
     readings, start = [gpu.reading for gpu in gpus], job.start or 0
+    start += max(gpu.report.step_s if gpu.report else 0 for gpu in gpus)
     utils = [reading.util_pct for reading in readings]
     newest_first = (
         [

@@ -5,19 +5,23 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
 
+from gpuview.analysis.availability import join_offers
 from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
 from gpuview.analysis.frames import append_samples
 from gpuview.analysis.jobs import JobTables, join_queues
 from gpuview.analysis.local import LocalNode, join_local
+from gpuview.analysis.over_limit import jobs_at_limits, over_limits
 from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
+from gpuview.analysis.rules import rules_by_cluster
 from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
 from gpuview.analysis.state import ClusterState, Step
 from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs
 from gpuview.analysis.usage import histories_by_query, join_runs
 from gpuview.analysis.waiting import Waiting, join_waiting, offered_gpus
 from gpuview.model import roles
+from gpuview.model.finding import Finding
 from gpuview.model.history import HistoryQuery
-from gpuview.model.job import JobRow
+from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.readings import WatchQuery
 from gpuview.model.snapshot import describe_bug
 from gpuview.model.snapshots import Snapshots
@@ -52,12 +56,18 @@ def join(
     schedule = steps.run(
         "schedule", Schedule(), join_schedule, scheduler_answers(snapshots), settings
     )
+    rules, inventory, me = rules_by_cluster(snapshots), schedule.inventory, previous.me
     allocations: list[NodeUse] = steps.run("allocations", [], join_allocations, schedule)
+    allocations = steps.run("offers", allocations, join_offers, allocations, schedule, rules, me)
+    at_limits: list[Job] = steps.run("at limits", [], jobs_at_limits, schedule.queues())
+    never: Mapping[JobKey, Finding] = steps.run(
+        "over limits", {}, over_limits, at_limits, rules, me
+    )
     queues = steps.run(
-        "queues", JobTables(), join_queues, schedule.queues(), schedule.gpu_slots, settings
+        "queues", JobTables(), join_queues, schedule.queues(), inventory, settings, never
     )
     offered = steps.run("offered", None, offered_gpus, schedule)
-    waiting = steps.run("waiting", Waiting(), join_waiting, schedule.queues(), offered)
+    waiting = steps.run("waiting", Waiting(), join_waiting, schedule.queues(), offered, inventory)
 
     # Each source's readings, tied to the jobs that hold the GPUs.
     gpus, processes = snapshots.first(roles.LOCAL_GPUS), snapshots.first(roles.PROCESSES)
@@ -91,7 +101,7 @@ def join(
 
     # The past.
     runs: dict[HistoryQuery, Sequence[JobRow]] = {
-        query: steps.run(query, (), join_runs, histories, schedule.gpu_slots, settings)
+        query: steps.run(query, (), join_runs, histories, inventory, settings)
         for query, histories in histories_by_query(snapshots).items()
     }
     past = steps.run(
@@ -112,6 +122,7 @@ def join(
         nodes=nodes,
         jobs=jobs,
         waiting=waiting,
+        has_jobs_at_limits=bool(at_limits),
         runs=runs,
         probes=probes,
         past=past,

@@ -29,7 +29,7 @@ class LocalNode(NamedTuple):
 
     @property
     def current_readings(self) -> GpusByNode:
-        return {self.gpus[0].node: self.gpus} if self.gpus and not self.is_stale else {}
+        return {self.gpus[0].node_id: self.gpus} if self.gpus and not self.is_stale else {}
 
 
 def join_local(
@@ -49,7 +49,7 @@ def join_local(
         from_driver=True,
     )
     fresh = driver.status == "ok"
-    node_join = NodeJoin(schedule, settings, schedule.node_named(hostname), report, fresh)
+    node_join = NodeJoin(schedule, settings, schedule.local_node(hostname), report, fresh)
     on_gpus, pids = report.reading.pids, host.processes if host else ()
     others = tuple(node_join.process_row(pid) for pid in pids if pid not in on_gpus)
     return LocalNode(driver.data, host, node_join.gpus(), others, is_stale=not fresh)

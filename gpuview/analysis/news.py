@@ -1,11 +1,13 @@
 """What happened to my jobs between two polls."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from gpuview.model import roles
 from gpuview.model.finding import Finding, Severity
 from gpuview.model.job import FAILED_STATES, Job, JobKey, Queue
 from gpuview.model.snapshots import Snapshots
+from gpuview.model.source import Source
 from gpuview.model.units import format_duration
 
 
@@ -14,19 +16,19 @@ def news_between(before: Snapshots, after: Snapshots, me: str) -> list[Finding]:
     earlier = _my_latest_queues(before)
     return [
         event
-        for scheduler, queue in _my_latest_queues(after).items()
-        if earlier.get(scheduler, queue) is not queue
-        for event in news(earlier[scheduler], queue, me)
+        for source, queue in _my_latest_queues(after).items()
+        if earlier.get(source, queue) is not queue
+        for event in news(earlier[source], queue, me)
     ]
 
 
-def _my_latest_queues(snapshots: Snapshots) -> dict[str | None, Queue]:
-    """For each scheduler whose 'my jobs' is polled, the newest good answer that has my jobs."""
+def _my_latest_queues(snapshots: Snapshots) -> dict[Source[Any, Any], Queue]:
+    """For each cluster whose 'my jobs' is polled, the newest good answer that has my jobs."""
     latest = {}
     for source, mine in snapshots.of(roles.MY_QUEUE).items():
-        everybodys = snapshots.first(roles.QUEUE, scheduler=source.scheduler)
+        everybodys = snapshots.first(roles.QUEUE, about=source)
         if queue := max(everybodys, mine, key=lambda snapshot: snapshot.taken_at or 0).data:
-            latest[source.scheduler] = queue
+            latest[source] = queue
     return latest
 
 

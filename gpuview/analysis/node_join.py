@@ -1,5 +1,6 @@
 """Joins one node's readings, wherever they were taken, with its processes and its jobs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -25,8 +26,11 @@ from gpuview.model.settings import Settings
 from gpuview.model.units import GIB, MIB
 from gpuview.schedulers.dialects import DIALECTS
 
-DRIVER_RESERVE_BYTES = 600 * MIB
+DRIVER_RESERVE_BYTES = 768 * MIB  # an exporter may count it as used; an H200's is 614 MiB
+SMALLEST_CONTEXT_BYTES = 16 * MIB  # with less in use, load is only the driver's scrubbing of memory
 IN_USE_MEMORY_BYTES, IN_USE_UTIL_PCT = 2 * GIB, 10
+# Their memory is a NUMA node, in which the kernel keeps pages after a process has ended.
+_SHARES_HOST_MEMORY = re.compile(r"\bG[HB]\d")
 
 
 class NodeJoin:
@@ -42,7 +46,7 @@ class NodeJoin:
     ) -> None:
         self._schedule, self._settings = schedule, settings
         self._node, self._report, self._fresh = node, report, fresh
-        self._scheduler = schedule.schedulers[node.scheduler] if node and node.scheduler else None
+        self._scheduler = schedule.of(node) if node else None
         self._jobs_here = schedule.jobs_on(node) if node else ()
         self._by_ref = {
             JobRef(job.scheduler, raw_id): job
@@ -75,11 +79,11 @@ class NodeJoin:
         node, slots = self._node, self._slots()
         # A scheduler that only counts may have given out GPUs on which nothing runs yet.
         taken = sum(slot.taken for slot in node.gpus) if node else 0
-        unplaced = not slots and taken > sum(map(self._is_in_use, self._report.reading.devices()))
+        unplaced = not slots and taken > sum(map(_is_in_use, self._report.reading.devices()))
         rows: list[HeldGpu] = []
         for card in self._report.reading.gpus:
             held, *slices = (
-                self._held_gpu(g, slots.get(g.key), unplaced) for g in (card, *card.slices)
+                self._held_gpu(gpu, slots.get(gpu.key), unplaced) for gpu in _with_slices(card)
             )
             rows += [_card_with_slices(held, slices) if slices else held, *slices]
         return tuple(rows)
@@ -109,20 +113,12 @@ class NodeJoin:
             for gpu in report.reading.devices()
         }
         # A source that names jobs has named every one that it saw; an index adds only a guess.
-        doubtful = not report.pci_order or any(
-            g.holders is not None for g in report.reading.devices()
-        )
+        names_jobs = any(gpu.holders is not None for gpu in report.reading.devices())
+        cards = report.reading.gpus
+        lacks_minors = len(cards) > 1 and all(card.minor is None for card in cards)
+        doubtful = names_jobs or lacks_minors or not report.pci_order
         count = len(self._node.gpus)
         return match_slots(report.reading.gpus, count, self._slots_of(own), evidence, doubtful)
-
-    def _is_in_use(self, gpu: Gpu) -> bool:
-        """Load counts even where nobody is listed: a container hides others' processes."""
-        if gpu.processes or gpu.holders or gpu.slices:
-            return not gpu.slices
-        if gpu.processes is None and gpu.holders is None:
-            return bool(gpu.util_pct) or (gpu.mem_used_bytes or 0) > DRIVER_RESERVE_BYTES
-        busy = (gpu.util_pct or 0) >= IN_USE_UTIL_PCT
-        return busy or (gpu.mem_used_bytes or 0) > IN_USE_MEMORY_BYTES
 
     def _held_gpu(self, gpu: Gpu, slot: Slot | None, unplaced: bool) -> HeldGpu:
         node, rows = self._node, self._rows[gpu.key]
@@ -130,14 +126,14 @@ class NodeJoin:
             [job for job in self._jobs_here if slot.number in self._slots_of(job)] if slot else []
         )
         taken = bool(granted or (node and slot and node.gpus[slot.number].taken))
-        guessed = bool(slot and slot.inferred and taken and not self._hold_whole_node(granted, gpu))
+        guessed = bool(slot and slot.inferred and taken and self._order_matters(granted, gpu))
         seen = [*self._named_jobs(gpu), *(row.job for row in rows if row.job)]
         if guessed and (seen or any(row.job_id for row in rows)):
             granted, guessed = [], False  # what was seen is better evidence than an index
         holders = list({job.id: job for job in (*granted, *seen)}.values())
-        # A desktop that only draws is named where nobody else is there.
+        # A desktop that only draws is named where it is what keeps the GPU in use.
         working = [row for row in rows if _computes(row)]
-        named = working if holders or working else rows
+        named = working if holders or working or not _is_in_use(gpu) else rows
         process_owners = [Holder(row.job_id, row.user) for row in named]
         if not node:
             process_owners += gpu.holders or ()
@@ -147,11 +143,15 @@ class NodeJoin:
         idle_s = None
         if gpu.fault == "lost":
             state = "lost"
-        elif not (taken or self._is_in_use(gpu)):
-            state = None if unplaced else self._unheld_state(gpu)
+        elif gpu.health.is_faulty:
+            state = "faulty"
+        elif gpu.health.mig_is_empty and not taken:
+            state = "down"
+        elif not (taken or _is_in_use(gpu)):
+            state = None if unplaced else self._unheld_state(gpu, slot)
         elif self._fresh and not guessed and self._are_running(holders, seen):
             idle_s = idle_seconds(gpu.trace, self._held_since(gpu, holders), self._settings)
-        if gpu.processes == () and self._is_in_use(gpu):
+        if gpu.processes == () and _is_in_use(gpu):
             found.append(UNSEEN_PROCESS)
         if idle_s is not None:
             state = "idle"
@@ -175,19 +175,24 @@ class NodeJoin:
             findings=tuple(each._replace(node=node_name, gpu=gpu.label) for each in found),
             processes=tuple(rows),
             report=self._report,
+            cluster=node.cluster if node else None,
         )
 
-    def _hold_whole_node(self, jobs: Sequence[Job], gpu: Gpu) -> bool:
-        """Then the order of the node's GPUs does not matter, unless the source names holders."""
-        count = len(self._node.gpus) if self._node else 0
-        return gpu.holders is None and {len(self._slots_of(job)) for job in jobs} == {count}
+    def _order_matters(self, jobs: Sequence[Job], gpu: Gpu) -> bool:
+        """Not if they hold every GPU of the node, or all are idle; unless the source names jobs."""
+        count, cards = len(self._node.gpus) if self._node else 0, self._report.reading.gpus
+        hold_all = {len(self._slots_of(job)) for job in jobs} == {count}
+        are_all_idle = len(cards) == count and all(
+            idle_seconds(card.trace, 0, self._settings) for card in cards
+        )
+        return gpu.holders is not None or not (hold_all or are_all_idle)
 
     def _are_running(self, jobs: Sequence[Job], seen: Sequence[Job]) -> bool:
         """A job that is suspended cannot work, and one that a stale queue shows may have ended."""
         queue_is_current = self._scheduler is not None and self._scheduler.queue_status == "ok"
         return all(job.state == "RUNNING" and (queue_is_current or job in seen) for job in jobs)
 
-    def _unheld_state(self, gpu: Gpu) -> GpuState | None:
+    def _unheld_state(self, gpu: Gpu, slot: Slot | None) -> GpuState | None:
         node = self._node
         if self._report.from_driver:
             would_show = gpu.processes is not None
@@ -197,7 +202,8 @@ class NodeJoin:
             return None
         if node and not node.in_service:
             return "down"
-        return "reserved" if node and node.reserved else "free"
+        is_reserved = node and (node.reserved or (slot and node.gpus[slot.number].reserved))
+        return "reserved" if is_reserved else "free"
 
     def _held_since(self, gpu: Gpu, jobs: Sequence[Job]) -> float | None:
         """When its newest holder started. A desktop that only draws is not holding a GPU idle."""
@@ -214,7 +220,7 @@ class NodeJoin:
     def _allocation_findings(
         self, gpu: Gpu, granted: Sequence[Job], taken: bool, scheduler: SchedulerAnswers
     ) -> Iterator[Finding]:
-        if taken and gpu.processes == () and not self._is_in_use(gpu):
+        if taken and gpu.processes == () and not _is_in_use(gpu):
             yield NO_PROCESS
         # A process younger than the scheduler's last answer may belong to a job not seen yet.
         asked_at = min(scheduler.queue_read_at or 0, scheduler.nodes_read_at or 0)
@@ -232,6 +238,27 @@ class NodeJoin:
             yield foreign_process(granted[0].id)
         elif suspects and not taken:
             yield OUTSIDE_ANY_JOB
+
+
+def _with_slices(card: Gpu) -> Iterator[Gpu]:
+    yield card
+    for part in card.slices:
+        yield part._replace(health=card.health) if card.health.is_faulty else part
+
+
+def _is_in_use(gpu: Gpu) -> bool:
+    """A desktop that only draws is no use. Load is, since a container hides others' processes."""
+    if gpu.slices:
+        return False
+    if gpu.holders or any(use.kind != "G" for use in gpu.processes or ()):
+        return True
+    memory = gpu.mem_used_bytes
+    util = (gpu.util_pct or 0) if memory is None or memory >= SMALLEST_CONTEXT_BYTES else 0
+    if memory is None or _SHARES_HOST_MEMORY.search(gpu.name or ""):
+        memory = 0
+    if gpu.processes is None and gpu.holders is None:
+        return util > 0 or memory > DRIVER_RESERVE_BYTES
+    return util >= IN_USE_UTIL_PCT or memory > IN_USE_MEMORY_BYTES
 
 
 def _distinct(*names: str | None) -> tuple[str, ...]:

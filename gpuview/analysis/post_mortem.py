@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.usage import cpu_efficiency_pct, memory_efficiency_pct, time_efficiency_pct
 from gpuview.model.history import Step
-from gpuview.model.job import LEFT_THE_QUEUE, Job
+from gpuview.model.job import LEFT_THE_QUEUE, RUNAWAY, Job
 from gpuview.model.units import GIB, MINUTE, format_duration, format_size
 from gpuview.schedulers.dialects import DIALECTS
 
@@ -30,6 +30,7 @@ def ending(run: Job, steps: Sequence[Step] = ()) -> str:
         "RUNNING": "It is still running.",
         "SUSPENDED": "It is suspended.",
         LEFT_THE_QUEUE: "It has ended. Accounting does not say yet how.",
+        RUNAWAY: "Accounting calls it running, but never heard of its end. It is not counted.",
         "COMPLETED": f"It ended well{after}.",
         "OUT_OF_MEMORY": f"It ran out of host memory{after}.{memory}",
         "TIMEOUT": f"It was stopped at its time limit{limit}.",
@@ -85,3 +86,5 @@ def next_time(run: Job) -> Iterator[str]:
         yield f"A time limit of {limit} would do, and start sooner."
     if is_low(gpu_pct := run.usage.gpu_util_pct):
         yield f"Its GPUs were {gpu_pct:.0f}% busy: feed them faster, or ask for fewer."
+    elif gpu_pct is None and is_low(peak_pct := run.usage.gpu_util_peak_pct):
+        yield f"Its GPUs were {peak_pct:.0f}% busy at most: feed them faster, or ask for fewer."

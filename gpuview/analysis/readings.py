@@ -6,11 +6,12 @@ from gpuview.analysis.gpus import HeldGpu
 from gpuview.analysis.node_join import NodeJoin
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.job import Job
+from gpuview.model.node import NodeId
 from gpuview.model.readings import NodeReport
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
 
-GpusByNode = Mapping[str, tuple[HeldGpu, ...]]
+GpusByNode = Mapping[NodeId, tuple[HeldGpu, ...]]
 
 
 def join_reports(
@@ -22,13 +23,13 @@ def join_reports(
         node = schedule.node_of(report)
         if node or report.named_by_user or schedule.has_no_scheduler:
             gpus = NodeJoin(schedule, settings, node, report, fresh=True).gpus()
-            joined[node.name if node else report.node] = gpus
+            joined[node.id if node else (None, report.node)] = gpus
     return joined
 
 
 def freshest(sources: Iterable[GpusByNode], now: float) -> GpusByNode:
-    best: dict[str, tuple[HeldGpu, ...]] = {}
-    taken_at: dict[str, float] = {}
+    best: dict[NodeId, tuple[HeldGpu, ...]] = {}
+    taken_at: dict[NodeId, float] = {}
     for by_node in sources:
         for name, gpus in by_node.items():
             report = gpus[0].report if gpus else None
@@ -47,7 +48,7 @@ def silent_nodes(sources: Iterable[GpusByNode], current: GpusByNode) -> GpusByNo
     }
 
 
-def changed_nodes(before: GpusByNode, after: GpusByNode) -> set[str]:
+def changed_nodes(before: GpusByNode, after: GpusByNode) -> set[NodeId]:
     return {name for name in {*before, *after} if before.get(name) is not after.get(name)}
 
 
@@ -56,6 +57,6 @@ def gpus_of(job: Job, readings: GpusByNode) -> list[HeldGpu]:
     return [
         gpu
         for name in job.nodes
-        for gpu in readings.get(name, ())
+        for gpu in readings.get((job.cluster, name), ())
         if any(holder.key == job.key and gpu.shows_use_by([holder]) for holder in gpu.jobs)
     ]

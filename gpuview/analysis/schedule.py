@@ -1,32 +1,37 @@
 """The nodes and jobs of all schedulers, before any reading is added."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import starmap
+from typing import Any, NamedTuple
 
-from gpuview.analysis.labels import SlotsByNode, labelled_node
+from gpuview.analysis.labels import Inventory, inventory_of, labelled_node, type_spellings
+from gpuview.analysis.reservations import by_node, reserved_for_others
 from gpuview.model import roles
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job, Queue
-from gpuview.model.node import GpuSlot, HasNodes, Node, Partitions
+from gpuview.model.node import HasNodes, Node
+from gpuview.model.partition import Reservation
 from gpuview.model.readings import NodeReport
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Status
+from gpuview.model.snapshot import Snapshot, Status
 from gpuview.model.snapshots import Snapshots
-from gpuview.schedulers.dialects import DIALECTS
+from gpuview.model.source import Scheduled, Source
 
 
 class SchedulerAnswers(NamedTuple):
-    """Equal as long as no source of this scheduler has brought new data or changed its status."""
+    """Equal as long as no source of this cluster has brought new data or changed its status."""
 
     name: str
+    cluster: str | None  # as named with -M
     queue: Queue | None
     queue_status: Status
     queue_read_at: float | None
     nodes: HasNodes | None
     nodes_status: Status
     nodes_read_at: float | None
-    partitions: Partitions
+    reservations: tuple[Reservation, ...]
 
     @property
     def is_current(self) -> bool:
@@ -34,66 +39,99 @@ class SchedulerAnswers(NamedTuple):
 
 
 def scheduler_answers(snapshots: Snapshots) -> tuple[SchedulerAnswers, ...]:
-    def answers(name: str) -> SchedulerAnswers:
-        queue = snapshots.first(roles.QUEUE, scheduler=name)
-        nodes = snapshots.first(roles.NODES, scheduler=name)
+    def answers(queue_source: Source[Any, Any], queue: Snapshot[Queue]) -> SchedulerAnswers:
+        nodes = snapshots.first(roles.NODES, about=queue_source)
+        reservations = snapshots.first(roles.RESERVATIONS, about=queue_source).data
         return SchedulerAnswers(
-            name=name,
+            name=queue_source.scheduler or "",
+            cluster=queue_source.cluster,
             queue=queue.data,
             queue_status=queue.status,
             queue_read_at=queue.taken_at,
             nodes=nodes.data,
             nodes_status=nodes.status,
             nodes_read_at=nodes.taken_at,
-            partitions=snapshots.first(roles.PARTITIONS, scheduler=name).data or {},
+            reservations=reservations.rows if reservations else (),
         )
 
-    return tuple(map(answers, DIALECTS))
+    return tuple(starmap(answers, snapshots.of(roles.QUEUE).items()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Schedule:
     """What the schedulers have answered, indexed by node."""
 
-    schedulers: Mapping[str, SchedulerAnswers] = field(default_factory=dict)
+    schedulers: Sequence[SchedulerAnswers] = ()
     nodes: tuple[Node, ...] = ()  # with the site's labels for their GPUs
-    nodes_by_key: Mapping[str, Node] = field(default_factory=dict)
-    # Without what is taken, so that this stays equal from one poll to the next.
-    gpu_slots: SlotsByNode = field(default_factory=dict)
+    nodes_by_key: Mapping[str, Sequence[Node]] = field(default_factory=dict)
+    inventory: Inventory = field(default_factory=Inventory)
+    has_reserved_nodes: bool = False  # by the list of nodes, which does not say for whom
     has_no_scheduler: bool = False
-    knows_all_nodes: bool = False  # every scheduler that there is has listed its nodes
+    knows_all_nodes: bool = False  # every scheduler that may run this host has listed its nodes
 
-    def queues(self) -> dict[str, Queue]:
-        return {name: each.queue for name, each in self.schedulers.items() if each.queue}
+    def of(self, subject: Scheduled) -> SchedulerAnswers | None:
+        for each in self.schedulers:
+            if each.name == subject.scheduler and each.cluster in (None, subject.cluster):
+                return each
+        return None
 
-    def node_named(self, hostname: str) -> Node | None:
-        return self.nodes_by_key.get(node_key(hostname))
+    def queues(self) -> list[tuple[str, Queue]]:
+        """Each with the name of its scheduler."""
+        return [(each.name, each.queue) for each in self.schedulers if each.queue]
+
+    def node_named(self, name: str, cluster: str | None = None) -> Node | None:
+        """None also where no cluster is given, and several have a node of this name."""
+        alike = self.nodes_by_key.get(node_key(name), ())
+        found = [node for node in alike if cluster in (None, node.cluster)]
+        return found[0] if len({node.cluster for node in found} - {None}) <= 1 and found else None
+
+    def local_node(self, hostname: str) -> Node | None:
+        alike = self.nodes_by_key.get(node_key(hostname), ())
+        return next((node for node in alike if node.in_my_cluster), None)
 
     def node_of(self, report: NodeReport) -> Node | None:
-        return self.nodes_by_key.get(report.node) or self.nodes_by_key.get(report.alias or "")
+        name = report.node if report.node in self.nodes_by_key else report.alias or ""
+        return self.node_named(name, report.cluster)
 
     def jobs_on(self, node: Node) -> Sequence[Job]:
-        queue = self.schedulers[node.scheduler].queue if node.scheduler else None
-        return queue.by_node.get(node.name, ()) if queue else ()
+        answers = self.of(node)
+        return answers.queue.by_node.get(node.name, ()) if answers and answers.queue else ()
 
 
 def join_schedule(answers: Sequence[SchedulerAnswers], settings: Settings) -> Schedule:
-    nodes = tuple(node for each in answers if each.nodes for node in each.nodes.nodes)
-    if settings.gpu_labels:
-        nodes = tuple(labelled_node(node, settings.gpu_labels) for node in nodes)
-    # A node's name may differ from its hostname. Where two nodes share a key, the first one wins.
-    by_name = {node_key(node.name): node for node in reversed(nodes)}
-    by_hostname = {node_key(node.hostname): node for node in reversed(nodes)}
+    nodes = tuple(node for each in answers for node in _with_reservations(each))
+    spellings = type_spellings(slot for slots in {node.gpus for node in nodes} for slot in slots)
+    if settings.gpu_labels or spellings:
+        nodes = tuple(labelled_node(node, settings.gpu_labels, spellings) for node in nodes)
+    listed = (node for each in answers if each.nodes for node in each.nodes.nodes)
+    # A node's name may differ from its hostname, which counts first.
+    by_key = defaultdict(list)
+    for node in nodes:
+        by_key[node_key(node.hostname)].append(node)
+    for node in nodes:
+        if node.name != node.hostname:
+            by_key[node_key(node.name)].append(node)
     statuses = {each.nodes_status for each in answers}
+    has_my_cluster = not settings.clusters or any(n.cluster and n.in_my_cluster for n in nodes)
     return Schedule(
-        schedulers={each.name: each for each in answers},
+        schedulers=answers,
         nodes=nodes,
-        nodes_by_key=by_name | by_hostname,
-        gpu_slots={node.name: _untaken(node.gpus) for node in nodes},
+        nodes_by_key=dict(by_key),
+        inventory=inventory_of(nodes),
+        has_reserved_nodes=any(node.reserved and node.gpus for node in listed),
         has_no_scheduler=statuses == {"absent"},
-        knows_all_nodes=statuses.isdisjoint({"loading", "failed"}),
+        knows_all_nodes=has_my_cluster and statuses.isdisjoint({"loading", "failed"}),
     )
 
 
-def _untaken(slots: Sequence[GpuSlot]) -> tuple[GpuSlot, ...]:
-    return tuple(GpuSlot(slot.type, False, slot.label) if slot.taken else slot for slot in slots)
+def _with_reservations(answers: SchedulerAnswers) -> Iterator[Node]:
+    on_node, jobs = (
+        by_node(answers.reservations, answers.nodes),
+        answers.queue.by_node if answers.queue else {},
+    )
+    for node in answers.nodes.nodes if answers.nodes else ():
+        if here := on_node.get(node.name):
+            node = reserved_for_others(
+                node, here, jobs.get(node.name, ()), answers.nodes_read_at or 0
+            )
+        yield node

@@ -44,6 +44,7 @@ class ClusterState:
     nodes: GpuNodes = field(default_factory=GpuNodes)
     jobs: JobTables = field(default_factory=JobTables)
     waiting: Waiting = field(default_factory=Waiting)
+    has_jobs_at_limits: bool = False
     runs: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
     probes: Mapping[WatchQuery, GpusByNode] = field(default_factory=dict)
     past: Past = field(default_factory=Past)

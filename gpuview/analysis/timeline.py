@@ -12,7 +12,7 @@ from gpuview.analysis.schedule import Schedule
 from gpuview.model import roles
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, Sample
 from gpuview.model.job import Job, JobKey
-from gpuview.model.node import Node
+from gpuview.model.node import Node, NodeId
 from gpuview.model.readings import WINDOWS, Frame, NodeReport
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
@@ -24,6 +24,7 @@ _HOLDER_BY_STATE: Mapping[str | None, Holder] = {
     "free": NOBODY,
     "reserved": NOBODY,
     "down": OFFLINE,
+    "faulty": OFFLINE,
     "lost": OFFLINE,
 }
 
@@ -52,7 +53,7 @@ class NodePast:
         if kept := _same_gpu(gpu, self.report):
             samples = [self._resolved(sample, gpu) for sample in kept.trace.samples]
         else:
-            key = self.node.name, gpu.reading.label
+            key = self.node.id, gpu.reading.label
             samples = [frame.samples[key] for frame in self.frames if key in frame.samples]
             samples.append(current_sample(gpu, self.end))
         return [sample for sample in samples if sample.time > self.start]
@@ -63,8 +64,9 @@ class NodePast:
         key = JobKey(node.scheduler or "", node.cluster, (holder and holder.job) or "")
         if job := self.jobs.get(key):
             return sample._replace(holder=Holder(job.id, job.user))
-        # Today's holder had it then only if it had already started.
-        running = [job for job in gpu.jobs if job.start and job.start <= sample.time]
+        # A sample is today's holder's only if it had the GPU for all the time that it sums up.
+        since = sample.time - (self.report.step_s if self.report else 0)
+        running = [job for job in gpu.jobs if job.start and job.start <= since]
         if holder in (None, NOBODY) and running and not gpu.inferred:
             return sample._replace(holder=Holder(running[0].id, running[0].user))
         return sample
@@ -126,7 +128,9 @@ def past_jobs(snapshots: Snapshots) -> list[Listing[Job]]:
 class Past:
     """Earlier readings and jobs, for the timeline."""
 
-    reports: Mapping[int, Mapping[str, NodeReport]] = field(default_factory=dict)  # by window, node
+    reports: Mapping[int, Mapping[NodeId, NodeReport]] = field(
+        default_factory=dict
+    )  # by window, node
     jobs: Mapping[JobKey, Job] = field(default_factory=dict)  # those that they name, by raw id
     # dcgm-exporter names a job but not its user. Once the job has ended, only accounting can.
     lacks_owners: bool = False
@@ -135,13 +139,13 @@ class Past:
 def join_past(
     schedule: Schedule, kept: Sequence[KeptReadings], accounted: Sequence[Listing[Job]]
 ) -> Past:
-    reports: dict[int, dict[str, NodeReport]] = {window_s: {} for window_s in WINDOWS.values()}
+    reports: dict[int, dict[NodeId, NodeReport]] = {window_s: {} for window_s in WINDOWS.values()}
     holders: set[Holder | None] = set()
     for answer in kept:
         by_node = {}
         for report in answer.reports.rows:
             node = schedule.node_of(report)
-            by_node[node.name if node else report.node] = report
+            by_node[node.id if node else (None, report.node)] = report
             for gpu in report.reading.devices():
                 holders.update(map(attrgetter("holder"), gpu.trace.samples))
         serves_all = answer.window_s == HOUR and not answer.has_longer_windows
@@ -149,7 +153,7 @@ def join_past(
             reports[window_s] |= by_node
     named = {holder.job for holder in holders if holder}
     listings = [listing.rows for listing in accounted]
-    for queue in schedule.queues().values():
+    for _, queue in schedule.queues():
         listings += queue.ended, queue.rows
     jobs = {
         JobKey(job.scheduler, job.cluster, job.raw_id): job
@@ -168,7 +172,7 @@ def lanes(
         NodePast(
             node=use.node,
             gpus=use.gpus,
-            report=reports.get(use.node.name),
+            report=reports.get(use.node.id),
             frames=frames,
             jobs=past.jobs,
             start=now - window_s,

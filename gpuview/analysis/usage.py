@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 
 from gpuview.analysis.arrays import job_row
-from gpuview.analysis.labels import SlotsByNode, typed_job
+from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.model import roles
 from gpuview.model.dates import midnight
 from gpuview.model.history import History, HistoryQuery
-from gpuview.model.job import Job, JobRow, Span
+from gpuview.model.job import ENDED_STATES, Job, JobRow, Span
 from gpuview.model.settings import Settings
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.units import HOUR, percent
@@ -27,11 +27,11 @@ def histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list[History]
 
 
 def join_runs(
-    histories: Sequence[History], slots: SlotsByNode, settings: Settings
+    histories: Sequence[History], inventory: Inventory, settings: Settings
 ) -> Sequence[JobRow]:
     """The newest first."""
     rows = (
-        counted_in(history.window, typed_job(run, slots, settings.gpu_labels))
+        counted_in(history.window, typed_job(run, inventory, settings.gpu_labels))
         for history in histories
         for run in history.rows
     )
@@ -40,10 +40,13 @@ def join_runs(
 
 def counted_in(window: Span, run: Job) -> JobRow:
     """The run, with the part of it that lies inside the window."""
-    if run.start is None:
+    ended = run.end
+    if run.start and not ended and run.state in ENDED_STATES:  # its end could not be read
+        ended = None if run.elapsed_s is None else run.start + run.elapsed_s
+    if run.start is None or (not ended and run.state in ENDED_STATES):
         return job_row(run)
-    start, end = max(run.start, window.start), min(run.end or window.end, window.end)
-    wall_s = (run.end or window.end) - run.start
+    start, end = max(run.start, window.start), min(ended or window.end, window.end)
+    wall_s = (ended or window.end) - run.start
     suspended = run.elapsed_s is not None and run.elapsed_s < wall_s - ROUNDING_S
     share = (run.elapsed_s or 0) / wall_s if suspended else 1
     return job_row(run, Span(start, max(start, end), share))
@@ -53,16 +56,21 @@ def hours(row: JobRow) -> float:
     return row.counted.seconds / HOUR if row.counted else sum(map(hours, row.members))
 
 
+def _has_unknown_time(row: JobRow) -> bool:
+    return not (row.counted or row.members) and bool(row.job.nodes) and row.job.elapsed_s != 0
+
+
 def gpu_hours(row: JobRow) -> float | None:
-    if row.job.gpus is None:
+    gpus = row.job.gpu_amount
+    if gpus is None or _has_unknown_time(row):
         return None
     if row.members:
         return sum(gpu_hours(member) or 0 for member in row.members)
-    return row.job.gpus * hours(row)
+    return gpus * hours(row)
 
 
 def cpu_hours(row: JobRow) -> float | None:
-    return None if row.job.cpus is None else row.job.cpus * hours(row)
+    return None if row.job.cpus is None or _has_unknown_time(row) else row.job.cpus * hours(row)
 
 
 def counted_energy_j(row: JobRow) -> float | None:
@@ -77,7 +85,7 @@ def gpu_hours_by_type(rows: Iterable[JobRow]) -> dict[str, float]:
     found: dict[str, float] = {}
     for row in rows:
         if row.counted:
-            for gpu_type, count in row.job.gpus_by_type.items():
+            for gpu_type, count in row.job.gpu_amounts.items():
                 found[gpu_type] = found.get(gpu_type, 0) + count * hours(row)
     return dict(sorted(found.items()))
 
@@ -103,7 +111,7 @@ def by_type(row: JobRow) -> Iterator[tuple[str | None, JobRow]]:
     """A piece for each type: as if the whole job had run for that type's share of the time."""
     job, counted = row.job, row.counted
     if len(job.gpus_by_type) <= 1 or not job.gpus:
-        yield next(iter(job.gpus_by_type), None), row
+        yield next(iter(job.gpu_amounts), None), row
         return
     for gpu_type, count in job.gpus_by_type.items():
         span = counted and counted._replace(share=counted.share * count / job.gpus)
@@ -114,9 +122,9 @@ def daily_gpu_hours(rows: Iterable[JobRow], window: Span) -> dict[date, dict[str
     """Every day from the window's start, or where it has none, from the first run."""
     found: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for row in rows:
-        if row.job.gpus and row.counted:
+        if row.counted and row.job.gpu_amount:
             for day, part in _days(row.counted):
-                for gpu_type, count in row.job.gpus_by_type.items():
+                for gpu_type, count in row.job.gpu_amounts.items():
                     found[day][gpu_type] += count * part.seconds / HOUR
     if not found:
         return {}

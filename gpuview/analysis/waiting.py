@@ -1,11 +1,12 @@
 """What waiting jobs ask for, and each one's prospects."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuview.analysis.cluster import NodeUse
+from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue, id_order
 from gpuview.model.node import Node
@@ -13,8 +14,11 @@ from gpuview.schedulers.dialects import DIALECTS
 
 ANY_TYPE = "any"
 
-# By scheduler and partition ("" for all): each GPU type, with the name that it is shown by.
-Offered = Mapping[tuple[str | None, str], set[tuple[str, str]]]
+PartitionId = tuple[str | None, str | None, str]  # scheduler, cluster and name; "" for all
+
+# Each GPU type, with the name that it is shown by.
+Offered = Mapping[PartitionId, set[tuple[str, str]]]
+Wanted = Mapping[tuple[str | None, str], float]  # by cluster and type
 
 
 class Place(NamedTuple):
@@ -24,14 +28,15 @@ class Place(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    gpus_wanted: Counter[str] | None = None  # by type; None where a queue has not been read
-    # The jobs that are not held, in order, by scheduler and partition.
-    lines: Mapping[tuple[str, str], Sequence[Job]] = {}
+    gpus_wanted: Wanted | None = None  # None where a queue is unread, or partly hidden
+    lines: Mapping[PartitionId, Sequence[Job]] = {}  # the jobs that are not held, in order
+    shares_wanted: Wanted | None = None  # what they ask for of shared GPUs
 
     @property
-    def untyped_gpus_wanted(self) -> int:
+    def untyped_gpus_wanted(self) -> float:
         """GPUs that waiting jobs would take of more than one type."""
-        return self.gpus_wanted[ANY_TYPE] if self.gpus_wanted else 0
+        counts = *(self.gpus_wanted or {}).items(), *(self.shares_wanted or {}).items()
+        return sum(count for (_, gpu_type), count in counts if gpu_type == ANY_TYPE)
 
     def places(self, job: Job) -> list[Place]:
         """Its position among the pending jobs of each of its partitions. A held job has none."""
@@ -45,54 +50,64 @@ class Waiting(NamedTuple):
         return [
             Place(partition, bisect_left(line, rank(job), key=rank) + 1, len(line))
             for partition in (job.partition or "").split(",")
-            if (line := self.lines.get((job.scheduler, partition)))
+            if (line := self.lines.get((job.scheduler, job.cluster, partition)))
         ]
 
 
 def offered_gpus(schedule: Schedule) -> Offered | None:
-    """None where a scheduler's queue has not been read, so that what is wanted is unknown."""
-    if any(each.nodes and not each.queue for each in schedule.schedulers.values()):
+    """None where a queue is not known as a whole, so that what is wanted is unknown."""
+    if any(each.nodes and (not each.queue or each.queue.hidden) for each in schedule.schedulers):
         return None
-    offered: dict[tuple[str | None, str], set[tuple[str, str]]] = defaultdict(set)
+    offered: dict[PartitionId, set[tuple[str, str]]] = defaultdict(set)
     for node in schedule.nodes:
         types = {(slot.type, slot.shown) for slot in set(node.gpus)}
         for partition in (*node.partitions, ""):
-            offered[node.scheduler, partition] |= types
+            offered[node.scheduler, node.cluster, partition] |= types
     return dict(offered)
 
 
-def join_waiting(queues: Mapping[str, Queue], offered: Offered | None) -> Waiting:
-    pending = [job for queue in queues.values() for job in queue.rows if job.state == "PENDING"]
-    lines = defaultdict(list)
+def join_waiting(
+    queues: Sequence[tuple[str, Queue]], offered: Offered | None, inventory: Inventory
+) -> Waiting:
+    whole = [queue for _, queue in queues if not queue.hidden]
+    pending = [job for queue in whole for job in queue.rows if job.state == "PENDING"]
+    lines: dict[PartitionId, list[Job]] = defaultdict(list)
     for job in pending:  # a queue is in order already
         dialect = DIALECTS[job.scheduler]
         if job.partition and dialect.has_queue_positions and not dialect.is_held(job):
             for partition in job.partition.split(","):
-                lines[job.scheduler, partition].append(job)
-    return Waiting(None if offered is None else _gpus_wanted(pending, offered), dict(lines))
+                lines[job.scheduler, job.cluster, partition].append(job)
+    if offered is None:
+        return Waiting(None, dict(lines))
+    whole_gpus = ((job, job.gpus_by_type) for job in pending)
+    fractions = (typed_job(job, inventory, ()) for job in pending if job.gpu_fraction)
+    shares = ((job, {part.type: part.gpus or 0}) for job in fractions if (part := job.gpu_fraction))
+    return Waiting(_wanted(whole_gpus, offered), dict(lines), _wanted(shares, offered))
 
 
-def _gpus_wanted(pending: Iterable[Job], offered: Offered) -> Counter[str]:
+def _wanted(asked: Iterable[tuple[Job, Mapping[str, float]]], offered: Offered) -> Wanted:
     """A request that names no type counts for a type if no other type fits."""
-    requests: dict[tuple[str, str, str], int] = defaultdict(int)
-    for job in pending:
-        for gpu_type, count in job.gpus_by_type.items():
-            requests[job.scheduler, job.partition or "", gpu_type] += count * job.tasks
-    wanted: Counter[str] = Counter()
-    for (scheduler, partitions, gpu_type), count in requests.items():
+    requests: dict[tuple[str, str | None, str, str], float] = defaultdict(int)
+    for job, by_type in asked:
+        for gpu_type, count in by_type.items():
+            where = job.scheduler, job.cluster, job.partition or "", gpu_type
+            requests[where] += count * job.unthrottled_tasks
+    wanted: dict[tuple[str | None, str], float] = defaultdict(int)
+    for (scheduler, cluster, partitions, gpu_type), count in requests.items():
         fitting = {
             shown
             for name in partitions.split(",")
-            for offered_type, shown in offered.get((scheduler, name), ())
-            if gpu_type in (offered_type, UNKNOWN_TYPE)
+            for offered_type, shown in offered.get((scheduler, cluster, name), ())
+            if gpu_type.lower() in (offered_type.lower(), shown.lower(), UNKNOWN_TYPE)
         } or {gpu_type}
-        wanted[fitting.pop() if len(fitting) == 1 else ANY_TYPE] += count
-    return wanted
+        wanted[cluster, fitting.pop() if len(fitting) == 1 else ANY_TYPE] += count
+    return dict(wanted)
 
 
 def free_matching_gpus(nodes: Iterable[NodeUse], job: Job) -> int | None:
     """Free GPUs of a type that it asks for, on nodes of its partitions with its features."""
-    uses = [use for use in nodes if use.node.scheduler == job.scheduler]
+    where = job.scheduler, job.cluster
+    uses = [use for use in nodes if (use.node.scheduler, use.node.cluster) == where]
     if not job.gpus or not uses:
         return None
     asked = set(job.gpus_by_type)

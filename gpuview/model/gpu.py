@@ -1,13 +1,20 @@
 """What the driver says about the GPUs of one node. A reading that is missing is None."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 TRACE_LENGTH = 600
 LONGEST_GAP_S = 120  # across a longer silence, nobody knows whether the GPU was quiet
 
 Fault = Literal["lost", "hung", "forbidden"]
+
+# No GPU reaches these. The marks that drivers and exporters have for "no value" lie far above.
+_CEILINGS = {
+    "util_pct": 100, "mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "temp_c": 200,
+    "fan_pct": 250, "power_w": 10_000, "power_limit_w": 10_000,
+}  # fmt: skip
 
 
 class Holder(NamedTuple):
@@ -69,6 +76,21 @@ class Health(NamedTuple):
     remapped_rows: int | None = None
     remap_pending: bool = False
     remap_failed: bool = False
+    needs_reset: bool = False
+    fatal_xid: int | None = None
+    underpowered: bool = False
+    mig_is_empty: bool = False  # MIG is on with no instances, so it runs nothing
+    mig_pending: bool = False  # a change of its MIG mode waits for a reset
+
+    @property
+    def is_faulty(self) -> bool:
+        """A remap that is merely pending does not harm new work."""
+        errors = self.remap_failed, self.ecc_uncorrected, self.fatal_xid
+        return any(errors) or self.needs_reset or self.underpowered
+
+    @property
+    def awaits_reset(self) -> bool:
+        return self.is_faulty or self.remap_pending or self.mig_pending
 
 
 class Gpu(NamedTuple):
@@ -103,6 +125,16 @@ class Gpu(NamedTuple):
     def key(self) -> str:
         """The UUID, or the place of a GPU that was lost before it could tell its UUID."""
         return self.uuid or self.label
+
+    def without_impossible_figures(self) -> "Gpu":
+        unknown: dict[str, Any] = {
+            name: None
+            for name, ceiling in _CEILINGS.items()
+            if not 0 <= (getattr(self, name) or 0) <= ceiling
+        }
+        if (self.mem_used_bytes or 0) > (self.mem_total_bytes or math.inf):
+            unknown["mem_used_bytes"] = None
+        return self._replace(**unknown) if unknown else self
 
     def sample(self, time: float) -> Sample:
         return Sample(time, self.util_pct, self.mem_used_bytes, self.power_w, self.temp_c)

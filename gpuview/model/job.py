@@ -18,7 +18,8 @@ NOTHING: Mapping[str, Any] = MappingProxyType({})
 FAILED_STATES = frozenset(
     {"FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 )
-ENDED_STATES = FAILED_STATES | {"COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED"}
+RUNAWAY = "RUNAWAY"  # accounting never heard of its end
+ENDED_STATES = FAILED_STATES | {"COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED", RUNAWAY}
 LEFT_THE_QUEUE = "ENDED"  # gpuview's own state, until accounting says how the job ended
 STATE_CODES = {
     "BF": "BOOT_FAIL", "CA": "CANCELLED", "CD": "COMPLETED", "CF": "CONFIGURING",
@@ -81,16 +82,25 @@ class Share(NamedTuple):
     host: str
     queue: str
     slots: int
-    gpus: int | None = None
+    gpus: float | None = None
     mem_bytes: int | None = None
     mem_used_bytes: int | None = None
+
+
+class GpuFraction(NamedTuple):
+    """What a job holds of GPUs that it shares with others."""
+
+    type: str = UNKNOWN_TYPE
+    gpus: float | None = None  # None until the nodes tell how many units make one GPU
+    unit: Literal["shard", "mps"] | None = None
+    units: int = 0
 
 
 class JobKey(NamedTuple):
     """Identifies a job. An id alone does not: two schedulers or clusters may both have a job 12."""
 
     scheduler: str
-    cluster: str | None  # None: the scheduler's default cluster
+    cluster: str | None  # None where the scheduler gives no name
     id: str
 
 
@@ -98,6 +108,7 @@ class Usage(NamedTuple):
     """What was measured of a job: by its scheduler, or by readings of its GPUs."""
 
     gpu_util_pct: float | None = None
+    gpu_util_peak_pct: float | None = None
     gpu_mem_pct: float | None = None
     gpu_mem_bytes: int | None = None  # at the peak, on one GPU
     gpu_recent: tuple[float | None, ...] = ()  # mean utilisation, the oldest first
@@ -137,13 +148,17 @@ class Job(NamedTuple):
     limit_s: float | None = None
     # What it holds, or while it waits, what each of its tasks asks for.
     tasks: int = 1
+    throttled_tasks: int = 0  # of those, the ones that its array's throttle holds back
     nodes: tuple[str, ...] = ()
     required_nodes: tuple[str, ...] = ()
+    planned_nodes: tuple[str, ...] = ()  # where the scheduler means to start it
+    excludes_other_users: bool = False  # from its nodes
     node_count: int | None = None
     cpus: int | None = None
     mem_bytes: int | None = None
     gpus: int | None = None
     gpus_by_type: Mapping[str, int] = NOTHING
+    gpu_fraction: GpuFraction | None = None  # besides those whole GPUs
     gpu_indices: Mapping[str, tuple[int, ...]] = NOTHING
     shares: tuple[Share, ...] = ()
     # Where it runs and writes. The output paths are still patterns.
@@ -168,6 +183,29 @@ class Job(NamedTuple):
         match = _ARRAY_TASK.match(self.id)
         return match[1] if match else None
 
+    @property
+    def gpu_share(self) -> float | None:
+        return self.gpu_fraction.gpus if self.gpu_fraction else 0.0
+
+    @property
+    def gpu_amount(self) -> float | None:
+        """Its whole GPUs and its share of others."""
+        if not (fraction := self.gpu_fraction):
+            return self.gpus
+        return None if fraction.gpus is None else (self.gpus or 0) + fraction.gpus
+
+    @property
+    def gpu_amounts(self) -> Mapping[str, float]:
+        """Likewise, by type."""
+        if not (fraction := self.gpu_fraction) or not fraction.gpus:
+            return self.gpus_by_type
+        whole = self.gpus_by_type.get(fraction.type, 0)
+        return {**self.gpus_by_type, fraction.type: whole + fraction.gpus}
+
+    @property
+    def unthrottled_tasks(self) -> int:
+        return self.tasks - self.throttled_tasks
+
     def with_usage(self, **figures: Any) -> "Job":
         return self._replace(usage=self.usage._replace(**figures))
 
@@ -181,6 +219,21 @@ class JobRow(NamedTuple):
     why_waiting: Finding | None = None
     members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
     unfolded: bool = False
+
+
+def with_throttles(jobs: Sequence[Job], throttles: Mapping[str, int]) -> Sequence[Job]:
+    """`throttles` has, by an array's number, how many of its tasks may run at once."""
+    if not throttles:
+        return jobs
+    places, marked = dict(throttles), list(jobs)
+    tasks = [(at, array) for at, job in enumerate(jobs) if (array := job.array) in places and array]
+    for at, array in sorted(tasks, key=lambda task: jobs[task[0]].state == "PENDING"):
+        job = jobs[at]
+        if job.state == "PENDING":
+            marked[at] = job._replace(throttled_tasks=max(0, job.tasks - max(0, places[array])))
+        if job.state not in ENDED_STATES:
+            places[array] -= job.tasks
+    return marked
 
 
 def id_order(job_id: str) -> float:

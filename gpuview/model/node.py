@@ -1,19 +1,27 @@
 """Nodes as their scheduler sees them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from gpuview.model.snapshot import Listing
+
+MAX_GPUS_A_NODE = 4096
 
 
 class GpuSlot(NamedTuple):
     type: str
     taken: bool
     label: str | None = None  # the site's name for it
+    reserved: bool = False  # for others, on a node that is otherwise open
+    shards: int = 0  # how many of each kind of share it is divided into
+    mps: int = 0
 
     @property
     def shown(self) -> str:
         return self.label or self.type
+
+
+NodeId = tuple[str | None, str]  # its cluster and its name: two clusters may both have a gpu01
 
 
 class Node(NamedTuple):
@@ -22,18 +30,25 @@ class Node(NamedTuple):
     state: str
     scheduler: str | None  # None for a node that only a reading knows of
     cluster: str | None = None
+    in_my_cluster: bool = True  # the one that this host belongs to
     in_service: bool = True
     reserved: bool = False
+    planned: bool = False  # for a job that waits
+    powering_down: bool = False
     reason: str | None = None
     partitions: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     gpus: tuple[GpuSlot, ...] = ()  # in the scheduler's order
     indexed: bool = True  # False where it says how many GPUs are taken, but not which
-    gpus_reserved: int = 0  # unused, but set aside on a node that is otherwise open
+    threads_per_core: int = 1
     cpus_total: int | None = None
     cpus_free: int | None = None
     mem_total_bytes: int | None = None
     mem_free_bytes: int | None = None
+
+    @property
+    def id(self) -> NodeId:
+        return self.cluster, self.name
 
 
 class HasNodes(Protocol):
@@ -47,10 +62,9 @@ class NodeListing(Listing[Node]):
         return self.rows
 
 
-class Partition(NamedTuple):
-    name: str
-    open_to_me: bool
-    limit_s: float | None = None
+class NodeDetails(NamedTuple):
+    """What the list of nodes does not say of one."""
 
-
-Partitions = Mapping[str, Partition]
+    system_cpus: int = 0  # kept from jobs
+    system_mem_bytes: int = 0
+    owner: str | None = None  # the one user whose jobs it takes for now

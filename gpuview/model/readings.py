@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.gpu import NodeReading, Sample
+from gpuview.model.node import NodeId
 from gpuview.model.process import HostReading
 from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration
 
@@ -22,7 +23,9 @@ class NodeReport:
     reading: NodeReading
     host: HostReading | None = None  # only a probe sees processes
     alias: str | None = None  # another name that the scheduler may know it by
+    cluster: str | None = None  # where the source knows it
     pci_order: bool = True  # False where the indices are really device numbers
+    step_s: float = 0  # each of its past samples is the mean over so long
     max_age_s: float = 5 * MINUTE  # for how long it counts as current
     from_driver: bool = False  # read from NVML itself, which lists the processes on each GPU
     named_by_user: bool = False  # then the node is shown even if no scheduler knows it
@@ -44,7 +47,7 @@ class Frame(NamedTuple):
     """The whole cluster at one moment, by node and GPU label."""
 
     time: float
-    samples: Mapping[tuple[str, str], Sample]
+    samples: Mapping[tuple[NodeId, str], Sample]
 
 
 class WatchQuery(NamedTuple):
@@ -54,3 +57,4 @@ class WatchQuery(NamedTuple):
     raw_id: str
     gpus_on: tuple[tuple[str, int], ...]
     node_count: int
+    cluster: str | None = None

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery, RunFacts, RunQuery, UtilisationQuery
 from gpuview.model.job import Job, Queue, WaitFacts, WaitQuery
+from gpuview.model.limits import Limits
 from gpuview.model.log import LogQuery, LogText
-from gpuview.model.node import HasNodes, Partitions
+from gpuview.model.node import HasNodes, NodeDetails
+from gpuview.model.partition import Partitions, Reservation
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.snapshot import Listing
@@ -23,6 +25,11 @@ QUEUE = Role[None, Queue]("queue")
 MY_QUEUE = Role[None, Queue]("my jobs")
 NODES = Role[None, HasNodes]("nodes")
 PARTITIONS = Role[None, Partitions]("partitions")
+NODE_DETAILS = Role[None, Mapping[str, NodeDetails]]("details of nodes")
+RESERVATIONS = Role[None, Listing[Reservation]]("reservations")
+LIMITS = Role[None, Limits]("limits")
+PRIVACY = Role[None, Listing[str]]("privacy")  # what the site hides from me, in words
+INSTALLATION = Role[None, str]("installation")  # its version; this asks no server
 WAIT_FACTS = Role[WaitQuery, WaitFacts]("priority and limits")
 
 # A scheduler's accounting.

@@ -13,6 +13,7 @@ _SELECTOR = (
     'label matchers such as cluster="della"',
 )
 _HOSTS = r"\w[\w.@\[\]-]*(,\s*\w[\w.@\[\]-]*)*", "a host list such as gpu[01-08]"
+_CLUSTERS = r"\w[\w.-]*(,\s*\w[\w.-]*)*", "names of clusters, separated by commas, or all"
 
 
 class GpuLabel(NamedTuple):
@@ -42,6 +43,7 @@ class Settings:
     scheduler_interval_s: float = _key(
         30.0, "Seconds between polls of a scheduler; the site's value is a floor", least=30
     )
+    clusters: str = _key("", "The Slurm clusters to show, or all; empty: this one", form=_CLUSTERS)
     read_only: bool = _key(False, "No signals and no job control; once on, it stays on")
     idle_below_pct: float = _key(5.0, "A GPU is quiet under this utilisation", least=0, most=100)
     idle_after_s: float = _key(600.0, "A held GPU is idle once it has been quiet so long", least=1)
@@ -62,3 +64,12 @@ class Settings:
     sge_gpu_resource: str = _key("", "Grid Engine's consumable for GPUs; empty: find it")
     columns: tuple[tuple[str, tuple[str, ...]], ...] = _key((), "The columns of the app's tables")
     gpu_labels: tuple[GpuLabel, ...] = _key((), "Names for GPUs; the first rule that fits counts")
+
+    @property
+    def cluster_names(self) -> tuple[str, ...]:
+        names = self.clusters.lower().replace(",", " ").split()  # as Slurm stores them
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def has_several_clusters(self) -> bool:
+        return len(self.cluster_names) > 1

@@ -10,6 +10,8 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Status = Literal["loading", "ok", "stale", "failed", "absent"]
 
+_WORST_FIRST = ("failed", "stale", "loading", "ok", "absent")
+
 
 class SourceError(Exception):
     """A source could not answer. Both texts are one clean line, meant for a person."""
@@ -57,6 +59,15 @@ class Snapshot(Generic[T_co]):
     def warning(self) -> str | None:
         return self.data.warning if isinstance(self.data, Listing) else None
 
+    @property
+    def hidden(self) -> str | None:
+        return self.data.hidden if isinstance(self.data, Listing) else None
+
+    @property
+    def remarks(self) -> list[str]:
+        """Whatever keeps the answer from being whole."""
+        return list(filter(None, (self.error, self.warning, self.hidden)))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Listing(Generic[T_co]):
@@ -65,8 +76,14 @@ class Listing(Generic[T_co]):
     rows: tuple[T_co, ...] = ()
     warning: str | None = None
     progress: float | None = None  # the share that is here, while asking again would bring more
+    hidden: str | None = None  # what the site's settings keep from this user, in words
 
     @staticmethod
     def of(rows: Iterable[T], unreadable: int) -> "Listing[T]":
         warning = f"{plural(unreadable, 'record')} could not be read" if unreadable else None
         return Listing(tuple(rows), warning)
+
+
+def worst(snapshots: Iterable[Snapshot[T]]) -> Snapshot[T]:
+    """By status, and then by age."""
+    return min(snapshots, key=lambda each: (_WORST_FIRST.index(each.status), each.taken_at or 0))

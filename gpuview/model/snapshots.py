@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from gpuview.model.snapshot import Snapshot
-from gpuview.model.source import AnswerKey, Data, Query, Request, Role, Source
+from gpuview.model.source import AnswerKey, Data, Query, Request, Role, Scheduled, Source
 
 Answers = dict[Source[Any, Any], Snapshot[Data]]
 
@@ -21,26 +21,31 @@ class Snapshots:
     by_key: Mapping[AnswerKey, Snapshot[Any]] = field(default_factory=dict)
 
     def of(
-        self, role: Role[Query, Data], query: Query | None = None, scheduler: str | None = None
+        self,
+        role: Role[Query, Data],
+        query: Query | None = None,
+        scheduler: str | None = None,
+        cluster: str | None = None,
     ) -> Answers[Data]:
         """The snapshot of each source with this role. One that was never asked is 'loading'."""
         return {
             source: self.by_key.get(source.key(query), _LOADING)
             for source in self.sources
-            if source.serves(role, scheduler)
+            if source.serves(role, scheduler, cluster)
         }
 
     def first(
-        self, role: Role[Query, Data], query: Query | None = None, scheduler: str | None = None
+        self, role: Role[Query, Data], query: Query | None = None, about: Scheduled | None = None
     ) -> Snapshot[Data]:
         """The snapshot of the first such source that is not absent, if there is one."""
-        snapshots = self.of(role, query, scheduler).values()
+        where = (about.scheduler, about.cluster) if about else ()
+        snapshots = self.of(role, query, *where).values()
         return min(snapshots, key=lambda each: each.status == "absent", default=_NO_SOURCE)
 
     def answering(self, requests: Iterable[Request]) -> Answers[object]:
         answers: Answers[object] = {}
         for request in requests:
-            answers |= self.of(request.role, request.query, request.scheduler)
+            answers |= self.of(request.role, request.query, request.scheduler, request.cluster)
         return answers
 
     def with_data(self, role: Role[Query, Data]) -> list[tuple[Source[Any, Any], Query, Data]]:

@@ -20,6 +20,23 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class Releasable(Protocol):
+    """A reader that keeps others from a device. Its next read takes the device again."""
+
+    def release(self) -> None: ...
+
+
+class Scheduled(Protocol):
+    """A job or a node."""
+
+    @property
+    def scheduler(self) -> str | None: ...
+
+    @property
+    def cluster(self) -> str | None: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Role(Generic[Query, Data]):
     """What a source can be asked, and what it answers. Several sources may have one role."""
@@ -32,7 +49,11 @@ class Role(Generic[Query, Data]):
     def request(
         self, query: Query | None = None, *, scheduler: str | None = None, once: bool = False
     ) -> "Request":
-        return Request(self, query, scheduler, once)
+        return Request(self, query, scheduler, None, once)
+
+    def about(self, subject: Scheduled, query: Query | None = None) -> "Request":
+        """Only for the cluster of this job or node."""
+        return Request(self, query, subject.scheduler, subject.cluster)
 
 
 class Request(NamedTuple):
@@ -41,6 +62,7 @@ class Request(NamedTuple):
     role: Role[Any, Any]
     query: Hashable = None
     scheduler: str | None = None  # if set, only for this scheduler's sources
+    cluster: str | None = None  # likewise
     once: bool = False  # any answer will do, however old
 
 
@@ -50,6 +72,7 @@ class Policy(NamedTuple):
     interval_s: float | None  # None: once for each query
     local: bool = False  # polling it puts no load on a shared service
     timeout_s: float = 15  # a longer poll is shown as not answering
+    first_timeout_s: float = 0  # where the first answer may take longer than that
     retry_s: float | None = None  # with no interval: the first delay before an error is retried
     progress_gap_s: float = 0.2  # between the parts of an answer that loads in parts
     keeps_last_good: bool = True  # after an error, the previous data is kept as stale
@@ -65,11 +88,21 @@ class Source(Generic[Query, Data]):
     policy: Policy
     label: str  # in the status bar; sources that are one thing to a user share it
     scheduler: str | None = None
+    cluster: str | None = None  # as named with -M; None for the scheduler's default one
     check: Callable[[Settings], object] | None = None  # raises Absent, before anything is imported
 
-    def serves(self, role: Role[Any, Any], scheduler: str | None = None) -> bool:
+    def serves(
+        self, role: Role[Any, Any], scheduler: str | None = None, cluster: str | None = None
+    ) -> bool:
         has_role = role is self.role or role in self.role.includes
-        return has_role and scheduler in (None, self.scheduler)
+        is_of_cluster = cluster is None or self.cluster in (None, cluster)
+        return has_role and scheduler in (None, self.scheduler) and is_of_cluster
+
+    def answers(self, request: Request) -> bool:
+        return self.serves(request.role, request.scheduler, request.cluster)
+
+    def attributed(self, message: str) -> str:
+        return f"{self.cluster}: {message}" if self.cluster else message
 
     def key(self, query: Hashable) -> "AnswerKey":
         return self, None if self.role.merge else query

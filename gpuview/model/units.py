@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
+from typing import TypeVar
+
+Number = TypeVar("Number", int, float)
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 604800
@@ -31,6 +34,22 @@ def parse_duration(text: str) -> float:
     if not text or _SPAN_PART.sub("", text):
         raise ValueError(f"'{text}' is not a duration such as 90m or 2d")
     return sum(float(count) * _SPAN_UNITS[unit] for count, unit in _SPAN_PART.findall(text))
+
+
+def parse_time_limit(text: str) -> float:
+    """As sbatch reads it: '120' is minutes, '2:00:00' and '1-12' have hours. Also '8h'."""
+    if text.lower() in ("0", "unlimited", "infinite"):
+        return float("inf")
+    if re.fullmatch(r"\d{1,9}(:\d{1,9}){0,2}", text):
+        parts = list(map(int, text.split(":")))
+        units: tuple[int, ...] = (HOUR, MINUTE, 1) if len(parts) == 3 else (MINUTE, 1)
+    elif re.fullmatch(r"\d{1,9}-\d{1,9}(:\d{1,9}){0,2}", text):
+        parts, units = list(map(int, re.split("[-:]", text))), (DAY, HOUR, MINUTE, 1)
+    elif text and not _SPAN_PART.sub("", text):
+        return parse_duration(text)
+    else:
+        raise ValueError(f"'{text}' is not a time limit such as 120, 8:00:00, 1-12 or 8h")
+    return sum(count * unit for count, unit in zip(parts, units, strict=False))
 
 
 def format_size(size: float) -> str:
@@ -86,7 +105,7 @@ def percent(part: float | None, whole: float | None) -> float | None:
     return None if part is None or not whole else 100 * part / whole
 
 
-def total(amounts: Iterable[int | None]) -> int | None:
+def total(amounts: Iterable[Number | None]) -> Number | None:
     """The sum, which is unknown if a part is."""
     listed = list(amounts)
     return None if None in listed else sum(amount or 0 for amount in listed)

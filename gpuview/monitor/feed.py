@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from gpuview.model.snapshot import Absent, Snapshot, SourceError, Status, describe_bug
-from gpuview.model.source import Closable, Policy, Reader
+from gpuview.model.source import Closable, Policy, Reader, Releasable
 from gpuview.model.units import format_duration
 
 SLOW_INTERVAL_S = 300  # while the user is away, or the source is absent
+RELEASED_INTERVAL_S = 15  # for a device while the user is away
 LONGEST_BACKOFF_S, LONGEST_LOCAL_BACKOFF_S = 300, 10
 SHORTEST_GAP_S = 2  # even if the refresh key is held down
 COST_FACTOR = 20  # a source may take a twentieth of the time
@@ -35,6 +36,8 @@ class Feed:
         self.policy = policy
         self.snapshot: Snapshot[object] = Snapshot()
         self.in_flight = False
+        self.is_releasable = False
+        self.releases = False  # whether the latest poll lets go of the reader's device afterwards
         self._open_reader = open_reader
         self._reader: Reader[Any, object] | None = None
         self._clock = clock
@@ -74,6 +77,8 @@ class Feed:
         interval = max(usual, min(stretched, longest))
         if status == "absent" or (user_is_away and not policy.local):
             interval = max(interval, SLOW_INTERVAL_S)
+        elif user_is_away and self.is_releasable:
+            interval = max(interval, RELEASED_INTERVAL_S)
         return interval if policy.local else interval * JITTER
 
     @property
@@ -82,7 +87,8 @@ class Feed:
 
     @property
     def has_timed_out(self) -> bool:
-        return (self.seconds_in_flight or 0) >= self.policy.timeout_s
+        first_s = self.policy.first_timeout_s if self.snapshot.status == "loading" else 0
+        return (self.seconds_in_flight or 0) >= max(self.policy.timeout_s, first_s)
 
     @property
     def is_closable(self) -> bool:
@@ -96,13 +102,15 @@ class Feed:
         self.snapshot = other.snapshot
         self._started, self._finished = other._started, other._finished
 
-    def begin(self, query: Hashable) -> None:
-        self.in_flight, self._refresh_wanted = True, False
+    def begin(self, query: Hashable, releases: bool = False) -> None:
+        self.in_flight, self._refresh_wanted, self.releases = True, False, releases
         self._query, self._started = query, self._timer()
 
     def poll(self) -> Snapshot[object]:
         started, cpu_before = self._timer(), time.thread_time()
         answer = self._read()
+        if self.releases and isinstance(self._reader, Releasable):
+            self._reader.release()
         took_s = self._timer() - started
         if not self.policy.local:
             cost_s = took_s
@@ -116,6 +124,7 @@ class Feed:
         try:
             if self._reader is None:
                 self._reader = self._open_reader()
+                self.is_releasable = isinstance(self._reader, Releasable)
             return Snapshot("ok", self._reader(self._query), self._clock())
         except SourceError as error:
             status: Status = "absent" if isinstance(error, Absent) else "failed"

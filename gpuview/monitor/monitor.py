@@ -84,11 +84,13 @@ class Monitor:
             feed = self.feeds[key]
             feed.check_timeout()
             wait_s = feed.seconds_until_due(query, self.user_is_away)
+            if feed.is_releasable and self._is_frozen(key) and not feed.in_flight:
+                wait_s = None if feed.releases else 0  # a last poll, which lets go of the device
             if wait_s is None or not (feed.policy.local or self._may_poll_service(key)):
                 continue
             if wait_s <= _lead_s(feed, started):
                 started.append(feed)
-                feed.begin(query)
+                feed.begin(query, releases=self.paused or self.user_is_away)
                 self._run_in_thread(feed.poll, feed.finish)
             else:
                 waits.append(wait_s)
@@ -122,8 +124,7 @@ class Monitor:
         self.state, self.is_joining = state, False
 
     def _sources_for(self, request: Request) -> list[Source[Any, Any]]:
-        sources = self._backend.sources
-        return [source for source in sources if source.serves(request.role, request.scheduler)]
+        return [source for source in self._backend.sources if source.answers(request)]
 
     def _open_queries(self) -> dict[AnswerKey, Hashable]:
         """Gives each wanted query a feed, and returns those that are to be polled."""

@@ -62,5 +62,5 @@ class OneShotMonitor(Monitor):
 def _only_once(policy: Policy) -> Policy:
     """A part of an answer is no answer here, so an error is not softened to 'stale'."""
     if policy.local:
-        return Policy(None, local=True, timeout_s=LOCAL_TIMEOUT_S, keeps_last_good=False)
+        return policy._replace(interval_s=None, timeout_s=LOCAL_TIMEOUT_S, keeps_last_good=False)
     return Policy(None, timeout_s=math.inf, progress_gap_s=0, keeps_last_good=False)

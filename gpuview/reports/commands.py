@@ -51,6 +51,10 @@ def _add_procs_options(parser: ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="every process of this host")
 
 
+def _add_free_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--time", help="for a job this long, as in sbatch: 120, 8:00:00 or 1-12")
+
+
 def _add_sge_option(parser: ArgumentParser) -> None:
     parser.add_argument("--sge", action="store_true", help="Grid Engine's, even if Slurm is there")
 
@@ -98,7 +102,11 @@ REPORTS = {
         views=_for_each_scheduler("jobs.queue:queue_view", here="jobs.queue:this_nodes_queue_view"),
         add_options=_add_jobs_options,
     ),
-    "free": Command(help="free GPUs, by type", views=_view("nodes.free:FREE_VIEW")),
+    "free": Command(
+        help="the GPUs that you could get now, by type",
+        views=_view("nodes.free:FREE_VIEW"),
+        add_options=_add_free_options,
+    ),
     "timeline": Command(
         help="who held each GPU, and how busy it was",
         views=_view("gpus.timeline:TIMELINE_VIEW"),

@@ -14,10 +14,11 @@ from gpuview.monitor.once import OneShotMonitor
 from gpuview.reports.text import as_text, terminal_width
 from gpuview.tables.filter import Filter
 from gpuview.tables.layout import UNLIMITED, render
-from gpuview.tables.selection import Selection, Sort, nothing_matches, select, summary_table
+from gpuview.tables.selection import Selection, Sort, select, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell
-from gpuview.views.view import Printed, RenderContext, Scope, View
+from gpuview.views.cluster_column import with_cluster_shown
+from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
 OK, SOURCE_FAILED = 0, 1
 CPU_WINDOW_S = 0.25
@@ -38,7 +39,9 @@ class Output(NamedTuple):
 
 
 def read_once(view: View[Any], scope: Scope, backend: Backend) -> ClusterState:
-    monitor = OneShotMonitor(backend, lambda state: view.needs(state, scope).requests)
+    monitor = OneShotMonitor(
+        backend, lambda state: [*view.needs(state, scope).requests, *view.printed.requests]
+    )
     state = monitor.run()
     if "cpu_pct" in view.table.fields and state.local.host and state.local.host.processes:
         time.sleep(CPU_WINDOW_S)  # CPU use takes two readings
@@ -51,6 +54,7 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     if len(views) == 1:
         _sort(output, views[0].table)  # a usage error need not wait for the sources
     view, state = _first_with_sources(views, scope, backend)
+    view = replace(view, table=with_cluster_shown(view.table, state.settings))
     if state.bugs:
         print(f"gpuview: {state.bugs[0]}", file=sys.stderr)
         return SOURCE_FAILED
@@ -63,8 +67,11 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
         sources.are_absent or sources.lacks_dependency or "failed" in sources.statuses
     )
     remarks = list(_problems(view, state, scope))
-    if is_complete and (remark := _remark(view, selection, context, output)):
-        remarks.append(remark)
+    remarks += _remarks(view, selection, context, output) if is_complete else ()
+    if selection.unjudged:
+        count = unjudged_in_words(selection.unjudged, (view.adds_up or view).table.noun)
+        remarks.append(f"{count}, for want of a figure that the filter rests on")
+        is_complete &= all(each.status != "failed" for each in sources.polled.values())
     for remark in dict.fromkeys(remarks):
         print(f"gpuview: {remark}", file=sys.stderr)
     return OK if is_complete else SOURCE_FAILED
@@ -86,10 +93,13 @@ def _first_with_sources(
 def _select(view: View[Any], state: ClusterState, scope: Scope, output: Output) -> Selection:
     if view.check_filter and (mistake := view.check_filter(state, scope.filter)):
         raise UsageError(mistake)
-    wanted = Filter() if view.filtered_table else scope.filter
+    wanted = Filter() if view.adds_up else scope.filter
     selection = select(
         view.table, view.rows(state, scope), wanted, _sort(output, view.table), output.by
     )
+    if parts := view.adds_up:
+        added_up = select(parts.table, parts.rows(state, scope), scope.filter, Sort(), None)
+        selection = selection._replace(unjudged=added_up.unjudged)
     if not output.columns:
         return selection
     try:
@@ -124,7 +134,9 @@ def _formatted(
 
     if output.format == "json":
         answers = view.sources(state, context.scope).listed
-        return as_json(selection.table, selection.rows, answers, state.now, state.demo)
+        return as_json(
+            selection.table, selection.rows, answers, state.now, state.demo, selection.unjudged
+        )
     delimiter = "|" if output.format == "pipes" else ","
     return as_csv(selection.table, selection.rows, state.demo, output.header, delimiter)
 
@@ -156,19 +168,18 @@ def _problems(view: View[Any], state: ClusterState, scope: Scope) -> Iterator[st
     if sources.required:  # a view that requires none is about the sources, and shows their errors
         for source, snapshot in sources.polled.items():
             if snapshot.status == "failed" or (sources.are_absent and source in sources.required):
-                yield f"{snapshot.error}. {snapshot.fix}" if snapshot.fix else f"{snapshot.error}"
-            elif snapshot.warning:
-                yield snapshot.warning
-    for term in scope.filter.ignored((view.filtered_table or view.table).columns):
+                yield source.attributed(". ".join(filter(None, (snapshot.error, snapshot.fix))))
+            else:
+                yield from map(source.attributed, filter(None, (snapshot.warning, snapshot.hidden)))
+    for term in scope.filter.ignored((view.adds_up or view).table.columns):
         yield f"ignored '{term.text}': this report has no such field"
 
 
-def _remark(
+def _remarks(
     view: View[Any], selection: Selection, context: RenderContext, output: Output
-) -> str | None:
+) -> Iterator[str]:
     state, scope = context.state, context.scope
-    if view.printed.remark and (remark := view.printed.remark(state, scope)):
-        return remark
     if scope.filter and not selection.rows and output.format == "text":
-        return nothing_matches(view.table, selection.everything, scope.filter)
-    return None
+        yield view.nothing_matches(selection, state, scope)
+    if view.printed.remark and (remark := view.printed.remark(state, scope)):
+        yield remark

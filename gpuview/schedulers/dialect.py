@@ -7,6 +7,7 @@ from gpuview.model.finding import Finding
 from gpuview.model.job import Job, Verb, id_order
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
+from gpuview.model.partition import Submission
 
 ASK_FOR_LESS = "A smaller or shorter job may start sooner."
 RELEASE_IT = "Its owner can release it with x."
@@ -53,8 +54,13 @@ class Dialect(ABC):
         """Expands the pattern of the job's 'stdout' or 'stderr'. An empty one means the default."""
 
     @abstractmethod
-    def request_options(self, node: Node, slot: GpuSlot, partition: str | None) -> str:
-        """The options that ask for one GPU like this one."""
+    def submission_options(self, submission: Submission) -> str: ...
+
+    @abstractmethod
+    def request_options(
+        self, node: Node, slot: GpuSlot, submission: Submission, time_s: float | None
+    ) -> str:
+        """The options that ask for one GPU like this one, and for this time if it is given."""
 
     @abstractmethod
     def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:

@@ -52,6 +52,7 @@ class Runner(NamedTuple):
     drop: tuple[str, ...] = ()  # prefixes of variables that would change the output
     extra: Mapping[str, str] = {}
     not_set_up: tuple[str, ...] = ()  # stderr of a client that is installed but has no cluster
+    options: tuple[str, ...] = ()  # the first arguments of every command
 
     def output(self, program: str, *arguments: str, timeout_s: float | None = None) -> str:
         return self.run(program, *arguments, timeout_s=timeout_s).checked(program)
@@ -68,7 +69,7 @@ class Runner(NamedTuple):
         timeout_s: float | None = None,
     ) -> Result[T]:
         """The parser gets whole lines as they come, so a large output is never all in memory."""
-        child = Child([self.find(program), *arguments], self._environment())
+        child = Child([self.find(program), *self.options, *arguments], self._environment())
         child.stdin.close()
         stderr = bytearray()
         try:
@@ -84,7 +85,7 @@ class Runner(NamedTuple):
         return result
 
     def stream(self, program: str, *arguments: str, on_line: Callable[[str], None]) -> Stream:
-        return Stream([self.find(program), *arguments], self._environment(), on_line)
+        return Stream([self.find(program), *self.options, *arguments], self._environment(), on_line)
 
     def find(self, *programs: str) -> str:
         """The path of the first of these that there is."""

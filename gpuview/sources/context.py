@@ -1,23 +1,30 @@
 """What a source's opener is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from threading import Lock
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from gpuview.model.settings import Settings
 
 T = TypeVar("T")
 
 
-class SourceContext:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self._shared: dict[Callable[[Settings], Any], Any] = {}
+class SharedClients:
+    """One client for all the readers that need it, so that it learns about the site once."""
+
+    def __init__(self) -> None:
+        self._clients: dict[Hashable, Any] = {}
         self._lock = Lock()
 
-    def shared(self, create: Callable[[Settings], T]) -> T:
-        """One client for all the readers that need it, so that it learns about the site once."""
+    def __call__(self, create: Callable[..., T], *arguments: Hashable) -> T:
+        key = create, arguments
         with self._lock:
-            if create not in self._shared:
-                self._shared[create] = create(self.settings)
-            return cast(T, self._shared[create])
+            if key not in self._clients:
+                self._clients[key] = create(*arguments)
+            return cast(T, self._clients[key])
+
+
+class SourceContext(NamedTuple):
+    settings: Settings
+    shared: SharedClients
+    cluster: str | None = None

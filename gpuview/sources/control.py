@@ -1,7 +1,8 @@
 """Cancels, holds and releases jobs, then reads them back: scancel exits 0 for doing nothing."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from gpuview.schedulers.dialects import DIALECTS
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.command import Result, Runner
-from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
+from gpuview.sources.schedulers import SGE_COMMANDS
 from gpuview.sources.sge.jobs import parse_jobs
 from gpuview.sources.sge.site import Consumables
 from gpuview.sources.slurm.queue import read_queue
+from gpuview.sources.slurm.site import Site
 
 _PAST_TENSE = {"cancel": "cancelled", "hold": "held", "release": "released"}
 
@@ -30,16 +32,33 @@ def _read_sge() -> Sequence[Job]:
     return parse_jobs(listed, Consumables(None, None), {}, {}, time.time()).rows
 
 
-_CONTROLLERS = {
-    SLURM.name: _Controller(SLURM_COMMANDS, lambda: read_queue().rows),
-    GRID_ENGINE.name: _Controller(SGE_COMMANDS, _read_sge),
+def _slurm(cluster: str | None) -> _Controller:
+    site = Site(cluster)
+    return _Controller(site.commands, lambda: read_queue(site).rows)
+
+
+_CONTROLLERS: Mapping[str, Callable[[str | None], _Controller]] = {
+    SLURM.name: _slurm,
+    GRID_ENGINE.name: lambda _: _Controller(SGE_COMMANDS, _read_sge),
 }
 
 
-def control(jobs: Sequence[Job], verb: Verb) -> list[Outcome]:
-    """The jobs are all of one scheduler."""
-    dialect = DIALECTS[jobs[0].scheduler]
-    commands, read = _CONTROLLERS[dialect.name]
+def control(jobs: Sequence[Job], verb: Verb, named_clusters: Collection[str] = ()) -> list[Outcome]:
+    """Each command goes to exactly one cluster, and names only the jobs that were chosen there."""
+    by_cluster = defaultdict(list)
+    for job in jobs:
+        by_cluster[job.scheduler, job.cluster if job.cluster in named_clusters else None].append(
+            job
+        )
+    return [
+        Outcome(done, f"{cluster}: {message}" if cluster else message)
+        for (scheduler, cluster), chosen in by_cluster.items()
+        for done, message in _control(_CONTROLLERS[scheduler](cluster), chosen, verb)
+    ]
+
+
+def _control(controller: _Controller, jobs: Sequence[Job], verb: Verb) -> list[Outcome]:
+    dialect, (commands, read) = DIALECTS[jobs[0].scheduler], controller
     try:
         before = read()
         live = [job for job in jobs if _records(job, before)]

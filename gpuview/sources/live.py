@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from signal import Signals
@@ -15,9 +16,9 @@ from gpuview.model.process import Process
 from gpuview.model.settings import Settings
 from gpuview.model.source import Reader, Source
 from gpuview.model.text import clean
-from gpuview.sources.context import SourceContext
+from gpuview.sources.context import SharedClients, SourceContext
 from gpuview.sources.files import save
-from gpuview.sources.registry import declare_sources
+from gpuview.sources.registry import ALL_CLUSTERS, declare_sources
 from gpuview.sources.users import user_name
 
 
@@ -27,7 +28,7 @@ def _open_reader(context: SourceContext, source: Source[Any, Any]) -> Reader[Any
         source.check(context.settings)
     module, _, function = source.opener.partition(":")
     opener = getattr(import_module(f"gpuview.sources.{module}"), function)
-    return cast(Reader[Any, object], opener(context))
+    return cast(Reader[Any, object], opener(context._replace(cluster=source.cluster)))
 
 
 def _signal(processes: Sequence[Process], signal: Signals) -> list[Outcome]:
@@ -36,10 +37,10 @@ def _signal(processes: Sequence[Process], signal: Signals) -> list[Outcome]:
     return send_signal(processes, signal)
 
 
-def _control(jobs: Sequence[Job], verb: Verb) -> list[Outcome]:
+def _control(settings: Settings, jobs: Sequence[Job], verb: Verb) -> list[Outcome]:
     from gpuview.sources.control import control
 
-    return control(jobs, verb)
+    return control(jobs, verb, settings.cluster_names)
 
 
 def _my_name() -> str:
@@ -48,13 +49,22 @@ def _my_name() -> str:
     return clean(os.environ.get("USER") or name) if name.isdecimal() else name
 
 
+def _with_all_clusters(settings: Settings) -> Settings:
+    """If they cannot be listed, 'all' stays, and Slurm's sources say what to do."""
+    from gpuview.sources.slurm.site import registered_clusters
+
+    return replace(settings, clusters=",".join(registered_clusters()) or ALL_CLUSTERS)
+
+
 def live_backend(settings: Settings) -> Backend:
+    if ALL_CLUSTERS in settings.cluster_names:
+        settings = _with_all_clusters(settings)
     return Backend(
         me=_my_name(),
         hostname=clean(short_name(socket.gethostname())),
         settings=settings,
         sources=declare_sources(settings),
-        open_reader=partial(_open_reader, SourceContext(settings)),
-        actions=None if settings.read_only else Actions(_signal, _control),
+        open_reader=partial(_open_reader, SourceContext(settings, SharedClients())),
+        actions=None if settings.read_only else Actions(_signal, partial(_control, settings)),
         save=save,
     )

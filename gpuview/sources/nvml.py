@@ -15,8 +15,10 @@ from gpuview.model.text import clean
 from gpuview.sources.nvml_device import Device
 from gpuview.sources.nvml_library import CHECK_DRIVER, library_is_missing
 
-FIRST_WAIT_S = 3  # without persistence mode, attaching a GPU can take 1.5 s
-WAIT_S = 1
+WAIT_S, FIRST_WAIT_S = 1, 3
+# Without persistence mode, attaching is slow: above all for the first GPU.
+ATTACH_WAIT_S, FIRST_ATTACH_WAIT_S = 8, 30
+ATTACH_CHECK_S = 0.1
 NEXT_THREAD_AFTER_S = 0.02
 
 
@@ -27,6 +29,10 @@ class _DeviceReader:
         self._device = Device(index)
         self._answer: Gpu | Exception | None = None
         self.busy = False
+
+    @property
+    def is_attaching(self) -> bool:
+        return self.busy and not self._device.is_attached
 
     def begin(self) -> None:
         self._answer, self.busy = None, True
@@ -52,14 +58,36 @@ class Nvml:
 
     def read(self, details_of: Collection[str] = ()) -> NodeReading:
         """`details_of` holds the keys of the GPUs whose costly readings are wanted."""
-        wait_s = WAIT_S if self._readers else FIRST_WAIT_S
-        if not self._readers:
+        is_first = not self._readers
+        if is_first:
             self._start()
         now = time.time()
-        _read_all([reader for reader in self._readers if not reader.busy], now, details_of, wait_s)
+        threads = _read_all([each for each in self._readers if not each.busy], now, details_of)
+        if is_first:
+            self._await_attachment(threads)
+        _join(threads, FIRST_WAIT_S if is_first else WAIT_S)
         reading = replace(self._last, gpus=tuple(reader.result() for reader in self._readers))
         self._last = reading.with_history(self._last, now, self._quiet_below_pct)
+        if any(gpu.health.awaits_reset for gpu in reading.gpus):
+            self.release()
         return self._last
+
+    __call__ = read
+
+    def release(self) -> None:
+        """An attached client blocks a GPU's reset. The driver is kept while a call hangs in it."""
+        if self._readers and not any(reader.busy for reader in self._readers):
+            self._readers = []
+            with contextlib.suppress(nv.NVMLError):
+                nv.nvmlShutdown()
+
+    def _await_attachment(self, threads: list[threading.Thread]) -> None:
+        """For as long as one GPU after another gets attached."""
+        left, deadline = len(self._readers), time.monotonic() + FIRST_ATTACH_WAIT_S
+        while left and time.monotonic() < deadline:
+            _join(threads, ATTACH_CHECK_S)
+            if (attaching := sum(reader.is_attaching for reader in self._readers)) < left:
+                left, deadline = attaching, time.monotonic() + ATTACH_WAIT_S
 
     def _start(self) -> None:
         try:
@@ -68,14 +96,15 @@ class Nvml:
         except nv.NVMLError as error:
             raise _explain(error) from None
         if not count:
+            nv.nvmlShutdown()
             raise Absent("the NVIDIA driver shows no GPU", "Inside a job, ask for one.")
-        self._last = NodeReading((), _driver_version(), _cuda_version())
+        self._last = NodeReading(self._last.gpus, _driver_version(), _cuda_version())
         self._readers = [_DeviceReader(index) for index in range(count)]
 
 
 def _read_all(
-    readers: list[_DeviceReader], now: float, details_of: Collection[str], wait_s: float
-) -> None:
+    readers: list[_DeviceReader], now: float, details_of: Collection[str]
+) -> list[threading.Thread]:
     """One thread reads them in turn. While it is held up, more threads take on the rest."""
     waiting, threads = deque(readers), list[threading.Thread]()
     for reader in readers:
@@ -90,6 +119,10 @@ def _read_all(
         threads.append(threading.Thread(target=work, daemon=True))
         threads[-1].start()
         threads[-1].join(NEXT_THREAD_AFTER_S)
+    return threads
+
+
+def _join(threads: list[threading.Thread], wait_s: float) -> None:
     deadline = time.monotonic() + wait_s
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))

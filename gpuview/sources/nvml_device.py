@@ -1,5 +1,6 @@
 """Reads one GPU through NVML. If a call fails, only its own field is unknown."""
 
+import contextlib
 from typing import Any
 
 import pynvml as nv
@@ -13,6 +14,7 @@ SLOW_FIELDS_EVERY_S = 5
 PROCESS_SAMPLE_WINDOW_S = 2
 
 _PROCESS_LISTS = {"C": "Compute", "G": "Graphics", "M": "MPSCompute"}
+_NO_INSTANCE = False
 _THERMAL_SLOWDOWN = 0x20 | 0x40
 _HARDWARE_SLOWDOWN = 0x08 | 0x80
 _COMPUTE_MODES = {0: "shared", 1: "exclusive thread", 2: "prohibited", 3: "exclusive process"}
@@ -20,6 +22,16 @@ _COMPUTE_MODES = {0: "shared", 1: "exclusive thread", 2: "prohibited", 3: "exclu
 
 class _Lost(Exception):
     """The GPU has fallen off the bus."""
+
+
+class _Unusable(Exception):
+    """The GPU is there, but can do no work."""
+
+
+_UNUSABLE = {
+    nv.NVML_ERROR_RESET_REQUIRED: Health(needs_reset=True),
+    nv.NVML_ERROR_INSUFFICIENT_POWER: Health(underpowered=True),
+}
 
 
 def _call(names: str, *arguments: object, if_not_found: object = None) -> Any:
@@ -30,6 +42,8 @@ def _call(names: str, *arguments: object, if_not_found: object = None) -> Any:
         except nv.NVMLError as error:
             if error.value == nv.NVML_ERROR_GPU_IS_LOST:
                 raise _Lost from None
+            if error.value in _UNUSABLE:
+                raise _Unusable(_UNUSABLE[error.value]) from None
             if error.value == nv.NVML_ERROR_NOT_FOUND:
                 return if_not_found
         except (AttributeError, UnicodeDecodeError, nv.NVMLLibraryMismatchError):
@@ -60,6 +74,10 @@ class Device:
     def identity(self) -> Gpu:
         return self._identity
 
+    @property
+    def is_attached(self) -> bool:
+        return self._handle is not None
+
     def read(self, now: float, with_facts: bool) -> Gpu:
         try:
             if self._handle is None:
@@ -67,9 +85,20 @@ class Device:
             return self._read(now, with_facts)
         except _Lost:
             return self._identity._replace(fault="lost")
+        except _Unusable as unusable:
+            return self._unusable(*unusable.args)
         except nv.NVMLError as error:
+            if error.value in _UNUSABLE:
+                return self._unusable(_UNUSABLE[error.value])
             forbidden = error.value == nv.NVML_ERROR_NO_PERMISSION
             return self._identity._replace(fault="forbidden" if forbidden else "lost")
+
+    def _unusable(self, health: Health) -> Gpu:
+        """Its processes are still wanted: they must end before it can be reset."""
+        gpu = self._identity._replace(health=health)
+        with contextlib.suppress(_Lost, _Unusable):
+            return gpu._replace(processes=_processes(self._handle)) if self._handle else gpu
+        return gpu
 
     def _attach(self) -> None:
         handle = nv.nvmlDeviceGetHandleByIndex(self._identity.index)
@@ -89,21 +118,22 @@ class Device:
     def _read(self, now: float, with_facts: bool) -> Gpu:
         handle = self._handle
         if not 0 <= now - self._slow_read_at < SLOW_FIELDS_EVERY_S:
+            mig_mode, pending_mode = _call("GetMigMode", handle) or (None, None)
+            self._is_partitioned = mig_mode == nv.NVML_DEVICE_MIG_ENABLE
             self._slow = self._identity._replace(
                 fan_pct=_call("GetFanSpeed", handle),
                 power_limit_w=_watts(
                     _call("GetEnforcedPowerLimit GetPowerManagementLimit", handle)
                 ),
-                health=_health(handle),
+                health=_health(handle)._replace(mig_pending=mig_mode != pending_mode),
             )
-            mig_mode = _call("GetMigMode", handle)
-            self._is_partitioned = bool(mig_mode) and mig_mode[0] == nv.NVML_DEVICE_MIG_ENABLE
             self._slow_read_at = now
         rates = _call("GetUtilizationRates", handle)
         used, total = _memory(handle)
-        slices = self._slices() if self._is_partitioned else ()
+        instances = self._instances() if self._is_partitioned else []
+        slices = tuple(self._slice(at, each) for at, each in enumerate(instances) if each)
         gpu = self._slow._replace(
-            util_pct=rates.gpu if rates and rates.gpu <= 100 and not slices else None,
+            util_pct=rates.gpu if rates and not slices else None,
             mem_used_bytes=used,
             mem_total_bytes=total,
             temp_c=_call("GetTemperatureV GetTemperature", handle, nv.NVML_TEMPERATURE_GPU),
@@ -112,27 +142,31 @@ class Device:
             slices=slices,
             facts=_facts(handle) if with_facts else (),
         )
+        if instances and all(each is _NO_INSTANCE for each in instances):
+            gpu = gpu._replace(health=gpu.health._replace(mig_is_empty=True))
         if rates is None and gpu.temp_c is None and total is None:
             _raise_if_lost(handle)
-        return gpu
+        return gpu.without_impossible_figures()
 
-    def _slices(self) -> tuple[Gpu, ...]:
-        slices = []
-        for slot in range(_call("GetMaxMigDeviceCount", self._handle) or 0):
-            if handle := _call("GetMigDeviceHandleByIndex", self._handle, slot):
-                used, total = _memory(handle)
-                slices.append(
-                    Gpu(
-                        self._identity.index,
-                        slot,
-                        uuid=_text("GetUUID", handle),
-                        name=_text("GetName", handle),
-                        mem_used_bytes=used,
-                        mem_total_bytes=total,
-                        processes=_processes(handle),
-                    )
-                )
-        return tuple(slices)
+    def _instances(self) -> list[object]:
+        """For each place: a handle, _NO_INSTANCE, or None where the driver does not tell."""
+        places = range(_call("GetMaxMigDeviceCount", self._handle) or 0)
+        return [
+            _call("GetMigDeviceHandleByIndex", self._handle, at, if_not_found=_NO_INSTANCE)
+            for at in places
+        ]
+
+    def _slice(self, place: int, handle: object) -> Gpu:
+        used, total = _memory(handle)
+        return Gpu(
+            self._identity.index,
+            place,
+            uuid=_text("GetUUID", handle),
+            name=_text("GetName", handle),
+            mem_used_bytes=used,
+            mem_total_bytes=total,
+            processes=_processes(handle),
+        ).without_impossible_figures()
 
 
 def _raise_if_lost(handle: object) -> None:
@@ -185,7 +219,8 @@ def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
     found: dict[int, GpuProcess] = {}
     garbled = []
     for kind, name in _PROCESS_LISTS.items():
-        listed = _call(f"Get{name}RunningProcesses_v3 Get{name}RunningProcesses_v2", handle)
+        # Early 535 drivers write longer version 3 records than the binding reads.
+        listed = _call(f"Get{name}RunningProcesses_v2 Get{name}RunningProcesses_v3", handle)
         if listed is None and kind == "C":
             return None
         for entry in listed or ():

@@ -22,4 +22,4 @@ def open_reader(context: SourceContext) -> Reader[frozenset[str], NodeReading]:
         raise library_is_missing() from None
     from gpuview.sources.nvml import Nvml
 
-    return Nvml(context.settings.idle_below_pct).read
+    return Nvml(context.settings.idle_below_pct)

@@ -5,27 +5,27 @@ from typing import Any
 
 from gpuview.model import roles
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Absent
-from gpuview.model.source import Policy, Source
+from gpuview.model.snapshot import Absent, SourceError
+from gpuview.model.source import Policy, Role, Source
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 
+ALL_CLUSTERS = "all"
+ONCE = Policy(None)
+HISTORY_LOAD = Policy(None, timeout_s=20)
+UNTIL_RECORDED = Policy(None, retry_s=30)
+
 
 def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
     """The demo has the same sources and policies. Of equally fresh readings, the later one wins."""
-    gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5)
-    process_poll = gpu_poll._replace(interval_s=2 * settings.refresh_s)
+    # Without persistence mode, the driver can take half a minute to start.
+    gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5, first_timeout_s=40)
+    process_poll = Policy(2 * settings.refresh_s, local=True, timeout_s=5)
     log_poll = Policy(0.5, local=True, timeout_s=3)
     scheduler_poll = Policy(settings.scheduler_interval_s)
-    my_jobs_poll = Policy(max(60, settings.scheduler_interval_s))
-    once = Policy(None)
-    history_load = Policy(None, timeout_s=20)
-    until_recorded = Policy(None, retry_s=30)
 
-    slurm = partial(Source, label="slurm", scheduler=SLURM.name, check=_find_slurm)
-    sacct = partial(slurm, label="sacct")
     sge = partial(Source, label="sge", scheduler=GRID_ENGINE.name, check=_find_grid_engine)
     qacct = partial(sge, label="qacct")
     prometheus = partial(Source, label="prom", check=_find_prometheus)
@@ -33,27 +33,12 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
         Source("nvml", roles.LOCAL_GPUS, "nvml_library:open_reader", gpu_poll, "nvml"),
         Source("processes", roles.PROCESSES, "processes:open_reader", process_poll, "procs"),
         Source("log", roles.LOG, "logs:open_reader", log_poll, "log"),
-        Source("versions", roles.VERSIONS, "versions:open_reader", once, "versions"),
-        slurm("slurm", roles.QUEUE, "slurm.indices:open_reader", scheduler_poll),
-        slurm("slurm_mine", roles.MY_QUEUE, "slurm.queue:open_my_jobs", my_jobs_poll),
-        slurm("slurm_nodes", roles.NODES, "slurm.nodes:open_reader", scheduler_poll),
-        slurm(
-            "slurm_partitions",
-            roles.PARTITIONS,
-            "slurm.partitions:open_reader",
-            once,
-            label="partitions",
-        ),
-        slurm("slurm_wait", roles.WAIT_FACTS, "slurm.waiting:open_reader", once, label="sprio"),
-        sacct("slurm_history", roles.HISTORY, "slurm.history:open_history", history_load),
-        sacct("slurm_run", roles.RUN_STEPS, "slurm.history:open_steps", once),
-        sacct("slurm_ending", roles.RUN_ENDING, "slurm.history:open_ending", until_recorded),
-        sacct(
-            "slurm_past", roles.PAST_JOBS, "slurm.history:open_recent", Policy(300, timeout_s=60)
-        ),
+        Source("versions", roles.VERSIONS, "versions:open_reader", ONCE, "versions"),
+        *(each for name in settings.cluster_names or [None] for each in _slurm(settings, name)),
         sge("sge", CELL, "sge.grid:open_reader", scheduler_poll),
-        qacct("sge_history", roles.HISTORY, "sge.history:open_history", history_load),
-        qacct("sge_ending", roles.RUN_ENDING, "sge.history:open_ending", until_recorded),
+        sge("sge_installation", roles.INSTALLATION, "sge.client:open_flavour", ONCE),
+        qacct("sge_history", roles.HISTORY, "sge.history:open_history", HISTORY_LOAD),
+        qacct("sge_ending", roles.RUN_ENDING, "sge.history:open_ending", UNTIL_RECORDED),
         prometheus(
             "prometheus",
             roles.HOUR_OF_READINGS,
@@ -66,7 +51,7 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
             "telemetry.prometheus:open_past",
             Policy(600, timeout_s=60),
         ),
-        prometheus("prometheus_run", roles.RUN_UTILISATION, "telemetry.prometheus:open_run", once),
+        prometheus("prometheus_run", roles.RUN_UTILISATION, "telemetry.prometheus:open_run", ONCE),
         Source(
             "gpudash",
             roles.HOUR_OF_READINGS,
@@ -83,14 +68,67 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
             "ssh",
             check=_find_ssh_hosts,
         ),
+    )
+
+
+def _slurm(settings: Settings, cluster: str | None) -> tuple[Source[Any, Any], ...]:
+    """Each cluster has sources of its own."""
+
+    def every(seconds: float) -> Policy:
+        return Policy(max(seconds, settings.scheduler_interval_s))
+
+    def source(
+        name: str, role: Role[Any, Any], opener: str, policy: Policy, label: str = "slurm"
+    ) -> Source[Any, Any]:
+        label = f"{label}@{cluster}" if cluster else label
+        return Source(
+            name, role, f"slurm.{opener}", policy, label, SLURM.name, cluster, _find_slurm
+        )
+
+    return (
+        source("slurm", roles.QUEUE, "indices:open_reader", every(30)),
+        source("slurm_mine", roles.MY_QUEUE, "queue:open_my_jobs", every(60)),
+        source("slurm_nodes", roles.NODES, "nodes:open_reader", every(30)),
+        source("slurm_partitions", roles.PARTITIONS, "partitions:open_reader", ONCE, "partitions"),
+        source(
+            "slurm_node_details",
+            roles.NODE_DETAILS,
+            "node_details:open_reader",
+            every(120),
+            "node details",
+        ),
+        source(
+            "slurm_reservations",
+            roles.RESERVATIONS,
+            "reservations:open_reader",
+            every(120),
+            "reservations",
+        ),
+        source("slurm_limits", roles.LIMITS, "limits:open_reader", every(60), "limits"),
+        source("slurm_privacy", roles.PRIVACY, "site:open_privacy", ONCE),
+        source("slurm_wait", roles.WAIT_FACTS, "waiting:open_reader", ONCE, "sprio"),
+        source("slurm_history", roles.HISTORY, "history:open_history", HISTORY_LOAD, "sacct"),
+        source("slurm_run", roles.RUN_STEPS, "history:open_steps", ONCE, "sacct"),
+        source("slurm_ending", roles.RUN_ENDING, "history:open_ending", UNTIL_RECORDED, "sacct"),
+        source(
+            "slurm_past", roles.PAST_JOBS, "history:open_recent", Policy(300, timeout_s=60), "sacct"
+        ),
         Source(
-            "watch", roles.PROBES, "telemetry.watch:open_reader", Policy(1, local=True), "probe"
+            "watch",
+            roles.PROBES,
+            "telemetry.watch:open_reader",
+            Policy(1, local=True),
+            "probe",
+            SLURM.name,
+            cluster,
         ),
     )
 
 
-def _find_slurm(_settings: Settings) -> None:
+def _find_slurm(settings: Settings) -> None:
     SLURM_COMMANDS.find("squeue", "sinfo", "sacct")
+    if ALL_CLUSTERS in settings.cluster_names:
+        raise SourceError("sacctmgr lists no cluster", "Check that slurmdbd is up, or use -M NAME.")
 
 
 def _find_grid_engine(_settings: Settings) -> None:

@@ -4,7 +4,7 @@ from gpuview.sources.command import Runner
 
 SLURM_COMMANDS = Runner(
     fix="If this cluster runs Slurm, try 'module load slurm', or use a login node.",
-    drop=("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "SPRIO_"),
+    drop=("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "SPRIO_", "SLURM_CLUSTERS"),
     extra={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"},
     not_set_up=("Could not establish a configuration source",),
 )
@@ -15,3 +15,8 @@ SGE_COMMANDS = Runner(
     extra={"SGE_SINGLE_LINE": "1"},
     not_set_up=("act_qmaster", "Please set the environment variable SGE_ROOT", "cell directory"),
 )
+
+
+def for_cluster(slurm_commands: Runner, cluster: str | None) -> Runner:
+    """Always one cluster: with several, squeue mixes their jobs and scancel cancels on each."""
+    return slurm_commands._replace(options=(f"--clusters={cluster}",) if cluster else ())

@@ -1,6 +1,8 @@
 """User names. A directory service such as LDAP may be slow, or not know a uid."""
 
 import contextlib
+import grp
+import os
 import pwd
 import threading
 import time
@@ -35,3 +37,11 @@ def _look_up(uid: int) -> None:
     with _lock:
         _names[uid] = name
         del _pending[uid]
+
+
+def my_groups() -> set[str]:
+    names = set()
+    for gid in {os.getgid(), *os.getgroups()}:
+        with contextlib.suppress(KeyError):
+            names.add(grp.getgrgid(gid).gr_name)
+    return names

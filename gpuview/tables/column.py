@@ -1,6 +1,6 @@
 """One definition of a field serves the table, sorting, the filter, export and the help."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -26,6 +26,8 @@ class Column(Generic[R]):
     priority: int | None = None
     aliases: tuple[str, ...] = ()  # its short names in the filter
     filter_value: Callable[[R], Any] | None = None  # where the filter needs more than the value
+    # Whether a row lacks what it takes to be matched with these values. See `is_unread`.
+    unread: Callable[[R, Sequence[str]], bool] | None = None
     tone: Callable[[R], str] | None = None
     draw: Callable[[R, int], Cell] | None = None  # for a given width, instead of the type's format
     draw_heading: Callable[[R, int], Cell] | None = None  # where it depends on the rows
@@ -34,6 +36,7 @@ class Column(Generic[R]):
     label: str | None = None  # on the page, where the heading alone would mislead
     exported: bool = True  # False for a column that only redraws others
     live: bool = False  # left out of reports, which read only once
+    since: int = 1  # the release that first exported it: CSV has later ones' columns at the end
 
     def with_priority(self, priority: int | None) -> "Column[R]":
         """For a table that shares this column with others."""
@@ -46,6 +49,14 @@ class Column(Generic[R]):
     @property
     def sortable(self) -> bool:
         return self.exported or bool(self.aliases)
+
+    @property
+    def may_be_unread(self) -> bool:
+        return bool(self.unread) or self.type.is_measured
+
+    def is_unread(self, row: R, wanted: Sequence[str]) -> bool:
+        """A value that could not be read, as against one that does not apply to the row."""
+        return self.unread(row, wanted) if self.unread else self.value(row) is None
 
     def text(self, row: R) -> str | None:
         value = self.value(row)

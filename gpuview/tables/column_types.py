@@ -116,6 +116,7 @@ class ColumnType(NamedTuple):
     export: Callable[[Any], Any] = _identity
     matcher: Callable[[str], Predicate] = _match_whole
     parse: Callable[[str], float] | None = None  # numbers have it, and are compared with <, = or >
+    is_measured: bool = False  # then a missing value is one that could not be read
 
 
 def _numeric(
@@ -124,6 +125,12 @@ def _numeric(
     export: Callable[[Any], Any] = _identity,
 ) -> ColumnType:
     return ColumnType(format, _identity, export, parse=parse)
+
+
+def _measured(
+    format: Callable[[Any], str], parse: Callable[[str], float] = _parse_number
+) -> ColumnType:
+    return _numeric(format, parse)._replace(is_measured=True)
 
 
 def _list_of(one: ColumnType, format: Callable[[Any], str] = " ".join) -> ColumnType:
@@ -151,15 +158,19 @@ BY_TYPE = ColumnType(_format_counts, sorted, dict, _match_gpu_type)
 BY_NODE = ColumnType(
     lambda on: " ".join(f"{node}:{n}" for node, n in on.items()), len, dict, _match_node
 )
+BY_CAUSE = ColumnType(
+    lambda by: ", ".join(f"{n}: {cause}" for cause, n in by.items()), len, dict, _match_part
+)
 INDICES = ColumnType(_format_indices, sorted, dict, _match_node)
 
 COUNT = _numeric(str)
-AMOUNT = _numeric(format_amount)
-PERCENT = _numeric(format_percent)
-CELSIUS = _numeric("{:.0f}°".format)
-WATTS = _numeric("{:.0f}W".format)
-ENERGY = _numeric(lambda joules: f"{format_amount(joules / 3.6e6)} kWh")
-SIZE = _numeric(units.format_size, _parse_size)
+SHARE = _numeric(lambda share: f"{share:.3f}".rstrip("0").rstrip("."))
+AMOUNT = _measured(format_amount)
+PERCENT = _measured(format_percent)
+CELSIUS = _measured("{:.0f}°".format)
+WATTS = _measured("{:.0f}W".format)
+ENERGY = _measured(lambda joules: f"{format_amount(joules / 3.6e6)} kWh")
+SIZE = _measured(units.format_size, _parse_size)
 DURATION = _numeric(
     units.format_duration, units.parse_duration, lambda value: None if value == math.inf else value
 )

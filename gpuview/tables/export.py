@@ -4,9 +4,12 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
+from gpuview.model.snapshot import worst
 from gpuview.model.snapshots import Answers
+from gpuview.tables.column import Column
 from gpuview.tables.table import Table
 
 R = TypeVar("R")
@@ -16,8 +19,12 @@ _DEMO_LABEL = {"demo": "DEMO"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
+def _exported(table: Table[R]) -> list[Column[R]]:
+    return sorted((column for column in table.columns if column.exported), key=attrgetter("since"))
+
+
 def records(table: Table[R], rows: Iterable[R], demo: bool = False) -> list[dict[str, Any]]:
-    columns = [column for column in table.columns if column.exported]
+    columns = _exported(table)
     label = _DEMO_LABEL if demo else {}
     return [
         {c.key: None if (value := c.value(row)) is None else c.type.export(value) for c in columns}
@@ -27,22 +34,40 @@ def records(table: Table[R], rows: Iterable[R], demo: bool = False) -> list[dict
 
 
 def as_json(
-    table: Table[R], rows: Sequence[R], answers: Answers[object], now: float, demo: bool = False
+    table: Table[R],
+    rows: Sequence[R],
+    answers: Answers[object],
+    now: float,
+    demo: bool = False,
+    unjudged: int = 0,
 ) -> str:
-    sources = {
-        source.name: {
-            "status": snapshot.status,
-            "age_s": snapshot.age_s(now),
-            "error": snapshot.error
-            or snapshot.warning
-            or ("incomplete" if snapshot.progress else None),
-        }
-        for source, snapshot in answers.items()
-        if snapshot.status != "loading"  # not asked
-    }
+    by_name: dict[str, Answers[object]] = {}
+    for source, snapshot in answers.items():
+        if snapshot.status != "loading":  # not asked
+            by_name.setdefault(source.name, {})[source] = snapshot
+    sources = {name: _source_status(alike, now) for name, alike in by_name.items()}
     label = _DEMO_LABEL if demo else {}
-    document = {"schema": SCHEMA, **label, "sources": sources, "rows": records(table, rows, demo)}
+    document = {
+        "schema": SCHEMA,
+        **label,
+        "sources": sources,
+        "unjudged": unjudged,
+        "rows": records(table, rows, demo),
+    }
     return json.dumps(document, ensure_ascii=False) + "\n"
+
+
+def _source_status(of_clusters: Answers[object], now: float) -> dict[str, object]:
+    snapshot = worst(of_clusters.values())
+    remarks = (
+        source.attributed(text) for source, each in of_clusters.items() for text in each.remarks
+    )
+    return {
+        "status": snapshot.status,
+        "age_s": snapshot.age_s(now),
+        "error": "; ".join(remarks) or ("incomplete" if snapshot.progress else None),
+        "private": any(each.hidden for each in of_clusters.values()),
+    }
 
 
 def as_csv(
@@ -55,7 +80,7 @@ def as_csv(
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     if header:
-        keys = [column.key for column in table.columns if column.exported]
+        keys = [column.key for column in _exported(table)]
         writer.writerow([*keys, *_DEMO_LABEL] if demo else keys)
     writer.writerows(map(_csv_value, record.values()) for record in records(table, rows, demo))
     return text.getvalue()

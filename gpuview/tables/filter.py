@@ -141,6 +141,26 @@ class Filter:
             rows = list(compress(rows, map(operator.not_, found) if term.negated else found))
         return rows
 
+    def unjudged(self, columns: Sequence[Column[R]], rows: Sequence[R]) -> int:
+        """How many rows no term rules out, and at least one cannot tell about."""
+        known = fields_of(columns)
+        doubtful = {
+            term: column
+            for term in self.terms
+            if (column := known.get(term.field or "")) and column.may_be_unread
+        }
+        if not doubtful:
+            return 0
+        rows = Filter(tuple(term for term in self.terms if term not in doubtful)).apply(
+            columns, rows
+        )
+        unread: set[int] = set()
+        for term, column in doubtful.items():
+            here = {id(row) for row in rows if column.is_unread(row, term.values)}
+            kept = here.union(map(id, Filter((term,)).apply(columns, rows)))
+            rows, unread = [row for row in rows if id(row) in kept], unread | here
+        return sum(id(row) in unread for row in rows)
+
 
 def _term(token: str, vocabulary: Mapping[str, Column[Any]]) -> Term:
     negated, body = token.startswith("!"), token.removeprefix("!")

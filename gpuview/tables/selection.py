@@ -23,6 +23,7 @@ class Selection(NamedTuple):
     rows: Sequence[Any]
     matched: Sequence[Any]  # before grouping
     everything: Sequence[Any]  # before filtering
+    unjudged: int = 0  # rows that lack a figure on which the filter rests
 
 
 def select(
@@ -31,9 +32,9 @@ def select(
     rows = everything
     if table.narrow and wanted:
         rows = [table.narrow(row, wanted) for row in rows]
-    rows = wanted.apply(table.columns, rows)
+    rows, unjudged = wanted.apply(table.columns, rows), wanted.unjudged(table.columns, rows)
     if by is None:
-        return Selection(table, ordered(table, rows, sort), rows, everything)
+        return Selection(table, ordered(table, rows, sort), rows, everything, unjudged)
     ranked: Sequence[Group[R]] = group(table, rows, by)
     summary = summary_table(table, by, table.more_totals(ranked) if table.more_totals else ())
     if by != "day":
@@ -42,7 +43,7 @@ def select(
     if table.total_row:  # from the rows, since one job may be in several groups
         whole = Group("total", rows)
         summary = replace(summary, footer=lambda _: whole)
-    return Selection(summary, ordered(summary, ranked, sort), rows, everything)
+    return Selection(summary, ordered(summary, ranked, sort), rows, everything, unjudged)
 
 
 def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
@@ -63,16 +64,18 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
 
 
 def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:
-    members: dict[str | None, list[R]] = {}
+    members: dict[tuple[str | None, str | None], list[R]] = {}
+    outer = table.fields[table.within[by]] if by in table.within else None
     for row in rows:
+        within = outer.value(row) if outer else None
         if by in table.pieces:
             for name, piece in table.pieces[by](row):
-                members.setdefault(name, []).append(piece)
+                members.setdefault((name, name and within), []).append(piece)
         else:
             for name in table.values(row, by) or (None,):
-                members.setdefault(name, []).append(row)
-    names = sorted(members, key=lambda name: column_types.LABEL.order(name or ""))
-    return [Group(name, members[name]) for name in names]
+                members.setdefault((name, name and within), []).append(row)
+    keys = sorted(members, key=lambda key: column_types.LABEL.order(key[0] or ""))
+    return [Group(name, members[name, within], within) for name, within in keys]
 
 
 def summary_table(
@@ -87,12 +90,14 @@ def summary_table(
         priority=ALWAYS,
         min_width=24,
     )
-    columns = (name, *table.totals[:1], *more, *table.totals[1:])
-    return Table(by, columns, key=_group_name)
+    outer: list[Any] = [table.fields[table.within[by]]] if by in table.within else []
+    within = (replace(column, value=lambda g: g.within) for column in outer)
+    columns = (name, *within, *table.totals[:1], *more, *table.totals[1:])
+    return Table(by, columns, key=_group_key)
 
 
-def _group_name(group: Group[Any]) -> str | None:
-    return group.name
+def _group_key(group: Group[Any]) -> tuple[str | None, str | None]:
+    return group.name, group.within
 
 
 def nothing_matches(table: Table[R], everything: Sequence[R], wanted: Filter) -> str:

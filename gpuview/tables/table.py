@@ -20,6 +20,7 @@ class Group(Generic[R]):
 
     name: str | None
     rows: Sequence[R]
+    within: str | None = None  # the value of the field that tells groups of one name apart
     _totals: dict[object, Any] = field(default_factory=dict)
 
     def total(self, add_up: Callable[[Sequence[R]], T]) -> T:
@@ -44,6 +45,8 @@ class Table(Generic[R]):
     totals: tuple[Column[Group[R]], ...] = ()  # groups are ranked by the first two
     more_totals: Callable[[Sequence[Group[R]]], tuple[Column[Group[R]], ...]] | None = None
     total_row: bool = False
+    # For a grouping whose names are unique only within another field, such as the cluster.
+    within: Mapping[str, str] = field(default_factory=dict)
     # For a grouping that cuts a row into pieces, each of another group.
     pieces: Mapping[str, Callable[[R], Iterable[tuple[str | None, R]]]] = field(
         default_factory=dict
@@ -59,7 +62,8 @@ class Table(Generic[R]):
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"no column '{unknown[0]}'{suggest(unknown[0], known)}")
         chosen = dict.fromkeys(known[name] for name in names)
-        return replace(self, columns=tuple(c.with_priority(ALWAYS) for c in chosen), banner=None)
+        columns = tuple(replace(column, priority=ALWAYS, since=1) for column in chosen)
+        return replace(self, columns=columns, banner=None)
 
     def showing(self, names: Sequence[str]) -> "Table[R]":
         """Like `with_columns`, but the others stay as fields that are not drawn."""

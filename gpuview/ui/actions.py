@@ -47,7 +47,7 @@ def signal_processes(sender: Widget, rows: Sequence[ProcessRow]) -> None:
     pick(sender.app, "Signal", SIGNALS, confirm)
 
 
-def control_jobs(sender: Widget, rows: Sequence[JobRow]) -> None:
+def control_jobs(sender: Widget, rows: Sequence[JobRow], names_clusters: bool) -> None:
     """If the user confirms, the sender posts ActionConfirmed."""
     first = rows[0].job
 
@@ -57,7 +57,10 @@ def control_jobs(sender: Widget, rows: Sequence[JobRow]) -> None:
             {each.job.key: each.job for row in chosen for each in row.members or [row]}.values()
         )
         question = f"{verb.capitalize()} {plural(len(jobs), 'job')}?"
-        targets = [_target(job.id, job.user, job.name + _task_count(job)) for job in jobs]
+        targets = [
+            _target(_job_name(job, names_clusters), job.user, job.name + _task_count(job))
+            for job in jobs
+        ]
         action = ActionConfirmed(lambda actions: actions.control(jobs, cast(Verb, verb)))
         _confirm(sender, question, targets, action)
 
@@ -97,6 +100,10 @@ def _task_range(typed: str) -> str:
 def _tasks_of(array: Job, tasks: str) -> Job:
     job_id = DIALECTS[array.scheduler].tasks_id(array.array or array.id, tasks)
     return array._replace(id=job_id, tasks=sum(map(len, ranges(tasks))))
+
+
+def _job_name(job: Job, names_cluster: bool) -> str:
+    return f"{job.id} on {job.cluster}" if names_cluster and job.cluster else job.id
 
 
 def _task_count(job: Job) -> str:

@@ -214,7 +214,7 @@ class MainScreen(FullScreen):
         from gpuview.ui.dialogs.picker import pick
 
         me, table = self.state.me, self.pane.view.table
-        names = {user for queue in self.state.schedule.queues().values() for user in queue.by_user}
+        names = {user for _, queue in self.state.schedule.queues() for user in queue.by_user}
         names.update(
             user for row in self.pane.selection.everything for user in table.values(row, "user")
         )

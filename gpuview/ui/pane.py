@@ -15,7 +15,7 @@ from gpuview.model.job import Job, JobKey
 from gpuview.model.snapshot import describe_bug
 from gpuview.model.source import Source
 from gpuview.model.units import MINUTE
-from gpuview.tables.selection import Selection, Sort, nothing_matches, select
+from gpuview.tables.selection import Selection, Sort, select
 from gpuview.text.cells import Cell, cell, fit, join, plain, spread, toned, wrap
 from gpuview.text.page import centred
 from gpuview.ui.messages import BugFound, RequestsChanged
@@ -25,7 +25,7 @@ from gpuview.ui.widgets.table import TableContent, VirtualTable
 from gpuview.views.catalogue import TABS, Tab
 from gpuview.views.needs import ViewSources
 from gpuview.views.status import problems, why_no_data
-from gpuview.views.view import RenderContext, Scope, View
+from gpuview.views.view import RenderContext, Scope, View, unjudged_in_words
 
 LEAST_BELOW = 5  # lines
 MAX_PROBLEMS = 2
@@ -210,7 +210,7 @@ class Pane(Vertical):
             if not stale or not view.row_source or inputs.arrangement.group_by:
                 return bool(stale)
             origin = view.row_source(row)
-            return any(source.serves(origin.role, origin.scheduler) for source in stale)
+            return any(source.answers(origin) for source in stale)
 
         table = self.selection.table
         footer = table.footer(rows) if table.footer and len(rows) > 1 else None
@@ -290,7 +290,7 @@ class Pane(Vertical):
         if not self.selection.everything:
             return [cell(view.empty)]
         mistake = view.check_filter and view.check_filter(self.state, wanted)
-        why = mistake or nothing_matches(view.table, self.selection.everything, wanted)
+        why = mistake or view.nothing_matches(self.selection, self.state, self.scope)
         return [cell(why), cell("Esc clears the filter.", "dim")]
 
     def _view_bar(self, width: int) -> Cell:
@@ -309,6 +309,8 @@ class Pane(Vertical):
         )
         note = cell(" (ignored here)" if ignored else "", "stale")
         count = cell(f" {len(selection.matched):,} of {len(selection.everything):,}  ", "bold")
+        if selection.unjudged:
+            note += cell(f"  {unjudged_in_words(selection.unjudged, self.view.table.noun)}", "warn")
         return fit(count + terms + note, width + 1)
 
 

@@ -146,7 +146,7 @@ class InteractivePane(Pane):
         if self.view.acts_on == "process":
             signal_processes(self, rows)
         else:
-            control_jobs(self, rows)
+            control_jobs(self, rows, names_clusters=bool(self.state.settings.clusters))
 
     def on_action_confirmed(self) -> None:
         self.table.marks = frozenset()

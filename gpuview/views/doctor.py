@@ -1,17 +1,19 @@
 """What each source says when it is asked."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import Queue
+from gpuview.model.limits import Limits
 from gpuview.model.node import NodeListing
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing, Snapshot
+from gpuview.model.source import Source
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.schedulers.grid_engine.hosts import Grid
@@ -21,6 +23,7 @@ from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, width_of
 from gpuview.text.page import labelled
+from gpuview.views.cluster_column import cluster_column, with_cluster_shown
 from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
@@ -30,6 +33,7 @@ _TONES = {"ok": "good", "absent": "dim"}
 
 class Check(NamedTuple):
     source: str
+    cluster: str | None
     snapshot: Snapshot[object]
     found: str | None
     version: str | None
@@ -37,7 +41,7 @@ class Check(NamedTuple):
     @property
     def detail(self) -> str:
         snapshot = self.snapshot
-        text = "; ".join(filter(None, (self.found, snapshot.warning, snapshot.error)))
+        text = "; ".join(filter(None, (self.found, *snapshot.remarks)))
         return f"{text}. {snapshot.fix}" if snapshot.fix else text
 
 
@@ -47,16 +51,20 @@ def _needs(state: ClusterState, _scope: Scope) -> Needs:
         roles.PROCESSES.request(ProcessQuery(state.gpu_pids, everything=True)),
         QUEUES,
         ALL_NODES,
+        roles.RESERVATIONS.request(),
+        roles.LIMITS.request(),
         roles.HISTORY.request(HistoryQuery(users=(state.me,))),
+        roles.PRIVACY.request(),
         READINGS,
     ]
     return Needs(optional=checked, unlisted=[roles.VERSIONS.request()])
 
 
-def _describe(data: object, now: float) -> str | None:
+def _describe(data: object, source: Source[Any, Any], now: float) -> str | None:
     match data:
         case NodeReading(gpus=gpus):
-            faults = "".join(f"; GPU {gpu.index} is {gpu.fault}" for gpu in gpus if gpu.fault)
+            broken = (gpu for gpu in gpus if gpu.fault or gpu.health.is_faulty)
+            faults = "".join(f"; GPU {gpu.index} is {gpu.fault or 'faulty'}" for gpu in broken)
             return f"{plural(len(gpus), 'GPU')}{faults}"
         case HostReading(processes=processes):
             return f"{plural(len(processes), 'process')} visible"
@@ -69,6 +77,12 @@ def _describe(data: object, now: float) -> str | None:
             return f"{plural(len(nodes), 'node')}, {plural(gpu_count, 'GPU')}"
         case History(rows=runs):
             return f"{plural(len(runs), 'run')} of yours in the last 7 days"
+        case Limits(rows=associations):
+            return f"{plural(len({each.account for each in associations}), 'account')} of yours"
+        case Listing(rows=reservations) if source.serves(roles.RESERVATIONS):
+            return plural(len(reservations), "reservation")
+        case Listing(rows=hidden) if source.serves(roles.PRIVACY):
+            return f"PrivateData hides {', '.join(hidden) or 'nothing'} from you"
         case Listing(rows=[NodeReport(), *_] as reports):
             age = format_duration(now - max(report.taken_at for report in reports))
             return f"{plural(len(reports), 'node')}, the newest reading {age} old"
@@ -79,12 +93,12 @@ def _checks(state: ClusterState, scope: Scope) -> list[Check]:
     answers = _needs(state, scope).look_up(state.snapshots).listed
     versions = state.snapshots.first(roles.VERSIONS).data or {}
 
-    def check(name: str, snapshot: Snapshot[object]) -> Check:
-        data = snapshot.data
+    def check(source: Source[Any, Any], snapshot: Snapshot[object]) -> Check:
+        name, data = source.name, snapshot.data
         version = f"driver {data.driver}" if isinstance(data, NodeReading) else versions.get(name)
-        return Check(name, snapshot, _describe(data, state.now), version)
+        return Check(name, source.cluster, snapshot, _describe(data, source, state.now), version)
 
-    return [check(each.name, answers[each]) for each in state.snapshots.sources if each in answers]
+    return [check(each, answers[each]) for each in state.snapshots.sources if each in answers]
 
 
 DOCTOR = Table(
@@ -97,6 +111,7 @@ DOCTOR = Table(
             value=lambda check: check.source,
             priority=ALWAYS,
         ),
+        cluster_column(lambda check: check.cluster),
         Column[Check](
             "status",
             "Status",
@@ -130,13 +145,14 @@ DOCTOR = Table(
             min_width=20,
         ),
     ),
-    key=lambda check: check.source,
+    key=lambda check: (check.source, check.cluster),
 )
 
 
 def _wrapped_table(checks: Sequence[Check], context: RenderContext) -> list[Cell]:
     """The detail wraps, since a fix that is cut off is of no use."""
-    head, *rows = render(DOCTOR.without("detail"), checks, UNLIMITED)
+    table = with_cluster_shown(DOCTOR.without("detail"), context.state.settings)
+    head, *rows = render(table, checks, UNLIMITED)
     indent = width_of(head) + 2
     lines = [head + cell("  Detail", "head")]
     for row, check in zip(rows, checks, strict=True):

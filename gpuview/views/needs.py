@@ -58,3 +58,8 @@ LOCAL_GPUS = roles.LOCAL_GPUS.request(frozenset())
 
 def gpu_processes(state: ClusterState) -> Request:
     return roles.PROCESSES.request(ProcessQuery(state.gpu_pids))
+
+
+def reservations(state: ClusterState) -> list[Request]:
+    """Only they tell how much of a reserved node is taken, and for whom."""
+    return [roles.RESERVATIONS.request()] if state.schedule.has_reserved_nodes else []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.readings import NodeReport
-from gpuview.model.snapshot import Listing, Snapshot
+from gpuview.model.snapshot import Listing, Snapshot, worst
 from gpuview.model.snapshots import Answers
 from gpuview.model.units import format_duration
 from gpuview.text.cells import Cell, cell, join
@@ -13,7 +13,6 @@ from gpuview.views.needs import ViewSources
 
 LIVE_S = 5
 
-_WORST_FIRST = ("failed", "stale", "loading", "ok", "absent")
 _ROLES_WITH_AN_AGE = (roles.LOCAL_GPUS, roles.QUEUE, roles.NODES, roles.READINGS)
 
 
@@ -22,12 +21,7 @@ def _by_label(answers: Answers[object]) -> dict[str, Snapshot[object]]:
     found: dict[str, list[Snapshot[object]]] = {}
     for source, snapshot in answers.items():
         found.setdefault(source.label, []).append(snapshot)
-    return {
-        label: min(
-            snapshots, key=lambda each: (_WORST_FIRST.index(each.status), each.taken_at or 0)
-        )
-        for label, snapshots in found.items()
-    }
+    return {label: worst(snapshots) for label, snapshots in found.items()}
 
 
 def ages(sources: ViewSources, now: float) -> Cell:
@@ -73,8 +67,12 @@ def problems(
             yield cell(f"! {label} is {age} old: ", "warn bold") + cell(f"{snapshot.error}", "warn")
         elif snapshot.status == "failed" and label not in shown_in_table:
             yield cell(f"! {label} failed: ", "bad bold") + cell(f"{snapshot.error}", "bad")
-    warnings = dict.fromkeys(snapshot.warning for snapshot in sources.listed.values())
-    yield from (cell(f"! {warning}", "warn") for warning in warnings if warning)
+    listed = sources.listed.items()
+    warnings = (source.attributed(each.warning) for source, each in listed if each.warning)
+    yield from (cell(f"! {warning}", "warn") for warning in dict.fromkeys(warnings))
+    hidden = (source.attributed(each.hidden) for source, each in listed if each.hidden)
+    if text := "; ".join(dict.fromkeys(hidden)):
+        yield cell(f"{text}.", "warn")
     for source, snapshot in sources.required.items():
         if has_rows and source.serves(roles.HISTORY) and snapshot.progress is not None:
             keys = "Esc stops" if still_loading and not snapshot.error else "r goes on"

@@ -12,10 +12,13 @@ from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job
 from gpuview.model.settings import Settings
 from gpuview.model.source import Request
+from gpuview.model.text import plural
 from gpuview.model.units import HOUR
 from gpuview.tables.filter import Filter
+from gpuview.tables.selection import Selection, nothing_matches
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell
+from gpuview.views.cluster_column import with_cluster_shown
 from gpuview.views.needs import Needs, ViewSources
 
 R = TypeVar("R")
@@ -27,8 +30,13 @@ class Scope(NamedTuple):
     filter: Filter = Filter()
     history: HistoryQuery = HistoryQuery()
     timeline_s: int = HOUR
+    job_time_s: float = 0  # GPUs are available only if they fit so long a job
     is_typing: bool = False  # the filter is being edited
     history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
+
+
+def unjudged_in_words(count: int, noun: str) -> str:
+    return f"{plural(count, noun)} could not be judged"
 
 
 class RenderContext(NamedTuple):
@@ -61,6 +69,7 @@ class Printed(Generic[R]):
     table: Lines[R] | None = None  # instead of the usual layout; its first line is the header
     below: Lines[R] | None = None
     remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
+    requests: Sequence[Request] = ()  # that only the remark needs
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -72,7 +81,7 @@ class View(Generic[R]):
     rows: Callable[[ClusterState, Scope], Sequence[R]]  # unfiltered, in their default order
     needs: Callable[[ClusterState, Scope], Needs]
     config_name: str | None = None  # its key under [columns]
-    filtered_table: Table[Any] | None = None  # where `rows` adds up that table's filtered rows
+    adds_up: "View[Any] | None" = None  # where `rows` adds up that view's filtered rows
     check_filter: Callable[[ClusterState, Filter], str | None] | None = None  # for unknown names
     printed: Printed[R] = field(default_factory=Printed)
 
@@ -98,6 +107,15 @@ class View(Generic[R]):
     def sources(self, state: ClusterState, scope: Scope) -> ViewSources:
         return self.needs(state, scope).look_up(state.snapshots)
 
+    def nothing_matches(self, selection: Selection, state: ClusterState, scope: Scope) -> str:
+        """Where others' jobs are private, it cannot be said that somebody has none."""
+        if selection.unjudged:
+            return f"no {self.table.noun} is known to match {scope.filter}"
+        is_partly_hidden = any(each.hidden for each in self.sources(state, scope).listed.values())
+        if is_partly_hidden and scope.filter.wanted("user") != (state.me,):
+            return f"no {self.table.noun} that you may see matches {scope.filter}"
+        return nothing_matches(self.table, selection.everything, scope.filter)
+
     def follow(self, row: R, state: ClusterState, scope: Scope) -> R | None:
         """The row as it is in this state, or None if it is gone."""
         if self.page and self.page.follow:
@@ -108,4 +126,4 @@ class View(Generic[R]):
     def shown_table(self, settings: Settings) -> Table[R]:
         """With the user's choice of columns. The others can still be named in the filter."""
         keys = dict(settings.columns).get(self.config_name or "")
-        return self.table.showing(keys) if keys else self.table
+        return with_cluster_shown(self.table.showing(keys) if keys else self.table, settings)

@@ -66,7 +66,8 @@ def test_jobs_that_share_a_card_share_its_idle_time():
 
 @pytest.mark.parametrize(("held", "util"), [([0], None), ([0, 1, 2, 3], 25)])
 def test_a_guessed_index_gives_no_utilisation_unless_the_job_has_the_whole_node(held, util):
-    gpus = [remote(at, holders=None, minor=3 - at, util_pct=100 * (at == 3)) for at in range(4)]
+    gpus = [remote(at, holders=None, minor=3 - at) for at in range(3)]
+    gpus.append(remote(3, samples=trace(100), holders=None, minor=0, util_pct=100))
     made = cluster([job(1, on=held)], prometheus=reported(gpus))
     assert jobs_of(made)[0].usage.gpu_util_pct == util
     assert by_user(made)["bob"]["util_pct"] == util
@@ -89,7 +90,9 @@ def test_a_slice_counts_without_its_card():
     assert (bob["gpus"], bob["mem_used_bytes"]) == (1, 10 * GIB)
 
 
-@pytest.mark.parametrize("load", [{"util_pct": 98}, {"mem_used_bytes": 70 * GIB}])
+@pytest.mark.parametrize(
+    "load", [{"util_pct": 98, "mem_used_bytes": GIB}, {"mem_used_bytes": 70 * GIB}]
+)
 def test_a_gpu_under_load_is_not_free_though_no_process_is_listed(load):
     (held,) = state_of(nvml=NodeReading((gpu(0, **load),))).local.gpus
     assert (held.state, held.findings[0].brief) == ("used", "unseen process")

@@ -2,7 +2,7 @@ import pytest
 
 from gpuview.analysis.capacity import request_options
 from gpuview.model.job import Queue
-from gpuview.model.node import Partition
+from gpuview.model.partition import Partition
 from gpuview.model.snapshot import Snapshot
 from gpuview.sources.slurm import nodes
 from gpuview.views.catalogue import parse_filter
@@ -70,14 +70,14 @@ def test_srun_options_name_an_open_partition_with_the_longest_limit():
     }
     made = state_of(slurm_nodes=nodes_of(node(partitions=tuple(known))), slurm_partitions=known)
     (use,) = made.nodes.rows
-    assert request_options(use, use.gpus[0]) == "--partition=gpu --gres=gpu:a100:1"
+    assert request_options(use) == "--partition=gpu --gres=gpu:a100:1"
 
 
-def test_demand_counts_every_array_task_and_guesses_no_type():
+def test_demand_leaves_out_throttled_tasks_and_guesses_no_type():
     made = lab_state("22.05")
     pending = {t.type: t.pending for t in free_by_type(made, Scope(parse_filter("")))}
     assert (pending, made.waiting.untyped_gpus_wanted) == (
-        {"a100": 0, "h100": 8 + 8 + 1 + 18, "v100": 0},
+        {"a100": 0, "h100": 8 + 8 + 1, "v100": 0},
         7,
     )
 

@@ -131,7 +131,7 @@ def test_the_sites_labels_hold_on_every_tab(user_config):
     }
     assert runs(made)[0].job.gpus_by_type == {"V100 16GB": 2}
     use = next(use for use in made.nodes.rows if use.node.name == "gpu03")
-    assert request_options(use, use.gpus[3]).endswith("--gres=gpu:v100:1 --nodelist=gpu03")
+    assert request_options(use).endswith("--gres=gpu:v100:1 --nodelist=gpu03")
 
 
 @pytest.mark.parametrize(
@@ -205,3 +205,11 @@ def test_advice_needs_evidence():
         ran(1, NOW - HOUR, NOW),
     ):
         assert not list(next_time(weak))
+
+
+@pytest.mark.parametrize(
+    ("peak", "advice"), [(100, []), (30, []), (4, ["Its GPUs were 4% busy at most"])]
+)
+def test_only_a_low_peak_carries_advice(peak, advice):
+    run = ran(1, NOW - HOUR, NOW, gpu_util_peak_pct=peak)
+    assert [each.partition(":")[0] for each in next_time(run)] == advice

@@ -131,7 +131,7 @@ def test_after_any_changes_the_rows_are_those_of_a_join_from_scratch(steps):
 
 
 def test_a_report_fails_on_a_bug_in_the_join(monkeypatch, capsys):
-    monkeypatch.setattr("gpuview.analysis.cluster._obstacle", lambda *_: [][0])
+    monkeypatch.setattr("gpuview.analysis.availability.vacancies", lambda *_: [][0])
     assert print_report([FREE_VIEW], Scope(), Output(), demo()) == 1
     printed = capsys.readouterr()
     assert not printed.out and "a bug in gpuview: IndexError" in printed.err

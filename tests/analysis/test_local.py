@@ -2,7 +2,9 @@ import pytest
 
 from gpuview.model.gpu import GpuProcess, NodeReading
 from gpuview.model.process import JobRef
-from gpuview.model.snapshot import Snapshot
+from gpuview.model.readings import NodeReport
+from gpuview.model.snapshot import Listing, Snapshot
+from gpuview.model.units import MIB
 from tests.support.states import (
     NOW,
     gone_stale,
@@ -106,9 +108,11 @@ def test_idle_time_is_measured_time_within_the_jobs_own_run(samples, start, idle
     assert (held.idle_s, held.state) == (idle_s, "idle" if idle_s else "used")
 
 
-def test_a_desktop_that_only_draws_is_not_an_idle_holder():
-    made = on_node(four(gpu(0, trace=QUIET, processes=(GpuProcess(100, "G"),))), [process(100)])
-    assert summary(made)[0] == "used"
+@pytest.mark.parametrize(("load", "state"), [({}, "free"), ({"mem_used_bytes": 2**34}, "used")])
+def test_a_desktop_that_only_draws_is_never_idle_and_leaves_its_gpu_free(load, state):
+    card = gpu(0, trace=QUIET, processes=(GpuProcess(100, "G", 2**22),), **load)
+    assert summary(on_node(four(card), [process(100)]))[0] == state
+    assert summary(state_of(nvml=NodeReading((card,)))) == [state]
 
 
 @pytest.mark.parametrize(
@@ -135,3 +139,18 @@ def test_a_jobs_use_is_the_mean_over_its_measured_gpus():
     busy, cpu_only = (each.usage for each in jobs_of(made))
     assert (busy.gpu_util_pct, busy.gpus_measured, busy.gpu_mem_pct) == (45, 2, 25)
     assert cpu_only.gpu_util_pct is cpu_only.gpu_mem_pct is None
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"mem_used_bytes": 614 * MIB, "processes": None},
+        {"util_pct": 100, "mem_used_bytes": 0},
+        {"name": "NVIDIA GH200 480GB", "mem_used_bytes": 3000 * MIB},
+    ],
+    ids=["the driver's reserve", "ECC scrubbing", "pages kept by the kernel"],
+)
+def test_an_empty_gpu_is_not_called_used(fields):
+    report = NodeReport("n", "x", NOW, NodeReading((gpu(0, **fields),)))
+    (held,) = state_of(prometheus=Listing((report,))).nodes.gpus
+    assert (held.state, held.findings) == ("free", ())

@@ -6,7 +6,7 @@ from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample,
 from gpuview.model.job import Queue, Share
 from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing, Snapshot
-from gpuview.model.units import DAY
+from gpuview.model.units import DAY, HOUR
 from gpuview.schedulers.grid_engine.hosts import Grid, Host
 from gpuview.tables.layout import render
 from gpuview.tables.selection import Sort, select
@@ -184,3 +184,22 @@ def test_a_longer_window_is_never_drawn_from_prometheus_last_hour():
     assert len(TIMELINE_VIEW.rows(made, day)[0].samples) == 1  # the present
     made = updated(made, prometheus_past=(DAY, reported([remote(0, 1, trace(1, 2, 3))])))
     assert [sample.util_pct for sample in TIMELINE_VIEW.rows(made, day)[0].samples] == [1, 2, 3]
+
+
+def test_a_step_that_began_before_the_job_is_not_the_jobs():
+    samples = Trace(
+        tuple(Sample(NOW - ago * HOUR, util) for ago, util in ((2, 90), (1, 45), (0, 2)))
+    )
+    gpus = tuple(remote(at, holders=None, samples=samples) for at in range(4))
+    past = Listing((NodeReport("gpu01", "prometheus", NOW, NodeReading(gpus), step_s=HOUR),))
+    held = job(1, on=[0], start=NOW - 1.5 * HOUR)
+    made = cluster([held], prometheus=past, prometheus_past=(DAY, past))
+    lane = TIMELINE_VIEW.rows(made, Scope(timeline_s=DAY))[0]
+    assert [each.util_pct for each in lane.samples if each.holder] == [2]
+
+
+def test_where_minor_numbers_are_unknown_no_index_is_certain():
+    gpus = [remote(at, holders=None, minor=None) for at in range(4)]
+    gpus[1] = remote(1, holders=None, minor=None, samples=trace(90, 90), util_pct=90)
+    made = cluster([job(1, on=[0])], prometheus=reported(gpus))
+    assert (accused(made), jobs_of(made)[0].usage.gpu_util_pct) == ([], None)

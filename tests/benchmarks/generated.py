@@ -95,7 +95,7 @@ def slurm(commands, count, me, first=1_000_000, node_count=None, gpuview=GPUVIEW
             [node | {"NodeList": f"n{n:04}"} for n in range(node_count)], fields["sinfo"]
         ),
     )
-    _replay(commands, "scontrol", "".join(shown), "sep=")
+    _replay(commands, "scontrol", "".join(shown), 'case "$*" in *job*) sep=;; *) exit;; esac')
 
 
 def pass_time(commands):

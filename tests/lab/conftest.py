@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.support import GPUVIEW, SGE_GPU_HOST, run, sge_processes
+from tests.lab.site import Site
+from tests.lab.support import GPUVIEW, SGE_GPU_HOST, SLURM_DIR, run, sge_processes
 from tests.support.commands import eventually
 from tests.support.nvml import Scenario
 
@@ -14,11 +15,13 @@ GPU01 = ["count = 4", "name = NVIDIA A100-SXM4-80GB", *(f"{n}.minor = {n}" for n
 
 
 @pytest.fixture(autouse=True)
-def _labs():
+def _labs(request):
     """Under `make test-lab`, a lab that is not there is a failure."""
     if not GPUVIEW:
         pytest.skip("needs the labs: make test-lab")
     assert os.geteuid() == 0 and "UP" in run("alice", "scontrol", "ping").stdout
+    if not request.node.get_closest_marker("host"):
+        return
     for host in ("sge-node1", "sge-node2", SGE_GPU_HOST):
         assert sge_processes(host, "sge_execd"), f"the exec daemon of {host} is gone"
     eventually(lambda: run("alice", "qstat", "-f", "-qs", "u").stdout.count("@") == 2, timeout=90)
@@ -57,3 +60,11 @@ def calls(public, monkeypatch):
         (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     return lambda: log.read_text().split()
+
+
+@pytest.fixture
+def site(monkeypatch):
+    """Makes the lab's second cluster the one that commands reach."""
+    monkeypatch.setenv("SLURM_CONF", str(SLURM_DIR / "site/slurm.conf"))
+    with Site() as made:
+        yield made

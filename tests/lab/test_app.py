@@ -27,6 +27,7 @@ def left_behind(mark):
     ]
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("size", [(80, 24), (160, 50)])
 def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
     gpu01(f"0.proc = {pid_in_job('11')} mem=30720 sm=80", "0.util = 93", "3.util = 0")
@@ -82,6 +83,7 @@ def test_rows_stay_through_an_outage_of_the_controller(outage, cause):
         terminal.sees("train-1gpu", without="stale", timeout=120)
 
 
+@pytest.mark.host
 def test_at_rest_each_scheduler_gets_six_commands_a_minute_at_most_and_none_for_keys(calls):
     with app() as terminal:
         terminal.sees("gpu07", "sge-dead")

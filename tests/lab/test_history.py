@@ -86,6 +86,7 @@ def test_each_ending_of_the_slurm_lab():
         assert ("3", "OUT_OF_MEMORY", 0, None) in endings
 
 
+@pytest.mark.host
 def test_each_ending_of_the_grid_engine_lab():
     runs = by("id", rows("history", "--sge", "-a") + rows("history", "--sge", "-j", "7"))
     assert [(runs[key]["state"], runs[key]["exit_code"], runs[key]["signal"]) for key in ("1", "2", "3", "7")] == [

@@ -165,6 +165,7 @@ def probes():
     ]
 
 
+@pytest.mark.host
 def test_hosts_over_ssh_and_a_bad_one_holds_up_no_other(ssh, gpu01, public):
     gpu01("2.util = 64", f"2.proc = {pid_in_job('12')} mem=100")
     done = run(
@@ -198,6 +199,7 @@ def test_hosts_over_ssh_and_a_bad_one_holds_up_no_other(ssh, gpu01, public):
     eventually(lambda: not probes())
 
 
+@pytest.mark.host
 def test_where_gpuview_is_not_installed_it_says_so(ssh):
     assert (
         "lab1: gpuview is not installed there"
@@ -205,6 +207,7 @@ def test_where_gpuview_is_not_installed_it_says_so(ssh):
     )
 
 
+@pytest.mark.host
 def test_a_lost_connection_is_marked_and_comes_back(ssh, gpu01):
     with app("--ssh", "lab1", *ssh, "--filter", "node:lab1") as terminal:
         terminal.send("v")

@@ -1,4 +1,4 @@
-"""A real Prometheus, with an hour of each exporter's series for the Slurm lab's nodes."""
+"""A real Prometheus and VictoriaMetrics, with each exporter's series for the Slurm lab's nodes."""
 
 import pwd
 import subprocess
@@ -8,26 +8,26 @@ import pytest
 
 from gpuview.model.history import UtilisationQuery
 from gpuview.model.settings import Settings
-from gpuview.model.units import MIB
+from gpuview.model.units import HOUR, MIB
 from gpuview.sources.telemetry.prometheus import Prometheus
 from tests.lab.support import GPUVIEW, app, rows, run
 from tests.support.commands import by
-from tests.support.prometheus import Backfill, prometheus
+from tests.support.prometheus import Backfill, prometheus, victoria_metrics
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.host]
 
 BLANK = 9223372036854775792
 
 
 def series():
-    """Minor numbers on gpu02 run against its indices, and Slurm counts by the minors."""
-    fill = Backfill(time.time(), minutes=180)
+    """Slurm counts gpu02's GPUs in another order than its exporter does."""
+    fill = Backfill(time.time(), minutes=600)
     uid = {name: pwd.getpwnam(name).pw_uid for name in ("alice", "bob", "carol")}
 
-    def dcgm(host, index, util, minor=None, used_mib=20_000, **labels):
+    def dcgm(host, index, util, used_mib=20_000, **labels):
         known = {
             "gpu": index,
-            "device": f"nvidia{index if minor is None else minor}",
+            "device": f"nvidia{index}",
             "UUID": f"GPU-{host}-{index}",
         }
         name = {"hostname" if index % 2 else "Hostname": f"{host.upper()}.lab.test"}
@@ -40,12 +40,12 @@ def series():
             used_mib,
         )
 
-    dcgm("gpu02", 0, lambda age: 80, minor=2, hpc_job=14)
-    dcgm("gpu02", 0, lambda age: 80, minor=2, hpc_job=14, job="scraped-twice")
-    dcgm("gpu02", 1, lambda age: BLANK, minor=3, used_mib=BLANK, hpc_job=14)
-    dcgm("gpu02", 2, lambda age: 0 if age < 25 else None, minor=0, hpc_job=13)
-    dcgm("gpu02", 2, lambda age: 60 if age >= 25 else None, minor=0, hpc_job=1)
-    dcgm("gpu02", 3, lambda age: 50, minor=1, hpc_job=13)
+    dcgm("gpu02", 0, lambda age: 80, hpc_job=14)
+    dcgm("gpu02", 0, lambda age: 80, hpc_job=14, job="scraped-twice")
+    dcgm("gpu02", 1, lambda age: BLANK, used_mib=BLANK, hpc_job=14)
+    dcgm("gpu02", 2, lambda age: 0 if age < 25 else None, hpc_job=13)
+    dcgm("gpu02", 2, lambda age: 60 if age >= 25 else None, hpc_job=1)
+    dcgm("gpu02", 3, lambda age: 50, hpc_job=13)
     dcgm("far01", 0, lambda age: 0 if age < 100 else 90, hpc_job=901, cluster="far")
     dcgm("far01", 1, lambda age: 90 if age == 4 else 0, hpc_job=902, cluster="far")
     dcgm("far01", 2, lambda age: 0 if age > 20 else None, hpc_job=903, cluster="far")
@@ -56,6 +56,31 @@ def series():
     dcgm("far01", 5, lambda age: 0, hpc_job=905, cluster="far")
     dcgm("far01", 5, lambda age: 90 if age == 4 else None, hpc_job=905, cluster="far", pod="b")
 
+    dcgm("odd01", 0, lambda age: 0 if age < 540 else 90, cluster="odd")
+    dcgm("odd01", 1, lambda age: None if age % 5 else 0, cluster="odd")  # scraped every 5 minutes
+    symptoms = (
+        ("ROW_REMAP_FAILURE", 1),
+        ("XID_ERRORS", 79),
+        ("XID_ERRORS", 13),
+        ("ECC_DBE_VOL_TOTAL", BLANK),
+    )
+    for index, (name, value) in enumerate(symptoms):
+        labels = {"Hostname": "sick01", "gpu": index, "cluster": "odd"}
+        fill.dcgm(labels, lambda age: 0, used_mib=0)
+        fill.add(f"DCGM_FI_DEV_{name}", labels, value)
+    for uuid in (
+        "GPU-a",
+        "MIG-b",
+        "MIG-c",
+    ):  # an older jobstats exporter tells slices by these only
+        labels = {
+            "instance": "mig01:1",
+            "ordinal": 0,
+            "minor_number": 0,
+            "uuid": uuid,
+            "cluster": "odd",
+        }
+        fill.jobstats(labels, lambda age: 0)
     for twin in "ab":
         dcgm("twin01", 0, lambda age: 50, cluster="twins", UUID=f"GPU-{twin}")
     dcgm("swap01", 0, lambda age: 50 if age > 9 else None, cluster="twins", UUID="GPU-old")
@@ -78,11 +103,11 @@ def series():
     return fill
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
+@pytest.fixture(scope="module", params=[prometheus, victoria_metrics])
+def url(request, tmp_path_factory):
     if not GPUVIEW:
         pytest.skip("needs the labs: make test-lab")
-    with prometheus(series(), tmp_path_factory.mktemp("prometheus"), prefix="/prom") as address:
+    with request.param(series(), tmp_path_factory.mktemp("server"), prefix="/prom") as address:
         yield address + "/"
 
 
@@ -248,3 +273,21 @@ def test_two_nodes_of_one_name_are_left_out_but_a_swapped_card_is_not(url):
         ("swap01", "GPU-new")
     ]
     assert found.warning.startswith("left out twin01: ")
+
+
+def odd_nodes(url):
+    found = Prometheus(Settings(prometheus=url, prometheus_selector='cluster="odd"')).read()
+    return {report.node: report.reading.gpus for report in found.rows}
+
+
+def test_a_long_quiet_time_is_found_whole_also_between_slow_scrapes(url):
+    nine_hours, always = (gpu.trace for gpu in odd_nodes(url)["odd01"])
+    assert 8.5 * HOUR <= nine_hours.samples[-1].time - nine_hours.quiet_since <= 9 * HOUR
+    assert always.samples[-1].time - always.quiet_since >= 9 * HOUR
+
+
+def test_faults_and_the_slices_of_an_older_exporter(url):
+    nodes = odd_nodes(url)
+    assert [gpu.health.is_faulty for gpu in nodes["sick01"]] == [True, True, False, False]
+    assert [[part.uuid for part in card.slices] for card in nodes["mig01"]] == [["MIG-b", "MIG-c"]]
+    assert {gpu.minor for gpu in nodes["odd01"]} == {None}  # 'device' only repeats the index

@@ -16,7 +16,7 @@ from tests.lab.support import (
 )
 from tests.support.commands import by, eventually, is_gone
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.host]
 
 FIGURES = "state slots_used slots_reserved slots_total mem_requested_bytes mem_total_bytes gpus_used gpus_total"
 
@@ -59,6 +59,8 @@ def test_every_hosts_figures_by_the_labs_layout():
 
 
 def test_a_disabled_host_offers_nothing_and_a_reserved_gpu_is_not_free():
+    totals = by("type", rows("free"))["unknown"]
+    assert [totals[key] for key in ("total", "used", "available", "down")] == [6, 3, 1, 2]
     run("root", "qmod", "-d", f"gpu.q@{SGE_GPU_HOST}")
     try:
         assert by("type", rows("free"))["unknown"]["down"] == 3

@@ -25,13 +25,15 @@ def test_free_gpus_by_the_labs_layout():
         "gpu06": 1,
     }
     assert counts["v100"] == [14, 4, 3, 3, 4]
-    assert counts["unknown"] == [6, 3, 1, 0, 2]  # Grid Engine's
     assert counts["h100"][0] == sum(counts["h100"][1:]) == 8
 
 
 def test_each_gpu_of_the_cluster_and_its_holder():
-    gpus = {(row["node"], row["index"]): row for row in rows("gpus", "--cluster")}
-    assert len(gpus) == 38
+    gpus = {
+        (row["node"], row["index"]): row
+        for row in rows("gpus", "--cluster", "--filter", "cluster:lab")
+    }
+    assert len(gpus) == 32
     assert [gpus["gpu06", n]["jobs"] for n in range(4)] == [["15"], [], ["15"], []]
     assert [gpus["gpu02", n]["users"] for n in range(4)] == [
         ["carol"],

@@ -15,13 +15,14 @@ from gpuview.model.process import ProcessQuery
 from gpuview.model.readings import WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
-from gpuview.model.source import Closable
-from gpuview.monitor.monitor import SLOW_POLL_S, Monitor
+from gpuview.model.source import Closable, Releasable
+from gpuview.monitor.monitor import AWAY_AFTER_S, SLOW_POLL_S, Monitor
 from gpuview.reports.printing import read_once
 from gpuview.sources.live import live_backend
 from gpuview.sources.registry import declare_sources
 from gpuview.views.gpus.node import NODE_VIEW
 from gpuview.views.history.view import RUNS_VIEW
+from gpuview.views.needs import LOCAL_GPUS
 from gpuview.views.view import Scope
 from tests.support.app import Scripted, demo, feeds, reader, wrapped
 from tests.support.states import job
@@ -40,7 +41,7 @@ class Bench:
         self.wanted, self.pending, self.calls = list(wanted), [], []
 
         def counted(name, read):
-            if isinstance(read, Closable):
+            if isinstance(read, Closable | Releasable):
                 return read
             return lambda query: self.calls.append((name, query)) or read(query)
 
@@ -155,9 +156,7 @@ def test_an_absent_source_is_asked_another_query_only_on_request():
     source = Scripted(Absent("off"))
     bench = Bench(history(ALICE), backend=demo(slurm_history=source))
     bench.settle()
-    assert (
-        bench.settle(history(BOB)).snapshots.first(roles.HISTORY, BOB, "slurm").status == "absent"
-    )
+    assert bench.settle(history(BOB)).snapshots.first(roles.HISTORY, BOB, job(1)).status == "absent"
     assert source.requests == [ALICE]
     source.answer = History(window=Span(1, 2))
     bench.monitor.poll_now()
@@ -183,7 +182,7 @@ def test_whatever_came_before_polling_settles(polls):
         if is_abandoned:
             bench.monitor.step()
         else:
-            assert bench.settle().snapshots.first(roles.HISTORY, query, "slurm").status != "loading"
+            assert bench.settle().snapshots.first(roles.HISTORY, query, job(1)).status != "loading"
     assert len(source.requests) <= len(polls)
 
 
@@ -262,6 +261,32 @@ def test_the_jobs_of_an_old_queue_are_freed_by_a_worker():
     assert [row.job.id for row in bench.monitor.state.jobs.rows["slurm"]] == ["2"] and not freed
     bench.settle()
     assert freed == ["1"]
+
+
+def test_the_driver_is_let_go_during_a_pause_and_while_the_user_is_away(nvml, holds_driver):
+    nvml.write("h100x8")
+    bench = Bench(LOCAL_GPUS, backend=live_backend(Settings(refresh_s=60)))
+    monitor = bench.monitor
+
+    def is_held_after_a_poll():
+        monitor.poll_now()
+        assert bench.settle().local.gpus
+        return holds_driver()
+
+    assert is_held_after_a_poll()
+    monitor.paused = True
+    bench.settle()
+    assert not holds_driver()
+    monitor.paused = False
+    assert is_held_after_a_poll()
+    monitor.last_input -= AWAY_AFTER_S + 1
+    assert not is_held_after_a_poll()
+
+
+def test_a_report_waits_for_a_driver_that_is_slow_to_start(nvml, monkeypatch):
+    monkeypatch.setattr("gpuview.monitor.once.LOCAL_TIMEOUT_S", 0.1)
+    nvml.write("h200", "delay = 1500 nvmlInit*")
+    assert read_once(NODE_VIEW, Scope(), live_backend(Settings())).local.gpus
 
 
 @pytest.mark.parametrize(("due_in_s", "polled"), [(9, ["nvml", "processes"]), (15, ["nvml"])])

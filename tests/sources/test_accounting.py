@@ -11,6 +11,7 @@ from gpuview.model.units import DAY, GIB
 from gpuview.sources.slurm.history import Accounting, HistoryLoader
 from gpuview.sources.slurm.jobstats import parse_summary
 from gpuview.sources.slurm.runs import FIELDS, parse_runs
+from gpuview.sources.slurm.site import Site
 from tests.support import captures
 from tests.support.states import NOW
 
@@ -38,7 +39,7 @@ def js1(document):
 @pytest.mark.parametrize("version", captures.VERSIONS)
 def test_the_captured_runs(commands, version):
     commands.replay_slurm(version)
-    source = HistoryLoader(Accounting(), lambda: NOW)
+    source = HistoryLoader(Accounting(Site()), lambda: NOW)
     runs = {(run.id, run.state): run for run in load(source, HistoryQuery(users=("bob",)))[-1].rows}
     assert (
         runs["2", "FAILED"].name.startswith("failed|a,b↵[bold]")
@@ -51,17 +52,19 @@ def test_the_captured_runs(commands, version):
         done.usage.mem_peak_bytes > 10**6 and done.usage.cpu_s > 0 and done.usage.energy_j is None
     )
     assert runs["11", "RUNNING"].exit_code is runs["11", "RUNNING"].usage.cpu_s is None
-    assert [step.id for step in Accounting().read_run(RunQuery("1", done.submit, 0, 0)).steps] == [
+    assert [
+        step.id for step in Accounting(Site()).read_run(RunQuery("1", done.submit, 0, 0)).steps
+    ] == [
         "1.batch",
         "1.0",
     ]
-    assert ("StdOut" in commands.calls()[1]) == (version == "24.11")
+    assert any("StdOut" in call for call in commands.calls()) == (version == "24.11")
 
 
 def test_slices_go_newest_first_leave_no_gap_and_count_no_run_twice(commands):
     commands.replay_slurm()
     answers = load(
-        HistoryLoader(Accounting(), lambda: NOW),
+        HistoryLoader(Accounting(Site()), lambda: NOW),
         HistoryQuery(start=NOW - 30 * DAY, accounts=("nlp",)),
     )
     calls = [call.split() for call in commands.calls() if " -S " in call]
@@ -79,7 +82,7 @@ def test_no_gpus_is_zero_only_where_they_are_tracked(commands, tres, gpus, warns
     commands.add("sacctmgr", f"echo '{tres}'")
     line = captures.printed([RUN | {"AllocTRES": "cpu=1"}], FIELDS, "${5#*=}")
     commands.add("sacct", f'[ "$1" = -e ] || printf "{line}"')
-    history = load(HistoryLoader(Accounting()), HistoryQuery(jobs=("5",)))[-1]
+    history = load(HistoryLoader(Accounting(Site())), HistoryQuery(jobs=("5",)))[-1]
     assert (history.rows[0].gpus, "does not track GPUs" in (history.warning or "")) == (gpus, warns)
 
 
@@ -90,7 +93,7 @@ def test_no_gpus_is_zero_only_where_they_are_tracked(commands, tres, gpus, warns
 def test_accounting_that_is_off_or_down(commands, said, error):
     commands.add("sacct", f"echo '{said}' >&2; exit 1")
     with pytest.raises(error) as caught:
-        HistoryLoader(Accounting()).read(HistoryQuery())
+        HistoryLoader(Accounting(Site())).read(HistoryQuery())
     assert type(caught.value) is error
 
 
@@ -104,7 +107,8 @@ def test_accounting_that_is_off_or_down(commands, said, error):
 def test_gpu_use_from_slurms_own_accounting(usage, figures):
     text = captures.printed([RUN, RUN | {"JobIDRaw": "5.0", "TRESUsageInTot": usage}], FIELDS)
     run = parse_runs(text, FIELDS, "@sep").rows[0].run
-    assert (run.usage.gpu_util_pct, run.usage.gpu_mem_bytes) == figures
+    assert (run.usage.gpu_util_peak_pct, run.usage.gpu_mem_bytes) == figures
+    assert run.usage.gpu_util_pct is None  # a peak says nothing of the mean
 
 
 def test_a_jobstats_summary():
@@ -139,7 +143,7 @@ def test_steps_add_up_only_where_they_ran_side_by_side(stagger_s, figures):
         for at in range(2)
     )  # fmt: skip
     run = parse_runs(captures.printed([RUN, *steps], FIELDS), FIELDS, "@sep").rows[0].run
-    assert (run.usage.gpu_util_pct, run.usage.mem_peak_bytes) == figures
+    assert (run.usage.gpu_util_peak_pct, run.usage.mem_peak_bytes) == figures
 
 
 @pytest.mark.parametrize(("raw", "joules"), [(0, None), (1500, 1500), (2**64 - 2, None)])

@@ -148,14 +148,17 @@ def test_a_process_in_two_lists_is_one_and_its_memory_may_be_unknown(nvml):
     assert (process.kind, process.mem_bytes, process.sm_pct) == ("C+G", None, 0)
 
 
-def test_garbage_pids_keep_their_rows_and_lose_their_numbers(nvml):
-    three = [f"0.proc = {ME + n} mem=100" for n in range(3)]
-    processes = read(nvml, "h100x8", "proc_struct = 32", *three).gpus[0].processes
-    assert [(p.pid, p.mem_bytes) for p in processes] == [
-        (ME, 100 * MIB),
-        (None, None),
-        (None, None),
+@pytest.mark.parametrize(
+    ("lacking", "found"),
+    [("none", [(ME + n, 100 * MIB) for n in range(3)]), ("*Processes_v2", [(ME, 100 * MIB), (None, None), (None, None)])],
+)  # fmt: skip
+def test_the_longer_process_records_of_early_535_drivers(nvml, lacking, found):
+    lines = [
+        f"fail = FUNCTION_NOT_FOUND {lacking}",
+        *(f"0.proc = {ME + n} mem=100" for n in range(3)),
     ]
+    processes = read(nvml, "h100x8", "proc_struct = 32", *lines).gpus[0].processes
+    assert [(p.pid, p.mem_bytes) for p in processes] == found
 
 
 def test_a_name_that_is_not_utf8(nvml):
@@ -197,3 +200,39 @@ def test_slow_calls_run_only_for_the_gpu_that_is_shown(nvml, tmp_path, monkeypat
     assert "Pcie" not in calls.read_text()
     assert dict(source.read({key}).gpus[6].facts)["PCIe link"] == "gen 5 ×16"
     assert {line.split()[-1] for line in calls.read_text().splitlines() if "Pcie" in line} == {"6"}
+
+
+@pytest.mark.parametrize(
+    ("line", "brief"),
+    [
+        ("0.util = RESET_REQUIRED", "needs a reset"), ("0.fail = RESET_REQUIRED", "needs a reset"),
+        ("0.fail = INSUFFICIENT_POWER *GetHandleBy*", "too little power"), ("0.mig = 1", "no MIG slices"),
+        ("0.mig = 0 1", "MIG pending"),
+    ],
+)  # fmt: skip
+def test_a_gpu_that_cannot_work_is_named_for_what_it_is(nvml, line, brief):
+    broken, healthy = read(nvml, "h100x8", line).gpus[:2]
+    assert [each.brief for each in hardware_findings(broken)] == [brief]
+    assert not list(hardware_findings(healthy))
+
+
+def test_an_impossible_figure_is_unknown(nvml):
+    gpu = read(nvml, "h100x8", "0.util = 4294967295", "0.power = 4294967295").gpus[0]
+    assert (gpu.util_pct, gpu.power_w) == (None, None) and gpu.temp_c
+
+
+@pytest.mark.parametrize(
+    ("line", "is_held"),
+    [("", True), ("3.util = RESET_REQUIRED", False), ("3.remapped_rows = 0 1 1 0", False), ("3.mig = 0 1", False)],
+)  # fmt: skip
+def test_the_driver_is_let_go_while_a_gpu_awaits_a_reset(nvml, holds_driver, line, is_held):
+    nvml.write("h100x8", line)
+    source = Nvml(5)
+    assert [len(source.read().gpus[0].trace.samples) for _ in range(2)] == [1, 2]
+    assert holds_driver() == is_held
+
+
+def test_a_slow_first_handle_is_no_hang(nvml, monkeypatch):
+    monkeypatch.setattr("gpuview.sources.nvml.FIRST_WAIT_S", 0.3)
+    (gpu,) = read(nvml, "h200", "delay = 1000 *GetHandleBy*").gpus
+    assert gpu.fault is None and gpu.temp_c

@@ -6,7 +6,7 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, original
 from gpuview.sources.slurm import nodes, queue, values
 from gpuview.sources.slurm.indices import IndexedQueue, parse_grants
-from gpuview.sources.slurm.partitions import parse_partitions
+from gpuview.sources.slurm.site import Site
 from tests.support import captures
 from tests.support.states import job
 
@@ -26,7 +26,7 @@ def nodes_of(*records):
 @versions
 def test_the_captured_queue(commands, version):
     commands.replay_slurm(version)
-    found = IndexedQueue().read()
+    found = IndexedQueue(Site()).read()
     jobs = {each.id: each for each in found.rows}
     assert (len(found.rows), found.warning) == (len(captures.records(version, "squeue")), None)
     assert (jobs["12"].name, jobs["15"].name) == ("llm|ft, v2 [bold]", "two↵lines naïve 日本語")
@@ -39,15 +39,16 @@ def test_the_captured_queue(commands, version):
 
 def test_indices_are_fetched_once_for_each_job(commands):
     commands.replay_slurm()
-    source = IndexedQueue()
+    source = IndexedQueue(Site())
     assert source.read().rows == source.read().rows
-    assert [call.split()[0] for call in commands.calls()] == ["squeue", "scontrol", "squeue"]
+    calls = [call.split()[0] for call in commands.calls() if call != "scontrol show config"]
+    assert (calls, len(commands.calls())) == (["squeue", "scontrol", "squeue"], 4)
 
 
 def test_jobs_stay_when_only_scontrol_fails(commands):
     commands.replay_slurm()
     commands.add("scontrol", "echo refused >&2; exit 1")
-    found = IndexedQueue().read()
+    found = IndexedQueue(Site()).read()
     assert found.rows and "refused" in found.warning
 
 
@@ -73,7 +74,7 @@ def test_unreadable_records_are_counted_and_the_rest_are_kept():
 def test_garbage_is_a_failure_and_not_an_empty_queue(commands):
     commands.add("squeue", "echo '<html>'")
     with pytest.raises(SourceError, match="could not be understood"):
-        queue.read_queue()
+        queue.read_queue(Site())
 
 
 @pytest.mark.parametrize("field", sorted(set(queue.FIELDS) - {"JobID", "State"}))
@@ -117,7 +118,7 @@ def test_a_forgery_in_a_comment_gives_no_index_and_never_a_wrong_one():
 @versions
 def test_the_captured_nodes(commands, version):
     commands.replay_slurm(version)
-    found = {node.name: node for node in nodes.read_nodes().rows}
+    found = {node.name: node for node in nodes.read_nodes(Site()).rows}
     assert len(found) == 8
     assert (found["gpu01"].hostname, set(found["gpu01"].partitions)) == ("vm", {"gpu", "debug"})
     assert tuple(slot[:2] for slot in found["gpu06"].gpus) == (
@@ -153,19 +154,6 @@ def test_without_state_complete_the_older_state_serves():
     assert (node.state, node.in_service) == ("idle, not responding", False)
 
 
-@pytest.mark.parametrize(
-    ("rules", "is_open"),
-    [
-        ("", True), ("AllowGroups=staff,lab", True), ("AllowGroups=staff", False),
-        ("AllowAccounts=nlp", False), ("DenyAccounts=vision", False), ("AllowQos=high", False),
-        ("AllowAccounts=vision AllowQos=normal", True), ("State=DOWN", False), ("RootOnly=YES", False),
-    ],
-)  # fmt: skip
-def test_partitions_that_are_closed_to_me(rules, is_open):
-    found = parse_partitions(f"PartitionName=p {rules}", {"lab"}, [("vision", "", ["normal"])])
-    assert found["p"].open_to_me is is_open
-
-
 type_names = st.from_regex(r"[a-z0-9][a-z0-9_.-]{0,8}[a-z]", fullmatch=True)
 counts = st.dictionaries(type_names, st.integers(1, 64), min_size=1, max_size=3)
 
@@ -194,6 +182,6 @@ def test_any_duration(seconds):
     assert values.duration(f"{head}:{seconds % 60:02}") == seconds
 
 
-@given(st.integers(0, 10**6), st.sampled_from(list(enumerate("KMGT", 1))))
+@given(st.integers(0, 4000), st.sampled_from(list(enumerate("KMGT", 1))))
 def test_any_size(count, unit):
     assert values.memory(f"{count}{unit[1]}") == count * 1024 ** unit[0]

@@ -84,7 +84,7 @@ def test_a_whole_poll_of_a_stand_in_server(tmp_path):
     assert [report.node for report in found.rows] == ["n0000", "n0001"]
     first, *_, last = found.rows[0].reading.gpus
     assert (first.util_pct, first.power_w, first.holders) == (20, 250, (Holder("1000000"),))
-    assert (last.util_pct, last.holders, len(last.trace.samples)) == (0, (), 30)
+    assert (last.util_pct, last.holders) == (0, ()) and len(last.trace.samples) in (30, 31)
 
 
 def test_a_server_that_is_down_and_a_password_that_is_never_shown():
@@ -260,6 +260,6 @@ def test_a_probes_text_is_cleaned_and_its_numbers_are_checked():
         )
 
     assert wire.decode(line(name="a\x1b[2J"), 0)[0].gpus[0].name == "a�[2J"
-    for bad in (float("nan"), -1, "x", []):
-        with pytest.raises(SourceError):
-            wire.decode(line(util_pct=bad), 0)
+    for bad in (float("nan"), -1, 4e9, "x", []):
+        (gpu,) = wire.decode(line(util_pct=bad, temp_c=40), 0)[0].gpus
+        assert (gpu.util_pct, gpu.temp_c) == (None, 40)

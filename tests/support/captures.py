@@ -23,6 +23,12 @@ CAPTURED = {
     "CPUTimeRAW MaxRSS TRESUsageInTot TRESUsageInAve AdminComment Comment JobName WorkDir",
 }
 FILES = {"squeue": "squeue-O.txt", "sinfo": "sinfo-N-O.txt", "sacct": "sacct-steps.txt"}
+NOTHING_SET = {
+    "config": "ClusterName = lab\nPrivateData = none\nSLURM_VERSION = {version}.1\n",
+    "assoc_mgr": "",
+    "node": "",
+    "reservation": "No reservations in the system\n",
+}
 
 
 def text(version, name):
@@ -42,6 +48,8 @@ def printed(listed, fields, separator="@sep"):
 
 
 def answer(version, program, arguments):
+    if program == "scontrol" and (asked := NOTHING_SET.keys() & set(arguments)):
+        return NOTHING_SET[asked.pop()].format(version=version)
     if program == "scontrol":
         kinds = {"job": "show-job-d-o", "partition": "show-partition", "listpids": "listpids"}
         return text(version, f"scontrol-{next(kinds[a] for a in arguments if a in kinds)}.txt")

@@ -1,9 +1,10 @@
-"""A real Prometheus on loopback, backfilled with series that the test describes."""
+"""A real Prometheus or VictoriaMetrics on loopback, backfilled with series that the test describes."""
 
 import socket
 import subprocess
 from collections import defaultdict
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 from tests.support.commands import eventually
 
@@ -95,6 +96,28 @@ def prometheus(backfill, folder, prefix="", web_config=None):
             lambda: "ready to receive web requests" in (folder / "log").read_text(), timeout=60
         )
         yield f"{'https' if web_config else 'http'}://{address}{prefix}"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@contextmanager
+def victoria_metrics(backfill, folder, prefix=""):
+    backfill.write(folder / "series.txt")
+    address = f"127.0.0.1:{free_port()}"
+    options = (
+        f"-storageDataPath={folder}/data",
+        f"-httpListenAddr={address}",
+        f"-http.pathPrefix={prefix}",
+    )
+    with open(folder / "log", "w") as log:
+        server = subprocess.Popen(["victoria-metrics", *options], stderr=log)
+    try:
+        eventually(lambda: "starting http server" in (folder / "log").read_text(), timeout=60)
+        url = f"http://{address}{prefix}"
+        urlopen(f"{url}/api/v1/import/prometheus", (folder / "series.txt").read_bytes()).close()
+        urlopen(f"{url}/internal/force_flush").close()
+        yield url
     finally:
         server.kill()
         server.wait()

@@ -41,7 +41,7 @@ async def test_a_tab_mounts_on_its_first_visit():
 
 async def test_a_login_node_opens_on_the_cluster():
     async with running(demo(nvml=Scripted(Absent("no driver", "Go to a GPU node.")))) as ui:
-        await ui.sees("Free on")
+        await ui.sees("Avail")
         await ui.press("2")
         assert (
             "no driver" in ui.text
@@ -260,7 +260,7 @@ async def test_the_command_palette_runs_a_key():
         await ui.type("next view")
         await ui.sees("key: v")
         await ui.press("enter")
-        await ui.sees("Free on")
+        await ui.sees("Avail")
 
 
 async def test_spare_lines_hold_graphs_that_fit():

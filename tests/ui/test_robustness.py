@@ -43,7 +43,9 @@ def hostile(value):
             field.name for field in dataclasses.fields(value) if field.init
         ]
         changed = {
-            n: HOSTILE if n in FREE_TEXT else hostile(getattr(value, n))
+            n: HOSTILE
+            if n in FREE_TEXT and isinstance(getattr(value, n), str | None)
+            else hostile(getattr(value, n))
             for n in names
             if n not in ("samples", "trace")
         }
@@ -157,7 +159,7 @@ async def test_a_clock_that_jumps_neither_stops_nor_speeds_up_the_polling():
 
 
 async def test_a_bug_in_a_join_that_no_tab_shows_is_told_once(monkeypatch):
-    monkeypatch.setattr("gpuview.analysis.cluster._obstacle", lambda *_: [][0])
+    monkeypatch.setattr("gpuview.analysis.availability.vacancies", lambda *_: [][0])
     async with running() as ui:
         await ui.press("3")
         assert "running" in ui.text and len(ui.notes) == 1 and "IndexError" in ui.notes[0]

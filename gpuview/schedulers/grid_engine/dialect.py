@@ -8,6 +8,7 @@ from gpuview.model.finding import Finding
 from gpuview.model.job import Job, Verb
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
+from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
 from gpuview.schedulers.dialect import ASK_FOR_LESS, RELEASE_IT, Dialect, waits
 
@@ -60,8 +61,13 @@ class GridEngineDialect(Dialect):
         default_name = f"{job.name}.{letter}{job.id}"
         return LogQuery(clean(_log_path(job, pattern or default_name)), default_name)
 
-    def request_options(self, node: Node, slot: GpuSlot, partition: str | None) -> str:
-        return f"-q {partition}" if partition else f"ssh {node.name}"
+    def submission_options(self, submission: Submission) -> str:
+        return f"-q {submission.partition}" if submission.partition else ""
+
+    def request_options(
+        self, node: Node, slot: GpuSlot, submission: Submission, time_s: float | None
+    ) -> str:
+        return self.submission_options(submission) or f"ssh {node.name}"
 
     def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:
         """Each range of an array's tasks has to be a word of its own."""

@@ -1,7 +1,9 @@
 """Grid Engine's hosts and queues, and what their jobs hold of them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue, Share
@@ -77,7 +79,12 @@ class HostUse(NamedTuple):
     def gpus_used(self) -> int | None:
         if self.host.gpus_total is None:
             return None
-        return total(share.gpus for _, share in self.holdings)
+        used: dict[str, float] = {}
+        for _, share in self.holdings:
+            if share.gpus is None:
+                return None
+            used[share.host] = used.get(share.host, 0) + share.gpus
+        return sum(map(_whole_gpus, used.values()))
 
     @property
     def mem_requested_bytes(self) -> int | None:
@@ -109,6 +116,11 @@ class Grid(Queue):
         vars(self).update(uses=uses, nodes=tuple(map(_as_node, uses)))
 
 
+def _whole_gpus(amount: float) -> int:
+    """A GPU of which a part is taken is not free."""
+    return math.ceil(round(amount, 2))
+
+
 def _host_use(host: Host, jobs: Sequence[Job]) -> HostUse:
     holdings = tuple(
         (job, share) for job in jobs for share in job.shares if share.host == host.name
@@ -117,7 +129,7 @@ def _host_use(host: Host, jobs: Sequence[Job]) -> HostUse:
     slots = sum(queue.slots_reserved for queue in host.queues) - sum(s.slots for s in inside)
     gpus = sum(reservation.share.gpus or 0 for reservation in host.reservations)
     gpus -= sum(share.gpus or 0 for share in inside)
-    return HostUse(host, holdings, max(0, slots), max(0, gpus))
+    return HostUse(host, holdings, max(0, slots), max(0, _whole_gpus(gpus)))
 
 
 def all_hosts(uses: Sequence[HostUse]) -> HostUse:
@@ -148,11 +160,19 @@ def all_hosts(uses: Sequence[HostUse]) -> HostUse:
     )
 
 
+def _named_gpus(use: HostUse) -> set[int]:
+    indices = (at for job in use.jobs for at in job.gpu_indices.get(use.host.name, ()))
+    return {at for at in indices if at < (use.host.gpus_total or 0)}
+
+
 def _as_node(use: HostUse) -> Node:
-    """Grid Engine counts GPUs, and knows neither their types nor which ones are taken."""
+    """Grid Engine knows no types of GPU. Only of a resource map does it say which are taken."""
     host, requested = use.host, use.mem_requested_bytes
     memory = host.mem_total_bytes
-    taken = use.gpus_used or 0
+    count, named = host.gpus_total or 0, _named_gpus(use)
+    unnamed = (at for at in range(count) if at not in named)
+    taken = named | set(islice(unnamed, max(0, (use.gpus_used or 0) - len(named))))
+    reserved = set(islice(unnamed, use.gpus_reserved))
     return Node(
         name=host.name,
         hostname=host.name,
@@ -160,9 +180,10 @@ def _as_node(use: HostUse) -> Node:
         scheduler=GRID_ENGINE.name,
         in_service=host.in_service,
         partitions=tuple(queue.name for queue in host.queues),
-        gpus=tuple(GpuSlot(UNKNOWN_TYPE, at < taken) for at in range(host.gpus_total or 0)),
-        indexed=False,
-        gpus_reserved=use.gpus_reserved,
+        gpus=tuple(
+            GpuSlot(UNKNOWN_TYPE, at in taken, reserved=at in reserved) for at in range(count)
+        ),
+        indexed=bool(named) and named == taken,
         cpus_total=host.slots_total,
         cpus_free=use.slots_free,
         mem_total_bytes=memory,

@@ -9,7 +9,9 @@ from gpuview.model.hostlist import short_name
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, Verb
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
+from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
+from gpuview.model.units import MINUTE
 from gpuview.schedulers.dialect import Dialect
 from gpuview.schedulers.slurm.reasons import explain_reason
 
@@ -48,12 +50,21 @@ class SlurmDialect(Dialect):
     def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
         return LogQuery(clean(_log_path(job, pattern)))
 
-    def request_options(self, node: Node, slot: GpuSlot, partition: str | None) -> str:
-        options = [f"--partition={partition}"] if partition else []
+    def submission_options(self, submission: Submission) -> str:
+        named = submission._asdict().items()
+        return " ".join(f"--{name}={value}" for name, value in named if value)
+
+    def request_options(
+        self, node: Node, slot: GpuSlot, submission: Submission, time_s: float | None
+    ) -> str:
+        options = [self.submission_options(submission)]
+        options += [] if node.in_my_cluster else [f"--clusters={node.cluster}"]
         options.append("--gres=gpu:1" if slot.type == UNKNOWN_TYPE else f"--gres=gpu:{slot.type}:1")
         if slot.label:  # Slurm does not know the site's labels, so only the node's name gets one
             options.append(f"--nodelist={node.name}")
-        return " ".join(options)
+        if time_s:
+            options.append(f"--time={time_s // MINUTE:.0f}")
+        return " ".join(filter(None, options))
 
     def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:
         # An array's throttle is no part of an id that Slurm accepts.

@@ -162,4 +162,5 @@ def _limit(code: str) -> Finding | None:
         )
     whose = "its owner's" if "PerUser" in code else "the group's"
     message = f"It would take {whose} running jobs over the {what} limit of {owner}."
-    return waits("limit", f"at {what} limit", message, "It starts when some of those end.")
+    advice = "It can start when some of those end, if it fits the limit by itself."
+    return waits("limit", f"at {what} limit", message, advice)

@@ -3,17 +3,19 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpuview.model.backend import Actions, Backend, Outcome
 from gpuview.model.job import WaitFacts
+from gpuview.model.limits import Association, Limits
 from gpuview.model.log import LogText
-from gpuview.model.node import Partition
+from gpuview.model.partition import Partition, Reservation
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing
 from gpuview.model.source import Reader
 from gpuview.model.units import DAY, HOUR
-from gpuview.sources.demo.cluster import HERE, ME, Cluster
+from gpuview.sources.demo.cluster import ACCOUNTS, HERE, ME, RESERVED, Cluster
 from gpuview.sources.demo.grid import grid
 from gpuview.sources.demo.node import DemoNode
 from gpuview.sources.demo.telemetry import telemetry
@@ -22,6 +24,7 @@ from gpuview.sources.registry import declare_sources
 
 
 def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> Backend:
+    settings = replace(settings, clusters="")
     origin = clock()
     cluster = Cluster(origin)
     node = DemoNode(cluster)
@@ -32,6 +35,11 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "slurm_mine": lambda _: cluster.queue(clock()),
         "slurm_nodes": lambda _: cluster.nodes(clock()),
         "slurm_partitions": lambda _: {"gpu": Partition("gpu", True, 2 * DAY)},
+        "slurm_limits": lambda _: Limits((Association(ACCOUNTS[ME]),)),
+        "slurm_reservations": lambda _: Listing(
+            (Reservation("course", origin - DAY, nodes=RESERVED),)
+        ),
+        "slurm_privacy": lambda _: Listing(),
         "slurm_wait": lambda _: WaitFacts(
             (("age", "260"), ("fair share", "5400"), ("QoS", "2600"))
         ),

@@ -12,7 +12,7 @@ from gpuview.model.node import GpuSlot, Node, NodeListing
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
 from gpuview.schedulers.slurm.dialect import SLURM
 
-ME, HERE = "alice", "gpu01"
+ME, HERE, CLUSTER = "alice", "gpu01", "demo"
 ACCOUNTS = {
     "alice": "vision", "bob": "vision", "carol": "nlp", "dmitri": "nlp", "esra": "nlp",
     "farid": "climate", "grace": "climate", "hiro": "robotics", "ines": "robotics",
@@ -137,6 +137,7 @@ class Cluster:
             kind, count = ("h100", 8) if at < 3 else (random.choice(("h100", "a100")), 4)
             yield _job(first + at, name, user, kind, count)._replace(
                 reason=reason,
+                planned_nodes=(HERE,) if at == 0 else (),
                 priority=0 if reason == "JobHeldUser" else 9000 - 370 * at,
                 dependency=f"afterok:{latest}" if reason == "Dependency" else None,
                 submit=origin - random.uniform(0.1, 9) * HOUR,
@@ -146,7 +147,11 @@ class Cluster:
             )
         sweep = _job(ARRAY_ID, "lr-sweep", "esra", "a100", 1)
         yield sweep._replace(
-            id=f"{ARRAY_ID}_[4-31%4]", tasks=28, reason="JobArrayTaskLimit", priority=900
+            id=f"{ARRAY_ID}_[4-31%4]",
+            tasks=28,
+            throttled_tasks=28,
+            reason="JobArrayTaskLimit",
+            priority=900,
         )
 
     def nodes(self, now: float) -> NodeListing:
@@ -158,9 +163,9 @@ class Cluster:
             usual = "idle" if unused == len(gpus) else "mixed" if unused else "allocated"
             state, reason = OUT_OF_SERVICE.get(name, (usual, None))
             node = Node(
-                name, name, state, SLURM.name, in_service=not reason, reserved=name in RESERVED,
-                reason=reason, partitions=("gpu",), features=(kind, "nvlink"), gpus=gpus,
-                cpus_total=12 * len(gpus), cpus_free=12 * unused,
+                name, name, state, SLURM.name, CLUSTER, in_service=not reason, reason=reason,
+                reserved=name in RESERVED, partitions=("gpu",), features=(kind, "nvlink"),
+                gpus=gpus, cpus_total=12 * len(gpus), cpus_free=12 * unused,
                 mem_total_bytes=120 * GIB * len(gpus), mem_free_bytes=120 * GIB * unused,
             )  # fmt: skip
             nodes.append(node)
@@ -198,7 +203,7 @@ class Cluster:
 
 def _job(number: int, name: str, user: str, kind: str, count: int) -> Job:
     return Job(
-        str(number), str(number), name, user, "PENDING", SLURM.name, group=ACCOUNTS[user],
+        str(number), str(number), name, user, "PENDING", SLURM.name, CLUSTER, group=ACCOUNTS[user],
         account=ACCOUNTS[user], partition="gpu", qos="normal", priority=5000, limit_s=DAY,
         node_count=1, cpus=12 * count, mem_bytes=120 * GIB * count, gpus=count,
         gpus_by_type={kind: count}, workdir=f"/scratch/{user}/{name}",

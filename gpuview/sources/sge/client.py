@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 from gpuview.model.snapshot import Absent, SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import clean
+from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SGE_COMMANDS
 
 MAX_DEPTH = 64
@@ -17,6 +19,10 @@ _ENVIRONMENT = re.compile(r"<JB_env_list>.*?</JB_env_list>", re.DOTALL)
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _BROKEN_TAG = re.compile(r"<(/?)(?:JATASK:[^>]*)?>")
+
+
+def open_flavour(_context: SourceContext) -> Reader[None, str]:
+    return lambda _: flavour()
 
 
 def flavour() -> str:

@@ -6,15 +6,22 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from gpuview.model.text import clean
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import field, xml_items
 
 MASTER = ""  # stands for the host where the job's script runs
 
 _COUNTED = {"1": "YES", "2": "JOB", "3": "HOST"}
+_REQUESTS = "JB_hard_resource_list/*", "JB_request_set_list/*/JRS_hard_resource_list/*"
 _UNREAD = re.compile(
     r"<scaled>\s*<UA_name>(?![^<]*vmem)[^<]*</UA_name>\s*<UA_value>[^<]*</UA_value>\s*</scaled>\s*"
 )
+
+
+Granted = Mapping[
+    tuple[str, str], tuple[str, ...]
+]  # the ids of a resource map, by its name and host
 
 
 class TaskMemory(NamedTuple):
@@ -33,6 +40,8 @@ class Details(NamedTuple):
     reason: str | None = None
     usage: Mapping[str, TaskMemory] = {}  # by task number
     consumables: Mapping[str, str] = {}  # how each that it asks for is counted
+    throttle: int | None = None  # its -tc
+    granted: Mapping[str, Granted] = {}  # by task number
 
 
 def parse_details(text: str) -> dict[str, Details]:
@@ -56,9 +65,12 @@ def parse_details(text: str) -> dict[str, Details]:
             stderr=None if merged else field(job, "JB_stderr_path_list//PN_path") or "",
             reason=_error(job),
             usage=_usage_by_task(job),
+            throttle=values.whole(field(job, "JB_ja_task_concurrency")),
+            granted=_granted_by_task(job),
             consumables={
                 field(request, "CE_name") or "": kind
-                for request in job.iterfind("JB_hard_resource_list/*")
+                for path in _REQUESTS
+                for request in job.iterfind(path)
                 if (kind := _COUNTED.get(field(request, "CE_consumable") or ""))
             },
         )
@@ -81,10 +93,26 @@ def _add_scheduler_messages(element: Element, found: dict[str, list[str]]) -> No
                 found[number.text or ""].append(message)
 
 
+def _tasks(job: Element) -> list[Element]:
+    return job.findall("JB_ja_tasks[JAT_task_number]") or job.findall("JB_ja_tasks/*")
+
+
+def _granted_by_task(job: Element) -> dict[str, Granted]:
+    return {
+        field(task, "JAT_task_number") or "1": {
+            (field(each, "GRU_name") or "", field(each, "GRU_host") or ""): tuple(
+                clean(value.text or "") for value in each.iter("RESL_value")
+            )
+            for each in listed
+        }
+        for task in _tasks(job)
+        if (listed := task.find("JAT_granted_resources_list")) is not None
+    }
+
+
 def _usage_by_task(job: Element) -> dict[str, TaskMemory]:
     found = {}
-    tasks = job.findall("JB_ja_tasks[JAT_task_number]") or job.findall("JB_ja_tasks/*")
-    for task in tasks:
+    for task in _tasks(job):
         # The tasks of a tight parallel job count apart from their master.
         parts = [(MASTER, _counters(task.find("JAT_scaled_usage_list")))]
         parts += [

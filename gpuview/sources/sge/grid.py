@@ -24,7 +24,7 @@ Query = Callable[[], None]  # runs one command, and stores its answer
 
 
 def open_reader(context: SourceContext) -> Reader[None, Grid]:
-    return context.shared(GridEngine).read
+    return context.shared(GridEngine, context.settings).read
 
 
 class GridEngine:
@@ -86,7 +86,9 @@ class GridEngine:
             self._run(query)
         if has_details:  # what failed is tried again, in turn with the details
             self._queued = [query for query in self._errors if query != self._read_details]
-        jobs = parse_jobs(listed, self.consumables, masters, self._details, time.time())
+        jobs = parse_jobs(
+            listed, self.consumables, masters, self._details, time.time(), self._capacities
+        )
         if not self._may_use_qconf:
             self._capacities = implied_capacities(remaining, jobs.rows, self.consumables)
         hosts = self._with_capacities(hosts)

@@ -9,20 +9,21 @@ from functools import partial
 from typing import NamedTuple
 
 from gpuview.model.history import History, HistoryQuery, RunQuery
-from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Span, Usage
+from gpuview.model.job import Job, JobId, Span, Usage
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean
-from gpuview.model.units import known_total
+from gpuview.model.units import DAY, known_total
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SGE_COMMANDS
 from gpuview.sources.sge import values
 from gpuview.sources.sge.grid import GridEngine
-from gpuview.sources.sge.site import Consumables
+from gpuview.sources.sge.site import Consumables, Resource, gpu_fields
 
 TIMEOUT_S = 120
-LIMIT_ENFORCED = 37
+LIMIT_ENFORCED, TIME_LIMIT_ENFORCED = 37, 44
+LONGEST_RUN_S = 90 * DAY
 SIGNALLED = 128
 
 _TOTALS = re.compile(r"^(?:Total System Usage|OWNER +WALLCLOCK)", re.MULTILINE)
@@ -37,17 +38,18 @@ class _Part(NamedTuple):
 
 
 def open_history(context: SourceContext) -> Reader[HistoryQuery, History]:
-    return partial(read_history, context.shared(GridEngine))
+    return partial(read_history, context.shared(GridEngine, context.settings))
 
 
 def open_ending(context: SourceContext) -> Reader[RunQuery, Job]:
-    return partial(read_ending, context.shared(GridEngine))
+    return partial(read_ending, context.shared(GridEngine, context.settings))
 
 
 def read_history(cell: GridEngine, query: HistoryQuery) -> History:
     window = query.window(time.time())
-    _ = cell.flavour  # raises where there is no Grid Engine
-    result = SGE_COMMANDS.run("qacct", *_selection(query, window), timeout_s=TIMEOUT_S)
+    selects_by_end = cell.flavour.startswith("SGE 8")  # the others may fail on -E
+    selection = _selection(query, window, selects_by_end)
+    result = SGE_COMMANDS.run("qacct", *selection, timeout_s=TIMEOUT_S)
     empty = _NOTHING_RECORDED.search(result.stdout[:200] + result.stderr)
     text = "" if empty else result.checked("qacct")
     warning = None
@@ -59,6 +61,8 @@ def read_history(cell: GridEngine, query: HistoryQuery) -> History:
     if listing.warning and not listing.rows:
         raise SourceError("qacct: its output could not be understood")
     wanted = tuple(run for run in listing.rows if _is_wanted(run, query, window))
+    if not selects_by_end:
+        wanted = tuple(run for run in wanted if (run.end or run.submit or 0) >= window.start)
     return History(wanted, listing.warning or warning, window=window)
 
 
@@ -71,15 +75,17 @@ def read_ending(cell: GridEngine, wanted: RunQuery) -> Job:
     raise SourceError("accounting has no record of its end yet")
 
 
-def _selection(query: HistoryQuery, window: Span) -> list[str]:
+def _selection(query: HistoryQuery, window: Span, selects_by_end: bool) -> list[str]:
     """qacct takes one job and one owner at most; the rest is narrowed here."""
     options = ["-j"]
     if len(query.jobs) == 1:
         options.append(str(JobId.parse(query.jobs[0]).number))
     if len(query.users) == 1:
         options += "-o", query.users[0]
-    if start := window.start:
-        options += "-E", "-b", datetime.fromtimestamp(start).strftime("%Y%m%d%H%M.%S")
+    if window.start:
+        start = window.start if selects_by_end else max(DAY, window.start - LONGEST_RUN_S)
+        options += ["-E"] if selects_by_end else []
+        options += "-b", datetime.fromtimestamp(start).strftime("%Y%m%d%H%M.%S")
     return options
 
 
@@ -150,7 +156,11 @@ def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
     requests = values.resources(",".join(re.findall(r"(?:^| )-l (\S+)", asked or "")))
     slots = values.whole(record.get("slots")) or 1
     share = consumables.share("", slots, requests)
-    gpus = share.gpus if asked else None
+
+    def is_known(resource: Resource | None) -> bool:
+        """A command line lacks what the script asks for. Only the category has it all."""
+        return bool(record.get("category") or (resource and resource.is_named_in(requests)))
+
     start, end = values.epoch(record.get("start_time")), values.epoch(record.get("end_time"))
     elapsed_s = max(0, end - start) if start and end else 0
     limit_s = values.amount(requests.get("h_rt"))
@@ -158,7 +168,8 @@ def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
     failed_code = values.whole(failed) or 0
     status = values.whole(record.get("exit_status", "").partition(" ")[0]) if start else None
     signal = status - SIGNALLED if status and failed_code and status > SIGNALLED else None
-    if failed_code == LIMIT_ENFORCED and limit_s and elapsed_s >= limit_s - 1:
+    is_at_limit = limit_s and elapsed_s >= limit_s - 1
+    if failed_code == TIME_LIMIT_ENFORCED or (failed_code == LIMIT_ENFORCED and is_at_limit):
         state = "TIMEOUT"
     elif _given(record, "deleted_by"):
         state = "CANCELLED"
@@ -183,9 +194,8 @@ def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
         limit_s=limit_s,
         nodes=(host,) if host else (),
         cpus=slots,
-        mem_bytes=share.mem_bytes if asked else None,
-        gpus=gpus,
-        gpus_by_type={UNKNOWN_TYPE: gpus} if gpus else NOTHING,
+        mem_bytes=share.mem_bytes if is_known(consumables.memory) else None,
+        **gpu_fields(share.gpus if is_known(consumables.gpu) else None),
         workdir=_given(record, "cwd"),
         usage=Usage(
             mem_peak_bytes=values.whole(record.get("maxvmem")) or None,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from gpuview.model.job import Job
+from gpuview.model.node import MAX_GPUS_A_NODE
 from gpuview.model.text import clean
 from gpuview.model.units import total
 from gpuview.schedulers.grid_engine.hosts import Host, QueueInstance, Reservation
@@ -86,9 +87,14 @@ def with_capacity(
     return host._replace(
         slots_total=values.whole(capacity.get("slots")),
         mem_total_bytes=values.whole(capacity.get(memory.name)) if memory else None,
-        gpus_total=values.whole(capacity.get(gpu.name, "0")) if gpu else None,
+        gpus_total=_gpu_count(capacity.get(gpu.name, "0")) if gpu else None,
         reservations=reservations,
     )
+
+
+def _gpu_count(capacity: str) -> int | None:
+    count = values.whole(capacity)
+    return count if 0 <= (count or 0) <= MAX_GPUS_A_NODE else None
 
 
 def implied_capacities(
@@ -104,7 +110,7 @@ def implied_capacities(
     counted |= {consumables.gpu.name: "gpus"} if consumables.gpu else {}
     return {
         host: {
-            name: str(total([values.whole(left[name]), *(getattr(s, part) for s in shares[host])]))
+            name: str(total([values.amount(left[name]), *(getattr(s, part) for s in shares[host])]))
             for name, part in counted.items()
             if name in left
         }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from gpuview.model.job import NOTHING, UNKNOWN_TYPE, Job, JobId, Share, Usage
+from gpuview.model.job import NOTHING, Job, JobId, Share, Usage, with_throttles
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import total
@@ -13,7 +13,7 @@ from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import field, xml_items
 from gpuview.sources.sge.details import MASTER, Details
-from gpuview.sources.sge.site import Consumables
+from gpuview.sources.sge.site import Consumables, ScopedRequests, gpu_fields, gpu_index
 
 
 class Entry(NamedTuple):
@@ -21,14 +21,16 @@ class Entry(NamedTuple):
 
     tags: Mapping[str, str]
     requests: Mapping[str, str]
+    scoped: ScopedRequests | None
 
 
+Capacities = Mapping[str, Mapping[str, str]]  # by host and resource
 Placement = tuple[str, Entry]  # a queue instance, or '' for a waiting job
 
 _TAGS = frozenset({
     "JB_job_number", "tasks", "state", "JB_owner", "JB_project", "JB_priority", "JB_name",
     "full_job_name", "JB_submission_time", "JAT_start_time", "slots", "hard_req_queue",
-    "predecessor_jobs",
+    "predecessor_jobs", "JAT_submission_time",
 })  # fmt: skip
 _UNREAD = re.compile(
     r"<(JAT_(?:prio|ntix|share)|JB_(?:nppri|nurg|department|override_tickets|jobshare)"
@@ -43,6 +45,7 @@ def parse_jobs(
     masters: Mapping[str, str],
     details: Mapping[str, Details],
     now: float,
+    capacities: Capacities = NOTHING,
 ) -> Listing[Job]:
     placements: dict[str, list[Placement]] = {}
     for item in xml_items("qstat", text, 2, "job_info", unread=_UNREAD):
@@ -57,24 +60,41 @@ def parse_jobs(
         places.sort(key=lambda place: place[0].partition("@")[2] != master)
         known = details.get(job_id.partition(".")[0], _NO_DETAILS)
         try:
-            jobs.append(_job(job_id, places, consumables, known, now))
+            job = _job(job_id, places, consumables, known, now)
+            jobs.append(
+                _with_indices(job, known, consumables, capacities) if known.granted else job
+            )
         except ValueError:
             unreadable += 1
-    return Listing.of(GRID_ENGINE.in_queue_order(jobs), unreadable)
+    throttles = {number: each.throttle for number, each in details.items() if each.throttle}
+    return Listing.of(GRID_ENGINE.in_queue_order(with_throttles(jobs, throttles)), unreadable)
+
+
+def _with_indices(
+    job: Job, details: Details, consumables: Consumables, capacities: Capacities
+) -> Job:
+    """Only where the GPUs are a resource map does Grid Engine say which ones it gave."""
+    indices = {}
+    for (resource, host), names in details.granted.get(job.id.partition(".")[2] or "1", {}).items():
+        if consumables.gpu and resource == consumables.gpu.name and host in job.nodes:
+            found = {gpu_index(name, capacities.get(host, {}).get(resource, "")) for name in names}
+            if found and None not in found:
+                indices[host] = tuple(sorted(index or 0 for index in found))
+    return job._replace(gpu_indices=indices)
 
 
 def _job(
     job_id: str, places: list[Placement], consumables: Consumables, details: Details, now: float
 ) -> Job:
-    instance, (entry, requests) = places[0]
+    instance, (entry, requests, scoped) = places[0]
     state, flags = values.job_state(entry.get("state") or "")
     usage = details.usage.get(entry.get("tasks") or "1") if instance else None
     shares = _shares(places, requests, consumables, usage.by_host if usage else None)
-    gpus = total(share.gpus for share in shares)
     hosts = tuple(dict.fromkeys(share.host for share in shares if share.host))
     asked_queues = entry.get("hard_req_queue", "").split(",")
     queues = [share.queue for share in shares] if instance else asked_queues
     start = values.epoch(entry.get("JAT_start_time"))
+    requests = {**requests, **scoped.slave, **scoped.master} if scoped else requests
     return Job(
         id=job_id,
         raw_id=job_id,
@@ -91,7 +111,8 @@ def _job(
         dependency=entry.get("predecessor_jobs"),
         reservation=details.reservation,
         requests=",".join(f"{name}={value}" for name, value in requests.items()) or None,
-        submit=values.epoch(entry.get("JB_submission_time")) or details.submit,
+        submit=values.epoch(entry.get("JB_submission_time") or entry.get("JAT_submission_time"))
+        or details.submit,
         start=start,
         elapsed_s=max(0, now - start) if start else None,
         limit_s=values.amount(requests.get("h_rt")),
@@ -100,8 +121,7 @@ def _job(
         node_count=len(hosts) or None,
         cpus=sum(share.slots for share in shares),
         mem_bytes=total(share.mem_bytes for share in shares),
-        gpus=gpus,
-        gpus_by_type={UNKNOWN_TYPE: gpus} if gpus else NOTHING,
+        **gpu_fields(total(share.gpus for share in shares)),
         shares=shares if instance else (),
         batch_host=hosts[0] if hosts else None,
         workdir=details.workdir,
@@ -122,6 +142,7 @@ def _name(entry: Mapping[str, str]) -> str:
 def _entry(element: Element) -> Entry:
     tags: dict[str, str] = {}
     requests: dict[str, str] = {}
+    scoped: dict[str, dict[str, str]] = {}
     for child in element:
         if (tag := child.tag) in _TAGS:
             if text := clean((child.text or "").strip()):
@@ -130,7 +151,10 @@ def _entry(element: Element) -> Entry:
             name = clean(child.get("name", ""))
             if tag == "hard_request" or name not in requests:
                 requests[name] = clean(child.text or "")
-    return Entry(tags, requests)
+        elif tag in ("master_hard_request", "slave_hard_request"):
+            of_scope = scoped.setdefault(tag.partition("_")[0], {})
+            of_scope[clean(child.get("name", ""))] = clean(child.text or "")
+    return Entry(tags, requests, ScopedRequests(**scoped) if scoped else None)
 
 
 def _shares(
@@ -145,7 +169,9 @@ def _shares(
     for instance, entry in places:
         slots, host = values.whole(entry.tags.get("slots")) or 0, instance.partition("@")[2]
         is_master, new_host = not shares, host not in hosts
-        share = consumables.share(instance, slots, requests, is_master, new_host)
+        share = consumables.share(
+            instance, slots, requests, is_master, new_host, places[0][1].scoped
+        )
         if used is not None:
             here = used.get(host, 0) if new_host else 0
             if is_master:

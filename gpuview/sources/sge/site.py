@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuview.model.job import Share
+from gpuview.model.job import NOTHING, UNKNOWN_TYPE, GpuFraction, Share
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, suggest
+from gpuview.model.units import total
 from gpuview.schedulers.grid_engine.hosts import Reservation
 from gpuview.sources.sge import values
 from gpuview.sources.sge.client import field, xml_items
@@ -24,18 +25,30 @@ class Resource(NamedTuple):
 
     def taken(
         self, requests: Mapping[str, str], slots: int, master: bool, new_host: bool
-    ) -> int | None:
+    ) -> float | None:
         """How much a job takes in a queue where it has these slots. None for INFINITY."""
-        asked = values.whole(requests.get(self.name) or requests.get(self.shortcut) or self.default)
+        asked = values.amount(
+            requests.get(self.name) or requests.get(self.shortcut) or self.default
+        )
         if self.consumable == "?" and asked and slots > 1:
             return None
-        if asked is None:
+        if asked is None or not 0 <= asked < 2**63:
             return None
         if self.consumable == "JOB":
             return asked if master else 0
         if self.consumable == "HOST":
             return asked if new_host else 0
-        return asked * slots
+        return round(asked * slots, 3)  # three slots of 0.333333 are one GPU
+
+    def is_named_in(self, requests: Mapping[str, str]) -> bool:
+        return self.name in requests or self.shortcut in requests
+
+
+class ScopedRequests(NamedTuple):
+    """Open Cluster Scheduler's requests for only the master task, or only the others."""
+
+    master: Mapping[str, str] = {}
+    slave: Mapping[str, str] = {}
 
 
 class Consumables(NamedTuple):
@@ -49,13 +62,22 @@ class Consumables(NamedTuple):
         requests: Mapping[str, str],
         master: bool = True,
         new_host: bool = True,
+        scoped: ScopedRequests | None = None,
     ) -> Share:
+        def taken(resource: Resource) -> float | None:
+            if not scoped:
+                return resource.taken(requests, slots, master, new_host)
+            parts = [resource.taken({**requests, **scoped.master}, 1, True, new_host)] * master
+            if others := slots - master:
+                of_others = {**requests, **scoped.slave}
+                parts.append(resource.taken(of_others, others, False, new_host and not master))
+            return total(parts)
+
         queue, _, host = instance.partition("@")
         gpus, memory = (
-            resource.taken(requests, slots, master, new_host) if resource else None
-            for resource in (self.gpu, self.memory)
+            taken(resource) if resource else None for resource in (self.gpu, self.memory)
         )
-        return Share(host, queue, slots, gpus, memory)
+        return Share(host, queue, slots, gpus, None if memory is None else round(memory))
 
 
 def parse_consumables(text: str, memory_name: str = "", gpu_name: str = "") -> Consumables:
@@ -137,3 +159,24 @@ def parse_reservations(text: str, consumables: Consumables) -> tuple[Reservation
             share = consumables.share(instance, values.whole(slots) or 0, requests, master=not at)
             found.append(Reservation(number, name, owner, end, share))
     return tuple(found)
+
+
+def gpu_fields(amount: float | None) -> dict[str, Any]:
+    """The fields of a job that has so many GPUs. A consumable may be asked for in fractions."""
+    if amount is None:
+        return {}
+    whole, rest = divmod(round(amount, 3), 1)
+    return {
+        "gpus": int(whole),
+        "gpus_by_type": {UNKNOWN_TYPE: int(whole)} if whole else NOTHING,
+        "gpu_fraction": GpuFraction(gpus=rest) if rest else None,
+    }
+
+
+def gpu_index(name: str, capacity: str) -> int | None:
+    """The place of a granted GPU among its host's '4(gpu0 gpu1 gpu2 gpu3)', or else its number."""
+    listed = capacity.partition("(")[2].rstrip(")").split()
+    if name in listed:
+        return listed.index(name)
+    numbered = re.fullmatch(r"\D*(\d{1,3})", name)
+    return int(numbered[1]) if numbered else None

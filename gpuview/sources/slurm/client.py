@@ -6,7 +6,7 @@ from itertools import islice, repeat
 from typing import Any, NamedTuple, TypeVar
 
 from gpuview.model.snapshot import Listing, SourceError
-from gpuview.sources.schedulers import SLURM_COMMANDS
+from gpuview.sources.command import Runner
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -84,10 +84,8 @@ def build_each(items: Iterable[Item], build: Callable[[Item], T]) -> Listing[T]:
     return Listing.of(rows, unreadable)
 
 
-def ask(parser: Callable[[Text], L], program: str, *arguments: str) -> L:
-    return checked_listing(
-        program, SLURM_COMMANDS.parse(parser, program, *arguments).checked(program)
-    )
+def ask(commands: Runner, parser: Callable[[Text], L], program: str, *arguments: str) -> L:
+    return checked_listing(program, commands.parse(parser, program, *arguments).checked(program))
 
 
 def checked_listing(program: str, listing: L) -> L:
@@ -109,7 +107,8 @@ def split_records(text: Text, separator: str, width: int) -> Iterator[list[str]]
             elif pending:
                 values = [*pending[:-1], f"{pending[-1]}\n{values[0]}"[:LONGEST_FIELD], *values[1:]]
             elif len(values) == 1:
-                noise |= bool(line.strip())  # such as a banner
+                # Such as a banner. With --clusters, Slurm prints a heading in spite of -h.
+                noise |= bool(line.strip()) and not line.startswith("CLUSTER: ")
                 continue
             pending, records = [] if len(values) > width else values, True
             if not pending:

@@ -11,17 +11,17 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import original
 from gpuview.sources.context import SourceContext
-from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.queue import read_queue
+from gpuview.sources.slurm.site import Site, site_of
 
 # Patterns that begin with plain text are found many times faster.
 _RECORD_START = re.compile(r"\nJobId=(\d+) ")
 _NODE_DETAIL = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(\S*)")
 
 
-def open_reader(_context: SourceContext) -> Reader[None, Queue]:
-    return IndexedQueue().read
+def open_reader(context: SourceContext) -> Reader[None, Queue]:
+    return IndexedQueue(site_of(context)).read
 
 
 class Grant(NamedTuple):
@@ -32,11 +32,12 @@ class Grant(NamedTuple):
 class IndexedQueue:
     """Everybody's jobs, with their GPU indices."""
 
-    def __init__(self) -> None:
+    def __init__(self, site: Site) -> None:
+        self._site = site
         self._grants: dict[tuple[str, float | None], Grant | None] = {}
 
     def read(self, _query: None = None) -> Queue:
-        queue = read_queue()
+        queue = read_queue(self._site)
         # Every job, since `--exclusive` takes GPUs that an untracked request does not show.
         running = {_run(job): job for job in queue.rows if job.nodes}
         self._grants = {run: grant for run, grant in self._grants.items() if run in running}
@@ -44,7 +45,7 @@ class IndexedQueue:
         warning = queue.warning
         if new:
             try:
-                grants = parse_grants(_show(new), queue.rows + queue.ended)
+                grants = parse_grants(_show(self._site, new), queue.rows + queue.ended)
                 self._grants.update({_run(job): grants.get(job.raw_id) for job in new})
             except SourceError as error:
                 warning = warning or f"no GPU indices for new jobs: {error}"
@@ -58,10 +59,10 @@ def _run(job: Job) -> tuple[str, float | None]:
     return job.raw_id, job.start  # a requeued job gets other GPUs
 
 
-def _show(jobs: Sequence[Job]) -> str:
+def _show(site: Site, jobs: Sequence[Job]) -> str:
     """scontrol takes one id or none."""
     only = [jobs[0].raw_id] if len(jobs) == 1 else []
-    result = SLURM_COMMANDS.parse(
+    result = site.commands.parse(
         _without_pending, "scontrol", "-a", "-d", "-o", "show", "job", *only
     )
     return "" if "Invalid job id" in result.stderr else result.checked("scontrol")

@@ -1,7 +1,11 @@
 """Slurm's nodes and their GPUs, from sinfo."""
 
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
 from gpuview.model.job import UNKNOWN_TYPE
-from gpuview.model.node import GpuSlot, Node, NodeListing
+from gpuview.model.node import MAX_GPUS_A_NODE, GpuSlot, Node, NodeListing
 from gpuview.model.source import Reader
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.context import SourceContext
@@ -14,10 +18,11 @@ from gpuview.sources.slurm.client import (
     new_separator,
     parse_records,
 )
+from gpuview.sources.slurm.site import Site, site_of
 
 FIELDS = (
     "NodeList", "NodeHost", "Partition", "StateLong", "StateComplete", "Gres", "GresUsed",
-    "CPUsState", "Memory", "AllocMem", "Features", "Reason",
+    "CPUsState", "Threads", "Memory", "AllocMem", "Features", "Reason",
 )  # fmt: skip
 
 _FLAGS_IN_WORDS = (
@@ -26,14 +31,20 @@ _FLAGS_IN_WORDS = (
 )  # fmt: skip
 
 
-def open_reader(_context: SourceContext) -> Reader[None, NodeListing]:
-    return read_nodes
+def open_reader(context: SourceContext) -> Reader[None, NodeListing]:
+    return lambda _: read_nodes(site_of(context))
 
 
-def read_nodes(_query: None = None) -> NodeListing:
+def read_nodes(site: Site) -> NodeListing:
     separator = new_separator()
     options = "-a", "-N", "-h", "-O", long_format(FIELDS, separator)
-    return ask(lambda text: parse_nodes(text, separator), "sinfo", *options)
+    parser = partial(parse_nodes, separator=separator)
+    listing = ask(site.commands, parser, "sinfo", *options)
+    cluster, is_mine = site.name, site.is_my_cluster
+    nodes = tuple(node._replace(cluster=cluster, in_my_cluster=is_mine) for node in listing.rows)
+    return NodeListing(
+        nodes, listing.warning, hidden=site.hidden("nodes") or site.hidden("partitions")
+    )
 
 
 def parse_nodes(text: Text, separator: str) -> NodeListing:
@@ -52,7 +63,7 @@ def _node(record: Record) -> Node:
         raise ValueError("a node with no name")
     # StateLong hides the reservation of a busy node, but is all that 20.11 has.
     state = values.node_state(record["StateComplete"] or record["StateLong"])
-    _, idle, _, total = (record["CPUsState"] or "///").split("/")
+    _, idle, _, total = map(values.count, [*record["CPUsState"].split("/"), "", "", ""][:4])
     memory, allocated = values.memory(record["Memory"]), values.memory(record["AllocMem"])
     gpus, indexed = _gpu_slots(record["Gres"], record["GresUsed"])
     partition = values.text(record["Partition"].rstrip("*"))
@@ -64,13 +75,16 @@ def _node(record: Record) -> Node:
         scheduler=SLURM.name,
         in_service=state.in_service,
         reserved="reserved" in (state.base, *state.flags),
+        planned="planned" in (state.base, *state.flags),
+        powering_down="powering_down" in state.flags,
         reason=values.text(record["Reason"]),
         partitions=(partition,) if partition else (),
         features=tuple(features.split(",")) if features else (),
         gpus=gpus,
         indexed=indexed,
-        cpus_total=values.integer(total),
-        cpus_free=values.integer(idle),
+        threads_per_core=values.count(record["Threads"]) or 1,
+        cpus_total=total,
+        cpus_free=None if total is not None and (idle or 0) > total else idle,
         mem_total_bytes=memory,
         mem_free_bytes=None if memory is None or allocated is None else max(0, memory - allocated),
     )
@@ -84,10 +98,11 @@ def _in_words(state: values.NodeState) -> str:
     return ", ".join([base, *flags]).replace("_", " ")
 
 
+@lru_cache(maxsize=4096)
 def _gpu_slots(gres: str, gres_used: str) -> tuple[tuple[GpuSlot, ...], bool]:
     """The node's GPUs, and whether Slurm said which of them are the taken ones."""
     cards = [entry for entry in values.gres(gres) if entry.name == "gpu"]
-    if sum(entry.amount for entry in cards) > values.MAX_GPUS_A_NODE:
+    if sum(entry.amount for entry in cards) > MAX_GPUS_A_NODE:
         raise ValueError("no node has so many GPUs")
     types = [entry.type for entry in cards for _ in range(entry.amount)]
     if types and not gres_used:
@@ -106,7 +121,22 @@ def _gpu_slots(gres: str, gres_used: str) -> tuple[tuple[GpuSlot, ...], bool]:
         alike = [at for at in unused if entry.type in (types[at], UNKNOWN_TYPE)] or unused
         taken.update(alike[: entry.amount])
         indexed = False
-    return tuple(GpuSlot(kind, at in taken) for at, kind in enumerate(types)), indexed
+    shares = {
+        kind: [_shares_a_gpu(gres, unit, kind, types) for unit in values.SHARE_UNITS]
+        for kind in set(types)
+    }
+    slots = (
+        GpuSlot(kind, at in taken, None, False, *shares[kind]) for at, kind in enumerate(types)
+    )
+    return tuple(slots), indexed
+
+
+def _shares_a_gpu(gres: str, unit: str, gpu_type: str, types: Sequence[str]) -> int:
+    """Slurm spreads a node's shards evenly over its GPUs, or over those of their type."""
+    amounts = Counter[str]()
+    for entry in values.gres(gres):
+        amounts[entry.type] += entry.amount if entry.name == unit else 0
+    return amounts[gpu_type] // types.count(gpu_type) or amounts[UNKNOWN_TYPE] // len(types)
 
 
 def _align_types(types: list[str], entry: values.Gres, unused: list[int]) -> None:

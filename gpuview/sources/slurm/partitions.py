@@ -1,77 +1,105 @@
-"""Which partitions are open to me. Read when first needed, and again only on request."""
+"""Slurm's partitions. They are read when first needed, and again only on request."""
 
 import contextlib
-import grp
-import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
-from gpuview.model.node import Partition, Partitions
-from gpuview.model.snapshot import SourceError
+from gpuview.model.partition import AccessList, Defaults, Partition, Partitions
 from gpuview.model.source import Reader
-from gpuview.model.text import clean
+from gpuview.model.units import MIB, parse_size
 from gpuview.sources.context import SourceContext
-from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
-from gpuview.sources.users import user_name
+from gpuview.sources.slurm.site import Site, site_of
+from gpuview.sources.users import my_groups
 
-Association = tuple[str, str, Collection[str]]  # account, its one partition if any, QoS names
-
-
-def open_reader(_context: SourceContext) -> Reader[None, Partitions]:
-    return read_partitions
+Settings = Mapping[str, str]
+FIRST_WITH_SUBACCOUNTS = (23, 11)
 
 
-def read_partitions(_query: None = None) -> Partitions:
-    text = SLURM_COMMANDS.output("scontrol", "-a", "-o", "show", "partition")
-    return parse_partitions(text, _my_groups(), _my_associations())
+def open_reader(context: SourceContext) -> Reader[None, Partitions]:
+    return lambda _: read_partitions(site_of(context))
 
 
-def _my_groups() -> set[str]:
-    names = set()
-    for gid in {os.getgid(), *os.getgroups()}:
-        with contextlib.suppress(KeyError):
-            names.add(grp.getgrgid(gid).gr_name)
-    return names
+def read_partitions(site: Site) -> Partitions:
+    text = site.commands.output("scontrol", "-a", "-o", "show", "partition")
+    return parse_partitions(text, my_groups(), site.controller.settings)
 
 
-def _my_associations() -> list[Association]:
-    me, fields = user_name(os.getuid()), "format=account,partition,qos"
-    try:
-        text = SLURM_COMMANDS.output(
-            "sacctmgr", "-nP", "show", "assoc", f"user={me}", fields, timeout_s=5
-        )
-    except SourceError:
-        return []  # with no accounting, only the groups can be judged
-    rows = (line.split("|") for line in text.splitlines() if line.count("|") == 2)
-    return [(account, partition, qos.split(",")) for account, partition, qos in rows]
+def parse_partitions(text: str, groups: Collection[str], cluster: Settings) -> Partitions:
+    """`cluster` has the controller's own settings."""
+    listed = (values.settings(line) for line in text.splitlines())
+    by_name = {own["PartitionName"]: own for own in listed if own.get("PartitionName")}
+    return {
+        name: _partition(own, groups, cluster, frozenset(_preempted(own, by_name, cluster)))
+        for name, own in by_name.items()
+    }
 
 
-def parse_partitions(text: str, groups: set[str], associations: list[Association]) -> Partitions:
-    found = {}
-    for line in text.splitlines():
-        rules = dict(re.findall(r"(\w+)=(\S*)", clean(line)))
-        if name := rules.get("PartitionName"):
-            limit_s = None
-            with contextlib.suppress(ValueError):
-                limit_s = values.duration(rules.get("MaxTime", ""))
-            found[name] = Partition(name, _is_open(rules, groups, associations), limit_s)
-    return found
-
-
-def _is_open(rules: Mapping[str, str], groups: set[str], associations: list[Association]) -> bool:
-    def admits(kind: str, mine: Collection[str]) -> bool:
-        allowed = rules.get(f"Allow{kind}", "ALL").split(",")
-        denied = rules.get(f"Deny{kind}", "").split(",")
-        return any(name not in denied and (allowed == ["ALL"] or name in allowed) for name in mine)
-
-    if rules.get("State", "UP") != "UP" or "YES" in (rules.get("RootOnly"), rules.get("ReqResv")):
-        return False
-    if not admits("Groups", groups or {"?"}):
-        return False
-    return not associations or any(
-        partition in ("", rules["PartitionName"])
-        and admits("Accounts", [account])
-        and (not any(qos) or admits("Qos", qos))
-        for account, partition, qos in associations
+def _partition(
+    own: Settings, groups: Collection[str], cluster: Settings, preempts: frozenset[str]
+) -> Partition:
+    is_up = own.get("State", "UP") == "UP" and own.get("RootOnly") != "YES"
+    sharing, exclusive = own.get("OverSubscribe", "NO"), own.get("Exclusive")
+    is_linear = cluster.get("SelectType") == "select/linear"
+    return Partition(
+        name=own["PartitionName"],
+        open_to_me=is_up and _access(own, "Groups").admits(*groups),
+        limit_s=values.duration(own.get("MaxTime", "")),
+        accounts=_access(own, "Accounts"),
+        admits_subaccounts=values.version(cluster) >= FIRST_WITH_SUBACCOUNTS,
+        qos_names=_access(own, "Qos"),
+        qos=values.text(own.get("QoS", "")),
+        defaults=_defaults(own, cluster),
+        billing_weights=tuple(_billing_weights(own.get("TRESBillingWeights", ""))),
+        bills_largest="MAX_TRES" in cluster.get("PriorityFlags", ""),
+        min_nodes=values.count(own.get("MinNodes", "")) or 0,
+        needs_reservation=own.get("ReqResv") == "YES",
+        gives_whole_nodes=sharing == "EXCLUSIVE" or exclusive == "NODE" or is_linear,
+        one_user_a_node=own.get("ExclusiveUser") == "YES" or exclusive == "USER",
+        shares_cpus=sharing.startswith("FORCE") and sharing != "FORCE:1",
+        backfills=cluster.get("SchedulerType") != "sched/builtin",
+        preempts=preempts,
     )
+
+
+def _access(own: Settings, kind: str) -> AccessList:
+    allowed, denied = own.get(f"Allow{kind}", "ALL"), values.text(own.get(f"Deny{kind}", ""))
+    return AccessList(
+        None if allowed == "ALL" else frozenset(allowed.split(",")),
+        frozenset(denied.split(",") if denied else ()),
+    )
+
+
+def _defaults(own: Settings, cluster: Settings) -> Defaults:
+    def memory(settings: Settings) -> tuple[int | None, int | None]:
+        per_cpu, per_node = settings.get("DefMemPerCPU", ""), settings.get("DefMemPerNode", "")
+        return values.memory(per_cpu), values.memory(per_node)
+
+    per_gpu = values.pairs(f"{cluster.get('JobDefaults')},{own.get('JobDefaults')}")
+    cpus = values.count(per_gpu.get("DefCpuPerGPU", ""))
+    if "MEMORY" not in cluster.get("SelectTypeParameters", "MEMORY").upper():
+        return Defaults(cpus)
+    mem_per_gpu = values.memory(per_gpu.get("DefMemPerGPU", ""))
+    return Defaults(cpus, mem_per_gpu, *(memory(own) if any(memory(own)) else memory(cluster)))
+
+
+def _billing_weights(text: str) -> Iterator[tuple[str, float]]:
+    """'Mem=0.25G' is a quarter for each GiB. Without a letter, it is for each MiB."""
+    for name, weight in values.pairs(text).items():
+        resource, (number, letter) = (
+            values.resource(name),
+            re.findall("(.*?)([KMGTP]?)$", weight.upper())[0],
+        )
+        with contextlib.suppress(ValueError):
+            unit = parse_size(f"1{letter}", bare_unit=MIB if resource == "mem" else 1)
+            yield resource, float(number) / unit
+
+
+def _preempted(own: Settings, by_name: Mapping[str, Settings], cluster: Settings) -> Iterator[str]:
+    def tier(partition: Settings) -> int:
+        return values.count(partition.get("PriorityTier", "")) or 0
+
+    if cluster.get("PreemptType") == "preempt/partition_prio":
+        for name, other in by_name.items():
+            if tier(other) < tier(own) and other.get("PreemptMode") != "OFF":
+                yield name

@@ -1,12 +1,21 @@
 """Slurm's current jobs, from squeue."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from gpuview.model.job import ENDED_STATES, NOTHING, UNKNOWN_TYPE, Job, JobId, Queue
+from gpuview.model.job import (
+    ENDED_STATES,
+    NOTHING,
+    UNKNOWN_TYPE,
+    GpuFraction,
+    Job,
+    JobId,
+    Queue,
+    with_throttles,
+)
 from gpuview.model.source import Reader
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.context import SourceContext
@@ -20,10 +29,12 @@ from gpuview.sources.slurm.client import (
     new_separator,
     parse_batches,
 )
+from gpuview.sources.slurm.site import Site, site_of
 
 FIELDS = (
     "JobID", "JobArrayID", "UserName", "Account", "Partition", "QOS", "State", "Reason",
-    "NodeList", "ReqNodes", "BatchHost", "NumNodes", "NumCPUs", "NumTasks",
+    "NodeList", "ReqNodes", "SchedNodes", "OverSubscribe", "BatchHost",
+    "NumNodes", "NumCPUs", "NumTasks",
     "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket",
     "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "PriorityLong",
     "Dependency", "Reservation", "Feature", "Name", "WorkDir", "Command", "STDOUT", "STDERR",
@@ -35,34 +46,51 @@ _RESOURCES = (
 )  # fmt: skip
 
 
-def open_my_jobs(_context: SourceContext) -> Reader[None, Queue]:
-    return lambda _: read_queue("--me")
+def open_my_jobs(context: SourceContext) -> Reader[None, Queue]:
+    return lambda _: read_queue(site_of(context), "--me")
 
 
-def read_queue(*selection: str) -> Queue:
+def read_queue(site: Site, *selection: str) -> Queue:
     """With '-t all', jobs that ended in the last minutes say how, at no cost to the controller."""
     separator = new_separator()
     layout = long_format(FIELDS, separator)
     options = "-a", "-h", "-t", "all", *selection, "-O", layout
-    return ask(lambda text: parse_queue(text, separator), "squeue", *options)
+    hidden = None if selection else site.hidden("jobs")
+    parser = partial(parse_queue, separator=separator, cluster=site.name, hidden=hidden)
+    return ask(site.commands, parser, "squeue", *options)
 
 
-def parse_queue(text: Text, separator: str) -> Queue:
-    listing = parse_batches(text, FIELDS, separator, _jobs)
+def parse_queue(
+    text: Text, separator: str, cluster: str | None = None, hidden: str | None = None
+) -> Queue:
+    listing = parse_batches(text, FIELDS, separator, partial(_jobs, cluster))
+    jobs = with_throttles(listing.rows, _throttles(listing.rows))
     return Queue(
-        SLURM.in_queue_order(job for job in listing.rows if job.state not in ENDED_STATES),
+        SLURM.in_queue_order(job for job in jobs if job.state not in ENDED_STATES),
         listing.warning,
+        hidden=hidden,
         ended=tuple(job for job in listing.rows if job.state in ENDED_STATES),
     )
 
 
-def _jobs(columns: Columns) -> list[Job]:
+def _throttles(jobs: Sequence[Job]) -> dict[str, int]:
+    """The reason also counts running tasks that a selection has left out."""
+    throttles = {}
+    for job in jobs:
+        if job.reason == "JobArrayTaskLimit":
+            throttles[job.array or ""] = 0
+        elif "%" in job.id and (throttle := JobId.parse(job.id).throttle):
+            throttles.setdefault(job.array or "", throttle)
+    return throttles
+
+
+def _jobs(cluster: str | None, columns: Columns) -> list[Job]:
     def each(parse: Callable[..., Any], *fields: str) -> Iterator[Any]:
         return map(parse, *(columns[field] for field in fields))
 
     raw_ids = list(map(str, each(int, "JobID")))
     ids = list(map(_shown_id, raw_ids, columns["JobArrayID"]))
-    node_count, cpus, mem_bytes, gpus, gpus_by_type = zip(
+    node_count, cpus, mem_bytes, gpus, gpus_by_type, gpu_fraction = zip(
         *each(_resources, *_RESOURCES), strict=True
     )
     return from_columns(
@@ -73,6 +101,7 @@ def _jobs(columns: Columns) -> list[Job]:
         user=(name or "?" for name in each(values.text, "UserName")),
         state=each(values.job_state, "State"),
         scheduler=repeat(SLURM.name),
+        cluster=repeat(cluster),
         account=each(values.text, "Account"),
         partition=each(values.text, "Partition"),
         qos=each(values.text, "QOS"),
@@ -84,16 +113,19 @@ def _jobs(columns: Columns) -> list[Job]:
         submit=each(values.epoch, "SubmitTime"),
         start=each(values.epoch, "StartTime"),
         end=each(values.epoch, "EndTime"),
-        elapsed_s=each(values.duration, "TimeUsed"),
+        elapsed_s=each(values.elapsed, "TimeUsed"),
         limit_s=each(values.duration, "TimeLimit"),
         tasks=map(_task_count, ids),
         nodes=each(values.nodes, "NodeList"),
         required_nodes=each(values.nodes, "ReqNodes"),
+        planned_nodes=each(values.nodes, "SchedNodes"),
+        excludes_other_users=each({"USER", "MCS"}.__contains__, "OverSubscribe"),
         node_count=node_count,
         cpus=cpus,
         mem_bytes=mem_bytes,
         gpus=gpus,
         gpus_by_type=gpus_by_type,
+        gpu_fraction=gpu_fraction,
         batch_host=each(values.text, "BatchHost"),
         workdir=each(values.text, "WorkDir"),
         command=each(values.text, "Command"),
@@ -116,6 +148,7 @@ class _Resources(NamedTuple):
     mem_bytes: int | None
     gpus: int | None
     gpus_by_type: Mapping[str, int]
+    gpu_fraction: GpuFraction | None
 
 
 @lru_cache(maxsize=4096)
@@ -128,12 +161,13 @@ def _resources(allocated: str, cpus: str, nodes: str, *request: str) -> _Resourc
         mem_bytes=tres.mem_bytes,
         gpus=None if by_type is None else sum(by_type.values()),
         gpus_by_type=by_type or NOTHING,
+        gpu_fraction=_gpu_fraction(tres, nodes, *request),
     )
 
 
 def _least(count: str) -> int | None:
     """A waiting job may ask for a range, such as '2-4'."""
-    return values.tres(f"cpu={count.partition('-')[0]}").cpus
+    return values.count(count.partition("-")[0])
 
 
 def _gpus(
@@ -150,6 +184,19 @@ def _gpus(
     if tres.gpus:
         better = sum(asked.values()) == tres.gpus and UNKNOWN_TYPE not in asked
         return asked if better else tres.gpus_by_type
-    if not asked and values.gpus_by_type(socket):
-        return None  # it depends on the nodes that it will get
-    return asked
+    if not asked and ((tres.gpus is None and tres.has_gpus) or values.gpus_by_type(socket)):
+        return None  # for each socket, it depends on the nodes that it will get
+    return asked if sum(asked.values()) < values.LARGEST_COUNT else None
+
+
+def _gpu_fraction(
+    tres: values.Tres, nodes: str, tasks: str, job: str, node: str, task: str, _socket: str
+) -> GpuFraction | None:
+    asked = (
+        values.gpu_fraction(job)
+        or values.gpu_fraction(node, _least(nodes) or 1)
+        or values.gpu_fraction(task, _least(tasks) or 1)
+    )
+    if asked and tres.gpu_fraction and tres.gpu_fraction.type == UNKNOWN_TYPE:
+        return tres.gpu_fraction._replace(type=asked.type)
+    return tres.gpu_fraction or asked

@@ -1,19 +1,23 @@
-"""Slurm's field values. Each parser gives None for no value, and ValueError for a bad one."""
+"""Slurm's field values. Each parser gives None for a value that is missing or impossible."""
 
+import contextlib
 import math
 import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpuview.model import hostlist
-from gpuview.model.job import NOTHING, STATE_CODES, UNKNOWN_TYPE
+from gpuview.model.job import NOTHING, STATE_CODES, UNKNOWN_TYPE, GpuFraction
+from gpuview.model.node import MAX_GPUS_A_NODE
 from gpuview.model.text import clean
 from gpuview.model.units import MIB, parse_duration, parse_size
 
-MAX_GPUS_A_NODE = 4096
-LAST_EPOCH = 2**33
+# Slurm's marks for no value, and its counters that ran below 0, lie just under 2**32 or 2**64.
+LAST_EPOCH, LARGEST_COUNT, LARGEST_BYTES, LONGEST_S = 2**32 - 2, 2**31, 2**52 - 2**21, 2**40
+UNKNOWN_STATE = "UNKNOWN"
+SHARE_UNITS: tuple[Literal["shard", "mps"], ...] = ("shard", "mps")
 
 _NO_VALUE = frozenset(
     {"", "N/A", "n/a", "(null)", "None", "NONE", "none", "Unknown", "None assigned"}
@@ -31,39 +35,78 @@ def text(value: str) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def integer(value: str) -> int | None:
-    return None if value in _NO_VALUE else int(value)
+def integer(value: str, below: int = 2**32) -> int | None:
+    return int(value) if len(value) < 21 and value.isdecimal() and int(value) < below else None
+
+
+@lru_cache(maxsize=4096)
+def count(value: str) -> int | None:
+    """2048 may be printed as 2K."""
+    with contextlib.suppress(ValueError):
+        return number if (number := parse_size(value)) < LARGEST_COUNT else None
+    return None
 
 
 @lru_cache(maxsize=4096)
 def epoch(value: str) -> int | None:
-    seconds = integer(value)
-    return seconds if seconds and 0 < seconds < LAST_EPOCH else None
+    return integer(value, below=LAST_EPOCH) or None
 
 
 @lru_cache(maxsize=4096)
 def duration(value: str) -> float | None:
     if value in ("UNLIMITED", "INFINITE", "infinite"):
         return math.inf
-    return None if value in _NO_VALUE else parse_duration(value)
+    with contextlib.suppress(ValueError):
+        return seconds if (seconds := parse_duration(value)) < LONGEST_S else None
+    return None
 
 
-def memory(value: str) -> int | None:
+@lru_cache(maxsize=4096)
+def elapsed(value: str) -> float | None:
+    seconds = duration(value)
+    return seconds if seconds is not None and seconds < LARGEST_COUNT else None
+
+
+def memory(value: str, bare_unit: int = MIB) -> int | None:
     """A bare number is MiB. Old versions end in 'c' or 'n', for each CPU or node."""
-    return None if value in _NO_VALUE else parse_size(value.rstrip("cn"), bare_unit=MIB)
+    with contextlib.suppress(ValueError):
+        size = parse_size(value.rstrip("cn"), bare_unit)
+        return size if size < LARGEST_BYTES else None
+    return None
 
 
 @lru_cache(maxsize=4096)
 def nodes(value: str) -> tuple[str, ...]:
-    return () if value in _NO_VALUE else hostlist.expand(clean(value))
+    with contextlib.suppress(ValueError):
+        return () if value in _NO_VALUE else hostlist.expand(clean(value))
+    return ()
+
+
+def settings(line: str) -> dict[str, str]:
+    """The 'Key=value' words of a line of scontrol. Of a key that repeats, the first counts."""
+    pairs = re.findall(r"(?<!\S)(\w+)=(\S*)", clean(line))
+    return dict(reversed(pairs))
+
+
+def pairs(value: str) -> dict[str, str]:
+    """'cpu=2,gres/gpu=4'."""
+    return dict(entry.partition("=")[::2] for entry in clean(value).split(",") if "=" in entry)
+
+
+def version(config: Mapping[str, str]) -> tuple[int, ...]:
+    """Empty where the controller did not tell."""
+    return tuple(map(int, re.findall(r"\d{1,4}", config.get("SLURM_VERSION", ""))))
+
+
+def resource(tres_name: str) -> str:
+    """'GRES/gpu:H100' as limits and requests name it."""
+    return tres_name.lower().removeprefix("gres/")
 
 
 @lru_cache(maxsize=256)
 def job_state(value: str) -> str:
     word = value.partition(" ")[0].rstrip("+")
-    if not re.fullmatch("[A-Z_]+", word):
-        raise ValueError("not a job state")
-    return STATE_CODES.get(word, word)
+    return STATE_CODES.get(word, word) if re.fullmatch("[A-Z_]+", word) else UNKNOWN_STATE
 
 
 class Tres(NamedTuple):
@@ -72,28 +115,33 @@ class Tres(NamedTuple):
     nodes: int | None
     gpus: int | None  # None: no GPUs, or a site that does not track them
     gpus_by_type: Mapping[str, int]
+    gpu_fraction: GpuFraction | None
+    has_gpus: bool  # also where their number is impossible
 
 
 @lru_cache(maxsize=4096)
 def tres(value: str) -> Tres:
     """'cpu=2,mem=2000M,gres/gpu=4,gres/gpu:a100=2'. The untyped count is the total."""
-    counts = dict(entry.partition("=")[::2] for entry in clean(value).split(","))
+    counts = pairs(value)
     by_type = {
-        name.removeprefix("gres/gpu:"): int(count)
-        for name, count in counts.items()
-        if name.startswith("gres/gpu:")
+        name.removeprefix("gres/gpu:"): number
+        for name, text in counts.items()
+        if name.startswith("gres/gpu:") and (number := count(text)) is not None
     }
-    total = integer(counts.get("gres/gpu", ""))
+    total = count(counts.get("gres/gpu", ""))
     if by_type:
         total = max(total or 0, sum(by_type.values()))
     if untyped := (total or 0) - sum(by_type.values()):
         by_type[UNKNOWN_TYPE] = untyped
-    cpus, node_count = _count(counts.get("cpu", "")), _count(counts.get("node", ""))
-    return Tres(cpus, memory(counts.get("mem", "")), node_count, total, by_type or NOTHING)
-
-
-def _count(value: str) -> int | None:
-    return None if value in _NO_VALUE else parse_size(value)  # 2048 may be printed as 2K
+    return Tres(
+        cpus=count(counts.get("cpu", "")),
+        mem_bytes=memory(counts.get("mem", "")),
+        nodes=count(counts.get("node", "")),
+        gpus=total,
+        gpus_by_type=by_type or NOTHING,
+        gpu_fraction=gpu_fraction(value),
+        has_gpus=any(name.partition(":")[0] == "gres/gpu" for name in counts),
+    )
 
 
 class Gres(NamedTuple):
@@ -111,29 +159,32 @@ def gres(value: str) -> tuple[Gres, ...]:
     found = []
     for entry in hostlist.split_list(clean(value).replace(":(null)", "")):
         head, _, detail = re.sub(r"^gres[:/]", "", entry).partition("(")
-        resource, *parts = re.split("[:=]", head)
-        if resource not in ("gpu", "shard", "mps"):
+        name, *parts = re.split("[:=]", head)
+        if name not in ("gpu", *SHARE_UNITS):
             continue
-        counted = parts and re.fullmatch(r"\d+[KM]?", parts[-1])
+        counted = parts and re.fullmatch(r"\d{1,20}[KM]?", parts[-1])
         amount = parse_size(parts.pop()) if counted else None
         indices = _devices(detail.rstrip(")"))
         if amount is None:
             amount = 1 if indices is None else len(indices)
         kind = parts[0] if parts and parts[0] != "no_consume" else UNKNOWN_TYPE
-        found.append(Gres(resource, kind, amount, indices if amount else ()))
+        found.append(Gres(name, kind, amount, indices if amount else ()))
     return tuple(found)
 
 
 def _devices(detail: str) -> tuple[int, ...] | None:
     if detail.startswith("IDX:"):
         listed = detail.removeprefix("IDX:")
-        spans = [] if listed in _NO_VALUE else hostlist.ranges(listed)
+        try:
+            spans = [] if listed in _NO_VALUE else hostlist.ranges(listed)
+        except ValueError:
+            return None
         if any(span.stop > MAX_GPUS_A_NODE for span in spans):
-            raise ValueError("no node has so many GPUs")
+            return None
         return tuple(index for span in spans for index in span)
     if "/" in detail:  # shares in use on each card: '3/8,0/8', or '-/8' for one taken whole
         used = (card.partition("/")[0] for card in detail.split(","))
-        return tuple(index for index, count in enumerate(used) if count not in ("0", "-"))
+        return tuple(index for index, shares in enumerate(used) if shares not in ("0", "-"))
     return None
 
 
@@ -143,6 +194,19 @@ def gpus_by_type(value: str, times: int = 1) -> dict[str, int]:
         if entry.name == "gpu" and entry.amount:
             counts[entry.type] += entry.amount * times
     return dict(counts)
+
+
+def gpu_fraction(value: str, times: int = 1) -> GpuFraction | None:
+    """From a GRES or TRES list. There, the untyped count is the total."""
+    if "shard" not in value and "mps" not in value:
+        return None
+    for unit in SHARE_UNITS:
+        if entries := [entry for entry in gres(value) if entry.name == unit and entry.amount]:
+            types = {entry.type for entry in entries} - {UNKNOWN_TYPE}
+            units = max(entry.amount for entry in entries) * times
+            gpu_type = types.pop() if len(types) == 1 else UNKNOWN_TYPE
+            return GpuFraction(gpu_type, None, unit, units if units < LARGEST_COUNT else 0)
+    return None
 
 
 class NodeState(NamedTuple):
@@ -174,8 +238,8 @@ _OUT_OF_SERVICE = {
 def node_state(value: str) -> NodeState:
     """'mixed+drain', or the older 'drained*'."""
     signs = [flag for sign, flag in _STATE_SIGNS.items() if sign in value]
-    words = re.findall("[a-z_]+", value.lower())
-    if not words:
-        raise ValueError("not a node state")
+    words = re.findall("[a-z_]+", value.lower()) or ["unknown"]
     flags = tuple(dict.fromkeys(words[1:] + signs))
+    if {"powering_up", "powered_down", "powering_down"}.intersection(flags):  # so it cannot respond
+        flags = tuple(flag for flag in flags if flag != "not_responding")
     return NodeState(_SHORT_STATES.get(words[0], words[0]), flags)

@@ -1,12 +1,14 @@
 """More about one waiting job: its priority factors, and the limits that may hold it back."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from gpuview.model.job import WaitFacts, WaitQuery
 from gpuview.model.source import Reader
 from gpuview.model.text import clean
 from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SLURM_COMMANDS
+from gpuview.sources.slurm.site import Site, site_of
 
 _FACTORS = {"age": "%A", "fair share": "%F", "size": "%J", "partition": "%P", "QoS": "%Q"}
 _QOS_LIMITS = (
@@ -19,25 +21,25 @@ _ASSOCIATION_LIMITS = (
 )  # fmt: skip
 
 
-def open_reader(_context: SourceContext) -> Reader[WaitQuery, WaitFacts]:
-    return read_wait_facts
+def open_reader(context: SourceContext) -> Reader[WaitQuery, WaitFacts]:
+    return partial(read_wait_facts, site_of(context))
 
 
-def read_wait_facts(job: WaitQuery) -> WaitFacts:
-    return WaitFacts(_priority_factors(job), _limits(job))
+def read_wait_facts(site: Site, job: WaitQuery) -> WaitFacts:
+    return WaitFacts(_priority_factors(site, job), _limits(site, job))
 
 
-def _priority_factors(job: WaitQuery) -> tuple[tuple[str, str], ...]:
+def _priority_factors(site: Site, job: WaitQuery) -> tuple[tuple[str, str], ...]:
     """sprio knows nothing of held and dependent jobs, and fails under priority/basic."""
-    result = SLURM_COMMANDS.run("sprio", "-h", "-j", job.raw_id, "-o", "|".join(_FACTORS.values()))
+    result = site.commands.run("sprio", "-h", "-j", job.raw_id, "-o", "|".join(_FACTORS.values()))
     return _first_row(result.stdout, list(_FACTORS))
 
 
-def _limits(job: WaitQuery) -> tuple[tuple[str, str], ...]:
+def _limits(site: Site, job: WaitQuery) -> tuple[tuple[str, str], ...]:
     if "QOS" in job.reason and job.qos:
         return _ask(f"QoS {job.qos}", _QOS_LIMITS, "qos", f"name={job.qos}")
     if job.reason.startswith("Assoc") and job.account:
-        where = "assoc", f"account={job.account}"
+        where = "assoc", *site.in_database, f"account={job.account}"
         own = _ask(job.user, _ASSOCIATION_LIMITS, *where, f"user={job.user}")
         return own + _ask(f"account {job.account}", _ASSOCIATION_LIMITS, *where, "user=")
     return ()

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -74,7 +75,7 @@ def _line(record: dict[str, object]) -> Line:
     time, host, index, user, util, job = (
         str(record[key]).strip() for key in ("timestamp", "host", "index", "user", "util", "jobid")
     )
-    pct = math.nan if util in ("N/A", "", "None") else float(util)
+    pct = float(util) if re.fullmatch(r"\d+(\.\d*)?(e[+-]?\d+)?", util) else math.nan
     if not 0 < float(time) < 2**33 or not 0 <= int(index) < 4096:
         raise ValueError("no time, or no GPU")
     holder: Holder | None

@@ -18,7 +18,10 @@ NOT_INSTALLED = "gpuview is not installed there, or not on the PATH (set remote_
 
 
 class Link:
-    def __init__(self, host: str, origin: str, quiet_below_pct: float) -> None:
+    def __init__(
+        self, host: str, origin: str, quiet_below_pct: float, cluster: str | None = None
+    ) -> None:
+        self._cluster = cluster
         self.host, self._origin, self._quiet_below_pct = host, origin, quiet_below_pct
         self.report: NodeReport | None = None
         self.error: str | None = None
@@ -47,6 +50,7 @@ class Link:
                 now,
                 reading,
                 decoded[1],
+                cluster=self._cluster,
                 max_age_s=MAX_AGE_S,
                 from_driver=True,
                 named_by_user=self._origin == "ssh",

@@ -15,6 +15,7 @@ from gpuview.sources.processes import Processes
 from gpuview.sources.telemetry import wire
 
 INTERVAL_S = 2
+QUICK_READ_S = 0.5
 
 
 def serve(only_on: str | None) -> int:
@@ -29,11 +30,16 @@ def serve(only_on: str | None) -> int:
 
 def _print_readings() -> None:
     nvml, processes = Nvml(quiet_below_pct=0), Processes(JobFinder())
-    step_of = os.environ.get("SLURM_JOB_ID")
+    step_of, is_quick = os.environ.get("SLURM_JOB_ID"), True
     with contextlib.suppress(OSError):
         while True:
             try:
+                started = time.monotonic()
                 node = nvml.read()
+                # Nobody here can tell whether the user is away, so the driver is held only
+                # where attaching to it is slow.
+                if is_quick := is_quick and time.monotonic() - started < QUICK_READ_S:
+                    nvml.release()
                 host = processes.read(ProcessQuery(node.pids))
                 if step_of and not host.own_job:
                     host = replace(host, own_job=JobRef("slurm", step_of))

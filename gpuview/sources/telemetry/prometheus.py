@@ -1,9 +1,11 @@
 """The whole cluster's GPUs from a Prometheus, in a constant number of queries."""
 
+import math
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from gpuview.model.history import UtilisationQuery
 from gpuview.model.hostlist import compress
@@ -17,6 +19,7 @@ from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api, Series
 from gpuview.sources.telemetry.promql import Queries
 from gpuview.sources.telemetry.series import Devices, Place, node_names, percentage
+from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_steps
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
 QUERIES_AT_ONCE = 2
@@ -24,15 +27,15 @@ POINTS_FOR_A_JOB = 100
 
 
 def open_hour(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
-    return context.shared(Prometheus).read
+    return context.shared(Prometheus, context.settings).read
 
 
 def open_past(context: SourceContext) -> Reader[int, Listing[NodeReport]]:
-    return context.shared(Prometheus).read_past
+    return context.shared(Prometheus, context.settings).read_past
 
 
 def open_run(context: SourceContext) -> Reader[UtilisationQuery, float | None]:
-    return context.shared(Prometheus).mean_util_of
+    return context.shared(Prometheus, context.settings).mean_util_of
 
 
 @contextmanager
@@ -54,27 +57,28 @@ class Prometheus:
         """The present and the last hour. Where two exporters see a node, the first one counts."""
         api, now = Api(self._settings), int(self._clock())
         reports: dict[str, NodeReport] = {}
-        quiet_since: dict[Place, float] = {}
+        found_quiet: dict[Place, float] = {}
         with _expected_shape():
             for queries in self._exporters(api, now):
                 devices = self._read_hour(api, queries, now)
-                quiet_since |= {
+                found_quiet |= {
                     p: d.quiet_since for p, d in devices.by_place.items() if d.quiet_since
                 }
                 reports = _by_node(devices, api) | reports
-        self._quiet_since, self._read_at = quiet_since, now
+        self._quiet_since, self._read_at = found_quiet, now
         rows = tuple(reports.values())
         return Listing(rows, too_old(rows, now) or next(iter(api.warnings), None))
 
     def read_past(self, window_s: int) -> Listing[NodeReport]:
-        api, now = Api(self._settings), int(self._clock())
+        api, now, step_s = Api(self._settings), int(self._clock()), STEPS[window_s]
+        over_window = partial(steps_until_now, api, now=now, window_s=window_s, step_s=step_s)
         reports: dict[str, NodeReport] = {}
         with _expected_shape():
             for queries in self._exporters(api, now):
-                devices = Devices(queries.exporter)
-                devices.add_means(_over(api, queries.mean_util(STEPS[window_s]), now, window_s))
+                devices = Devices(queries.exporter, step_s)
+                devices.add_means(over_window(queries.mean_util))
                 if queries.has_gauges:
-                    devices.add_owner_gauges(_over(api, queries.owner_gauges(), now, window_s), now)
+                    devices.add_owner_gauges(over_window(queries.owner_gauges), now)
                 reports = _by_node(devices, api) | reports
         return Listing(tuple(reports.values()), next(iter(api.warnings), None))
 
@@ -83,11 +87,12 @@ class Prometheus:
         api, now = Api(self._settings), int(self._clock())
         start, end = run.start or now, run.end or now
         step_s = max(MINUTE, (end - start) // POINTS_FOR_A_JOB)
+        first = math.ceil(start / step_s + 1) * step_s  # the end of the first whole step
         with _expected_shape():
-            for queries in self._exporters(api, now) if end - start >= step_s else ():
+            for queries in self._exporters(api, now) if first <= end else ():
                 for by_gauge in {False, queries.has_gauges}:
                     query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
-                    answer = api.over(query, start + step_s, end, step_s)
+                    answer = api.over(query, first, end, step_s)
                     means = (
                         mean(map(percentage, each["values"].values()))
                         for each in answer
@@ -118,54 +123,55 @@ class Prometheus:
 
     def _read_hour(self, api: Api, queries: Queries, now: int) -> Devices:
         """The server answers some queries while we work through others."""
-        devices, step_s, below = (
-            Devices(queries.exporter),
-            STEPS[HOUR],
-            self._settings.idle_below_pct,
-        )
+        step_s, below = STEPS[HOUR], self._settings.idle_below_pct
+        devices = Devices(queries.exporter, step_s)
+        over_hour = partial(steps_until_now, api, now=now, window_s=HOUR, step_s=step_s)
         with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
             identities = pool.submit(api.instant, queries.identities(), now)
-            means = pool.submit(_over, api, queries.mean_util(step_s), now, HOUR)
+            means = pool.submit(over_hour, queries.mean_util)
             readings = pool.submit(api.instant, queries.readings(), now)
             util = pool.submit(api.instant, queries.util_now(), now)
-            quiet = pool.submit(_over, api, queries.quiet(step_s, below, merged=False), now, HOUR)
+            symptoms = pool.submit(api.instant, queries.symptoms(), now)
+            quiet = pool.submit(over_hour, partial(queries.quiet, below_pct=below, merged=False))
             # Since when a GPU is quiet is known from the last poll, or else is searched for once.
             search = None
             if not 0 <= now - self._read_at < HOUR / 2:
                 long_query = queries.quiet(QUIET_SEARCH_STEP_S, below, merged=True)
                 search = pool.submit(
-                    _over, api, long_query, now, QUIET_SEARCH_S, QUIET_SEARCH_STEP_S
+                    whole_steps, api, long_query, now, QUIET_SEARCH_S, QUIET_SEARCH_STEP_S
                 )
             devices.add_identities(identities.result())
             devices.add_means(means.result())
             devices.add_util_now(util.result())
             devices.add_readings(readings.result())
-            if queries.has_gauges:
-                devices.add_owner_gauges(_over(api, queries.owner_gauges(), now, HOUR), now)
+            devices.add_symptoms(symptoms.result())
             for device, times in devices.in_all_series(quiet.result()):
-                device.quiet_since = _unbroken_since(times, now, step_s)
+                device.quiet_since = quiet_since(times, device.steps, step_s)
+            if queries.has_gauges:
+                devices.add_owner_gauges(over_hour(queries.owner_gauges), now)
             self._extend_quiet_times(api, devices, search, now)
         return devices
 
     def _extend_quiet_times(
         self, api: Api, devices: Devices, search: Future[Iterator[Series]] | None, now: int
     ) -> None:
-        """For the GPUs that were quiet throughout the hour."""
-        all_hour = now - HOUR + STEPS[HOUR]
+        """For the GPUs that have been quiet for so long that the earlier answer overlaps."""
+        step_s = QUIET_SEARCH_STEP_S
         if search is None:
             earlier = [(d, self._quiet_since.get(place)) for place, d in devices.by_place.items()]
         else:
+            steps = range(now - now % step_s, now - QUIET_SEARCH_S, -step_s)
             try:
                 earlier = [
-                    (device, _unbroken_since(series["values"], now, QUIET_SEARCH_STEP_S))
+                    (device, quiet_since(series["values"], steps, step_s))
                     for device, series in devices.each(search.result())
                 ]
             except SourceError as error:
                 api.warnings.append(f"idle times reach back only an hour: {error}")
                 return
         for device, since in earlier:
-            if since and device.quiet_since == all_hour:
-                device.quiet_since = min(all_hour, since)
+            if since and device.quiet_since and device.quiet_since < now - HOUR + step_s:
+                device.quiet_since = min(device.quiet_since, since)
 
 
 def _by_node(devices: Devices, api: Api) -> dict[str, NodeReport]:
@@ -173,18 +179,3 @@ def _by_node(devices: Devices, api: Api) -> dict[str, NodeReport]:
         names = compress(sorted(devices.ambiguous_names)[:5])
         api.warnings.append(f"left out {names}: two nodes have that name; set prometheus_selector")
     return {report.node: report for report in devices.reports()}
-
-
-def _over(
-    api: Api, query: str, now: int, window_s: int, step_s: int | None = None
-) -> Iterator[Series]:
-    step_s = step_s or STEPS[window_s]
-    return api.over(query, now - window_s + step_s, now, step_s)
-
-
-def _unbroken_since(times: Container[float], now: float, step_s: float) -> float | None:
-    """The end of the first quiet step in a row: how much of that step was seen is unknown."""
-    since = now
-    while since in times:
-        since -= step_s
-    return None if since == now else since + step_s

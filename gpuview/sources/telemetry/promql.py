@@ -19,7 +19,7 @@ class Queries(NamedTuple):
 
     def _by(self, *more: str | None) -> str:
         e = self.exporter
-        return f"by ({','.join(filter(None, (*e.hosts, e.card, e.minor, e.slice, *more)))})"
+        return f"by ({','.join(filter(None, (*e.hosts, e.card, e.minor, e.slice, e.uuid, *more)))})"
 
     def _util(self, function: str, step_s: float, by: str | None, also: str = "") -> str:
         """dcgm-exporter may give a false 0 for the utilisation of a MIG slice.
@@ -40,13 +40,18 @@ class Queries(NamedTuple):
     def identities(self) -> str:
         """Each device with its jobs; the value is when it was last scraped."""
         e = self.exporter
-        labels = self._by(e.uuid, e.model, e.profile, e.job, e.uid)
+        labels = self._by(e.model, e.profile, e.job, e.uid)
         return f"max {labels} (timestamp({self.series(e.presence)}))"
 
     def readings(self) -> str:
         e = self.exporter
         names = {metric.name for metrics in e.readings.values() for metric in metrics}
         return f"max {self._by('__name__')} ({self.series(*sorted(names))})"
+
+    def symptoms(self) -> str:
+        symptoms = self.exporter.symptoms
+        labels = self._by("__name__", *(label for each in symptoms for label in each.labels))
+        return f"max {labels} ({self.series(*(each.name for each in symptoms))}) > 0"
 
     def util_now(self) -> str:
         return self._util("", 0, self._by())
@@ -59,7 +64,7 @@ class Queries(NamedTuple):
         peaks = self._util("max_over_time", step_s, self._by() if merged else None)
         return f"({peaks}) < {below_pct}"
 
-    def owner_gauges(self) -> str:
+    def owner_gauges(self, _step_s: float) -> str:
         names = filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge))
         return f"max {self._by('__name__')} ({self.series(*names)})"
 

@@ -1,5 +1,6 @@
 """Turns an exporter's series into the records that NVML fills."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
+from gpuview.model.gpu import NOBODY, Gpu, Health, Holder, NodeReading, Sample, Trace
 from gpuview.model.hostlist import node_key
 from gpuview.model.readings import NodeReport
 from gpuview.model.text import clean
@@ -16,8 +17,7 @@ from gpuview.sources.telemetry.http_api import Series
 from gpuview.sources.users import user_name
 
 SCRAPE_SKEW_S = 5
-# DCGM's marks for "no value" are far above any real reading.
-_CEILINGS = {"mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "power_w": 10_000, "temp_c": 200}
+DCGM_NO_VALUE = 0x7FFFFFF0  # the lowest of its marks for that
 _CARD_ONLY = ("power_w", "temp_c")  # they repeat on each of a card's slices
 _sample = partial(tuple.__new__, Sample)  # in half the time of Sample(); an hour has 240,000
 
@@ -27,7 +27,7 @@ class Place(NamedTuple):
     alias: str | None
     card: int
     minor: int | None
-    slice: int | None
+    slice: int | str | None  # its id; or its UUID, from an exporter that gives no id
     pci_order: bool
 
 
@@ -43,6 +43,7 @@ class Device:
     steps: dict[float, Sample] = field(default_factory=dict)
     series: list[Series] = field(default_factory=list)  # that its steps are from
     quiet_since: float | None = None
+    health: Health = field(default_factory=Health)
 
 
 @lru_cache(maxsize=4096)
@@ -75,11 +76,15 @@ def percentage(text: str) -> float | None:
     return value if 0 <= value <= 100 else None
 
 
+def _card_and_slice(place: Place) -> tuple[int, str]:
+    return place.card, "" if place.slice is None else str(place.slice).zfill(4)
+
+
 class Devices:
     """Gathers the answers to the queries, device by device."""
 
-    def __init__(self, exporter: Exporter) -> None:
-        self._exporter = exporter
+    def __init__(self, exporter: Exporter, step_s: int) -> None:
+        self._exporter, self._step_s = exporter, step_s
         self.by_place: dict[Place, Device] = {}
         self._first_place: dict[object, Place] = {}
         self._by_labels: dict[object, Device | None] = {}
@@ -88,7 +93,7 @@ class Devices:
 
     def each(self, answer: Iterable[Series]) -> Iterator[tuple[Device, Series]]:
         e = self._exporter
-        identifying = (*e.hosts, e.card, e.minor, e.slice)
+        identifying = (*e.hosts, e.card, e.minor, e.slice, e.uuid)
         for series in answer:
             key = tuple(map(series["metric"].get, identifying))
             if key not in self._by_labels:
@@ -99,7 +104,9 @@ class Devices:
     def _device(self, labels: Mapping[str, str]) -> Device | None:
         e = self._exporter
         names = node_names(e, labels)
-        index, minor, part = (_number(labels.get(name, "")) for name in (e.card, e.minor, e.slice))
+        index, minor, slice_id = (_number(labels.get(n, "")) for n in (e.card, e.minor, e.slice))
+        uuid = labels.get(e.uuid, "")
+        part = uuid if slice_id is None and uuid.startswith("MIG-") else slice_id
         card = minor if index is None else index
         if not names or card is None:
             return None
@@ -131,6 +138,19 @@ class Devices:
     def add_readings(self, answer: Iterable[Series]) -> None:
         for device, series in self.each(answer):
             device.values[series["metric"]["__name__"]] = float(series["value"][1])
+
+    def add_symptoms(self, answer: Iterable[Series]) -> None:
+        by_name = {symptom.name: symptom for symptom in self._exporter.symptoms}
+        for device, series in self.each(answer):
+            symptom, value = by_name[series["metric"]["__name__"]], float(series["value"][1])
+            is_meant = symptom.labels.items() <= series["metric"].items()
+            if (
+                is_meant
+                and 0 < value < DCGM_NO_VALUE
+                and (not symptom.codes or value in symptom.codes)
+            ):
+                found: dict[str, Any] = {symptom.field: int(value)}
+                device.health = device.health._replace(**found)
 
     def add_util_now(self, answer: Iterable[Series]) -> None:
         for device, series in self.each(answer):
@@ -172,17 +192,19 @@ class Devices:
         gauges: dict[tuple[Device, str], dict[float, str]] = {}
         for device, series in self.each(answer):
             # A direct scrape may write an id in exponent form.
-            ids = {time: f"{float(value):.0f}" for time, value in series["values"].items()}
+            numbers = ((time, float(value)) for time, value in series["values"].items())
+            ids = {time: f"{number:.0f}" for time, number in numbers if 0 <= number < 2**32}
             gauges[device, series["metric"]["__name__"]] = ids
             self.names_jobs = True
         for device in self.by_place.values():
             jobs = gauges.get((device, self._exporter.job_gauge or ""), {})
             uids = gauges.get((device, self._exporter.uid_gauge or ""), {})
+            job_before = next(iter(jobs.values()), None)
             for time, job in jobs.items():
-                holder = _holder(job, uids.get(time, ""))
-                device.steps[time] = device.steps.get(time, Sample(time, None))._replace(
-                    holder=holder
-                )
+                holder, step = _holder(job, uids.get(time, "")), device.steps.get(time)
+                # The mean of a step in which the GPU changed hands is nobody's own.
+                util_pct = step.util_pct if step and job == job_before else None
+                device.steps[time], job_before = Sample(time, util_pct, holder=holder), job
                 if time == now and holder is not NOBODY:
                     device.holders = [holder]
 
@@ -195,7 +217,7 @@ class Devices:
 
     def _report(self, listed: list[tuple[Place, Device]]) -> NodeReport:
         cards: dict[int, Gpu] = {}
-        for place, device in sorted(listed, key=lambda pair: (pair[0].card, pair[0].slice or -1)):
+        for place, device in sorted(listed, key=lambda pair: _card_and_slice(pair[0])):
             gpu = self._gpu(place, device)
             if place.slice is None:
                 cards[place.card] = gpu
@@ -203,13 +225,21 @@ class Devices:
             shared: dict[str, Any] = {name: getattr(gpu, name) for name in _CARD_ONLY}
             model = gpu.name and gpu.name.partition(" MIG ")[0]
             card = cards.get(place.card) or Gpu(place.card, name=model, minor=place.minor, **shared)
-            part = gpu._replace(power_w=None, temp_c=None)
+            number = place.slice if isinstance(place.slice, int) else len(card.slices)
+            part = gpu._replace(slice_index=number, power_w=None, temp_c=None)
+            card = card._replace(health=gpu.health) if gpu.health.is_faulty else card
             cards[place.card] = card._replace(util_pct=None, slices=(*card.slices, part))
         first = listed[0][0]
         taken_at = max(device.scraped_at for _, device in listed)
         reading = NodeReading(tuple(cards.values()))
         return NodeReport(
-            first.node, "prometheus", taken_at, reading, None, first.alias, first.pci_order
+            first.node,
+            "prometheus",
+            taken_at,
+            reading,
+            alias=first.alias,
+            pci_order=first.pci_order,
+            step_s=self._step_s,
         )
 
     def _gpu(self, place: Place, device: Device) -> Gpu:
@@ -218,7 +248,7 @@ class Devices:
         for name, metrics in e.readings.items():
             parts = [device.values[m.name] * m.scale for m in metrics if m.name in device.values]
             # A total needs its first two parts; a site may leave the driver's reserve out.
-            if len(parts) >= len(metrics[:2]) and 0 <= sum(parts) < _CEILINGS[name]:
+            if len(parts) >= len(metrics[:2]) and math.isfinite(sum(parts)):
                 readings[name] = round(sum(parts)) if name.endswith("bytes") else sum(parts)
         samples = [device.steps[time] for time in sorted(device.steps)]
         if not self.names_jobs:
@@ -231,7 +261,6 @@ class Devices:
         model, profile = labels.get(e.model), labels.get(e.profile)
         return Gpu(
             place.card,
-            place.slice,
             # dcgm-exporter gives each slice its card's UUID.
             uuid=clean(labels[e.uuid]) if e.uuid in labels and not profile else None,
             name=model and clean(f"{model} MIG {profile}" if profile else model),
@@ -239,5 +268,6 @@ class Devices:
             util_pct=device.util_pct,
             holders=tuple(device.holders) if self.names_jobs and device.scraped_at else None,
             trace=Trace(tuple(samples), device.quiet_since),
+            health=device.health,
             **readings,
-        )
+        ).without_impossible_figures()

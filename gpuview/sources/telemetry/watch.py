@@ -12,6 +12,7 @@ from gpuview.model.source import Reader
 from gpuview.sources.children import close_streams
 from gpuview.sources.command import Runner
 from gpuview.sources.context import SourceContext
+from gpuview.sources.schedulers import for_cluster
 from gpuview.sources.telemetry.links import Link, listing
 
 MAX_NODES = 8
@@ -26,20 +27,20 @@ SRUN = Runner(
 
 
 def open_reader(context: SourceContext) -> Reader[WatchQuery, Listing[NodeReport]]:
-    return Watch(context.settings)
+    return Watch(context.settings, context.cluster)
 
 
 class Watch:
     """The probes of one job. They start at the first call, and run until `close`."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, cluster: str | None = None) -> None:
+        self._settings, self._srun = settings, for_cluster(SRUN, cluster)
         self._attempts: dict[Link, Iterator[list[str]]] = {}
 
     def __call__(self, query: WatchQuery) -> Listing[NodeReport]:
         if not self._attempts:
             for node, gpus in query.gpus_on[:MAX_NODES]:
-                link = Link(node, "probe", self._settings.idle_below_pct)
+                link = Link(node, "probe", self._settings.idle_below_pct, query.cluster)
                 self._attempts[link] = self._commands(query, node, gpus)
                 self._try_next(link)
         for link in self._attempts:
@@ -58,7 +59,7 @@ class Watch:
         if command := next(self._attempts[link], None):
             link.error = None
             try:
-                link.open(SRUN, command)
+                link.open(self._srun, command)
             except SourceError as error:
                 link.error = str(error)
 

@@ -18,7 +18,8 @@ _GPU = {
 }  # fmt: skip
 _HEALTH = {
     "thermal_slowdown": bool, "hardware_slowdown": bool, "ecc_uncorrected": int,
-    "remapped_rows": int, "remap_pending": bool, "remap_failed": bool,
+    "remapped_rows": int, "remap_pending": bool, "remap_failed": bool, "needs_reset": bool,
+    "underpowered": bool, "mig_is_empty": bool, "mig_pending": bool,
 }  # fmt: skip
 _USE = {"pid": int, "kind": str, "mem_bytes": int, "sm_pct": float}
 _PROCESS = {
@@ -33,14 +34,16 @@ def _encoded(record: object, fields: Mapping[str, type]) -> dict[str, Any]:
 
 
 def _decoded(record: Mapping[str, Any], fields: Mapping[str, type]) -> dict[str, Any]:
-    given = {
-        name: kind(record[name]) for name, kind in fields.items() if record.get(name) is not None
-    }
-    if any(not isinstance(value, str) and not 0 <= value < 2**63 for value in given.values()):
-        raise ValueError("not a reading")
-    return dict.fromkeys(fields) | {
-        n: clean(v) if isinstance(v, str) else v for n, v in given.items()
-    }
+    return {name: _value(record.get(name), kind) for name, kind in fields.items()}
+
+
+def _value(given: Any, kind: type) -> object:
+    """None for an impossible figure, and for a key that an older probe does not send."""
+    if kind is bool:
+        return given is True
+    if kind is str:
+        return None if given is None else clean(str(given))
+    return kind(given) if isinstance(given, int | float) and 0 <= given < 2**63 else None
 
 
 def encode(node: NodeReading, host: HostReading) -> str:
@@ -86,7 +89,7 @@ def _gpu(record: Mapping[str, Any]) -> Gpu:
         if uses is None
         else tuple(GpuProcess(**_decoded(use, _USE)) for use in uses),
         slices=tuple(map(_gpu, record["slices"])),
-    )
+    ).without_impossible_figures()
 
 
 def _process(record: Mapping[str, Any], now: float) -> Process:

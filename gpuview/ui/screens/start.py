@@ -6,7 +6,7 @@ from textual.binding import Binding, BindingType
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
-from gpuview.model.snapshot import Snapshot
+from gpuview.model.snapshot import Snapshot, worst
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.text.cells import Cell, cell
 from gpuview.text.page import centred, labelled
@@ -29,7 +29,7 @@ class StartScreen(PageScreen):
         snapshots, room = context.state.snapshots, min(context.width - 4, 74)
         looked_for: dict[str, Snapshot[object]] = {"GPUs": snapshots.first(roles.LOCAL_GPUS)}
         for name, dialect in DIALECTS.items():
-            looked_for[dialect.title] = snapshots.first(roles.QUEUE, scheduler=name)
+            looked_for[dialect.title] = worst(snapshots.of(roles.QUEUE, scheduler=name).values())
         looked_for["Telemetry"] = snapshots.first(roles.READINGS)
         lines = [cell("This machine has no GPU, no scheduler and no telemetry.", "bold"), ()]
         for label, snapshot in looked_for.items():

@@ -1,11 +1,11 @@
 """A row for each GPU: of this node, or of the whole cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from gpuview.analysis.gpu_findings import NEARLY_FULL_PCT
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.gpus import BROKEN, HeldGpu
 from gpuview.analysis.idle import is_judged
 from gpuview.model.gpu import Gpu
 from gpuview.model.units import (
@@ -21,10 +21,18 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
 from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, join, width_of
 from gpuview.text.charts import gauge, percent_gauge, ramp, sparkline
+from gpuview.views.cluster_column import cluster_column
 
 HOT_C = 85
-GROUPINGS = ("user", "job", "type", "state", "node")
-STATE_TONES = {"free": "good", "idle": "warn", "reserved": "dim", "down": "bad", "lost": "bad"}
+GROUPINGS = ("user", "job", "type", "state", "node", "cluster")
+STATE_TONES = {
+    "free": "good",
+    "idle": "warn",
+    "reserved": "dim",
+    "down": "bad",
+    "faulty": "bad",
+    "lost": "bad",
+}
 
 
 def model_name(name: str | None) -> str | None:
@@ -116,12 +124,29 @@ def _counted(field: str, gpu: HeldGpu) -> Iterator[tuple[str | None, HeldGpu]]:
         yield name, gpu
 
 
+def lacks_holder(gpu: HeldGpu, _wanted: Sequence[str] = ()) -> bool:
+    return gpu.state == "used" and not gpu.users
+
+
+def _may_be_idle(gpu: HeldGpu, _wanted: Sequence[str] = ()) -> bool:
+    return gpu.state == "used" and not gpu.reading.slices and not is_judged(gpu)
+
+
+def lacks_state(gpu: HeldGpu, wanted: Sequence[str]) -> bool:
+    """A scheduler cannot tell that a GPU is idle or broken."""
+    states = {state.lower() for state in wanted}
+    if gpu.state is None or gpu.state in states:
+        return gpu.state is None
+    return ("idle" in states and _may_be_idle(gpu)) or not (gpu.report or states.isdisjoint(BROKEN))
+
+
 def _idle(group: Group[HeldGpu], amount: Callable[[HeldGpu], float]) -> float | None:
     """Unknown where no GPU has a past to be judged by."""
     return known_total(amount(gpu) for gpu in group.rows if is_judged(gpu))
 
 
-COLUMNS = (
+COLUMNS: tuple[Column[HeldGpu], ...] = (
+    cluster_column(lambda g: g.cluster),
     Column[HeldGpu](
         "node",
         "Node",
@@ -278,6 +303,7 @@ COLUMNS = (
         type=column_types.JOBS,
         priority=ALWAYS,
         aliases=("job",),
+        unread=lacks_holder,
         draw=_jobs,
     ),
     Column[HeldGpu](
@@ -295,15 +321,17 @@ COLUMNS = (
         type=column_types.USERS,
         priority=ALWAYS,
         aliases=("user",),
+        unread=lacks_holder,
         min_width=9,
     ),
     Column[HeldGpu](
         "state",
         "State",
-        help="free, used, idle, reserved, down or lost; an alert is shown instead",
+        help="free, used, idle, reserved, down, faulty or lost; an alert is shown instead",
         value=lambda g: g.state,
         type=column_types.STATE,
         priority=ALWAYS,
+        unread=lacks_state,
         draw=_status,
         min_width=15,
     ),
@@ -312,6 +340,7 @@ COLUMNS = (
         "Idle for",
         help="How long it has been held and quiet",
         value=lambda g: g.idle_s,
+        unread=_may_be_idle,
         type=column_types.DURATION,
     ),
     Column[HeldGpu](
@@ -333,6 +362,7 @@ COLUMNS = (
         help="What is wrong",
         value=lambda g: tuple(finding.message for finding in g.findings),
         type=column_types.TEXTS,
+        unread=lambda g, _: g.report is None,
     ),
 )
 
@@ -382,11 +412,12 @@ TOTALS = (
 NODE_GPUS = Table(
     "GPU",
     COLUMNS,
-    key=lambda gpu: (gpu.node, gpu.reading.key),
+    key=lambda gpu: (gpu.node_id, gpu.reading.key),
     banner=_banner,
     groupings=GROUPINGS,
     pieces={field: partial(_counted, field) for field in GROUPINGS},
     totals=TOTALS,
+    within={"node": "cluster", "job": "cluster"},
 )
 
 _PRIORITIES_IN_THE_CLUSTER = {

@@ -7,6 +7,7 @@ from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
 from gpuview.text.cells import Cell, cell
+from gpuview.views.cluster_column import cluster_column
 
 
 def _gpus(holder: IdleHolder, _width: int) -> Cell:
@@ -35,6 +36,7 @@ IDLE = Table(
             priority=ALWAYS,
             min_width=10,
         ),
+        cluster_column(lambda h: h.cluster),
         Column[IdleHolder](
             "job",
             "Job",

@@ -12,7 +12,7 @@ from gpuview.text.cells import DASH, Cell, cell, join
 from gpuview.text.page import Series, graphs, heading
 from gpuview.views.gpus.columns import NODE_GPUS, model_name
 from gpuview.views.gpus.page import GPU_PAGE, gpu_in_words, processes_on
-from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, Needs, gpu_processes
+from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, Needs, gpu_processes, reservations
 from gpuview.views.processes.columns import PROCESSES
 from gpuview.views.processes.host_line import host_line
 from gpuview.views.view import Printed, RenderContext, Scope, View
@@ -91,7 +91,11 @@ def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
 
 
 def _needs(state: ClusterState, _scope: Scope) -> Needs:
-    return Needs(required=[LOCAL_GPUS], optional=[gpu_processes(state), QUEUES, ALL_NODES])
+    return Needs(
+        required=[LOCAL_GPUS],
+        optional=[gpu_processes(state), QUEUES, ALL_NODES],
+        unlisted=reservations(state) if state.schedule.local_node(state.hostname) else (),
+    )
 
 
 def _printed_title(_gpus: Sequence[HeldGpu], context: RenderContext) -> list[Cell]:

@@ -10,7 +10,15 @@ from gpuview.model.units import HOUR, format_percent
 from gpuview.text.cells import Cell, cell, legend
 from gpuview.text.page import Series, facts, graphs
 from gpuview.views.gpus.timeline_columns import TIMELINE, TIMELINE_LEGEND
-from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs, gpu_processes
+from gpuview.views.needs import (
+    ALL_NODES,
+    LOCAL_GPUS,
+    QUEUES,
+    READINGS,
+    Needs,
+    gpu_processes,
+    reservations,
+)
 from gpuview.views.status import how_to_get_utilisation
 from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
@@ -26,6 +34,7 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
         fallback=[ALL_NODES, READINGS, LOCAL_GPUS],
         optional=optional,
         depends_on=[ALL_NODES],
+        unlisted=reservations(state),
     )
 
 

@@ -14,6 +14,7 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, cell, fit
 from gpuview.text.charts import ramp
+from gpuview.views.cluster_column import cluster_column
 
 CELL_WIDTH, WIDEST_CELL = 9, 14
 STEPS_S = (
@@ -126,6 +127,7 @@ _SAMPLES = column_types.ColumnType(lambda _: "", len, _exported, lambda _: lambd
 TIMELINE = Table(
     "GPU",
     (
+        cluster_column(lambda lane: lane.past.node.cluster),
         Column[Lane](
             "node",
             "Node",
@@ -207,5 +209,5 @@ TIMELINE = Table(
             max_width=170,
         ),
     ),
-    key=lambda lane: (lane.past.node.scheduler, lane.past.node.name, lane.gpu.reading.label),
+    key=lambda lane: (lane.past.node.scheduler, lane.past.node.id, lane.gpu.reading.label),
 )

@@ -68,7 +68,7 @@ def _of_type(row: JobRow, wanted: Filter) -> JobRow:
 HISTORY = replace(
     RUNS,
     narrow=_of_type,
-    groupings=("account", "user", "partition", "type", "state", "day", "group", "qos"),
+    groupings=("account", "user", "partition", "type", "state", "day", "group", "qos", "cluster"),
     pieces={"type": usage.by_type, "day": usage.by_day},
     totals=(
         Column[Group[JobRow]](

@@ -18,6 +18,7 @@ from gpuview.views.history.columns import HISTORY
 from gpuview.views.jobs.columns import array_in_words, states_in_words
 from gpuview.views.jobs.post_mortem import RUN_PAGE, best_record
 from gpuview.views.needs import Needs
+from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import RenderContext, Scope, View
 
 WIDEST_DAY = 24
@@ -41,6 +42,11 @@ def _scope(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     if not (window := _loaded_window(context)):
         return [()]
     whose = ", ".join(context.scope.history.users) or "all users"
+    if any(
+        each.hidden
+        for each in context.state.snapshots.of(roles.HISTORY, context.scope.history).values()
+    ):
+        whose = "only the runs that you may see"
     when = (
         f"{format_time(window.start)} to {format_time(window.end)}" if window.start else "any time"
     )
@@ -95,9 +101,10 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
         rows=lambda state, scope: state.runs.get(scope.history, ()),
         needs=partial(_needs, scheduler),
         config_name="history",
+        printed=with_other_schedulers(scheduler),
         page=RUN_PAGE,
         empty="No job ran in this time. t chooses another; a shows all users.",
-        row_source=lambda row: roles.HISTORY.request(scheduler=row.job.scheduler),
+        row_source=lambda row: roles.HISTORY.about(row.job),
         summary=lambda rows, _: states_in_words(rows),
         above=_scope,
         preview=lambda row, _: [array_in_words(row) if row.members else cell(ending(row.job))],

@@ -1,7 +1,7 @@
 """The columns that the queues of all schedulers and the history share."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
@@ -15,6 +15,7 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group
 from gpuview.text.cells import UNKNOWN, Cell, cell, join
 from gpuview.text.charts import ramp, sparkline
+from gpuview.views.cluster_column import cluster_column
 
 _CODES = {state: code for code, state in STATE_CODES.items()}
 
@@ -67,14 +68,23 @@ def _state(row: JobRow, _width: int) -> Cell:
     return cell(column_types.STATE.format(row.job.state), state_tone(row.job.state))
 
 
-def gpus_in_words(count: int | None, by_type: Mapping[str, int], width: int) -> Cell:
-    if not count:
+def zero_columns(job: Job) -> list[str]:
+    """Those that would only say 0 on the job's page."""
+    return [] if job.gpu_fraction else ["gpu_share"]
+
+
+def _gpus(row: JobRow, width: int) -> Cell:
+    job, number = row.job, column_types.SHARE.format
+    if (part := job.gpu_fraction) and part.gpus is None and part.units:
+        return cell(str(part.units)) + cell(f" {part.unit}", "dim")
+    if not job.gpu_amount:
         return UNKNOWN
+    count, by_type = number(job.gpu_amount), job.gpu_amounts
     if set(by_type) <= {UNKNOWN_TYPE}:
-        return cell(str(count))
+        return cell(count)
     if len(by_type) > 1 and len(column_types.BY_TYPE.format(by_type)) > width:
-        return cell(str(count)) + cell(" mixed", "dim")
-    return join((cell(str(n)) + cell(f" {kind}", "dim") for kind, n in by_type.items()), " + ")
+        return cell(count) + cell(" mixed", "dim")
+    return join((cell(number(n)) + cell(f" {kind}", "dim") for kind, n in by_type.items()), " + ")
 
 
 def _brief(seconds: float) -> str:
@@ -115,6 +125,22 @@ def _util(row: JobRow, _width: int) -> Cell:
     return measured + cell(format_percent(usage.gpu_util_pct), ramp(usage.gpu_util_pct))
 
 
+def _lacks_type(row: JobRow, _wanted: Sequence[str]) -> bool:
+    """A job that waits may simply have named none."""
+    job = row.job
+    return job.gpu_amount is None or bool(job.nodes and UNKNOWN_TYPE in job.gpu_amounts)
+
+
+def unread_on_gpus(figure: str) -> Callable[[JobRow, Sequence[str]], bool]:
+    """For a figure of its usage that a job has only once it has held GPUs."""
+
+    def is_unread(row: JobRow, _wanted: Sequence[str]) -> bool:
+        job = row.job
+        return getattr(job.usage, figure) is None and bool(job.nodes) and job.gpu_amount != 0
+
+    return is_unread
+
+
 def count_tasks(rows: Iterable[JobRow], state: str) -> int:
     return sum(row.job.tasks for row in rows if row.job.state == state)
 
@@ -130,16 +156,27 @@ def _held_by_type(group: Group[JobRow]) -> dict[str, int]:
     return dict(counts)
 
 
-def _wanted(group: Group[JobRow]) -> int:
+def _wanted(group: Group[JobRow], amount: Callable[[Job], float | None]) -> float:
     pending = (row.job for row in group.rows if row.job.state == "PENDING")
-    return sum((job.gpus or 0) * job.tasks for job in pending)
+    return sum((amount(job) or 0) * job.unthrottled_tasks for job in pending)
 
 
-def _held(group: Group[JobRow], amount: Callable[[Job], int | None]) -> float | None:
+def _drawn_with_shares(
+    add_up: Callable[[Group[JobRow], Callable[[Job], float | None]], float | None],
+) -> Callable[[Group[JobRow], int], Cell]:
+    def draw(group: Group[JobRow], _width: int) -> Cell:
+        amount = add_up(group, attrgetter("gpu_amount"))
+        return UNKNOWN if amount is None else cell(column_types.SHARE.format(amount))
+
+    return draw
+
+
+def _held(group: Group[JobRow], amount: Callable[[Job], float | None]) -> float | None:
     jobs = _with_nodes(group)
     return known_total(map(amount, jobs)) if jobs else 0
 
 
+CLUSTER: Column[JobRow] = cluster_column(attrgetter("job.cluster"))
 ID = Column[JobRow](
     "id",
     "Job",
@@ -207,8 +244,18 @@ GPUS = Column[JobRow](
     value=attrgetter("job.gpus"),
     type=column_types.COUNT,
     priority=ALWAYS,
-    draw=lambda row, width: gpus_in_words(row.job.gpus, row.job.gpus_by_type, width),
+    filter_value=attrgetter("job.gpu_amount"),
+    unread=lambda row, _: row.job.gpu_amount is None,
+    draw=_gpus,
     min_width=7,
+)
+GPU_SHARE = Column[JobRow](
+    "gpu_share",
+    "GPU share",
+    help="The part of a GPU that it holds or asks for besides, as shards or through MPS",
+    value=attrgetter("job.gpu_share"),
+    type=column_types.SHARE,
+    since=2,
 )
 GPUS_BY_TYPE = Column[JobRow](
     "gpus_by_type",
@@ -217,6 +264,8 @@ GPUS_BY_TYPE = Column[JobRow](
     value=attrgetter("job.gpus_by_type"),
     type=column_types.BY_TYPE,
     aliases=("type",),
+    filter_value=attrgetter("job.gpu_amounts"),
+    unread=_lacks_type,
     label="GPUs",
 )
 GPU_INDICES = Column[JobRow](
@@ -233,6 +282,7 @@ GPU_UTIL = Column[JobRow](
     value=attrgetter("job.usage.gpu_util_pct"),
     type=column_types.PERCENT,
     aliases=("util",),
+    unread=unread_on_gpus("gpu_util_pct"),
     draw=_util,
     label="GPU util",
 )
@@ -251,6 +301,7 @@ GPU_MEMORY = Column[JobRow](
     "GPU mem",
     help="Mean share of those GPUs' memory in use",
     value=attrgetter("job.usage.gpu_mem_pct"),
+    unread=unread_on_gpus("gpu_mem_pct"),
     type=column_types.PERCENT,
 )
 GPUS_MEASURED = Column[JobRow](
@@ -400,14 +451,16 @@ QUEUE_TOTALS = (
         "GPUs",
         help="GPUs held",
         value=lambda g: _held(g, attrgetter("gpus")),
+        draw=_drawn_with_shares(_held),
         type=column_types.COUNT,
         priority=ALWAYS,
     ),
     Column[Group[JobRow]](
         "gpus_pending",
         "Wanted",
-        help="GPUs that pending jobs ask for",
-        value=_wanted,
+        help="GPUs that pending jobs ask for, less the tasks that a throttle holds back",
+        value=lambda g: _wanted(g, attrgetter("gpus")),
+        draw=_drawn_with_shares(_wanted),
         type=column_types.COUNT,
         priority=ALWAYS,
     ),
@@ -459,5 +512,21 @@ QUEUE_TOTALS = (
         type=column_types.BY_TYPE,
         priority=3,
         min_width=12,
+    ),
+    Column[Group[JobRow]](
+        "gpu_share",
+        "GPU share",
+        help="Parts of GPUs held, besides the whole ones",
+        value=lambda g: _held(g, attrgetter("gpu_share")),
+        type=column_types.SHARE,
+        since=2,
+    ),
+    Column[Group[JobRow]](
+        "gpu_share_pending",
+        "Share wanted",
+        help="Parts of GPUs that pending jobs ask for",
+        value=lambda g: _wanted(g, attrgetter("gpu_share")),
+        type=column_types.SHARE,
+        since=2,
     ),
 )

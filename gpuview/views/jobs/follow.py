@@ -27,14 +27,14 @@ def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
     if job.array and job.state == "PENDING" and (job.tasks > 1 or "[" in job.id):
         rows = state.jobs.rows.get(job.scheduler, ())  # its id changes as its tasks start
         return next((each for each in rows if row_key(each) == row_key(row)), None)
-    answers = state.schedule.schedulers.get(job.scheduler)
+    answers = state.schedule.of(job)
     if not answers or not answers.queue or (answers.queue_read_at or 0) < (job.submit or 0):
         return row
     ended = next((each for each in answers.queue.ended if each.key == job.key), None)
     if job.state == LEFT_THE_QUEUE:
-        ended = ended or state.snapshots.first(roles.RUN_ENDING, run_query(job), job.scheduler).data
+        ended = ended or state.snapshots.first(roles.RUN_ENDING, run_query(job), job).data
     if ended:
-        typed = typed_job(ended, state.schedule.gpu_slots, state.settings.gpu_labels)
+        typed = typed_job(ended, state.schedule.inventory, state.settings.gpu_labels)
         return counted_in(Span(0, state.now), typed)
     if answers.queue.warning:  # its record may be one that could not be read
         return row

@@ -7,6 +7,7 @@ from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.waiting import free_matching_gpus
 from gpuview.model import roles
+from gpuview.model.finding import Finding
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow, WaitQuery
 from gpuview.model.source import Request
 from gpuview.model.text import plural
@@ -17,23 +18,20 @@ from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, join, plain, wrap
 from gpuview.text.page import Fact, facts, heading
 from gpuview.views.gpus.graphs import job_graphs
-from gpuview.views.jobs.columns import array_in_words
+from gpuview.views.jobs.columns import array_in_words, zero_columns
 from gpuview.views.jobs.follow import follow_job, has_ended
 from gpuview.views.jobs.post_mortem import post_mortem, post_mortem_requests
 from gpuview.views.jobs.watch import can_watch
 from gpuview.views.view import Page, RenderContext
 
 
-def _reason(job: Job) -> list[Cell]:
-    reason = why_waiting(job)
+def _reason(reason: Finding) -> list[Cell]:
     never = cell("It will never start. " if reason.kind == "never" else "", "bad bold")
     evidence = (cell(text, "head") for text in reason.evidence)
     return [never + cell(reason.message), join([*evidence, cell(reason.advice, "dim")])]
 
 
 def _prospects(job: Job, state: ClusterState) -> Cell:
-    if why_waiting(job).kind == "never":
-        return ()
     parts = []
     if job.start and job.start > state.now:
         parts.append(cell("start estimate ", "dim") + cell(format_time(job.start)))
@@ -55,7 +53,8 @@ def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
     if row.members:
         return [array_in_words(row)]
     if job.state == "PENDING":
-        return [*_reason(job), _prospects(job, state)]
+        reason = row.why_waiting or why_waiting(job)
+        return [*_reason(reason), () if reason.kind == "never" else _prospects(job, state)]
     left, held = _time_left(job), column_types.INDICES.format(job.gpu_indices)
     parts = [
         cell(job.name, "bold"),
@@ -74,7 +73,7 @@ def _wait_query(job: Job) -> WaitQuery:
 
 
 def _priority_and_limits(job: Job, state: ClusterState) -> Iterator[Fact]:
-    snapshot = state.snapshots.first(roles.WAIT_FACTS, _wait_query(job), job.scheduler)
+    snapshot = state.snapshots.first(roles.WAIT_FACTS, _wait_query(job), job)
     if known := snapshot.data:
         if factors := [f"{name} {points}" for name, points in known.priority_factors]:
             yield "Priority from", " + ".join(factors)
@@ -95,7 +94,9 @@ def _lines(table: Table[JobRow], row: JobRow, context: RenderContext) -> list[Ce
         return post_mortem(row, context)
     lines = _waiting(row, context) if job.state == "PENDING" else job_graphs(job, context)
     redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
-    known = table.facts(row, "id", "start_estimate", "gpus_measured", "tasks", redundant)
+    known = table.facts(
+        row, "id", "start_estimate", "gpus_measured", "tasks", redundant, *zero_columns(job)
+    )
     if left := _time_left(job):
         known.append(("Time left", left))
     known += [(stream, log.path) for stream, log in job_logs(job).items()]
@@ -107,7 +108,7 @@ def _requests(row: JobRow, state: ClusterState) -> list[Request]:
     if has_ended(job):
         return post_mortem_requests(row, state)
     if job.state == "PENDING":
-        return [roles.WAIT_FACTS.request(_wait_query(job), scheduler=job.scheduler)]
+        return [roles.WAIT_FACTS.about(job, _wait_query(job))]
     return []
 
 

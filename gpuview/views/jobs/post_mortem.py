@@ -18,6 +18,7 @@ from gpuview.model.units import KIB, format_duration, format_size
 from gpuview.tables import column_types
 from gpuview.text.cells import Cell, cell, fit, join, wrap
 from gpuview.text.page import Fact, facts, heading
+from gpuview.views.jobs.columns import zero_columns
 from gpuview.views.jobs.follow import follow_run, has_ended, run_query
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.view import Page, RenderContext
@@ -31,17 +32,17 @@ def _log_query(run: Job) -> LogQuery:
 
 
 def _utilisation_query(run: Job, state: ClusterState) -> UtilisationQuery:
-    known = filter(None, map(state.schedule.node_named, run.nodes))
+    known = filter(None, (state.schedule.node_named(name, run.cluster) for name in run.nodes))
     names = map(node_key, (*run.nodes, *(node.hostname for node in known)))
     return UtilisationQuery(run.raw_id, run.start, run.end, frozenset(names))
 
 
 def _accounting_requests(run: Job, state: ClusterState) -> list[Request]:
     if run.state == LEFT_THE_QUEUE:
-        return [roles.RUN_ENDING.request(run_query(run), scheduler=run.scheduler)]
+        return [roles.RUN_ENDING.about(run, run_query(run))]
     if run.start is None:
         return []
-    requests = [roles.RUN_STEPS.request(run_query(run), scheduler=run.scheduler)]
+    requests = [roles.RUN_STEPS.about(run, run_query(run))]
     if run.gpus and run.usage.gpu_util_pct is None:
         requests.append(roles.RUN_UTILISATION.request(_utilisation_query(run, state)))
     return requests
@@ -53,7 +54,7 @@ def post_mortem_requests(row: JobRow, state: ClusterState) -> list[Request]:
     if run.start is not None:
         requests.append(roles.LOG.request(_log_query(best_record(row, state))))
     if run.end is None and run.state not in ENDED_STATES:
-        requests.append(roles.QUEUE.request(scheduler=run.scheduler))  # to learn of its end
+        requests.append(roles.QUEUE.about(run))  # to learn of its end
     return requests
 
 
@@ -64,10 +65,12 @@ def best_record(row: JobRow, state: ClusterState) -> Job:
 
 def _with_steps(run: Job, state: ClusterState) -> RunFacts:
     best, steps = run, tuple[Step, ...]()
-    accounted = state.snapshots.first(roles.RUN_STEPS, run_query(run), run.scheduler).data
+    accounted = state.snapshots.first(roles.RUN_STEPS, run_query(run), run).data
     # Accounting may hear of a job's end later than the queue does.
     if accounted and (accounted.run.end is not None or not has_ended(run)):
-        best = accounted.run._replace(gpus=run.gpus, gpus_by_type=run.gpus_by_type)
+        best = accounted.run._replace(
+            gpus=run.gpus, gpus_by_type=run.gpus_by_type, gpu_fraction=run.gpu_fraction
+        )
         steps = accounted.steps
     if best.usage.gpu_util_pct is None and run.gpus:
         mean_util = state.snapshots.first(roles.RUN_UTILISATION, _utilisation_query(run, state))
@@ -108,6 +111,7 @@ def _run_facts(row: JobRow) -> list[Fact]:
         "state",
         "scheduler",
         "ended_by",
+        *zero_columns(run),
         "gpus" if run.gpus_by_type else "gpus_by_type",
     ]
     if run.state == LEFT_THE_QUEUE:

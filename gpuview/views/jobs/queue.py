@@ -16,6 +16,7 @@ from gpuview.views.jobs.post_mortem import best_record
 from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
 from gpuview.views.jobs.slurm_columns import SLURM_JOBS
 from gpuview.views.needs import LOCAL_GPUS, READINGS, Needs, gpu_processes
+from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import Printed, Scope, View
 
 # A scheduler that has no table of its own gets Slurm's columns.
@@ -39,9 +40,14 @@ def queue_view(scheduler: str) -> View[JobRow]:
 
     def needs(state: ClusterState, _scope: Scope) -> Needs:
         nodes = roles.NODES.request(scheduler=scheduler)
+        limits = [
+            roles.LIMITS.request(scheduler=scheduler, once=True),
+            roles.PARTITIONS.request(scheduler=scheduler),
+        ]
         return Needs(
             required=[roles.QUEUE.request(scheduler=scheduler)],
             optional=[nodes, LOCAL_GPUS, gpu_processes(state), READINGS],
+            unlisted=limits if state.has_jobs_at_limits else (),
         )
 
     return View(
@@ -51,6 +57,7 @@ def queue_view(scheduler: str) -> View[JobRow]:
         needs=needs,
         config_name=config_name,
         check_filter=unknown_queue_or_host if scheduler == GRID_ENGINE.name else None,
+        printed=with_other_schedulers(scheduler),
         page=job_page(table),
         empty="The queue is empty.",
         summary=lambda rows, _: states_in_words(rows),
@@ -68,8 +75,9 @@ def this_nodes_queue_view(scheduler: str) -> View[JobRow]:
     view = queue_view(scheduler)
 
     def rows(state: ClusterState, scope: Scope) -> Sequence[JobRow]:
-        node = state.schedule.node_named(state.hostname)
-        return [row for row in view.rows(state, scope) if node and node.name in row.job.nodes]
+        node = state.schedule.local_node(state.hostname)
+        here = {job.key for job in state.schedule.jobs_on(node)} if node else set()
+        return [row for row in view.rows(state, scope) if row.job.nodes and row.job.key in here]
 
     def needs(state: ClusterState, scope: Scope) -> Needs:
         nodes = roles.NODES.request(scheduler=scheduler)
@@ -80,6 +88,6 @@ def this_nodes_queue_view(scheduler: str) -> View[JobRow]:
 
 
 def _not_a_node(state: ClusterState, _scope: Scope) -> str | None:
-    if state.schedule.node_named(state.hostname):
+    if state.schedule.local_node(state.hostname):
         return None
     return f"{state.hostname} is not one of the scheduler's nodes"

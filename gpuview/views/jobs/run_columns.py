@@ -31,6 +31,7 @@ def _run_key(row: JobRow) -> Hashable:
 RUNS = Table(
     "run",
     (
+        columns.CLUSTER,
         columns.ID,
         columns.NAME,
         columns.USER.with_priority(1),
@@ -84,6 +85,7 @@ RUNS = Table(
         replace(columns.TIME, draw=None, help="How long it ran, inside the window or not"),
         columns.LIMIT,
         columns.GPUS,
+        columns.GPU_SHARE,
         columns.GPUS_BY_TYPE,
         Column[JobRow](
             "gpu_hours",
@@ -94,7 +96,19 @@ RUNS = Table(
             priority=1,
         ),
         replace(
-            columns.GPU_UTIL, priority=3, help="Its GPUs' utilisation, where accounting has it"
+            columns.GPU_UTIL,
+            priority=3,
+            help="Its GPUs' mean utilisation, where jobstats has recorded it",
+        ),
+        Column[JobRow](
+            "gpu_util_peak_pct",
+            "Peak util",
+            help="The highest sample that Slurm took; it says nothing of the mean",
+            value=lambda row: row.job.usage.gpu_util_peak_pct,
+            type=column_types.PERCENT,
+            priority=3,
+            unread=columns.unread_on_gpus("gpu_util_peak_pct"),
+            since=2,
         ),
         replace(
             columns.GPU_MEMORY, priority=8, help="Its GPUs' peak memory, as a share of their total"
@@ -104,6 +118,7 @@ RUNS = Table(
             "GPU peak",
             help="The peak memory on one GPU",
             value=lambda row: row.job.usage.gpu_mem_bytes,
+            unread=columns.unread_on_gpus("gpu_mem_bytes"),
             type=column_types.SIZE,
         ),
         columns.CPUS.with_priority(5),

@@ -64,6 +64,7 @@ SGE_JOBS = Table(
         ),
         replace(columns.CPUS, heading="Slots", priority=ALWAYS),
         columns.GPUS,
+        columns.GPU_SHARE,
         columns.GPUS_BY_TYPE,
         columns.GPU_INDICES,
         columns.GPU_UTIL.with_priority(4),

@@ -10,6 +10,7 @@ from gpuview.views.jobs.columns import row_key
 SLURM_JOBS = Table(
     "job",
     (
+        columns.CLUSTER,
         columns.ID,
         columns.NAME,
         columns.USER,
@@ -18,6 +19,7 @@ SLURM_JOBS = Table(
         columns.QOS.with_priority(5),
         columns.STATE,
         columns.GPUS,
+        columns.GPU_SHARE,
         columns.GPUS_BY_TYPE,
         columns.GPU_INDICES,
         columns.GPU_UTIL.with_priority(1),
@@ -56,6 +58,6 @@ SLURM_JOBS = Table(
         columns.COMMAND,
     ),
     key=row_key,
-    groupings=("user", "account", "partition", "state"),
+    groupings=("user", "account", "partition", "state", "cluster"),
     totals=columns.QUEUE_TOTALS,
 )

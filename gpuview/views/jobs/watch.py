@@ -19,24 +19,25 @@ from gpuview.views.view import RenderContext
 
 def can_watch(job: Job, state: ClusterState) -> bool:
     is_mine = job.user == state.me and job.state == "RUNNING"
-    return is_mine and bool(job.gpu_indices) and not state.settings.read_only
+    has_probes = state.snapshots.of(roles.PROBES, scheduler=job.scheduler)
+    return is_mine and bool(job.gpu_indices and has_probes) and not state.settings.read_only
 
 
 def watch_query(job: Job) -> WatchQuery:
     gpus_on = tuple((node, len(indices)) for node, indices in job.gpu_indices.items())
-    return WatchQuery(job.id, job.raw_id, gpus_on, len(job.nodes))
+    return WatchQuery(job.id, job.raw_id, gpus_on, len(job.nodes), job.cluster)
 
 
 def watch_requests(job: Job) -> list[Request]:
     return [
-        roles.PROBES.request(watch_query(job)),
-        roles.QUEUE.request(scheduler=job.scheduler),
-        roles.NODES.request(scheduler=job.scheduler),
+        roles.PROBES.about(job, watch_query(job)),
+        roles.QUEUE.about(job),
+        roles.NODES.about(job),
     ]
 
 
 def probe_status(job: Job, state: ClusterState) -> Cell:
-    reports = state.snapshots.first(roles.PROBES, watch_query(job)).data
+    reports = state.snapshots.first(roles.PROBES, watch_query(job), job).data
     if not reports or not reports.rows:
         return ()
     age = state.now - min(report.taken_at for report in reports.rows)
@@ -46,7 +47,7 @@ def probe_status(job: Job, state: ClusterState) -> Cell:
 
 def watch_lines(job: Job, context: RenderContext) -> list[Cell]:
     state, width, query = context.state, context.width, watch_query(job)
-    snapshot = state.snapshots.first(roles.PROBES, query)
+    snapshot = state.snapshots.first(roles.PROBES, query, job)
     problem = snapshot.error or snapshot.warning
     lines = wrap(cell(f"! {problem}", "warn"), width) if problem else []
     nodes = state.probes.get(query, {}).values()

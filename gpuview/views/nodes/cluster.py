@@ -4,60 +4,70 @@ from collections.abc import Sequence
 
 from gpuview.analysis.capacity import request_options, type_totals
 from gpuview.analysis.cluster import NodeUse
+from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import JobRow
 from gpuview.model.source import Request
 from gpuview.model.units import format_duration
+from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
+from gpuview.views.cluster_column import with_cluster_shown
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.jobs.queue import queue_table
-from gpuview.views.needs import READINGS
+from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs, gpu_processes
 from gpuview.views.nodes.columns import NODES, NODES_LEGEND, node_state
-from gpuview.views.nodes.free import FREE, node_needs
+from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.processes.columns import PROCESSES
 from gpuview.views.status import how_to_get_utilisation
-from gpuview.views.view import Page, RenderContext, View
+from gpuview.views.view import Page, RenderContext, Scope, View
+
+PREEMPTION = "More may be had: a job of yours could preempt some that run."
 
 _GPUS_OF_A_NODE = CLUSTER_GPUS.without("node")
+_TOTALS = FREE.with_priorities({"available_on": 4, "blocked_by": 1, "share": 2})
+
+
+def _needs(state: ClusterState, _scope: Scope) -> Needs:
+    rules = roles.PARTITIONS, roles.LIMITS, roles.RESERVATIONS, roles.NODE_DETAILS
+    return Needs(
+        required=[ALL_NODES],
+        fallback=[READINGS, LOCAL_GPUS],
+        optional=[QUEUES, *(role.request() for role in rules), gpu_processes(state)],
+    )
 
 
 def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
-    totals = type_totals(uses, context.state.waiting.gpus_wanted)
+    state = context.state
+    totals = type_totals(uses, state.waiting, state.settings.has_several_clusters)
     if not totals:
         return []
-    room, note = (
-        max(1, context.height // 3 - 1),
-        next(iter(how_to_get_utilisation(context.state)), ()),
-    )
+    room, note = max(1, context.height // 3 - 1), next(iter(how_to_get_utilisation(state)), ())
+    if any(each.may_preempt for each in totals):
+        note = cell(PREEMPTION, "dim")
     if len(totals) > room:
         note = cell(
             f"and {len(totals) - room} more types: filter by type:…, or run gpuview free", "dim"
         )
         totals = sorted(totals, key=lambda each: -each.total)[:room]
-    return [*render(FREE, totals, context.width), note]
+    return [*render(with_cluster_shown(_TOTALS, state.settings), totals, context.width), note]
 
 
 def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
     if not uses:
         return ()
     free, untyped = sum(use.free for use in uses), context.state.waiting.untyped_gpus_wanted
-    count = cell(f"{free} free", "good bold") + cell(f" of {sum(len(use.gpus) for use in uses)}")
-    return join([count, cell(f"jobs want {untyped} of any type" if untyped else "", "dim")])
-
-
-def _options(use: NodeUse) -> str:
-    """The filter has already narrowed the node's GPUs to the types that it names."""
-    gpu = next((gpu for gpu in use.gpus if gpu.state == "free"), use.gpus[0])
-    return request_options(use, gpu)
+    count = cell(f"{free} free of {sum(len(use.gpus) for use in uses)}")
+    wanted = f"jobs want {column_types.SHARE.format(untyped)} of any type" if untyped else ""
+    return join([count, cell(wanted, "dim")])
 
 
 def _preview(use: NodeUse) -> Cell:
-    if not use.node.in_service or (use.free and use.obstacle):
+    if any(each.available for each in use.offers):
+        return cell("y", "accent") + cell(" copies ", "dim") + cell(request_options(use))
+    if not use.node.in_service or use.obstacle:
         return cell(f"{use.node.name}: ") + node_state(use)
-    if use.free:
-        return cell("y", "accent") + cell(" copies ", "dim") + cell(_options(use))
     states = {gpu.state for gpu in use.gpus} | {"free", "used"}
     return legend(entry for entry in NODES_LEGEND if entry[1] in states)
 
@@ -79,14 +89,14 @@ def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
 
 
 def _source(use: NodeUse) -> Request:
-    return roles.NODES.request(scheduler=use.node.scheduler) if use.node.scheduler else READINGS
+    return roles.NODES.about(use.node) if use.node.scheduler else READINGS
 
 
 CLUSTER_VIEW = View(
     name="cluster",
     table=NODES,
     rows=lambda state, _: state.nodes.rows,
-    needs=node_needs,
+    needs=_needs,
     config_name="cluster",
     page=Page(title=lambda use: use.node.name, lines=_page_lines),
     empty="The scheduler has no node with GPUs.",
@@ -95,5 +105,5 @@ CLUSTER_VIEW = View(
     summary=_summary,
     above=_totals,
     preview=lambda use, _: [_preview(use)],
-    copy=_options,
+    copy=request_options,
 )

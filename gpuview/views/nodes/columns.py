@@ -1,20 +1,27 @@
 """A row for each node with GPUs."""
 
+import math
+from collections import Counter
+
 from gpuview.analysis.cluster import NodeUse
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.fit import Fit
 from gpuview.model.hostlist import short_name
-from gpuview.model.units import mean
+from gpuview.model.units import HOUR, format_duration, mean
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, join
 from gpuview.text.charts import sparkline
+from gpuview.views.cluster_column import cluster_column
+from gpuview.views.gpus.columns import lacks_holder, lacks_state
 
 SYMBOLS: dict[str | None, Segment] = {
     "free": ("·", "good"), "used": ("■", "ramp2"), "idle": ("!", "warn"),
-    "reserved": ("r", "dim"), "down": ("x", "bad"), "lost": ("X", "bad"), None: ("?", "dim"),
+    "reserved": ("r", "dim"), "down": ("x", "bad"), "faulty": ("F", "bad"), "lost": ("X", "bad"),
+    None: ("?", "dim"),
 }  # fmt: skip
+SHORT_S = 4 * HOUR
 BLOCKED: Segment = ("∘", "warn")
 NODES_LEGEND = (
     (cell(*SYMBOLS["free"]), "free"),
@@ -24,25 +31,54 @@ NODES_LEGEND = (
     (cell(*SYMBOLS["idle"]), "idle"),
     (cell(*SYMBOLS["reserved"]), "reserved"),
     (cell(*SYMBOLS["down"]), "down"),
+    (cell(*SYMBOLS["faulty"]), "faulty"),
     (cell(*SYMBOLS["lost"]), "lost"),
 )
 
 
-def _symbol(gpu: HeldGpu, blocked: bool) -> Segment:
-    if gpu.state == "used" and gpu.reading.util_pct is not None:
-        return sparkline([gpu.reading.util_pct])[0]
-    return BLOCKED if gpu.state == "free" and blocked else SYMBOLS[gpu.state]
-
-
 def _cells(use: NodeUse, width: int) -> Cell:
-    symbols = [(_symbol(gpu, use.obstacle is not None),) for gpu in use.gpus]
+    available = Counter[str]()
+    for each in use.offers:
+        available[each.type] += each.available
+    symbols = []
+    for gpu in use.gpus:
+        symbol = SYMBOLS[gpu.state]
+        if gpu.state == "used" and gpu.reading.util_pct is not None:
+            symbol = sparkline([gpu.reading.util_pct])[0]
+        elif gpu.state == "free":
+            available[gpu.type] -= 1
+            symbol = BLOCKED if available[gpu.type] < 0 else symbol
+        symbols.append((symbol,))
     return join(symbols, " " if 2 * len(symbols) - 1 <= width else "")
 
 
-def _free(use: NodeUse, _width: int) -> Cell:
-    if not use.node.in_service:
+def available_in_words(available: int | None, free: int) -> Cell:
+    if available is None:
         return UNKNOWN
-    return cell(str(use.free), "dim" if not use.free else "warn" if use.obstacle else "good bold")
+    return cell(str(available), "good bold" if available else "warn" if free else "dim")
+
+
+def lasting_in_words(seconds: float | None) -> Cell:
+    if not seconds:
+        return UNKNOWN
+    if seconds == math.inf:
+        return cell("any", "dim")
+    return cell(format_duration(seconds), "warn" if seconds < SHORT_S else "")
+
+
+def _available(use: NodeUse, _width: int) -> Cell:
+    return available_in_words(use.available if use.node.in_service else None, use.free)
+
+
+def _shortest_fit(use: NodeUse) -> Fit | None:
+    fits = (each.best for each in use.offers if each.best)
+    return min(fits, key=lambda fit: fit.lasts_s, default=None)
+
+
+def _lasts_s(use: NodeUse) -> float | None:
+    if use.available is None:
+        return None
+    return fit.lasts_s if (fit := _shortest_fit(use)) else 0
 
 
 def _cpus(use: NodeUse, _width: int) -> Cell:
@@ -56,8 +92,10 @@ def node_state(use: NodeUse, _width: int = 0) -> Cell:
     node = use.node
     if not node.in_service:
         return cell(": ".join(filter(None, (node.state, node.reason))), "bad")
-    if use.free and use.obstacle:
+    if use.obstacle:
         return cell(use.obstacle, "warn")
+    if (fit := _shortest_fit(use)) and (note := fit.ends_with):
+        return cell(note, "dim")
     # Here 'idle' means a GPU that is held for nothing, so Slurm's word is not used.
     return cell("reserved" if node.reserved else node.state.replace("idle", "empty"), "dim")
 
@@ -74,12 +112,14 @@ def only_wanted_types(use: NodeUse, wanted: Filter) -> NodeUse:
         gpu_type for gpu_type in use.types if wanted.admits("type", column_types.GPU_TYPE, gpu_type)
     ]
     gpus = tuple(gpu for gpu in use.gpus if gpu.type in kept)
-    return use._replace(gpus=gpus) if 0 < len(gpus) < len(use.gpus) else use
+    offers = tuple(each for each in use.offers if each.type in kept)
+    return use._replace(gpus=gpus, offers=offers) if 0 < len(gpus) < len(use.gpus) else use
 
 
 NODES = Table(
     "node",
     (
+        cluster_column(lambda n: n.node.cluster),
         Column[NodeUse](
             "node",
             "Node",
@@ -111,13 +151,40 @@ NODES = Table(
             min_width=15,
         ),
         Column[NodeUse](
-            "free",
-            "Free",
-            help="GPUs that a job could get now",
-            value=lambda n: n.free,
+            "available",
+            "Avail",
+            help="The free GPUs that one job of yours could get here now",
+            value=lambda n: n.available,
             type=column_types.COUNT,
             priority=ALWAYS,
-            draw=_free,
+            unread=lambda n, _: n.available is None,
+            draw=_available,
+            label="GPUs available",
+            since=2,
+        ),
+        Column[NodeUse](
+            "available_for_s",
+            "For",
+            help="The longest time limit with which that job would start now",
+            value=_lasts_s,
+            type=column_types.DURATION,
+            priority=ALWAYS,
+            aliases=("for",),
+            unread=lambda n, _: n.available is None,
+            draw=lambda n, _: lasting_in_words(_lasts_s(n)),
+            label="Available for",
+            since=2,
+        ),
+        Column[NodeUse](
+            "free",
+            "Free",
+            help="GPUs that no job holds, and that are neither reserved nor broken",
+            value=lambda n: n.free,
+            type=column_types.COUNT,
+            priority=3,
+            draw=lambda n, _: (
+                cell(str(n.free), "" if n.free else "dim") if n.node.in_service else UNKNOWN
+            ),
             label="GPUs free",
         ),
         Column[NodeUse](
@@ -175,6 +242,7 @@ NODES = Table(
             value=lambda n: tuple(job.id for job in n.jobs),
             type=column_types.JOBS,
             aliases=("job",),
+            unread=lambda n, _: any(map(lacks_holder, n.gpus)),
         ),
         Column[NodeUse](
             "users",
@@ -184,6 +252,7 @@ NODES = Table(
             type=column_types.USERS,
             priority=ALWAYS,
             aliases=("user",),
+            unread=lambda n, _: any(map(lacks_holder, n.gpus)),
             min_width=9,
         ),
         Column[NodeUse](
@@ -194,6 +263,7 @@ NODES = Table(
             type=column_types.STATE,
             priority=ALWAYS,
             filter_value=_states,
+            unread=lambda n, wanted: any(lacks_state(gpu, wanted) for gpu in n.gpus),
             draw=node_state,
             min_width=14,
         ),
@@ -208,10 +278,10 @@ NODES = Table(
             "obstacle",
             "Obstacle",
             help="Why its free GPUs are out of reach",
-            value=lambda n: n.obstacle if n.free else None,
+            value=lambda n: n.obstacle,
             type=column_types.TEXT,
         ),
     ),
-    key=lambda use: (use.node.scheduler, use.node.name),
+    key=lambda use: (use.node.scheduler, use.node.id),
     narrow=only_wanted_types,
 )

@@ -1,5 +1,6 @@
 """Grid Engine's hosts."""
 
+import math
 from collections.abc import Sequence
 
 from gpuview.analysis.state import ClusterState
@@ -28,7 +29,7 @@ def _page_lines(use: HostUse, context: RenderContext) -> list[Cell]:
         (
             f"{each.id} {each.name}",
             f"{each.owner}: {plural(each.share.slots, 'slot')} in {each.share.queue}"
-            + (f", {plural(each.share.gpus, 'GPU')}" if each.share.gpus else "")
+            + (f", {plural(math.ceil(each.share.gpus), 'GPU')}" if each.share.gpus else "")
             + (f", until {format_time(each.end)}" if each.end else ""),
         )
         for each in use.host.reservations

@@ -1,0 +1,102 @@
+"""Adds to each node what I could get of its free GPUs."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from gpuview.analysis import reservations
+from gpuview.analysis.cluster import NodeUse
+from gpuview.analysis.fit import Fit, JobRequest, fit
+from gpuview.analysis.offers import offer
+from gpuview.analysis.routes import Route, routes
+from gpuview.analysis.rules import Rules, RulesByCluster
+from gpuview.analysis.schedule import Schedule, SchedulerAnswers
+from gpuview.analysis.vacancies import Claims, Vacancy, vacancies
+from gpuview.model.job import Job
+from gpuview.model.node import NodeDetails
+
+
+def join_offers(
+    allocations: Sequence[NodeUse], schedule: Schedule, rules: RulesByCluster, me: str
+) -> list[NodeUse]:
+    by_cluster = {
+        (each.name, each.cluster): _ClusterOffers(each, rules[each.name, each.cluster], me)
+        for each in schedule.schedulers
+    }
+    return [
+        by_cluster[answers.name, answers.cluster].added_to(use, schedule.jobs_on(use.node))
+        for use in allocations
+        if (answers := schedule.of(use.node))
+    ]
+
+
+class _ClusterOffers:
+    def __init__(self, answers: SchedulerAnswers, rules: Rules, me: str) -> None:
+        self._rules, self._me, self._now = rules, me, answers.nodes_read_at or 0
+        self._reservations = reservations.by_node(answers.reservations, answers.nodes)
+        self._jobs = answers.queue.rows if answers.queue else ()
+        self._sees_all_jobs = bool(answers.queue and not answers.queue.hidden)
+        planned = [
+            job for job in self._jobs if job.planned_nodes and job.state == "PENDING" and job.start
+        ]
+        planned.sort(key=lambda job: -(job.start or 0))
+        self._planned = {name: job for job in planned for name in job.planned_nodes}
+        self._routes = cache(partial(_routes_into, rules, self._jobs))
+        self._fits = cache(partial(_all_fits, self._routes))
+
+    def added_to(self, use: NodeUse, jobs: Sequence[Job]) -> NodeUse:
+        node = use.node
+        partitions = node.partitions or ("",)
+        ways = [route for name in partitions for route in self._routes(name) if not route.obstacle]
+        may_preempt = node.in_service and any(
+            job.partition in route.partition.preempts or job.qos in route.preempts
+            for route in ways
+            if route.preempts or route.partition.preempts
+            for job in use.jobs
+        )
+        use = use._replace(knows_offers=self._rules.are_known, may_preempt=may_preempt)
+        free = Counter(node.gpus[gpu.slot or 0] for gpu in use.gpus if gpu.state == "free")
+        if not free:
+            return use
+        details = self._rules.node_details.get(node.name, NodeDetails())
+        claims = Claims(
+            jobs, self._planned.get(node.name), self._reservations.get(node.name, ()), details
+        )
+        # The mark outlasts a plan, so it counts only where the planned job may be hidden.
+        node = node._replace(planned=node.planned and not self._sees_all_jobs)
+        left = tuple(vacancies(node, claims, self._me, self._now))
+        offers = (
+            offer(slot.shown, count, self._fits(JobRequest(slot.type, count), left, partitions))
+            for slot, count in free.items()
+        )
+        return use._replace(offers=tuple(offers))
+
+
+def _routes_into(rules: Rules, jobs: Sequence[Job], name: str) -> list[Route]:
+    partition = rules.partition(name)
+    found = routes(partition, rules.limits)
+    if not partition.backfills and any(_blocks_queue(job, name) for job in jobs):
+        return [route._replace(obstacle=route.obstacle or "others wait first") for route in found]
+    return found
+
+
+def _all_fits(
+    routes_into: Callable[[str], list[Route]],
+    largest: JobRequest,
+    left: Sequence[Vacancy],
+    partitions: Sequence[str],
+) -> list[Fit]:
+    ways = [route for name in partitions for route in routes_into(name)]
+    ways.sort(key=lambda route: (route.obstacle is not None, -route.limit_s))
+    fits = (
+        fit(largest._replace(gpus=count), vacancy, route)
+        for count in range(1, largest.gpus + 1)
+        for vacancy in left
+        for route in ways
+    )
+    return sorted(fits, key=lambda each: (-each.request.gpus, bool(each.obstacle), -each.lasts_s))
+
+
+def _blocks_queue(job: Job, partition: str) -> bool:
+    is_next = job.state == "PENDING" and job.reason == "Resources"
+    return is_next and partition in (job.partition or "").split(",")

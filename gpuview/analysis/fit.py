@@ -1,0 +1,107 @@
+"""Does this request fit on this node for me, and for how long? Preemption is not modelled."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from gpuview.analysis.routes import Route
+from gpuview.analysis.vacancies import Vacancy
+from gpuview.model.limits import RUNNING_JOBS, SUBMITTED_JOBS, Limit, resource_in_words
+from gpuview.model.partition import Partition, Submission
+from gpuview.model.units import MINUTE
+
+Amounts = Mapping[str, float]  # by the names that limits have for resources
+
+
+class JobRequest(NamedTuple):
+    """A job on one node, with the partition's default CPUs and memory."""
+
+    gpu_type: str
+    gpus: int
+
+
+class Fit(NamedTuple):
+    request: JobRequest
+    submission: Submission = Submission()
+    obstacle: str | None = None  # None: it can start now
+    lasts_s: float = math.inf  # the longest time limit with which it does
+    ends_with: str | None = None  # what sets that, unless it is the partition
+    charges: tuple[tuple[Limit, float], ...] = ()  # what it takes of limits that other jobs share
+
+
+def fit(request: JobRequest, vacancy: Vacancy, route: Route) -> Fit:
+    amounts = _amounts(request, vacancy, route.partition)
+    submission = route.submission._replace(reservation=vacancy.reservation)
+    if obstacle := next(_obstacles(request, amounts, vacancy, route), None):
+        return Fit(request, submission, obstacle)
+    lasts_s, ends_with = min(_time_limits(amounts, vacancy, route), key=lambda each: each[0])
+    if lasts_s < MINUTE:
+        return Fit(request, submission, ends_with or "time limit")
+    charges = tuple(
+        (limit, amounts[limit.resource])
+        for limit in route.limits
+        if limit.is_shared and limit.measure == "amount" and limit.resource in amounts
+        if limit.resource not in (RUNNING_JOBS, SUBMITTED_JOBS)  # one job may span the nodes
+    )
+    return Fit(request, submission, None, lasts_s, ends_with, charges)
+
+
+def _amounts(request: JobRequest, vacancy: Vacancy, partition: Partition) -> Amounts:
+    defaults, threads = partition.defaults, vacancy.threads_per_core
+    gpus = {request.gpu_type: request.gpus}
+    cpus = math.ceil(((defaults.cpus_per_gpu or 0) * request.gpus or 1) / threads) * threads
+    if partition.gives_whole_nodes:
+        gpus, cpus = dict(vacancy.gpus), vacancy.cpus or cpus
+    memory = (
+        (defaults.mem_per_gpu_bytes or 0) * request.gpus
+        or (defaults.mem_per_cpu_bytes or 0) * cpus
+        or defaults.mem_per_node_bytes
+        or 1  # with no default, a job has to name its own
+    )
+    amounts: dict[str, float] = {"cpu": cpus, "mem": memory, "node": 1, "gpu": sum(gpus.values())}
+    amounts |= {f"gpu:{gpu_type.lower()}": count for gpu_type, count in gpus.items()}
+    billed = [weight * amounts.get(name, 0) for name, weight in partition.billing_weights] or [cpus]
+    billing = math.floor(max(billed) if partition.bills_largest else sum(billed))
+    return amounts | {"billing": billing, RUNNING_JOBS: 1, SUBMITTED_JOBS: 1}
+
+
+def _obstacles(
+    request: JobRequest, amounts: Amounts, vacancy: Vacancy, route: Route
+) -> Iterator[str]:
+    partition = route.partition
+    yield from filter(None, (route.obstacle, vacancy.obstacle))
+    if not vacancy.accounts.admits(*route.lineage) or (
+        route.needs_reservation and not vacancy.reservation
+    ):
+        yield "closed to you"
+    if partition.gives_whole_nodes and not vacancy.is_empty:
+        yield "whole nodes only"
+    if partition.one_user_a_node and vacancy.has_other_users:
+        yield "another user's node"
+    if request.gpus > dict(vacancy.gpus).get(request.gpu_type, 0):
+        yield "reserved"
+    if vacancy.cpus is not None and amounts["cpu"] > vacancy.cpus and not partition.shares_cpus:
+        yield "no CPU left"
+    if vacancy.mem_bytes is not None and amounts["mem"] > vacancy.mem_bytes:
+        yield "no memory left"
+    for limit in route.limits:
+        amount = amounts.get(limit.resource, 0)
+        if limit.measure == "amount" and amount and limit.used + amount > limit.limit:
+            yield limit.in_words
+        # A job can always ask for more CPUs or memory than the default.
+        if (
+            limit.measure == "minimum"
+            and limit.resource not in ("cpu", "mem")
+            and amount < limit.limit
+        ):
+            yield f"{limit.name}'s {resource_in_words(limit.resource)} minimum"
+
+
+def _time_limits(
+    amounts: Amounts, vacancy: Vacancy, route: Route
+) -> Iterator[tuple[float, str | None]]:
+    yield route.limit_s, None
+    yield vacancy.lasts_s, vacancy.ends_with
+    for limit in route.limits:
+        if limit.measure.endswith("seconds") and (amount := amounts.get(limit.resource)):
+            yield (limit.limit - limit.used) / amount // MINUTE * MINUTE, limit.in_words

@@ -1,0 +1,74 @@
+"""How much of a node a reservation takes."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from gpuview.model.job import UNKNOWN_TYPE, Job
+from gpuview.model.node import HasNodes, Node
+from gpuview.model.partition import Reservation
+
+WHOLE_FROM = 0.75  # of its nodes' CPUs; those kept for the system may not count
+
+
+class Unused(NamedTuple):
+    """What a reservation has on one node that its own jobs have not taken."""
+
+    cpus: int
+    gpus: Mapping[str, int]  # by the scheduler's type
+
+
+def by_node(
+    reservations: Iterable[Reservation], nodes: HasNodes | None
+) -> Mapping[str, Sequence[Reservation]]:
+    found, by_name = defaultdict(list), {node.name: node for node in nodes.nodes} if nodes else {}
+    for reservation in reservations:
+        reservation = _with_cores(reservation, by_name)
+        for name in reservation.nodes:
+            found[name].append(reservation)
+    return dict(found)
+
+
+def _with_cores(reservation: Reservation, by_name: Mapping[str, Node]) -> Reservation:
+    """Slurm 22.05 may not list the cores. Then only its few CPUs show that it is of cores."""
+    nodes = [by_name[name] for name in reservation.nodes if name in by_name]
+    cpus = reservation.cpus or math.inf
+    if reservation.cores or cpus > WHOLE_FROM * sum(node.cpus_total or 0 for node in nodes):
+        return reservation
+    each = cpus / len(reservation.nodes)
+    return reservation._replace(cores={n.name: math.ceil(each / n.threads_per_core) for n in nodes})
+
+
+def unused_part(reservation: Reservation, node: Node, jobs: Sequence[Job]) -> Unused | None:
+    """None where it takes the whole node."""
+    if node.name not in reservation.cores:
+        return None
+    own_jobs = [job for job in jobs if job.reservation == reservation.name]
+    cpus = reservation.cores[node.name] * node.threads_per_core
+    cpus -= sum(math.ceil((job.cpus or 0) / len(job.nodes)) for job in own_jobs)
+    held = {at for job in own_jobs for at in job.gpu_indices.get(node.name, ())}
+    left, gpus = Counter({name.lower(): n for name, n in reservation.gpus.items()}), Counter[str]()
+    # Of a reservation that names no type, Slurm does not say which GPUs it has.
+    for at, slot in sorted(enumerate(node.gpus), key=lambda pair: pair[0] not in held):
+        named = next((name for name in (slot.type.lower(), UNKNOWN_TYPE) if left[name]), None)
+        if named and (at in held or not slot.taken):
+            left[named] -= 1
+            gpus[slot.type] += at not in held
+    return Unused(max(0, cpus), +gpus)
+
+
+def reserved_for_others(
+    node: Node, reservations: Sequence[Reservation], jobs: Sequence[Job], now: float
+) -> Node:
+    """Slurm calls a node reserved even if that is only a core of it, or is for me."""
+    if not (active := [each for each in reservations if each.start <= now < each.end]):
+        return node
+    parts = [unused_part(each, node, jobs) for each in active if not each.is_mine]
+    left = sum((Counter(part.gpus) for part in parts if part), Counter[str]())
+    slots = []
+    for slot in node.gpus:
+        is_reserved = not slot.taken and left[slot.type] > 0
+        left[slot.type] -= is_reserved
+        slots.append(slot._replace(reserved=is_reserved))
+    return node._replace(reserved=None in parts, gpus=tuple(slots))

@@ -1,0 +1,74 @@
+"""The ways in which I may submit a job to a partition: with each of my accounts and its QoS."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuview.model.limits import Association, Limit, Limits, Qos
+from gpuview.model.partition import Partition, Submission
+
+
+class Route(NamedTuple):
+    partition: Partition
+    submission: Submission
+    obstacle: str | None = None
+    limit_s: float = math.inf
+    limits: tuple[Limit, ...] = ()
+    lineage: tuple[str, ...] = ()  # its account, and that account's parents
+    needs_reservation: bool = False
+    preempts: frozenset[str] = frozenset()  # the jobs of these QoS
+
+
+def routes(partition: Partition, limits: Limits) -> list[Route]:
+    """The default way first. A closed partition has one route, which says why."""
+    submission = Submission(partition.name or None)
+    plain = Route(
+        partition,
+        submission,
+        None,
+        partition.limit_s or math.inf,
+        needs_reservation=partition.needs_reservation,
+    )
+    if not partition.open_to_me:
+        return [plain._replace(obstacle="closed to you")]
+    if partition.min_nodes > 1:
+        return [plain._replace(obstacle=f"{partition.min_nodes} nodes or more")]
+    if not limits.rows:
+        if limits.needs_association:
+            return [plain._replace(obstacle="you have no account")]
+        return [plain._replace(limits=limits.binding(partition.qos, None, Association("")))]
+    distinct: dict[Route, Route] = {}
+    for route in _by_account_and_qos(plain, limits):
+        distinct.setdefault(route._replace(submission=submission), route)
+    return list(distinct.values()) or [plain._replace(obstacle="closed to you")]
+
+
+def my_associations(limits: Limits, partition: str) -> list[Association]:
+    """One that is made for the partition takes the place of the account's general one."""
+    specific = {each.account for each in limits.rows if each.partition == partition}
+    return [
+        each
+        for each in limits.rows
+        if each.partition == (partition if each.account in specific else None)
+    ]
+
+
+def _by_account_and_qos(plain: Route, limits: Limits) -> Iterator[Route]:
+    partition, default_account = plain.partition, limits.rows[0].account
+    for association in my_associations(limits, partition.name):
+        lineage = limits.lineage(association.account)
+        if not partition.accounts.admits(*lineage[: None if partition.admits_subaccounts else 1]):
+            continue
+        for at, name in enumerate(association.qos or [""]):
+            if name and not partition.qos_names.admits(name):
+                continue
+            qos = limits.qos.get(name, Qos())
+            account = None if association.account == default_account else association.account
+            yield plain._replace(
+                submission=Submission(partition.name, account, name if at else None),
+                limit_s=math.inf if qos.overrides_partition_time else plain.limit_s,
+                limits=limits.binding(partition.qos, name, association),
+                lineage=lineage,
+                needs_reservation=plain.needs_reservation or qos.needs_reservation,
+                preempts=qos.preempts,
+            )

@@ -1,0 +1,40 @@
+"""What each cluster's settings allow me."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gpuview.model import roles
+from gpuview.model.limits import Limits
+from gpuview.model.node import NodeDetails
+from gpuview.model.partition import Partition, Partitions
+from gpuview.model.snapshots import Snapshots
+from gpuview.model.source import Source
+
+_NO_LIMITS = Limits()
+_NEEDED = (roles.QUEUE, roles.PARTITIONS, roles.LIMITS, roles.RESERVATIONS, roles.NODE_DETAILS)
+
+
+class Rules(NamedTuple):
+    partitions: Partitions
+    limits: Limits
+    node_details: Mapping[str, NodeDetails]
+    are_known: bool  # all that decides whether a job can start has been read
+
+    def partition(self, name: str) -> Partition:
+        return self.partitions.get(name) or Partition(name)
+
+
+RulesByCluster = Mapping[tuple[str, str | None], Rules]  # by scheduler, and the name given with -M
+
+
+def rules_by_cluster(snapshots: Snapshots) -> RulesByCluster:
+    def rules(of: Source[Any, Any]) -> Rules:
+        needed = (snapshots.first(role, about=of) for role in _NEEDED)
+        return Rules(
+            partitions=snapshots.first(roles.PARTITIONS, about=of).data or {},
+            limits=snapshots.first(roles.LIMITS, about=of).data or _NO_LIMITS,
+            node_details=snapshots.first(roles.NODE_DETAILS, about=of).data or {},
+            are_known=all(each.status not in ("loading", "failed") for each in needed),
+        )
+
+    return {(each.scheduler or "", each.cluster): rules(each) for each in snapshots.of(roles.QUEUE)}

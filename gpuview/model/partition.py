@@ -1,0 +1,77 @@
+"""Partitions and reservations: who may run where, and with what by default."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class AccessList(NamedTuple):
+    allowed: frozenset[str] | None = None  # None: all that are not denied
+    denied: frozenset[str] = frozenset()
+
+    def admits(self, *names: str) -> bool:
+        """The names are those of one account and its parents, or of one user's groups."""
+        is_allowed = self.allowed is None or not self.allowed.isdisjoint(names)
+        return is_allowed and self.denied.isdisjoint(names)
+
+
+class Defaults(NamedTuple):
+    """What a job gets that asks only for GPUs."""
+
+    cpus_per_gpu: int | None = None
+    mem_per_gpu_bytes: int | None = None
+    mem_per_cpu_bytes: int | None = None
+    mem_per_node_bytes: int | None = None
+
+
+class Partition(NamedTuple):
+    name: str
+    open_to_me: bool = True  # by its state and its groups
+    limit_s: float | None = None
+    accounts: AccessList = AccessList()
+    admits_subaccounts: bool = False
+    qos_names: AccessList = AccessList()
+    qos: str | None = None  # whose limits hold for all its jobs
+    defaults: Defaults = Defaults()
+    billing_weights: tuple[tuple[str, float], ...] = ()
+    bills_largest: bool = False  # and not the sum
+    min_nodes: int = 0
+    needs_reservation: bool = False
+    gives_whole_nodes: bool = False
+    one_user_a_node: bool = False
+    shares_cpus: bool = False
+    backfills: bool = True  # a later job may start while an earlier one waits
+    preempts: frozenset[str] = frozenset()  # the jobs of these partitions
+
+
+Partitions = Mapping[str, Partition]
+
+
+class Reservation(NamedTuple):
+    name: str
+    start: float
+    end: float = math.inf
+    nodes: tuple[str, ...] = ()
+    cores: Mapping[str, int] = {}  # on the nodes that it does not take whole
+    cpus: int | None = None  # on all its nodes together
+    gpus: Mapping[str, int] = {}  # by type, on each of those nodes
+    is_maintenance: bool = False
+    is_mine: bool = False
+    accounts: AccessList = AccessList()
+
+    @property
+    def title(self) -> str:
+        return "maintenance" if self.is_maintenance else f"reservation {self.name}"
+
+
+class Submission(NamedTuple):
+    """Where and how a job is submitted. None stands for the default."""
+
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.account or self.qos or self.reservation)

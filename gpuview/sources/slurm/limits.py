@@ -1,0 +1,259 @@
+"""The limits that apply to me, and their use, as the controller counts them."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from threading import Lock
+from typing import Literal, NamedTuple
+
+from gpuview.model.limits import (
+    RUNNING_JOBS,
+    SUBMITTED_JOBS,
+    Account,
+    Association,
+    Limit,
+    Limits,
+    Measure,
+    Over,
+    Qos,
+)
+from gpuview.model.source import Reader
+from gpuview.model.units import HOUR, MIB, MINUTE, parse_size
+from gpuview.sources.context import SourceContext
+from gpuview.sources.slurm import values
+from gpuview.sources.slurm.site import Site, sacctmgr_rows, site_of
+
+Fields = Mapping[str, str]
+
+# What each of Slurm's limits is counted over, what it counts, and of what, unless it has a list.
+_KINDS: Mapping[str, tuple[Over, Measure, str | None]] = {
+    "GrpTRES": ("group", "amount", None),
+    "GrpJobs": ("group", "amount", RUNNING_JOBS),
+    "GrpSubmitJobs": ("group", "amount", SUBMITTED_JOBS),
+    "GrpTRESMins": ("group", "budget seconds", None),
+    "GrpWall": ("group", "budget seconds", RUNNING_JOBS),
+    "GrpTRESRunMins": ("group", "running seconds", None),
+    "MaxTRESPU": ("user", "amount", None),
+    "MaxJobs": ("user", "amount", RUNNING_JOBS),
+    "MaxJobsPU": ("user", "amount", RUNNING_JOBS),
+    "MaxSubmitJobs": ("user", "amount", SUBMITTED_JOBS),
+    "MaxSubmitJobsPU": ("user", "amount", SUBMITTED_JOBS),
+    "MaxTRESRunMinsPU": ("user", "running seconds", None),
+    "MaxTRESPA": ("account", "amount", None),
+    "MaxJobsPA": ("account", "amount", RUNNING_JOBS),
+    "MaxSubmitJobsPA": ("account", "amount", SUBMITTED_JOBS),
+    "MaxTRESRunMinsPA": ("account", "running seconds", None),
+    "MaxTRESPJ": ("job", "amount", None),
+    "MinTRESPJ": ("job", "minimum", None),
+    "MaxTRESMinsPJ": ("job", "running seconds", None),
+    "MaxWallPJ": ("job", "running seconds", RUNNING_JOBS),
+    "MaxTRESPN": ("node", "amount", None),
+}
+# The controller shows these only for users and accounts that have had jobs in the QoS.
+_FROM_THE_DATABASE = (
+    "MaxTRESPU", "MaxJobsPU", "MaxSubmitJobsPU", "MaxTRESPA", "MaxJobsPA", "MaxSubmitJobsPA",
+)  # fmt: skip
+_FIGURE = re.compile(r"(N|\d{1,18}(?:\.\d+)?[KMGTP]?)(?:\((\d{1,18}(?:\.\d+)?)\))?")
+_ENTRY = re.compile(r"(\S+?)=\{(.*?)\}")
+DATABASE_EVERY_S = HOUR
+
+
+class Definitions(NamedTuple):
+    """What only the database knows."""
+
+    qos: Mapping[str, Fields] = {}
+    my_qos: Mapping[tuple[str, str], Sequence[str]] = {}  # by account and partition
+
+
+def open_reader(context: SourceContext) -> Reader[None, Limits]:
+    return context.shared(LimitReader, site_of(context)).read
+
+
+class LimitReader:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._latest: Limits | None = None
+        self._definitions, self._defined_until = Definitions(), 0.0
+        self._lock = Lock()
+
+    def read(self, _query: None = None) -> Limits:
+        site = self._site
+        enforced = site.controller.words("AccountingStorageEnforce")
+        if site.controller.get("AccountingStorageType") in ("accounting_storage/none", "(null)"):
+            return Limits()
+        selection = f"users={site.me}", "flags=assoc,qos"
+        text = site.commands.output("scontrol", "-o", "show", "assoc_mgr", *selection)
+        are_enforced = enforced is None or "limits" in enforced
+        self._latest = parse_limits(
+            text,
+            (site.me, str(os.getuid())),
+            self._read_definitions(),
+            are_enforced=are_enforced,
+            needs_association="associations" in (enforced or ()),
+            hidden=site.hidden("usage") if are_enforced else None,
+        )
+        return self._latest
+
+    def lineages(self) -> list[tuple[str, ...]]:
+        limits = self._latest or self.read()
+        return [limits.lineage(association.account) for association in limits.rows]
+
+    def _read_definitions(self) -> Definitions:
+        with self._lock:
+            if time.monotonic() >= self._defined_until:
+                self._defined_until = time.monotonic() + DATABASE_EVERY_S
+                self._definitions = _ask_the_database(self._site) or self._definitions
+            return self._definitions
+
+
+def _ask_the_database(site: Site) -> Definitions | None:
+    keys = "Flags", "Preempt", *_FROM_THE_DATABASE
+    if (qos := sacctmgr_rows("qos", f"format=Name,{','.join(keys)}")) is None:
+        return None
+    mine = f"user={site.me}", *site.in_database
+    listed = sacctmgr_rows("assoc", *mine, "format=Account,Partition,QOS,DefaultQOS") or ()
+    return Definitions(
+        {name: dict(zip(keys, fields, strict=True)) for name, *fields in qos},
+        {
+            (account, partition): _default_first(names.split(","), default or "normal")
+            for account, partition, names, default in listed
+            if names
+        },
+    )
+
+
+def _default_first(names: Sequence[str], default: str) -> list[str]:
+    return sorted(names, key=lambda name: name != default)
+
+
+def parse_limits(
+    text: str,
+    me: tuple[str, str],
+    definitions: Definitions,
+    are_enforced: bool = True,
+    needs_association: bool = False,
+    hidden: str | None = None,
+) -> Limits:
+    """From `scontrol -o show assoc_mgr`. `me` is my name and my uid."""
+    lines = text.splitlines()
+    records = [values.settings(line) for line in lines if line.startswith("ClusterName=")]
+    of_accounts = {each.get("Account", ""): each for each in records if not each.get("UserName")}
+    mine = [each for each in records if _name(each.get("UserName", "")) in me]
+    accounts = {name: _account(name, of_accounts) for name in of_accounts}
+    of_qos = {
+        _name(values.settings(line)["QOS"]): line for line in lines if line.startswith("QOS=")
+    }
+    qos = {
+        name: _qos(name, of_qos.get(name, ""), definitions.qos.get(name, {}), me)
+        for name in {*of_qos, *definitions.qos}
+    }
+    associations = [
+        _association(
+            each, definitions, of_accounts, usual_qos=["normal"] if "normal" in qos else []
+        )
+        for each in sorted(mine, key=lambda each: each.get("DefAssoc") != "Yes")
+    ]
+    if not are_enforced:
+        accounts = {name: each._replace(limits=()) for name, each in accounts.items()}
+        qos = {name: each._replace(limits=()) for name, each in qos.items()}
+        associations = [each._replace(limits=()) for each in associations]
+    return Limits(
+        tuple(associations),
+        hidden=hidden,
+        accounts=accounts,
+        qos=qos,
+        needs_association=needs_association,
+    )
+
+
+def _name(with_number: str) -> str:
+    """'alice(1000)'."""
+    return with_number.partition("(")[0]
+
+
+def _lineage(account: str, records: Mapping[str, Fields]) -> list[str]:
+    names: list[str] = []
+    while account in records and account not in names:
+        names.append(account)
+        account = _name(records[account].get("ParentAccount", ""))
+    return names
+
+
+def _account(name: str, records: Mapping[str, Fields]) -> Account:
+    """A group's limit holds at each level. Of another kind, the nearest one does."""
+    lineage = _lineage(name, records)
+    found: dict[object, Limit] = {}
+    for owner in lineage:
+        for limit in _limits("account", owner, records[owner]):
+            level = owner if limit.over == "group" else None
+            if limit.over != "user":  # each user's association has it, with its own use
+                found.setdefault((level, limit.over, limit.measure, limit.resource), limit)
+    return Account(tuple(lineage), tuple(found.values()))
+
+
+def _association(
+    record: Fields,
+    definitions: Definitions,
+    accounts: Mapping[str, Fields],
+    usual_qos: Sequence[str],
+) -> Association:
+    account, partition = record.get("Account", ""), record.get("Partition", "")
+    # Some versions leave it to the reader to inherit these.
+    for key, counter in (("MaxJobs", "GrpJobs"), ("MaxSubmitJobs", "GrpSubmitJobs")):
+        holders = (record, *(accounts[name] for name in _lineage(account, accounts)))
+        if limit := next(filter(None, (each.get(key) for each in holders)), None):
+            with_my_use = _name(limit) + re.sub(r"^[^(]*", "", record.get(counter, ""))
+            record = {**record, key: record.get(key) or with_my_use}
+    return Association(
+        account,
+        partition or None,
+        tuple(definitions.my_qos.get((account, partition), usual_qos)),
+        tuple(_limits("user", _name(record["UserName"]), record)),
+    )
+
+
+def _qos(name: str, line: str, defined: Fields, me: tuple[str, str]) -> Qos:
+    own, _, entries = line.partition("Account Limits=")
+    by_account, by_user = (
+        {_name(owner): values.settings(text) for owner, text in _ENTRY.findall(part)}
+        for part in entries.partition("User Limits=")[::2]
+    )
+    # Anybody's entry has the limits. Only mine has my use.
+    others = (next(iter(each.values()), {}) for each in (by_account, by_user))
+    unused = {key: re.sub(r"\(.*?\)", "", text) for each in others for key, text in each.items()}
+    mine = next((by_user[key] for key in me if key in by_user), {})
+    flags = defined.get("Flags", "").split(",")
+    return Qos(
+        limits=tuple(_limits("qos", name, {**defined, **values.settings(own), **unused, **mine})),
+        used_by_account={
+            (account, limit.measure, limit.resource): limit.used
+            for account, fields in by_account.items()
+            for limit in _limits("qos", name, fields)
+        },
+        overrides_partition_qos="OverPartQOS" in flags,
+        overrides_partition_time="PartitionTimeLimit" in flags,
+        needs_reservation="RequiresReservation" in flags,
+        preempts=frozenset(filter(None, defined.get("Preempt", "").split(","))),
+    )
+
+
+def _limits(scope: Literal["qos", "account", "user"], name: str, fields: Fields) -> Iterator[Limit]:
+    # What running jobs may still use is as good as spent.
+    promised = {key: used for key, _, used in _figures(fields.get("GrpTRESRunMins", ""), None)}
+    for key, (over, measure, only) in _KINDS.items():
+        unit = MINUTE if measure.endswith("seconds") else 1
+        for resource, limit, used in _figures(fields.get(key, ""), only):
+            used += promised.get(resource, 0) if measure == "budget seconds" else 0
+            if limit is not None:
+                yield Limit(scope, name, over, measure, resource, limit * unit, used * unit)
+
+
+def _figures(text: str, only: str | None) -> Iterator[tuple[str, float | None, float]]:
+    """'cpu=N(4),gres/gpu=6(2)' has each limit, or N for none, and its use."""
+    for name, figure in ({only: text} if only else values.pairs(text)).items():
+        if match := _FIGURE.fullmatch(figure):
+            resource = values.resource(name)
+            unit = MIB if resource == "mem" else 1
+            limit = None if match[1] == "N" else parse_size(match[1], bare_unit=unit)
+            yield resource, limit, float(match[2] or 0) * unit

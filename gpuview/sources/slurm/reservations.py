@@ -1,0 +1,74 @@
+"""Slurm's reservations, present and future."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterable
+
+from gpuview.model.hostlist import ranges
+from gpuview.model.partition import AccessList, Reservation
+from gpuview.model.snapshot import Listing
+from gpuview.model.source import Reader
+from gpuview.sources.context import SourceContext
+from gpuview.sources.slurm import values
+from gpuview.sources.slurm.client import build_each, checked_listing
+from gpuview.sources.slurm.limits import LimitReader
+from gpuview.sources.slurm.site import Site, site_of
+from gpuview.sources.users import my_groups
+
+Lineages = Callable[[], Iterable[tuple[str, ...]]]  # each of my accounts, with its parents
+_CORES = re.compile(r"NodeName=(\S+) CoreIDs=([\d,-]+)")
+
+
+def open_reader(context: SourceContext) -> Reader[None, Listing[Reservation]]:
+    site = site_of(context)
+    return lambda _: read_reservations(site, context.shared(LimitReader, site).lineages)
+
+
+def read_reservations(site: Site, lineages: Lineages) -> Listing[Reservation]:
+    text = site.commands.output("scontrol", "-o", "show", "reservation")
+    found = checked_listing("scontrol", parse_reservations(text, site.me, my_groups(), lineages))
+    return Listing(found.rows, found.warning, hidden=site.hidden("reservations"))
+
+
+def parse_reservations(
+    text: str, me: str, groups: Collection[str], lineages: Lineages
+) -> Listing[Reservation]:
+    lines = (line for line in text.splitlines() if line.startswith("ReservationName="))
+    return build_each(lines, lambda line: _reservation(line, me, groups, lineages))
+
+
+def _reservation(line: str, me: str, groups: Collection[str], lineages: Lineages) -> Reservation:
+    fields = values.settings(line)
+    users, its_groups, accounts = (
+        _access(fields.get(k, "")) for k in ("Users", "Groups", "Accounts")
+    )
+    names_anybody = any(each != AccessList() for each in (users, its_groups, accounts))
+    is_mine = names_anybody and users.admits(me) and its_groups.admits(*groups)
+    if is_mine and accounts != AccessList():
+        is_mine = any(accounts.admits(*lineage) for lineage in lineages())
+    cores = {
+        node: sum(map(len, ranges(ids)))
+        for names, ids in _CORES.findall(line)
+        for node in values.nodes(names)
+    }
+    # Slurm does not say on which of the nodes its GPUs are.
+    tres = values.tres(fields.get("TRES", ""))
+    return Reservation(
+        name=fields["ReservationName"],
+        start=values.epoch(fields.get("StartTime", "")) or 0,
+        end=values.epoch(fields.get("EndTime", "")) or math.inf,
+        nodes=values.nodes(fields.get("Nodes", "")),
+        cores=cores,
+        cpus=tres.cpus,
+        gpus={kind: math.ceil(n / len(cores)) for kind, n in tres.gpus_by_type.items() if cores},
+        is_maintenance="MAINT" in fields.get("Flags", "").split(","),
+        is_mine=is_mine,
+        accounts=accounts,
+    )
+
+
+def _access(text: str) -> AccessList:
+    """'alice,bob', or '-bob' for everybody else."""
+    names = text.split(",") if values.text(text) else []
+    allowed = frozenset(name for name in names if not name.startswith("-"))
+    return AccessList(allowed or None, frozenset(name[1:] for name in names if name not in allowed))

@@ -1,0 +1,157 @@
+"""A row for each type of GPU: how many I could get, and how many are used and wanted."""
+
+from dataclasses import replace
+
+from gpuview.analysis.capacity import TypeTotals
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Table
+from gpuview.text.cells import UNKNOWN, Cell, cell
+from gpuview.text.charts import stacked
+from gpuview.views.cluster_column import cluster_column
+from gpuview.views.nodes.columns import BLOCKED, available_in_words, lasting_in_words
+
+
+def _share_bar(totals: TypeTotals, width: int) -> Cell:
+    parts = [
+        (totals.used - totals.idle, "━", "ramp2"),
+        (totals.idle, "━", "warn"),
+        (totals.reserved, "r", "dim"),
+        (totals.down, "x", "bad"),
+        (totals.blocked, *BLOCKED),
+        (totals.free - totals.blocked, "·", "good"),
+    ]
+    return stacked(parts, totals.total, width)
+
+
+def _count(
+    key: str, heading: str, meaning: str, priority: int | None, tone: str = ""
+) -> Column[TypeTotals]:
+    return Column[TypeTotals](
+        key,
+        heading,
+        help=meaning,
+        value=lambda totals: getattr(totals, key),
+        type=column_types.COUNT,
+        priority=priority,
+        tone=lambda totals: tone if getattr(totals, key) else "dim",
+    )
+
+
+def _wanted(totals: TypeTotals, _width: int) -> Cell:
+    if totals.pending is None:
+        return UNKNOWN
+    amount = totals.pending + (totals.pending_share or 0)
+    return cell(column_types.SHARE.format(amount), "" if amount else "dim")
+
+
+FREE = Table(
+    "type",
+    (
+        cluster_column(lambda t: t.cluster),
+        Column[TypeTotals](
+            "type",
+            "Type",
+            help="The scheduler's type of GPU",
+            value=lambda t: t.type,
+            type=column_types.GPU_TYPE,
+            priority=ALWAYS,
+            tone=lambda _: "bold",
+            min_width=20,
+        ),
+        Column[TypeTotals](
+            "share",
+            "",
+            help="Used, reserved, down and free, side by side",
+            value=lambda t: None,
+            priority=3,
+            draw=_share_bar,
+            min_width=10,
+            max_width=24,
+            exported=False,
+        ),
+        Column[TypeTotals](
+            "available",
+            "Avail",
+            help="The free GPUs that you could get now, with a job on each node",
+            value=lambda t: t.available,
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            draw=lambda t, _: available_in_words(t.available, t.free),
+            since=2,
+        ),
+        Column[TypeTotals](
+            "available_for_s",
+            "For",
+            help="The longest time limit that they all fit",
+            value=lambda t: t.available_for_s,
+            type=column_types.DURATION,
+            priority=ALWAYS,
+            draw=lambda t, _: lasting_in_words(t.available_for_s),
+            since=2,
+        ),
+        _count("free", "Free", "Held by no job, and neither reserved nor broken", ALWAYS),
+        _count("total", "Total", "Used, free, reserved and down together", ALWAYS),
+        _count("used", "Used", "Held by a job, wholly or in shares", 1),
+        _count("reserved", "Resv", "Unused, but reserved for others", 2),
+        _count("down", "Down", "Unused, on a node that takes no jobs; or broken", 2, "bad"),
+        replace(
+            _count("pending", "Wanted", "Asked for by pending jobs that no throttle holds back", 1),
+            draw=_wanted,
+        ),
+        _count("blocked", "Blocked", "Free, but out of your reach", None),
+        Column[TypeTotals](
+            "free_on",
+            "Free on",
+            help="Where the free ones are, the most first",
+            value=lambda t: t.free_on,
+            type=column_types.BY_NODE,
+        ),
+        Column[TypeTotals](
+            "available_on",
+            "Available on",
+            help="Where the available ones are, the most first",
+            value=lambda t: t.available_on,
+            type=column_types.BY_NODE,
+            priority=1,
+            tone=lambda _: "dim",
+            min_width=15,
+            since=2,
+        ),
+        Column[TypeTotals](
+            "available_with",
+            "Only with",
+            help="The account, QoS or reservation that a job has to name to get some of them",
+            value=lambda t: t.available_with,
+            type=column_types.BY_CAUSE,
+            since=2,
+        ),
+        Column[TypeTotals](
+            "blocked_by",
+            "Out of reach",
+            help="Why you could not get the other free ones",
+            value=lambda t: t.blocked_by,
+            type=column_types.BY_CAUSE,
+            tone=lambda _: "warn",
+            min_width=22,
+            since=2,
+        ),
+        Column[TypeTotals](
+            "pending_share",
+            "Share wanted",
+            help="Parts of GPUs that pending jobs ask for, as shards or through MPS",
+            value=lambda t: t.pending_share,
+            type=column_types.SHARE,
+            since=2,
+        ),
+        Column[TypeTotals](
+            "may_preempt",
+            "Preempt",
+            help="More may be had, as your job could preempt others",
+            value=lambda t: t.may_preempt,
+            type=column_types.FLAG,
+            since=2,
+        ),
+    ),
+    key=lambda totals: (totals.cluster, totals.type),
+)
