@@ -3,6 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from gpuview.model.settings import TABS
 from gpuview.reports.commands import REPORTS
@@ -17,6 +18,7 @@ examples:
   gpuview history -a --by user    GPU-hours of the last 7 days
 """
 
+_AFTER = "after_report_"
 COMMANDS = {name: report.help for name, report in REPORTS.items()} | {
     "config": "the settings in force"
 }
@@ -38,7 +40,7 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
     parser.add_argument("--version", action="store_true", help="print the version and exit")
     _add_common(parser)
     app = parser.add_argument_group("the app")
-    app.add_argument("--tab", choices=TABS, help="the tab to open on")
+    app.add_argument("--tab", type=str.lower, choices=TABS, help="the tab to open on")
     app.add_argument(
         "-r", dest="refresh_s", type=float, metavar="SECONDS", help="how often to read this node"
     )
@@ -61,20 +63,33 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
     return parser
 
 
+def parse(parser: ArgumentParser, words: Sequence[str]) -> dict[str, Any]:
+    """argparse lets a report's options replace those before its name. Filters are to add up."""
+    options = vars(parser.parse_args(words))
+    for name in [name for name in options if name.startswith(_AFTER)]:
+        usual = name.removeprefix(_AFTER)
+        options[usual] = options.get(usual, []) + options.pop(name)
+    return options
+
+
 def _add_report_options(parser: ArgumentParser, name: str) -> None:
-    _add_common(parser)
+    _add_common(parser, _AFTER)
     if name in REPORTS:
         _add_output(parser)
         if add_options := REPORTS[name].add_options:
             add_options(parser)
 
 
-def _add_common(parser: ArgumentParser) -> None:
+def _add_common(parser: ArgumentParser, prefix: str = "") -> None:
     add = parser.add_argument_group("what to show").add_argument
-    add("-u", "--user", action="append", help="only this user's; a comma separates several")
+
+    def add_list(*flags: str, metavar: str, help: str) -> None:
+        add(*flags, dest=prefix + flags[-1][2:], action="append", metavar=metavar, help=help)
+
+    add_list("-u", "--user", metavar="USER", help="only this user's; a comma separates several")
     add("--me", action="store_true", help="only mine")
-    add("-j", "--job", action="append", help="only this job, with its array's tasks")
-    add("--filter", action="append", metavar="EXPR", help="such as 'type:a100 util<10'")
+    add_list("-j", "--job", metavar="JOB", help="only this job, with its array's tasks")
+    add_list("--filter", metavar="EXPR", help="such as 'type:a100 util<10'")
     add = parser.add_argument_group("where from").add_argument
     add("--demo", action="store_true", help="a simulated cluster")
     add("-M", "--clusters", metavar="NAMES", help="these Slurm clusters, or all")

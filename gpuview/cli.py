@@ -1,6 +1,7 @@
 """Wires the sources to a report or to the app, and imports no more than that takes."""
 
 import contextlib
+import errno
 import gc
 import io
 import os
@@ -8,11 +9,13 @@ import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
+from datetime import date, timedelta
 from typing import Any, NoReturn
 
 from gpuview import arguments, config
 from gpuview.model.backend import Backend
-from gpuview.model.dates import parse_date
+from gpuview.model.dates import date_reading, parse_date
+from gpuview.model.failures import limit_reached
 from gpuview.model.history import HistoryQuery
 from gpuview.model.hostlist import split_list
 from gpuview.model.readings import WINDOWS
@@ -21,13 +24,16 @@ from gpuview.model.text import clean
 from gpuview.model.units import parse_time_limit
 from gpuview.reports.commands import REPORTS, Options
 from gpuview.reports.printing import Output, UsageError, print_report
-from gpuview.sources import debug
+from gpuview.sources import debug, ulimits
 from gpuview.sources.children import end_all
-from gpuview.tables.filter import Filter, FilterError
-from gpuview.views.history.query import history_query
+from gpuview.tables.filter import Filter
+from gpuview.tables.filter_parser import FilterError, checked
+from gpuview.views.queries import history_query, queue_query
 from gpuview.views.view import Scope
 
 WRONG_USAGE = 2
+MOST_QUEUE_COMMANDS = 16
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 _REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown")
 _FILTER_FLAGS = (
@@ -52,12 +58,24 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", encoding=None if sys.stdout.isatty() else "utf-8")
     try:
-        exit_now(run(argv))
+        ulimits.keep_address_space_small()
+        status = run(argv)
+        sys.stdout.flush()
+        exit_now(status)
     except BrokenPipeError:  # as in `gpuview jobs | head`
         exit_now(128 + signal.SIGPIPE)
-    except Exception:
-        sys.excepthook(*sys.exc_info())
+    except Exception as error:
+        if cause := limit_reached(error) or _write_error(error):
+            print(f"gpuview: {cause}", file=sys.stderr)
+        else:
+            sys.excepthook(*sys.exc_info())
         exit_now(1)
+
+
+def _write_error(error: Exception) -> str | None:
+    if isinstance(error, OSError) and error.errno in _WRITE_ERRORS:
+        return f"cannot write the output: {error.strerror}"
+    return None
 
 
 def exit_now(status: int) -> NoReturn:
@@ -72,7 +90,7 @@ def exit_now(status: int) -> NoReturn:
 def run(argv: Sequence[str] | None) -> int:
     words = sys.argv[1:] if argv is None else argv
     parser = arguments.build_parser(words)
-    options = vars(parser.parse_args(words))
+    options = arguments.parse(parser, words)
     command = options.get("command")
     if "version" in options:
         from importlib.metadata import version
@@ -130,7 +148,9 @@ def _backend(settings: Settings, demo: bool) -> Backend:
 def _filter(options: Options, me: str) -> Filter:
     flags = Filter()
     for name in _FILTER_FLAGS:
-        values = [clean(value) for given in options.get(name, ()) for value in split_list(given)]
+        values = [
+            clean(value).strip() for given in options.get(name, ()) for value in split_list(given)
+        ]
         if name in options and not values:
             raise UsageError(f"the {name} that was given is empty")
         if name == "user" and "me" in options:
@@ -140,8 +160,8 @@ def _filter(options: Options, me: str) -> Filter:
         return flags
     from gpuview.views.catalogue import VOCABULARY, parse_filter
 
-    flags.check(VOCABULARY)
-    return Filter(flags.terms + parse_filter(" ".join(options.get("filter", ()))).terms)
+    typed = [parse_filter(text, me) for text in options.get("filter", ())]
+    return Filter(checked(flags, VOCABULARY, me).terms + sum((each.terms for each in typed), ()))
 
 
 def _output(options: Options) -> Output:
@@ -152,7 +172,7 @@ def _output(options: Options) -> Output:
         format=formats[0],
         header="no_header" not in options,
         sort=options.get("sort"),
-        by=options.get("by"),
+        by=options["by"].lower() if "by" in options else None,
         columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
     )
 
@@ -160,17 +180,35 @@ def _output(options: Options) -> Output:
 def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
     now = backend.clock()
     try:
-        start, end = (
-            parse_date(options[key], now) if key in options else None for key in ("start", "end")
-        )
+        start = parse_date(options["start"], now) if "start" in options else None
+        end = parse_date(options["end"], now, after=start) if "end" in options else None
         job_time_s = parse_time_limit(options["time"]) if "time" in options else 0
     except ValueError as error:
         raise UsageError(error) from None
     if start and start > (end or now):
         raise UsageError("the start lies after the end")
+    typed_dates = (options[key] for key in ("start", "end") if key in options)
+    readings = [*wanted.readings, *filter(None, map(date_reading, typed_dates))]
+    if end and start == end:
+        readings.append(_empty_window(end))
+    for reading in readings:
+        print(f"gpuview: {clean(reading)}", file=sys.stderr)
     me = None if "all_users" in options else backend.me
     history = history_query(HistoryQuery(start=start, end=end), wanted, me)
-    return Scope(wanted, history, WINDOWS[options.get("window", "1h")], job_time_s)
+    return Scope(
+        wanted,
+        history,
+        WINDOWS[options.get("window", "1h")],
+        job_time_s,
+        queue_query(wanted, MOST_QUEUE_COMMANDS),
+    )
+
+
+def _empty_window(end: float) -> str:
+    next_day = date.fromtimestamp(end) + timedelta(days=1)
+    return (
+        f"a day is read as its start, so this window is empty; for all of it, write -E {next_day}"
+    )
 
 
 def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
@@ -182,5 +220,6 @@ def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
     os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
     from gpuview.ui.lifecycle import run_app
 
+    ulimits.check_room_for_the_app()
     settings = backend.settings
     return run_app(backend, wanted, lambda: _backend(settings, demo=True), exit_now)

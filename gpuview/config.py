@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -19,6 +20,7 @@ MAX_SSH_HOSTS = 128
 _CREDENTIALS = ("prometheus_token_file", "prometheus_basic_auth_file")
 _FIELDS = {field.name: field for field in fields(Settings)}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_IN_EMOJI = re.compile("[\u200d\U000e0020-\U000e007f]")
 
 
 class ConfigError(Exception):
@@ -83,6 +85,7 @@ def _read(path: str, required: bool) -> dict[str, Any]:
 
 
 def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
+    values = {key: _as_meant(key, value) for key, value in values.items()}
     nested = {key: read(values[key], origin) for key, read in _NESTED.items() if key in values}
     for key, value in values.items():
         if key in nested:
@@ -93,6 +96,19 @@ def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
             given = "" if key == "prometheus" else f", not {value!r}"  # a URL may hold a password
             raise ConfigError(clean(f"{origin}: '{key}' must be {expected}{given}"))
     return {**values, **nested}
+
+
+def _as_meant(key: str, value: object) -> object:
+    is_choice = key in _FIELDS and "choices" in _FIELDS[key].metadata
+    return value.strip().lower() if is_choice and isinstance(value, str) else value
+
+
+def _is_text(value: object) -> bool:
+    """An emoji may hold joiners and tags, or be newer than Python's tables."""
+    return isinstance(value, str) and all(
+        unicodedata.category(char) not in ("Cc", "Cf", "Zl", "Zp") or _IN_EMOJI.match(char)
+        for char in value
+    )
 
 
 def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
@@ -106,8 +122,9 @@ def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
         for key, value in table.items():
             if key not in GpuLabel._fields:
                 raise refuse(f"has an unknown key '{key}'{suggest(key, GpuLabel._fields)}")
-            if not isinstance(value, str) or not value.isprintable():
+            if not _is_text(value):
                 raise refuse(f"'{key}' must be text, not {value!r}")
+        table.update({key: " ".join(value.split()) for key, value in table.items()})
         if not table.get("label") or len(table) < 2:
             raise refuse("needs a label, and a type, partition, feature or nodes to give it to")
         try:

@@ -224,3 +224,42 @@ def test_under_a_type_a_mixed_run_counts_only_that_type(commands):
 
 def test_a_misspelt_state_gets_the_nearest():
     assert "did you mean 'running'" in gpuview("--demo", "jobs", "--filter", "state:runing").stderr
+
+
+def test_filters_on_both_sides_of_the_reports_name_add_up():
+    def ids(*words):
+        return [row["id"] for row in rows("--demo", *words)]
+
+    both = ids("jobs", "--filter", "user:carol state:pending")
+    assert ids("--filter", "user:carol", "jobs", "--filter", "state:pending") == both != []
+    assert ids("-u", "bob", "jobs", "-u", "me") == ids("jobs", "-u", "alice,bob")
+
+
+@pytest.mark.parametrize(
+    ("report", "wanted", "is_kept"),
+    [
+        ("free", "total>90", lambda row: row["total"] > 90),
+        ("free", "available>10", lambda row: row["available"] > 10),
+        ("doctor", "status:ok", lambda row: row["status"] == "ok"),
+        ("jobs --by user", "running>9", lambda row: row["running"] > 9),
+        ("history -a --by user", "jobs>60", lambda row: row["jobs"] > 60),
+    ],
+)
+def test_the_columns_of_totals_can_be_filtered(report, wanted, is_kept):
+    everything = rows("--demo", *report.split())
+    done = gpuview("--demo", *report.split(), "--filter", wanted, "--json")
+    kept = json.loads(done.stdout)["rows"]
+    assert 0 < len(kept) == sum(map(is_kept, everything)) < len(everything) and not done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("-S 3M", "3 minutes ago; for months, write 3months"), ("--filter time>120", "read as seconds"),
+        ("-S 2026-03-01 -E 2026-03-01", "for all of it, write -E 2026-03-02"), ("-N 4", "node_count=4"),
+        ("-S Dec1 -E tomorrow --columns ID,Name --sort GPUS", ""),
+    ],
+)  # fmt: skip
+def test_a_report_says_how_it_read_what_was_typed(options, said):
+    done = gpuview("--demo", "history", "--csv", *options.split())
+    assert done.returncode == 0 and said in done.stderr and bool(said) == bool(done.stderr)

@@ -80,3 +80,15 @@ def test_mistakes_in_columns_and_labels(user_config, text, error_line):
     user_config.write_text(text)
     with pytest.raises(config.ConfigError, match=error_line):
         config.load(None, {})
+
+
+def test_choices_in_any_case_and_labels_as_they_are_pasted(user_config):
+    scientist = "\U0001f469\u200d\U0001f52c"
+    user_config.write_text(
+        f'theme = "LIGHT"\n[[gpu_labels]]\nlabel = "V100\u00a032GB {scientist}"\ntype = "v100"'
+    )
+    loaded = config.load(None, {})
+    assert (loaded.theme, loaded.gpu_labels[0].label) == ("light", f"V100 32GB {scientist}")
+    user_config.write_text('[[gpu_labels]]\nlabel = "\\u001b[2J"\ntype = "v100"')
+    with pytest.raises(config.ConfigError, match="must be text"):
+        config.load(None, {})

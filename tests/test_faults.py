@@ -47,7 +47,7 @@ class Polled:
         backend = live_backend(Settings())
         source = next(each for each in backend.sources if each.name == name)
         self.feed = Feed(partial(backend.open_reader, source), source.policy)
-        self.request = HistoryQuery(jobs=("1", "2")) if "history" in name else None
+        self.request = HistoryQuery(jobs=("1", "2")) if "history" in name else source.role.usual
         self.good = self.poll()
         assert self.good.status == "ok" and self.good.data.rows
         (commands.folder / program).rename(commands.folder / f"{program}.real")

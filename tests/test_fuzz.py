@@ -36,11 +36,11 @@ from gpuview.sources.slurm import (
 )
 from gpuview.sources.telemetry import gpudash, wire
 from gpuview.tables.export import as_csv, as_json
-from gpuview.tables.filter import FilterError
+from gpuview.tables.filter_parser import FilterError
 from gpuview.tables.layout import render
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
-from gpuview.views.history.query import history_query
+from gpuview.views.queries import history_query
 from gpuview.views.view import Scope
 from tests.support import captures
 from tests.support.app import demo_rows

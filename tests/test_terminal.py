@@ -1,5 +1,6 @@
 """The installed app on a real pty."""
 
+import json
 import signal
 import termios
 
@@ -83,3 +84,39 @@ def test_a_long_silence_is_told_and_the_app_stays_alive(everything_hangs):
         terminal.sees("queue")
         terminal.send("q")
         assert terminal.wait() == 0
+
+
+@pytest.fixture
+def slow_cancel(commands, tmp_path):
+    """Job 27 is gone once scancel has ended, which waits for the file 'go'."""
+    commands.replay_slurm()
+    (commands.folder / "squeue").rename(commands.folder / "squeue.real")
+    commands.add("squeue", f'[ -e {tmp_path}/cancelled ] || exec "$0.real" "$@"')
+    commands.add(
+        "scancel", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; touch {tmp_path}/cancelled"
+    )
+    with Terminal([GPUVIEW, "--tab", "jobs", "-j", "27"]) as terminal:
+        terminal.sees("pending")
+        yield terminal
+
+
+def test_quitting_finishes_an_action_and_tells_its_outcome(slow_cancel, tmp_path):
+    slow_cancel.send("xc\ryq")
+    slow_cancel.sees("waiting to cancel 27")
+    (tmp_path / "go").touch()
+    assert slow_cancel.wait(30) == 0 and "gpuview: 27 cancelled" in slow_cancel.text
+
+
+def test_an_action_that_a_signal_cuts_short_is_named(slow_cancel):
+    slow_cancel.send("xc\ry")
+    slow_cancel.sees("cancel 27…")
+    slow_cancel.process.terminate()
+    assert slow_cancel.wait() == 143 and "may not have been done: cancel 27" in slow_cancel.text
+
+
+def test_quitting_at_once_loses_no_export(tmp_path):
+    with Terminal([GPUVIEW, "--demo", "--tab", "history"], cwd=tmp_path) as terminal:
+        terminal.sees("completed")
+        terminal.send("eruns.json\rq")
+        assert terminal.wait(30) == 0
+    assert json.loads((tmp_path / "runs.json").read_text())["rows"]

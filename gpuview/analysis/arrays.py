@@ -24,7 +24,7 @@ def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[Jo
     family_at: dict[int, list[JobRow]] = {}
     for at in related:
         job = rows[at].job
-        key = JobKey(job.scheduler, job.cluster, job.array or job.id.partition("+")[0])
+        key = JobKey(job.scheduler, job.cluster, job.number)
         if key not in families:
             families[key] = family_at[at] = []
         families[key].append(rows[at])

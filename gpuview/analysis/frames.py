@@ -22,6 +22,7 @@ def append_samples(
     # An allocation that is no longer polled says nothing about the present.
     read_times = (each.queue_read_at for each in schedule.schedulers)
     is_polled = all(now - read_at < MAX_QUEUE_AGE_S for read_at in read_times if read_at)
+    is_polled &= all(queue.query.is_whole for _, queue in schedule.queues())
     kept_elsewhere = past.reports.get(HOUR, {})
     distinct: dict[Sample, Sample] = {}  # equal samples share one object
     samples = {}

@@ -19,11 +19,11 @@ from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs
 from gpuview.analysis.usage import histories_by_query, join_runs
 from gpuview.analysis.waiting import Waiting, join_waiting, offered_gpus
 from gpuview.model import roles
+from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.readings import WatchQuery
-from gpuview.model.snapshot import describe_bug
 from gpuview.model.snapshots import Snapshots
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class _Steps:
             try:
                 step = Step(inputs, build(*inputs))
             except Exception as error:  # a bug in one step must leave the others running
-                step = Step(inputs, empty, describe_bug(error))
+                step = Step(inputs, empty, describe_failure(error))
         self.done[key] = step
         return cast(T, step.result)
 

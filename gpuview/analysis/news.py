@@ -6,6 +6,7 @@ from typing import Any
 from gpuview.model import roles
 from gpuview.model.finding import Finding, Severity
 from gpuview.model.job import FAILED_STATES, Job, JobKey, Queue
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
 from gpuview.model.units import format_duration
@@ -13,21 +14,23 @@ from gpuview.model.units import format_duration
 
 def news_between(before: Snapshots, after: Snapshots, me: str) -> list[Finding]:
     """Only good answers are compared: a job that is missing from a failed poll has not ended."""
-    earlier = _my_latest_queues(before)
+    earlier = _my_latest_queues(before, me)
     return [
         event
-        for source, queue in _my_latest_queues(after).items()
+        for source, queue in _my_latest_queues(after, me).items()
         if earlier.get(source, queue) is not queue
         for event in news(earlier[source], queue, me)
     ]
 
 
-def _my_latest_queues(snapshots: Snapshots) -> dict[Source[Any, Any], Queue]:
+def _my_latest_queues(snapshots: Snapshots, me: str) -> dict[Source[Any, Any], Queue]:
     """For each cluster whose 'my jobs' is polled, the newest good answer that has my jobs."""
     latest = {}
     for source, mine in snapshots.of(roles.MY_QUEUE).items():
-        everybodys = snapshots.first(roles.QUEUE, about=source)
-        if queue := max(everybodys, mine, key=lambda snapshot: snapshot.taken_at or 0).data:
+        shown = snapshots.first(roles.QUEUE, about=source)
+        has_mine = shown.data and shown.data.query.covers(QueueQuery.of_user(me))
+        candidates = (shown, mine) if has_mine else (mine,)
+        if queue := max(candidates, key=lambda snapshot: snapshot.taken_at or 0).data:
             latest[source] = queue
     return latest
 

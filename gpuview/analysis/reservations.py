@@ -48,6 +48,11 @@ def unused_part(reservation: Reservation, node: Node, jobs: Sequence[Job]) -> Un
     cpus = reservation.cores[node.name] * node.threads_per_core
     cpus -= sum(math.ceil((job.cpus or 0) / len(job.nodes)) for job in own_jobs)
     held = {at for job in own_jobs for at in job.gpu_indices.get(node.name, ())}
+    # Without their indices, any of the taken GPUs may stand for those of its jobs.
+    unnamed = sum(job.gpus or 0 for job in own_jobs if not job.gpu_indices and len(job.nodes) == 1)
+    held.update(
+        [at for at, slot in enumerate(node.gpus) if slot.taken and at not in held][:unnamed]
+    )
     left, gpus = Counter({name.lower(): n for name, n in reservation.gpus.items()}), Counter[str]()
     # Of a reservation that names no type, Slurm does not say which GPUs it has.
     for at, slot in sorted(enumerate(node.gpus), key=lambda pair: pair[0] not in held):

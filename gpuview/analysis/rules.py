@@ -8,10 +8,16 @@ from gpuview.model.limits import Limits
 from gpuview.model.node import NodeDetails
 from gpuview.model.partition import Partition, Partitions
 from gpuview.model.snapshots import Snapshots
-from gpuview.model.source import Source
+from gpuview.model.source import Role, Source
 
 _NO_LIMITS = Limits()
-_NEEDED = (roles.QUEUE, roles.PARTITIONS, roles.LIMITS, roles.RESERVATIONS, roles.NODE_DETAILS)
+_NEEDED: tuple[Role[Any, Any], ...] = (
+    roles.QUEUE,
+    roles.PARTITIONS,
+    roles.LIMITS,
+    roles.RESERVATIONS,
+    roles.NODE_DETAILS,
+)
 
 
 class Rules(NamedTuple):
@@ -30,11 +36,14 @@ RulesByCluster = Mapping[tuple[str, str | None], Rules]  # by scheduler, and the
 def rules_by_cluster(snapshots: Snapshots) -> RulesByCluster:
     def rules(of: Source[Any, Any]) -> Rules:
         needed = (snapshots.first(role, about=of) for role in _NEEDED)
+        queue = snapshots.first(roles.QUEUE, about=of).data
+        is_partial = queue is not None and not queue.query.is_whole
         return Rules(
             partitions=snapshots.first(roles.PARTITIONS, about=of).data or {},
             limits=snapshots.first(roles.LIMITS, about=of).data or _NO_LIMITS,
             node_details=snapshots.first(roles.NODE_DETAILS, about=of).data or {},
-            are_known=all(each.status not in ("loading", "failed") for each in needed),
+            are_known=not is_partial
+            and all(each.status not in ("loading", "failed") for each in needed),
         )
 
     return {(each.scheduler or "", each.cluster): rules(each) for each in snapshots.of(roles.QUEUE)}

@@ -76,7 +76,7 @@ def _unallocated(node: Node, claims: Claims, me: str, now: float) -> Vacancy:
         has_other_users=bool(others) or not (is_empty or claims.jobs),
     )
     is_owned = details.owner not in (None, me) and not is_empty
-    if is_owned or any(job.excludes_other_users for job in others):
+    if is_owned or any(job.exclusive == "user" for job in others):
         return vacancy._replace(obstacle="another user's node")
     if node.powering_down:
         return vacancy._replace(obstacle="powering down")

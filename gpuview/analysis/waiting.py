@@ -56,7 +56,9 @@ class Waiting(NamedTuple):
 
 def offered_gpus(schedule: Schedule) -> Offered | None:
     """None where a queue is not known as a whole, so that what is wanted is unknown."""
-    if any(each.nodes and (not each.queue or each.queue.hidden) for each in schedule.schedulers):
+    if any(
+        each.nodes and not (each.queue and each.queue.has_everybody) for each in schedule.schedulers
+    ):
         return None
     offered: dict[PartitionId, set[tuple[str, str]]] = defaultdict(set)
     for node in schedule.nodes:
@@ -69,7 +71,7 @@ def offered_gpus(schedule: Schedule) -> Offered | None:
 def join_waiting(
     queues: Sequence[tuple[str, Queue]], offered: Offered | None, inventory: Inventory
 ) -> Waiting:
-    whole = [queue for _, queue in queues if not queue.hidden]
+    whole = [queue for _, queue in queues if queue.has_everybody]
     pending = [job for queue in whole for job in queue.rows if job.state == "PENDING"]
     lines: dict[PartitionId, list[Job]] = defaultdict(list)
     for job in pending:  # a queue is in order already

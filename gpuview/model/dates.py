@@ -7,7 +7,23 @@ from functools import lru_cache
 
 from gpuview.model.units import DAY, HOUR, MINUTE, WEEK
 
-_UNITS = {"seconds": 1, "minutes": MINUTE, "hours": HOUR, "days": DAY, "weeks": WEEK}
+_UNITS = {
+    "seconds": 1,
+    "minutes": MINUTE,
+    "hours": HOUR,
+    "days": DAY,
+    "weeks": WEEK,
+    "mins": MINUTE,
+    "hrs": HOUR,
+}
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june", "july", "august", "september",
+    "october", "november", "december",
+)  # fmt: skip
+_DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[a-z]{3,9})\.?"
+_YEAR_AND_TIME = r"(?:,? (?P<year>\d{4}))?(?P<time> \d\d?:\d\d(?::\d\d)?)?"
+_MONTH_FIRST = re.compile(f"{_MONTH}(?: ?{_DAY})?{_YEAR_AND_TIME}")
+_DAY_FIRST = re.compile(f"{_DAY} ?{_MONTH}{_YEAR_AND_TIME}")
 _AGO = re.compile(r"(?:now\s*-\s*)?(\d{1,6})\s*([a-z]+?)(?:\s+ago)?")
 _ISO = re.compile(
     r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[t ]+(\d\d?):(\d\d)(?::(\d\d))?)?(z|[+-]\d\d:\d\d)?"
@@ -19,17 +35,69 @@ def midnight(day: date) -> float:
     return datetime(day.year, day.month, day.day).timestamp()
 
 
-def parse_date(text: str, now: float | None = None) -> float:
+def _months_back(day: date, count: int) -> date:
+    year, month = divmod(max(12 * day.year + day.month - 1 - count, 12 * 1971), 12)
+    first = date(year, month + 1, 1)
+    last = (first + timedelta(days=31)).replace(day=1) - timedelta(days=1)
+    return first.replace(day=min(day.day, last.day))
+
+
+def _named_day(typed: str, today: date) -> date | None:
+    """A week or a month stands for its first day."""
+    monday, first = today - timedelta(days=today.weekday()), today.replace(day=1)
+    return {
+        "today": today,
+        "midnight": today,
+        "yesterday": today - timedelta(days=1),
+        "tomorrow": today + timedelta(days=1),
+        "this week": monday,
+        "last week": monday - timedelta(days=7),
+        "this month": first,
+        "last month": _months_back(first, 1),
+        "this year": date(today.year, 1, 1),
+        "last year": date(today.year - 1, 1, 1),
+    }.get(typed)
+
+
+def _with_month_in_digits(typed: str, today: date, after: float | None) -> str:
+    """'dec 1' as 2026-12-1. With no year it is the latest such day, or the first one `after`."""
+    match = _MONTH_FIRST.fullmatch(typed) or _DAY_FIRST.fullmatch(typed)
+    if not match or not (
+        months := [at for at, name in enumerate(_MONTHS, 1) if name.startswith(match["month"])]
+    ):
+        return typed
+    month, day = months[0], int(match["day"] or 1)
+    if after is None:
+        year = today.year - ((month, day) > (today.month, today.day))
+    else:
+        start = date.fromtimestamp(after)
+        year = start.year + ((month, day) < (start.month, start.day))
+    return f"{match['year'] or year}-{month}-{day}{match['time'] or ''}"
+
+
+def date_reading(text: str) -> str | None:
+    """How a date is read that can be meant in two ways."""
+    if (ago := _AGO.fullmatch(text.strip().lower())) and ago[2] == "m":
+        return f"{text} is read as {ago[1]} minutes ago; for months, write {ago[1]}months"
+    return None
+
+
+def parse_date(text: str, now: float | None = None, after: float | None = None) -> float:
+    """`after` is the start of the window that this date ends."""
     now = time.time() if now is None else now
-    today, typed = date.fromtimestamp(now), text.strip().lower()
+    today, typed = date.fromtimestamp(now), " ".join(text.lower().split())
     if typed == "now":
         return now
-    if typed in ("today", "midnight", "yesterday"):
-        return midnight(today - timedelta(days=typed == "yesterday"))
+    if named := _named_day(typed, today):
+        return midnight(named)
     if ago := _AGO.fullmatch(typed):
         for name, seconds in _UNITS.items():
             if name.startswith(ago[2]):
                 return max(DAY, now - int(ago[1]) * seconds)
+        for name, months in (("months", 1), ("years", 12)):
+            if name.startswith(ago[2]):
+                return midnight(_months_back(today, months * int(ago[1]))) + now - midnight(today)
+    typed = _with_month_in_digits(typed, today, after)
     if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", typed):
         typed = f"{today} {typed}"
     if iso := _ISO.fullmatch(typed):
@@ -58,7 +126,8 @@ def parse_window(text: str, now: float) -> tuple[float, float | None]:
     if text == "last month":
         return midnight((first - timedelta(days=1)).replace(day=1)), midnight(first)
     typed_start, typed_end = [*re.split(r"\s*\.\.\s*|\s+to\s+", text, maxsplit=1), ""][:2]
-    start, end = parse_date(typed_start, now), parse_date(typed_end, now) if typed_end else None
+    start = parse_date(typed_start, now)
+    end = parse_date(typed_end, now, after=start) if typed_end else None
     if end and ":" not in typed_end and end == midnight(day := date.fromtimestamp(end)):
         end = midnight(day + timedelta(days=1))
     if start > (end or now):

@@ -16,6 +16,7 @@ class HistoryQuery(NamedTuple):
     accounts: tuple[str, ...] = ()
     start: float | None = None  # None: seven days before the end
     end: float | None = None  # None: now
+    part_by_part: bool = False  # each answer has only the runs that are new, and the last has none
 
     def window(self, now: float) -> Span:
         """A job that is named is found however old it is."""

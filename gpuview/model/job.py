@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import ranges
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import Listing
 
 Verb = Literal["cancel", "hold", "release"]
@@ -152,7 +153,7 @@ class Job(NamedTuple):
     nodes: tuple[str, ...] = ()
     required_nodes: tuple[str, ...] = ()
     planned_nodes: tuple[str, ...] = ()  # where the scheduler means to start it
-    excludes_other_users: bool = False  # from its nodes
+    exclusive: Literal["user", "job"] | None = None  # what its nodes are kept to
     node_count: int | None = None
     cpus: int | None = None
     mem_bytes: int | None = None
@@ -176,6 +177,11 @@ class Job(NamedTuple):
     @property
     def key(self) -> JobKey:
         return JobKey(self.scheduler, self.cluster, self.id)
+
+    @property
+    def number(self) -> str:
+        """Its own, its array's, or that of the heterogeneous job that it is a part of."""
+        return self.array or self.id.partition("+")[0]
 
     @property
     def array(self) -> str | None:
@@ -248,6 +254,7 @@ class Queue(Listing[Job]):
     """A scheduler's current jobs, in order, and those that it still remembers ending."""
 
     ended: tuple[Job, ...] = ()
+    query: QueueQuery = field(default_factory=QueueQuery)  # the part that was read
     by_node: Mapping[str, Sequence[Job]] = field(init=False)
     by_user: Mapping[str, Sequence[Job]] = field(init=False)
 
@@ -259,6 +266,16 @@ class Queue(Listing[Job]):
             for node in job.nodes:
                 by_node[node].append(job)
         vars(self).update(by_node=dict(by_node), by_user=dict(by_user))
+
+    @property
+    def has_everybody(self) -> bool:
+        return self.query.is_whole and not self.hidden
+
+    def would_have(self, job: Job) -> bool:
+        """Whether the job's absence means that it has left the queue."""
+        query = self.query
+        is_named = job.user in query.users or not query.jobs.isdisjoint((job.raw_id, job.number))
+        return query.is_whole or is_named or query.node in job.nodes
 
 
 class WaitFacts(NamedTuple):

@@ -1,12 +1,13 @@
-"""The end of a job's output file."""
+"""A window on a job's output file."""
 
 import re
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuview.model.units import MIB
+from gpuview.model.units import KIB
 
-FIRST_WINDOW, LARGEST_WINDOW = MIB, 32 * MIB
 COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 
 
@@ -18,22 +19,44 @@ class LogSearch(NamedTuple):
     end: float
 
 
+class TextSearch(NamedTuple):
+    """Through the whole file, wrapping at its ends."""
+
+    word: str
+    from_byte: int
+    step: int  # -1 searches backwards
+
+
 class LogQuery(NamedTuple):
     path: str
     name_in_folder: str = ""  # Grid Engine writes this file where the path is a folder
-    window_bytes: int = FIRST_WINDOW
+    window_bytes: int = 256 * KIB
     search_for: LogSearch | None = None
+    around_byte: int | None = None  # None: the end, as it grows
+    find: TextSearch | None = None  # if it is found, the window lies around that
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LogText:
-    """The lines that have been read."""
+    """The lines in the window."""
 
     lines: tuple[str, ...]  # printable, but for colour sequences
-    first_number: int  # of lines[0]; a line keeps its number while the window moves
+    starts: Sequence[int]  # the byte at which each begins, and then the window's end
     size_bytes: int
-    start_byte: int  # 0 when the whole file is here
     found_at: str | None = None  # where that is not the path that was asked for
+    match_byte: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.starts[0] and self.reaches_end
+
+    @property
+    def reaches_end(self) -> bool:
+        return self.starts[-1] >= self.size_bytes
+
+    def line_at(self, byte: int) -> int:
+        """The nearest, if that byte lies outside the window."""
+        return max(0, min(bisect_right(self.starts, byte), len(self.lines)) - 1)
 
 
 def without_colours(line: str) -> str:

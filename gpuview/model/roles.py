@@ -10,6 +10,7 @@ from gpuview.model.log import LogQuery, LogText
 from gpuview.model.node import HasNodes, NodeDetails
 from gpuview.model.partition import Partitions, Reservation
 from gpuview.model.process import HostReading, ProcessQuery
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.snapshot import Listing
 from gpuview.model.source import Role
@@ -21,7 +22,7 @@ LOG = Role[LogQuery, LogText]("log")
 VERSIONS = Role[None, Mapping[str, str]]("versions")
 
 # A scheduler.
-QUEUE = Role[None, Queue]("queue")
+QUEUE = Role[QueueQuery, Queue]("queue", merge=QueueQuery.merged, usual=QueueQuery())
 MY_QUEUE = Role[None, Queue]("my jobs")
 NODES = Role[None, HasNodes]("nodes")
 PARTITIONS = Role[None, Partitions]("partitions")

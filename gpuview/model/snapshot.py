@@ -25,15 +25,6 @@ class Absent(SourceError):
     """This machine has no such source. The message says what was looked for."""
 
 
-def describe_bug(error: BaseException) -> str:
-    """Its kind and its place. Its message and its variables may hold other people's data."""
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    place = f" in {trace.tb_frame.f_globals.get('__name__')}:{trace.tb_lineno}" if trace else ""
-    return f"a bug in gpuview: {type(error).__name__}{place}"
-
-
 # Identity equality: a reactive compares on assignment, and rows may number 100,000.
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(Generic[T_co]):

@@ -29,7 +29,7 @@ class Snapshots:
     ) -> Answers[Data]:
         """The snapshot of each source with this role. One that was never asked is 'loading'."""
         return {
-            source: self.by_key.get(source.key(query), _LOADING)
+            source: self.by_key.get(source.key(role, query), _LOADING)
             for source in self.sources
             if source.serves(role, scheduler, cluster)
         }

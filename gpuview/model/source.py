@@ -45,15 +45,16 @@ class Role(Generic[Query, Data]):
     includes: tuple["Role[Any, Any]", ...] = ()  # other roles that its answer serves too
     # If set, one poll answers all open queries. Otherwise each query is polled on its own.
     merge: Callable[[Query, Query], Query] | None = None
+    usual: Query | None = None  # the query of a request that gives none
 
     def request(
         self, query: Query | None = None, *, scheduler: str | None = None, once: bool = False
     ) -> "Request":
-        return Request(self, query, scheduler, None, once)
+        return Request(self, self.usual if query is None else query, scheduler, None, once)
 
     def about(self, subject: Scheduled, query: Query | None = None) -> "Request":
         """Only for the cluster of this job or node."""
-        return Request(self, query, subject.scheduler, subject.cluster)
+        return self.request(query, scheduler=subject.scheduler)._replace(cluster=subject.cluster)
 
 
 class Request(NamedTuple):
@@ -104,8 +105,12 @@ class Source(Generic[Query, Data]):
     def attributed(self, message: str) -> str:
         return f"{self.cluster}: {message}" if self.cluster else message
 
-    def key(self, query: Hashable) -> "AnswerKey":
-        return self, None if self.role.merge else query
+    def query_for(self, role: Role[Any, Any], query: Hashable) -> Hashable:
+        """A role that its answer merely includes cannot narrow it."""
+        return query if role is self.role else None
+
+    def key(self, role: Role[Any, Any], query: Hashable) -> "AnswerKey":
+        return self, None if self.role.merge else self.query_for(role, query)
 
 
 AnswerKey = tuple[Source[Any, Any], Hashable]

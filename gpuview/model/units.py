@@ -11,9 +11,12 @@ KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 604800
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)(?:([kmgtp])(?:i?b)?)?", re.IGNORECASE)
-_SPAN_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)([smhdw])")
+_SPAN_PART = re.compile(
+    r"(\d{1,12}(?:\.\d+)?) ?(?=([smhdw]))(?:(?:second|sec|minute|min|hour|hr|day|week)s?|\2) ?"
+)
 _SPAN_UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
-_CLOCK = re.compile(r"(?:(\d{1,9})[-:])??(?:(\d{1,9}):)?(\d{1,9}):(\d{1,2}(?:\.\d+)?)")
+_WITH_DAYS = re.compile(r"(\d{1,9})-(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,2}(?:\.\d+)?))?")
+_CLOCK = re.compile(r"(?:(\d{1,9}):)??(?:(\d{1,9}):)?(\d{1,9}):(\d{1,2}(?:\.\d+)?)")
 
 
 def parse_size(text: str, bare_unit: int = 1) -> int:
@@ -25,8 +28,9 @@ def parse_size(text: str, bare_unit: int = 1) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in '1h30m', '90', '4:59', '17:22:49' or '13-06:37:11'."""
-    if match := _CLOCK.fullmatch(text):
+    """Seconds in '1h30m', '90', '4:59', '17:22:49', '13-06:37:11' or '1-12'."""
+    text = text.lower()
+    if match := _CLOCK.fullmatch(text) or _WITH_DAYS.fullmatch(text):
         days, hours, minutes, seconds = map(float, match.groups("0"))
         return days * DAY + hours * HOUR + minutes * MINUTE + seconds
     if re.fullmatch(r"\d{1,12}(\.\d+)?", text):
@@ -40,16 +44,10 @@ def parse_time_limit(text: str) -> float:
     """As sbatch reads it: '120' is minutes, '2:00:00' and '1-12' have hours. Also '8h'."""
     if text.lower() in ("0", "unlimited", "infinite"):
         return float("inf")
-    if re.fullmatch(r"\d{1,9}(:\d{1,9}){0,2}", text):
-        parts = list(map(int, text.split(":")))
-        units: tuple[int, ...] = (HOUR, MINUTE, 1) if len(parts) == 3 else (MINUTE, 1)
-    elif re.fullmatch(r"\d{1,9}-\d{1,9}(:\d{1,9}){0,2}", text):
-        parts, units = list(map(int, re.split("[-:]", text))), (DAY, HOUR, MINUTE, 1)
-    elif text and not _SPAN_PART.sub("", text):
-        return parse_duration(text)
-    else:
-        raise ValueError(f"'{text}' is not a time limit such as 120, 8:00:00, 1-12 or 8h")
-    return sum(count * unit for count, unit in zip(parts, units, strict=False))
+    try:
+        return parse_duration(text) * (MINUTE if re.fullmatch(r"[\d.]+", text) else 1)
+    except ValueError:
+        raise ValueError(f"'{text}' is not a time limit such as 120, 8:00:00, 1-12 or 8h") from None
 
 
 def format_size(size: float) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
-from gpuview.model.snapshot import Absent, Snapshot, SourceError, Status, describe_bug
+from gpuview.model.failures import describe_failure
+from gpuview.model.snapshot import Absent, Snapshot, SourceError, Status
 from gpuview.model.source import Closable, Policy, Reader, Releasable
 from gpuview.model.units import format_duration
 
@@ -32,6 +33,7 @@ class Feed:
         policy: Policy,
         clock: Callable[[], float] = time.time,
         timer: Callable[[], float] = time.monotonic,
+        merge: Callable[[Any, Any], Hashable] | None = None,
     ) -> None:
         self.policy = policy
         self.snapshot: Snapshot[object] = Snapshot()
@@ -42,6 +44,7 @@ class Feed:
         self._reader: Reader[Any, object] | None = None
         self._clock = clock
         self._timer = timer
+        self._merge = merge
         self._query: Hashable = None
         self._started: float | None = None
         self._finished = 0.0
@@ -52,13 +55,18 @@ class Feed:
         """None when no poll is planned."""
         if self.in_flight:
             return None
-        if self._started is None or (query != self._query and self.snapshot.status != "absent"):
+        if self._started is None or (self._asks_more(query) and self.snapshot.status != "absent"):
             return 0
         interval = self._interval(user_is_away)
         if interval is None:
             return None
         since = self._started if self.policy.local else self._finished
         return max(0, since + interval - self._timer())
+
+    def _asks_more(self, query: Hashable) -> bool:
+        """A narrower query is served by the last answer until the next poll is due."""
+        both = self._merge(self._query, query) if self._merge else query
+        return both != self._query
 
     def _interval(self, user_is_away: bool) -> float | None:
         policy, status = self.policy, self.snapshot.status
@@ -130,7 +138,7 @@ class Feed:
             status: Status = "absent" if isinstance(error, Absent) else "failed"
             return Snapshot(status, error=str(error), fix=error.fix)
         except Exception as error:  # a bug in one source must leave the others running
-            return Snapshot("failed", error=describe_bug(error))
+            return Snapshot("failed", error=describe_failure(error))
 
     def finish(self, answer: Snapshot[object]) -> None:
         self.in_flight, self._finished = False, self._timer()

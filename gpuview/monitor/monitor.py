@@ -74,7 +74,7 @@ class Monitor:
         for request in self._wanted(self.state):
             if not request.once and role in (None, request.role):
                 for source in self._sources_for(request):
-                    if feed := self.feeds.get(source.key(request.query)):
+                    if feed := self.feeds.get(source.key(request.role, request.query)):
                         feed.poll_now()
 
     def start_due_polls(self) -> float | None:
@@ -132,23 +132,23 @@ class Monitor:
         queries: dict[AnswerKey, Hashable] = {}
         for request in self._wanted(self.state):
             for source in self._sources_for(request):
-                key = self._last_wanted[source] = source.key(request.query)
+                key = self._last_wanted[source] = source.key(request.role, request.query)
                 wanted.add(key)
                 if key not in self.feeds:
                     self.feeds[key] = self._new_feed(source)
                 if request.once and self.feeds[key].snapshot.status != "loading":
                     continue
+                query = source.query_for(request.role, request.query)
                 if key in queries and source.role.merge:
-                    queries[key] = source.role.merge(queries[key], request.query)
-                else:
-                    queries[key] = request.query
+                    query = source.role.merge(queries[key], query)
+                queries[key] = query
         for key in self.feeds.keys() - wanted:
             self._drop_unwanted(key)
         return queries
 
     def _new_feed(self, source: Source[Any, Any]) -> Feed:
         open_reader = partial(self._backend.open_reader, source)
-        feed = Feed(open_reader, source.policy, self._backend.clock)
+        feed = Feed(open_reader, source.policy, self._backend.clock, merge=source.role.merge)
         for other in self._feeds_of(source):
             if other.snapshot.status == "absent":
                 feed.inherit_absence(other)

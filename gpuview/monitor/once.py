@@ -3,44 +3,59 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
 from gpuview.model.source import Policy
-from gpuview.monitor.monitor import TICK_S, Monitor, Wanted
+from gpuview.monitor.monitor import Monitor, Wanted
 
 LOCAL_TIMEOUT_S = 10  # commands have timeouts of their own; a driver call has none
+CHECK_EVERY_S = 0.05
 
 
 class OneShotMonitor(Monitor):
     records_samples = False
 
-    def __init__(self, backend: Backend, wanted: Wanted) -> None:
-        sources = tuple(replace(each, policy=_only_once(each.policy)) for each in backend.sources)
+    def __init__(
+        self, backend: Backend, wanted: Wanted, service_timeout_s: float = math.inf
+    ) -> None:
+        sources = tuple(
+            replace(each, policy=_only_once(each.policy, service_timeout_s))
+            for each in backend.sources
+        )
         super().__init__(backend._replace(sources=sources), wanted, self._start_thread)
         self._results: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
-    def run(self) -> ClusterState:
-        """An answer may raise another query, as the driver's pids do, so this takes rounds."""
-        self._poll_all()
-        self._join()
-        while self._poll_all():
-            self._join()
-        return self.state
+    @property
+    def progress(self) -> float | None:
+        """Of the answers that arrive in parts."""
+        shares = (feed.snapshot.progress for feed in self.feeds.values())
+        return min((share for share in shares if share is not None), default=None)
 
-    def _poll_all(self) -> bool:
+    def rounds(self, joins_parts: bool = False) -> Iterator[None]:
+        """An answer may raise another query, as the driver's pids do, or be only a part."""
+        is_first = True
+        while self._poll() or is_first:
+            is_first = False
+            if joins_parts or self.progress is None:
+                self._join()
+            yield
+
+    def _poll(self) -> bool:
         """Returns whether there was anything to poll."""
-        polled = False
-        while (wait_s := self.start_due_polls()) is not None or self._awaits_answer():
-            polled = True
+        wait_s = self.start_due_polls()
+        if not self._awaits_answer():
+            time.sleep(wait_s or 0)
+            return wait_s is not None
+        while self._awaits_answer():
             with contextlib.suppress(Empty):
-                self._results.get(timeout=wait_s or TICK_S)()
-        return polled
+                self._results.get(timeout=CHECK_EVERY_S)()
+        return True
 
     def _awaits_answer(self) -> bool:
         awaits = any(feed.in_flight and not feed.has_timed_out for feed in self.feeds.values())
@@ -59,8 +74,8 @@ class OneShotMonitor(Monitor):
         ).start()
 
 
-def _only_once(policy: Policy) -> Policy:
+def _only_once(policy: Policy, service_timeout_s: float) -> Policy:
     """A part of an answer is no answer here, so an error is not softened to 'stale'."""
     if policy.local:
         return policy._replace(interval_s=None, timeout_s=LOCAL_TIMEOUT_S, keeps_last_good=False)
-    return Policy(None, timeout_s=math.inf, progress_gap_s=0, keeps_last_good=False)
+    return Policy(None, timeout_s=service_timeout_s, progress_gap_s=0, keeps_last_good=False)

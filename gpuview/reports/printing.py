@@ -1,27 +1,24 @@
 """Prints one view once. The exit code says whether its sources answered."""
 
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from gpuview.analysis.state import ClusterState
-from gpuview.model import roles
 from gpuview.model.backend import Backend
 from gpuview.model.text import suggest
-from gpuview.monitor.once import OneShotMonitor
+from gpuview.reports.reading import Reading
 from gpuview.reports.text import as_text, terminal_width
-from gpuview.tables.filter import Filter
 from gpuview.tables.layout import UNLIMITED, render
-from gpuview.tables.selection import Selection, Sort, select, summary_table
+from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell
 from gpuview.views.cluster_column import with_cluster_shown
 from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
 OK, SOURCE_FAILED = 0, 1
-CPU_WINDOW_S = 0.25
 
 
 class UsageError(Exception):
@@ -38,27 +35,18 @@ class Output(NamedTuple):
     columns: tuple[str, ...] = ()
 
 
-def read_once(view: View[Any], scope: Scope, backend: Backend) -> ClusterState:
-    monitor = OneShotMonitor(
-        backend, lambda state: [*view.needs(state, scope).requests, *view.printed.requests]
-    )
-    state = monitor.run()
-    if "cpu_pct" in view.table.fields and state.local.host and state.local.host.processes:
-        time.sleep(CPU_WINDOW_S)  # CPU use takes two readings
-        monitor.poll_now(roles.PROCESSES)
-        state = monitor.run()
-    return state
-
-
 def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backend: Backend) -> int:
-    if len(views) == 1:
-        _sort(output, views[0].table)  # a usage error need not wait for the sources
-    view, state = _first_with_sources(views, scope, backend)
-    view = replace(view, table=with_cluster_shown(view.table, state.settings))
+    if output.by and views[0].window == "history":  # there may be millions of runs
+        scope = scope._replace(history=scope.history._replace(part_by_part=True))
+    view, state, selection = _read(views, scope, output, backend)
     if state.bugs:
         print(f"gpuview: {state.bugs[0]}", file=sys.stderr)
         return SOURCE_FAILED
-    selection, sources = _select(view, state, scope, output), view.sources(state, scope)
+    if view.check_filter and (mistake := view.check_filter(state, scope.filter)):
+        raise UsageError(mistake)
+    sources = view.sources(state, scope)
+    if sources.statuses == {"failed"}:  # the parts that came before the failure are no answer
+        selection = selection._replace(rows=())
     context = RenderContext(state, scope, terminal_width(), UNLIMITED)
     if output.format == "json" or "ok" in sources.statuses or not sources.required:
         sys.stdout.write(_formatted(view, selection, context, output))
@@ -66,7 +54,7 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     is_complete = not (
         sources.are_absent or sources.lacks_dependency or "failed" in sources.statuses
     )
-    remarks = list(_problems(view, state, scope))
+    remarks = list(_problems(view, state, scope, output))
     remarks += _remarks(view, selection, context, output) if is_complete else ()
     if selection.unjudged:
         count = unjudged_in_words(selection.unjudged, (view.adds_up or view).table.noun)
@@ -77,29 +65,41 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     return OK if is_complete else SOURCE_FAILED
 
 
-def _first_with_sources(
-    views: Sequence[View[Any]], scope: Scope, backend: Backend
-) -> tuple[View[Any], ClusterState]:
-    """Where all are absent, the first view says what was looked for."""
+def _read(
+    views: Sequence[View[Any]], scope: Scope, output: Output, backend: Backend
+) -> tuple[View[Any], ClusterState, Selection]:
+    """Of the first view whose sources are there. If none has any, the first says what is absent."""
+    if len({view.table for view in views}) == 1:
+        _sort(output, views[0].table)  # a usage error need not wait for the sources
     tried = []
     for view in views:
-        state = read_once(view, scope, backend)
-        if not view.sources(state, scope).are_absent:
-            return view, state
-        tried.append((view, state))
-    return tried[0]
+        view = replace(view, table=with_cluster_shown(view.table, backend.settings))
+        reading = Reading(view, scope, backend)
+        parts = reading.parts()
+        first = next(parts)
+        tried.append((view, reading, chain([first], parts)))
+        if not view.sources(reading.state, scope).are_absent:
+            tried = tried[-1:]
+            break
+    view, reading, all_parts = tried[0]
+    selection = _select(view, reading, all_parts, scope, output)
+    return view, reading.state, selection
 
 
-def _select(view: View[Any], state: ClusterState, scope: Scope, output: Output) -> Selection:
-    if view.check_filter and (mistake := view.check_filter(state, scope.filter)):
-        raise UsageError(mistake)
-    wanted = Filter() if view.adds_up else scope.filter
-    selection = select(
-        view.table, view.rows(state, scope), wanted, _sort(output, view.table), output.by
-    )
-    if parts := view.adds_up:
-        added_up = select(parts.table, parts.rows(state, scope), scope.filter, Sort(), None)
-        selection = selection._replace(unjudged=added_up.unjudged)
+def _select(
+    view: View[Any], reading: Reading, parts: Iterable[Sequence[Any]], scope: Scope, output: Output
+) -> Selection:
+    wanted, of_summands = view.split_filter(scope.filter)
+    sort = _sort(output, view.table)
+    if output.by and scope.history.part_by_part:
+        selection = select_totals(view.table, parts, wanted, sort, output.by)
+    else:
+        (rows,) = parts
+        selection = select(view.table, rows, wanted, sort, output.by)
+    if summands := view.adds_up:
+        rows = summands.rows(reading.state, scope)
+        unjudged = select(summands.table, rows, of_summands, Sort(), None).unjudged
+        selection = selection._replace(unjudged=selection.unjudged + unjudged)
     if not output.columns:
         return selection
     try:
@@ -118,10 +118,10 @@ def _sort(output: Output, table: Table[Any]) -> Sort:
         table = summary_table(table, output.by)
     if output.sort is None:
         return Sort()
-    name = output.sort.strip("-")
+    name = output.sort.strip("-").lower()
     if name not in table.fields:
         raise UsageError(f"--sort: no field '{name}'{suggest(name, table.fields)}")
-    return Sort(table.fields[name].key, reverse=name != output.sort)
+    return Sort(table.fields[name].key, reverse=name != output.sort.lower())
 
 
 def _formatted(
@@ -163,7 +163,7 @@ def _lines(
         yield from printed.below(rows, context)
 
 
-def _problems(view: View[Any], state: ClusterState, scope: Scope) -> Iterator[str]:
+def _problems(view: View[Any], state: ClusterState, scope: Scope, output: Output) -> Iterator[str]:
     sources = view.sources(state, scope)
     if sources.required:  # a view that requires none is about the sources, and shows their errors
         for source, snapshot in sources.polled.items():
@@ -171,7 +171,7 @@ def _problems(view: View[Any], state: ClusterState, scope: Scope) -> Iterator[st
                 yield source.attributed(". ".join(filter(None, (snapshot.error, snapshot.fix))))
             else:
                 yield from map(source.attributed, filter(None, (snapshot.warning, snapshot.hidden)))
-    for term in scope.filter.ignored((view.adds_up or view).table.columns):
+    for term in view.ignored_terms(scope.filter, output.by):
         yield f"ignored '{term.text}': this report has no such field"
 
 

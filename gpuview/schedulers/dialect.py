@@ -63,7 +63,7 @@ class Dialect(ABC):
         """The options that ask for one GPU like this one, and for this time if it is given."""
 
     @abstractmethod
-    def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:
+    def command(self, verb: Verb, ids: Sequence[str], only_waiting: bool = False) -> list[str]:
         """The command line that cancels, holds or releases these jobs."""
 
     def queue_rank(self, job: Job) -> int:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import IO, Any
 
+from gpuview.model.failures import limit_reached
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import MIB, format_size
@@ -47,7 +48,7 @@ class Child:
         except (OSError, sh.ForkException, sh.CommandNotFound) as error:
             self._close()
             _reap_failed_forks()
-            cause = str(error).strip().splitlines()[-1]
+            cause = limit_reached(error) or str(error).strip().splitlines()[-1]
             raise SourceError(clean(f"{self.program}: cannot be started: {cause}")) from None
 
     def is_alive(self) -> bool:

@@ -1,5 +1,6 @@
 """The one way to run an outside command: an argument list, a clean environment, a deadline."""
 
+import contextlib
 import os
 import select
 import shutil
@@ -67,10 +68,15 @@ class Runner(NamedTuple):
         program: str,
         *arguments: str,
         timeout_s: float | None = None,
+        stdin: str = "",
     ) -> Result[T]:
-        """The parser gets whole lines as they come, so a large output is never all in memory."""
+        """The parser gets whole lines as they come, so a large output is never all in memory.
+
+        `stdin` has to fit into a pipe.
+        """
         child = Child([self.find(program), *self.options, *arguments], self._environment())
-        child.stdin.close()
+        with contextlib.suppress(BrokenPipeError), child.stdin:
+            child.stdin.write(stdin.encode())
         stderr = bytearray()
         try:
             parsed = parser(_lines(_chunks(child, stderr, timeout_s or TIMEOUT_S), program))
@@ -108,8 +114,9 @@ def _chunks(child: Child, stderr: bytearray, timeout_s: float) -> Iterator[bytes
     while pipes or child.is_alive():
         if time.monotonic() > deadline:
             raise SourceError(f"{child.program}: no answer in {timeout_s:g} s")
+        had_ended = not child.is_alive()  # asked first, since it may print just before it ends
         ready = poller.poll(200 if pipes else 1)
-        if not ready and not child.is_alive():
+        if had_ended and not ready:
             return  # only something that it left behind still holds the pipes
         for pipe, _ in ready:
             chunk = os.read(pipe, 64 * KIB)

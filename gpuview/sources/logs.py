@@ -1,16 +1,17 @@
-"""Follows the end of a log file, however large it is."""
+"""A window on a log file, however large that is."""
 
 import os
 import re
 import stat
-from collections import deque
+from array import array
 from functools import lru_cache
 
-from gpuview.model.log import COLOUR, LogQuery, LogText
+from gpuview.model.log import COLOUR, LogQuery, LogText, TextSearch
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, original
 from gpuview.sources.context import SourceContext
+from gpuview.sources.log_file import LONGEST_SCAN_BYTES, LogFile
 from gpuview.sources.log_search import search
 
 LONGEST_LINE = 8192
@@ -24,9 +25,13 @@ def open_reader(_context: SourceContext) -> Reader[LogQuery, LogText]:
     return LogTail().read
 
 
-def display_line(line: bytes) -> str:
+def display_line(line: bytes, is_finished: bool = True) -> str:
     """A progress bar's last state, with its colours and no other escape sequence."""
-    shown = line.rstrip(b"\r").rpartition(b"\r")[2]
+    earlier, _, shown = line.rstrip(b"\r").rpartition(b"\r")
+    before = earlier.rstrip(b"\r").rpartition(b"\r")[2]
+    # A bar's states are equally long, so a shorter one at the file's end is still being written.
+    if not is_finished and not line.endswith(b"\r") and _width(shown) < _width(before):
+        shown = before
     text = shown[:LONGEST_LINE].decode(errors="replace")
     if len(shown) > LONGEST_LINE:
         text += "…"
@@ -38,15 +43,16 @@ def display_line(line: bytes) -> str:
     )
 
 
+def _width(state: bytes) -> int:
+    return len(state.decode(errors="replace"))
+
+
 class LogTail:
     def __init__(self) -> None:
         self._search = lru_cache(maxsize=1)(search)  # a failed search raises, so it is retried
-        self._following: object = None
-        self._last: LogText | None = None
-        self._lines: deque[tuple[int, str]] = deque()  # finished lines, by where they start
-        self._position = 0  # where the unfinished line starts
-        self._dropped = 0
-        self._last_bytes = b""  # the bytes before the position, to notice a file that was rewritten
+        self._last: tuple[object, LogText] | None = None
+        self._unbroken: dict[int, range] = {}  # by inode
+        self._matches: dict[TextSearch, int | None] = {}
 
     def read(self, query: LogQuery) -> LogText:
         path = os.path.expanduser(original(query.path))
@@ -79,38 +85,34 @@ class LogTail:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise SourceError("not a regular file")
-        size, following = status.st_size, (query, status.st_dev, status.st_ino)
-        oldest = max(0, size - query.window_bytes)
-        last_bytes = os.pread(
-            descriptor, len(self._last_bytes), self._position - len(self._last_bytes)
+        size = status.st_size
+        version = (
+            query,
+            status.st_ino,
+            size,
+            status.st_mtime_ns,
+            os.pread(descriptor, 64, max(0, size - 64)),
         )
-        if following != self._following or last_bytes != self._last_bytes:
-            self._following, self._dropped = following, 0
-            self._restart(oldest)
-        elif self._last and size == self._last.size_bytes:
-            return self._last
-        elif self._position < oldest:
-            self._dropped += len(self._lines)
-            self._restart(oldest)
-
-        *finished, rest = os.pread(descriptor, max(0, size - self._position), self._position).split(
-            b"\n"
+        if self._last and self._last[0] == version:
+            return self._last[1]
+        has_grown = self._last is not None and size > self._last[1].size_bytes
+        file = LogFile(
+            descriptor, size, self._unbroken.get(status.st_ino, range(0)) if has_grown else range(0)
         )
-        for line in finished:
-            self._lines.append((self._position, display_line(line)))
-            self._position += len(line) + 1
-        # The line at the very edge of the window has lost its beginning.
-        while oldest and self._lines and self._lines[0][0] <= oldest:
-            self._lines.popleft()
-            self._dropped += 1
-        length = min(64, self._position)
-        self._last_bytes = os.pread(descriptor, length, self._position - length)
-        lines = [text for _, text in self._lines]
-        if rest:
-            lines.append(display_line(rest))
-        self._last = LogText(tuple(lines), self._dropped, size, oldest, found_at)
-        return self._last
-
-    def _restart(self, position: int) -> None:
-        self._lines.clear()
-        self._position = position
+        if query.find and query.find not in self._matches:
+            self._matches[query.find] = file.find(query.find)
+        match = self._matches[query.find] if query.find else None
+        around = query.around_byte if match is None else match
+        end = size if around is None else file.line_end(around + query.window_bytes // 2)
+        is_finished = os.pread(descriptor, 1, max(0, end - 1)) == b"\n"
+        lines: list[str] = []
+        starts, room = array("q", [end]), query.window_bytes
+        for start, line in file.lines_before(end):
+            lines.append(display_line(line, is_finished or bool(lines)))
+            starts.append(start)
+            room -= min(len(line), LONGEST_LINE) + 1
+            if room <= 0 or end - start >= LONGEST_SCAN_BYTES:
+                break
+        self._unbroken = {status.st_ino: file.unbroken}
+        self._last = version, LogText(tuple(reversed(lines)), starts[::-1], size, found_at, match)
+        return self._last[1]

@@ -42,7 +42,7 @@ def parse_listpids(text: str) -> dict[int, str]:
     return {int(pid): job for pid, job in re.findall(r"^(\d+) +(\d+) ", text, re.MULTILINE)}
 
 
-def _listpids() -> Mapping[int, str]:
+def list_pids() -> Mapping[int, str]:
     """It reads slurmd's spool folder, and does not reach the controller."""
     try:
         return parse_listpids(SLURM_COMMANDS.run("scontrol", "listpids", timeout_s=3).stdout)
@@ -51,7 +51,7 @@ def _listpids() -> Mapping[int, str]:
 
 
 class JobFinder:
-    def __init__(self, listpids: Callable[[], Mapping[int, str]] = _listpids) -> None:
+    def __init__(self, listpids: Callable[[], Mapping[int, str]] = list_pids) -> None:
         self._listpids = listpids
         self._listed: Mapping[int, str] = {}
         self._listed_at: float | None = None

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpuview.model import hostlist, units
-from gpuview.model.dates import parse_date
+from gpuview.model.dates import date_reading, parse_date
 from gpuview.model.job import STATE_CODES, JobId, id_order
 from gpuview.model.units import format_amount, format_percent
 
@@ -100,6 +100,28 @@ def _parse_size(text: str) -> float:
     return units.parse_size(text)
 
 
+def _plain(_typed: str) -> None:
+    return None
+
+
+def _size_reading(typed: str) -> str | None:
+    is_bare = typed.isdecimal() and int(typed)
+    return f"{typed} is read as bytes; for megabytes, write {typed}M" if is_bare else None
+
+
+def _duration_reading(typed: str) -> str | None:
+    if re.fullmatch(r"[\d.]+", typed) and float(typed):
+        return f"{typed} is read as seconds; for minutes, write {typed}m"
+    if re.fullmatch(r"\d+:\d+", typed):
+        return f"{typed} is read as minutes and seconds; for hours, write {typed}:00"
+    return None
+
+
+def _node_reading(typed: str) -> str | None:
+    other = f"for a number of nodes, write node_count={typed}; for a name's end, node:*{typed}"
+    return f"{typed} is read as a node's whole name; {other}" if typed.isdecimal() else None
+
+
 def _format_counts(counts: Mapping[str, Any]) -> str:
     return " + ".join(f"{round(count, 1):g} {name}" for name, count in counts.items())
 
@@ -117,6 +139,8 @@ class ColumnType(NamedTuple):
     matcher: Callable[[str], Predicate] = _match_whole
     parse: Callable[[str], float] | None = None  # numbers have it, and are compared with <, = or >
     is_measured: bool = False  # then a missing value is one that could not be read
+    # For a typed value that can be meant in two ways: how it is read, and how to write the other.
+    reading: Callable[[str], str | None] = _plain
 
 
 def _numeric(
@@ -134,7 +158,9 @@ def _measured(
 
 
 def _list_of(one: ColumnType, format: Callable[[Any], str] = " ".join) -> ColumnType:
-    return ColumnType(format, lambda values: list(map(one.order, values)), list, one.matcher)
+    return ColumnType(
+        format, lambda values: list(map(one.order, values)), list, one.matcher, reading=one.reading
+    )
 
 
 WORD = ColumnType()
@@ -144,7 +170,7 @@ LISTED = ColumnType(matcher=_match_listed)
 STATE = ColumnType(lambda state: state.lower().replace("_", " "), matcher=_match_state)
 USER = ColumnType(matcher=_match_user)
 JOB = ColumnType(order=id_order, matcher=_match_job)
-NODE = ColumnType(order=natural, matcher=_match_node)
+NODE = ColumnType(order=natural, matcher=_match_node, reading=_node_reading)
 GPU_TYPE = ColumnType(matcher=_match_gpu_type)
 FLAG = ColumnType(lambda on: "yes" if on else "no", _identity, matcher=_match_flag)
 
@@ -170,8 +196,8 @@ PERCENT = _measured(format_percent)
 CELSIUS = _measured("{:.0f}°".format)
 WATTS = _measured("{:.0f}W".format)
 ENERGY = _measured(lambda joules: f"{format_amount(joules / 3.6e6)} kWh")
-SIZE = _measured(units.format_size, _parse_size)
+SIZE = _measured(units.format_size, _parse_size)._replace(reading=_size_reading)
 DURATION = _numeric(
     units.format_duration, units.parse_duration, lambda value: None if value == math.inf else value
-)
-TIME = _numeric(units.format_time, parse_date, units.iso_time)
+)._replace(reading=_duration_reading)
+TIME = _numeric(units.format_time, parse_date, units.iso_time)._replace(reading=date_reading)

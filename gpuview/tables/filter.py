@@ -1,41 +1,20 @@
 """The one filter language: `user:alice,bob gpus>=4 !state:pending word`."""
 
 import operator
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, count
 from typing import Any, NamedTuple, TypeVar
 
-from gpuview.model.hostlist import split_list
-from gpuview.model.text import clean, suggest
 from gpuview.tables.column import Column
 from gpuview.tables.column_types import JOB, TEXT, WORD, ColumnType, Predicate
 
 R = TypeVar("R")
 
-MAX_LENGTH = 2000
-LANGUAGE = (
-    ("user:alice,bob", "one of these; users and jobs match whole values"),
-    ("job:4821", "a job, with its array's tasks; job:4821_3 is one task"),
-    ("account:six*", "* stands for anything"),
-    ("name:bert name=bert", "text that has this in it; text that is just this"),
-    ("node:gpu[01-04]", "a host list"),
-    ("gpus>=4 util<10", "numbers, with < <= = >= >; also mem>16G, time>2h"),
-    ("!partition:debug", "! negates a term"),
-    ('bert "lr=0.1"', "bare words search the row's text; quotes keep anything as a word"),
-)
-
-_TOKEN = re.compile(r'(?:"[^"]*"?|[^\s"])+')
-_TERM = re.compile(r"([A-Za-z_]+)(>=|<=|!=|[:=<>])(.*)")
 _COMPARE = {
     ":": operator.eq, "=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt,
     ">=": operator.ge,
 }  # fmt: skip
-
-
-class FilterError(ValueError):
-    """The message is a hint for whoever typed the filter."""
 
 
 class Term(NamedTuple):
@@ -44,6 +23,15 @@ class Term(NamedTuple):
     operator: str
     values: tuple[str, ...]
     negated: bool
+    reading: str | None = None  # how it was read, where it can be meant in two ways
+
+    def mistake(self, column_type: ColumnType) -> str | None:
+        """Why it makes no sense for a field of this type."""
+        try:
+            self.predicate(column_type)
+        except ValueError as error:
+            return str(error)
+        return None
 
     def predicate(self, column_type: ColumnType) -> Predicate:
         if column_type.parse:
@@ -78,28 +66,15 @@ class Filter:
 
     terms: tuple[Term, ...] = ()
 
-    @classmethod
-    def parse(cls, text: str, vocabulary: Mapping[str, Column[Any]]) -> "Filter":
-        """The vocabulary holds the fields of every table, as one filter serves them all."""
-        if len(text) > MAX_LENGTH:
-            raise FilterError(f"a filter may have {MAX_LENGTH:,} characters at most")
-        parsed = cls(tuple(_term(token, vocabulary) for token in _TOKEN.findall(clean(text))))
-        parsed.check(vocabulary)
-        return parsed
-
-    def check(self, vocabulary: Mapping[str, Column[Any]]) -> None:
-        try:
-            for term in self.terms:
-                if term.field:
-                    term.predicate(vocabulary[term.field].type)
-        except ValueError as error:
-            raise FilterError(str(error)) from None
-
     def __str__(self) -> str:
         return " ".join(term.text for term in self.terms)
 
     def __bool__(self) -> bool:
         return bool(self.terms)
+
+    @property
+    def readings(self) -> list[str]:
+        return [term.reading for term in self.terms if term.reading]
 
     def wanted(self, field: str) -> tuple[str, ...]:
         """The values that the first positive term on this field asks for."""
@@ -122,17 +97,25 @@ class Filter:
         term = Term(f"{field}{sign}{','.join(quoted)}", field, sign, values, False)
         return Filter((*kept, term) if values else kept)
 
-    def ignored(self, columns: Iterable[Column[R]]) -> list[Term]:
+    def _columns(self, columns: Iterable[Column[R]]) -> dict[Term, Column[R]]:
+        """A name may be a list in one table and a count in another, as 'jobs' is."""
         known = fields_of(columns)
-        return [term for term in self.terms if term.field and term.field not in known]
+        named = (
+            (term, known[term.field]) for term in self.terms if term.field and term.field in known
+        )
+        return {term: column for term, column in named if not term.mistake(column.type)}
+
+    def ignored(self, columns: Iterable[Column[R]]) -> list[Term]:
+        known = self._columns(columns)
+        return [term for term in self.terms if term.field and term not in known]
 
     def apply(self, columns: Sequence[Column[R]], rows: Sequence[R]) -> Sequence[R]:
-        known = fields_of(columns)
+        known = self._columns(columns)
         # Words come last: they are the costly ones.
         for term in sorted(self.terms, key=lambda term: term.field is None):
             if term.field is None:
                 found = _search(columns, rows, term.values[0].lower())
-            elif column := known.get(term.field):
+            elif column := known.get(term):
                 found = _test_each(
                     column.filter_value or column.value, rows, term.predicate(column.type)
                 )
@@ -143,12 +126,7 @@ class Filter:
 
     def unjudged(self, columns: Sequence[Column[R]], rows: Sequence[R]) -> int:
         """How many rows no term rules out, and at least one cannot tell about."""
-        known = fields_of(columns)
-        doubtful = {
-            term: column
-            for term in self.terms
-            if (column := known.get(term.field or "")) and column.may_be_unread
-        }
+        doubtful = {term: c for term, c in self._columns(columns).items() if c.may_be_unread}
         if not doubtful:
             return 0
         rows = Filter(tuple(term for term in self.terms if term not in doubtful)).apply(
@@ -160,25 +138,6 @@ class Filter:
             kept = here.union(map(id, Filter((term,)).apply(columns, rows)))
             rows, unread = [row for row in rows if id(row) in kept], unread | here
         return sum(id(row) in unread for row in rows)
-
-
-def _term(token: str, vocabulary: Mapping[str, Column[Any]]) -> Term:
-    negated, body = token.startswith("!"), token.removeprefix("!")
-    if token.count('"') % 2:
-        raise FilterError("a quote is not closed")
-    if not (match := _TERM.fullmatch(body)):
-        if not (word := body.replace('"', "")):
-            raise FilterError(f"'{token}' needs a word or a term")
-        return Term(token, None, "", (word,), negated)
-    field, sign, values = match[1].lower(), match[2], split_list(match[3].replace('"', ""))
-    if field not in vocabulary:
-        hint = suggest(field, vocabulary) or "; to search for it, put it in quotes"
-        raise FilterError(f"no field '{field}'{hint}")
-    if not values:
-        raise FilterError(f"'{token}' needs a value")
-    if sign == "!=":
-        sign, negated = "=", not negated
-    return Term(token, field, sign, tuple(values), negated)
 
 
 def _test_each(value_of: Callable[[R], Any], rows: Sequence[R], predicate: Predicate) -> list[bool]:

@@ -8,7 +8,7 @@ from gpuview.model.text import suggest
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
-from gpuview.tables.table import Group, Table
+from gpuview.tables.table import Group, Table, added_up
 
 R = TypeVar("R")
 
@@ -29,21 +29,60 @@ class Selection(NamedTuple):
 def select(
     table: Table[R], everything: Sequence[R], wanted: Filter, sort: Sort, by: str | None
 ) -> Selection:
-    rows = everything
-    if table.narrow and wanted:
-        rows = [table.narrow(row, wanted) for row in rows]
-    rows, unjudged = wanted.apply(table.columns, rows), wanted.unjudged(table.columns, rows)
+    rows, unjudged = _matching(table, everything, wanted)
     if by is None:
         return Selection(table, ordered(table, rows, sort), rows, everything, unjudged)
-    ranked: Sequence[Group[R]] = group(table, rows, by)
-    summary = summary_table(table, by, table.more_totals(ranked) if table.more_totals else ())
+    # From the rows, since one job may be in several groups.
+    whole = Group("total", rows)
+    summary, ranked = _ranked(table, group(table, rows, by), whole, wanted, sort, by)
+    return Selection(summary, ranked, rows, everything, unjudged)
+
+
+def select_totals(
+    table: Table[R], parts: Iterable[Sequence[R]], wanted: Filter, sort: Sort, by: str
+) -> Selection:
+    """Like `select`, but keeps no rows. Every total must be a sum, and come from `Group.total`."""
+    groups: dict[tuple[str | None, str | None], Group[R]] = {}
+    last: Sequence[R] = ()
+    unjudged = 0
+    for part in filter(None, parts):
+        rows, count = _matching(table, last := part, wanted)
+        unjudged += count
+        for new in group(table, rows, by):
+            for total in table.totals:
+                total.value(new)
+            key = _group_key(new)
+            groups[key] = added_up(
+                new.name, [groups[key], new] if key in groups else [new], new.within
+            )
+    listed = _by_name(groups.values())
+    summary, ranked = _ranked(table, listed, added_up("total", listed), wanted, sort, by)
+    return Selection(summary, ranked, (), last, unjudged)
+
+
+def _matching(table: Table[R], rows: Sequence[R], wanted: Filter) -> tuple[Sequence[R], int]:
+    if table.narrow and wanted:
+        rows = [table.narrow(row, wanted) for row in rows]
+    return wanted.apply(table.columns, rows), wanted.unjudged(table.columns, rows)
+
+
+def _ranked(
+    table: Table[R],
+    groups: Sequence[Group[R]],
+    whole: Group[R],
+    wanted: Filter,
+    sort: Sort,
+    by: str,
+) -> tuple[Table[Group[R]], Sequence[Group[R]]]:
+    """The terms that the rows have no field for may be about the totals."""
+    summary = summary_table(table, by, table.more_totals(groups) if table.more_totals else ())
+    ranked = Filter(tuple(wanted.ignored(table.columns))).apply(summary.columns, groups)
+    if table.total_row and len(ranked) == len(groups):
+        summary = replace(summary, footer=lambda _: whole)
     if by != "day":
         for total in reversed(table.totals[:2]):
             ranked = ordered(summary, ranked, Sort(total.key))
-    if table.total_row:  # from the rows, since one job may be in several groups
-        whole = Group("total", rows)
-        summary = replace(summary, footer=lambda _: whole)
-    return Selection(summary, ordered(summary, ranked, sort), rows, everything, unjudged)
+    return summary, ordered(summary, ranked, sort)
 
 
 def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
@@ -74,8 +113,11 @@ def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:
         else:
             for name in table.values(row, by) or (None,):
                 members.setdefault((name, name and within), []).append(row)
-    keys = sorted(members, key=lambda key: column_types.LABEL.order(key[0] or ""))
-    return [Group(name, members[name, within], within) for name, within in keys]
+    return _by_name(Group(name, found, within) for (name, within), found in members.items())
+
+
+def _by_name(groups: Iterable[Group[R]]) -> list[Group[R]]:
+    return sorted(groups, key=lambda each: column_types.LABEL.order(each.name or ""))
 
 
 def summary_table(

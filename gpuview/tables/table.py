@@ -11,6 +11,7 @@ from gpuview.tables.filter import Filter, fields_of
 from gpuview.text.cells import Cell
 
 R = TypeVar("R")
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -22,6 +23,7 @@ class Group(Generic[R]):
     rows: Sequence[R]
     within: str | None = None  # the value of the field that tells groups of one name apart
     _totals: dict[object, Any] = field(default_factory=dict)
+    _derived: dict[object, Any] = field(default_factory=dict)
 
     def total(self, add_up: Callable[[Sequence[R]], T]) -> T:
         """A total is drawn many times, and a group may hold 100,000 rows."""
@@ -29,6 +31,30 @@ class Group(Generic[R]):
             self._totals[add_up] = add_up(self.rows)
         found: T = self._totals[add_up]
         return found
+
+    def derived(self, derive: Callable[[S], T], add_up: Callable[[Sequence[R]], S]) -> T:
+        """A figure that is no sum itself, but follows from one."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self.total(add_up))
+        found: T = self._derived[derive]
+        return found
+
+
+def added_up(name: str | None, parts: Sequence[Group[R]], within: str | None = None) -> Group[R]:
+    """A group without rows, whose totals are the sums of those that the parts have worked out."""
+    totals: dict[object, Any] = {}
+    for part in parts:
+        for add_up, value in part._totals.items():
+            totals[add_up] = _plus(totals.get(add_up), value)
+    return Group(name, (), within, totals)
+
+
+def _plus(one: Any, other: Any) -> Any:
+    if one is None or other is None:
+        return other if one is None else one
+    if isinstance(one, Mapping):
+        return {key: _plus(one.get(key), other.get(key)) for key in sorted({*one, *other})}
+    return one + other
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +85,7 @@ class Table(Generic[R]):
     def with_columns(self, names: Sequence[str]) -> "Table[R]":
         """Only these, in this order. Raises ValueError for a name that it does not have."""
         known = {column.key: column for column in self.columns} | dict(self.fields)
+        names = [name.lower() for name in names]
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"no column '{unknown[0]}'{suggest(unknown[0], known)}")
         chosen = dict.fromkeys(known[name] for name in names)

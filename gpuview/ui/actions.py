@@ -1,6 +1,6 @@
 """Asks what to do, has it confirmed with each target named, and shows what really happened."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from signal import Signals
 from typing import Any, cast
@@ -12,7 +12,7 @@ from textual.widget import Widget
 from gpuview.analysis.gpus import ProcessRow
 from gpuview.model.backend import Outcome
 from gpuview.model.hostlist import ranges
-from gpuview.model.job import Job, JobRow, Verb
+from gpuview.model.job import Job, JobId, JobRow, Verb
 from gpuview.model.text import plural
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.text.cells import Cell, cell, join
@@ -41,7 +41,10 @@ def signal_processes(sender: Widget, rows: Sequence[ProcessRow]) -> None:
     def confirm(name: str) -> None:
         question = f"Send {name} to {plural(len(processes), 'process')}?"
         targets = [_target(str(each.pid), each.user, each.command) for each in processes]
-        action = ActionConfirmed(lambda actions: actions.signal(processes, Signals[f"SIG{name}"]))
+        action = ActionConfirmed(
+            f"send {name} to {_listed(str(each.pid) for each in processes)}",
+            lambda actions: actions.signal(processes, Signals[f"SIG{name}"]),
+        )
         _confirm(sender, question, targets, action)
 
     pick(sender.app, "Signal", SIGNALS, confirm)
@@ -61,11 +64,14 @@ def control_jobs(sender: Widget, rows: Sequence[JobRow], names_clusters: bool) -
             _target(_job_name(job, names_clusters), job.user, job.name + _task_count(job))
             for job in jobs
         ]
-        action = ActionConfirmed(lambda actions: actions.control(jobs, cast(Verb, verb)))
+        action = ActionConfirmed(
+            f"{verb} {_listed(_job_name(job, names_clusters) for job in jobs)}",
+            lambda actions: actions.control(jobs, cast(Verb, verb)),
+        )
         _confirm(sender, question, targets, action)
 
     def confirm_tasks(verb: str, tasks: str) -> None:
-        confirm(verb, rows if tasks == ALL_TASKS else [JobRow(_tasks_of(first, tasks))])
+        confirm(verb, rows if tasks == ALL_TASKS else _tasks_of(rows[0], tasks))
 
     def choose_tasks(verb: str) -> None:
         if len(rows) == 1 and first.tasks > 1:
@@ -97,9 +103,22 @@ def _task_range(typed: str) -> str:
     return typed
 
 
-def _tasks_of(array: Job, tasks: str) -> Job:
-    job_id = DIALECTS[array.scheduler].tasks_id(array.array or array.id, tasks)
-    return array._replace(id=job_id, tasks=sum(map(len, ranges(tasks))))
+def _tasks_of(row: JobRow, tasks: str) -> list[JobRow]:
+    """The tasks of the range that were shown as running, and the others as waiting."""
+    array, members = row.job, row.members or [row]
+    job_id = DIALECTS[array.scheduler].tasks_id(array.number, tasks)
+    typed = JobId.parse(job_id)
+    in_range = [each for each in members if typed.covers(JobId.parse(each.job.id))]
+    started = [each for each in in_range if each.job.state != "PENDING"]
+    if started and len(started) == len(in_range):
+        return started
+    count = sum(map(len, typed.tasks)) - len(started)
+    return [*started, JobRow(array._replace(id=job_id, state="PENDING", tasks=count))]
+
+
+def _listed(names: Iterable[str]) -> str:
+    first, *others = names
+    return f"{first} and {len(others):,} more" if others else first
 
 
 def _job_name(job: Job, names_cluster: bool) -> str:

@@ -23,6 +23,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend, Outcome
 from gpuview.model.job import Job
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.source import Request
 from gpuview.monitor.monitor import Monitor
 from gpuview.schedulers.dialects import DIALECTS
@@ -33,6 +34,7 @@ from gpuview.ui.base_app import BaseApp
 from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
 from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
+from gpuview.ui.user_work import UserWork, Work
 from gpuview.views.jobs.watch import can_watch
 from gpuview.views.needs import LOCAL_GPUS
 
@@ -66,10 +68,12 @@ class Gpuview(BaseApp[str]):
         self.monitor = Monitor(backend, self.requests, self._run_in_thread)
         self.set_reactive(Gpuview.state, self.monitor.state)
         self.main = MainScreen(self.state, wanted)
+        self.user_work = UserWork()
         self._backend = backend
         self._next_step: asyncio.TimerHandle | None = None
         self._first_frame = ExitStack()  # holds back painting, until it is closed
         self._may_probe = False
+        self.has_quit = False  # then a notification would never be seen
         self._has_welcomed = False
         self.register_theme(theme.DARK)
         self.register_theme(theme.LIGHT)
@@ -115,7 +119,12 @@ class Gpuview(BaseApp[str]):
         requests = [LOCAL_GPUS]
         for screen in self._full_screens():
             requests += screen.requests(state)
-        queues = state.snapshots.answering(each for each in requests if each.role is roles.QUEUE)
+        mine = QueueQuery.of_user(state.me)
+        queues = state.snapshots.answering(
+            each
+            for each in requests
+            if isinstance(each.query, QueueQuery) and each.query.covers(mine)
+        )
         for scheduler in DIALECTS.keys() - {source.scheduler for source in queues}:
             requests.append(roles.MY_QUEUE.request(scheduler=scheduler))
         return requests
@@ -187,6 +196,7 @@ class Gpuview(BaseApp[str]):
             return
         for screen in self._full_screens()[-1:]:
             screen.state, screen.polling = self.state, self.polling
+            screen.in_progress = next(iter(self.user_work.unreported.values()), "")
 
     def _announce_news(self, old: ClusterState, state: ClusterState) -> None:
         events = news_between(old.snapshots, state.snapshots, state.me)
@@ -212,15 +222,33 @@ class Gpuview(BaseApp[str]):
             self.monitor.poll_now()
 
         if self._backend.actions:
-            self._run_in_thread(partial(message.run, self._backend.actions), done)
+            self._work_for_user(
+                message.description, partial(message.run, self._backend.actions), done
+            )
 
     def on_export_chosen(self, message: ExportChosen) -> None:
-        from gpuview.ui.export import write_export
+        from gpuview.ui.export import show_export, write_export
 
-        # In a thread, since a file system may hang.
-        self.run_worker(
-            partial(write_export, self, self._backend.save, message), "export", thread=True
-        )
+        work = partial(write_export, self._backend.save, message)
+        self._work_for_user(f"export {message.path}", work, partial(show_export, self, message))
+
+    def _work_for_user(
+        self, description: str, work: Work, done: Callable[[list[Outcome]], None]
+    ) -> None:
+        future = self.user_work.start(description, work)
+
+        def deliver() -> None:
+            if self.is_running and not self.has_quit:
+                self.user_work.unreported.pop(future, None)
+                self._update_screens()
+                done(future.result())
+
+        future.add_done_callback(lambda _: self.post_message(self.WorkDone(deliver)))
+        self._update_screens()
+
+    async def action_quit(self) -> None:
+        self.has_quit = True
+        self.exit()
 
     # Keys that work on every full screen.
 

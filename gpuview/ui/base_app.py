@@ -14,7 +14,7 @@ from textual.message_pump import MessagePump
 from textual.widget import Widget
 from textual.worker import WorkerFailed
 
-from gpuview.model.snapshot import describe_bug
+from gpuview.model.failures import describe_failure, limit_reached
 
 T = TypeVar("T")
 
@@ -23,9 +23,10 @@ class _Crash(Exception):
     """Textual prints an exception that can render itself as it is, without local variables."""
 
     def __init__(self, cause: BaseException) -> None:
-        super().__init__(describe_bug(cause))
+        super().__init__(describe_failure(cause))
         self.__cause__ = cause
-        self._frames = "".join(traceback.format_tb(cause.__traceback__))
+        frames = () if limit_reached(cause) else traceback.format_tb(cause.__traceback__)
+        self._frames = "".join(frames)
 
     def __rich__(self) -> Text:
         return Text(f"{self._frames}{self}")
@@ -83,7 +84,7 @@ class BaseApp(App[T]):
         try:
             return bool(active and await self.run_action(active.binding.action, active.node))
         except Exception as error:
-            self.notify_bug(describe_bug(error))
+            self.notify_bug(describe_failure(error))
             return True
 
     def _focus_path(self) -> list[DOMNode]:

@@ -10,6 +10,7 @@ from textual.app import App
 from textual.widget import Widget
 
 from gpuview.analysis.state import ClusterState
+from gpuview.model.backend import Outcome
 from gpuview.model.text import clean, plural
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.table import Table
@@ -50,30 +51,31 @@ def _file_name(typed: str) -> str:
     return typed
 
 
-def write_export(
-    app: App[Any], save: Callable[[str, str, bool], str], export: ExportChosen
-) -> None:
-    """Blocks, and belongs in a worker thread."""
+def _exists(export: ExportChosen) -> Outcome:
+    return Outcome(False, clean(f"{export.path} exists already"))
 
+
+def write_export(save: Callable[[str, str, bool], str], export: ExportChosen) -> list[Outcome]:
+    """Blocks, and belongs in a worker thread."""
+    try:
+        full_path = save(export.path, export.render(), export.overwrite)
+    except FileExistsError:
+        return [_exists(export)]
+    except OSError as error:
+        return [Outcome(False, clean(f"{export.path}: {error.strerror}"))]
+    return [Outcome(True, clean(f"{plural(export.row_count, 'row')} in {full_path}"))]
+
+
+def show_export(app: App[Any], export: ExportChosen, outcomes: Sequence[Outcome]) -> None:
     def overwrite(yes: bool | None) -> None:
         if yes:
             app.post_message(replace(export, overwrite=True))
 
-    try:
-        full_path = save(export.path, export.render(), export.overwrite)
-    except FileExistsError:
-        app.call_later(
-            lambda: app.push_screen(Confirm("Overwrite this file?", [cell(export.path)]), overwrite)
-        )
-    except OSError as error:
-        app.notify(
-            clean(f"{export.path}: {error.strerror}"),
-            title="Not exported",
-            severity="error",
-            markup=False,
-        )
-    else:
+    (outcome,) = outcomes
+    if outcome == _exists(export):
+        app.push_screen(Confirm("Overwrite this file?", [cell(export.path)]), overwrite)
+    elif outcome.done:
         title = "Exported" if export.is_complete else "Exported, but incomplete"
-        app.notify(
-            clean(f"{plural(export.row_count, 'row')} in {full_path}"), title=title, markup=False
-        )
+        app.notify(outcome.message, title=title, markup=False)
+    else:
+        app.notify(outcome.message, title="Not exported", severity="error", markup=False)

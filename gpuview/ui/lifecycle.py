@@ -5,8 +5,10 @@ import gc
 import select
 import signal
 import sys
+import termios
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NoReturn
 
@@ -16,6 +18,9 @@ from gpuview.ui.app import OPEN_DEMO, Gpuview
 
 GRACE_S = 0.4
 START_UP_S = 1
+FINISH_S = 10  # for actions and exports, on quitting
+# Plain keys, the main screen, the cursor, and no reports of the mouse, the focus or pastes.
+_LEAVE_FULL_SCREEN = "\x1b[<u\x1b[?1047l\x1b[?25h\x1b[?1000;1003;1004;1006;1015;2004l"
 
 
 def run_app(
@@ -34,10 +39,26 @@ def run_app(
         loop.call_later(START_UP_S, _favour_latency)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
-            signal.signal(number, lambda caught, _: _exit_after_grace(exit_now, 128 + caught))
-        if app.run(loop=loop) != OPEN_DEMO:
-            return app.return_code or 0
+            signal.signal(number, partial(_exit_after_grace, app, exit_now))
+        with _terminal_restored(app):
+            result = app.run(loop=loop)
+        if result != OPEN_DEMO:
+            is_done = app.user_work.finish(0 if app.return_code else FINISH_S)
+            return app.return_code or int(not is_done)
         backend = demo()
+
+
+@contextmanager
+def _terminal_restored(app: Gpuview) -> Iterator[None]:
+    """Textual restores it through threads, which a limit may have kept from starting."""
+    before, has_failed = termios.tcgetattr(sys.stdin), True
+    try:
+        yield
+        has_failed = app.return_code == 1
+    finally:
+        if has_failed:
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+            print(_LEAVE_FULL_SCREEN, end="", file=sys.stderr, flush=True)
 
 
 def _favour_latency() -> None:
@@ -47,9 +68,12 @@ def _favour_latency() -> None:
     sys.setswitchinterval(0.0005)  # keys stay quick while a thread parses a large queue
 
 
-def _exit_after_grace(exit_now: Callable[[int], NoReturn], status: int) -> None:
+def _exit_after_grace(
+    app: Gpuview, exit_now: Callable[[int], NoReturn], caught: int, _frame: object
+) -> None:
     """Works even if the event loop is stuck or the terminal has stalled."""
-    threading.Timer(GRACE_S, exit_now, [status]).start()
+    threading.Timer(GRACE_S - 0.1, app.user_work.finish, [0]).start()
+    threading.Timer(GRACE_S, exit_now, [128 + caught]).start()
 
 
 def _exit_on_hangup(exit_now: Callable[[int], NoReturn]) -> None:

@@ -22,7 +22,7 @@ from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.pane_keys import InteractivePane
 from gpuview.ui.screens.base import FullScreen
 from gpuview.views.catalogue import TABS
-from gpuview.views.history.query import history_query
+from gpuview.views.queries import history_query, queue_query
 from gpuview.views.status import ages
 from gpuview.views.view import Scope
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gpuview.ui.widgets.filter_editor import FilterEditor
 
 BRAND = " gpuview "
+MOST_QUEUE_COMMANDS = 2  # at each poll; with the one for the nodes, that is six a minute
 CLOCK_WIDTH = len(" DEMO  00:00:00 ")
 
 
@@ -48,6 +49,7 @@ class Choices(NamedTuple):
         return Scope(
             filter=self.filter if self.draft is None else self.draft,
             history=history_query(self.history_window, self.filter, None if self.all_users else me),
+            queue=queue_query(self.filter, MOST_QUEUE_COMMANDS),
             timeline_s=self.timeline_s,
             is_typing=self.draft is not None,
             history_is_stopped=self.history_is_stopped,
@@ -187,7 +189,7 @@ class MainScreen(FullScreen):
         from gpuview.ui.widgets.filter_editor import FilterEditor
 
         self._choose(draft=self.choices.filter)
-        await self.mount(FilterEditor(self.choices.filter), after=self._tabs)
+        await self.mount(FilterEditor(self.choices.filter, self.state.me), after=self._tabs)
 
     def on_filter_editor_changed(self, event: "FilterEditor.Changed") -> None:
         if self.choices.draft is not None:

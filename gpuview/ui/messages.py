@@ -23,6 +23,7 @@ class BugFound(Message):
 class ActionConfirmed(Message):
     """The user has said yes to a signal or to job control."""
 
+    description: str  # such as 'cancel 4821'
     run: Callable[[Actions], list[Outcome]]  # blocks
 
 

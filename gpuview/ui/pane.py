@@ -11,8 +11,8 @@ from textual.reactive import var
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
-from gpuview.model.job import Job, JobKey
-from gpuview.model.snapshot import describe_bug
+from gpuview.model.failures import describe_failure
+from gpuview.model.job import Job, JobKey, Queue
 from gpuview.model.source import Source
 from gpuview.model.units import MINUTE
 from gpuview.tables.selection import Selection, Sort, select
@@ -138,9 +138,9 @@ class Pane(Vertical):
         try:
             draw()
         except Exception as error:
-            self._drop_rows([(), cell(f" {describe_bug(error)}", "bad")])
+            self._drop_rows([(), cell(f" {describe_failure(error)}", "bad")])
             self._top.show([cell(" ") + self._view_bar(self.size.width - 2)])
-            self._tell_app(BugFound(describe_bug(error)))
+            self._tell_app(BugFound(describe_failure(error)))
 
     def _drop_rows(self, message: Sequence[Cell]) -> None:
         self._built, self.has_rows, self.job = None, False, None
@@ -287,7 +287,7 @@ class Pane(Vertical):
             if not self.next_view.sources(self.state, self.scope).are_absent:
                 lines += (), cell(f"v shows the '{self.next_view.name}' view.")
             return lines
-        if not self.selection.everything:
+        if not self.selection.everything and (self.scope.queue.is_whole or view.acts_on != "job"):
             return [cell(view.empty)]
         mistake = view.check_filter and view.check_filter(self.state, wanted)
         why = mistake or view.nothing_matches(self.selection, self.state, self.scope)
@@ -302,13 +302,17 @@ class Pane(Vertical):
 
     def _filter_in_words(self, width: int) -> Cell:
         wanted, selection = self.scope.filter, self.selection
-        ignored = wanted.ignored(self.view.table.columns)
+        ignored = self.view.ignored_terms(wanted, self.arrangement.group_by)
         terms = join(
             (cell(term.text, "stale" if term in ignored else "accent") for term in wanted.terms),
             " ",
         )
         note = cell(" (ignored here)" if ignored else "", "stale")
-        count = cell(f" {len(selection.matched):,} of {len(selection.everything):,}  ", "bold")
+        queues = (each.data for each in self.view.sources(self.state, self.scope).required.values())
+        is_part = any(isinstance(each, Queue) and not each.query.is_whole for each in queues)
+        of_all = "" if is_part else f" of {len(selection.everything):,}"
+        count = cell(f" {len(selection.matched):,}{of_all}  ", "bold")
+        note += cell("".join(f"  {text}" for text in wanted.readings), "warn")
         if selection.unjudged:
             note += cell(f"  {unjudged_in_words(selection.unjudged, self.view.table.noun)}", "warn")
         return fit(count + terms + note, width + 1)

@@ -11,6 +11,7 @@ from gpuview.model.job import Queue
 from gpuview.model.limits import Limits
 from gpuview.model.node import NodeListing
 from gpuview.model.process import HostReading, ProcessQuery
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.model.source import Source
@@ -24,7 +25,7 @@ from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, width_of
 from gpuview.text.page import labelled
 from gpuview.views.cluster_column import cluster_column, with_cluster_shown
-from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs
+from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, READINGS, Needs
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
 _SECONDS = column_types.DURATION._replace(format="{:.2f}s".format)
@@ -49,7 +50,7 @@ def _needs(state: ClusterState, _scope: Scope) -> Needs:
     checked = [
         LOCAL_GPUS,
         roles.PROCESSES.request(ProcessQuery(state.gpu_pids, everything=True)),
-        QUEUES,
+        roles.QUEUE.request(QueueQuery.of_user(state.me)._replace(with_indices=False)),
         ALL_NODES,
         roles.RESERVATIONS.request(),
         roles.LIMITS.request(),
@@ -70,8 +71,8 @@ def _describe(data: object, source: Source[Any, Any], now: float) -> str | None:
             return f"{plural(len(processes), 'process')} visible"
         case Grid(hosts=hosts, rows=jobs):
             return f"{plural(len(hosts), 'host')}, {plural(len(jobs), 'job')}"
-        case Queue(rows=jobs):
-            return plural(len(jobs), "job")
+        case Queue(rows=jobs, query=query):
+            return plural(len(jobs), "job") + ("" if query.is_whole else " of yours")
         case NodeListing(rows=nodes):
             gpu_count = sum(len(node.gpus) for node in nodes)
             return f"{plural(len(nodes), 'node')}, {plural(gpu_count, 'GPU')}"

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
+from gpuview.model.job import Job
+from gpuview.model.node import Node
 from gpuview.model.process import ProcessQuery
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import Status
 from gpuview.model.snapshots import Answers, Snapshots
 from gpuview.model.source import Request
@@ -16,6 +19,7 @@ class ViewSources(NamedTuple):
     listed: Answers[object]  # the required ones, the fallback and the optional ones
     polled: Answers[object]  # those and the unlisted ones
     lacks_dependency: bool
+    awaits_more_jobs: bool = False  # the queue was last read for a narrower question
 
     @property
     def statuses(self) -> set[Status]:
@@ -47,7 +51,15 @@ class Needs(NamedTuple):
             listed=listed,
             polled=listed | snapshots.answering(self.unlisted),
             lacks_dependency=any(snapshot.status == "failed" for snapshot in dependencies),
+            awaits_more_jobs=any(_was_read_narrower(each, snapshots) for each in self.requests),
         )
+
+
+def _was_read_narrower(request: Request, snapshots: Snapshots) -> bool:
+    if not isinstance(query := request.query, QueueQuery):
+        return False
+    queues = (each.data for each in snapshots.of(roles.QUEUE, query, request.scheduler).values())
+    return any(queue and not queue.query.covers(query._replace(node=None)) for queue in queues)
 
 
 QUEUES = roles.QUEUE.request()
@@ -63,3 +75,32 @@ def gpu_processes(state: ClusterState) -> Request:
 def reservations(state: ClusterState) -> list[Request]:
     """Only they tell how much of a reserved node is taken, and for whom."""
     return [roles.RESERVATIONS.request()] if state.schedule.has_reserved_nodes else []
+
+
+def queue_of(job: Job) -> Request:
+    return roles.QUEUE.about(job, QueueQuery(jobs=frozenset([job.number])))
+
+
+def jobs_here(state: ClusterState, scheduler: str | None = None) -> Request:
+    """Mine, and those that have processes on this node. Only if it has others too, everybody's."""
+    query = QueueQuery.of_user(state.me)
+    node = state.schedule.local_node(state.hostname)
+    if node and (answers := state.schedule.of(node)):
+        query, queue = query._replace(node=node.name), answers.queue
+        was_asked = queue and queue.query.covers(query) and not (queue.hidden or queue.warning)
+        if was_asked and _has_unknown_jobs(node, state.schedule.jobs_on(node)):
+            query = QueueQuery()
+    return roles.QUEUE.request(query, scheduler=scheduler)
+
+
+def jobs_on_local_gpus(state: ClusterState) -> Request:
+    if state.local.reading:
+        return jobs_here(state)
+    return roles.QUEUE.request(QueueQuery.of_user(state.me))
+
+
+def _has_unknown_jobs(node: Node, jobs: Sequence[Job]) -> bool:
+    held = {index for job in jobs for index in job.gpu_indices.get(node.name, ())}
+    has_gpus = any(slot.taken and at not in held for at, slot in enumerate(node.gpus))
+    cpus = (node.cpus_total or 0) - (node.cpus_free or 0) if node.in_service else 0
+    return (has_gpus and node.indexed) or cpus > sum(job.cpus or 0 for job in jobs)

@@ -67,6 +67,8 @@ def problems(
             yield cell(f"! {label} is {age} old: ", "warn bold") + cell(f"{snapshot.error}", "warn")
         elif snapshot.status == "failed" and label not in shown_in_table:
             yield cell(f"! {label} failed: ", "bad bold") + cell(f"{snapshot.error}", "bad")
+    if sources.awaits_more_jobs and has_rows:
+        yield cell("! Only a part of the queue has been read so far.", "warn")
     listed = sources.listed.items()
     warnings = (source.attributed(each.warning) for source, each in listed if each.warning)
     yield from (cell(f"! {warning}", "warn") for warning in dict.fromkeys(warnings))
@@ -88,6 +90,8 @@ def why_no_data(sources: ViewSources) -> list[Cell] | None:
     """None when the sources have answered, so that no rows means that there are none."""
     snapshots = _by_label(sources.required)
     statuses = {"loading" if _is_loading(each) else each.status for each in snapshots.values()}
+    if sources.awaits_more_jobs and statuses == {"ok"}:
+        return [cell("Reading the queue…", "dim")]
     if "failed" in statuses:
         status, tone, verb = "failed", "bad bold", "failed"
     elif "loading" in statuses:

@@ -3,6 +3,7 @@
 Views are plain data and pure functions. The app draws them live, and a report prints one once.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -10,12 +11,13 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from gpuview.analysis.state import ClusterState
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.settings import Settings
 from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.model.units import HOUR
-from gpuview.tables.filter import Filter
-from gpuview.tables.selection import Selection, nothing_matches
+from gpuview.tables.filter import Filter, Term
+from gpuview.tables.selection import Selection, nothing_matches, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell
 from gpuview.views.cluster_column import with_cluster_shown
@@ -31,6 +33,7 @@ class Scope(NamedTuple):
     history: HistoryQuery = HistoryQuery()
     timeline_s: int = HOUR
     job_time_s: float = 0  # GPUs are available only if they fit so long a job
+    queue: QueueQuery = QueueQuery()
     is_typing: bool = False  # the filter is being edited
     history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
 
@@ -70,6 +73,7 @@ class Printed(Generic[R]):
     below: Lines[R] | None = None
     remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
     requests: Sequence[Request] = ()  # that only the remark needs
+    service_timeout_s: float = math.inf  # besides each command's own
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -106,6 +110,29 @@ class View(Generic[R]):
 
     def sources(self, state: ClusterState, scope: Scope) -> ViewSources:
         return self.needs(state, scope).look_up(state.snapshots)
+
+    def split_filter(self, wanted: Filter) -> tuple[Filter, Filter]:
+        """The terms for its own rows, and those for the rows that it adds up."""
+        if not self.adds_up:
+            return wanted, Filter()
+        theirs = self.adds_up.table.fields
+        own = [
+            name
+            for name, column in self.table.fields.items()
+            if name not in theirs or column.since > 1
+        ]
+        return wanted.only(*own), Filter(
+            tuple(term for term in wanted.terms if term.field not in own)
+        )
+
+    def ignored_terms(self, wanted: Filter, by: str | None) -> list[Term]:
+        tables: list[Table[Any]] = [self.table, (self.adds_up or self).table]
+        tables += [summary_table(self.table, by)] if by else []
+        return [
+            term
+            for term in wanted.terms
+            if all(term in wanted.ignored(each.columns) for each in tables)
+        ]
 
     def nothing_matches(self, selection: Selection, state: ClusterState, scope: Scope) -> str:
         """Where others' jobs are private, it cannot be said that somebody has none."""

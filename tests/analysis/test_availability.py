@@ -99,7 +99,7 @@ def test_what_is_kept_for_the_system_is_not_on_offer():
     ("user", "expected"), [("bob", (0, "another user's node")), ("alice", (3,))]
 )
 def test_an_exclusive_users_node(user, expected):
-    held = job(1, user, on=[0], excludes_other_users=True)
+    held = job(1, user, on=[0], exclusive="user")
     assert available(site(jobs=[held], nodes=[node({0}, **SIZE)])) == expected
 
 

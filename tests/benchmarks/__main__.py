@@ -20,6 +20,7 @@ PARTS = {
     "queue": large.queue,
     "busy": busy.busy,
     "history": large.history,
+    "million": large.million,
     "grid": large.grid,
     "prometheus": large.prometheus_hour,
     "soak": soak.soak,

@@ -1,10 +1,7 @@
 """Keys on a large cluster with every source on. It knows gpuview only by its screen."""
 
 import getpass
-import json
-import os
 import re
-import subprocess
 import tempfile
 import time
 from itertools import count, product
@@ -51,17 +48,11 @@ def busy(bench):
         (calls := folder / "nvml-calls").touch()
         env |= {"PATH": str(commands.folder), "FAKE_NVML_CALLS": str(calls)}
         with moving_prometheus(folder, NODES) as server:
-            check_the_queue(gpuview, os.environ | env)
+            generated.check_slurm(commands, JOBS, NODES, gpuview)
             (config := folder / "config.toml").write_text(SETTINGS)
             argv = [gpuview, "--tab", view.tab, "--prometheus", server.url, "--config", config]
             with Stopwatch(argv, env=env) as terminal:
                 Run(view, terminal, commands, server, calls).measure()
-
-
-def check_the_queue(gpuview, env):
-    """Without the indices there would be less to join, and the screen would not tell."""
-    rows = json.loads(subprocess.check_output([gpuview, "jobs", "--json"], env=env))["rows"]
-    assert len(rows) == JOBS and sum(bool(row["gpu_indices"]) for row in rows) == HELD * NODES
 
 
 class Run:

@@ -1,5 +1,6 @@
 """Commands that print a large cluster, in the real formats."""
 
+import json
 import random
 import re
 import subprocess
@@ -57,8 +58,8 @@ def slurm(commands, count, me, first=1_000_000, node_count=None, gpuview=GPUVIEW
             "Partition": "gpu", "QOS": "normal", "State": "PENDING", "Reason": "Priority", "NumNodes": 1,
             "NumCPUs": 8, "NumTasks": 1, "tres-alloc": "cpu=8,mem=64G,node=1,billing=8,gres/gpu=1,gres/gpu:a100=1",
             "tres-per-node": "gres/gpu:a100:1", "SubmitTime": now - count + at, "StartTime": "N/A", "EndTime": "N/A",
-            "TimeUsed": "0:00", "TimeLimit": "1-00:00:00", "PriorityLong": rng.randrange(10**5), "Name": f"train-{at % 5000}",
-            "WorkDir": f"/scratch/{user}/run{number}x", "Command": f"/home/{user}/train.sh",
+            "TimeUsed": "0:00", "TimeLimit": "1-00:00:00", "PriorityLong": rng.randrange(10**5), "Name": f"train-{at % 5000}" + f" lr=0.{at} seed={at % 7}" * (at % 3 == 0),
+            "WorkDir": f"/lustre/scratch/projects/acct{at % 40}/{user}/sweeps/wd=0.{at % 9}/run{number}x", "Command": f"/home/{user}/train.sh",
             "STDOUT": f"/scratch/{user}/run{number}x/slurm-{number}.out",
         }  # fmt: skip
         if at >= running and at % 100 == 0:
@@ -74,7 +75,7 @@ def slurm(commands, count, me, first=1_000_000, node_count=None, gpuview=GPUVIEW
             }
             held = f"Nodes={node} CPU_IDs=0-7 Mem=65536 GRES=gpu:a100:1(IDX:{index})"
             shown.append(
-                f"JobId={number} JobName=x JobState=RUNNING {'Key=value ' * 80}  {held} MinCPUsNode=8\n"
+                f"JobId={number} JobName={record['Name']} JobState=RUNNING {'Key=value ' * 80}  {held} MinCPUsNode=8 WorkDir={record['WorkDir']} \n"
             )
         jobs.append({key: str(value) for key, value in record.items()})
     jobs.sort(
@@ -95,7 +96,17 @@ def slurm(commands, count, me, first=1_000_000, node_count=None, gpuview=GPUVIEW
             [node | {"NodeList": f"n{n:04}"} for n in range(node_count)], fields["sinfo"]
         ),
     )
-    _replay(commands, "scontrol", "".join(shown), 'case "$*" in *job*) sep=;; *) exit;; esac')
+    _replay(commands, "scontrol", "".join(shown), 'case "$*" in *-d*) sep=;; *) exit;; esac')
+
+
+def check_slurm(commands, count, node_count=None, gpuview=GPUVIEW):
+    """A command that fails leaves less to do, and the screen would not tell."""
+    env = {"PATH": str(commands.folder)}
+    report = json.loads(subprocess.check_output([gpuview, "jobs", "--json"], env=env))
+    for name in ("slurm", "slurm_nodes"):
+        assert (report["sources"][name]["status"], report["sources"][name]["error"]) == ("ok", None)
+    indexed = sum(bool(row["gpu_indices"]) for row in report["rows"])
+    assert (len(report["rows"]), indexed) == (count, min(count, 5 * (node_count or count // 50)))
 
 
 def pass_time(commands):

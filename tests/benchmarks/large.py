@@ -12,6 +12,7 @@ from statistics import median
 
 from tests.benchmarks import generated
 from tests.benchmarks.common import Stopwatch, compare_all, in_turn, p95, peak_mb, show, show_spread
+from tests.support import endless_sacct
 from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
 
@@ -36,6 +37,7 @@ def queue(bench):
         for name, gpuview in bench.releases.items():
             commands = Commands(bench.folder / f"{count}-{len(apps)}")
             generated.slurm(commands, count, getpass.getuser(), gpuview=gpuview)
+            generated.check_slurm(commands, count, gpuview=gpuview)
             apps[name] = [gpuview, "--tab", "jobs"], {"PATH": str(commands.folder)}
         print(f"  {count:,} jobs")
         compare_all(in_turn(partial(_use_the_queue, count), apps, APP_RUNS))
@@ -109,6 +111,34 @@ def _use_the_history(app):
             ("key to paint meanwhile, 95th percentile", "ms"): 1000 * p95(times),
             ("open the usage view", "s"): terminal.until("GPU-hours a day", keys="v"),
         }
+
+
+def million(bench):
+    """a million runs with --by user, over windows of a week and of 170 days"""
+    for days in (7, 170):
+        commands = Commands(bench.folder / str(days))
+        endless_sacct.install(commands, 1_000_000, days)
+        argv = [
+            bench.ours / "gpuview",
+            "history",
+            "-a",
+            "-S",
+            f"{days + 1}d",
+            "--by",
+            "user",
+            "--json",
+        ]
+        started = time.perf_counter()
+        with subprocess.Popen(
+            argv, env={"PATH": str(commands.folder)}, stdout=subprocess.PIPE
+        ) as child:
+            report = json.loads(child.stdout.read())
+            peak_kib = os.wait4(child.pid, 0)[2].ru_maxrss
+        show(f"{days} days", time.perf_counter() - started, "s")
+        show(f"{days} days: peak memory", peak_kib / 1024, "MB")
+        assert report["sources"]["slurm_history"]["error"] is None
+        assert sum(row["jobs"] for row in report["rows"]) == 1_000_000
+        assert round(sum(row["gpu_hours"] for row in report["rows"])) == 500_000
 
 
 def grid(bench):

@@ -29,7 +29,11 @@ def node(bench):
         with Stopwatch(argv, env=env) as terminal:
             while terminal.process.poll() is None:
                 terminal.read(0.001)
-            return 1000 * (time.perf_counter() - terminal.started)
+            took_ms = 1000 * (time.perf_counter() - terminal.started)
+            terminal.read(0)
+            assert terminal.process.returncode == 0 and b"H100" in terminal.output
+            assert all(b"%d" % child.pid in terminal.output for child in sleepers)
+            return took_ms
 
     def first_frame(argv):
         with Stopwatch(argv, env=env) as terminal:
@@ -37,6 +41,7 @@ def node(bench):
 
     def steady(argv):
         with Stopwatch(argv, env=env) as terminal:
+            terminal.until("H100", "sleep 3600")
             terminal.rest(5)
             process = psutil.Process(terminal.process.pid)
             before = sum(process.cpu_times()[:4])
@@ -75,6 +80,7 @@ def lab(bench):
     def calls_a_minute(argv, initial="s"):
         counted = env | {"PATH": f"{bench.folder}:{os.environ['PATH']}"}
         with Stopwatch(argv, env=counted, **labs.as_user("alice")) as terminal:
+            terminal.until("train-1gpu" if initial == "s" else "sge-node1")
             terminal.rest(10)
             log.write_text("")
             terminal.rest(60)

@@ -56,6 +56,7 @@ async def run():
                 await asyncio.sleep(0.001)
             if refresh and refresh % (REFRESHES // 5) == 0:
                 assert [feed.snapshot.status for feed in feeds] == ["ok"] * 3 and not app.bugs
+                assert not any(feed.snapshot.remarks for feed in feeds)
                 await pilot.pause(0.3)
                 gc.collect()
                 memory = me.memory_info().rss / 2**20

@@ -1,13 +1,17 @@
 """The installed app, as alice, on both labs."""
 
 import re
+import termios
 import time
 
 import psutil
 import pytest
 
 from tests.lab.support import (
+    GPUVIEW,
     app,
+    as_user,
+    environment,
     frozen,
     pid_in_job,
     run,
@@ -17,6 +21,7 @@ from tests.lab.support import (
     stopped_slurm_daemon,
 )
 from tests.support.commands import eventually
+from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.lab
 
@@ -161,3 +166,15 @@ def test_why_a_job_waits_names_the_limit():
         terminal.sees("at GPU limit", "QOSMaxGRESPerUser")
         terminal.send("\r")
         terminal.sees("QoS small: MaxTRESPU gres/gpu=1", "fair share")
+
+
+@pytest.mark.parametrize("spare", [1, 2, 4, 7])
+def test_a_low_limit_on_processes_is_named_and_the_terminal_restored(spare):
+    in_use = sum(p.info["num_threads"] for p in psutil.process_iter(["username", "num_threads"]) if p.info["username"] == "carol")  # fmt: skip
+    script = f"ulimit -u {in_use + spare}; exec {GPUVIEW} --tab jobs"
+    with Terminal(["/bin/bash", "-c", script], (160, 40), env=environment("carol"), **as_user("carol")) as terminal:  # fmt: skip
+        terminal.sees("the limit on processes is too low (ulimit -u")
+        terminal.send("q")
+        terminal.wait()
+        assert b"a bug in" not in terminal.output and b"Traceback" not in terminal.output
+        assert termios.tcgetattr(terminal.slave) == terminal.settings_before

@@ -118,3 +118,16 @@ def test_a_job_over_its_limit_by_itself_is_not_told_to_wait(site):
     eventually(lambda: all("QOSMaxGRES" in squeue(job_id, "%r") for job_id in ids))
     said = [run("alice", GPUVIEW, "jobs", "-j", job_id).stdout for job_id in ids]
     assert "at GPU limit" in said[0] and "over GPU limit" in said[1]
+
+
+def test_tasks_that_start_while_the_dialog_is_open_are_not_cancelled(site):
+    array = site.submit("alice", "-H -a 1-20%2 --gres=gpu:1")
+    with app("--tab", "jobs", "--filter", "state:pending") as terminal:
+        terminal.sees("held by owner")
+        terminal.send("xc\r\r")
+        terminal.sees("Cancel 1 job?", f"{array}_[1-20%2]")
+        run("alice", "scontrol", "release", array)
+        eventually(lambda: squeue(array).count("RUNNING") == 2)
+        terminal.send("y")
+        terminal.sees("waiting tasks cancelled", f"{array}_1, {array}_2")
+    assert admin(f"squeue -h -r -j {array} -o %K:%T").split() in (["1:RUNNING", "2:RUNNING"], ["2:RUNNING", "1:RUNNING"])  # fmt: skip

@@ -17,7 +17,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Closable, Releasable
 from gpuview.monitor.monitor import AWAY_AFTER_S, SLOW_POLL_S, Monitor
-from gpuview.reports.printing import read_once
+from gpuview.reports.reading import read_once
 from gpuview.sources.live import live_backend
 from gpuview.sources.registry import declare_sources
 from gpuview.views.gpus.node import NODE_VIEW
@@ -66,7 +66,7 @@ class Bench:
 def test_only_what_is_wanted_is_polled_and_only_once():
     bench = Bench(roles.QUEUE.request(scheduler="slurm"), roles.QUEUE.request())
     assert set(bench.settle().jobs.rows) == {"slurm", "sge"}
-    assert bench.calls == [("slurm", None), ("sge", None)]
+    assert bench.calls == [("slurm", roles.QUEUE.usual), ("sge", None)]
 
 
 def test_two_logs_are_open_at_once(tmp_path):

@@ -1,10 +1,12 @@
+import select
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from gpuview.model.snapshot import Absent, SourceError
-from gpuview.sources import command
+from gpuview.sources import children, command
 from gpuview.sources.schedulers import SLURM_COMMANDS
 from tests.support.commands import eventually, is_gone
 
@@ -81,3 +83,27 @@ def test_a_deleted_working_folder_does_no_harm(commands, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     folder.rmdir()
     assert SLURM_COMMANDS.output("squeue") == "fine\n"
+
+
+def test_what_a_command_prints_just_after_a_quiet_wait_is_not_lost(commands, monkeypatch):
+    real_poll = select.poll
+
+    class LatePoller:
+        """Its first wait finds nothing, and returns only when the command has printed and ended."""
+
+        def __init__(self):
+            self._poller, self._has_waited = real_poll(), False
+            self.register, self.unregister = self._poller.register, self._poller.unregister
+
+        def poll(self, timeout_ms):
+            if self._has_waited:
+                return self._poller.poll(timeout_ms)
+            self._has_waited = True
+            go.touch()
+            eventually(lambda: not any(child.is_alive() for child in children._children))
+            return []
+
+    go = commands.folder / "go"
+    commands.add("squeue", f"until [ -e {go} ]; do :; done; echo jobs")
+    monkeypatch.setattr(command, "select", SimpleNamespace(poll=LatePoller, POLLIN=select.POLLIN))
+    assert SLURM_COMMANDS.output("squeue") == "jobs\n"

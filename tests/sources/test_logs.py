@@ -1,11 +1,17 @@
 import math
 import os
+import tracemalloc
+from itertools import pairwise
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from gpuview.model.log import LogQuery, LogSearch
+from gpuview.model.log import LogQuery, LogSearch, TextSearch
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
+from gpuview.sources import log_file
 from gpuview.sources.logs import LogTail, display_line
 
 
@@ -41,16 +47,55 @@ def test_a_10_gb_log_is_read_from_its_end(tmp_path):
         file.seek(10 * 2**30)
         file.write(b"\nthe end\n")
     text = LogTail().read(LogQuery(str(path)))
-    assert text.lines == ("the end",) and text.start_byte > 9 * 2**30
+    assert text.lines[-1] == "the end" and text.starts[-2] > 9 * 2**30
 
 
-def test_the_window_moves_on_and_lines_keep_their_numbers(tmp_path):
-    path, tail = tmp_path / "log", LogTail()
-    for count in range(1, 40):
-        path.write_text("".join(f"line {n:02}\n" for n in range(count)))
-        text = tail.read(LogQuery(str(path), window_bytes=100))
-        assert text.lines == tuple(f"line {n:02}" for n in range(text.first_number, count))
-    assert len(text.lines) == 12
+@given(
+    st.lists(st.sampled_from([0, 1, 5, 30, 99, 400]), max_size=40), st.integers(0, 4000) | st.none()
+)
+def test_a_window_anywhere_has_whole_lines_and_knows_where_they_start(
+    tmp_path_factory, lengths, around
+):
+    lines = [chr(ord("a") + at % 26) * length for at, length in enumerate(lengths)]
+    (path := tmp_path_factory.mktemp("log") / "log").write_text(
+        text := "".join(f"{line}\n" for line in lines)
+    )
+    with mock.patch.multiple(log_file, CHUNK_BYTES=128, SCAN_BYTES=64):
+        found = LogTail().read(LogQuery(str(path), window_bytes=300, around_byte=around))
+    expected = [text[start : end - 1] for start, end in pairwise(found.starts)]
+    assert [line[:100] for line in found.lines] == [line[:100] for line in expected]
+    assert all(start == 0 or text[start - 1] == "\n" for start in found.starts)
+    assert found.reaches_end if around is None else found.starts[-1] >= min(around, len(text))
+
+
+@pytest.mark.parametrize(
+    ("end", "state"), [("", "99999/99999"), ("\r1000", "99999/99999"), ("\ndone", "done")]
+)
+def test_a_long_progress_bar_shows_its_last_whole_state_and_what_came_before(tmp_path, end, state):
+    bar = "".join(f"\r{n:05}/99999" for n in range(100_000))
+    (path := tmp_path / "log").write_text(f"loading\n{bar}{end}")
+    assert LogTail().read(LogQuery(str(path))).lines == tuple(
+        dict.fromkeys(["loading", "99999/99999", state])
+    )
+
+
+def test_a_large_log_is_searched_whole_in_little_memory(tmp_path):
+    hay = "\n" * 10_000_000
+    (path := tmp_path / "log").write_text(f"first NÉEDLE\n{hay}a n\x1b[31méedle\n{hay}")
+
+    def find(word, from_byte, step):
+        text = LogTail().read(
+            LogQuery(str(path), window_bytes=999, find=TextSearch(word, from_byte, step))
+        )
+        return text.match_byte is not None and text.lines[text.line_at(text.match_byte)][:5]
+
+    tracemalloc.start()
+    assert [find("néedle", 2 * 10**7, -1), find("néedle", 99, -1), find("néedle", 99, 1)] == ["a n\x1b[", "first", "a n\x1b["]  # fmt: skip
+    assert (find("néedle", 15 * 10**6, 1), find("nothing", 0, 1)) == ("first", False)
+    assert len(LogTail().read(LogQuery(str(path))).lines) > 200_000
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * 2**20
 
 
 def test_it_says_why_a_file_cannot_be_shown(tmp_path):

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean, original
 from gpuview.sources.slurm import nodes, queue, values
@@ -26,7 +27,7 @@ def nodes_of(*records):
 @versions
 def test_the_captured_queue(commands, version):
     commands.replay_slurm(version)
-    found = IndexedQueue(Site()).read()
+    found = IndexedQueue(Site()).read(QueueQuery())
     jobs = {each.id: each for each in found.rows}
     assert (len(found.rows), found.warning) == (len(captures.records(version, "squeue")), None)
     assert (jobs["12"].name, jobs["15"].name) == ("llm|ft, v2 [bold]", "two↵lines naïve 日本語")
@@ -40,7 +41,7 @@ def test_the_captured_queue(commands, version):
 def test_indices_are_fetched_once_for_each_job(commands):
     commands.replay_slurm()
     source = IndexedQueue(Site())
-    assert source.read().rows == source.read().rows
+    assert source.read(QueueQuery()).rows == source.read(QueueQuery()).rows
     calls = [call.split()[0] for call in commands.calls() if call != "scontrol show config"]
     assert (calls, len(commands.calls())) == (["squeue", "scontrol", "squeue"], 4)
 
@@ -48,7 +49,7 @@ def test_indices_are_fetched_once_for_each_job(commands):
 def test_jobs_stay_when_only_scontrol_fails(commands):
     commands.replay_slurm()
     commands.add("scontrol", "echo refused >&2; exit 1")
-    found = IndexedQueue(Site()).read()
+    found = IndexedQueue(Site()).read(QueueQuery())
     assert found.rows and "refused" in found.warning
 
 
@@ -185,3 +186,23 @@ def test_any_duration(seconds):
 @given(st.integers(0, 4000), st.sampled_from(list(enumerate("KMGT", 1))))
 def test_any_size(count, unit):
     assert values.memory(f"{count}{unit[1]}") == count * 1024 ** unit[0]
+
+
+def test_the_work_for_a_job_does_not_grow_with_the_others():
+    class Counted(str):
+        scanned = 0
+
+        def replace(self, *arguments):
+            Counted.scanned += len(self)
+            return Counted(super().replace(*arguments))
+
+    jobs = [job(n, on=[0], name=f"lr=0.{n}", workdir=f"/wd={n}") for n in range(200)]
+    text = Counted("".join(detail(n, f"lr=0.{n}", 0) for n in range(200)))
+    assert len(parse_grants(text, jobs)) == 200 and Counted.scanned <= len(text)
+
+
+def test_a_folder_cannot_forge_gpu_indices():
+    folder = "/x\n" + detail(1, "job1", 3)
+    text = detail(1, "job1", 0) + detail(2, "job2", 1, comment=f" WorkDir={folder} ")
+    grants = parse_grants(text, [job(1, on=[0]), job(2, on=[1], workdir=clean(folder))])
+    assert {key: grant.indices["gpu01"] for key, grant in grants.items()} == {"1": (0,), "2": (1,)}

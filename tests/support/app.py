@@ -8,7 +8,7 @@ from textual.events import MouseDown, MouseUp
 from textual.notifications import Notify
 
 from gpuview.model.settings import Settings
-from gpuview.reports.printing import read_once
+from gpuview.reports.reading import read_once
 from gpuview.sources.demo.backend import demo_backend
 from gpuview.ui.app import Gpuview
 from gpuview.views.catalogue import parse_filter
@@ -95,6 +95,7 @@ class Driver:
         return not (
             app.unhandled_input
             or app.monitor.is_joining
+            or app.user_work.unreported
             or any(feed.in_flight for feed in app.monitor.feeds.values())
             or any(pump.message_queue_size or pump._next_callbacks for pump in pumps)
             or screen._callbacks

@@ -47,17 +47,28 @@ def printed(listed, fields, separator="@sep"):
     )
 
 
+def _is_selected(job, arguments):
+    """`--me` has no jobs here."""
+    selections = {a for a in arguments if a.startswith(("--me", "--user=", "--jobs="))}
+    numbers = job["JobID"], re.split("[_+]", job["JobArrayID"])[0]
+    return selections <= {f"--user={job['UserName']}", *(f"--jobs={number}" for number in numbers)}
+
+
 def answer(version, program, arguments):
     if program == "scontrol" and (asked := NOTHING_SET.keys() & set(arguments)):
         return NOTHING_SET[asked.pop()].format(version=version)
     if program == "scontrol":
         kinds = {"job": "show-job-d-o", "partition": "show-partition", "listpids": "listpids"}
-        return text(version, f"scontrol-{next(kinds[a] for a in arguments if a in kinds)}.txt")
+        return text(
+            version, f"scontrol-{next(kinds[a] for a in (*arguments, 'job') if a in kinds)}.txt"
+        )
     if arguments == ["-V"]:
         return f"slurm {version}.1\n"
     if arguments == ["-e"]:
         return text(version, "sacct-fields.txt")
     listed = records(version, program)
+    if program == "squeue":
+        listed = [each for each in listed if _is_selected(each, arguments)]
     if program == "sacct":
         separator = next(a for a in arguments if a.startswith("--delimiter=")).partition("=")[2]
         listed = [each for each in listed if "-X" not in arguments or "." not in each["JobIDRaw"]]

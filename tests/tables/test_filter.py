@@ -1,9 +1,12 @@
 import pytest
 
-from gpuview.tables.filter import FilterError
-from gpuview.tables.selection import Sort, select
+from gpuview.tables.column_types import DURATION
+from gpuview.tables.filter_parser import FilterError
+from gpuview.tables.selection import Sort, select, summary_table
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
+from gpuview.views.doctor import DOCTOR
 from gpuview.views.jobs.slurm_columns import SLURM_JOBS
+from gpuview.views.nodes.type_columns import FREE
 from tests.support.states import lab_state
 
 
@@ -65,13 +68,50 @@ def test_a_term_without_a_field_here_is_ignored():
     ]
 
 
-def test_a_field_means_the_same_in_every_table():
-    """A filter is checked once, against the vocabulary, and then applied to any table."""
-    for table in (view.table for view in VIEWS.values()):
-        assert {"user", "job"} <= set(table.fields)
-        for name, column in table.fields.items():
-            known = VOCABULARY[name].type
-            assert (column.type.parse, column.type.matcher) == (known.parse, known.matcher), name
+def test_every_field_of_every_report_can_be_named():
+    for table in (FREE, DOCTOR, *(view.table for view in VIEWS.values())):
+        groups = (summary_table(table, by) for by in table.groupings)
+        assert {name for each in (table, *groups) for name in each.fields} <= set(VOCABULARY)
+    assert all({"user", "job"} <= set(view.table.fields) for view in VIEWS.values())
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("util < 10", "util<10"), ("user = alice", "user=alice"), ("user:alice, bob", "user:alice,bob"),
+        ("user:alice ,bob x", "user:alice,bob x"), ("user: alice", "user:alice"), ("gpus ==2", "gpus=2"),
+        ("user:alice and state:R", "user:alice state:R"), ("user:me,bob", "user:ann,bob"),
+        ("user:alice, state:R", "user:alice state:R"), ("!user != me", "user=ann"), ("mem > 16 G", "mem>16G"),
+        ('user "=" "and" name', 'user "=" "and" name'),
+    ],
+)  # fmt: skip
+def test_terms_as_people_type_them(typed, meant):
+    def terms(text):
+        return [term[1:] for term in parse_filter(text, "ann").terms]
+
+    assert terms(typed) == terms(meant) and len(terms(meant)) == len(meant.split())
+
+
+@pytest.mark.parametrize(
+    ("typed", "hours"),
+    [("1-12:00", 36), ("1-12", 36), ("2H", 2), ("30min", 0.5), ("1day", 24), ("2 hours", 2), ("1d12hrs", 36), ("1-0:30:00", 24.5)],
+)  # fmt: skip
+def test_durations_as_people_type_them(typed, hours):
+    (term,) = parse_filter(f"time={typed}").terms
+    assert term.predicate(DURATION)(hours * 3600) and not term.reading
+
+
+@pytest.mark.parametrize(
+    ("typed", "read_as", "other"),
+    [
+        ("time>120", "seconds", "120m"), ("time>1:30", "minutes and seconds", "1:30:00"),
+        ("mem>200000", "bytes", "200000M"), ("node:4", "whole name", "node_count=4"),
+        ("submit>3M", "3 minutes ago", "3months"), ("user:a or user:b", "a word", "user:a,b"),
+    ],
+)  # fmt: skip
+def test_what_can_be_meant_in_two_ways_says_how_it_was_read(typed, read_as, other):
+    (reading,) = parse_filter(typed).readings
+    assert read_as in reading and other in reading
 
 
 def test_unknown_values_sort_last_either_way():

@@ -104,3 +104,34 @@ async def test_a_folded_array_stands_only_for_the_tasks_that_the_filter_kept():
         await ui.press("x", "enter", "enter", "y")
         await ui.until(lambda: sent)
         assert sent == [("cancel", ["16_0", "16_1"])]
+
+
+async def test_a_typed_range_keeps_apart_what_was_shown_running_and_waiting():
+    _, backend = jobs_tab(job(17, on=[0], id="16_0"), job(16, id="16_[1-19]", tasks=19))
+    sent = []
+    backend = backend._replace(actions=Actions(None, lambda jobs, _: sent.extend(jobs) or []))
+    async with running(backend) as ui:
+        await ui.press("x", "c", "enter", "0", "minus", "3", "enter", "y")
+        assert [(each.id, each.state, each.tasks) for each in sent] == [("16_0", "RUNNING", 1), ("16_[0-3]", "PENDING", 3)]  # fmt: skip
+
+
+async def test_a_large_log_scrolls_and_is_searched_beyond_what_is_loaded(tmp_path):
+    (tmp_path / "5.out").write_text("".join(f"line {n} {'.' * 2000}\n" for n in range(2000)))
+    async with running(with_log(tmp_path)) as ui:
+        await ui.press("l")
+        await ui.sees("line 1999 ")
+        await ui.press(*["pageup"] * 10)
+        await ui.sees("line 1780 ")
+        await ui.type("/line 77 ")
+        await ui.press("enter")
+        await ui.sees("line 77 ")
+        await ui.press(*["pagedown"] * 10)
+        await ui.sees("line 275 ")
+        await ui.press("home")
+        await ui.sees("line 0 ")
+        await ui.type("/absent")
+        await ui.press("enter")
+        await ui.until(lambda: ui.notes == ["No 'absent'."])
+        await ui.press("end")
+        await ui.sees("line 1999 ")
+        assert "following" in ui.text and ui.app.screen.view.count < 200

@@ -218,8 +218,8 @@ async def test_slow_readings_are_asked_for_only_while_shown():
     async with running() as ui:
         await ui.press("enter")
         assert "PCIe traffic" in ui.text and "Temperature" in ui.text
-        await ui.press("escape")
-        assert ui.app.state.snapshots.first(roles.LOCAL_GPUS).query == frozenset()
+        await ui.press("escape", "r")
+        await ui.until(lambda: ui.app.state.snapshots.first(roles.LOCAL_GPUS).query == frozenset())
 
 
 @pytest.mark.parametrize(("count", "rows"), [(8, 8), (16, 16)])

@@ -150,12 +150,13 @@ async def test_a_clock_that_jumps_neither_stops_nor_speeds_up_the_polling():
     read = reader(backend, "slurm")
     counted = {"slurm": lambda query: calls.append(query) or read(query)}
     async with running(wrapped(backend, counted.get)) as ui:
+        at_start = len(calls)
         for jump in (-86400, 2 * 86400):
             now[0] += jump
             await ui.until(
                 lambda: ui.app.state.snapshots.first(roles.LOCAL_GPUS).taken_at == now[0]
             )
-        assert len(calls) == 1
+        assert len(calls) == at_start > 0
 
 
 async def test_a_bug_in_a_join_that_no_tab_shows_is_told_once(monkeypatch):

@@ -2,7 +2,7 @@ import pytest
 
 from gpuview.model.job import JobRow, Queue
 from gpuview.model.snapshot import Snapshot
-from gpuview.reports.printing import read_once
+from gpuview.reports.reading import read_once
 from gpuview.reports.text import as_text
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS

@@ -69,8 +69,8 @@ class GridEngineDialect(Dialect):
     ) -> str:
         return self.submission_options(submission) or f"ssh {node.name}"
 
-    def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:
-        """Each range of an array's tasks has to be a word of its own."""
+    def command(self, verb: Verb, ids: Sequence[str], only_waiting: bool = False) -> list[str]:
+        """Each range of an array's tasks has to be a word of its own. qdel takes no state."""
         parts = (job_id.partition(".") for job_id in ids)
         words = [number + dot + span for number, dot, spans in parts for span in spans.split(",")]
         return [_PROGRAMS[verb], *words]

@@ -66,11 +66,11 @@ class SlurmDialect(Dialect):
             options.append(f"--time={time_s // MINUTE:.0f}")
         return " ".join(filter(None, options))
 
-    def command(self, verb: Verb, ids: Sequence[str]) -> list[str]:
+    def command(self, verb: Verb, ids: Sequence[str], only_waiting: bool = False) -> list[str]:
         # An array's throttle is no part of an id that Slurm accepts.
         ids = [f"{job_id.partition('%')[0]}]" if "%" in job_id else job_id for job_id in ids]
         if verb == "cancel":
-            return ["scancel", *ids]
+            return ["scancel", "--state=PENDING", *ids] if only_waiting else ["scancel", *ids]
         # The owner can release a 'uhold', even one that an admin has set.
         return ["scontrol", "uhold" if verb == "hold" else verb, *ids]
 

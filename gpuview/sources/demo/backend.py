@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from gpuview.model.backend import Actions, Backend, Outcome
@@ -82,4 +83,5 @@ def _log(steps: int, last_lines: tuple[str, ...]) -> LogText:
     lines = tuple(
         f"step {50 * n:>6}  loss \x1b[36m{loss:.4f}\x1b[0m" for n, loss in enumerate(losses)
     )
-    return LogText(lines + last_lines, 0, sum(map(len, lines)), start_byte=0)
+    starts = list(accumulate((len(line) + 1 for line in lines + last_lines), initial=0))
+    return LogText(lines + last_lines, starts, starts[-1])

@@ -43,18 +43,24 @@ def parse_batches(
 ) -> Listing[T]:
     """Like `parse_records`, but a field at a time, which takes half as long."""
 
-    def build_batch(batch: list[list[str]]) -> list[T]:
-        if set(map(len, batch)) != {len(fields) + 1}:
-            raise ValueError("cut short")
-        return build(dict(zip(fields, zip(*batch, strict=True), strict=False)))
-
-    rows, unreadable = list[T](), 0
     records = split_records(text, separator, len(fields))
-    while batch := list(islice(records, BATCH_SIZE)):
+    return build_in_batches(records, lambda batch: build(as_columns(fields, batch)))
+
+
+def as_columns(fields: Sequence[str], records: Sequence[Sequence[str]]) -> Columns:
+    if set(map(len, records)) != {len(fields) + 1}:
+        raise ValueError("cut short")
+    return dict(zip(fields, zip(*records, strict=True), strict=False))
+
+
+def build_in_batches(items: Iterator[Item], build: Callable[[list[Item]], list[T]]) -> Listing[T]:
+    """A batch that raises ValueError is built again one item at a time."""
+    rows, unreadable = list[T](), 0
+    while batch := list(islice(items, BATCH_SIZE)):
         try:
-            rows += build_batch(batch)
+            rows += build(batch)
         except ValueError:
-            readable = build_each(batch, lambda record: build_batch([record])[0]).rows
+            readable = build_each(batch, lambda item: build([item])[0]).rows
             rows += readable
             unreadable += len(batch) - len(readable)
     return Listing.of(rows, unreadable)

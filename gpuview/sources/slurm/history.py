@@ -8,25 +8,27 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from gpuview.model.history import History, HistoryQuery, RunFacts, RunQuery
-from gpuview.model.job import Job, Span
+from gpuview.model.job import RUNAWAY, Job
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Reader
-from gpuview.model.units import DAY, MINUTE
+from gpuview.model.text import plural
+from gpuview.model.units import DAY, HOUR, MINUTE
 from gpuview.sources.command import Result
 from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import checked_listing, new_separator
-from gpuview.sources.slurm.runaways import runaway_warning, with_runaways_marked
+from gpuview.sources.slurm.runaways import with_runaways_marked
 from gpuview.sources.slurm.runs import FIELDS, NEWER_FIELDS, UNKNOWN_AMOUNT, parse_runs
 from gpuview.sources.slurm.site import Site, site_of
 
 T = TypeVar("T")
 
 TIMEOUT_S = 120
-NARROWEST_S = 30 * MINUTE
+NARROWEST_S = 10 * MINUTE
 FIRST_TO_MEASURE_ALL_GPUS = (24, 5, 1)  # before it, only a step's last GPU counted
-RUNS_A_SLICE = 20_000  # slices grow while they bring fewer
+RUNS_A_SLICE = 20_000  # slices grow or shrink towards so many
+OVERLAP_S = 2
 
 
 def open_history(context: SourceContext) -> Reader[HistoryQuery, History]:
@@ -52,41 +54,86 @@ def _accounting(context: SourceContext) -> "Accounting":
 class HistoryLoader:
     def __init__(self, accounting: "Accounting", clock: Callable[[], float] = time.time) -> None:
         self._accounting, self._clock = accounting, clock
-        self._loading: HistoryQuery | None = None
-        self._window = Span(0, 0)
-        self._reached = self._slice_s = 0.0
-        self._runs: dict[object, Job] = {}
-        self._warning: str | None = None
+        self._load: _Load | None = None
 
     def read(self, query: HistoryQuery) -> History:
         """One more slice. After the last one, the next call starts anew."""
-        if query != self._loading:
-            self._window, self._runs, self._warning = query.window(self._clock()), {}, None
-            self._reached = self._window.end
-            self._slice_s = self._window.end if query.jobs else 8 * DAY if query.users else DAY
-        window = self._window
-        start = max(window.start, self._reached - self._slice_s)
+        if not self._load or self._load.query != query:
+            self._load = _Load(self._accounting, query, self._clock())
+        history = self._load.next_part(self._clock())
+        if history.progress is None:
+            self._load = None
+        return history
+
+
+class _Load:
+    """One window. The work for a slice does not grow with the slices before it."""
+
+    def __init__(self, accounting: "Accounting", query: HistoryQuery, now: float) -> None:
+        self._accounting, self.query, self._window = accounting, query, query.window(now)
+        self._reached: float | None = self._window.end  # None once all is read
+        self._slice_s = self._window.end if query.jobs else _first_slice_s(query)
+        self._runs: list[Job] = []
+        self._reaching_back: set[Hashable] = set()  # the runs that an earlier slice may have too
+        self._warning: str | None = None
+        self._runaways = 0
+        self._has_runs = self._has_gpus = False
+
+    def next_part(self, now: float) -> History:
+        window, query, end = self._window, self.query, self._reached
+        new = [] if end is None else self._read_slice(end, now)
+        if query.part_by_part:
+            self._runs = []
+        self._runs += new
+        progress = None
+        if self._reached is not None:
+            progress = (window.end - self._reached) / (window.end - window.start)
+        elif query.part_by_part and new:
+            progress = 1.0
+        hidden = self._accounting.hidden(query.users)
+        return History(tuple(self._runs), self._any_warning(), progress, hidden, window=window)
+
+    def _read_slice(self, end: float, now: float) -> Sequence[Job]:
+        accounting, query = self._accounting, self.query
+        start = max(self._window.start, end - self._slice_s)
         # Steps are costly for the database, so for all users they wait until a run is opened.
         steps = [] if query.users or query.jobs else ["-X"]
-        self._loading = query
-        found = self._accounting.ask_between(start, self._reached, *steps, *_selection(query))
-        # A run that spans two slices is in both.
-        new = [facts.run for facts in found.rows if _identity(facts.run) not in self._runs]
-        for run in with_runaways_marked(new, self._accounting.site, self._clock()):
-            self._runs.setdefault(_identity(run), run)
-        self._reached, self._warning = start, self._warning or found.warning
-        self._slice_s *= 4 if len(found.rows) < RUNS_A_SLICE / 4 else 1
-        runs, progress = tuple(self._runs.values()), None
-        if start > window.start:
-            progress = (window.end - start) / (window.end - window.start)
-        else:
-            self._loading, self._runs = None, {}
-        warning = self._warning or runaway_warning(runs)
-        if any(run.gpus for run in runs) or (runs and self._accounting.tracks_gpus):
-            runs = tuple(run._replace(gpus=0) if _lists_no_gpus(run) else run for run in runs)
-        elif runs and self._accounting.tracks_gpus is False:
-            warning = warning or "accounting does not track GPUs here (AccountingStorageTRES)"
-        return History(runs, warning, progress, self._accounting.hidden(query.users), window=window)
+        found = accounting.ask_between(start, end, *steps, *_selection(query))
+        runs = {_identity(facts.run): facts.run for facts in found.rows}
+        new = [run for key, run in runs.items() if not self._was_read(key, run, end)]
+        self._reaching_back.update(key for key, run in runs.items() if _began_by(run, start))
+        self._reached = start if start > self._window.start else None
+        self._warning = self._warning or found.warning
+        growth = min(4, RUNS_A_SLICE / max(1, len(new)))
+        self._slice_s = max(NARROWEST_S, self._slice_s * growth)
+        marked = with_runaways_marked(new, accounting.site, now)
+        self._runaways += sum(run.state == RUNAWAY for run in marked)
+        self._has_runs |= bool(new)
+        self._has_gpus |= any(run.gpus for run in new)
+        if new and (self._has_gpus or accounting.tracks_gpus):
+            return [run._replace(gpus=0) if _lists_no_gpus(run) else run for run in marked]
+        return marked
+
+    def _was_read(self, key: Hashable, run: Job, end: float) -> bool:
+        is_first_slice = end == self._window.end
+        return not is_first_slice and (key in self._reaching_back or not _began_by(run, end))
+
+    def _any_warning(self) -> str | None:
+        if self._warning or self._runaways:
+            count = plural(self._runaways, "runaway record")
+            return self._warning or f"{count} not counted: accounting never heard of the end"
+        if self._has_runs and not self._has_gpus and self._accounting.tracks_gpus is False:
+            return "accounting does not track GPUs here (AccountingStorageTRES)"
+        return None
+
+
+def _began_by(run: Job, time: float) -> bool:
+    return min(run.submit or 0, run.start or math.inf) <= time + OVERLAP_S
+
+
+def _first_slice_s(query: HistoryQuery) -> float:
+    """Where memory is to stay bounded, a slice must be small until the site's pace is known."""
+    return 2 * HOUR if query.part_by_part else 8 * DAY if query.users else DAY
 
 
 def _identity(run: Job) -> Hashable:

@@ -2,25 +2,31 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
-from gpuview.model.text import original
+from gpuview.model.text import clean, original
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.queue import read_queue
+from gpuview.sources.slurm.queue_parts import QueueParts
 from gpuview.sources.slurm.site import Site, site_of
 
 # Patterns that begin with plain text are found many times faster.
-_RECORD_START = re.compile(r"\nJobId=(\d+) ")
+_RECORD_START = re.compile(r"\n(?:scontrol: )?JobId=(\d+) ")
 _NODE_DETAIL = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(\S*)")
 
 
-def open_reader(context: SourceContext) -> Reader[None, Queue]:
+MOST_ASKED_BY_ID = 2000
+MOST_KEPT_UNSEEN = 20_000  # grants of jobs outside the part that is read, for when it widens again
+
+
+def open_reader(context: SourceContext) -> Reader[QueueQuery, Queue]:
     return IndexedQueue(site_of(context)).read
 
 
@@ -30,22 +36,30 @@ class Grant(NamedTuple):
 
 
 class IndexedQueue:
-    """Everybody's jobs, with their GPU indices."""
+    """Jobs with their GPU indices."""
 
     def __init__(self, site: Site) -> None:
-        self._site = site
+        self._site, self._parts = site, QueueParts(site)
         self._grants: dict[tuple[str, float | None], Grant | None] = {}
 
-    def read(self, _query: None = None) -> Queue:
-        queue = read_queue(self._site)
-        # Every job, since `--exclusive` takes GPUs that an untracked request does not show.
-        running = {_run(job): job for job in queue.rows if job.nodes}
-        self._grants = {run: grant for run, grant in self._grants.items() if run in running}
+    def read(self, query: QueueQuery) -> Queue:
+        queue = self._parts.read(query)
+        if not query.with_indices:
+            return queue
+        # `--exclusive` takes GPUs that the request does not show, and so only tracking would.
+        is_tracked = "gres/gpu" in (self._site.controller.words("AccountingStorageTRES") or ())
+        running = {
+            _run(job): job
+            for job in queue.rows
+            if job.nodes and (job.gpu_amount != 0 or (job.exclusive == "job" and not is_tracked))
+        }
+        if queue.query.is_whole or len(self._grants) > MOST_KEPT_UNSEEN + len(running):
+            self._grants = {run: grant for run, grant in self._grants.items() if run in running}
         new = [job for run, job in running.items() if run not in self._grants]
         warning = queue.warning
         if new:
             try:
-                grants = parse_grants(_show(self._site, new), queue.rows + queue.ended)
+                grants = parse_grants(_show(self._site, new, queue), queue.rows + queue.ended)
                 self._grants.update({_run(job): grants.get(job.raw_id) for job in new})
             except SourceError as error:
                 warning = warning or f"no GPU indices for new jobs: {error}"
@@ -59,13 +73,17 @@ def _run(job: Job) -> tuple[str, float | None]:
     return job.raw_id, job.start  # a requeued job gets other GPUs
 
 
-def _show(site: Site, jobs: Sequence[Job]) -> str:
-    """scontrol takes one id or none."""
-    only = [jobs[0].raw_id] if len(jobs) == 1 else []
-    result = site.commands.parse(
-        _without_pending, "scontrol", "-a", "-d", "-o", "show", "job", *only
-    )
-    return "" if "Invalid job id" in result.stderr else result.checked("scontrol")
+def _show(site: Site, jobs: Sequence[Job], queue: Queue) -> str:
+    """scontrol takes one id or none, but reads any number of commands from its input."""
+    show = partial(site.commands.parse, _without_pending, "scontrol", "-a", "-d", "-o")
+    are_most = queue.query.is_whole and 2 * len(jobs) > len(queue.rows) + len(queue.ended)
+    if are_most or len(jobs) > MOST_ASKED_BY_ID:
+        return show("show", "job").checked("scontrol")
+    result = show(stdin="".join(f"show job {job.raw_id}\n" for job in jobs))
+    errors = [line for line in result.stderr.splitlines() if "Invalid job id" not in line]
+    if errors and "JobId=" not in result.stdout:
+        raise SourceError(clean(f"scontrol: {errors[-1]}"))
+    return result.stdout
 
 
 def _without_pending(chunks: Iterable[str]) -> str:
@@ -84,18 +102,33 @@ def _granted(job: Job, grant: Grant | None) -> Job:
 
 def parse_grants(text: str, jobs: Sequence[Job]) -> dict[str, Grant]:
     """scontrol prints names and comments unescaped, so each record is checked against squeue."""
-    for job in jobs:
-        for label, free_text in (("JobName", job.name), ("WorkDir", job.workdir)):
-            if free_text and "=" in free_text:
-                text = text.replace(f" {label}={original(free_text)} ", f" {label}= ")
-    nodes = {job.raw_id: job.nodes for job in jobs if job.nodes}
+    by_raw_id = {job.raw_id: job for job in jobs}
     claims = defaultdict(list)
-    pieces = _RECORD_START.split(f"\n{text}")
-    for raw_id, record in zip(pieces[1::2], pieces[2::2], strict=True):
-        if raw_id in nodes and (grant := _grant(record, nodes[raw_id])):
-            claims[raw_id].append(grant)
+    for job, record in _records(f"\n{text}", by_raw_id):
+        if job.nodes and (grant := _grant(record, job.nodes)):
+            claims[job.raw_id].append(grant)
     # Two records that disagree mean a forgery, and no way to tell which one it is.
     return {key: found[0] for key, found in claims.items() if found.count(found[0]) == len(found)}
+
+
+def _records(text: str, jobs: Mapping[str, Job]) -> Iterator[tuple[Job, str]]:
+    """Each from after its name. The job's own name and folder cannot begin another record."""
+
+    def next_start(at: int) -> int:
+        return match.start() if (match := _RECORD_START.search(text, at)) else len(text)
+
+    def after(label: str, free_text: str | None, at: int) -> int:
+        found = text.find(f" {label}=", at, next_start(at) + 1)
+        expected = f" {label}={original(free_text or '')}"
+        return found + len(expected) if found >= 0 and text.startswith(expected, found) else at
+
+    at = 0
+    while match := _RECORD_START.search(text, at):
+        at = match.end() - 1
+        if job := jobs.get(match[1]):
+            start = after("JobName", job.name, at)
+            at = next_start(after("WorkDir", job.workdir, start))
+            yield job, text[start:at]
 
 
 def _grant(record: str, nodes: Sequence[str]) -> Grant | None:

@@ -16,6 +16,7 @@ from gpuview.model.job import (
     Queue,
     with_throttles,
 )
+from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.context import SourceContext
@@ -45,6 +46,8 @@ _RESOURCES = (
     "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket",
 )  # fmt: skip
 
+_EXCLUSIVE = {"USER": "user", "MCS": "user", "NO": "job"}
+
 
 def open_my_jobs(context: SourceContext) -> Reader[None, Queue]:
     return lambda _: read_queue(site_of(context), "--me")
@@ -55,9 +58,17 @@ def read_queue(site: Site, *selection: str) -> Queue:
     separator = new_separator()
     layout = long_format(FIELDS, separator)
     options = "-a", "-h", "-t", "all", *selection, "-O", layout
-    hidden = None if selection else site.hidden("jobs")
-    parser = partial(parse_queue, separator=separator, cluster=site.name, hidden=hidden)
-    return ask(site.commands, parser, "squeue", *options)
+
+    def parser(text: Text) -> Queue:
+        # The first time, the site's settings are read while squeue is already running.
+        return parse_queue(text, separator, site.name, None if selection else site.hidden("jobs"))
+
+    try:
+        return ask(site.commands, parser, "squeue", *options)
+    except SourceError as error:
+        if "Invalid job id" not in str(error):
+            raise
+        return Queue()
 
 
 def parse_queue(
@@ -119,7 +130,7 @@ def _jobs(cluster: str | None, columns: Columns) -> list[Job]:
         nodes=each(values.nodes, "NodeList"),
         required_nodes=each(values.nodes, "ReqNodes"),
         planned_nodes=each(values.nodes, "SchedNodes"),
-        excludes_other_users=each({"USER", "MCS"}.__contains__, "OverSubscribe"),
+        exclusive=each(_EXCLUSIVE.get, "OverSubscribe"),
         node_count=node_count,
         cpus=cpus,
         mem_bytes=mem_bytes,

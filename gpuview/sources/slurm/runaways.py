@@ -4,12 +4,9 @@ from collections.abc import Collection, Sequence
 
 from gpuview.model.job import RUNAWAY, Job
 from gpuview.model.snapshot import SourceError
-from gpuview.model.text import plural
 from gpuview.model.units import DAY, HOUR
-from gpuview.sources.slurm.queue import read_queue
+from gpuview.sources.slurm.queue_parts import read_again
 from gpuview.sources.slurm.site import Site
-
-MOST_IDS_NAMED = 1000
 
 
 def with_runaways_marked(runs: Sequence[Job], site: Site, now: float) -> Sequence[Job]:
@@ -22,10 +19,7 @@ def with_runaways_marked(runs: Sequence[Job], site: Site, now: float) -> Sequenc
     }
     if not suspects:
         return runs
-    known, marked = (
-        _known_to_controller(site, [run.raw_id for run in suspects.values()]),
-        list(runs),
-    )
+    known, marked = _known_to_controller(site, suspects.values()), list(runs)
     are_others_hidden = site.hidden("jobs")
     for at, run in suspects.items():
         if known is None or (are_others_hidden and run.user != site.me):
@@ -37,16 +31,9 @@ def with_runaways_marked(runs: Sequence[Job], site: Site, now: float) -> Sequenc
     return marked
 
 
-def _known_to_controller(site: Site, raw_ids: Sequence[str]) -> Collection[str] | None:
-    selection = [f"--jobs={','.join(raw_ids)}"] if len(raw_ids) <= MOST_IDS_NAMED else []
+def _known_to_controller(site: Site, runs: Collection[Job]) -> Collection[str] | None:
     try:
-        queue = read_queue(site, *selection)
-    except SourceError as error:
-        return () if "Invalid job id" in str(error) else None
+        queue = read_again(site, runs)
+    except SourceError:
+        return None
     return None if queue.warning else {job.raw_id for job in (*queue.rows, *queue.ended)}
-
-
-def runaway_warning(runs: Sequence[Job]) -> str | None:
-    if count := sum(run.state == RUNAWAY for run in runs):
-        return f"{plural(count, 'runaway record')} not counted: accounting never heard of the end"
-    return None

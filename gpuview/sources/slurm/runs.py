@@ -1,10 +1,11 @@
 """sacct's records: a run of a job, followed by its steps where they were asked for."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, repeat
 from operator import itemgetter
+from typing import Any
 
 from gpuview.model.history import RunFacts, Step
 from gpuview.model.job import GpuFraction, Job, JobId, Usage
@@ -13,7 +14,16 @@ from gpuview.model.text import clean
 from gpuview.model.units import DAY, known_total
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.slurm import values
-from gpuview.sources.slurm.client import Record, Text, as_record, build_each, split_records
+from gpuview.sources.slurm.client import (
+    Columns,
+    Record,
+    Text,
+    as_columns,
+    as_record,
+    build_in_batches,
+    from_columns,
+    split_records,
+)
 from gpuview.sources.slurm.jobstats import parse_summary
 from gpuview.sources.users import user_name
 
@@ -29,6 +39,7 @@ NEWER_FIELDS = ("StdOut", "StdErr")
 
 
 UNKNOWN_AMOUNT = GpuFraction()  # of a run that had GPUs, but an impossible number of them
+_NOT_MEASURED = Usage()
 
 Values = list[str]
 StepUse = tuple[str, str, str, str]  # its id, start, end and usage
@@ -43,16 +54,18 @@ def parse_runs(
 ) -> Listing[RunFacts]:
     use_of = itemgetter(*map(fields.index, ("JobIDRaw", "Start", "End", "TRESUsageInTot")))
 
-    def build(run_records: list[Values]) -> RunFacts:
-        own, *steps = run_records
-        run = _run(as_record(fields, own), list(map(use_of, steps)), cluster)
+    def build(batch: list[list[Values]]) -> list[RunFacts]:
+        columns = as_columns(fields, [records[0] for records in batch])
+        runs = _runs(columns, [list(map(use_of, records[1:])) for records in batch], cluster)
         if not keep_steps:  # of most steps, only the usage is ever looked at
-            return RunFacts(run)
-        return RunFacts(run, tuple(_step(as_record(fields, step)) for step in steps))
+            return from_columns(RunFacts, run=runs)
+        return [
+            RunFacts(run, tuple(_step(as_record(fields, step)) for step in records[1:]))
+            for run, records in zip(runs, batch, strict=True)
+        ]
 
-    return build_each(
-        _runs_with_steps(split_records(text, separator, len(fields)), len(fields)), build
-    )
+    records = split_records(text, separator, len(fields))
+    return build_in_batches(_runs_with_steps(records, len(fields)), build)
 
 
 def _runs_with_steps(records: Iterable[Values], width: int) -> Iterator[list[Values]]:
@@ -62,7 +75,8 @@ def _runs_with_steps(records: Iterable[Values], width: int) -> Iterator[list[Val
         if len(record) != width + 1:
             yield [record]
         elif "." not in record[0]:
-            yield from [run_records] if run_records else ()
+            if run_records:
+                yield run_records
             run_records = [record]
         elif run_records and record[0].partition(".")[0] == run_records[0][0]:
             run_records.append(record)
@@ -81,70 +95,110 @@ def _energy(text: str) -> int | None:
     return values.integer(text, below=2**63) or None
 
 
-def _is_placeholder(record: Record) -> bool:
+def _without_placeholders(run: Job) -> Job:
     """When a job starts at once, the database may hear of its step seconds before the job itself.
     Until then it calls the job 'allocation' and puts it in group 0."""
-    return record["JobName"] == "allocation" and not record["Partition"] and not record["WorkDir"]
+    return run if run.partition or run.workdir else run._replace(name="?", group=None)
 
 
-def _run(record: Record, steps: Sequence[StepUse], cluster: str | None) -> Job:
-    if _is_placeholder(record):
-        record = record | {"JobName": "?", "Group": ""}
-    tres = values.tres(record["AllocTRES"] or record["ReqTRES"])
-    nodes, end = values.nodes(record["NodeList"]), values.epoch(record["End"])
-    exit_code, signal = _exit(record["ExitCode"]) if end else (None, None)
-    limit_s, by = values.duration(record["Timelimit"]), record["State"].partition(" by ")[2]
-    if not record["JobID"].isdecimal():
-        JobId.parse(record["JobID"])
-    summary, steps = parse_summary(record["AdminComment"]), steps if end else ()
-    gpu_util_pct, gpu_mem_pct, gpu_mem_bytes = summary or (None, None, None)
-    gpu_util_peak_pct, fullest_bytes = _gpu_peaks(steps, tres.gpus or 0)
-    start, elapsed_s = (
-        values.epoch(record["Start"]) if nodes else None,
-        values.count(record["ElapsedRaw"]),
+def _runs(columns: Columns, steps: Sequence[Sequence[StepUse]], cluster: str | None) -> list[Job]:
+    def each(parse: Callable[..., Any], *fields: str) -> list[Any]:
+        return list(map(parse, *(columns.get(field, [""] * len(steps)) for field in fields)))
+
+    raw_ids = list(map(str, each(int, "JobIDRaw")))
+    cpus, mem_bytes, node_count, gpus, by_type, fraction = zip(
+        *each(_resources, "AllocTRES", "ReqTRES"), strict=True
     )
-    if start and end and start > end:
-        start = None
-    usage = Usage(
+    nodes, ends = each(values.nodes, "NodeList"), each(values.epoch, "End")
+    elapsed = each(values.count, "ElapsedRaw")
+    exit_codes, signals = zip(*map(_ending, columns["ExitCode"], ends), strict=True)
+    measured = (columns[field] for field in ("AdminComment", "ConsumedEnergyRaw", "TotalCPU"))
+    runs = from_columns(
+        Job,
+        id=map(_shown_id, raw_ids, columns["JobID"]),
+        raw_id=raw_ids,
+        name=each(values.name, "JobName"),
+        user=(name or "?" for name in each(values.text, "User")),
+        state=each(values.job_state, "State"),
+        scheduler=repeat(SLURM.name),
+        cluster=repeat(cluster),
+        group=each(values.text, "Group"),
+        account=each(values.text, "Account"),
+        partition=each(values.text, "Partition"),
+        qos=each(values.text, "QOS"),
+        submit=each(values.epoch, "Submit"),
+        start=map(_start, each(values.epoch, "Start"), ends, nodes),
+        end=ends,
+        elapsed_s=elapsed,
+        limit_s=each(_limit_s, "Timelimit"),
+        nodes=nodes,
+        node_count=node_count,
+        cpus=cpus,
+        mem_bytes=mem_bytes,
+        gpus=gpus,
+        gpus_by_type=by_type,
+        gpu_fraction=fraction,
+        workdir=each(values.text, "WorkDir"),
+        stdout=each(values.text, "StdOut"),
+        stderr=each(values.text, "StdErr"),
+        exit_code=exit_codes,
+        signal=signals,
+        ended_by=each(_ended_by, "State"),
+        usage=map(_usage, *measured, steps, ends, elapsed, nodes, gpus),
+    )
+    return [_without_placeholders(run) if run.name == "allocation" else run for run in runs]
+
+
+def _shown_id(raw_id: str, shown: str) -> str:
+    if shown == raw_id:
+        return raw_id
+    JobId.parse(shown)  # raises ValueError
+    return clean(shown)
+
+
+@lru_cache(maxsize=4096)
+def _resources(allocated: str, requested: str) -> tuple[Any, ...]:
+    tres = values.tres(allocated or requested)
+    fraction = UNKNOWN_AMOUNT if tres.has_gpus and tres.gpus is None else tres.gpu_fraction
+    return tres.cpus, tres.mem_bytes, tres.nodes, tres.gpus, tres.gpus_by_type, fraction
+
+
+def _start(start: int | None, end: int | None, nodes: Sequence[str]) -> int | None:
+    return start if start and nodes and start <= (end or start) else None
+
+
+def _ending(exit_code: str, end: int | None) -> tuple[int | None, int | None]:
+    return _exit(exit_code) if end else (None, None)
+
+
+@lru_cache(maxsize=1024)
+def _limit_s(text: str) -> float | None:
+    limit_s = values.duration(text)
+    return math.inf if limit_s == NO_LIMIT_IN_OLD_VERSIONS else limit_s
+
+
+def _ended_by(state: str) -> str | None:
+    uid = state.partition(" by ")[2]
+    return user_name(int(uid)) if uid.isdecimal() else None
+
+
+def _usage(
+    comment: str, energy: str, cpu: str, steps: Sequence[StepUse], end: int | None,
+    elapsed_s: int | None, nodes: Sequence[str], gpus: int | None,
+) -> Usage:  # fmt: skip
+    if not (comment or steps) and energy in ("", "0") and cpu == "00:00:00":
+        return _NOT_MEASURED
+    steps = steps if end else ()
+    gpu_util_pct, gpu_mem_pct, gpu_mem_bytes = parse_summary(comment) or (None, None, None)
+    gpu_util_peak_pct, fullest_bytes = _gpu_peaks(steps, gpus or 0)
+    return Usage(
         gpu_util_pct=gpu_util_pct,
         gpu_mem_pct=gpu_mem_pct,
         gpu_util_peak_pct=gpu_util_peak_pct,
         gpu_mem_bytes=gpu_mem_bytes or fullest_bytes,
         mem_peak_bytes=_peak(steps, "mem") or None,
-        energy_j=_energy(record["ConsumedEnergyRaw"]),
-        cpu_s=_cpu_s(record["TotalCPU"], steps, elapsed_s, len(nodes)) if end else None,
-    )
-    return Job(
-        id=clean(record["JobID"]),
-        raw_id=str(int(record["JobIDRaw"])),
-        name=values.name(record["JobName"]),
-        user=values.text(record["User"]) or "?",
-        state=values.job_state(record["State"]),
-        scheduler=SLURM.name,
-        cluster=cluster,
-        group=values.text(record["Group"]),
-        account=values.text(record["Account"]),
-        partition=values.text(record["Partition"]),
-        qos=values.text(record["QOS"]),
-        submit=values.epoch(record["Submit"]),
-        start=start,
-        end=end,
-        elapsed_s=elapsed_s,
-        limit_s=math.inf if limit_s == NO_LIMIT_IN_OLD_VERSIONS else limit_s,
-        nodes=nodes,
-        node_count=tres.nodes,
-        cpus=tres.cpus,
-        mem_bytes=tres.mem_bytes,
-        gpus=tres.gpus,
-        gpu_fraction=UNKNOWN_AMOUNT if tres.has_gpus and tres.gpus is None else tres.gpu_fraction,
-        gpus_by_type=tres.gpus_by_type,
-        workdir=values.text(record["WorkDir"]),
-        stdout=values.text(record.get("StdOut", "")),
-        stderr=values.text(record.get("StdErr", "")),
-        exit_code=exit_code,
-        signal=signal,
-        ended_by=user_name(int(by)) if by.isdecimal() else None,
-        usage=usage,
+        energy_j=_energy(energy),
+        cpu_s=_cpu_s(cpu, steps, elapsed_s, len(nodes)) if end else None,
     )
 
 
@@ -170,7 +224,7 @@ def _cpu_s(total: str, steps: Sequence[StepUse], elapsed_s: int | None, nodes: i
 
 def _step(record: Record) -> Step:
     state, elapsed_s = values.job_state(record["State"]), values.count(record["ElapsedRaw"])
-    ending = _exit(record["ExitCode"]) if values.epoch(record["End"]) else (None, None)
+    ending = _ending(record["ExitCode"], values.epoch(record["End"]))
     peak = _used(record["TRESUsageInTot"], "mem")
     return Step(clean(record["JobID"]), clean(record["JobName"]), state, *ending, elapsed_s, peak)
 

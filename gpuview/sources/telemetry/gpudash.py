@@ -7,6 +7,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from gpuview.sources.users import user_name
 LONGEST_GAP_S = 15 * MINUTE
 MAX_AGE_S = 25 * MINUTE
 MAX_FILE_BYTES = 64 * MIB
+FILES_TIMEOUT_S = 2
+_FILE_THREAD = ThreadPoolExecutor(1)  # a file system may hang, and has no timeout
 
 Line = tuple[str, int, Sample]
 
@@ -34,11 +37,12 @@ def open_reader(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
 
 def read_gpudash(settings: Settings, _query: None = None) -> Listing[NodeReport]:
     folder = Path(os.path.expanduser(settings.gpudash))
-    lines: list[Line | None] = []
+    reading = _FILE_THREAD.submit(_read_columns, folder)
+    if not wait([reading], FILES_TIMEOUT_S).done:
+        reading.cancel()
+        raise SourceError(clean(f"{folder}: no answer in {FILES_TIMEOUT_S:g} s"))
     try:
-        for name in sorted(os.listdir(folder)):
-            if name.startswith("column.") and name[7:].isdecimal():
-                lines += parse_column(_read(folder / name))
+        lines = [line for text in reading.result() for line in parse_column(text)]
     except OSError as error:
         raise SourceError(clean(f"{error.filename}: {error.strerror}")) from None
     reports = assemble(list(filter(None, lines)), settings.idle_below_pct)
@@ -48,6 +52,11 @@ def read_gpudash(settings: Settings, _query: None = None) -> Listing[NodeReport]
     damage = f"{plural(bad, 'line')} of gpudash could not be read" if bad else None
     warnings = filter(None, (too_old(reports, time.time()), damage))
     return Listing(reports, "; ".join(warnings) or None)
+
+
+def _read_columns(folder: Path) -> list[str]:
+    names = (name for name in os.listdir(folder) if re.fullmatch(r"column\.\d+", name))
+    return [_read(folder / name) for name in sorted(names)]
 
 
 def _read(path: Path) -> str:

@@ -27,7 +27,7 @@ _BADGES = {"paused": " PAUSED ", "slowed": " polling slowed "}
 
 
 class FullScreen(Screen[None]):
-    """The app sets `state` and `polling`, and polls the sources that `requests` names."""
+    """The app sets the reactives, and polls the sources that `requests` names."""
 
     ALLOW_SELECT = False
     BLANK = True
@@ -42,6 +42,7 @@ class FullScreen(Screen[None]):
 
     state: var[ClusterState] = var(NO_STATE, init=False)
     polling: var[Polling] = var[Polling]("starting", init=False)
+    in_progress = var("", init=False)  # an action or an export
 
     def __init__(self, state: ClusterState) -> None:
         super().__init__()
@@ -81,12 +82,16 @@ class FullScreen(Screen[None]):
             self.draw_body()
             self._clock.update(self.state, self.size.width - self.title_width)
             badge = cell(_BADGES.get(self.polling, ""), "badge")
-            self._status_bar.update(join([badge, self.status()], " "))
+            working = cell(f" {self.in_progress}… ", "active") if self.in_progress else ()
+            self._status_bar.update(join([badge, working or self.status()], " "))
 
     def watch_state(self) -> None:
         self.draw()
 
     def watch_polling(self) -> None:
+        self.draw()
+
+    def watch_in_progress(self) -> None:
         self.draw()
 
     def on_resize(self) -> None:

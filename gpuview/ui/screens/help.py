@@ -7,7 +7,7 @@ from textual.binding import ActiveBinding, Binding, BindingType
 from textual.screen import Screen
 
 from gpuview.analysis.state import ClusterState
-from gpuview.tables.filter import LANGUAGE
+from gpuview.tables.filter_parser import LANGUAGE
 from gpuview.tables.table import Table
 from gpuview.text.cells import DASH, Cell, cell
 from gpuview.text.page import heading, labelled

@@ -11,7 +11,7 @@ from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import Job
-from gpuview.model.log import LARGEST_WINDOW, LogQuery
+from gpuview.model.log import LogQuery
 from gpuview.model.source import Request
 from gpuview.model.text import clean
 from gpuview.model.units import format_size
@@ -30,7 +30,6 @@ class LogScreen(TitledScreen):
         Binding("n", "find(-1)", "earlier", tooltip="the match before this one"),
         Binding("N", "find(1)", "the match after this one", show=False),
         Binding("v", "other_stream", "out/err", tooltip="switch between stdout and stderr"),
-        Binding("b", "read_back", "more", tooltip="load more, from further back"),
     ]
 
     def __init__(self, state: ClusterState, job: Job) -> None:
@@ -39,6 +38,7 @@ class LogScreen(TitledScreen):
         self._query = self._logs[0][1]
         super().__init__(state, self._stream_title())
         self._path_line, self.view = Canvas(), LogView()
+        self._is_searching = False
 
     def _stream_title(self) -> str:
         return f"Job {self._logged_job.id} · {self._logs[0][0]}"
@@ -61,18 +61,25 @@ class LogScreen(TitledScreen):
         self._path_line.show(lines)
         if log.data and log.data.lines:
             self.view.load(log.data)
-        elif log.status != "loading" or not self.view.text:
+            if self._is_searching:
+                self._is_searching = False
+                self._show_match(log.data.match_byte)
+        elif not self.view.text or (log.status != "loading" and not self._is_searching):
             message = "The file is empty." if log.data else log.error or "Opening…"
             words = [cell(message, "bad" if log.error else "dim"), cell(log.fix or "", "dim")]
             self.view.show_message(centred(words, self.size.width, self.view.size.height))
         self.refresh_bindings()
 
     def status(self) -> Cell:
-        if not (text := self.state.snapshots.first(roles.LOG, self._query).data):
+        if self._is_searching:
+            return cell("searching the whole file…", "warn")
+        if not (text := self.view.text):
             return ()
-        part = f"last {format_size(self._query.window_bytes)} of " if text.start_byte else ""
-        mode = cell("following", "good") if self.view.following else cell("End follows", "dim")
-        return join([cell(part + format_size(text.size_bytes), "dim"), mode])
+        size = format_size(text.size_bytes)
+        if self.view.following:
+            return join([cell(size, "dim"), cell("following", "good")])
+        share = text.starts[min(self.view.top, self.view.count)] / text.size_bytes
+        return join([cell(f"at {share:.0%} of {size}", "dim"), cell("End follows", "dim")])
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         text = self.view.text
@@ -80,8 +87,6 @@ class LogScreen(TitledScreen):
             "search": text is not None and self.focused is self.view,
             "find": bool(self.view.search),
             "other_stream": len(self._logs) > 1,
-            "read_back": bool(text and text.start_byte)
-            and self._query.window_bytes < LARGEST_WINDOW,
         }.get(action, True)
 
     async def action_search(self) -> None:
@@ -97,22 +102,38 @@ class LogScreen(TitledScreen):
         self.remove_children(Prompt)
 
     def action_find(self, step: int) -> None:
-        if self.view.search and not self.view.find(step):
-            part = " in what is loaded; b loads more" if self.check_action("read_back", ()) else ""
-            self.notify(f"No '{clean(self.view.search)}'{part}.", timeout=3, markup=False)
-        self.draw()
+        if not (text := self.view.text) or not self.view.search:
+            return
+        search = self.view.search_from(step)
+        byte = self.view.find_loaded(search)
+        if byte is None and not text.is_whole:
+            self._is_searching = True
+            here = None if self.view.following else search.from_byte
+            self._read(self._query._replace(find=search, around_byte=here))
+        else:
+            self._show_match(byte)
+            self.draw()
+
+    def _show_match(self, byte: int | None) -> None:
+        if byte is None:
+            self.notify(f"No '{clean(self.view.search)}'.", timeout=3, markup=False)
+        else:
+            self.view.show_match(byte)
+
+    def on_log_view_window_wanted(self, event: LogView.WindowWanted) -> None:
+        self._is_searching = False
+        self._read(self._query._replace(around_byte=event.around_byte, find=None))
 
     def action_other_stream(self) -> None:
         self._logs.reverse()
         self.set_heading(self._stream_title())
-        self.view.text, self.view.following = None, True
+        self.view.text, self.view.following, self._is_searching = None, True, False
         self._read(self._logs[0][1])
 
-    def action_read_back(self) -> None:
-        window = min(LARGEST_WINDOW, 4 * self._query.window_bytes)
-        self._read(self._query._replace(window_bytes=window))
-
     def _read(self, query: LogQuery) -> None:
-        self._query = query
+        self._query, self.view.is_window_moving = (
+            query,
+            query.around_byte is None and not query.find,
+        )
         self.draw()
         self.post_message(RequestsChanged())

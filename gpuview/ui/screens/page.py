@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from gpuview.analysis.state import ClusterState
-from gpuview.model.snapshot import describe_bug
+from gpuview.model.failures import describe_failure
 from gpuview.text.cells import Cell, cell, width_of
 from gpuview.ui.messages import BugFound
 from gpuview.ui.screens.base import FullScreen
@@ -55,6 +55,6 @@ class PageScreen(TitledScreen):
         try:
             lines = self.lines(RenderContext(self.state, Scope(), width, height))
         except Exception as error:  # a bug in one page must leave the app running
-            self.post_message(BugFound(describe_bug(error)))
-            lines = [cell(describe_bug(error), "bad")]
+            self.post_message(BugFound(describe_failure(error)))
+            lines = [cell(describe_failure(error), "bad")]
         self._text.write([cell(" ") + line for line in lines])

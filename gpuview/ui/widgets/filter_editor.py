@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
-from gpuview.tables.filter import Filter, FilterError
+from gpuview.tables.filter import Filter
+from gpuview.tables.filter_parser import FilterError
 from gpuview.text.cells import cell
 from gpuview.ui.widgets.prompt import Prompt
 from gpuview.views.catalogue import parse_filter
@@ -21,7 +22,8 @@ class FilterEditor(Prompt):
     class Submitted(Message):
         filter: Filter
 
-    def __init__(self, current: Filter) -> None:
+    def __init__(self, current: Filter, me: str) -> None:
+        self._me = me
         super().__init__(f"{current} ".lstrip(), "filter")
 
     def on_mount(self) -> None:
@@ -37,9 +39,11 @@ class FilterEditor(Prompt):
 
     def _parse(self) -> Filter | None:
         try:
-            wanted = parse_filter(self.input.value)
+            wanted = parse_filter(self.input.value, self._me)
         except FilterError as error:
             self.show_hint(cell(str(error), "warn"))
             return None
-        self.show_hint(cell(EXAMPLE, "dim"))
+        self.show_hint(
+            cell(wanted.readings[-1], "warn") if wanted.readings else cell(EXAMPLE, "dim")
+        )
         return wanted

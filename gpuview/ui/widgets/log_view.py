@@ -1,15 +1,19 @@
 """Shows a log's lines in their colours, follows the end, and searches."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual.binding import Binding, BindingType
+from textual.message import Message
 
-from gpuview.model.log import LogText, without_colours
+from gpuview.model.log import LogText, TextSearch, without_colours
 from gpuview.text.cells import Cell, cell
 from gpuview.ui.theme import style
 from gpuview.ui.widgets.viewport import Viewport
@@ -23,11 +27,19 @@ class LogView(Viewport):
         Binding("left", f"shift({-SIDEWAYS})", "scroll left", show=False),
     ]
 
+    @dataclass
+    class WindowWanted(Message):
+        """Scrolling has come near an end of what is loaded."""
+
+        around_byte: int | None
+
     text: LogText | None = None
     following = True
+    is_window_moving = True  # with the end of the file, so that old lines drop out of it
     search = ""
     _left = 0
-    _match: int | None = None
+    _match_byte: int | None = None
+    _top_byte: int | None = None  # where to go once that part is loaded
 
     @property
     def count(self) -> int:
@@ -37,16 +49,27 @@ class LogView(Viewport):
     def variant(self) -> object:
         return self.search, self._left, self.text is None
 
+    @property
+    def _match(self) -> int | None:
+        text, byte = self.text, self._match_byte
+        is_loaded = text and byte is not None and text.starts[0] <= byte < text.starts[-1]
+        return text.line_at(byte or 0) if text and is_loaded else None
+
     def load(self, text: LogText) -> None:
-        """Stay on the same lines, whether the window has moved on or has grown backwards."""
+        """Stays on the same lines while the window moves."""
         if self.text and text is not self.text:
-            shift = text.first_number - self.text.first_number
-            if text.start_byte < self.text.start_byte:
-                shift = self.count - len(text.lines)
-            self.top -= shift
-            self._match = None if self._match is None else self._match - shift
+            kept = self.text.starts[min(self.top, self.count)]
+            self.top = text.line_at(kept if self._top_byte is None else self._top_byte)
+            if text.starts[0] <= (self._top_byte or 0):
+                self._top_byte = None
         self.text = text
         self.redraw()
+
+    def show_match(self, byte: int) -> None:
+        self._match_byte, self.following = byte, False
+        self.top = (self._match or 0) - self.page_height // 2
+        self.redraw()
+        self.refresh()
 
     def show_message(self, lines: Sequence[Cell]) -> None:
         self.text = None
@@ -59,9 +82,30 @@ class LogView(Viewport):
             super().redraw()
 
     def scroll_by_lines(self, lines: int) -> None:
-        self.following = lines > 0 and self.top + lines >= self.count - self.page_height
-        self._match = None
+        if not (text := self.text):
+            return
+        is_at_bottom = lines > 0 and self.top + lines >= self.count - self.page_height
+        self.following, self._match_byte, self._top_byte = (
+            is_at_bottom and text.reaches_end,
+            None,
+            None,
+        )
         super().scroll_by_lines(lines)
+        bottom = min(self.count, self.top + self.page_height)
+        if self.following:
+            self.post_message(self.WindowWanted(None))
+        elif lines < 0 and (
+            self.is_window_moving or (text.starts[0] and self.top < self.page_height)
+        ):
+            self.post_message(self.WindowWanted(text.starts[self.top]))
+        elif lines > 0 and not text.reaches_end and self.count - bottom < self.page_height:
+            self.post_message(self.WindowWanted(text.starts[bottom]))
+
+    def action_jump(self, direction: int) -> None:
+        self.following, self._match_byte = direction > 0, None
+        self.top, self._top_byte = 0, None if self.following else 0
+        self.redraw()
+        self.post_message(self.WindowWanted(self._top_byte))
 
     def action_shift(self, cells: int) -> None:
         self._left = max(0, self._left + cells)
@@ -83,17 +127,19 @@ class LogView(Viewport):
         shown = (Text(" ", end="") + text[self._left :]).render(self.app.console)
         return list(Segment.apply_style(shown, style(tone, base, *look)))
 
-    def find(self, step: int) -> bool:
-        """Go to the next line that has the search in it, wrapping at the ends."""
-        if not self.text or not self.search:
-            return False
-        edge = min(self.count, self.top + self.page_height) if step < 0 else self.top - 1
-        start, word = edge if self._match is None else self._match, self.search.lower()
-        for distance in range(1, self.count + 1):
-            at = (start + step * distance) % self.count
-            if word in without_colours(self.text.lines[at]).lower():
-                self._match, self.top, self.following = at, at - self.page_height // 2, False
-                self.redraw()
-                self.refresh()
-                return True
-        return False
+    def search_from(self, step: int) -> TextSearch:
+        """From beyond the last match, or else from the edge of the screen."""
+        assert self.text
+        edge = min(self.count, self.top + self.page_height) if step < 0 else self.top
+        line = edge if self._match is None else self._match + (step > 0)
+        return TextSearch(self.search, self.text.starts[line], step)
+
+    def find_loaded(self, search: TextSearch) -> int | None:
+        """Where the match is among the lines that are here. It wraps only if they are all."""
+        assert self.text
+        text, word = self.text, search.word.lower()
+        at = bisect_left(text.starts, search.from_byte)
+        ahead, behind = [range(at, self.count), range(at)][:: search.step]
+        lines = chain(ahead[:: search.step], behind[:: search.step] if text.is_whole else ())
+        found = (line for line in lines if word in without_colours(text.lines[line]).lower())
+        return next((text.starts[line] for line in found), None)

@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.reactive import reactive
 from textual.widgets import Input
 
-from gpuview.tables.filter import MAX_LENGTH
+from gpuview.tables.filter_parser import MAX_LENGTH
 from gpuview.text.cells import Cell, cell, fit
 from gpuview.ui.widgets.canvas import Canvas
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.analysis.state import ClusterState
@@ -12,10 +13,18 @@ from gpuview.text.cells import DASH, Cell, cell, join
 from gpuview.text.page import Series, graphs, heading
 from gpuview.views.gpus.columns import NODE_GPUS, model_name
 from gpuview.views.gpus.page import GPU_PAGE, gpu_in_words, processes_on
-from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, Needs, gpu_processes, reservations
+from gpuview.views.needs import (
+    ALL_NODES,
+    LOCAL_GPUS,
+    Needs,
+    gpu_processes,
+    jobs_on_local_gpus,
+    reservations,
+)
 from gpuview.views.processes.columns import PROCESSES
 from gpuview.views.processes.host_line import host_line
-from gpuview.views.view import Printed, RenderContext, Scope, View
+from gpuview.views.processes.view import WITHOUT_WAITING
+from gpuview.views.view import RenderContext, Scope, View
 
 Combine = Callable[[Iterable[float | None]], float | None]
 
@@ -93,7 +102,7 @@ def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
 def _needs(state: ClusterState, _scope: Scope) -> Needs:
     return Needs(
         required=[LOCAL_GPUS],
-        optional=[gpu_processes(state), QUEUES, ALL_NODES],
+        optional=[gpu_processes(state), jobs_on_local_gpus(state), ALL_NODES],
         unlisted=reservations(state) if state.schedule.local_node(state.hostname) else (),
     )
 
@@ -117,7 +126,7 @@ NODE_VIEW = View(
     rows=lambda state, _: state.local.gpus,
     needs=_needs,
     config_name="gpus",
-    printed=Printed(above=_printed_title, below=_printed_processes),
+    printed=replace(WITHOUT_WAITING, above=_printed_title, below=_printed_processes),
     page=GPU_PAGE,
     empty="The driver shows no GPU.",
     skipped_without_sources=True,

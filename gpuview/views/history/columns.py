@@ -1,8 +1,10 @@
 """The history's table: a row for each run, and the totals of groups of them."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from gpuview.analysis import usage
 from gpuview.model.job import FAILED_STATES, JobRow
@@ -50,8 +52,19 @@ def _failed_gpu_hours(row: JobRow) -> float | None:
     return 0.0 if hours and row.job.state not in FAILED_STATES else hours
 
 
-def _job_count(rows: Sequence[JobRow]) -> int:
-    return len({row.job.key for row in rows})
+def _job_hashes(rows: Sequence[JobRow]) -> "array[int]":
+    """Unlike a count, these add up where a job has runs in several parts; a million take 8 MB."""
+    return array(
+        "q", set(map(hash, map(attrgetter("job.scheduler", "job.cluster", "job.id"), rows)))
+    )
+
+
+def _job_count(group: Group[JobRow]) -> int:
+    return group.derived(_count_distinct, _job_hashes)
+
+
+def _count_distinct(hashes: "array[int]") -> int:
+    return len(set(hashes))
 
 
 def _of_type(row: JobRow, wanted: Filter) -> JobRow:
@@ -84,7 +97,7 @@ HISTORY = replace(
             "jobs",
             "Jobs",
             help="Jobs and array tasks; a requeued one counts once",
-            value=lambda g: g.total(_job_count),
+            value=_job_count,
             type=column_types.COUNT,
             priority=ALWAYS,
         ),

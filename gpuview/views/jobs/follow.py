@@ -30,6 +30,8 @@ def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
     answers = state.schedule.of(job)
     if not answers or not answers.queue or (answers.queue_read_at or 0) < (job.submit or 0):
         return row
+    if not answers.queue.would_have(job):
+        return row
     ended = next((each for each in answers.queue.ended if each.key == job.key), None)
     if job.state == LEFT_THE_QUEUE:
         ended = ended or state.snapshots.first(roles.RUN_ENDING, run_query(job), job).data

@@ -108,7 +108,8 @@ def _requests(row: JobRow, state: ClusterState) -> list[Request]:
     if has_ended(job):
         return post_mortem_requests(row, state)
     if job.state == "PENDING":
-        return [roles.WAIT_FACTS.about(job, _wait_query(job))]
+        # Its place in the queue takes everybody's jobs.
+        return [roles.WAIT_FACTS.about(job, _wait_query(job)), roles.QUEUE.about(job)]
     return []
 
 

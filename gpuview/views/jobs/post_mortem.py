@@ -21,6 +21,7 @@ from gpuview.text.page import Fact, facts, heading
 from gpuview.views.jobs.columns import zero_columns
 from gpuview.views.jobs.follow import follow_run, has_ended, run_query
 from gpuview.views.jobs.run_columns import RUNS
+from gpuview.views.needs import queue_of
 from gpuview.views.view import Page, RenderContext
 
 TAIL_BYTES, TAIL_LINES, STEPS_SHOWN = 64 * KIB, 7, 20
@@ -54,7 +55,7 @@ def post_mortem_requests(row: JobRow, state: ClusterState) -> list[Request]:
     if run.start is not None:
         requests.append(roles.LOG.request(_log_query(best_record(row, state))))
     if run.end is None and run.state not in ENDED_STATES:
-        requests.append(roles.QUEUE.about(run))  # to learn of its end
+        requests.append(queue_of(run))  # to learn of its end
     return requests
 
 

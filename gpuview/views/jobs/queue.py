@@ -15,7 +15,7 @@ from gpuview.views.jobs.page import job_page, job_preview
 from gpuview.views.jobs.post_mortem import best_record
 from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
 from gpuview.views.jobs.slurm_columns import SLURM_JOBS
-from gpuview.views.needs import LOCAL_GPUS, READINGS, Needs, gpu_processes
+from gpuview.views.needs import LOCAL_GPUS, READINGS, Needs, gpu_processes, jobs_here
 from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import Printed, Scope, View
 
@@ -38,14 +38,14 @@ def queue_table(scheduler: str) -> Table[JobRow]:
 def queue_view(scheduler: str) -> View[JobRow]:
     config_name, table = _TABLES.get(scheduler, (None, SLURM_JOBS))
 
-    def needs(state: ClusterState, _scope: Scope) -> Needs:
+    def needs(state: ClusterState, scope: Scope) -> Needs:
         nodes = roles.NODES.request(scheduler=scheduler)
         limits = [
             roles.LIMITS.request(scheduler=scheduler, once=True),
             roles.PARTITIONS.request(scheduler=scheduler),
         ]
         return Needs(
-            required=[roles.QUEUE.request(scheduler=scheduler)],
+            required=[roles.QUEUE.request(scope.queue, scheduler=scheduler)],
             optional=[nodes, LOCAL_GPUS, gpu_processes(state), READINGS],
             unlisted=limits if state.has_jobs_at_limits else (),
         )
@@ -81,7 +81,9 @@ def this_nodes_queue_view(scheduler: str) -> View[JobRow]:
 
     def needs(state: ClusterState, scope: Scope) -> Needs:
         nodes = roles.NODES.request(scheduler=scheduler)
-        return view.needs(state, scope)._replace(depends_on=[nodes])
+        return view.needs(state, scope)._replace(
+            required=[jobs_here(state, scheduler)], depends_on=[nodes]
+        )
 
     table = view.table.with_priorities(_PRIORITIES_ON_A_NODE)
     return replace(view, table=table, rows=rows, needs=needs, printed=Printed(remark=_not_a_node))

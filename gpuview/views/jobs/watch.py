@@ -12,6 +12,7 @@ from gpuview.text.cells import Cell, cell, toned, wrap
 from gpuview.text.page import heading
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.gpus.graphs import utilisation_graphs
+from gpuview.views.needs import queue_of
 from gpuview.views.processes.columns import PROCESSES
 from gpuview.views.status import LIVE_S
 from gpuview.views.view import RenderContext
@@ -31,7 +32,7 @@ def watch_query(job: Job) -> WatchQuery:
 def watch_requests(job: Job) -> list[Request]:
     return [
         roles.PROBES.about(job, watch_query(job)),
-        roles.QUEUE.about(job),
+        queue_of(job),
         roles.NODES.about(job),
     ]
 

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.capacity import TypeTotals, type_totals
 from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.queue_query import QueueQuery
 from gpuview.tables import column_types
 from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import Cell, cell, wrap
+from gpuview.views.needs import QUEUES, Needs
 from gpuview.views.nodes.cluster import CLUSTER_VIEW, PREEMPTION
 from gpuview.views.nodes.columns import NODES
 from gpuview.views.nodes.type_columns import FREE
@@ -15,7 +18,9 @@ from gpuview.views.view import Printed, RenderContext, Scope, View
 
 def free_by_type(state: ClusterState, scope: Scope) -> list[TypeTotals]:
     """Totals over the nodes that the filter keeps."""
-    nodes = select(NODES, state.nodes.rows, scope.filter, Sort(), None).rows
+    nodes = select(
+        NODES, state.nodes.rows, FREE_VIEW.split_filter(scope.filter)[1], Sort(), None
+    ).rows
     return type_totals(nodes, state.waiting, state.settings.has_several_clusters, scope.job_time_s)
 
 
@@ -45,11 +50,20 @@ def _below(rows: Sequence[TypeTotals], context: RenderContext) -> list[Cell]:
     return [line for note in _notes(rows, context.state) for line in wrap(note, context.width)]
 
 
-FREE_VIEW = View(
+def _needs(state: ClusterState, scope: Scope) -> Needs:
+    """Which job has which GPU costs as much as the queue itself, and only a filter may need it."""
+    needs = CLUSTER_VIEW.needs(state, scope)
+    if scope.filter.only("user", "users", "job", "jobs", "state", "util", "util_pct"):
+        return needs
+    counts = roles.QUEUE.request(QueueQuery(with_indices=False))
+    return needs._replace(optional=[counts if each == QUEUES else each for each in needs.optional])
+
+
+FREE_VIEW: View[TypeTotals] = View(
     name="free",
     table=FREE,
     rows=free_by_type,
-    needs=CLUSTER_VIEW.needs,
+    needs=_needs,
     adds_up=CLUSTER_VIEW,
     printed=Printed(below=_below),
 )

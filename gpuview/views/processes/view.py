@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from gpuview.analysis.gpus import ProcessRow
 from gpuview.analysis.state import ClusterState
@@ -13,10 +14,17 @@ from gpuview.model.units import format_percent
 from gpuview.tables import column_types
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.text.page import Series, facts, graphs
-from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, Needs, gpu_processes
+from gpuview.views.needs import (
+    ALL_NODES,
+    LOCAL_GPUS,
+    Needs,
+    gpu_processes,
+    jobs_here,
+    jobs_on_local_gpus,
+)
 from gpuview.views.processes.columns import PROCESSES, gpu_memory, process_of
 from gpuview.views.processes.host_line import host_line
-from gpuview.views.view import Page, RenderContext, Scope, View
+from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
 
 def processes_by_gpu(state: ClusterState, _scope: Scope) -> Sequence[ProcessRow]:
@@ -81,13 +89,26 @@ def _summary(rows: Sequence[ProcessRow], _context: RenderContext) -> Cell:
 
 
 def _needs_on_gpus(state: ClusterState, _scope: Scope) -> Needs:
-    return Needs(required=[LOCAL_GPUS], optional=[gpu_processes(state), QUEUES, ALL_NODES])
+    return Needs(
+        required=[LOCAL_GPUS], optional=[gpu_processes(state), jobs_on_local_gpus(state), ALL_NODES]
+    )
 
 
 def _needs_all(state: ClusterState, _scope: Scope) -> Needs:
     everything = roles.PROCESSES.request(ProcessQuery(state.gpu_pids, everything=True))
-    return Needs(required=[everything], optional=[LOCAL_GPUS, QUEUES, ALL_NODES])
+    return Needs(required=[everything], optional=[LOCAL_GPUS, jobs_here(state), ALL_NODES])
 
+
+def _without_scheduler(state: ClusterState, _scope: Scope) -> str | None:
+    if any(
+        "failed" in (each.queue_status, each.nodes_status) for each in state.schedule.schedulers
+    ):
+        return "without the scheduler, the jobs on these GPUs are unknown"
+    return None
+
+
+# This node's figures are worth printing even if the scheduler hangs.
+WITHOUT_WAITING = Printed[Any](remark=_without_scheduler, service_timeout_s=2.4)
 
 GPU_PROCESSES_VIEW = View(
     name="on GPUs",
@@ -95,6 +116,7 @@ GPU_PROCESSES_VIEW = View(
     rows=processes_by_gpu,
     needs=_needs_on_gpus,
     config_name="procs",
+    printed=WITHOUT_WAITING,
     page=Page(
         title=lambda row: f"Process {row.pid or '?'}", lines=_page_lines, requests=_page_requests
     ),

@@ -1,0 +1,33 @@
+"""Turns the filter into queries. A scheduler narrows only by exact names."""
+
+from gpuview.model.history import HistoryQuery
+from gpuview.model.job import JobId
+from gpuview.model.queue_query import QueueQuery
+from gpuview.tables.filter import Filter
+
+
+def _exact(wanted: Filter, field: str) -> tuple[str, ...]:
+    names = wanted.wanted(field)
+    return () if any("*" in name or "?" in name for name in names) else names
+
+
+def _job_numbers(wanted: Filter) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(JobId.parse(job_id).number) for job_id in _exact(wanted, "job")))
+
+
+def history_query(window: HistoryQuery, wanted: Filter, me: str | None) -> HistoryQuery:
+    """My runs, unless the filter names users or jobs."""
+    named = wanted.only("user", "job")
+    return window._replace(
+        users=_exact(wanted, "user") if named or me is None else (me,),
+        jobs=_job_numbers(wanted),
+        accounts=_exact(wanted, "account"),
+    )
+
+
+def queue_query(wanted: Filter, most_commands: int) -> QueueQuery:
+    """Each job or user takes a command of its own."""
+    if 0 < len(numbers := _job_numbers(wanted)) <= most_commands:
+        return QueueQuery(jobs=frozenset(numbers))
+    users = _exact(wanted, "user")
+    return QueueQuery(frozenset(users if len(users) <= most_commands else ()))

@@ -1,0 +1,46 @@
+"""A sacct with any number of runs, evenly spread. Each had one GPU for half an hour."""
+
+import calendar
+import math
+import sys
+import time
+
+RUN_S = 1800
+RECORD = {
+    "JobIDRaw": "{0}", "JobID": "{0}", "User": "user{1}", "Group": "lab", "Account": "acct{1}",
+    "Partition": "gpu", "QOS": "normal", "State": "COMPLETED", "ExitCode": "0:0", "Submit": "{2}",
+    "Start": "{3}", "End": "{4}", "ElapsedRaw": str(RUN_S), "Timelimit": "1-00:00:00",
+    "NodeList": "n{5}", "AllocTRES": "billing=8,cpu=8,gres/gpu:a100=1,gres/gpu=1,mem=65536M,node=1",
+    "ReqTRES": "billing=8,cpu=8,gres/gpu=1,mem=65536M,node=1", "ConsumedEnergyRaw": "0",
+    "TotalCPU": "00:00:00", "JobName": "train lr=0.{0}", "WorkDir": "/scratch/user{1}/run{0}",
+}  # fmt: skip
+
+
+def install(commands, count, days):
+    last_start = int(time.time()) - RUN_S
+    site = f"{count} {last_start} {days * 86400 / count}"
+    commands.add("sacct", f'[ "$1" = -e ] || exec {sys.executable} -SI {__file__} {site} "$@"')
+
+
+def answer(count, last_start, every_s, arguments):
+    def value(flag):
+        return arguments[arguments.index(flag) + 1]
+
+    since, until = (
+        calendar.timegm(time.strptime(value(f), "%Y-%m-%dT%H:%M:%S")) for f in ("-S", "-E")
+    )
+    separator = next(a for a in arguments if a.startswith("--delimiter=")).partition("=")[2]
+    line = "".join(RECORD.get(name, "") + separator for name in value("-o").split(",")) + "\n"
+    newest = max(0, math.floor((last_start - until) / every_s))
+    for age in range(newest, min(count, math.ceil((last_start + RUN_S - since) / every_s) + 1)):
+        start = last_start - int(age * every_s)
+        if start <= until and start + RUN_S >= since:
+            yield line.format(
+                9_000_000 - age, age % 300, start - 60, start, start + RUN_S, age % 500
+            )
+
+
+if __name__ == "__main__":
+    sys.stdout.writelines(
+        answer(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), sys.argv[4:])
+    )
