@@ -13,7 +13,7 @@ from gpuview.model.gpu import Gpu, NodeReading
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.sources.nvml_device import Device
-from gpuview.sources.nvml_library import CHECK_DRIVER, library_is_missing
+from gpuview.sources.nvml_library import CHECK_DRIVER, require_library
 
 WAIT_S, FIRST_WAIT_S = 1, 3
 # Without persistence mode, attaching is slow: above all for the first GPU.
@@ -90,6 +90,7 @@ class Nvml:
                 left, deadline = attaching, time.monotonic() + ATTACH_WAIT_S
 
     def _start(self) -> None:
+        require_library()
         try:
             nv.nvmlInit()
             count = nv.nvmlDeviceGetCount()
@@ -129,8 +130,6 @@ def _join(threads: list[threading.Thread], wait_s: float) -> None:
 
 
 def _explain(error: nv.NVMLError) -> SourceError:
-    if error.value == nv.NVML_ERROR_LIBRARY_NOT_FOUND:
-        return library_is_missing()
     if error.value == nv.NVML_ERROR_DRIVER_NOT_LOADED:
         return Absent("the NVIDIA driver is not loaded", CHECK_DRIVER)
     if error.value == nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH:

@@ -30,7 +30,7 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
     qacct = partial(sge, label="qacct")
     prometheus = partial(Source, label="prom", check=_find_prometheus)
     return (
-        Source("nvml", roles.LOCAL_GPUS, "nvml_library:open_reader", gpu_poll, "nvml"),
+        Source("nvml", roles.LOCAL_GPUS, "local_gpus:open_reader", gpu_poll, "nvml"),
         Source("processes", roles.PROCESSES, "processes:open_reader", process_poll, "procs"),
         Source("log", roles.LOG, "logs:open_reader", log_poll, "log"),
         Source("versions", roles.VERSIONS, "versions:open_reader", ONCE, "versions"),
