@@ -34,7 +34,7 @@ def test_the_app_runs_in_500_mb_of_address_space(nvml, commands):
 def test_a_limit_that_is_too_low_is_named(commands, limit):
     commands.replay_slurm()
     with Terminal(limited(limit, "--tab", "jobs"), size=(160, 40)) as terminal:
-        terminal.sees(f"is too low (ulimit {limit}")
+        terminal.until(lambda: f"is too low (ulimit {limit}" in " ".join(terminal.text.split()))
         terminal.send("q")
         terminal.wait()
         assert b"a bug in" not in terminal.output and b"Traceback" not in terminal.output

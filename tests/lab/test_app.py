@@ -173,7 +173,8 @@ def test_a_low_limit_on_processes_is_named_and_the_terminal_restored(spare):
     in_use = sum(p.info["num_threads"] for p in psutil.process_iter(["username", "num_threads"]) if p.info["username"] == "carol")  # fmt: skip
     script = f"ulimit -u {in_use + spare}; exec {GPUVIEW} --tab jobs"
     with Terminal(["/bin/bash", "-c", script], (160, 40), env=environment("carol"), **as_user("carol")) as terminal:  # fmt: skip
-        terminal.sees("the limit on processes is too low (ulimit -u")
+        said = "the limit on processes is too low (ulimit -u"
+        terminal.until(lambda: said in " ".join(terminal.text.split()))
         terminal.send("q")
         terminal.wait()
         assert b"a bug in" not in terminal.output and b"Traceback" not in terminal.output

@@ -113,6 +113,8 @@ def test_log_hold_release_and_cancel():
             terminal.send("xr\ry")
             terminal.sees(f"{job_id} released")
             eventually(lambda: by("id", rows("jobs", "--sge"))[job_id]["state"] == "RUNNING")
+            terminal.send("r")
+            terminal.sees("1 running")
             terminal.send("l")
             terminal.sees(f"talk.o{job_id}", "hello")
             terminal.send("\x1b")

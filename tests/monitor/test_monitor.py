@@ -226,7 +226,7 @@ def test_a_report_takes_no_part_of_a_history_for_the_whole():
 
 
 @pytest.mark.parametrize("source", declare_sources(Settings()), ids=lambda source: source.name)
-def test_every_source_can_be_opened(source, commands):
+def test_every_source_can_be_opened(source, nvml, commands):
     commands.replay_slurm()
     commands.replay_sge()
     settings = Settings(prometheus="http://127.0.0.1:1", gpudash="/none", ssh="gpu01")
