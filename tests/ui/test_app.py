@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 
 import pytest
 
@@ -330,6 +332,16 @@ async def test_the_join_never_runs_in_the_uis_thread(monkeypatch):
     async with running() as ui:
         await ui.press("v", "3", "5")
     assert threads and threading.current_thread() not in threads
+
+
+async def test_the_keys_that_the_footer_has_replaced_are_freed():
+    async with running() as ui:
+        keys = weakref.WeakSet()
+        for tab in "35" * 4:
+            await ui.press(tab)
+            keys.update(ui.app.main.query("FooterKey"))
+        gc.collect()
+        assert 0 < len(keys) <= 3 * len(ui.app.main.query("FooterKey"))
 
 
 async def test_the_footer_stays_under_a_popup_and_follows_its_answer():

@@ -50,6 +50,8 @@ class FittingFooter(Footer):
         is_in_front = self.is_attached and self.screen.is_active
         if is_in_front and self._fitting_keys() != self._shown_keys:
             await super().recompose()
+            # Each key is bound to this reactive, which keeps removed keys until it changes.
+            self.mutate_reactive(Footer.compact)
 
     def watch_room(self) -> None:
         self.bindings_changed(self.screen)
