@@ -175,6 +175,7 @@ async def test_a_sort_keeps_the_totals_and_a_filter_counts_them_again(monkeypatc
     monkeypatch.setattr(queue, "states_in_words", lambda rows: counted.append(rows) or count(rows))
     _, backend = jobs_tab(job(1, "alice", on=[0]), job(2, "bob", on=[1]))
     async with running(backend) as ui:
+        await ui.press("p")  # or a new reading would rightly count them again
         counted.clear()
         await ui.press("S")
         assert [row.job.id for row in ui.table.rows] == ["2", "1"]
