@@ -133,7 +133,8 @@ class NodeJoin:
         holders = list({job.id: job for job in (*granted, *seen)}.values())
         # A desktop that only draws is named where it is what keeps the GPU in use.
         working = [row for row in rows if _computes(row)]
-        named = working if holders or working or not _is_in_use(gpu) else rows
+        is_in_use = _is_in_use(gpu)
+        named = working if holders or working or not is_in_use else rows
         process_owners = [Holder(row.job_id, row.user) for row in named]
         if not node:
             process_owners += gpu.holders or ()
@@ -147,11 +148,11 @@ class NodeJoin:
             state = "faulty"
         elif gpu.health.mig_is_empty and not taken:
             state = "down"
-        elif not (taken or _is_in_use(gpu)):
+        elif not (taken or is_in_use):
             state = None if unplaced else self._unheld_state(gpu, slot)
         elif self._fresh and not guessed and self._are_running(holders, seen):
             idle_s = idle_seconds(gpu.trace, self._held_since(gpu, holders), self._settings)
-        if gpu.processes == () and _is_in_use(gpu):
+        if gpu.processes == () and is_in_use:
             found.append(UNSEEN_PROCESS)
         if idle_s is not None:
             state = "idle"

@@ -125,10 +125,8 @@ def join_schedule(answers: Sequence[SchedulerAnswers], settings: Settings) -> Sc
 
 
 def _with_reservations(answers: SchedulerAnswers) -> Iterator[Node]:
-    on_node, jobs = (
-        by_node(answers.reservations, answers.nodes),
-        answers.queue.by_node if answers.queue else {},
-    )
+    on_node = by_node(answers.reservations, answers.nodes)
+    jobs = answers.queue.by_node if answers.queue else {}
     for node in answers.nodes.nodes if answers.nodes else ():
         if here := on_node.get(node.name):
             node = reserved_for_others(

@@ -124,7 +124,7 @@ def parse_window(text: str, now: float) -> tuple[float, float | None]:
     if text == "this month":
         return midnight(first), None
     if text == "last month":
-        return midnight((first - timedelta(days=1)).replace(day=1)), midnight(first)
+        return midnight(_months_back(first, 1)), midnight(first)
     typed_start, typed_end = [*re.split(r"\s*\.\.\s*|\s+to\s+", text, maxsplit=1), ""][:2]
     start = parse_date(typed_start, now)
     end = parse_date(typed_end, now, after=start) if typed_end else None

@@ -128,11 +128,8 @@ class View(Generic[R]):
     def ignored_terms(self, wanted: Filter, by: str | None) -> list[Term]:
         tables: list[Table[Any]] = [self.table, (self.adds_up or self).table]
         tables += [summary_table(self.table, by)] if by else []
-        return [
-            term
-            for term in wanted.terms
-            if all(term in wanted.ignored(each.columns) for each in tables)
-        ]
+        ignored = [wanted.ignored(each.columns) for each in tables]
+        return [term for term in wanted.terms if all(term in each for each in ignored)]
 
     def nothing_matches(self, selection: Selection, state: ClusterState, scope: Scope) -> str:
         """Where others' jobs are private, it cannot be said that somebody has none."""

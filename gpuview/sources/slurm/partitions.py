@@ -86,10 +86,8 @@ def _defaults(own: Settings, cluster: Settings) -> Defaults:
 def _billing_weights(text: str) -> Iterator[tuple[str, float]]:
     """'Mem=0.25G' is a quarter for each GiB. Without a letter, it is for each MiB."""
     for name, weight in values.pairs(text).items():
-        resource, (number, letter) = (
-            values.resource(name),
-            re.findall("(.*?)([KMGTP]?)$", weight.upper())[0],
-        )
+        resource = values.resource(name)
+        number, letter = re.findall("(.*?)([KMGTP]?)$", weight.upper())[0]
         with contextlib.suppress(ValueError):
             unit = parse_size(f"1{letter}", bare_unit=MIB if resource == "mem" else 1)
             yield resource, float(number) / unit

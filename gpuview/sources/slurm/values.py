@@ -67,10 +67,10 @@ def elapsed(value: str) -> float | None:
     return seconds if seconds is not None and seconds < LARGEST_COUNT else None
 
 
-def memory(value: str, bare_unit: int = MIB) -> int | None:
+def memory(value: str) -> int | None:
     """A bare number is MiB. Old versions end in 'c' or 'n', for each CPU or node."""
     with contextlib.suppress(ValueError):
-        size = parse_size(value.rstrip("cn"), bare_unit)
+        size = parse_size(value.rstrip("cn"), bare_unit=MIB)
         return size if size < LARGEST_BYTES else None
     return None
 

@@ -131,9 +131,7 @@ class LogScreen(TitledScreen):
         self._read(self._logs[0][1])
 
     def _read(self, query: LogQuery) -> None:
-        self._query, self.view.is_window_moving = (
-            query,
-            query.around_byte is None and not query.find,
-        )
+        self._query = query
+        self.view.is_window_moving = query.around_byte is None and not query.find
         self.draw()
         self.post_message(RequestsChanged())

@@ -85,11 +85,8 @@ class LogView(Viewport):
         if not (text := self.text):
             return
         is_at_bottom = lines > 0 and self.top + lines >= self.count - self.page_height
-        self.following, self._match_byte, self._top_byte = (
-            is_at_bottom and text.reaches_end,
-            None,
-            None,
-        )
+        self.following = is_at_bottom and text.reaches_end
+        self._match_byte = self._top_byte = None
         super().scroll_by_lines(lines)
         bottom = min(self.count, self.top + self.page_height)
         if self.following:
