@@ -59,6 +59,9 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
     if not starts_with_report:
         completion = add_command("completion", help="a script that completes these options")
         completion.add_argument("shell", choices=("bash", "zsh"))
+        meaning = "keep this job's readings; put 'gpuview record &' in its script"
+        record = add_command("record", help=meaning, description=f"{meaning.capitalize()}.")
+        record.add_argument("--config", metavar="FILE", help="further settings")
         add_command("probe").add_argument("--only-on")  # what gpuview runs on other nodes
     return parser
 

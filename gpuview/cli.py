@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import fields
 from datetime import date, timedelta
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from gpuview import arguments, config
 from gpuview.model.backend import Backend
@@ -20,6 +20,7 @@ from gpuview.model.history import HistoryQuery
 from gpuview.model.hostlist import split_list
 from gpuview.model.readings import WINDOWS
 from gpuview.model.settings import Settings
+from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import parse_time_limit
 from gpuview.reports.commands import REPORTS, Options
@@ -30,6 +31,9 @@ from gpuview.tables.filter import Filter
 from gpuview.tables.filter_parser import FilterError, checked
 from gpuview.views.queries import history_query, queue_query
 from gpuview.views.view import Scope
+
+if TYPE_CHECKING:
+    from gpuview.monitor.early import EarlyMonitor
 
 WRONG_USAGE = 2
 MOST_QUEUE_COMMANDS = 16
@@ -107,6 +111,8 @@ def run(argv: Sequence[str] | None) -> int:
 
         gc.enable()
         return serve(options.get("only_on"))
+    if command == "record":
+        return _record(options)
     try:
         flags = {key.name: options[key.name] for key in fields(Settings) if key.name in options}
         settings = config.load(options.get("config"), flags)
@@ -125,6 +131,22 @@ def run(argv: Sequence[str] | None) -> int:
     except (config.ConfigError, FilterError, UsageError) as error:
         print(f"gpuview: {clean(str(error))}", file=sys.stderr)
         return WRONG_USAGE
+
+
+def _record(options: Options) -> int:
+    from gpuview.sources.recordings.recorder import NOT_IN_A_JOB, record
+
+    def load_settings() -> Settings:
+        try:
+            return config.load(options.get("config"), {})
+        except config.ConfigError as error:
+            raise SourceError(str(error)) from None
+
+    gc.enable()
+    if record(load_settings):
+        return 0
+    print(f"gpuview: {NOT_IN_A_JOB}", file=sys.stderr)
+    return WRONG_USAGE
 
 
 def _open_debug_log(path: str | None) -> None:
@@ -211,6 +233,18 @@ def _empty_window(end: float) -> str:
     )
 
 
+def _start_first_polls(wanted: Filter, backend: Backend) -> "EarlyMonitor":
+    """The scheduler then answers while Textual is imported."""
+    from gpuview.monitor.early import EarlyMonitor
+    from gpuview.views.choices import Choices
+    from gpuview.views.tabs import tab_named
+
+    view, scope = tab_named(backend.settings.tab).views[0], Choices(wanted).scope(backend.me)
+    monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).requests)
+    monitor.start_due_polls()
+    return monitor
+
+
 def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
     if stray := [name for name in _REPORT_ONLY if name in options]:
         flag = "--" + stray[0].replace("_", "-").replace("shown", "columns")
@@ -218,8 +252,9 @@ def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
     os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
+    monitor = _start_first_polls(wanted, backend)
     from gpuview.ui.lifecycle import run_app
 
     ulimits.check_room_for_the_app()
     settings = backend.settings
-    return run_app(backend, wanted, lambda: _backend(settings, demo=True), exit_now)
+    return run_app(backend, wanted, monitor, lambda: _backend(settings, demo=True), exit_now)

@@ -27,6 +27,7 @@ time.tzset()
 @pytest.fixture(autouse=True)
 def _no_real_config(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setattr(config, "SITE_FILE", tmp_path / "site.toml")
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,15 +11,18 @@ from hypothesis import strategies as st
 
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.log_paths import job_logs
+from gpuview.analysis.recorded import with_recorded_usage
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import JobId, Span
 from gpuview.model.process import HostReading
+from gpuview.model.recording import SeriesQuery
 from gpuview.model.snapshot import SourceError
 from gpuview.schedulers.grid_engine.hosts import Grid
 from gpuview.sources.logs import display_line
+from gpuview.sources.recordings import reader
 from gpuview.sources.sge import details, hosts, jobs, site
 from gpuview.sources.sge import history as qacct
 from gpuview.sources.sge import values as sge_values
@@ -34,16 +38,18 @@ from gpuview.sources.slurm import (
     runs,
     values,
 )
-from gpuview.sources.telemetry import gpudash, wire
+from gpuview.sources.telemetry import gpudash, smi, wire
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.filter_parser import FilterError
 from gpuview.tables.layout import render
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
+from gpuview.views.jobs.use import recorded_lines
 from gpuview.views.queries import history_query
 from gpuview.views.view import Scope
 from tests.support import captures
 from tests.support.app import demo_rows
+from tests.support.recordings import context
 from tests.support.states import NOW, gpu, job, process, state_of
 
 ODD = [
@@ -207,13 +213,48 @@ def test_gpudash(text):
     gpudash.assemble(list(filter(None, gpudash.parse_column(text))), 5)
 
 
-@given(damaged(wire.encode(NodeReading((gpu(0, 7),)), HostReading({7: process(7, 1)}))))
+@given(damaged(wire.encode(NodeReading((gpu(0, 7),)), HostReading({7: process(7, 1)}), NOW)))
 def test_a_probes_line(text):
     with contextlib.suppress(SourceError):
         if heard := wire.decode(text, NOW):
             made = state_of(nvml=heard[0].with_history(None, NOW, 5), processes=heard[1])
             shows("gpus", made)
             shows("procs", made)
+
+
+SMI_ROUND = """fields index,uuid,name,utilization.gpu,memory.used,memory.total,gpu_recovery_action
+gpu Unable to determine the device handle for GPU1: 0000:2A:00.0: Unknown Error
+gpu 0, GPU-1, NVIDIA H100, 93, 4000, 81559, None
+app 7, 4000, GPU-1
+ps 7 90 2048 carol python train.py
+file /proc/7/stat:7 (python) R 1 7 7 0 -1 0 0 0 0 0 120 30 0 0 20 0 1 0 5000 0 0
+file /proc/7/cgroup:0::/system.slice/slurmstepd.scope/job_4821/step_0"""
+
+
+@given(damaged(SMI_ROUND))
+def test_a_round_of_nvidia_smi(text):
+    rounds = smi.Rounds()
+    with contextlib.suppress(SourceError):
+        for line in (*text.split("\n"), "end"):
+            heard = rounds.add(f"{smi.MARK} {line}", NOW)
+        made = state_of(nvml=heard[0].with_history(None, NOW, 5), processes=heard[1])
+        shows("gpus", made)
+        shows("procs", made)
+
+
+RECORDING = (Path(__file__).parent / "released" / "recording-1.jsonl").read_text()
+
+
+@given(damaged(RECORDING))
+def test_a_recording(tmp_path_factory, text):
+    folder = tmp_path_factory.mktemp("recordings")
+    run = job(1, start=NOW - 60, elapsed_s=60)
+    path = folder / f"slurm@@1@gpu01@{int(NOW) - 60}.jsonl"
+    path.write_text(text, errors="surrogateescape")
+    found = reader.open_series(context(recordings_dir=str(folder)))(SeriesQuery("1")).rows
+    usage = with_recorded_usage(run, found).usage
+    assert 0 <= (usage.gpu_util_pct or 0) <= 100 and 0 <= (usage.gpu_mem_pct or 0) <= 100
+    assert all(plain(line).isprintable() for line in recorded_lines(run, found, 80))
 
 
 @given(st.binary(max_size=30) | st.text("\x1b[]0;m\x07\r\\aP", max_size=20).map(str.encode))

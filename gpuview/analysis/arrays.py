@@ -62,6 +62,7 @@ def _summary(tasks: Sequence[Job]) -> Job:
     usage = Usage(
         gpu_util_pct=mean(job.usage.gpu_util_pct for job in active),
         gpu_util_peak_pct=active[0].usage.gpu_util_peak_pct if len(active) == 1 else None,
+        gpu_origin=next(filter(None, (job.usage.gpu_origin for job in active)), None),
         gpu_mem_pct=mean(job.usage.gpu_mem_pct for job in active),
         gpu_mem_bytes=active[0].usage.gpu_mem_bytes,
         gpus_measured=sum(job.usage.gpus_measured for job in active),

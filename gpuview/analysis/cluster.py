@@ -189,7 +189,9 @@ def _with_readings(
     """Readings add figures and findings. The scheduler still decides what is free."""
     by_slot = {gpu.slot: gpu for gpu in measured if gpu.slot is not None}
     units = [gpu for gpu in measured if not gpu.reading.slices]
-    if not by_slot and len(units) == len(allocated):
+    if any(gpu.report and gpu.report.of_jobs for gpu in measured):
+        by_slot = _dealt_to_their_jobs(allocated, units) | by_slot
+    elif not by_slot and len(units) == len(allocated):
         # The scheduler only counts, so its taken GPUs must be the ones in use.
         in_use_first = sorted(units, key=lambda gpu: gpu.state not in ("used", "idle"))
         taken_first = sorted(allocated, key=lambda gpu: gpu.state != "used")
@@ -197,6 +199,20 @@ def _with_readings(
     return tuple(
         _with_reading(gpu, by_slot[gpu.slot]) if gpu.slot in by_slot else gpu for gpu in allocated
     )
+
+
+def _dealt_to_their_jobs(
+    allocated: Sequence[HeldGpu], measured: Sequence[HeldGpu]
+) -> dict[int, HeldGpu]:
+    """For readings whose job is known, and not their place."""
+    placed, dealt = {gpu.slot for gpu in measured}, {}
+    spare = [gpu for gpu in allocated if gpu.slot not in placed]
+    for gpu in (gpu for gpu in measured if gpu.slot is None and gpu.job_ids):
+        if own := next((each for each in spare if gpu.job_ids[0] in each.job_ids), None):
+            spare.remove(own)
+            reading = gpu.reading._replace(index=own.reading.index, slice_index=None)
+            dealt[own.slot or 0] = gpu._replace(reading=reading)
+    return dealt
 
 
 def _with_reading(gpu: HeldGpu, here: HeldGpu) -> HeldGpu:

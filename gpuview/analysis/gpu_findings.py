@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpuview.model.finding import Finding
-from gpuview.model.gpu import Gpu
+from gpuview.model.gpu import RECOVERY_ACTIONS, UNDER_LOAD_PCT, XIDS_KEPT_S, Gpu
 from gpuview.model.text import plural
-from gpuview.model.units import format_duration, percent
+from gpuview.model.units import MINUTE, format_duration, percent
+from gpuview.model.xid import xid_in_words
 
 NEARLY_FULL_PCT = 95
+PROGRAM_XID_SHOWN_S = 10 * MINUTE
 
 _FAULTS = {
     "lost": Finding("hardware", "bad", "lost", "lost: fell off the bus; the node needs a reset"),
@@ -49,9 +51,17 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
         yield _FAULTS[gpu.fault]
     if health.needs_reset:
         yield hardware("bad", "needs a reset", "the driver refuses it until it has been reset")
-    if health.fatal_xid:
+    if code := health.fatal_xid:
+        yield hardware("bad", f"Xid {code}", f"{xid_in_words(code)}, and it needs a reset")
+    if action := health.recovery_action:
+        wanted = RECOVERY_ACTIONS.get(action, f"recovery action {action}")
         yield hardware(
-            "bad", f"Xid {health.fatal_xid}", f"Xid {health.fatal_xid}: it needs a reset"
+            "bad" if health.is_faulty else "warn", "needs recovery", f"the driver asks for {wanted}"
+        )
+    if down := health.nvlinks_down:
+        links = plural(down + (health.nvlinks_up or 0), "NVLink")
+        yield hardware(
+            "bad", "NVLink down", f"{down} of its {links} {'is' if down == 1 else 'are'} down"
         )
     if health.underpowered:
         yield hardware("bad", "too little power", "too little power: check its power cables")
@@ -70,6 +80,17 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
         yield hardware(
             "warn", "remap pending", "a memory row remap is pending: the GPU needs a reset"
         )
+    if health.nvlink_new_errors:
+        errors = plural(health.nvlink_new_errors, "new NVLink error")
+        yield hardware("warn", "NVLink errors", f"{errors} in the last 10 minutes")
+    if _has_slow_pcie_link(gpu):
+        link, best = (
+            f"gen {gpu.pcie_gen} ×{gpu.pcie_width}",
+            f"gen {gpu.pcie_best_gen} ×{gpu.pcie_best_width}",
+        )
+        yield hardware(
+            "warn", "slow PCIe link", f"under load its PCIe link is {link}, and could be {best}"
+        )
     if health.mig_is_empty:
         yield Finding(
             "mig", "warn", "no MIG slices", "MIG is on with no instances: it runs nothing"
@@ -78,3 +99,31 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
         yield Finding("mig", "warn", "MIG pending", "a change of its MIG mode waits for a reset")
     if (percent(gpu.mem_used_bytes, gpu.mem_total_bytes) or 0) >= NEARLY_FULL_PCT:
         yield Finding("memory-pressure", "warn", "memory full", "memory nearly full")
+
+
+def _has_slow_pcie_link(gpu: Gpu) -> bool:
+    """A superchip's PCIe link carries none of its data, and its figures mean nothing."""
+    if not (gpu.pcie_gen and gpu.pcie_width and gpu.pcie_best_gen and gpu.pcie_best_width):
+        return False
+    is_slow = gpu.pcie_gen < gpu.pcie_best_gen or gpu.pcie_width < gpu.pcie_best_width
+    return is_slow and (gpu.util_pct or 0) >= UNDER_LOAD_PCT and not gpu.is_superchip
+
+
+def xid_findings(gpu: Gpu, now: float, held_since: float) -> Iterator[Finding]:
+    """The newest first. A program's fault is not shown against the GPU's next holder."""
+    for xid in reversed(gpu.xids):
+        blame, brief, age_s = xid.meaning.blame, f"Xid {xid.code}", now - xid.time
+        message = f"{xid_in_words(xid.code)} ({format_duration(age_s)} ago)"
+        if blame == "program":
+            if xid.time >= held_since and age_s < PROGRAM_XID_SHOWN_S:
+                yield Finding("kernel-fault", "warn", brief, message)
+        elif blame != "neither" and xid.code != gpu.health.fatal_xid and age_s < XIDS_KEPT_S:
+            yield Finding("hardware", "warn" if blame == "unclear" else "bad", brief, message)
+
+
+def findings_of(gpu: Gpu, now: float, held_since: float) -> list[Finding]:
+    """All that the reading itself shows, the most serious first."""
+    found = list(hardware_findings(gpu))
+    if gpu.xids:
+        found += xid_findings(gpu, now, held_since)
+    return sorted(found, key=lambda finding: finding.severity != "bad" and not gpu.fault)

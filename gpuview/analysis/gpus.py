@@ -25,6 +25,12 @@ class ProcessRow(NamedTuple):
     gpu: Gpu | None = None
     use: GpuProcess | None = None
     serial: int = 0  # tells apart rows that have no pid
+    node: str | None = None
+
+    @property
+    def process_key(self) -> tuple[str | None, int | None, int]:
+        """The same for each of the rows of a process that is on several GPUs."""
+        return self.node, self.pid, self.serial
 
     @property
     def user(self) -> str | None:

@@ -88,4 +88,6 @@ def _with_gpu_use(job: Job, gpus: Sequence[HeldGpu]) -> Job:
         gpu_mem_pct=mean(percent(gpu.mem_used_bytes, gpu.mem_total_bytes) for gpu in readings),
         gpu_recent=tuple(map(mean, zip_longest(*newest_first)))[::-1],
         gpus_measured=len(utils) - utils.count(None),
+        gpu_origin=gpus[0].report.origin if gpus[0].report else None,
+        gpu_utils=tuple((gpu.node, gpu.reading.label, gpu.reading.util_pct) for gpu in gpus),
     )

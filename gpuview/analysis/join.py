@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from gpuview.analysis.availability import join_offers
 from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
@@ -12,10 +12,11 @@ from gpuview.analysis.jobs import JobTables, join_queues
 from gpuview.analysis.local import LocalNode, join_local
 from gpuview.analysis.over_limit import jobs_at_limits, over_limits
 from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
+from gpuview.analysis.recorded import current_reports, my_running_jobs
 from gpuview.analysis.rules import rules_by_cluster
 from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
 from gpuview.analysis.state import ClusterState, Step
-from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs
+from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs, recorded_windows
 from gpuview.analysis.usage import histories_by_query, join_runs
 from gpuview.analysis.waiting import Waiting, join_waiting, offered_gpus
 from gpuview.model import roles
@@ -23,8 +24,10 @@ from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job, JobKey, JobRow
-from gpuview.model.readings import WatchQuery
+from gpuview.model.readings import NodeReport, WatchQuery
+from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
+from gpuview.model.source import Source
 
 T = TypeVar("T")
 
@@ -81,19 +84,23 @@ def join(
         gpus,
         processes.data,
     )
-    remote: list[GpusByNode] = [
-        steps.run(source, {}, join_reports, schedule, settings, snapshot.data)
+    remote: dict[Source[Any, Any], GpusByNode] = {
+        source: steps.run(source, {}, join_reports, schedule, settings, snapshot.data)
         for source, snapshot in snapshots.of(roles.READINGS).items()
         if snapshot.data
-    ]
+    }
     probes: dict[WatchQuery, GpusByNode] = {
         query: steps.run((source, query), {}, join_reports, schedule, settings, reports)
         for source, query, reports in snapshots.with_data(roles.PROBES)
     }
-    readings = freshest([*remote, *probes.values(), local.current_readings], now)
+    mine: list[Job] = steps.run("mine", [], my_running_jobs, schedule, me)
+    lately = snapshots.first(roles.RECORDED_LATELY).data
+    reports = steps.run("recordings", Listing[NodeReport](), current_reports, mine, lately)
+    recorded: GpusByNode = steps.run("recorded", {}, join_reports, schedule, settings, reports)
+    readings = freshest([*remote.values(), *probes.values(), local.current_readings, recorded], now)
 
     # The cluster's tables. Only the rows of nodes whose readings have changed are made again.
-    silent = silent_nodes(remote, readings)
+    silent = silent_nodes(remote.values(), readings)
     nodes = steps.run(
         "nodes", GpuNodes(), previous.nodes.updated, schedule, allocations, readings, silent
     )
@@ -101,11 +108,26 @@ def join(
 
     # The past.
     runs: dict[HistoryQuery, Sequence[JobRow]] = {
-        query: steps.run(query, (), join_runs, histories, inventory, settings)
+        query: steps.run(
+            query,
+            (),
+            join_runs,
+            histories,
+            inventory,
+            settings,
+            snapshots.first(roles.RECORDED_TOTALS, query).data,
+        )
         for query, histories in histories_by_query(snapshots).items()
     }
     past = steps.run(
-        "past", Past(), join_past, schedule, kept_readings(snapshots), past_jobs(snapshots)
+        "past",
+        Past(),
+        join_past,
+        schedule,
+        kept_readings(snapshots),
+        past_jobs(snapshots),
+        recorded_windows(snapshots),
+        me,
     )
     frames = previous.frames
     if record_samples:
@@ -125,6 +147,8 @@ def join(
         has_jobs_at_limits=bool(at_limits),
         runs=runs,
         probes=probes,
+        my_raw_ids=frozenset(job.raw_id for job in mine),
+        remote=remote,
         past=past,
         frames=frames,
         steps=steps.done,

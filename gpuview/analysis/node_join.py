@@ -1,6 +1,5 @@
 """Joins one node's readings, wherever they were taken, with its processes and its jobs."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -8,8 +7,8 @@ from gpuview.analysis.gpu_findings import (
     NO_PROCESS,
     OUTSIDE_ANY_JOB,
     UNSEEN_PROCESS,
+    findings_of,
     foreign_process,
-    hardware_findings,
     idle_for,
 )
 from gpuview.analysis.gpus import GpuState, HeldGpu, ProcessRow, idle_seconds
@@ -29,8 +28,6 @@ from gpuview.schedulers.dialects import DIALECTS
 DRIVER_RESERVE_BYTES = 768 * MIB  # an exporter may count it as used; an H200's is 614 MiB
 SMALLEST_CONTEXT_BYTES = 16 * MIB  # with less in use, load is only the driver's scrubbing of memory
 IN_USE_MEMORY_BYTES, IN_USE_UTIL_PCT = 2 * GIB, 10
-# Their memory is a NUMA node, in which the kernel keeps pages after a process has ended.
-_SHARES_HOST_MEMORY = re.compile(r"\bG[HB]\d")
 
 
 class NodeJoin:
@@ -46,6 +43,7 @@ class NodeJoin:
     ) -> None:
         self._schedule, self._settings = schedule, settings
         self._node, self._report, self._fresh = node, report, fresh
+        self._node_name = node.name if node else report.node
         self._scheduler = schedule.of(node) if node else None
         self._jobs_here = schedule.jobs_on(node) if node else ()
         self._by_ref = {
@@ -72,7 +70,7 @@ class NodeJoin:
         ref = process.job if process else None
         job = self._by_ref.get(ref) if ref else None
         job_id = job.id if job else ref.raw_id if ref else None
-        return ProcessRow(pid, process, job, job_id, gpu, use, serial)
+        return ProcessRow(pid, process, job, job_id, gpu, use, serial, self._node_name)
 
     def gpus(self) -> tuple[HeldGpu, ...]:
         """Each card, followed by its MIG slices."""
@@ -139,7 +137,9 @@ class NodeJoin:
         if not node:
             process_owners += gpu.holders or ()
 
-        found = list(hardware_findings(gpu))
+        found = findings_of(
+            gpu, self._report.taken_at, max((job.start or 0 for job in holders), default=0)
+        )
         state: GpuState | None = "used"
         idle_s = None
         if gpu.fault == "lost":
@@ -159,9 +159,8 @@ class NodeJoin:
             found.append(idle_for(idle_s))
         if slot and not slot.inferred and self._scheduler and self._scheduler.is_current:
             found += self._allocation_findings(gpu, granted, taken, self._scheduler)
-        node_name = node.name if node else self._report.node
         return HeldGpu(
-            node=node_name,
+            node=self._node_name,
             reading=gpu,
             state=state,
             type=type_of(gpu, node, slot.number if slot else None),
@@ -173,7 +172,7 @@ class NodeJoin:
             slot=slot.number if slot else None,
             inferred=guessed,
             idle_s=idle_s,
-            findings=tuple(each._replace(node=node_name, gpu=gpu.label) for each in found),
+            findings=tuple(each._replace(node=self._node_name, gpu=gpu.label) for each in found),
             processes=tuple(rows),
             report=self._report,
             cluster=node.cluster if node else None,
@@ -225,6 +224,7 @@ class NodeJoin:
             yield NO_PROCESS
         # A process younger than the scheduler's last answer may belong to a job not seen yet.
         asked_at = min(scheduler.queue_read_at or 0, scheduler.nodes_read_at or 0)
+        names_every_job = self._report.host and self._report.host.names_every_job
         suspects = [
             row
             for row in self._rows[gpu.key]
@@ -232,7 +232,7 @@ class NodeJoin:
             and row.process
             and not row.process.unseen
             and row.job not in granted
-            and (row.job or not row.job_id)
+            and (row.job or (names_every_job and not row.job_id))
             and (row.process.started or asked_at) < asked_at
         ]
         if suspects and granted:
@@ -255,7 +255,8 @@ def _is_in_use(gpu: Gpu) -> bool:
         return True
     memory = gpu.mem_used_bytes
     util = (gpu.util_pct or 0) if memory is None or memory >= SMALLEST_CONTEXT_BYTES else 0
-    if memory is None or _SHARES_HOST_MEMORY.search(gpu.name or ""):
+    # A superchip's memory is a NUMA node, in which the kernel keeps pages after a process ends.
+    if memory is None or gpu.is_superchip:
         memory = 0
     if gpu.processes is None and gpu.holders is None:
         return util > 0 or memory > DRIVER_RESERVE_BYTES

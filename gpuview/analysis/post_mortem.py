@@ -4,6 +4,7 @@ import math
 import signal
 from collections.abc import Iterator, Sequence
 
+from gpuview.analysis.recorded import is_partly_measured
 from gpuview.analysis.usage import cpu_efficiency_pct, memory_efficiency_pct, time_efficiency_pct
 from gpuview.model.history import Step
 from gpuview.model.job import LEFT_THE_QUEUE, RUNAWAY, Job
@@ -84,7 +85,7 @@ def next_time(run: Job) -> Iterator[str]:
     if is_low(time_efficiency_pct(run)):
         limit = format_duration(2 * (run.elapsed_s or 0))
         yield f"A time limit of {limit} would do, and start sooner."
-    if is_low(gpu_pct := run.usage.gpu_util_pct):
+    if is_low(gpu_pct := run.usage.gpu_util_pct) and not is_partly_measured(run):
         yield f"Its GPUs were {gpu_pct:.0f}% busy: feed them faster, or ask for fewer."
     elif gpu_pct is None and is_low(peak_pct := run.usage.gpu_util_peak_pct):
         yield f"Its GPUs were {peak_pct:.0f}% busy at most: feed them faster, or ask for fewer."

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.job_gpus import join_job_gpus, laid_over
 from gpuview.analysis.node_join import NodeJoin
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.job import Job
@@ -18,10 +19,13 @@ def join_reports(
     schedule: Schedule, settings: Settings, reports: Listing[NodeReport]
 ) -> GpusByNode:
     """A Prometheus may also know other clusters' nodes, which are left out."""
-    joined = {}
+    joined: dict[NodeId, tuple[HeldGpu, ...]] = {}
     for report in reports.rows:
         node = schedule.node_of(report)
-        if node or report.named_by_user or schedule.has_no_scheduler:
+        if report.of_jobs:
+            if node and (gpus := tuple(join_job_gpus(schedule, settings, node, report))):
+                joined[node.id] = joined.get(node.id, ()) + gpus
+        elif node or report.named_by_user or schedule.has_no_scheduler:
             gpus = NodeJoin(schedule, settings, node, report, fresh=True).gpus()
             joined[node.id if node else (None, report.node)] = gpus
     return joined
@@ -30,11 +34,18 @@ def join_reports(
 def freshest(sources: Iterable[GpusByNode], now: float) -> GpusByNode:
     best: dict[NodeId, tuple[HeldGpu, ...]] = {}
     taken_at: dict[NodeId, float] = {}
+    parts: list[tuple[NodeId, tuple[HeldGpu, ...]]] = []
     for by_node in sources:
         for name, gpus in by_node.items():
             report = gpus[0].report if gpus else None
-            if report and report.is_fresh(now) and report.taken_at >= taken_at.get(name, 0):
+            if report and report.of_jobs:
+                parts.append((name, gpus))
+            elif report and report.is_fresh(now) and report.taken_at >= taken_at.get(name, 0):
                 best[name], taken_at[name] = gpus, report.taken_at
+    for name, gpus in parts:
+        if fresh := [gpu for gpu in gpus if gpu.report and gpu.report.is_fresh(now)]:
+            is_alone = name not in best and len(fresh) == len(gpus)
+            best[name] = gpus if is_alone else laid_over(best.get(name, ()), fresh)
     return best
 
 

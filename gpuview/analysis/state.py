@@ -17,6 +17,7 @@ from gpuview.model.job import JobRow
 from gpuview.model.readings import Frame, WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshots import Snapshots
+from gpuview.model.source import Source
 
 
 class Step(NamedTuple):
@@ -46,6 +47,8 @@ class ClusterState:
     waiting: Waiting = field(default_factory=Waiting)
     has_jobs_at_limits: bool = False
     runs: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
+    my_raw_ids: frozenset[str] = frozenset()  # of my running jobs
+    remote: Mapping[Source[Any, Any], GpusByNode] = field(default_factory=dict)  # however old
     probes: Mapping[WatchQuery, GpusByNode] = field(default_factory=dict)
     past: Past = field(default_factory=Past)
     frames: tuple[Frame, ...] = ()  # the samples that gpuview has taken itself since it started

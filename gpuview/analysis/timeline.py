@@ -1,6 +1,7 @@
 """Each GPU's past: who held it then, and how busy it was."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -8,12 +9,15 @@ from typing import NamedTuple
 
 from gpuview.analysis.cluster import GpuNodes
 from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.job_gpus import by_job, slots_of
+from gpuview.analysis.recorded import as_report
 from gpuview.analysis.schedule import Schedule
 from gpuview.model import roles
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, Sample
 from gpuview.model.job import Job, JobKey
 from gpuview.model.node import Node, NodeId
 from gpuview.model.readings import WINDOWS, Frame, NodeReport
+from gpuview.model.recording import Recording
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.units import HOUR, MINUTE, mean
@@ -29,6 +33,13 @@ _HOLDER_BY_STATE: Mapping[str | None, Holder] = {
 }
 
 
+class RunSamples(NamedTuple):
+    """One job's time on one GPU, from a source that knows only jobs' GPUs."""
+
+    slot: int
+    samples: Sequence[Sample]  # never empty
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class NodePast:
     """Its samples are computed only for the nodes that are drawn or searched."""
@@ -40,6 +51,7 @@ class NodePast:
     jobs: Mapping[JobKey, Job]  # by raw id
     start: float
     end: float
+    runs: Sequence[RunSamples] = ()
 
     @cached_property
     def samples(self) -> list[list[Sample]]:
@@ -56,6 +68,9 @@ class NodePast:
             key = self.node.id, gpu.reading.label
             samples = [frame.samples[key] for frame in self.frames if key in frame.samples]
             samples.append(current_sample(gpu, self.end))
+        for run in (run.samples for run in self.runs if run.slot == gpu.slot):
+            others = (each for each in samples if not run[0].time <= each.time <= run[-1].time)
+            samples = sorted((*others, *run), key=attrgetter("time"))
         return [sample for sample in samples if sample.time > self.start]
 
     def _resolved(self, sample: Sample, gpu: HeldGpu) -> Sample:
@@ -120,6 +135,11 @@ def kept_readings(snapshots: Snapshots) -> list[KeptReadings]:
     return hours + [KeptReadings(reports, window_s) for _, window_s, reports in longer]
 
 
+def recorded_windows(snapshots: Snapshots) -> list[tuple[int, Listing[Recording]]]:
+    answers = snapshots.with_data(roles.RECORDED_SERIES)
+    return [(query.window_s, recordings) for _, query, recordings in answers if query.window_s]
+
+
 def past_jobs(snapshots: Snapshots) -> list[Listing[Job]]:
     return [jobs for _, _, jobs in snapshots.with_data(roles.PAST_JOBS)]
 
@@ -134,16 +154,28 @@ class Past:
     jobs: Mapping[JobKey, Job] = field(default_factory=dict)  # those that they name, by raw id
     # dcgm-exporter names a job but not its user. Once the job has ended, only accounting can.
     lacks_owners: bool = False
+    # By the window's length and the node.
+    runs: Mapping[tuple[int, NodeId], Sequence[RunSamples]] = field(default_factory=dict)
 
 
 def join_past(
-    schedule: Schedule, kept: Sequence[KeptReadings], accounted: Sequence[Listing[Job]]
+    schedule: Schedule,
+    kept: Sequence[KeptReadings],
+    accounted: Sequence[Listing[Job]],
+    recorded: Sequence[tuple[int, Listing[Recording]]],
+    me: str,
 ) -> Past:
     reports: dict[int, dict[NodeId, NodeReport]] = {window_s: {} for window_s in WINDOWS.values()}
     holders: set[Holder | None] = set()
+    of_jobs = [
+        (window_s, as_report([each], me)) for window_s, listing in recorded for each in listing.rows
+    ]
     for answer in kept:
         by_node = {}
         for report in answer.reports.rows:
+            if report.of_jobs:
+                of_jobs.insert(0, (answer.window_s, report))  # a recording counts for more
+                continue
             node = schedule.node_of(report)
             by_node[node.id if node else (None, report.node)] = report
             for gpu in report.reading.devices():
@@ -151,6 +183,12 @@ def join_past(
         serves_all = answer.window_s == HOUR and not answer.has_longer_windows
         for window_s in reports if serves_all else [answer.window_s]:
             reports[window_s] |= by_node
+    holders.update(
+        holder
+        for _, report in of_jobs
+        for gpu in report.reading.gpus
+        for holder in gpu.holders or ()
+    )
     named = {holder.job for holder in holders if holder}
     listings = [listing.rows for listing in accounted]
     for _, queue in schedule.queues():
@@ -161,7 +199,23 @@ def join_past(
         for job in listing
         if job.raw_id in named
     }
-    return Past(reports, jobs, any(holder and holder.job and not holder.user for holder in holders))
+    runs: dict[tuple[int, NodeId], list[RunSamples]] = {}
+    for window_s, report in of_jobs:
+        if node := schedule.node_of(report):
+            runs.setdefault((window_s, node.id), []).extend(_runs_on(node, report, jobs))
+    lacks_owners = any(holder and holder.job and not holder.user for holder in holders)
+    return Past(reports, jobs, lacks_owners, runs)
+
+
+def _runs_on(node: Node, report: NodeReport, jobs: Mapping[JobKey, Job]) -> Iterator[RunSamples]:
+    for raw_id, gpus in by_job(report.reading.gpus).items():
+        job = jobs.get(JobKey(node.scheduler or "", node.cluster, raw_id))
+        is_this_run = job is not None and (job.start or 0) <= (report.taken_at or math.inf)
+        slots = slots_of(gpus, job if is_this_run else None, node.name, report)
+        for gpu, slot in zip(gpus, slots, strict=True):
+            holder = Holder(job.id, job.user) if job else next(iter(gpu.holders or ()))
+            if slot is not None and gpu.trace.samples:
+                yield RunSamples(slot, [each._replace(holder=holder) for each in gpu.trace.samples])
 
 
 def lanes(
@@ -177,6 +231,7 @@ def lanes(
             jobs=past.jobs,
             start=now - window_s,
             end=now,
+            runs=past.runs.get((window_s, use.node.id), ()),
         )
         for use in nodes.rows
     )

@@ -6,11 +6,14 @@ from datetime import date, timedelta
 
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.labels import Inventory, typed_job
+from gpuview.analysis.recorded import by_raw_id, with_recorded_usage
 from gpuview.model import roles
 from gpuview.model.dates import midnight
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import ENDED_STATES, Job, JobRow, Span
+from gpuview.model.recording import Recording
 from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.units import HOUR, percent
 
@@ -27,11 +30,19 @@ def histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list[History]
 
 
 def join_runs(
-    histories: Sequence[History], inventory: Inventory, settings: Settings
+    histories: Sequence[History],
+    inventory: Inventory,
+    settings: Settings,
+    recordings: Listing[Recording] | None = None,
 ) -> Sequence[JobRow]:
     """The newest first."""
+    recorded = by_raw_id(recordings.rows if recordings else ())
+
+    def measured(run: Job) -> Job:
+        return with_recorded_usage(run, recorded[run.raw_id]) if run.raw_id in recorded else run
+
     rows = (
-        counted_in(history.window, typed_job(run, inventory, settings.gpu_labels))
+        counted_in(history.window, typed_job(measured(run), inventory, settings.gpu_labels))
         for history in histories
         for run in history.rows
     )

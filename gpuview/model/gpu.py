@@ -1,11 +1,16 @@
 """What the driver says about the GPUs of one node. A reading that is missing is None."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from gpuview.model.xid import Xid
+
 TRACE_LENGTH = 600
+UNDER_LOAD_PCT = 50  # at rest, a healthy PCIe link slows down to save power
+XIDS_KEPT_S = 3600
 LONGEST_GAP_S = 120  # across a longer silence, nobody knows whether the GPU was quiet
 
 Fault = Literal["lost", "hung", "forbidden"]
@@ -14,7 +19,20 @@ Fault = Literal["lost", "hung", "forbidden"]
 _CEILINGS = {
     "util_pct": 100, "mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "temp_c": 200,
     "fan_pct": 250, "power_w": 10_000, "power_limit_w": 10_000,
+    "mem_active_pct": 100, "sm_active_pct": 100, "tensor_active_pct": 100, "dram_active_pct": 100,
+    "nvlink_bytes_per_s": 2**44, "pcie_gen": 16, "pcie_best_gen": 16, "pcie_width": 64,
+    "pcie_best_width": 64,
 }  # fmt: skip
+
+
+# By NVML's number, what the driver asks for.
+RECOVERY_ACTIONS = {
+    1: "a reset of the GPU", 2: "a reboot of the node", 3: "an end to traffic between GPUs",
+    4: "no new work, and then a reset", 5: "a recovery of its NVLink domain",
+    6: "a reset of its PCI bus", 7: "a reboot of the system",
+}  # fmt: skip
+_LEAVE_IT_USABLE = (None, 0, 3, 5)
+_SUPERCHIP = re.compile(r"\bG[HB]\d")
 
 
 class Holder(NamedTuple):
@@ -35,6 +53,8 @@ class Sample(NamedTuple):
     power_w: float | None = None
     temp_c: float | None = None
     holder: Holder | None = None  # None where the source does not say
+    mem_active_pct: float | None = None
+    sm_active_pct: float | None = None
 
 
 class Trace(NamedTuple):
@@ -81,12 +101,17 @@ class Health(NamedTuple):
     underpowered: bool = False
     mig_is_empty: bool = False  # MIG is on with no instances, so it runs nothing
     mig_pending: bool = False  # a change of its MIG mode waits for a reset
+    recovery_action: int | None = None
+    nvlinks_up: int | None = None
+    nvlinks_down: int | None = None  # that were up before, or are on its neighbours
+    nvlink_new_errors: int | None = None  # in the last ten minutes
 
     @property
     def is_faulty(self) -> bool:
         """A remap that is merely pending does not harm new work."""
         errors = self.remap_failed, self.ecc_uncorrected, self.fatal_xid
-        return any(errors) or self.needs_reset or self.underpowered
+        must_recover = self.recovery_action not in _LEAVE_IT_USABLE
+        return any(errors) or self.needs_reset or self.underpowered or must_recover
 
     @property
     def awaits_reset(self) -> bool:
@@ -116,6 +141,16 @@ class Gpu(NamedTuple):
     slices: tuple["Gpu", ...] = ()
     trace: Trace = Trace()
     facts: tuple[tuple[str, str | None], ...] = ()  # the costly readings, only on request
+    mem_active_pct: float | None = None  # the share of time in which memory was read or written
+    sm_active_pct: float | None = None
+    tensor_active_pct: float | None = None
+    dram_active_pct: float | None = None  # of the memory's bandwidth
+    nvlink_bytes_per_s: float | None = None  # in and out
+    pcie_gen: int | None = None
+    pcie_width: int | None = None
+    pcie_best_gen: int | None = None  # that the card and its slot allow
+    pcie_best_width: int | None = None
+    xids: tuple[Xid, ...] = ()  # the oldest first
 
     @property
     def label(self) -> str:
@@ -125,6 +160,15 @@ class Gpu(NamedTuple):
     def key(self) -> str:
         """The UUID, or the place of a GPU that was lost before it could tell its UUID."""
         return self.uuid or self.label
+
+    @property
+    def is_superchip(self) -> bool:
+        """Such as a GH200 or a GB10, which shares its host's memory."""
+        return bool(_SUPERCHIP.search(self.name or ""))
+
+    @property
+    def awaits_reset(self) -> bool:
+        return self.health.awaits_reset or any(xid.meaning.needs_reset for xid in self.xids)
 
     def without_impossible_figures(self) -> "Gpu":
         unknown: dict[str, Any] = {
@@ -137,7 +181,15 @@ class Gpu(NamedTuple):
         return self._replace(**unknown) if unknown else self
 
     def sample(self, time: float) -> Sample:
-        return Sample(time, self.util_pct, self.mem_used_bytes, self.power_w, self.temp_c)
+        return Sample(
+            time,
+            self.util_pct,
+            self.mem_used_bytes,
+            self.power_w,
+            self.temp_c,
+            mem_active_pct=self.mem_active_pct,
+            sm_active_pct=self.sm_active_pct,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -118,6 +118,9 @@ class Usage(NamedTuple):
     mem_peak_bytes: int | None = None
     cpu_s: float | None = None
     energy_j: float | None = None
+    gpu_origin: str | None = None  # where gpu_util_pct comes from
+    gpu_utils: tuple[tuple[str, str, float | None], ...] = ()  # node, label and utilisation
+    gpu_coverage_pct: float | None = None  # of a run's GPU time, the part that its mean rests on
 
 
 class Job(NamedTuple):

@@ -55,3 +55,4 @@ class HostReading:
     mem_total_bytes: int | None = None
     load: float | None = None
     own_job: JobRef | None = None  # the job that gpuview itself runs in
+    names_every_job: bool = True  # otherwise a process with no job may still be in one

@@ -29,6 +29,8 @@ class NodeReport:
     max_age_s: float = 5 * MINUTE  # for how long it counts as current
     from_driver: bool = False  # read from NVML itself, which lists the processes on each GPU
     named_by_user: bool = False  # then the node is shown even if no scheduler knows it
+    of_jobs: bool = False  # it has only some jobs' GPUs, and names the job of each
+    numbers_by_job: bool = False  # then each job's GPUs are counted from 0
 
     def is_fresh(self, now: float) -> bool:
         return now - self.taken_at <= self.max_age_s
@@ -41,6 +43,12 @@ def too_old(reports: Sequence[NodeReport], now: float) -> str | None:
         return None
     age = f"is {format_duration(now - newest.taken_at)} old," if newest.taken_at else "is"
     return f"{newest.origin}'s newest reading {age} too old for the present"
+
+
+class ExporterFacts(NamedTuple):
+    name: str
+    names_jobs: bool
+    scrape_interval_s: float | None
 
 
 class Frame(NamedTuple):

@@ -11,7 +11,8 @@ from gpuview.model.node import HasNodes, NodeDetails
 from gpuview.model.partition import Partitions, Reservation
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.queue_query import QueueQuery
-from gpuview.model.readings import NodeReport, WatchQuery
+from gpuview.model.readings import ExporterFacts, NodeReport, WatchQuery
+from gpuview.model.recording import LiveUsage, LiveUsageQuery, Recording, SeriesQuery
 from gpuview.model.snapshot import Listing
 from gpuview.model.source import Role
 
@@ -32,6 +33,7 @@ LIMITS = Role[None, Limits]("limits")
 PRIVACY = Role[None, Listing[str]]("privacy")  # what the site hides from me, in words
 INSTALLATION = Role[None, str]("installation")  # its version; this asks no server
 WAIT_FACTS = Role[WaitQuery, WaitFacts]("priority and limits")
+LIVE_USAGE = Role[LiveUsageQuery, LiveUsage]("usage of my running job")
 
 # A scheduler's accounting.
 HISTORY = Role[HistoryQuery, History]("history")
@@ -42,6 +44,13 @@ PAST_JOBS = Role[int, Listing[Job]]("everybody's recent jobs")  # the query is i
 # Readings of other nodes.
 READINGS = Role[None, Listing[NodeReport]]("readings")
 HOUR_OF_READINGS = Role[None, Listing[NodeReport]]("last hour's readings", includes=(READINGS,))
+HOST_READINGS = Role[None, Listing[NodeReport]]("readings with processes", includes=(READINGS,))
+EXPORTERS = Role[None, Listing[ExporterFacts]]("exporters")
 PAST_READINGS = Role[int, Listing[NodeReport]]("past readings")  # the query is in seconds
 PROBES = Role[WatchQuery, Listing[NodeReport]]("probes in a job")
 RUN_UTILISATION = Role[UtilisationQuery, float | None]("mean utilisation of a run")
+
+# What `gpuview record` has kept of my jobs. The first query holds raw ids.
+RECORDED_LATELY = Role[frozenset[str], Listing[Recording]]("recent samples", merge=frozenset.union)
+RECORDED_TOTALS = Role[HistoryQuery, Listing[Recording]]("totals of recordings")
+RECORDED_SERIES = Role[SeriesQuery, Listing[Recording]]("samples of recordings")

@@ -57,6 +57,9 @@ class Settings:
     gpudash: str = _key("", "The folder of gpudash's column files")
     ssh: str = _key("", "Hosts to read over ssh, as a host list", form=_HOSTS)
     remote_path: str = _key("", "Where gpuview is on other nodes, for ssh and for watching a job")
+    recordings_dir: str = _key("", "Where `gpuview record` writes; empty: under ~/.local/state")
+    recordings_days: float = _key(90.0, "Older recordings are removed", least=1)
+    recordings_mb: float = _key(500.0, "... and the oldest, once all take more MB", least=1)
     sge_memory_resource: str = _key("", "Grid Engine's consumable for memory; empty: find it")
     sge_priority_baseline: int = _key(
         0, "The -p that is normal at this site", least=-1023, most=1024

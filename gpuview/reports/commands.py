@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuview.model.readings import WINDOWS
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
+from gpuview.views.loading import load
 
 if TYPE_CHECKING:
     from gpuview.views.view import View
@@ -23,10 +23,7 @@ class Command(NamedTuple):
 
 
 def _load(options: Options, usual: str, by_flag: Mapping[str, str]) -> Any:
-    """Names are 'module:name' under gpuview.views, so that a report imports only its own view."""
-    chosen = next((name for flag, name in by_flag.items() if flag in options), usual)
-    module, _, attribute = chosen.partition(":")
-    return getattr(import_module(f"gpuview.views.{module}"), attribute)
+    return load(next((name for flag, name in by_flag.items() if flag in options), usual))
 
 
 def _view(usual: str, **by_flag: str) -> Views:
@@ -93,7 +90,7 @@ REPORTS = {
         add_options=_add_gpus_options,
     ),
     "procs": Command(
-        help="the processes on this node's GPUs",
+        help="the processes on this node's GPUs, and with --ssh on other hosts'",
         views=_view("processes.view:GPU_PROCESSES_VIEW", all="processes.view:ALL_PROCESSES_VIEW"),
         add_options=_add_procs_options,
     ),

@@ -11,11 +11,11 @@ from gpuview.model.backend import Backend
 from gpuview.model.text import suggest
 from gpuview.reports.reading import Reading
 from gpuview.reports.text import as_text, terminal_width
+from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell
-from gpuview.views.cluster_column import with_cluster_shown
 from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
 OK, SOURCE_FAILED = 0, 1
@@ -71,10 +71,12 @@ def _read(
     """Of the first view whose sources are there. If none has any, the first says what is absent."""
     if len({view.table for view in views}) == 1:
         _sort(output, views[0].table)  # a usage error need not wait for the sources
+    named = {name.lower().strip("-") for name in (*output.columns, output.sort or "")}
+    named.update(term.field for term in scope.filter.terms if term.field)
     tried = []
     for view in views:
-        view = replace(view, table=with_cluster_shown(view.table, backend.settings))
-        reading = Reading(view, scope, backend)
+        view = replace(view, table=view.table.for_settings(backend.settings))
+        reading = Reading(view, scope, backend, named)
         parts = reading.parts()
         first = next(parts)
         tried.append((view, reading, chain([first], parts)))
@@ -153,7 +155,7 @@ def _lines(
     if printed.table:
         lines = printed.table(rows, context)
     else:
-        columns = tuple(column for column in selection.table.columns if not column.live)
+        columns = tuple(column for column in selection.table.columns if _is_printed(column, rows))
         table = replace(
             selection.table, columns=columns, footer=selection.table.footer if header else None
         )
@@ -161,6 +163,11 @@ def _lines(
     yield from lines if header else lines[1:]
     if header and printed.below:
         yield from printed.below(rows, context)
+
+
+def _is_printed(column: Column[Any], rows: Sequence[Any]) -> bool:
+    was_not_sampled = column.is_sampled and all(column.value(row) is None for row in rows)
+    return not (column.live or (was_not_sampled and column.priority != ALWAYS))
 
 
 def _problems(view: View[Any], state: ClusterState, scope: Scope, output: Output) -> Iterator[str]:

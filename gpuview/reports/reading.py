@@ -2,22 +2,28 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend
+from gpuview.model.source import Role
 from gpuview.monitor.once import OneShotMonitor
 from gpuview.views.view import Scope, View
 
-CPU_WINDOW_S = 0.25
+WINDOW_S = 0.25  # CPU use and GPU activity each lie between two readings
 PROGRESS_AFTER_S = 1
 
 
 class Reading:
-    def __init__(self, view: View[Any], scope: Scope, backend: Backend) -> None:
+    def __init__(
+        self, view: View[Any], scope: Scope, backend: Backend, named: Collection[str] = ()
+    ) -> None:
+        """`named` has the fields that the user has asked for by name."""
         self._view, self._scope = view, scope
+        sampled = (column for column in view.table.columns if column.is_sampled)
+        self._samples_activity = any({each.key, *each.aliases} & set(named) for each in sampled)
         self._monitor = OneShotMonitor(
             backend,
             lambda state: [*view.needs(state, scope).requests, *view.printed.requests],
@@ -36,11 +42,17 @@ class Reading:
                 yield (last := rows)
         host = self.state.local.host
         if "cpu_pct" in self._view.table.fields and host and host.processes:
-            time.sleep(CPU_WINDOW_S)  # CPU use takes two readings
-            self._monitor.poll_now(roles.PROCESSES)
-            list(self._rounds(by_part))
+            self._read_again(roles.PROCESSES, after_s=WINDOW_S)
+        if self._samples_activity and self.state.local.reading:
+            self._read_again(roles.LOCAL_GPUS, after_s=0)  # the first of its two samples
+            self._read_again(roles.LOCAL_GPUS, after_s=WINDOW_S)
         if not by_part:
             yield self._view.rows(self.state, self._scope)
+
+    def _read_again(self, role: Role[Any, Any], after_s: float) -> None:
+        time.sleep(after_s)
+        self._monitor.poll_now(role)
+        list(self._rounds(joins_parts=False))
 
     def _rounds(self, joins_parts: bool) -> Iterator[None]:
         shown_from, line = time.monotonic() + PROGRESS_AFTER_S, ""

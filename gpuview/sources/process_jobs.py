@@ -15,7 +15,8 @@ from gpuview.model.hostlist import short_name
 from gpuview.model.process import JobRef
 from gpuview.model.snapshot import SourceError
 from gpuview.sources.procfs import read_proc
-from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
+from gpuview.sources.schedulers import SGE_COMMANDS
+from gpuview.sources.slurm.listpids import list_pids
 
 LISTPIDS_EVERY_S = 5
 
@@ -36,18 +37,6 @@ def slurm_cgroup_job(cgroup: str) -> str | None:
     lines = [line for line in cgroup.splitlines() if "/user@" not in line]
     found = [match[1] or "" for line in lines if (match := _SLURM_CGROUP.search(line))]
     return max(found, default=None)
-
-
-def parse_listpids(text: str) -> dict[int, str]:
-    return {int(pid): job for pid, job in re.findall(r"^(\d+) +(\d+) ", text, re.MULTILINE)}
-
-
-def list_pids() -> Mapping[int, str]:
-    """It reads slurmd's spool folder, and does not reach the controller."""
-    try:
-        return parse_listpids(SLURM_COMMANDS.run("scontrol", "listpids", timeout_s=3).stdout)
-    except SourceError:
-        return {}
 
 
 class JobFinder:

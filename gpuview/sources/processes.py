@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Sequence
 from signal import Signals
@@ -17,42 +16,31 @@ from gpuview.model.source import Reader
 from gpuview.model.text import clean
 from gpuview.sources.context import SourceContext
 from gpuview.sources.process_jobs import JobFinder, ancestors
-from gpuview.sources.procfs import TICKS_PER_S, Stat, read_proc, read_rss_bytes, read_stat
+from gpuview.sources.procfs import (
+    LONGEST_COMMAND,
+    TICKS_PER_S,
+    CpuRate,
+    Stat,
+    container_in,
+    read_proc,
+    read_rss_bytes,
+    read_stat,
+)
 from gpuview.sources.users import user_name
 
-SHORTEST_CPU_WINDOW_S = 0.2  # the kernel counts in steps of 10 ms
 IDENTITY_EVERY_S = 20  # a process may exec, retitle itself or be adopted by a job
-LONGEST_COMMAND = 4096
 DRIVER_DEVICE = "/dev/nvidiactl"
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
-_CONTAINER = re.compile(r"(?:docker|libpod|containerd|crio|kubepods).*[-/:]([0-9a-f]{64})")
 
 
 def open_reader(_context: SourceContext) -> Reader[ProcessQuery, HostReading]:
     return Processes(JobFinder()).read
 
 
-class _Rate:
-    """Percent of time spent, from a counter of seconds."""
-
-    def __init__(self) -> None:
-        self._last: tuple[float, float] | None = None
-        self._pct: float | None = None
-
-    def update(self, spent_s: float) -> float | None:
-        now = time.monotonic()
-        if self._last is None:
-            self._last = now, spent_s
-        elif (window := now - self._last[0]) >= SHORTEST_CPU_WINDOW_S:
-            self._pct = max(0, 100 * (spent_s - self._last[1]) / window)
-            self._last = now, spent_s
-        return self._pct
-
-
 class _Tracked(NamedTuple):
     handle: psutil.Process
-    cpu: _Rate
+    cpu: CpuRate
     identity: Process
     trusted_until_age_s: float
 
@@ -61,7 +49,7 @@ class Processes:
     def __init__(self, jobs: JobFinder) -> None:
         self._jobs = jobs
         self._tracked: dict[int, _Tracked] = {}
-        self._host_cpu = _Rate()
+        self._host_cpu = CpuRate()
         self._samples: dict[int, tuple[ProcessSample, ...]] = {}
 
     def read(self, query: ProcessQuery) -> HostReading:
@@ -110,7 +98,7 @@ class Processes:
         known = self._tracked.get(pid)
         if not known or known.identity.start_ticks != stat.start_ticks:
             handle = psutil.Process(pid)
-            known = _Tracked(handle, _Rate(), self._identify(handle, stat), until)
+            known = _Tracked(handle, CpuRate(), self._identify(handle, stat), until)
         elif elapsed_s > known.trusted_until_age_s:
             known = _Tracked(known.handle, known.cpu, self._identify(known.handle, stat), until)
         self._tracked[pid] = known
@@ -123,7 +111,6 @@ class Processes:
 
     def _identify(self, handle: psutil.Process, stat: Stat) -> Process:
         cgroup = read_proc(handle.pid, "cgroup")
-        container = _CONTAINER.search(cgroup)
         try:
             command = " ".join(handle.cmdline()).strip()
         except psutil.ZombieProcess:
@@ -134,7 +121,7 @@ class Processes:
             user=user_name(handle.uids().real),
             command=clean(command[:LONGEST_COMMAND] or f"[{handle.name()}]"),
             job=self._jobs.of(handle, stat.ppid, cgroup),
-            container=container[1][:12] if container else None,
+            container=container_in(cgroup),
         )
 
     def _trace(self, found: dict[int, Process], query: ProcessQuery) -> None:

@@ -1,16 +1,41 @@
 """What psutil does not tell of a process, or tells only at several times the cost."""
 
 import os
+import re
+import time
 from typing import NamedTuple
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+SHORTEST_CPU_WINDOW_S = 0.2  # the kernel counts in steps of 10 ms
+LONGEST_COMMAND = 4096
+
+_CONTAINER = re.compile(r"(?:docker|libpod|containerd|crio|kubepods).*[-/:]([0-9a-f]{64})")
 
 
 class Stat(NamedTuple):
     ppid: int
     cpu_s: float
     start_ticks: int  # since the boot
+    ended_children_cpu_s: float
+    is_zombie: bool
+
+
+class CpuRate:
+    """Percent of time spent, from a counter of seconds."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, float] | None = None
+        self._pct: float | None = None
+
+    def update(self, spent_s: float) -> float | None:
+        now = time.monotonic()
+        if self._last is None:
+            self._last = now, spent_s
+        elif (window := now - self._last[0]) >= SHORTEST_CPU_WINDOW_S:
+            self._pct = max(0, 100 * (spent_s - self._last[1]) / window)
+            self._last = now, spent_s
+        return self._pct
 
 
 def read_proc(pid: int, name: str) -> str:
@@ -27,8 +52,21 @@ def read_rss_bytes(pid: int) -> int | None:
 
 
 def read_stat(pid: int) -> Stat | None:
+    return parse_stat(read_proc(pid, "stat"))
+
+
+def parse_stat(text: str) -> Stat | None:
     """The fields follow the name, which may hold blanks and brackets."""
-    fields = read_proc(pid, "stat").rpartition(")")[2].split(maxsplit=20)
-    if len(fields) < 20:
+    fields = text.rpartition(")")[2].split(maxsplit=20)
+    try:
+        own_s = (int(fields[11]) + int(fields[12])) / TICKS_PER_S
+        children_s = (int(fields[13]) + int(fields[14])) / TICKS_PER_S
+        return Stat(int(fields[1]), own_s, int(fields[19]), children_s, fields[0] == "Z")
+    except (IndexError, ValueError, OverflowError):
         return None
-    return Stat(int(fields[1]), (int(fields[11]) + int(fields[12])) / TICKS_PER_S, int(fields[19]))
+
+
+def container_in(cgroup: str) -> str | None:
+    """Its short id."""
+    match = _CONTAINER.search(cgroup)
+    return match[1][:12] if match else None

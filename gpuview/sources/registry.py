@@ -28,12 +28,31 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
 
     sge = partial(Source, label="sge", scheduler=GRID_ENGINE.name, check=_find_grid_engine)
     qacct = partial(sge, label="qacct")
+    recordings = partial(Source, label="recordings")
     prometheus = partial(Source, label="prom", check=_find_prometheus)
     return (
-        Source("nvml", roles.LOCAL_GPUS, "local_gpus:open_reader", gpu_poll, "nvml"),
+        Source("nvml", roles.LOCAL_GPUS, "nvml.local:open_reader", gpu_poll, "nvml"),
         Source("processes", roles.PROCESSES, "processes:open_reader", process_poll, "procs"),
         Source("log", roles.LOG, "logs:open_reader", log_poll, "log"),
         Source("versions", roles.VERSIONS, "versions:open_reader", ONCE, "versions"),
+        recordings(
+            "recordings",
+            roles.RECORDED_LATELY,
+            "recordings.reader:open_recent",
+            Policy(5, local=True),
+        ),
+        recordings(
+            "recordings_totals",
+            roles.RECORDED_TOTALS,
+            "recordings.reader:open_totals",
+            Policy(None, local=True),
+        ),
+        recordings(
+            "recordings_series",
+            roles.RECORDED_SERIES,
+            "recordings.reader:open_series",
+            Policy(10, local=True),
+        ),
         *(each for name in settings.cluster_names or [None] for each in _slurm(settings, name)),
         sge("sge", CELL, "sge.grid:open_reader", scheduler_poll),
         sge("sge_installation", roles.INSTALLATION, "sge.client:open_flavour", ONCE),
@@ -51,6 +70,9 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
             "telemetry.prometheus:open_past",
             Policy(600, timeout_s=60),
         ),
+        prometheus(
+            "prometheus_exporters", roles.EXPORTERS, "telemetry.prometheus:open_exporters", ONCE
+        ),
         prometheus("prometheus_run", roles.RUN_UTILISATION, "telemetry.prometheus:open_run", ONCE),
         Source(
             "gpudash",
@@ -62,7 +84,7 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
         ),
         Source(
             "ssh",
-            roles.READINGS,
+            roles.HOST_READINGS,
             "telemetry.ssh:open_reader",
             Policy(2, local=True),
             "ssh",
@@ -107,6 +129,7 @@ def _slurm(settings: Settings, cluster: str | None) -> tuple[Source[Any, Any], .
         source("slurm_limits", roles.LIMITS, "limits:open_reader", every(60), "limits"),
         source("slurm_privacy", roles.PRIVACY, "site:open_privacy", ONCE),
         source("slurm_wait", roles.WAIT_FACTS, "waiting:open_reader", ONCE, "sprio"),
+        source("slurm_usage", roles.LIVE_USAGE, "live_usage:open_reader", every(60), "sstat"),
         source("slurm_history", roles.HISTORY, "history:open_history", HISTORY_LOAD, "sacct"),
         source("slurm_run", roles.RUN_STEPS, "history:open_steps", ONCE, "sacct"),
         source("slurm_ending", roles.RUN_ENDING, "history:open_ending", UNTIL_RECORDED, "sacct"),

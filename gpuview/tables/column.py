@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from gpuview.model.settings import Settings
 from gpuview.tables.column_types import WORD, ColumnType
 from gpuview.text.cells import UNKNOWN, Cell, cell
 
@@ -24,6 +25,7 @@ class Column(Generic[R]):
     type: ColumnType = WORD
     # Columns with higher numbers are dropped first when room is short. None: only on the page.
     priority: int | None = None
+    shown_if: Callable[[Settings], object] | None = None  # then its priority is ALWAYS
     aliases: tuple[str, ...] = ()  # its short names in the filter
     filter_value: Callable[[R], Any] | None = None  # where the filter needs more than the value
     # Whether a row lacks what it takes to be matched with these values. See `is_unread`.
@@ -36,6 +38,7 @@ class Column(Generic[R]):
     label: str | None = None  # on the page, where the heading alone would mislead
     exported: bool = True  # False for a column that only redraws others
     live: bool = False  # left out of reports, which read only once
+    is_sampled: bool = False  # it takes several readings, which a report waits for only if asked
     since: int = 1  # the release that first exported it: CSV has later ones' columns at the end
 
     def with_priority(self, priority: int | None) -> "Column[R]":

@@ -126,6 +126,12 @@ def _format_counts(counts: Mapping[str, Any]) -> str:
     return " + ".join(f"{round(count, 1):g} {name}" for name, count in counts.items())
 
 
+def _format_percents(levels: Mapping[str, float | None]) -> str:
+    return "  ".join(
+        f"{name} {'-' if pct is None else format_percent(pct)}" for name, pct in levels.items()
+    )
+
+
 def _format_indices(indices: Mapping[str, Sequence[int]]) -> str:
     return " ".join(f"{node}:{hostlist.compress_numbers(held)}" for node, held in indices.items())
 
@@ -187,6 +193,7 @@ BY_NODE = ColumnType(
 BY_CAUSE = ColumnType(
     lambda by: ", ".join(f"{n}: {cause}" for cause, n in by.items()), len, dict, _match_part
 )
+PERCENTS = ColumnType(_format_percents, len, dict, _match_part)
 INDICES = ColumnType(_format_indices, sorted, dict, _match_node)
 
 COUNT = _numeric(str)
@@ -197,6 +204,7 @@ CELSIUS = _measured("{:.0f}°".format)
 WATTS = _measured("{:.0f}W".format)
 ENERGY = _measured(lambda joules: f"{format_amount(joules / 3.6e6)} kWh")
 SIZE = _measured(units.format_size, _parse_size)._replace(reading=_size_reading)
+RATE = SIZE._replace(format=lambda size: f"{units.format_size(size)}/s")
 DURATION = _numeric(
     units.format_duration, units.parse_duration, lambda value: None if value == math.inf else value
 )._replace(reading=_duration_reading)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from gpuview.model.settings import Settings
 from gpuview.model.text import suggest
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter, fields_of
@@ -102,6 +103,10 @@ class Table(Generic[R]):
     def with_priorities(self, priorities: Mapping[str, int | None]) -> "Table[R]":
         columns = (c.with_priority(priorities.get(c.key, c.priority)) for c in self.columns)
         return replace(self, columns=tuple(columns))
+
+    def for_settings(self, settings: Settings) -> "Table[R]":
+        shown = [c.key for c in self.columns if c.shown_if and c.shown_if(settings)]
+        return self.with_priorities(dict.fromkeys(shown, ALWAYS)) if shown else self
 
     def without(self, key: str) -> "Table[R]":
         return replace(self, columns=tuple(column for column in self.columns if column.key != key))

@@ -32,7 +32,7 @@ def signal_processes(sender: Widget, rows: Sequence[ProcessRow]) -> None:
     processes = list({process.pid: process for process in known if process.pid > 1}.values())
     if not processes:
         sender.notify(
-            "That process cannot be verified, or is init.",
+            "That process is on another host, cannot be verified, or is init.",
             title="Not signalled",
             severity="warning",
         )

@@ -25,7 +25,7 @@ from gpuview.model.backend import Backend, Outcome
 from gpuview.model.job import Job
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.source import Request
-from gpuview.monitor.monitor import Monitor
+from gpuview.monitor.early import EarlyMonitor
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.tables.filter import Filter
 from gpuview.text import plain_ascii
@@ -61,11 +61,13 @@ class Gpuview(BaseApp[str]):
 
         deliver: Callable[[], None]
 
-    def __init__(self, backend: Backend, wanted: Filter) -> None:
+    def __init__(
+        self, backend: Backend, wanted: Filter, monitor: EarlyMonitor | None = None
+    ) -> None:
         self._is_ascii = plain_ascii.is_wanted(backend.settings.charset)
         self._ascii_filter = theme.AsciiFilter()
         super().__init__()
-        self.monitor = Monitor(backend, self.requests, self._run_in_thread)
+        self.monitor = monitor or EarlyMonitor(backend, self.requests)
         self.set_reactive(Gpuview.state, self.monitor.state)
         self.main = MainScreen(self.state, wanted)
         self.user_work = UserWork()
@@ -102,6 +104,7 @@ class Gpuview(BaseApp[str]):
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
         self._first_frame.enter_context(self.batch_update())
         self.set_timer(FIRST_FRAME_WAIT_S, self._show_first_frame)
+        self.monitor.hand_over(self.requests, self._run_in_thread)
         self.step()
 
     async def on_event(self, event: events.Event) -> None:

@@ -13,6 +13,7 @@ from functools import partial
 from typing import NoReturn
 
 from gpuview.model.backend import Backend
+from gpuview.monitor.early import EarlyMonitor
 from gpuview.tables.filter import Filter
 from gpuview.ui.app import OPEN_DEMO, Gpuview
 
@@ -26,6 +27,7 @@ _LEAVE_FULL_SCREEN = "\x1b[<u\x1b[?1047l\x1b[?25h\x1b[?1000;1003;1004;1006;1015;
 def run_app(
     backend: Backend,
     wanted: Filter,
+    monitor: EarlyMonitor | None,
     demo: Callable[[], Backend],
     exit_now: Callable[[int], NoReturn],
 ) -> int:
@@ -33,7 +35,7 @@ def run_app(
     gc.freeze()
     threading.Thread(target=_exit_on_hangup, args=[exit_now], daemon=True).start()
     while True:
-        app = Gpuview(backend, wanted)
+        app = Gpuview(backend, wanted, monitor)
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
         loop.call_later(START_UP_S, _favour_latency)
@@ -45,7 +47,7 @@ def run_app(
         if result != OPEN_DEMO:
             is_done = app.user_work.finish(0 if app.return_code else FINISH_S)
             return app.return_code or int(not is_done)
-        backend = demo()
+        backend, monitor = demo(), None
 
 
 @contextmanager

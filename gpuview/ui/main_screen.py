@@ -1,7 +1,7 @@
 """The five tabs, and the filter and the time windows that they share."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -15,45 +15,21 @@ from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job
 from gpuview.model.readings import WINDOWS
 from gpuview.model.source import Request
-from gpuview.model.units import HOUR
 from gpuview.tables.filter import Filter
 from gpuview.text.cells import Cell
 from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.pane_keys import InteractivePane
 from gpuview.ui.screens.base import FullScreen
-from gpuview.views.catalogue import TABS
-from gpuview.views.queries import history_query, queue_query
+from gpuview.views.choices import Choices
 from gpuview.views.status import ages
+from gpuview.views.tabs import TABS, tab_named
 from gpuview.views.view import Scope
 
 if TYPE_CHECKING:
     from gpuview.ui.widgets.filter_editor import FilterEditor
 
 BRAND = " gpuview "
-MOST_QUEUE_COMMANDS = 2  # at each poll; with the one for the nodes, that is six a minute
 CLOCK_WIDTH = len(" DEMO  00:00:00 ")
-
-
-class Choices(NamedTuple):
-    """What the user has chosen for all tabs."""
-
-    filter: Filter
-    draft: Filter | None = None  # the filter while it is being typed
-    history_window: HistoryQuery = HistoryQuery()
-    all_users: bool = False
-    history_is_stopped: bool = False
-    timeline_s: int = HOUR
-
-    def scope(self, me: str) -> Scope:
-        """A filter reaches the scheduler once it is entered, never while it is typed."""
-        return Scope(
-            filter=self.filter if self.draft is None else self.draft,
-            history=history_query(self.history_window, self.filter, None if self.all_users else me),
-            queue=queue_query(self.filter, MOST_QUEUE_COMMANDS),
-            timeline_s=self.timeline_s,
-            is_typing=self.draft is not None,
-            history_is_stopped=self.history_is_stopped,
-        )
 
 
 class MainScreen(FullScreen):
@@ -81,11 +57,12 @@ class MainScreen(FullScreen):
         super().__init__(state)
         self.set_reactive(MainScreen.choices, Choices(wanted))
         self.set_reactive(MainScreen.scope, self.choices.scope(state.me))
-        first = next(tab for tab in TABS if tab.name == state.settings.tab)
+        first = tab_named(state.settings.tab)
         self.pane = InteractivePane(first, state, self.scope)  # the one that is shown
         self._panes = {first.name: self.pane}  # a tab's is made when it is first opened
         self._tabs = TabbedContent(initial=first.name)
         self._title_width = 0
+        self._has_painted = False
 
     def compose_body(self) -> ComposeResult:
         yield Label(BRAND, id="brand")
@@ -98,15 +75,20 @@ class MainScreen(FullScreen):
     def on_mount(self) -> None:
         self.query_one(Tabs).can_focus = False
         self.set_focus(self.pane.table)
+        self._fit_titles()  # before the first layout, which spares a second one
 
     def on_resize(self) -> None:
+        self._fit_titles()
+
+    def _fit_titles(self) -> None:
         """The brand goes first when room is short, and then the long titles."""
-        room = self.size.width - len(" DEMO ") if self.state.demo else self.size.width
+        width = self.app.size.width
+        room = width - len(" DEMO ") if self.state.demo else width
         labels = _labels(short=_width(_labels(short=False)) > room)
         for tab, label in zip(TABS, labels, strict=True):
             if (widget := self._tabs.get_tab(tab.name)).label_text != label:
                 widget.label = label
-        spare = self.size.width - _width(labels) - CLOCK_WIDTH - len(self.state.hostname)
+        spare = width - _width(labels) - CLOCK_WIDTH - len(self.state.hostname)
         brand_width = len(BRAND) if spare > len(BRAND) else 0
         # Not by a CSS class, which would have every widget below it styled again.
         self.query_one("#brand").display = bool(brand_width)
@@ -122,7 +104,9 @@ class MainScreen(FullScreen):
         return self.pane.job if self.choices.draft is None else None
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
-        return self.pane.view.needs(state, self.scope).requests
+        """Each command takes some milliseconds to start, so the extras wait for the first paint."""
+        needs = self.pane.view.needs(state, self.scope)
+        return (needs if self._has_painted else needs._replace(unlisted=())).requests
 
     def status(self) -> Cell:
         return ages(self.pane.view.sources(self.state, self.scope), self.state.now)
@@ -132,6 +116,14 @@ class MainScreen(FullScreen):
         is_partial = any(snapshot.progress is not None for snapshot in histories)
         is_shown = self.pane.view.window == "history"
         self.history_is_loading = is_partial and is_shown and not self.choices.history_is_stopped
+
+    def watch_polling(self) -> None:
+        super().watch_polling()
+        self.call_after_refresh(self._note_paint)
+
+    def _note_paint(self) -> None:
+        self._has_painted = True
+        self.post_message(RequestsChanged())
 
     def on_requests_changed(self) -> None:
         self.draw()
@@ -164,7 +156,7 @@ class MainScreen(FullScreen):
         self._tabs.active = TABS[(TABS.index(self.pane.tab) + step) % len(TABS)].name
 
     async def on_tabbed_content_tab_activated(self) -> None:
-        tab = next(tab for tab in TABS if tab.name == self._tabs.active)
+        tab = tab_named(self._tabs.active)
         if tab is self.pane.tab:
             return
         self.pane.is_shown = False

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from textual.containers import Vertical
+from textual.geometry import Size
 from textual.message import Message
 from textual.reactive import var
 
@@ -22,13 +23,14 @@ from gpuview.ui.messages import BugFound, RequestsChanged
 from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.widgets.canvas import Canvas
 from gpuview.ui.widgets.table import TableContent, VirtualTable
-from gpuview.views.catalogue import TABS, Tab
 from gpuview.views.needs import ViewSources
 from gpuview.views.status import problems, why_no_data
+from gpuview.views.tabs import TABS, Tab
 from gpuview.views.view import RenderContext, Scope, View, unjudged_in_words
 
 LEAST_BELOW = 5  # lines
 MAX_PROBLEMS = 2
+SCREEN_BARS = 2  # the tabs and the status bar
 # A table of so many rows, if little has changed, waits so many times as long as it took to build.
 LARGE_TABLE, REBUILD_COST_FACTOR, LONGEST_REBUILD_WAIT_S = 200, 500, 30
 
@@ -59,7 +61,7 @@ class Pane(Vertical):
     state: var[ClusterState] = var(NO_STATE, init=False)
     scope = var(Scope(), init=False)
     is_shown = var(True, init=False)
-    arrangement = var(Arrangement(TABS[0].views[0]), init=False, bindings=True)
+    arrangement = var[Arrangement](lambda: Arrangement(TABS[0].views[0]), init=False, bindings=True)
     # Which keys work depends on these two.
     job: var[Job | None] = var[Job | None](None, init=False, bindings=True)
     has_rows = var(False, init=False, bindings=True)
@@ -98,6 +100,11 @@ class Pane(Vertical):
         return None if self.arrangement.group_by else self.table.current
 
     @property
+    def _room(self) -> Size:
+        """Drawing before the first layout sets the parts' heights, and so spares a second one."""
+        return self.size or self.app.size - (0, SCREEN_BARS)
+
+    @property
     def _has_filter_line(self) -> bool:
         """From when the editor opens, so that the table does not jump at the first key."""
         return bool(self.scope.filter) or self.scope.is_typing
@@ -113,7 +120,7 @@ class Pane(Vertical):
 
     def watch_arrangement(self, old: Arrangement, new: Arrangement) -> None:
         self.arrangements[new.view] = new
-        if not self.size:  # it cannot be drawn yet, and no key may act on the old rows
+        if not self.is_shown:  # it is not drawn now, and no key may act on the old rows
             self._drop_rows([])
         self.draw()
         if new.view is not old.view:
@@ -123,6 +130,9 @@ class Pane(Vertical):
         """A watcher may run in the screen's task, and a message stops bubbling at its sender."""
         self.post_message(message.set_sender(self))
 
+    def on_mount(self) -> None:
+        self.draw()
+
     def on_resize(self) -> None:
         self.draw()
 
@@ -130,7 +140,7 @@ class Pane(Vertical):
         self._guarded(self._draw_preview)
 
     def draw(self) -> None:
-        if self.is_shown and self.size:
+        if self.is_shown and self.is_attached:
             self._guarded(self._draw)
 
     def _guarded(self, draw: Callable[[], None]) -> None:
@@ -139,7 +149,7 @@ class Pane(Vertical):
             draw()
         except Exception as error:
             self._drop_rows([(), cell(f" {describe_failure(error)}", "bad")])
-            self._top.show([cell(" ") + self._view_bar(self.size.width - 2)])
+            self._top.show([cell(" ") + self._view_bar(self._room.width - 2)])
             self._tell_app(BugFound(describe_failure(error)))
 
     def _drop_rows(self, message: Sequence[Cell]) -> None:
@@ -148,8 +158,9 @@ class Pane(Vertical):
         self.table.show_message(message)
 
     def _render_context(self) -> RenderContext:
-        height = self.size.height - 1 if self._has_filter_line else self.size.height
-        width = max(1, self.size.width - 2)
+        room = self._room
+        height = room.height - 1 if self._has_filter_line else room.height
+        width = max(1, room.width - 2)
         return RenderContext(self.state, self.scope, width, height, not self.app.no_color)
 
     def _draw(self) -> None:

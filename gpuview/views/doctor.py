@@ -1,12 +1,13 @@
 """What each source says when it is asked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
+from gpuview.model.hostlist import compress
 from gpuview.model.job import Queue
 from gpuview.model.limits import Limits
 from gpuview.model.node import NodeListing
@@ -24,7 +25,7 @@ from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, width_of
 from gpuview.text.page import labelled
-from gpuview.views.cluster_column import cluster_column, with_cluster_shown
+from gpuview.views.cluster_column import cluster_column
 from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, READINGS, Needs
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
@@ -57,11 +58,12 @@ def _needs(state: ClusterState, _scope: Scope) -> Needs:
         roles.HISTORY.request(HistoryQuery(users=(state.me,))),
         roles.PRIVACY.request(),
         READINGS,
+        roles.RECORDED_TOTALS.request(HistoryQuery(users=(state.me,))),
     ]
-    return Needs(optional=checked, unlisted=[roles.VERSIONS.request()])
+    return Needs(optional=checked, unlisted=[roles.VERSIONS.request(), roles.EXPORTERS.request()])
 
 
-def _describe(data: object, source: Source[Any, Any], now: float) -> str | None:
+def _describe(data: object, source: Source[Any, Any], state: ClusterState) -> str | None:
     match data:
         case NodeReading(gpus=gpus):
             broken = (gpu for gpu in gpus if gpu.fault or gpu.health.is_faulty)
@@ -84,10 +86,43 @@ def _describe(data: object, source: Source[Any, Any], now: float) -> str | None:
             return plural(len(reservations), "reservation")
         case Listing(rows=hidden) if source.serves(roles.PRIVACY):
             return f"PrivateData hides {', '.join(hidden) or 'nothing'} from you"
+        case Listing(rows=recordings) if source.serves(roles.RECORDED_TOTALS):
+            found = f"{plural(len(recordings), 'recording')} in the last 7 days"
+            return found if recordings else f"{found}; 'gpuview record &' in a job script makes one"
         case Listing(rows=[NodeReport(), *_] as reports):
-            age = format_duration(now - max(report.taken_at for report in reports))
-            return f"{plural(len(reports), 'node')}, the newest reading {age} old"
+            age = format_duration(state.now - max(report.taken_at for report in reports))
+            count = plural(len({report.node for report in reports}), "node")
+            parts = *_exporters(source, state), *_coverage(reports, state)
+            return "; ".join((f"{count}, the newest reading {age} old", *parts))
     return None
+
+
+def _exporters(source: Source[Any, Any], state: ClusterState) -> Iterator[str]:
+    for other, snapshot in state.snapshots.of(roles.EXPORTERS).items():
+        for exporter in snapshot.data.rows if snapshot.data and other.label == source.label else ():
+            jobs = "names jobs" if exporter.names_jobs else "names no job"
+            interval_s = exporter.scrape_interval_s
+            scraped = f" and is scraped every {round(interval_s, 1):g} s" if interval_s else ""
+            yield f"{exporter.name} {jobs}{scraped}"
+
+
+def _coverage(reports: Sequence[NodeReport], state: ClusterState) -> Iterator[str]:
+    """Where the scheduler's nodes and the source's differ. Hosts for ssh are the user's choice."""
+    schedule = state.schedule
+    if not schedule.nodes or any(report.named_by_user for report in reports):
+        return
+    fresh = (schedule.node_of(report) for report in reports if report.is_fresh(state.now))
+    covered, of_jobs = {node.id for node in fresh if node}, all(each.of_jobs for each in reports)
+    missing = [
+        node.name
+        for node in schedule.nodes
+        if node.id not in covered and any(slot.taken or not of_jobs for slot in node.gpus)
+    ]
+    unknown = sorted({report.node for report in reports if not schedule.node_of(report)})
+    if missing:
+        yield f"no readings of {plural(len(missing), 'GPU node')}: {compress(missing)}"
+    if unknown and schedule.knows_all_nodes:
+        yield f"{plural(len(unknown), 'node')} unknown to the scheduler: {compress(unknown)}"
 
 
 def _checks(state: ClusterState, scope: Scope) -> list[Check]:
@@ -97,7 +132,7 @@ def _checks(state: ClusterState, scope: Scope) -> list[Check]:
     def check(source: Source[Any, Any], snapshot: Snapshot[object]) -> Check:
         name, data = source.name, snapshot.data
         version = f"driver {data.driver}" if isinstance(data, NodeReading) else versions.get(name)
-        return Check(name, source.cluster, snapshot, _describe(data, source, state.now), version)
+        return Check(name, source.cluster, snapshot, _describe(data, source, state), version)
 
     return [check(each, answers[each]) for each in state.snapshots.sources if each in answers]
 
@@ -152,7 +187,7 @@ DOCTOR = Table(
 
 def _wrapped_table(checks: Sequence[Check], context: RenderContext) -> list[Cell]:
     """The detail wraps, since a fix that is cut off is of no use."""
-    table = with_cluster_shown(DOCTOR.without("detail"), context.state.settings)
+    table = DOCTOR.without("detail").for_settings(context.state.settings)
     head, *rows = render(table, checks, UNLIMITED)
     indent = width_of(head) + 2
     lines = [head + cell("  Detail", "head")]

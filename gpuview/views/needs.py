@@ -72,6 +72,16 @@ def gpu_processes(state: ClusterState) -> Request:
     return roles.PROCESSES.request(ProcessQuery(state.gpu_pids))
 
 
+def processes_and_recordings(state: ClusterState, is_live: bool) -> list[Request]:
+    """For a view of the cluster. On a login node, the app has no use for any process."""
+    processes = [gpu_processes(state)] if state.local.reading or not is_live else []
+    return processes + my_recordings(state)
+
+
+def my_recordings(state: ClusterState) -> list[Request]:
+    return [roles.RECORDED_LATELY.request(state.my_raw_ids)] if state.my_raw_ids else []
+
+
 def reservations(state: ClusterState) -> list[Request]:
     """Only they tell how much of a reserved node is taken, and for whom."""
     return [roles.RESERVATIONS.request()] if state.schedule.has_reserved_nodes else []

@@ -20,7 +20,6 @@ from gpuview.tables.filter import Filter, Term
 from gpuview.tables.selection import Selection, nothing_matches, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell
-from gpuview.views.cluster_column import with_cluster_shown
 from gpuview.views.needs import Needs, ViewSources
 
 R = TypeVar("R")
@@ -34,6 +33,7 @@ class Scope(NamedTuple):
     timeline_s: int = HOUR
     job_time_s: float = 0  # GPUs are available only if they fit so long a job
     queue: QueueQuery = QueueQuery()
+    is_live: bool = False  # in the app, as against a report
     is_typing: bool = False  # the filter is being edited
     history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
 
@@ -150,4 +150,4 @@ class View(Generic[R]):
     def shown_table(self, settings: Settings) -> Table[R]:
         """With the user's choice of columns. The others can still be named in the filter."""
         keys = dict(settings.columns).get(self.config_name or "")
-        return with_cluster_shown(self.table.showing(keys) if keys else self.table, settings)
+        return (self.table.showing(keys) if keys else self.table).for_settings(settings)

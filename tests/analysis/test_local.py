@@ -1,7 +1,7 @@
 import pytest
 
 from gpuview.model.gpu import GpuProcess, NodeReading
-from gpuview.model.process import JobRef
+from gpuview.model.process import HostReading, JobRef
 from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.model.units import MIB
@@ -15,6 +15,7 @@ from tests.support.states import (
     process,
     state_of,
     trace,
+    updated,
 )
 
 QUIET = trace(*[0] * 31)
@@ -57,6 +58,12 @@ def test_processes_where_the_scheduler_did_not_put_them():
         "used outside any job",
         "used",
     ]
+
+
+def test_a_process_is_not_accused_where_its_job_could_not_be_read():
+    made = on_node(four(gpu(0, 100), gpu(1, 101)), jobs=[job(1, on=[0])])
+    host = HostReading({pid: process(pid) for pid in (100, 101)}, names_every_job=False)
+    assert summary(updated(made, processes=host))[:2] == ["used 1", "used"]
 
 
 def test_a_private_job_is_neither_free_nor_accused():

@@ -75,6 +75,18 @@ def slurm_job(user, *options, script="sleep 600", state="RUNNING"):
         )
 
 
+@contextmanager
+def sge_job(user, *options, command="sleep 600"):
+    job_id = (
+        run(user, "qsub", "-terse", "-b", "y", *options, command).stdout.strip().partition(".")[0]
+    )
+    try:
+        yield job_id
+    finally:
+        run(user, "qdel", job_id, check=False)
+        eventually(lambda: run(user, "qstat", "-j", job_id, check=False).returncode, timeout=60)
+
+
 def processes_named(name):
     """process_iter passes over those that end meanwhile."""
     return [p for p in psutil.process_iter(["name"]) if p.info["name"] == name]

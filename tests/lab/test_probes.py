@@ -7,12 +7,15 @@ import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
 
+from gpuview.sources.telemetry import smi
 from tests.lab.support import GPUVIEW, app, pid_in_job, rows, run, slurm_job
 from tests.support.commands import by, eventually
+from tests.support.nvml import STAND_IN
 from tests.support.prometheus import free_port
 
 pytestmark = pytest.mark.lab
@@ -48,7 +51,7 @@ def test_a_probe_gets_all_the_jobs_gpus_and_adds_one_completed_step(
     gpu01, monkeypatch, options, gpus_of_steps
 ):
     gpu01("util = 77")
-    with slurm_job("alice", "-t", "5", *options.split()) as job_id:
+    with slurm_job("alice", "-t", "5", *options.split(), script="srun sleep 600") as job_id:
         (job,) = rows("jobs", "-j", job_id)
         monkeypatch.setenv("SLURM_GPUS", "7")  # as if gpuview ran inside another job
         with app("--tab", "jobs", "-j", job_id, size=(100, 40)) as terminal:
@@ -126,7 +129,7 @@ def ssh(public, gpu01, monkeypatch):
     os.chown(public / "user", alice.pw_uid, alice.pw_gid)
     (public / "banner").write_text("Welcome to the lab {\n")
     (public / "known").write_text(f"lab {(public / 'host.pub').read_text()}")
-    stand_in = " ".join(
+    stand_in = f"PATH={public}/remote:/usr/bin " + " ".join(
         f"{name}={os.environ[name]}" for name in ("LD_LIBRARY_PATH", "FAKE_NVML_SCENARIO")
     )
     (public / "sshd.conf").write_text(
@@ -200,10 +203,36 @@ def test_hosts_over_ssh_and_a_bad_one_holds_up_no_other(ssh, gpu01, public):
 
 
 @pytest.mark.host
-def test_where_gpuview_is_not_installed_it_says_so(ssh):
+def test_where_nothing_is_installed_it_says_so(ssh):
     assert (
-        "lab1: gpuview is not installed there"
+        "lab1: neither gpuview nor nvidia-smi"
         in by("source", rows("doctor", "--ssh", "lab1"))["ssh"]["detail"]
+    )
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("driver", ["470.256.02", "590.48.01"])
+def test_where_only_nvidia_smi_is_installed_one_connection_serves(ssh, gpu01, public, driver):
+    (public / "remote").mkdir()
+    script = shutil.copy(STAND_IN / "nvidia_smi.py", public)
+    python = Path(GPUVIEW).with_name("python")
+    (public / "remote/nvidia-smi").write_text(f'#!/bin/sh\nexec {python} {script} "$@"\n')
+    (public / "remote/nvidia-smi").chmod(0o755)
+    pid = pid_in_job("12")
+    gpu01(f"driver = {driver}", "2.util = 64", f"2.proc = {pid} mem=100")
+    with app("--ssh", "lab1", "--tab", "procs", "--filter", "node:lab1") as terminal:
+        terminal.sees("lab1", str(pid), "bob", "100M", "ssh live")
+        gpu01(f"driver = {driver}", f"2.proc = {pid} mem=300")
+        terminal.sees("300M")
+        terminal.send("x")
+        terminal.sees("another host")
+        terminal.send("q")
+        assert terminal.wait() == 0
+    assert (public / "log").read_text().count("Accepted publickey") == 1
+    eventually(
+        lambda: (
+            not any(smi.MARK in str(p.info["cmdline"]) for p in psutil.process_iter(["cmdline"]))
+        )
     )
 
 

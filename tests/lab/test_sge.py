@@ -12,6 +12,7 @@ from tests.lab.support import (
     on_sge_host,
     rows,
     run,
+    sge_job,
     sge_processes,
 )
 from tests.support.commands import by, eventually, is_gone
@@ -19,18 +20,6 @@ from tests.support.commands import by, eventually, is_gone
 pytestmark = [pytest.mark.lab, pytest.mark.host]
 
 FIGURES = "state slots_used slots_reserved slots_total mem_requested_bytes mem_total_bytes gpus_used gpus_total"
-
-
-@contextmanager
-def sge_job(user, *options, command="sleep 600"):
-    job_id = (
-        run(user, "qsub", "-terse", "-b", "y", *options, command).stdout.strip().partition(".")[0]
-    )
-    try:
-        yield job_id
-    finally:
-        run(user, "qdel", job_id, check=False)
-        eventually(lambda: run(user, "qstat", "-j", job_id, check=False).returncode, timeout=60)
 
 
 def test_a_host_that_may_only_submit_gets_the_same_figures_without_qconf():

@@ -33,7 +33,8 @@ def test_only_the_chosen_one_of_two_jobs_with_one_id_is_cancelled(site, monkeypa
     with app("--tab", "jobs", "-j", str(ids["lab"])) as terminal:
         terminal.sees("Cluster", "lab", "site", "2 pending")
         terminal.send("x\r")
-        chosen = re.search(r"\d+ on (\w+)", terminal.sees("Cancel 1 job?", "y yes"))[1]
+        asked = terminal.sees("Cancel 1 job?", f"{ids['lab']} on ", "y yes")
+        chosen = re.search(r"\d+ on (\w+)", asked)[1]
         terminal.send("y")
         terminal.sees(f"{chosen}: {ids[chosen]} cancelled")
     assert [state(cluster) for cluster in sorted(ids, key=chosen.__ne__)] == [

@@ -16,16 +16,18 @@ from gpuview.model.readings import WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Closable, Releasable
+from gpuview.monitor.early import EarlyMonitor
 from gpuview.monitor.monitor import AWAY_AFTER_S, SLOW_POLL_S, Monitor
 from gpuview.reports.reading import read_once
 from gpuview.sources.live import live_backend
 from gpuview.sources.registry import declare_sources
 from gpuview.views.gpus.node import NODE_VIEW
 from gpuview.views.history.view import RUNS_VIEW
+from gpuview.views.jobs.queue import SLURM_JOBS_VIEW
 from gpuview.views.needs import LOCAL_GPUS
 from gpuview.views.view import Scope
 from tests.support.app import Scripted, demo, feeds, reader, wrapped
-from tests.support.states import job
+from tests.support.states import gpu, job, on_node, state_of
 
 ALICE, BOB, CAROL = (HistoryQuery(users=(name,)) for name in ("alice", "bob", "carol"))
 
@@ -299,3 +301,32 @@ def test_the_processes_fall_in_step_with_the_gpus(due_in_s, polled):
     feeds(bench.monitor, "processes")[0]._started -= 20 - due_in_s
     bench.settle()
     assert [name for name, _ in bench.calls] == polled
+
+
+def test_polls_that_start_before_the_app_are_not_made_again():
+    calls, may_answer, pending = [], threading.Event(), []
+
+    def counted(name, read):
+        return lambda query: calls.append(name) or (may_answer.wait() and read(query))
+
+    wanted = [roles.QUEUE.request(scheduler="slurm")]
+    monitor = EarlyMonitor(wrapped(demo(), counted), lambda _: wanted)
+    monitor.start_due_polls()
+    monitor.hand_over(lambda _: wanted, lambda work, done: pending.append((work, done)))
+    may_answer.set()
+    while pending:
+        work, done = pending.pop()
+        done(work())
+        monitor.step()
+    assert calls == ["slurm"] and monitor.state.jobs.rows["slurm"]
+
+
+def test_on_a_login_node_the_app_reads_no_process_for_the_queue():
+    def asks(state, scope):
+        return roles.PROCESSES in {
+            each.role for each in SLURM_JOBS_VIEW.needs(state, scope).requests
+        }
+
+    live = Scope(is_live=True)
+    assert not asks(state_of(), live)
+    assert asks(on_node([gpu(0)]), live) and asks(state_of(), Scope())

@@ -1,16 +1,17 @@
 """Through the real binding, on the stand-in library."""
 
 import os
+import time
+from types import SimpleNamespace
 
 import pynvml
 import pytest
 
-from gpuview.analysis.gpu_findings import hardware_findings
+from gpuview.analysis.gpu_findings import findings_of, hardware_findings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import MIB
-from gpuview.sources import nvml_device
-from gpuview.sources.nvml import Nvml
-from tests.support.commands import eventually
+from gpuview.sources.nvml.node import Nvml
+from tests.support.commands import eventually, rows
 
 ME = os.getpid()
 
@@ -18,6 +19,19 @@ ME = os.getpid()
 def read(nvml, *scenario, details_of=()):
     nvml.write(*scenario)
     return Nvml(5).read(details_of)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time that readings get. It stands still until a test moves it."""
+    made = SimpleNamespace(now=time.time(), monotonic=time.monotonic)
+    made.time = lambda: made.now
+    monkeypatch.setattr("gpuview.sources.nvml.node.time", made)
+    return made
+
+
+def briefs(gpu, held_since=0):
+    return [each.brief for each in findings_of(gpu, gpu.trace.samples[-1].time, held_since)]
 
 
 def test_a_healthy_node(nvml):
@@ -46,12 +60,12 @@ def test_a_real_h200_at_its_power_cap_is_healthy(nvml):
     assert not list(hardware_findings(gpu))
 
 
-def test_the_calls_that_a_real_driver_makes_costly_are_spared(nvml, tmp_path, monkeypatch):
+def test_the_calls_that_a_real_driver_makes_costly_are_spared(nvml, clock, tmp_path, monkeypatch):
     nvml.write("h100x8", f"2.proc = {ME} mem=600")
     source = Nvml(5)
     source.read()
     monkeypatch.setenv("FAKE_NVML_CALLS", str(log := tmp_path / "calls"))
-    monkeypatch.setattr(nvml_device, "SLOW_FIELDS_EVERY_S", 3600)
+    clock.now += 2
     assert source.read().gpus[2].processes[0].sm_pct == 0
     calls = [line.split()[2:] for line in log.read_text().splitlines()]
     assert {gpu for name, gpu in calls if "ProcessUtilization" in name} == {"2"}
@@ -179,17 +193,19 @@ def test_mig_slices_have_memory_and_processes_and_no_utilisation(nvml):
 
 
 @pytest.mark.parametrize(
-    ("line", "briefs"),
+    ("line", "expected"),
     [
         ("reasons = 0x5", []), ("reasons = 0x48", ["hot: throttled"]), ("reasons = 0x80", ["hw slowdown"]),
         ("ecc_volatile = 9 0", []), ("ecc_volatile = 0 2", ["ECC errors"]), ("mem_used = 80000", ["memory full"]),
         ("remapped_rows = 0 1 1 0", ["remap pending"]), ("remapped_rows = 0 1 0 1", ["remap failed"]),
+        ("0.pcie_link = 3 16", ["slow PCIe link"]), ("0.pcie_link = 5 8", ["slow PCIe link"]),
+        ("pcie_link = 1 8\nutil = 0", []), ("pcie_link = 1 1\nname = NVIDIA GH200 480GB", []),
+        ("0.nvlinks_down = 2", ["NVLink down"]), ("nvlinks_down = 6", []), ("0.nvlinks_down = 18", []),
+        ("recovery_action = 1", ["needs recovery"]), ("recovery_action = 3", ["needs recovery"]),
     ],
 )  # fmt: skip
-def test_hardware_alerts(nvml, line, briefs):
-    assert [
-        alert.brief for alert in hardware_findings(read(nvml, "h100x8", line).gpus[0])
-    ] == briefs
+def test_hardware_alerts(nvml, line, expected):
+    assert briefs(read(nvml, "h100x8", line).gpus[0]) == expected
 
 
 def test_slow_calls_run_only_for_the_gpu_that_is_shown(nvml, tmp_path, monkeypatch):
@@ -197,7 +213,8 @@ def test_slow_calls_run_only_for_the_gpu_that_is_shown(nvml, tmp_path, monkeypat
     monkeypatch.setenv("FAKE_NVML_CALLS", str(calls := tmp_path / "calls"))
     source = Nvml(5)
     key = source.read().gpus[6].key
-    assert "Pcie" not in calls.read_text()
+    assert "PcieThroughput" not in calls.read_text()
+    calls.write_text("")
     assert dict(source.read({key}).gpus[6].facts)["PCIe link"] == "gen 5 ×16"
     assert {line.split()[-1] for line in calls.read_text().splitlines() if "Pcie" in line} == {"6"}
 
@@ -233,6 +250,104 @@ def test_the_driver_is_let_go_while_a_gpu_awaits_a_reset(nvml, holds_driver, lin
 
 
 def test_a_slow_first_handle_is_no_hang(nvml, monkeypatch):
-    monkeypatch.setattr("gpuview.sources.nvml.FIRST_WAIT_S", 0.3)
+    monkeypatch.setattr("gpuview.sources.nvml.node.FIRST_WAIT_S", 0.3)
     (gpu,) = read(nvml, "h200", "delay = 1000 *GetHandleBy*").gpus
     assert gpu.fault is None and gpu.temp_c
+
+
+def test_at_rest_8_busy_gpus_take_at_most_50_calls_and_12_process_lists_a_second(
+    nvml, clock, tmp_path, monkeypatch
+):
+    nvml.write("h100x8", "fan = 40", *(f"{n}.proc = {ME} mem=600 sm=7" for n in range(8)))
+    source = Nvml(5)
+    for second in range(-30, 120):
+        if second == 0:
+            monkeypatch.setenv("FAKE_NVML_CALLS", str(log := tmp_path / "calls"))
+        clock.now += 1
+        gpu = source.read().gpus[7]
+    calls = log.read_text().splitlines()
+    assert len(calls) / 120 <= 50 and sum("RunningProcesses" in each for each in calls) / 120 <= 12
+    assert "GpmSampleGet" in log.read_text() and gpu.processes and gpu.health.nvlink_new_errors == 0
+
+
+def test_a_process_that_takes_memory_is_listed_at_once(nvml, clock):
+    nvml.write("h100x8")
+    source = Nvml(5)
+    source.read()
+    nvml.write("h100x8", f"0.proc = {ME} mem=300 type=G")
+    assert source.read().gpus[0].processes[0].pid == ME
+
+
+def activity(gpu):
+    return gpu.sm_active_pct, gpu.tensor_active_pct, gpu.dram_active_pct, gpu.nvlink_bytes_per_s
+
+
+def test_activity_takes_two_samples_and_is_unknown_where_it_is_not_offered(nvml):
+    lines = "mem_util = 7", "gpm = 31 12 9 100 50", "1.gpm = 31 NOT_SUPPORTED 9 NOT_SUPPORTED 1"
+    nvml.write("h100x8", *lines)
+    source = Nvml(5)
+
+    def later():
+        time.sleep(0.12)
+        return source.read({"GPU-9e3779b1-fa4e-4000-8000-000000000000"}).gpus
+
+    assert [activity(later()[0]) for _ in range(2)] == [(None,) * 4] * 2
+    whole, partly = later()[:2]
+    assert (whole.mem_active_pct, *activity(whole)) == (7, 31, 12, 9, 150 * MIB)
+    assert activity(partly) == (31, None, 9, None)
+    nvml.write("h100x8", *lines, "0.gpm = NO_PERMISSION")
+    assert activity(later()[0]) == (None,) * 4
+    nvml.write("rtx4090")
+    source = Nvml(5)
+    assert [activity(later()[0]) for _ in range(3)] == [(None,) * 4] * 3
+
+
+def test_a_report_samples_activity_only_when_it_is_asked_for(nvml):
+    nvml.write("h100x8", "gpm = 31 12 9 100 50", "mem_util = 7")
+    first = rows("gpus")[0]
+    assert (first["sm_active_pct"], first["mem_active_pct"]) == (None, 7)
+    assert rows("gpus", "--columns", "sm_active_pct,tensor")[0] == {
+        "sm_active_pct": 31,
+        "tensor_active_pct": 12,
+    }
+    assert len(rows("gpus", "--filter", "sm_active>30")) == 8
+
+
+def test_xids_are_told_in_words_with_whom_they_point_to(nvml, clock, holds_driver):
+    nvml.write("h100x8", "2.xids = 48")  # before anybody listened
+    source = Nvml(5)
+    assert not source.read().gpus[2].xids
+    nvml.write("h100x8", "2.xids = 48 31 31 45", "5.xids = 74")
+    gpus = source.read().gpus
+    assert [[xid.code for xid in gpu.xids] for gpu in gpus if gpu.xids] == [[31, 45], [74]]
+    (program,), (hardware,) = (findings_of(gpus[n], clock.now, 0) for n in (2, 5))
+    assert (program.severity, hardware.severity) == ("warn", "bad")
+    assert "bad address; this points to the program" in program.message
+    assert "NVLink fault; this points to the hardware" in hardware.message
+    assert (briefs(gpus[2], clock.now + 1), briefs(gpus[5], clock.now + 1)) == ([], ["Xid 74"])
+    nvml.write("h100x8", "2.xids = 48 31 31 45 119", "5.xids = 74")
+    assert holds_driver() and briefs(source.read().gpus[2])[0] == "Xid 119" and not holds_driver()
+    clock.now += 3600
+    assert not any(gpu.xids for gpu in source.read().gpus) and holds_driver()
+
+
+def test_nvlink_errors_count_only_as_they_grow_and_a_link_that_drops_is_down(nvml, clock):
+    source = Nvml(5)
+
+    def after(seconds, *lines):
+        nvml.write("h100x8", "count = 1", *lines)
+        clock.now += seconds
+        return source.read().gpus[0]
+
+    assert [briefs(after(30, "nvlink_errors = 900 0 5")) for _ in range(3)] == [[]] * 3
+    assert after(30, "nvlink_errors = 903 0 6").health.nvlink_new_errors == 4
+    assert briefs(after(30, "nvlink_errors = 903 0 6")) == ["NVLink errors"]
+    assert briefs(after(590, "nvlink_errors = 903 0 6")) == []
+    assert after(30, "nvlinks_down = 18").health.nvlinks_down == 18
+
+
+@pytest.mark.parametrize(
+    ("action", "is_faulty"), [(0, False), (1, True), (2, True), (3, False), (4, True)]
+)
+def test_the_drivers_recovery_action(nvml, action, is_faulty):
+    assert read(nvml, "h100x8", f"recovery_action = {action}").gpus[0].health.is_faulty == is_faulty

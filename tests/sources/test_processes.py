@@ -6,9 +6,10 @@ import psutil
 import pytest
 
 from gpuview.model.process import Process, ProcessQuery
-from gpuview.sources.process_jobs import JobFinder, parse_listpids, slurm_cgroup_job
+from gpuview.sources.process_jobs import JobFinder, slurm_cgroup_job
 from gpuview.sources.processes import Processes, send_signal
 from gpuview.sources.procfs import read_stat
+from gpuview.sources.slurm.listpids import parse_listpids
 from gpuview.sources.users import user_name
 from tests.support import captures
 from tests.support.commands import eventually

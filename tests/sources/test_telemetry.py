@@ -232,7 +232,7 @@ def test_a_probes_readings_arrive_whole_after_a_banner(nvml, commands, spawn, ss
 @pytest.mark.parametrize(
     ("script", "error_line"),
     [
-        ("exit 127", "a,b: gpuview is not installed there"),
+        ("exit 127", "a,b: neither gpuview nor nvidia-smi"),
         ("exec sleep 600", "no answer for"),
         ("tr -d x < /dev/zero", "a line of more than"),
         ("""echo '{"gpuview_probe": 1, "gpus": [{"ind'; cat""", "could not be read"),

@@ -23,14 +23,16 @@ FACTS = (
 def sample(number: int, run: Run | None, index: int, time: float) -> Sample:
     """Most jobs keep their GPUs busy; some wait for their data, in waves."""
     if run is None:
-        return Sample(time, 0, 0, 71, 31)
+        return Sample(time, 0, 0, 71, 31, mem_active_pct=0, sm_active_pct=0)
     phase = time - run.start + 7 * index
     starved = run.user in ("hiro", "grace")
     level, swing = (42, 34) if starved else (80 + number * 7 % 15, 6)
     wave = math.sin(phase / 1.9) * 0.6 + math.sin(phase / 0.83 + number) * 0.4
     util = 0 if time >= run.idle_from else min(100, round(level + swing * wave))
     memory = int(MEMORY * (0.35 + number * 13 % 55 / 100))
-    return Sample(time, util, memory, 110 + 5.3 * util, round(34 + 0.38 * level if util else 35))
+    power_w, temp_c = 110 + 5.3 * util, round(34 + 0.38 * level if util else 35)
+    mem_pct, sm_pct = round(0.45 * util), round(util * (0.3 if starved else 0.85))
+    return Sample(time, util, memory, power_w, temp_c, mem_active_pct=mem_pct, sm_active_pct=sm_pct)
 
 
 class DemoNode:
@@ -110,6 +112,9 @@ def _gpu(node: str, index: int, holder: tuple[int, Run] | None, now: float) -> G
     return card._replace(
         util_pct=last.util_pct, mem_used_bytes=last.mem_used_bytes, mem_total_bytes=MEMORY,
         temp_c=last.temp_c, power_w=last.power_w, power_limit_w=700,
+        mem_active_pct=last.mem_active_pct, sm_active_pct=last.sm_active_pct,
+        tensor_active_pct=round(0.55 * (last.sm_active_pct or 0)),
+        dram_active_pct=last.mem_active_pct,
         health=Health(thermal_slowdown=(node, index) == HOT, ecc_uncorrected=0, remapped_rows=0),
         processes=(process,) if run else (),
         trace=Trace(tuple(samples), run.idle_from if run and run.idle_from <= now else None),

@@ -19,14 +19,19 @@ from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import checked_listing, new_separator
 from gpuview.sources.slurm.runaways import with_runaways_marked
-from gpuview.sources.slurm.runs import FIELDS, NEWER_FIELDS, UNKNOWN_AMOUNT, parse_runs
+from gpuview.sources.slurm.runs import (
+    FIELDS,
+    FIRST_TO_MEASURE_ALL_GPUS,
+    NEWER_FIELDS,
+    UNKNOWN_AMOUNT,
+    parse_runs,
+)
 from gpuview.sources.slurm.site import Site, site_of
 
 T = TypeVar("T")
 
 TIMEOUT_S = 120
 NARROWEST_S = 10 * MINUTE
-FIRST_TO_MEASURE_ALL_GPUS = (24, 5, 1)  # before it, only a step's last GPU counted
 RUNS_A_SLICE = 20_000  # slices grow or shrink towards so many
 OVERLAP_S = 2
 

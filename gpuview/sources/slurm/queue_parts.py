@@ -8,7 +8,7 @@ from gpuview.model.job import Job, Queue
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.units import MINUTE
 from gpuview.schedulers.slurm.dialect import SLURM
-from gpuview.sources.process_jobs import list_pids
+from gpuview.sources.slurm.listpids import list_pids
 from gpuview.sources.slurm.queue import read_queue
 from gpuview.sources.slurm.site import Site
 

@@ -29,6 +29,7 @@ from gpuview.sources.users import user_name
 
 NO_LIMIT_IN_OLD_VERSIONS = 365 * DAY
 MOST_CPUS_A_NODE = 4096
+FIRST_TO_MEASURE_ALL_GPUS = (24, 5, 1)  # before it, only a step's last GPU counted
 
 FIELDS = (
     "JobIDRaw", "JobID", "User", "Group", "Account", "Partition", "QOS", "State", "ExitCode",
@@ -193,6 +194,7 @@ def _usage(
     gpu_util_peak_pct, fullest_bytes = _gpu_peaks(steps, gpus or 0)
     return Usage(
         gpu_util_pct=gpu_util_pct,
+        gpu_origin=None if gpu_util_pct is None else "jobstats",
         gpu_mem_pct=gpu_mem_pct,
         gpu_util_peak_pct=gpu_util_peak_pct,
         gpu_mem_bytes=gpu_mem_bytes or fullest_bytes,
@@ -202,13 +204,13 @@ def _usage(
     )
 
 
-def _entry(usage: str, name: str) -> str:
+def usage_entry(usage: str, name: str) -> str:
     """Of TRESUsageInTot, which adds up a step's tasks."""
     return f",{usage}".partition(f",{name}=")[2].partition(",")[0]
 
 
-def _used(usage: str, name: str) -> int | None:
-    value = _entry(usage, name)
+def used(usage: str, name: str) -> int | None:
+    value = usage_entry(usage, name)
     if value.isdecimal():
         return int(value) if len(value) < 16 else None
     return values.memory(value) if value else None
@@ -217,7 +219,7 @@ def _used(usage: str, name: str) -> int | None:
 def _cpu_s(total: str, steps: Sequence[StepUse], elapsed_s: int | None, nodes: int) -> float | None:
     """TotalCPU is 0 where the steps were not asked for. In Slurm 25.05 it always is."""
     cpu_s = values.duration(total)
-    cpu_s = cpu_s or known_total(values.duration(_entry(step[-1], "cpu")) for step in steps)
+    cpu_s = cpu_s or known_total(values.duration(usage_entry(step[-1], "cpu")) for step in steps)
     most_s = math.inf if elapsed_s is None else (elapsed_s + 1) * nodes * MOST_CPUS_A_NODE
     return cpu_s if cpu_s and cpu_s < most_s else None
 
@@ -225,20 +227,20 @@ def _cpu_s(total: str, steps: Sequence[StepUse], elapsed_s: int | None, nodes: i
 def _step(record: Record) -> Step:
     state, elapsed_s = values.job_state(record["State"]), values.count(record["ElapsedRaw"])
     ending = _ending(record["ExitCode"], values.epoch(record["End"]))
-    peak = _used(record["TRESUsageInTot"], "mem")
+    peak = used(record["TRESUsageInTot"], "mem")
     return Step(clean(record["JobID"]), clean(record["JobName"]), state, *ending, elapsed_s, peak)
 
 
 def _peak(steps: Sequence[StepUse], name: str) -> int:
     """Of one step, or of the sruns that ran side by side."""
-    alone = max([_used(usage, name) or 0 for _, _, _, usage in steps], default=0)
+    alone = max([used(usage, name) or 0 for _, _, _, usage in steps], default=0)
     sruns = [step for step in steps if step[0][-1].isdecimal()]
     if len(sruns) < 2:
         return alone
     changes: list[tuple[int, int]] = []
     for _, start, end, usage in sruns:
         if values.epoch(start) and values.epoch(end):
-            amount = _used(usage, name) or 0
+            amount = used(usage, name) or 0
             changes += (int(start), amount), (int(end), -amount)
     return max([alone, *accumulate(change for _, change in sorted(changes))])
 
@@ -250,6 +252,6 @@ def _gpu_peaks(steps: Sequence[StepUse], gpus: int) -> tuple[float | None, int |
     if not gpus or not on_gpus:
         return None, None
     busiest, fullest = _peak(on_gpus, "gres/gpuutil"), _peak(on_gpus, "gres/gpumem")
-    is_read = all(_used(step[-1], "gres/gpuutil") is not None for step in on_gpus)
+    is_read = all(used(step[-1], "gres/gpuutil") is not None for step in on_gpus)
     is_possible = is_read and busiest <= 100 * gpus and bool(busiest or fullest)
     return busiest / gpus if is_possible else None, fullest // gpus or None

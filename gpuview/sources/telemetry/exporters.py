@@ -18,6 +18,7 @@ class Symptom(NamedTuple):
     field: str  # of Health
     codes: Collection[int] = ()  # where its value is a code: those that mean a broken GPU
     labels: Mapping[str, str] = {}
+    by_growth: bool = False  # a counter, of which only the last minutes count
 
 
 # Double-bit ECC, remap failure, off the bus, uncontained ECC, two of the GSP, unrecovered ECC.
@@ -31,26 +32,47 @@ class Exporter(NamedTuple):
     # Labels. Of the hosts, the first that a series has is the node's name.
     hosts: tuple[str, ...]
     card: str
-    minor: str
-    uuid: str
     model: str
-    job: str
-    uid: str | None
     # Metrics.
     util: Metric
-    slice_util: Metric  # a MIG slice has no utilisation, but may have this activity
     readings: Mapping[str, tuple[Metric, ...]]  # by Gpu's field; several are added up
-    symptoms: tuple[Symptom, ...]
+    symptoms: tuple[Symptom, ...] = ()
+    slice_util: Metric | None = None  # a MIG slice has no utilisation, but may have this activity
+    last_xid: str | None = None  # its value is the code
+    xid_times: str | None = None  # its value is when the code in its label 'xid' was last seen
+    # Labels that not every exporter has.
+    minor: str = ""
+    uuid: str = ""
+    job: str = ""
+    uid: str = ""
+    user: str = ""
     # Older versions give the job and its owner as the values of gauges.
     job_gauge: str | None = None
     uid_gauge: str | None = None
     slice: str = "GPU_I_ID"
     profile: str = "GPU_I_PROFILE"
+    # Where the other series have only a UUID: one with the labels, and one with the index as value.
+    info: str | None = None
+    index_gauge: str | None = None
+    uuid_prefix: str = ""  # that it leaves out
+    numbers_by_job: bool = False  # it has only jobs' GPUs, and counts each job's from 0
 
     @property
-    def presence(self) -> str:
-        """A metric that every card and slice has."""
-        return self.readings["mem_used_bytes"][0].name
+    def main_series(self) -> list[str]:
+        """Any of them shows that it is there. Every card and every slice has the first."""
+        memory, power = self.readings["mem_used_bytes"][0], self.readings["power_w"][0]
+        return [each.name for each in (memory, self.util, self.slice_util, power) if each]
+
+    @property
+    def optional_series(self) -> list[str]:
+        """Each of these costs a query, or a part of one, and so is asked for only if it exists."""
+        growing = (each.name for each in self.symptoms if each.by_growth)
+        return list(filter(None, (self.job_gauge, self.last_xid, self.xid_times, *growing)))
+
+    @property
+    def identifying_labels(self) -> list[str]:
+        job = self.job if self.numbers_by_job else ""
+        return list(filter(None, (*self.hosts, self.card, self.minor, self.slice, self.uuid, job)))
 
 
 EXPORTERS = (
@@ -70,6 +92,9 @@ EXPORTERS = (
             "mem_total_bytes": (Metric("nvidia_gpu_memory_total_bytes"),),
             "power_w": (Metric("nvidia_gpu_power_usage_milliwatts", 0.001),),
             "temp_c": (Metric("nvidia_gpu_temperature_celsius"),),
+            "sm_active_pct": (Metric("nvidia_gpu_sm_util_percent", 100),),
+            "tensor_active_pct": (Metric("nvidia_gpu_any_tensor_util_percent", 100),),
+            "dram_active_pct": (Metric("nvidia_gpu_dram_bw_util_percent", 100),),
         },
         symptoms=(
             Symptom("nvidia_gpu_last_error", "needs_reset", NVML_LOST_OR_RESET_REQUIRED),
@@ -91,7 +116,6 @@ EXPORTERS = (
         uuid="UUID",
         model="modelName",
         job="hpc_job",
-        uid=None,
         util=Metric("DCGM_FI_DEV_GPU_UTIL"),
         slice_util=Metric("DCGM_FI_PROF_GR_ENGINE_ACTIVE", 100),
         readings={
@@ -103,11 +127,78 @@ EXPORTERS = (
             ),
             "power_w": (Metric("DCGM_FI_DEV_POWER_USAGE"),),
             "temp_c": (Metric("DCGM_FI_DEV_GPU_TEMP"),),
+            "mem_active_pct": (Metric("DCGM_FI_DEV_MEM_COPY_UTIL"),),
+            "sm_active_pct": (Metric("DCGM_FI_PROF_SM_ACTIVE", 100),),
+            "tensor_active_pct": (Metric("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", 100),),
+            "dram_active_pct": (Metric("DCGM_FI_PROF_DRAM_ACTIVE", 100),),
+            "nvlink_bytes_per_s": (
+                Metric("DCGM_FI_PROF_NVLINK_RX_BYTES"),
+                Metric("DCGM_FI_PROF_NVLINK_TX_BYTES"),
+            ),
+            "pcie_gen": (Metric("DCGM_FI_DEV_PCIE_LINK_GEN"),),
+            "pcie_width": (Metric("DCGM_FI_DEV_PCIE_LINK_WIDTH"),),
+            "pcie_best_gen": (Metric("DCGM_FI_DEV_PCIE_MAX_LINK_GEN"),),
+            "pcie_best_width": (Metric("DCGM_FI_DEV_PCIE_MAX_LINK_WIDTH"),),
         },
         symptoms=(
             Symptom("DCGM_FI_DEV_ROW_REMAP_FAILURE", "remap_failed"),
             Symptom("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", "ecc_uncorrected"),
             Symptom("DCGM_FI_DEV_XID_ERRORS", "fatal_xid", FATAL_XIDS),
+            *(
+                Symptom(
+                    f"DCGM_FI_DEV_NVLINK_{kind}_ERROR_COUNT_TOTAL",
+                    "nvlink_new_errors",
+                    by_growth=True,
+                )
+                for kind in ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
+            ),
         ),
+        last_xid="DCGM_FI_DEV_XID_ERRORS",
+    ),
+    Exporter(
+        "nvidia_gpu_exporter",
+        hosts=("instance",),
+        card="index",
+        uuid="uuid",
+        model="name",
+        util=Metric("nvidia_smi_utilization_gpu_ratio", 100),
+        readings={
+            "mem_used_bytes": (Metric("nvidia_smi_memory_used_bytes"),),
+            "mem_total_bytes": (Metric("nvidia_smi_memory_total_bytes"),),
+            "power_w": (Metric("nvidia_smi_power_draw_watts"),),
+            "power_limit_w": (Metric("nvidia_smi_enforced_power_limit_watts"),),
+            "temp_c": (Metric("nvidia_smi_temperature_gpu"),),
+            "mem_active_pct": (Metric("nvidia_smi_utilization_memory_ratio", 100),),
+            "pcie_gen": (Metric("nvidia_smi_pcie_link_gen_current"),),
+            "pcie_width": (Metric("nvidia_smi_pcie_link_width_current"),),
+            "pcie_best_gen": (Metric("nvidia_smi_pcie_link_gen_max"),),
+            "pcie_best_width": (Metric("nvidia_smi_pcie_link_width_max"),),
+        },
+        symptoms=(
+            Symptom("nvidia_smi_remapped_rows_failure", "remap_failed"),
+            Symptom("nvidia_smi_ecc_errors_uncorrected_volatile_total", "ecc_uncorrected"),
+            Symptom("nvidia_smi_gpu_recovery_action", "recovery_action"),
+        ),
+        xid_times="nvidia_smi_xid_last_timestamp_seconds",
+        info="nvidia_smi_gpu_info",
+        index_gauge="nvidia_smi_index",
+        uuid_prefix="GPU-",
+    ),
+    Exporter(
+        "slurm-job-exporter",
+        hosts=("instance",),
+        card="gpu",
+        model="gpu_type",
+        job="slurmjobid",
+        user="user",
+        util=Metric("slurm_job_utilization_gpu"),
+        readings={
+            "mem_used_bytes": (Metric("slurm_job_memory_usage_gpu"),),
+            "mem_total_bytes": (Metric("slurm_job_memory_total_gpu"),),
+            "power_w": (Metric("slurm_job_power_gpu", 0.001),),
+            "mem_active_pct": (Metric("slurm_job_utilization_gpu_memory"),),
+            "tensor_active_pct": (Metric("slurm_job_tensor_gpu"),),
+        },
+        numbers_by_job=True,
     ),
 )

@@ -9,12 +9,13 @@ from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.text import clean
 from gpuview.sources.children import Stream, close_streams
 from gpuview.sources.command import Runner
-from gpuview.sources.telemetry import wire
+from gpuview.sources.telemetry import smi, wire
 
 MAX_AGE_S = 15
 SILENCE_S = 20
 NOT_FOUND = 127
 NOT_INSTALLED = "gpuview is not installed there, or not on the PATH (set remote_path)"
+NOTHING_TO_RUN = "neither gpuview nor nvidia-smi is on the PATH there (set remote_path)"
 
 
 class Link:
@@ -28,15 +29,16 @@ class Link:
         self.stream: Stream | None = None
         self._last_lines: list[str] = []
         self._last_line_at = 0.0
+        self._rounds = smi.Rounds()
 
     def open(self, runner: Runner, command: Sequence[str]) -> None:
         self._last_lines, self._last_line_at = [], time.monotonic()
         self.stream = runner.stream(*command, on_line=self._on_line)
 
     def _on_line(self, line: str) -> None:
-        now = time.time()
+        now, is_from_loop = time.time(), line.startswith(smi.MARK)
         try:
-            decoded = wire.decode(line, now)
+            decoded = self._rounds.add(line, now) if is_from_loop else wire.decode(line, now)
         except SourceError as error:
             self.error, self._last_line_at = str(error), time.monotonic()
             return
@@ -56,7 +58,7 @@ class Link:
                 named_by_user=self._origin == "ssh",
             )
             self.error, self._last_lines, self._last_line_at = None, [], time.monotonic()
-        elif line.strip():
+        elif line.strip() and not is_from_loop:
             self._last_lines = [*self._last_lines[-4:], clean(line.strip()[:200])]
 
     def has_just_ended(self) -> bool:
@@ -67,7 +69,8 @@ class Link:
             text = " ".join(self._last_lines)
             missing = stream.exit_code == NOT_FOUND or "execve()" in text
             last = self._last_lines[-1] if self._last_lines else "its probe has ended"
-            self.error = NOT_INSTALLED if missing else last
+            not_found = NOTHING_TO_RUN if self._origin == "ssh" else NOT_INSTALLED
+            self.error = not_found if missing else last
         elif time.monotonic() - self._last_line_at > SILENCE_S:
             self.error = f"no answer for {SILENCE_S} s"
         else:

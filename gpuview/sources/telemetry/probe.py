@@ -7,9 +7,10 @@ import threading
 import time
 from dataclasses import replace
 
+from gpuview.model.gpu import NodeReading
 from gpuview.model.process import JobRef, ProcessQuery
 from gpuview.model.snapshot import SourceError
-from gpuview.sources.nvml import Nvml
+from gpuview.sources.nvml.node import Nvml
 from gpuview.sources.process_jobs import JobFinder
 from gpuview.sources.processes import Processes
 from gpuview.sources.telemetry import wire
@@ -36,16 +37,21 @@ def _print_readings() -> None:
             try:
                 started = time.monotonic()
                 node = nvml.read()
-                # Nobody here can tell whether the user is away, so the driver is held only
-                # where attaching to it is slow.
-                if is_quick := is_quick and time.monotonic() - started < QUICK_READ_S:
+                # Nobody here can tell whether the user is away. So the driver is held only where
+                # attaching is slow, or for the Xids and activity of a program that runs.
+                is_quick = is_quick and time.monotonic() - started < QUICK_READ_S
+                if is_quick and not _has_programs(node):
                     nvml.release()
                 host = processes.read(ProcessQuery(node.pids))
                 if step_of and not host.own_job:
                     host = replace(host, own_job=JobRef("slurm", step_of))
-                line = wire.encode(node, host)
+                line = wire.encode(node, host, time.time())
             except SourceError as error:
                 line = wire.encode_error(str(error))
             sys.stdout.write(line + "\n")
             sys.stdout.flush()
             time.sleep(INTERVAL_S)
+
+
+def _has_programs(node: NodeReading) -> bool:
+    return any(use.kind != "G" for gpu in node.devices() for use in gpu.processes or ())

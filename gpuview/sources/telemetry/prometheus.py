@@ -2,14 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
+from statistics import median
 
 from gpuview.model.history import UtilisationQuery
 from gpuview.model.hostlist import compress
-from gpuview.model.readings import STEPS, NodeReport, too_old
+from gpuview.model.readings import STEPS, ExporterFacts, NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader
@@ -17,6 +19,7 @@ from gpuview.model.units import DAY, HOUR, MINUTE, mean
 from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api, Series
+from gpuview.sources.telemetry.node_reports import node_reports
 from gpuview.sources.telemetry.promql import Queries
 from gpuview.sources.telemetry.series import Devices, Place, node_names, percentage
 from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_steps
@@ -24,6 +27,9 @@ from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
 QUERIES_AT_ONCE = 2
 POINTS_FOR_A_JOB = 100
+SCRAPES_SEARCH_S = 11 * MINUTE  # holds two of the slowest scrapes that Prometheus can follow
+
+ReportKey = tuple[str, bool]  # the node, and whether the report has only jobs' GPUs
 
 
 def open_hour(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
@@ -36,6 +42,10 @@ def open_past(context: SourceContext) -> Reader[int, Listing[NodeReport]]:
 
 def open_run(context: SourceContext) -> Reader[UtilisationQuery, float | None]:
     return context.shared(Prometheus, context.settings).mean_util_of
+
+
+def open_exporters(context: SourceContext) -> Reader[None, Listing[ExporterFacts]]:
+    return context.shared(Prometheus, context.settings).describe_exporters
 
 
 @contextmanager
@@ -56,7 +66,7 @@ class Prometheus:
     def read(self, _query: None = None) -> Listing[NodeReport]:
         """The present and the last hour. Where two exporters see a node, the first one counts."""
         api, now = Api(self._settings), int(self._clock())
-        reports: dict[str, NodeReport] = {}
+        reports: dict[ReportKey, NodeReport] = {}
         found_quiet: dict[Place, float] = {}
         with _expected_shape():
             for queries in self._exporters(api, now):
@@ -72,10 +82,10 @@ class Prometheus:
     def read_past(self, window_s: int) -> Listing[NodeReport]:
         api, now, step_s = Api(self._settings), int(self._clock()), STEPS[window_s]
         over_window = partial(steps_until_now, api, now=now, window_s=window_s, step_s=step_s)
-        reports: dict[str, NodeReport] = {}
+        reports: dict[ReportKey, NodeReport] = {}
         with _expected_shape():
             for queries in self._exporters(api, now):
-                devices = Devices(queries.exporter, step_s)
+                devices = Devices(queries.exporter, step_s, _ask(api, queries.directory(), now))
                 devices.add_means(over_window(queries.mean_util))
                 if queries.has_gauges:
                     devices.add_owner_gauges(over_window(queries.owner_gauges), now)
@@ -90,7 +100,7 @@ class Prometheus:
         first = math.ceil(start / step_s + 1) * step_s  # the end of the first whole step
         with _expected_shape():
             for queries in self._exporters(api, now) if first <= end else ():
-                for by_gauge in {False, queries.has_gauges}:
+                for by_gauge in {False, queries.has_gauges} if queries.exporter.job else ():
                     query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
                     answer = api.over(query, first, end, step_s)
                     means = (
@@ -102,36 +112,41 @@ class Prometheus:
                         return result
         return None
 
+    def describe_exporters(self, _query: None = None) -> Listing[ExporterFacts]:
+        api, now = Api(self._settings), int(self._clock())
+        with _expected_shape():
+            return Listing(tuple(_facts(api, each, now) for each in self._exporters(api, now)))
+
     def _exporters(self, api: Api, now: float) -> list[Queries]:
         if not self._found:
             selector = self._settings.prometheus_selector.strip("{}, ")
-            names = {
-                n for e in EXPORTERS for n in (e.presence, e.slice_util.name, e.job_gauge) if n
-            }
+            names = {name for e in EXPORTERS for name in (*e.main_series, *e.optional_series)}
             any_of_them = Queries(EXPORTERS[0], selector).series(*sorted(names))
             answer = api.instant(f"count by (__name__) ({any_of_them})", now)
-            present = {series["metric"]["__name__"] for series in answer}
+            present = frozenset(series["metric"]["__name__"] for series in answer)
             self._found = [
-                Queries(e, selector, e.slice_util.name in present, e.job_gauge in present)
+                Queries(e, selector, present)
                 for e in EXPORTERS
-                if e.presence in present
+                if not present.isdisjoint(e.main_series)
             ]
         if not self._found:
-            known = " or ".join(exporter.name for exporter in EXPORTERS)
-            raise SourceError(f"Prometheus has no recent series of {known}", "Check the selector.")
+            known = ", ".join(exporter.name for exporter in EXPORTERS)
+            raise SourceError(
+                f"Prometheus has no recent series of any of {known}", "Check the selector."
+            )
         return self._found
 
     def _read_hour(self, api: Api, queries: Queries, now: int) -> Devices:
         """The server answers some queries while we work through others."""
         step_s, below = STEPS[HOUR], self._settings.idle_below_pct
-        devices = Devices(queries.exporter, step_s)
+        devices = Devices(queries.exporter, step_s, _ask(api, queries.directory(), now))
         over_hour = partial(steps_until_now, api, now=now, window_s=HOUR, step_s=step_s)
         with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
             identities = pool.submit(api.instant, queries.identities(), now)
             means = pool.submit(over_hour, queries.mean_util)
             readings = pool.submit(api.instant, queries.readings(), now)
             util = pool.submit(api.instant, queries.util_now(), now)
-            symptoms = pool.submit(api.instant, queries.symptoms(), now)
+            symptoms = pool.submit(_ask, api, queries.symptoms(), now)
             quiet = pool.submit(over_hour, partial(queries.quiet, below_pct=below, merged=False))
             # Since when a GPU is quiet is known from the last poll, or else is searched for once.
             search = None
@@ -147,6 +162,10 @@ class Prometheus:
             devices.add_symptoms(symptoms.result())
             for device, times in devices.in_all_series(quiet.result()):
                 device.quiet_since = quiet_since(times, device.steps, step_s)
+            devices.add_growth(_ask(api, queries.growth(), now))
+            devices.add_xid_times(_ask(api, queries.xid_times(), now))
+            if queries.exporter.last_xid in queries.present:
+                devices.add_xid_changes(over_hour(queries.xid_changes))
             if queries.has_gauges:
                 devices.add_owner_gauges(over_hour(queries.owner_gauges), now)
             self._extend_quiet_times(api, devices, search, now)
@@ -174,8 +193,20 @@ class Prometheus:
                 device.quiet_since = min(device.quiet_since, since)
 
 
-def _by_node(devices: Devices, api: Api) -> dict[str, NodeReport]:
+def _ask(api: Api, query: str | None, now: int) -> Iterable[Series]:
+    return api.instant(query, now) if query else ()
+
+
+def _facts(api: Api, queries: Queries, now: int) -> ExporterFacts:
+    exporter, gaps, names_jobs = queries.exporter, [], queries.has_gauges
+    for series in api.instant(queries.scrapes(SCRAPES_SEARCH_S), now):
+        gaps += [later - earlier for earlier, later in pairwise(series["values"])]
+        names_jobs |= series["metric"].get(exporter.job, "") not in ("", "0")
+    return ExporterFacts(exporter.name, names_jobs, median(gaps) if gaps else None)
+
+
+def _by_node(devices: Devices, api: Api) -> dict[ReportKey, NodeReport]:
     if devices.ambiguous_names:
         names = compress(sorted(devices.ambiguous_names)[:5])
         api.warnings.append(f"left out {names}: two nodes have that name; set prometheus_selector")
-    return {report.node: report for report in devices.reports()}
+    return {(report.node, report.of_jobs): report for report in node_reports(devices)}

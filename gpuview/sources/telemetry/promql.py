@@ -4,12 +4,21 @@ from typing import NamedTuple
 
 from gpuview.sources.telemetry.exporters import Exporter
 
+GROWTH_WINDOW = "10m"
+
 
 class Queries(NamedTuple):
     exporter: Exporter
     selector: str  # from the config; nothing else from outside gets into a query
-    has_slices: bool = False
-    has_gauges: bool = False
+    present: frozenset[str] = frozenset()  # of its main and its optional series
+
+    @property
+    def has_gauges(self) -> bool:
+        return self.exporter.job_gauge in self.present
+
+    @property
+    def _presence(self) -> str:
+        return self.series(next(each for each in self.exporter.main_series if each in self.present))
 
     def series(self, *names: str, also: str = "") -> str:
         matchers = ",".join(filter(None, (self.selector, also)))
@@ -17,9 +26,9 @@ class Queries(NamedTuple):
             return f"{names[0]}{{{matchers}}}"
         return f'{{__name__=~"{"|".join(names)}",{matchers}}}'
 
-    def _by(self, *more: str | None) -> str:
-        e = self.exporter
-        return f"by ({','.join(filter(None, (*e.hosts, e.card, e.minor, e.slice, e.uuid, *more)))})"
+    def _by(self, *more: str) -> str:
+        labels = dict.fromkeys(filter(None, (*self.exporter.identifying_labels, *more)))
+        return f"by ({','.join(labels)})"
 
     def _util(self, function: str, step_s: float, by: str | None, also: str = "") -> str:
         """dcgm-exporter may give a false 0 for the utilisation of a MIG slice.
@@ -28,8 +37,9 @@ class Queries(NamedTuple):
         three times as much as reading them, so the queries of every poll leave that to us.
         """
         e = self.exporter
-        parts = []
-        metrics = [(e.util, "="), (e.slice_util, "!=")] if self.has_slices else [(e.util, "=")]
+        parts, metrics = [], [(e.util, "=")]
+        if e.slice_util and e.slice_util.name in self.present:
+            metrics.append((e.slice_util, "!="))
         for metric, sign in metrics:
             series = self.series(metric.name, also=f'{e.slice}{sign}"",{also}')
             series = f"{function}({series}[{step_s:.0f}s])" if function else series
@@ -40,18 +50,45 @@ class Queries(NamedTuple):
     def identities(self) -> str:
         """Each device with its jobs; the value is when it was last scraped."""
         e = self.exporter
-        labels = self._by(e.model, e.profile, e.job, e.uid)
-        return f"max {labels} (timestamp({self.series(e.presence)}))"
+        labels = self._by(e.model, e.profile, e.job, e.uid, e.user)
+        return f"max {labels} (timestamp({self._presence}))"
+
+    def scrapes(self, window_s: int) -> str:
+        return f"{self._presence}[{window_s}s]"
+
+    def directory(self) -> str | None:
+        names = list(filter(None, (self.exporter.info, self.exporter.index_gauge)))
+        return self.series(*names) if names else None
 
     def readings(self) -> str:
         e = self.exporter
         names = {metric.name for metrics in e.readings.values() for metric in metrics}
         return f"max {self._by('__name__')} ({self.series(*sorted(names))})"
 
-    def symptoms(self) -> str:
-        symptoms = self.exporter.symptoms
+    def symptoms(self) -> str | None:
+        if not (symptoms := self.exporter.symptoms):
+            return None
         labels = self._by("__name__", *(label for each in symptoms for label in each.labels))
-        return f"max {labels} ({self.series(*(each.name for each in symptoms))}) > 0"
+        levels = self.series(*(each.name for each in symptoms if not each.by_growth))
+        return f"max {labels} ({levels}) > 0"
+
+    def growth(self) -> str | None:
+        """A difference loses its name, so a label carries it."""
+        parts = []
+        for name in (each.name for each in self.exporter.symptoms if each.by_growth):
+            if name in self.present:
+                grown = f"{self.series(name)} - {self.series(name)} offset {GROWTH_WINDOW} > 0"
+                parts.append(f'label_replace({grown}, "counter", "{name}", "", "")')
+        return f"max {self._by('counter')} ({' or '.join(parts)})" if parts else None
+
+    def xid_times(self) -> str | None:
+        name = self.exporter.xid_times
+        return f"max {self._by('xid')} ({self.series(name)})" if name in self.present else None
+
+    def xid_changes(self, step_s: float) -> str:
+        """The series keeps its code however old, so only a change tells a time."""
+        code = self.series(self.exporter.last_xid or "")
+        return f"max {self._by()} ({code} > 0) != max {self._by()} ({code} offset {step_s:.0f}s)"
 
     def util_now(self) -> str:
         return self._util("", 0, self._by())

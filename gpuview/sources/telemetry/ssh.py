@@ -11,6 +11,7 @@ from gpuview.model.source import Reader
 from gpuview.sources.command import Runner
 from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.links import Link, listing
+from gpuview.sources.telemetry.smi import LOOP
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 5, 300
 HEALTHY_FOR_S = 60
@@ -18,6 +19,7 @@ HEALTHY_FOR_S = 60
 SSH = Runner(fix="Install an ssh client.", extra={"SSH_ASKPASS_REQUIRE": "never"})
 # No shared master either: it would be our child, and other sessions would die with us.
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ClearAllForwardings=yes", "ControlMaster=no")
+_PROBE_IF_INSTALLED = '[ -x "$(command -v "$1")" ] && exec "$1" probe;'
 
 
 def open_reader(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
@@ -30,7 +32,8 @@ class Ssh:
         self._links = [Link(host, "ssh", settings.idle_below_pct) for host in hosts]
         self._retry_s = dict.fromkeys(self._links, float(FIRST_RETRY_S))
         self._opens_at = dict.fromkeys(self._links, 0.0)
-        self._program = _for_the_remote_shell(settings.remote_path or "gpuview")
+        program = _for_the_remote_shell(settings.remote_path or "gpuview")
+        self._command = f"exec sh -c '{_PROBE_IF_INSTALLED} {LOOP}' sh {program}"
 
     def read(self, _query: None = None) -> Listing[NodeReport]:
         for link in self._links:
@@ -50,9 +53,7 @@ class Ssh:
             self._opens_at[link] = now
             options = (word for option in _OPTIONS for word in ("-o", option))
             try:
-                link.open(
-                    SSH, ["ssh", "-T", "-x", *options, "--", link.host, f"{self._program} probe"]
-                )
+                link.open(SSH, ["ssh", "-T", "-x", *options, "--", link.host, self._command])
             except Absent as error:  # hosts were named, so this is a failure
                 raise SourceError(str(error), error.fix) from None
 

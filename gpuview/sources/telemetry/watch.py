@@ -71,7 +71,9 @@ class Watch:
             target = [f"--jobid={job.number}", f"--het-group={job.component}"]
         path = self._settings.remote_path
         probe = [os.path.expanduser(path)] if path else [sys.executable, "-m", "gpuview"]
-        start = ["srun", "--overlap", "--immediate=5", *target, "-J", "gpuview", "-u", "-w", node]
+        # Without --mem=0, Slurm 24.11 refuses it while another step has the job's memory.
+        sharing = ["--overlap", "--mem=0", "--immediate=5"]
+        start = ["srun", *sharing, *target, "-J", "gpuview", "-u", "-w", node]
         for form in ([f"--gpus={gpus}"], [f"--gres=gpu:{gpus}"], []):
             yield [*start, "-N1", "-n1", *form, *probe, "probe"]
         # With --gpus spread over two types, only a step on all the job's nodes gets them all.

@@ -8,6 +8,7 @@ from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading
 from gpuview.model.process import HostReading, JobRef, Process
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
+from gpuview.model.xid import Xid
 
 MARK, VERSION = "gpuview_probe", 1
 
@@ -15,17 +16,22 @@ _GPU = {
     "index": int, "slice_index": int, "uuid": str, "name": str, "minor": int, "bus_id": str,
     "fault": str, "util_pct": float, "mem_used_bytes": int, "mem_total_bytes": int,
     "temp_c": float, "fan_pct": float, "power_w": float, "power_limit_w": float,
+    "mem_active_pct": float, "sm_active_pct": float, "tensor_active_pct": float,
+    "dram_active_pct": float, "nvlink_bytes_per_s": float,
+    "pcie_gen": int, "pcie_width": int, "pcie_best_gen": int, "pcie_best_width": int,
 }  # fmt: skip
 _HEALTH = {
     "thermal_slowdown": bool, "hardware_slowdown": bool, "ecc_uncorrected": int,
     "remapped_rows": int, "remap_pending": bool, "remap_failed": bool, "needs_reset": bool,
-    "underpowered": bool, "mig_is_empty": bool, "mig_pending": bool,
+    "underpowered": bool, "mig_is_empty": bool, "mig_pending": bool, "recovery_action": int,
+    "nvlinks_up": int, "nvlinks_down": int, "nvlink_new_errors": int,
 }  # fmt: skip
 _USE = {"pid": int, "kind": str, "mem_bytes": int, "sm_pct": float}
 _PROCESS = {
     "pid": int, "elapsed_s": float, "user": str, "command": str, "cpu_pct": float,
     "rss_bytes": int, "container": str, "unseen": str,
 }  # fmt: skip
+_XID = {"age_s": float, "code": int}  # two hosts' clocks may differ
 _NODE = {"driver": str, "cuda": str}
 
 
@@ -46,10 +52,11 @@ def _value(given: Any, kind: type) -> object:
     return kind(given) if isinstance(given, int | float) and 0 <= given < 2**63 else None
 
 
-def encode(node: NodeReading, host: HostReading) -> str:
+def encode(node: NodeReading, host: HostReading, now: float) -> str:
     def gpu(each: Gpu) -> dict[str, Any]:
         uses = each.processes and [_encoded(use, _USE) for use in each.processes]
-        more = {"processes": uses, "slices": list(map(gpu, each.slices))}
+        xids = [{"age_s": now - xid.time, "code": xid.code} for xid in each.xids]
+        more = {"processes": uses, "slices": list(map(gpu, each.slices)), "xids": xids}
         return _encoded(each, _GPU) | _encoded(each.health, _HEALTH) | more
 
     processes = [_encoded(each, _PROCESS) | {"job": each.job} for each in host.processes.values()]
@@ -73,12 +80,13 @@ def decode(line: str, now: float) -> tuple[NodeReading, HostReading] | None:
             raise SourceError(clean(str(record["error"])[:300]))
         processes = (_process(each, now) for each in record["processes"])
         host = HostReading({each.pid: each for each in processes}, own_job=_job(record["own_job"]))
-        return NodeReading(tuple(map(_gpu, record["gpus"])), **_decoded(record, _NODE)), host
+        gpus = tuple(_gpu(each, now) for each in record["gpus"])
+        return NodeReading(gpus, **_decoded(record, _NODE)), host
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise SourceError("its probe sent a line that could not be read") from None
 
 
-def _gpu(record: Mapping[str, Any]) -> Gpu:
+def _gpu(record: Mapping[str, Any], now: float) -> Gpu:
     fields, uses = _decoded(record, _GPU), record["processes"]
     if fields["index"] is None or fields["fault"] not in (None, "lost", "hung", "forbidden"):
         raise ValueError("not a GPU")
@@ -88,8 +96,14 @@ def _gpu(record: Mapping[str, Any]) -> Gpu:
         processes=None
         if uses is None
         else tuple(GpuProcess(**_decoded(use, _USE)) for use in uses),
-        slices=tuple(map(_gpu, record["slices"])),
+        slices=tuple(_gpu(each, now) for each in record["slices"]),
+        xids=tuple(_xid(each, now) for each in record.get("xids", ())),
     ).without_impossible_figures()
+
+
+def _xid(record: Mapping[str, Any], now: float) -> Xid:
+    fields = _decoded(record, _XID)
+    return Xid(now - fields["age_s"], int(fields["code"]))
 
 
 def _process(record: Mapping[str, Any], now: float) -> Process:

@@ -80,7 +80,7 @@ class FullScreen(Screen[None]):
     def draw(self) -> None:
         if self.is_mounted and self.polling != "starting":
             self.draw_body()
-            self._clock.update(self.state, self.size.width - self.title_width)
+            self._clock.update(self.state, self.app.size.width - self.title_width)
             badge = cell(_BADGES.get(self.polling, ""), "badge")
             working = cell(f" {self.in_progress}… ", "active") if self.in_progress else ()
             self._status_bar.update(join([badge, working or self.status()], " "))
@@ -93,6 +93,9 @@ class FullScreen(Screen[None]):
 
     def watch_in_progress(self) -> None:
         self.draw()
+
+    def on_mount(self) -> None:
+        self.call_next(self.draw)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self.draw)

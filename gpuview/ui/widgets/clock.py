@@ -19,6 +19,5 @@ class Clock(Canvas):
             join([badge, minutes], " "),
         )
         line = next((form for form in forms if width_of(form) <= room), badge)
-        if width_of(line) != self.size.width:
-            self.styles.width = width_of(line)
+        self.styles.width = width_of(line)
         self.paint([line])

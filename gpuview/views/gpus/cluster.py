@@ -9,6 +9,7 @@ from gpuview.views.needs import (
     READINGS,
     Needs,
     gpu_processes,
+    my_recordings,
     reservations,
 )
 from gpuview.views.view import Scope, View
@@ -22,7 +23,7 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     return Needs(
         required=[ALL_NODES],
         fallback=[READINGS, LOCAL_GPUS],
-        optional=[QUEUES, gpu_processes(state)],
+        optional=[QUEUES, gpu_processes(state), *my_recordings(state)],
         depends_on=[QUEUES, READINGS] if _asks_for_idle(scope) else [],
         unlisted=reservations(state),
     )

@@ -22,6 +22,7 @@ from gpuview.tables.table import Group, Table
 from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, join, width_of
 from gpuview.text.charts import gauge, percent_gauge, ramp, sparkline
 from gpuview.views.cluster_column import cluster_column
+from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
 
 HOT_C = 85
 GROUPINGS = ("user", "job", "type", "state", "node", "cluster")
@@ -228,6 +229,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
         exported=False,
         live=True,
     ),
+    *ACTIVITY_COLUMNS,
     Column[HeldGpu](
         "mem_used_bytes",
         "Memory",

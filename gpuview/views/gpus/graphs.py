@@ -3,32 +3,35 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuview.analysis.gpus import HeldGpu, idle_seconds
+from gpuview.analysis.gpus import idle_seconds
 from gpuview.analysis.readings import gpus_of
+from gpuview.model.gpu import Gpu
 from gpuview.model.job import Job
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration, format_percent
 from gpuview.text.cells import Cell, cell, join
 from gpuview.text.page import Series, graphs
+from gpuview.views.gpus.page import xid_lines
 from gpuview.views.view import RenderContext
 
 UNUSED_AFTER_S = 10  # its owner wants to know sooner than an admin may call it idle
 
 
-def utilisation_graphs(gpus: Sequence[HeldGpu], since: float, width: int) -> list[Cell]:
+def utilisation_graphs(gpus: Sequence[tuple[str, Gpu]], since: float, width: int) -> list[Cell]:
+    """Each GPU comes with its node's name."""
     series = [
         Series(
-            f"{gpu.node} GPU {gpu.reading.label}",
-            [(s.time, s.util_pct) for s in gpu.reading.trace.samples if s.time >= since],
+            f"{node} GPU {gpu.label}",
+            [(s.time, s.util_pct) for s in gpu.trace.samples if s.time >= since],
             100,
             format_percent,
         )
-        for gpu in gpus
+        for node, gpu in gpus
     ]
     return graphs(series, width, 3 if len(series) <= 4 else 2)
 
 
-def job_graphs(job: Job, context: RenderContext) -> list[Cell]:
+def job_graphs(job: Job, context: RenderContext, only_caption: bool = False) -> list[Cell]:
     gpus = gpus_of(job, context.state.jobs.readings)
     rule = replace(context.state.settings, idle_after_s=UNUSED_AFTER_S)
     quiet = [s for gpu in gpus if (s := idle_seconds(gpu.reading.trace, job.start, rule))]
@@ -42,4 +45,6 @@ def job_graphs(job: Job, context: RenderContext) -> list[Cell]:
         else ""
     )
     caption = join([cell(verdict if quiet else "", "warn bold"), cell(origin, "dim")])
-    return [caption, *utilisation_graphs(gpus, job.start or 0, context.width)] if gpus else []
+    named = [] if only_caption else [(gpu.node, gpu.reading) for gpu in gpus]
+    drawn = utilisation_graphs(named, job.start or 0, context.width)
+    return [caption, *drawn, *xid_lines(named, context.width)] if gpus else []

@@ -12,7 +12,15 @@ from gpuview.text.page import facts, heading
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.gpus.graphs import job_graphs
 from gpuview.views.gpus.idle_columns import IDLE
-from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs, gpu_processes
+from gpuview.views.needs import (
+    ALL_NODES,
+    LOCAL_GPUS,
+    QUEUES,
+    READINGS,
+    Needs,
+    my_recordings,
+    processes_and_recordings,
+)
 from gpuview.views.status import how_to_get_utilisation
 from gpuview.views.view import Page, RenderContext, Scope, View
 
@@ -38,11 +46,11 @@ def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
     ]
 
 
-def _needs(state: ClusterState, _scope: Scope) -> Needs:
+def _needs(state: ClusterState, scope: Scope) -> Needs:
     return Needs(
         required=[READINGS],
-        fallback=[LOCAL_GPUS],
-        optional=[ALL_NODES, QUEUES, gpu_processes(state)],
+        fallback=[LOCAL_GPUS, *(my_recordings(state) if state.jobs.readings else ())],
+        optional=[ALL_NODES, QUEUES, *processes_and_recordings(state, scope.is_live)],
     )
 
 

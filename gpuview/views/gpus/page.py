@@ -4,15 +4,19 @@ from collections.abc import Sequence
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.model import roles
-from gpuview.model.units import format_percent
+from gpuview.model.gpu import Gpu
+from gpuview.model.units import format_percent, format_time
+from gpuview.model.xid import xid_in_words
 from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, wrap
-from gpuview.text.page import Fact, Series, facts, graphs
+from gpuview.text.page import Fact, Series, facts, graphs, heading
+from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
 from gpuview.views.gpus.columns import STATE_TONES, model_name
 from gpuview.views.processes.columns import PROCESSES
 from gpuview.views.view import Page, RenderContext
 
+XIDS_SHOWN = 10
 INFERRED = "its job is inferred: the scheduler may number this node's GPUs in another order"
 
 
@@ -35,6 +39,16 @@ def gpu_in_words(gpu: HeldGpu) -> Cell:
     return join([*jobs, *findings])
 
 
+def xid_lines(gpus: Sequence[tuple[str, Gpu]], width: int) -> list[Cell]:
+    """Each GPU comes with its node's name."""
+    events = sorted((xid, node, gpu.label) for node, gpu in gpus for xid in gpu.xids)
+    listed = [
+        (format_time(xid.time), f"{node} GPU {label}, {xid_in_words(xid.code)}")
+        for xid, node, label in events[-XIDS_SHOWN:]
+    ]
+    return [*heading("Xids", width), *facts(listed, width, across=1)] if listed else []
+
+
 def _lines(gpu: HeldGpu, context: RenderContext) -> list[Cell]:
     reading, width = gpu.reading, context.width
 
@@ -48,7 +62,9 @@ def _lines(gpu: HeldGpu, context: RenderContext) -> list[Cell]:
         ("Bus id", reading.bus_id),
         ("Device", None if reading.minor is None else f"/dev/nvidia{reading.minor}"),
         ("Fan", None if reading.fan_pct is None else format_percent(reading.fan_pct)),
+        *((column.heading, column.text(gpu)) for column in ACTIVITY_COLUMNS),
         *reading.facts,
+        ("NVLinks up", None if health.nvlinks_up is None else str(health.nvlinks_up)),
         (
             "ECC errors",
             None if health.ecc_uncorrected is None else f"{health.ecc_uncorrected} uncorrected",
@@ -64,6 +80,7 @@ def _lines(gpu: HeldGpu, context: RenderContext) -> list[Cell]:
     ]
     lines = [*wrap(gpu_in_words(gpu), width), *graphs(four, width, max(3, context.height // 7)), ()]
     lines += facts(known, width)
+    lines += xid_lines([(gpu.node, reading)], width)
     if rows := processes_on([gpu]):
         lines += [(), *render(PROCESSES, rows, width, context.state.me)]
     return lines

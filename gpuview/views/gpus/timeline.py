@@ -6,6 +6,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.analysis.timeline import Lane, lanes
 from gpuview.model import roles
 from gpuview.model.readings import WINDOWS
+from gpuview.model.recording import SeriesQuery
 from gpuview.model.units import HOUR, format_percent
 from gpuview.text.cells import Cell, cell, legend
 from gpuview.text.page import Series, facts, graphs
@@ -16,7 +17,7 @@ from gpuview.views.needs import (
     QUEUES,
     READINGS,
     Needs,
-    gpu_processes,
+    processes_and_recordings,
     reservations,
 )
 from gpuview.views.status import how_to_get_utilisation
@@ -24,7 +25,8 @@ from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
-    optional = [QUEUES, gpu_processes(state)]
+    optional = [QUEUES, *processes_and_recordings(state, scope.is_live)]
+    optional.append(roles.RECORDED_SERIES.request(SeriesQuery(window_s=scope.timeline_s)))
     if scope.timeline_s != HOUR:
         optional.append(roles.PAST_READINGS.request(scope.timeline_s))
     if state.past.lacks_owners:

@@ -17,6 +17,7 @@ from gpuview.text.charts import category, stacked_graph
 from gpuview.views.history.columns import HISTORY
 from gpuview.views.jobs.columns import array_in_words, states_in_words
 from gpuview.views.jobs.post_mortem import RUN_PAGE, best_record
+from gpuview.views.jobs.use import how_to_record
 from gpuview.views.needs import Needs
 from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import RenderContext, Scope, View
@@ -24,13 +25,15 @@ from gpuview.views.view import RenderContext, Scope, View
 WIDEST_DAY = 24
 
 
-def _needs(scheduler: str | None, _state: ClusterState, scope: Scope) -> Needs:
+def _needs(scheduler: str | None, state: ClusterState, scope: Scope) -> Needs:
     # Slurm's nodes tell the type of the GPUs of a run that did not name one.
     nodes = roles.NODES.request(scheduler=SLURM.name, once=True)
     history = roles.HISTORY.request(
         scope.history, scheduler=scheduler, once=scope.history_is_stopped
     )
-    return Needs(required=[history], unlisted=[nodes])
+    has_mine = state.me in (scope.history.users or [state.me]) and not scope.history.part_by_part
+    recordings = [roles.RECORDED_TOTALS.request(scope.history)] if has_mine else []
+    return Needs(required=[history], optional=recordings, unlisted=[nodes])
 
 
 def _loaded_window(context: RenderContext) -> Span | None:
@@ -101,7 +104,7 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
         rows=lambda state, scope: state.runs.get(scope.history, ()),
         needs=partial(_needs, scheduler),
         config_name="history",
-        printed=with_other_schedulers(scheduler),
+        printed=replace(with_other_schedulers(scheduler), below=how_to_record),
         page=RUN_PAGE,
         empty="No job ran in this time. t chooses another; a shows all users.",
         row_source=lambda row: roles.HISTORY.about(row.job),

@@ -1,18 +1,17 @@
 """The columns that the queues of all schedulers and the history share."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
 from gpuview.analysis.arrays import task_states
+from gpuview.analysis.recorded import is_partly_measured
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.text import plural
-from gpuview.model.units import HOUR, format_duration, format_percent, known_total
+from gpuview.model.units import HOUR, format_duration, format_percent
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.tables.table import Group
 from gpuview.text.cells import UNKNOWN, Cell, cell, join
 from gpuview.text.charts import ramp, sparkline
 from gpuview.views.cluster_column import cluster_column
@@ -122,6 +121,8 @@ def _util(row: JobRow, _width: int) -> Cell:
         return UNKNOWN
     partly = 0 < usage.gpus_measured < (gpus or 0)
     measured = cell(f"({usage.gpus_measured}/{gpus}) " if partly else "", "dim")
+    if not partly and is_partly_measured(row.job):
+        measured = cell("~", "dim")
     return measured + cell(format_percent(usage.gpu_util_pct), ramp(usage.gpu_util_pct))
 
 
@@ -139,41 +140,6 @@ def unread_on_gpus(figure: str) -> Callable[[JobRow, Sequence[str]], bool]:
         return getattr(job.usage, figure) is None and bool(job.nodes) and job.gpu_amount != 0
 
     return is_unread
-
-
-def count_tasks(rows: Iterable[JobRow], state: str) -> int:
-    return sum(row.job.tasks for row in rows if row.job.state == state)
-
-
-def _with_nodes(group: Group[JobRow]) -> list[Job]:
-    return [row.job for row in group.rows if row.job.nodes]
-
-
-def _held_by_type(group: Group[JobRow]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for job in _with_nodes(group):
-        counts.update(job.gpus_by_type)
-    return dict(counts)
-
-
-def _wanted(group: Group[JobRow], amount: Callable[[Job], float | None]) -> float:
-    pending = (row.job for row in group.rows if row.job.state == "PENDING")
-    return sum((amount(job) or 0) * job.unthrottled_tasks for job in pending)
-
-
-def _drawn_with_shares(
-    add_up: Callable[[Group[JobRow], Callable[[Job], float | None]], float | None],
-) -> Callable[[Group[JobRow], int], Cell]:
-    def draw(group: Group[JobRow], _width: int) -> Cell:
-        amount = add_up(group, attrgetter("gpu_amount"))
-        return UNKNOWN if amount is None else cell(column_types.SHARE.format(amount))
-
-    return draw
-
-
-def _held(group: Group[JobRow], amount: Callable[[Job], float | None]) -> float | None:
-    jobs = _with_nodes(group)
-    return known_total(map(amount, jobs)) if jobs else 0
 
 
 CLUSTER: Column[JobRow] = cluster_column(attrgetter("job.cluster"))
@@ -311,6 +277,24 @@ GPUS_MEASURED = Column[JobRow](
     value=attrgetter("job.usage.gpus_measured"),
     type=column_types.COUNT,
 )
+GPU_ORIGIN = Column[JobRow](
+    "gpu_util_from",
+    "From",
+    help="Where its GPU utilisation comes from",
+    value=attrgetter("job.usage.gpu_origin"),
+    tone=lambda _: "dim",
+    label="GPU util from",
+    since=2,
+)
+GPU_UTILS = Column[JobRow](
+    "gpu_util_by_gpu",
+    "Each GPU",
+    help="The utilisation of each of its GPUs, by node and index",
+    value=lambda row: {f"{node}:{label}": pct for node, label, pct in row.job.usage.gpu_utils},
+    type=column_types.PERCENTS,
+    min_width=12,
+    since=2,
+)
 CPUS = Column[JobRow](
     "cpus",
     "CPUs",
@@ -444,90 +428,4 @@ COMMAND = Column[JobRow](
 )
 SCHEDULER = Column[JobRow](
     "scheduler", "Scheduler", help="slurm or sge", value=attrgetter("job.scheduler")
-)
-
-QUEUE_TOTALS = (
-    Column[Group[JobRow]](
-        "gpus",
-        "GPUs",
-        help="GPUs held",
-        value=lambda g: _held(g, attrgetter("gpus")),
-        draw=_drawn_with_shares(_held),
-        type=column_types.COUNT,
-        priority=ALWAYS,
-    ),
-    Column[Group[JobRow]](
-        "gpus_pending",
-        "Wanted",
-        help="GPUs that pending jobs ask for, less the tasks that a throttle holds back",
-        value=lambda g: _wanted(g, attrgetter("gpus")),
-        draw=_drawn_with_shares(_wanted),
-        type=column_types.COUNT,
-        priority=ALWAYS,
-    ),
-    Column[Group[JobRow]](
-        "jobs",
-        "Jobs",
-        help="Jobs and array tasks",
-        value=lambda g: sum(row.job.tasks for row in g.rows),
-        type=column_types.COUNT,
-        priority=ALWAYS,
-    ),
-    Column[Group[JobRow]](
-        "running",
-        "Running",
-        help="Those that run",
-        value=lambda g: count_tasks(g.rows, "RUNNING"),
-        type=column_types.COUNT,
-        priority=1,
-    ),
-    Column[Group[JobRow]](
-        "pending",
-        "Pending",
-        help="Those that wait",
-        value=lambda g: count_tasks(g.rows, "PENDING"),
-        type=column_types.COUNT,
-        priority=1,
-    ),
-    Column[Group[JobRow]](
-        "cpus",
-        "CPUs",
-        help="CPUs or slots held",
-        value=lambda g: _held(g, attrgetter("cpus")),
-        type=column_types.COUNT,
-        priority=1,
-    ),
-    Column[Group[JobRow]](
-        "mem_bytes",
-        "Mem",
-        help="Host memory held",
-        value=lambda g: _held(g, attrgetter("mem_bytes")),
-        type=column_types.SIZE,
-        priority=2,
-    ),
-    Column[Group[JobRow]](
-        "gpus_by_type",
-        "GPU types",
-        help="GPUs held, by type",
-        value=_held_by_type,
-        type=column_types.BY_TYPE,
-        priority=3,
-        min_width=12,
-    ),
-    Column[Group[JobRow]](
-        "gpu_share",
-        "GPU share",
-        help="Parts of GPUs held, besides the whole ones",
-        value=lambda g: _held(g, attrgetter("gpu_share")),
-        type=column_types.SHARE,
-        since=2,
-    ),
-    Column[Group[JobRow]](
-        "gpu_share_pending",
-        "Share wanted",
-        help="Parts of GPUs that pending jobs ask for",
-        value=lambda g: _wanted(g, attrgetter("gpu_share")),
-        type=column_types.SHARE,
-        since=2,
-    ),
 )

@@ -18,10 +18,16 @@ from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, join, plain, wrap
 from gpuview.text.page import Fact, facts, heading
 from gpuview.views.gpus.graphs import job_graphs
-from gpuview.views.jobs.columns import array_in_words, zero_columns
+from gpuview.views.jobs.columns import GPU_UTILS, array_in_words, zero_columns
 from gpuview.views.jobs.follow import follow_job, has_ended
 from gpuview.views.jobs.post_mortem import post_mortem, post_mortem_requests
-from gpuview.views.jobs.watch import can_watch
+from gpuview.views.jobs.use import (
+    how_to_get_a_reading,
+    live_usage,
+    recorded_lines,
+    recordings_of,
+    use_requests,
+)
 from gpuview.views.view import Page, RenderContext
 
 
@@ -61,10 +67,13 @@ def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
         cell(f"{left} left" if left else ""),
         cell(held and f"GPUs {held}"),
     ]
-    if job.usage.gpu_util_pct is None and can_watch(job, state):
-        last_line = cell("w", "accent") + cell(" shows the use of its GPUs, live", "dim")
-    else:
-        last_line = cell(job.requests or "", "dim")
+    each_gpu = cell(GPU_UTILS.text(row) or "")
+    origin = cell(f"from {job.usage.gpu_origin}" if job.usage.gpu_origin else "", "dim")
+    last_line = (
+        join([each_gpu, origin])
+        or how_to_get_a_reading(job, state)
+        or cell(job.requests or "", "dim")
+    )
     return [join(parts), cell(job.workdir or "", "dim"), last_line]
 
 
@@ -88,14 +97,32 @@ def _waiting(row: JobRow, context: RenderContext) -> list[Cell]:
     return lines + facts(_priority_and_limits(row.job, context.state), context.width)
 
 
+def _use(job: Job, context: RenderContext) -> list[Cell]:
+    state, width, recordings = context.state, context.width, recordings_of(job, context.state)
+    notes = filter(plain, (how_to_get_a_reading(job, state), live_usage(job, state)))
+    return [
+        *(line for note in notes for line in wrap(note, width)),
+        *job_graphs(job, context, only_caption=any(each.gpus for each in recordings)),
+        *recorded_lines(job, recordings, width),
+    ]
+
+
 def _lines(table: Table[JobRow], row: JobRow, context: RenderContext) -> list[Cell]:
     job, width = row.job, context.width
     if has_ended(job):
         return post_mortem(row, context)
-    lines = _waiting(row, context) if job.state == "PENDING" else job_graphs(job, context)
+    lines = _waiting(row, context) if job.state == "PENDING" else _use(job, context)
     redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
     known = table.facts(
-        row, "id", "start_estimate", "gpus_measured", "tasks", redundant, *zero_columns(job)
+        row,
+        "id",
+        "start_estimate",
+        "gpus_measured",
+        "gpu_util_from",
+        "gpu_util_by_gpu",
+        "tasks",
+        redundant,
+        *zero_columns(job),
     )
     if left := _time_left(job):
         known.append(("Time left", left))
@@ -110,7 +137,7 @@ def _requests(row: JobRow, state: ClusterState) -> list[Request]:
     if job.state == "PENDING":
         # Its place in the queue takes everybody's jobs.
         return [roles.WAIT_FACTS.about(job, _wait_query(job)), roles.QUEUE.about(job)]
-    return []
+    return use_requests(job, state)
 
 
 def job_page(table: Table[JobRow]) -> Page[JobRow]:

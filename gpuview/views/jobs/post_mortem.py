@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpuview.analysis.log_causes import likely_cause
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.post_mortem import ending, next_time
+from gpuview.analysis.recorded import ORIGIN, with_recorded_usage
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.finding import Finding
@@ -16,11 +17,18 @@ from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import Request
 from gpuview.model.units import KIB, format_duration, format_size
 from gpuview.tables import column_types
-from gpuview.text.cells import Cell, cell, fit, join, wrap
+from gpuview.text.cells import Cell, cell, fit, join, plain, wrap
 from gpuview.text.page import Fact, facts, heading
 from gpuview.views.jobs.columns import zero_columns
 from gpuview.views.jobs.follow import follow_run, has_ended, run_query
 from gpuview.views.jobs.run_columns import RUNS
+from gpuview.views.jobs.use import (
+    how_to_get_a_reading,
+    live_usage,
+    recorded_lines,
+    recordings_of,
+    use_requests,
+)
 from gpuview.views.needs import queue_of
 from gpuview.views.view import Page, RenderContext
 
@@ -51,7 +59,7 @@ def _accounting_requests(run: Job, state: ClusterState) -> list[Request]:
 
 def post_mortem_requests(row: JobRow, state: ClusterState) -> list[Request]:
     run = row.job
-    requests = _accounting_requests(run, state)
+    requests = _accounting_requests(run, state) + use_requests(run, state)
     if run.start is not None:
         requests.append(roles.LOG.request(_log_query(best_record(row, state))))
     if run.end is None and run.state not in ENDED_STATES:
@@ -73,9 +81,14 @@ def _with_steps(run: Job, state: ClusterState) -> RunFacts:
             gpus=run.gpus, gpus_by_type=run.gpus_by_type, gpu_fraction=run.gpu_fraction
         )
         steps = accounted.steps
+    best = with_recorded_usage(best, recordings_of(run, state))
+    if best.usage.gpu_util_pct is None and run.usage.gpu_origin == ORIGIN:
+        best = best._replace(usage=run.usage)  # from the list, until the recording has been read
     if best.usage.gpu_util_pct is None and run.gpus:
         mean_util = state.snapshots.first(roles.RUN_UTILISATION, _utilisation_query(run, state))
-        best = best.with_usage(gpu_util_pct=mean_util.data)
+        best = best.with_usage(
+            gpu_util_pct=mean_util.data, gpu_origin=None if mean_util.data is None else "prometheus"
+        )
     return RunFacts(best, steps)
 
 
@@ -96,7 +109,10 @@ def post_mortem(row: JobRow, context: RenderContext) -> list[Cell]:
         lines += wrap(cell("→ ", "accent") + cell(f"{advice}"), width)
     if run.start is not None:
         lines += [*heading("Log", width), *_log_lines(run, log, cause, width)]
+    lines += recorded_lines(run, recordings_of(run, state), width)
     lines += [*heading("Run", width), *facts(_run_facts(row._replace(job=run)), width)]
+    for note in filter(plain, (live_usage(run, state), how_to_get_a_reading(run, state))):
+        lines += wrap(note, width)
     if steps:
         lines += [*heading("Steps", width), *facts(_steps(steps), width, across=1)]
     for snapshot in state.snapshots.answering(_accounting_requests(row.job, state)).values():

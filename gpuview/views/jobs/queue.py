@@ -15,7 +15,14 @@ from gpuview.views.jobs.page import job_page, job_preview
 from gpuview.views.jobs.post_mortem import best_record
 from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
 from gpuview.views.jobs.slurm_columns import SLURM_JOBS
-from gpuview.views.needs import LOCAL_GPUS, READINGS, Needs, gpu_processes, jobs_here
+from gpuview.views.jobs.use import how_to_record
+from gpuview.views.needs import (
+    LOCAL_GPUS,
+    READINGS,
+    Needs,
+    jobs_here,
+    processes_and_recordings,
+)
 from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import Printed, Scope, View
 
@@ -46,7 +53,12 @@ def queue_view(scheduler: str) -> View[JobRow]:
         ]
         return Needs(
             required=[roles.QUEUE.request(scope.queue, scheduler=scheduler)],
-            optional=[nodes, LOCAL_GPUS, gpu_processes(state), READINGS],
+            optional=[
+                nodes,
+                LOCAL_GPUS,
+                *processes_and_recordings(state, scope.is_live),
+                READINGS,
+            ],
             unlisted=limits if state.has_jobs_at_limits else (),
         )
 
@@ -57,7 +69,7 @@ def queue_view(scheduler: str) -> View[JobRow]:
         needs=needs,
         config_name=config_name,
         check_filter=unknown_queue_or_host if scheduler == GRID_ENGINE.name else None,
-        printed=with_other_schedulers(scheduler),
+        printed=replace(with_other_schedulers(scheduler), below=how_to_record),
         page=job_page(table),
         empty="The queue is empty.",
         summary=lambda rows, _: states_in_words(rows),
@@ -93,3 +105,7 @@ def _not_a_node(state: ClusterState, _scope: Scope) -> str | None:
     if state.schedule.local_node(state.hostname):
         return None
     return f"{state.hostname} is not one of the scheduler's nodes"
+
+
+SLURM_JOBS_VIEW = queue_view(SLURM.name)
+SGE_JOBS_VIEW = replace(queue_view(GRID_ENGINE.name), name="jobs")

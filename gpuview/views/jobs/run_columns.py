@@ -98,7 +98,18 @@ RUNS = Table(
         replace(
             columns.GPU_UTIL,
             priority=3,
-            help="Its GPUs' mean utilisation, where jobstats has recorded it",
+            help="Its GPUs' mean utilisation, from jobstats or a recording; ~ if partly measured",
+        ),
+        columns.GPU_UTILS.with_priority(9),
+        columns.GPU_ORIGIN.with_priority(7),
+        Column[JobRow](
+            "gpu_coverage_pct",
+            "Measured",
+            help="The share of its GPU time that a recording has measured",
+            value=lambda row: row.job.usage.gpu_coverage_pct,
+            type=column_types.PERCENT,
+            label="GPU time measured",
+            since=2,
         ),
         Column[JobRow](
             "gpu_util_peak_pct",

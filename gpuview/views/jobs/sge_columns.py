@@ -15,6 +15,7 @@ from gpuview.tables.table import Group, Table
 from gpuview.text.cells import UNKNOWN, Cell, cell, plain
 from gpuview.views.jobs import columns
 from gpuview.views.jobs.columns import row_key
+from gpuview.views.jobs.totals import QUEUE_TOTALS
 
 
 def unknown_queue_or_host(state: ClusterState, wanted: Filter) -> str | None:
@@ -69,6 +70,8 @@ SGE_JOBS = Table(
         columns.GPU_INDICES,
         columns.GPU_UTIL.with_priority(4),
         columns.GPU_MEMORY.with_priority(6),
+        columns.GPU_UTILS.with_priority(9),
+        columns.GPU_ORIGIN.with_priority(8),
         Column[JobRow](
             "mem_used_bytes",
             "Used",
@@ -122,7 +125,7 @@ SGE_JOBS = Table(
     totals=(
         *(
             replace(total, heading="Slots") if total.key == "cpus" else total
-            for total in columns.QUEUE_TOTALS
+            for total in QUEUE_TOTALS
             if total.key != "gpus_by_type"
         ),
         Column[Group[JobRow]](

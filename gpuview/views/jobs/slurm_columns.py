@@ -6,6 +6,7 @@ from gpuview.tables.column import Column
 from gpuview.tables.table import Table
 from gpuview.views.jobs import columns
 from gpuview.views.jobs.columns import row_key
+from gpuview.views.jobs.totals import QUEUE_TOTALS
 
 SLURM_JOBS = Table(
     "job",
@@ -26,6 +27,8 @@ SLURM_JOBS = Table(
         columns.GPU_RECENT.with_priority(2),
         columns.GPU_MEMORY.with_priority(2),
         columns.GPUS_MEASURED,
+        columns.GPU_UTILS.with_priority(7),
+        columns.GPU_ORIGIN.with_priority(6),
         columns.CPUS.with_priority(3),
         columns.MEMORY.with_priority(3),
         columns.TIME,
@@ -59,5 +62,5 @@ SLURM_JOBS = Table(
     ),
     key=row_key,
     groupings=("user", "account", "partition", "state", "cluster"),
-    totals=columns.QUEUE_TOTALS,
+    totals=QUEUE_TOTALS,
 )

@@ -12,6 +12,7 @@ from gpuview.text.cells import Cell, cell, toned, wrap
 from gpuview.text.page import heading
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.gpus.graphs import utilisation_graphs
+from gpuview.views.gpus.page import xid_lines
 from gpuview.views.needs import queue_of
 from gpuview.views.processes.columns import PROCESSES
 from gpuview.views.status import LIVE_S
@@ -60,7 +61,9 @@ def watch_lines(job: Job, context: RenderContext) -> list[Cell]:
             *lines,
             cell("The probes see none of its GPUs." if started else "Starting the probes…", "dim"),
         ]
-    body = [*render(CLUSTER_GPUS, gpus, width, state.me), (), *utilisation_graphs(gpus, 0, width)]
+    named = [(gpu.node, gpu.reading) for gpu in gpus]
+    body = [*render(CLUSTER_GPUS, gpus, width, state.me), (), *utilisation_graphs(named, 0, width)]
+    body += xid_lines(named, width)
     for node in dict.fromkeys(gpu.node for gpu in gpus):
         if rows := [row for gpu in gpus if gpu.node == node for row in gpu.processes]:
             body += heading(f"Processes on {node}", width)

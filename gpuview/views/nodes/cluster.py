@@ -13,10 +13,16 @@ from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
-from gpuview.views.cluster_column import with_cluster_shown
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.jobs.queue import queue_table
-from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, QUEUES, READINGS, Needs, gpu_processes
+from gpuview.views.needs import (
+    ALL_NODES,
+    LOCAL_GPUS,
+    QUEUES,
+    READINGS,
+    Needs,
+    processes_and_recordings,
+)
 from gpuview.views.nodes.columns import NODES, NODES_LEGEND, node_state
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.processes.columns import PROCESSES
@@ -29,12 +35,16 @@ _GPUS_OF_A_NODE = CLUSTER_GPUS.without("node")
 _TOTALS = FREE.with_priorities({"available_on": 4, "blocked_by": 1, "share": 2})
 
 
-def _needs(state: ClusterState, _scope: Scope) -> Needs:
+def _needs(state: ClusterState, scope: Scope) -> Needs:
     rules = roles.PARTITIONS, roles.LIMITS, roles.RESERVATIONS, roles.NODE_DETAILS
     return Needs(
         required=[ALL_NODES],
         fallback=[READINGS, LOCAL_GPUS],
-        optional=[QUEUES, *(role.request() for role in rules), gpu_processes(state)],
+        optional=[
+            QUEUES,
+            *(role.request() for role in rules),
+            *processes_and_recordings(state, scope.is_live),
+        ],
     )
 
 
@@ -51,7 +61,7 @@ def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
             f"and {len(totals) - room} more types: filter by type:…, or run gpuview free", "dim"
         )
         totals = sorted(totals, key=lambda each: -each.total)[:room]
-    return [*render(with_cluster_shown(_TOTALS, state.settings), totals, context.width), note]
+    return [*render(_TOTALS.for_settings(state.settings), totals, context.width), note]
 
 
 def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:

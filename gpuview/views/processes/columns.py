@@ -35,12 +35,22 @@ def _command(row: ProcessRow, _width: int) -> Cell:
 
 def _distinct(group: Group[ProcessRow]) -> list[Process]:
     """A process on several GPUs has several rows, and only one CPU figure."""
-    return list({(row.pid, row.serial): process_of(row) for row in group.rows}.values())
+    return list({row.process_key: process_of(row) for row in group.rows}.values())
 
 
 PROCESSES = Table(
     "process",
     (
+        Column[ProcessRow](
+            "node",
+            "Node",
+            help="The host that it runs on",
+            value=lambda p: p.node,
+            type=column_types.NODE,
+            shown_if=lambda settings: settings.ssh,
+            aliases=("host",),
+            since=2,
+        ),
         Column[ProcessRow](
             "gpu_label",
             "GPU",
@@ -166,8 +176,8 @@ PROCESSES = Table(
             min_width=22,
         ),
     ),
-    key=lambda row: (row.pid, process_of(row).start_ticks, row.gpu and row.gpu.key, row.serial),
-    groupings=("user", "job"),
+    key=lambda row: (row.process_key, process_of(row).start_ticks, row.gpu and row.gpu.key),
+    groupings=("user", "job", "node"),
     totals=(
         Column[Group[ProcessRow]](
             "gpu_mem_bytes",
@@ -181,7 +191,7 @@ PROCESSES = Table(
             "gpus",
             "GPUs",
             help="The GPUs that they are on",
-            value=lambda g: len({p.gpu.key for p in g.rows if p.gpu}),
+            value=lambda g: len({(p.node, p.gpu.key) for p in g.rows if p.gpu}),
             type=column_types.COUNT,
             priority=ALWAYS,
         ),

@@ -1,10 +1,11 @@
-"""The processes on this node's GPUs, or all of them."""
+"""The processes on the GPUs of this node and of the ssh hosts, or all of this node's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpuview.analysis.gpus import ProcessRow
+from gpuview.analysis.readings import freshest
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.process import Process, ProcessQuery
@@ -17,6 +18,7 @@ from gpuview.text.page import Series, facts, graphs
 from gpuview.views.needs import (
     ALL_NODES,
     LOCAL_GPUS,
+    QUEUES,
     Needs,
     gpu_processes,
     jobs_here,
@@ -27,12 +29,23 @@ from gpuview.views.processes.host_line import host_line
 from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
 
-def processes_by_gpu(state: ClusterState, _scope: Scope) -> Sequence[ProcessRow]:
+def _on_ssh_hosts(state: ClusterState) -> list[list[ProcessRow]]:
+    """For each host that answers, except this one."""
+    sources = (state.remote.get(each, {}) for each in state.snapshots.of(roles.HOST_READINGS))
+    return [
+        [row for gpu in gpus for row in gpu.processes]
+        for node, gpus in freshest(sources, state.now).items()
+        if node not in state.local.current_readings
+    ]
+
+
+def _by_gpu(state: ClusterState, _scope: Scope) -> Sequence[ProcessRow]:
     def place(row: ProcessRow) -> tuple[int, int, int]:
         gpu = row.gpu
         return (gpu.index, gpu.slice_index or 0, -(gpu_memory(row) or 0)) if gpu else (0, 0, 0)
 
-    return sorted(state.local.gpu_processes, key=place)
+    hosts = state.local.gpu_processes, *_on_ssh_hosts(state)
+    return [row for rows in hosts for row in sorted(rows, key=place)]
 
 
 def _busiest_first(state: ClusterState, _scope: Scope) -> Sequence[ProcessRow]:
@@ -74,7 +87,7 @@ def _page_lines(row: ProcessRow, context: RenderContext) -> list[Cell]:
 
 
 def _page_requests(row: ProcessRow, state: ClusterState) -> list[Request]:
-    details_of = frozenset([row.pid] if row.pid else [])
+    details_of = frozenset([row.pid] if row.pid and process_of(row).start_ticks is not None else [])
     return [roles.PROCESSES.request(ProcessQuery(state.gpu_pids, details_of=details_of))]
 
 
@@ -83,12 +96,15 @@ def _command(row: ProcessRow, context: RenderContext) -> Cell:
 
 
 def _summary(rows: Sequence[ProcessRow], _context: RenderContext) -> Cell:
-    return cell(
-        plural(len({(row.pid, row.serial) for row in rows}), "process") if rows else "", "dim"
-    )
+    return cell(plural(len({row.process_key for row in rows}), "process") if rows else "", "dim")
 
 
 def _needs_on_gpus(state: ClusterState, _scope: Scope) -> Needs:
+    if state.settings.ssh:
+        return Needs(
+            required=[LOCAL_GPUS, roles.HOST_READINGS.request()],
+            optional=[gpu_processes(state), QUEUES, ALL_NODES],
+        )
     return Needs(
         required=[LOCAL_GPUS], optional=[gpu_processes(state), jobs_on_local_gpus(state), ALL_NODES]
     )
@@ -113,7 +129,7 @@ WITHOUT_WAITING = Printed[Any](remark=_without_scheduler, service_timeout_s=2.4)
 GPU_PROCESSES_VIEW = View(
     name="on GPUs",
     table=PROCESSES,
-    rows=processes_by_gpu,
+    rows=_by_gpu,
     needs=_needs_on_gpus,
     config_name="procs",
     printed=WITHOUT_WAITING,

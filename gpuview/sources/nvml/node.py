@@ -4,16 +4,20 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 import pynvml as nv
 
-from gpuview.model.gpu import Gpu, NodeReading
+from gpuview.model.gpu import XIDS_KEPT_S, Gpu, NodeReading
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
-from gpuview.sources.nvml_device import Device
-from gpuview.sources.nvml_library import CHECK_DRIVER, require_library
+from gpuview.model.xid import Xid
+from gpuview.sources.nvml.device import Device
+from gpuview.sources.nvml.events import XidEvents
+from gpuview.sources.nvml.library import CHECK_DRIVER, no_library
+from gpuview.sources.nvml.links import with_links_compared
 
 WAIT_S, FIRST_WAIT_S = 1, 3
 # Without persistence mode, attaching is slow: above all for the first GPU.
@@ -25,21 +29,22 @@ NEXT_THREAD_AFTER_S = 0.02
 class _DeviceReader:
     """Keeps at most one read of its GPU in flight."""
 
-    def __init__(self, index: int) -> None:
-        self._device = Device(index)
+    def __init__(self, device: Device) -> None:
+        self.device = device
         self._answer: Gpu | Exception | None = None
         self.busy = False
 
     @property
     def is_attaching(self) -> bool:
-        return self.busy and not self._device.is_attached
+        return self.busy and not self.device.is_attached
 
     def begin(self) -> None:
         self._answer, self.busy = None, True
 
-    def read(self, now: float, details_of: Collection[str]) -> None:
+    def read(self, now: float, details_of: Collection[str], with_new_xids: Collection[int]) -> None:
+        gpu = self.device.identity
         try:
-            self._answer = self._device.read(now, self._device.identity.key in details_of)
+            self._answer = self.device.read(now, gpu.key in details_of, gpu.index in with_new_xids)
         except Exception as error:
             self._answer = error
         self.busy = False
@@ -47,12 +52,14 @@ class _DeviceReader:
     def result(self) -> Gpu:
         if isinstance(self._answer, Exception):
             raise self._answer
-        return self._answer or self._device.identity._replace(fault="hung")
+        return self._answer or self.device.identity._replace(fault="hung")
 
 
 class Nvml:
-    def __init__(self, quiet_below_pct: float) -> None:
-        self._quiet_below_pct = quiet_below_pct
+    def __init__(self, quiet_below_pct: float, lists_processes: bool = True) -> None:
+        self._quiet_below_pct, self._lists_processes = quiet_below_pct, lists_processes
+        self._events: XidEvents | None = None
+        self._xids: dict[int, tuple[Xid, ...]] = {}  # by the GPU's index
         self._readers: list[_DeviceReader] = []
         self._last = NodeReading(())
 
@@ -62,13 +69,19 @@ class Nvml:
         if is_first:
             self._start()
         now = time.time()
-        threads = _read_all([each for each in self._readers if not each.busy], now, details_of)
+        read = partial(
+            _DeviceReader.read, now=now, details_of=details_of, with_new_xids=self._note_xids(now)
+        )
+        threads = _read_all([each for each in self._readers if not each.busy], read)
         if is_first:
             self._await_attachment(threads)
         _join(threads, FIRST_WAIT_S if is_first else WAIT_S)
-        reading = replace(self._last, gpus=tuple(reader.result() for reader in self._readers))
+        gpus = with_links_compared([reader.result() for reader in self._readers])
+        if self._xids:
+            gpus = tuple(gpu._replace(xids=self._xids.get(gpu.index, ())) for gpu in gpus)
+        reading = replace(self._last, gpus=gpus)
         self._last = reading.with_history(self._last, now, self._quiet_below_pct)
-        if any(gpu.health.awaits_reset for gpu in reading.gpus):
+        if any(gpu.awaits_reset for gpu in reading.gpus):
             self.release()
         return self._last
 
@@ -77,9 +90,26 @@ class Nvml:
     def release(self) -> None:
         """An attached client blocks a GPU's reset. The driver is kept while a call hangs in it."""
         if self._readers and not any(reader.busy for reader in self._readers):
-            self._readers = []
+            while self._readers:
+                self._readers.pop().device.close()
+            if self._events:
+                self._events.close()
             with contextlib.suppress(nv.NVMLError):
                 nv.nvmlShutdown()
+
+    def _note_xids(self, now: float) -> set[int]:
+        """Returns the indices of the GPUs that have new ones. A code that repeats counts once."""
+        is_stuck = any(reader.busy for reader in self._readers)
+        new = dict.fromkeys(self._events.new() if self._events and not is_stuck else ())
+        for index, code in new:
+            others = (xid for xid in self._xids.get(index, ()) if xid.code != code)
+            self._xids[index] = (*others, Xid(now, code))
+        self._xids = {
+            index: recent
+            for index, xids in self._xids.items()
+            if (recent := tuple(xid for xid in xids if now - xid.time < XIDS_KEPT_S))
+        }
+        return {index for index, _ in new}
 
     def _await_attachment(self, threads: list[threading.Thread]) -> None:
         """For as long as one GPU after another gets attached."""
@@ -90,7 +120,6 @@ class Nvml:
                 left, deadline = attaching, time.monotonic() + ATTACH_WAIT_S
 
     def _start(self) -> None:
-        require_library()
         try:
             nv.nvmlInit()
             count = nv.nvmlDeviceGetCount()
@@ -100,11 +129,13 @@ class Nvml:
             nv.nvmlShutdown()
             raise Absent("the NVIDIA driver shows no GPU", "Inside a job, ask for one.")
         self._last = NodeReading(self._last.gpus, _driver_version(), _cuda_version())
-        self._readers = [_DeviceReader(index) for index in range(count)]
+        self._events = events = XidEvents()
+        devices = (Device(index, events, self._lists_processes) for index in range(count))
+        self._readers = list(map(_DeviceReader, devices))
 
 
 def _read_all(
-    readers: list[_DeviceReader], now: float, details_of: Collection[str]
+    readers: list[_DeviceReader], read: Callable[[_DeviceReader], None]
 ) -> list[threading.Thread]:
     """One thread reads them in turn. While it is held up, more threads take on the rest."""
     waiting, threads = deque(readers), list[threading.Thread]()
@@ -114,7 +145,7 @@ def _read_all(
     def work() -> None:
         with contextlib.suppress(IndexError):
             while True:
-                waiting.popleft().read(now, details_of)
+                read(waiting.popleft())
 
     while waiting:
         threads.append(threading.Thread(target=work, daemon=True))
@@ -130,6 +161,8 @@ def _join(threads: list[threading.Thread], wait_s: float) -> None:
 
 
 def _explain(error: nv.NVMLError) -> SourceError:
+    if error.value == nv.NVML_ERROR_LIBRARY_NOT_FOUND:
+        return no_library()
     if error.value == nv.NVML_ERROR_DRIVER_NOT_LOADED:
         return Absent("the NVIDIA driver is not loaded", CHECK_DRIVER)
     if error.value == nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH:

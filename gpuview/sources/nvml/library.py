@@ -8,8 +8,12 @@ LIBRARY = "libnvidia-ml.so.1"
 CHECK_DRIVER = "On a node with NVIDIA GPUs, check that nvidia-smi works."
 
 
+def no_library() -> Absent:
+    return Absent(f"no NVIDIA library ({LIBRARY})", CHECK_DRIVER)
+
+
 def require_library() -> None:
     try:
         ctypes.CDLL(LIBRARY)
     except OSError:
-        raise Absent(f"no NVIDIA library ({LIBRARY})", CHECK_DRIVER) from None
+        raise no_library() from None

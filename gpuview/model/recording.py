@@ -1,0 +1,74 @@
+"""What `gpuview record` kept of one run on one node."""
+
+from typing import NamedTuple
+
+from gpuview.model.gpu import Gpu
+from gpuview.model.job import Job
+
+CLOCK_SKEW_S = 30  # between a node and its scheduler; a requeued job waits longer than this
+
+
+class RecordingName(NamedTuple):
+    """What its file's name tells."""
+
+    scheduler: str
+    cluster: str  # empty where the scheduler gives none
+    raw_id: str
+    node: str
+    started: int
+
+    def is_of(self, run: Job) -> bool:
+        if (self.scheduler, self.raw_id) != (run.scheduler, run.raw_id) or run.start is None:
+            return False
+        is_same_cluster = not (self.cluster and run.cluster) or self.cluster == run.cluster.lower()
+        has_ended = run.end is not None and run.state != "RUNNING"
+        is_later = has_ended and self.started > (run.end or 0) + CLOCK_SKEW_S
+        return is_same_cluster and self.started >= run.start - CLOCK_SKEW_S and not is_later
+
+
+class RecordedGpu(NamedTuple):
+    reading: Gpu  # the last one, with earlier samples and Xids as far as they were read
+    measured_s: float
+    busy_s: float  # the measured time, weighted by utilisation
+    mem_peak_bytes: int | None
+
+
+class HostSample(NamedTuple):
+    """Of all the job's processes on the node."""
+
+    time: float
+    cpu_s: float  # since they started
+    mem_bytes: int
+
+
+class Recording(NamedTuple):
+    name: RecordingName
+    gpus: tuple[RecordedGpu, ...]
+    host: tuple[HostSample, ...]  # never empty
+    mem_peak_bytes: int
+
+    @property
+    def last(self) -> HostSample:
+        return self.host[-1]
+
+
+class SeriesQuery(NamedTuple):
+    """Asks for samples over a whole run, or over the last so many seconds of all runs."""
+
+    raw_id: str | None = None
+    window_s: int | None = None
+
+
+class LiveUsage(NamedTuple):
+    """What the scheduler measures of a running job's present steps."""
+
+    cpu_s: float | None = None
+    busy_cpus: float | None = None  # since the answer before this one
+    mem_bytes: int | None = None
+    gpu_util_pct: float | None = None  # the mean of its GPUs
+    gpu_mem_bytes: int | None = None  # on all of them
+
+
+class LiveUsageQuery(NamedTuple):
+    raw_id: str
+    gpus: int

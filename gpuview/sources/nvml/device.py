@@ -1,0 +1,215 @@
+"""Reads one GPU through NVML. A figure that moves slowly is read seldom."""
+
+import contextlib
+from collections import defaultdict
+from typing import Any
+
+import pynvml as nv
+
+from gpuview.model.gpu import UNDER_LOAD_PCT, Gpu, Health
+from gpuview.model.text import clean
+from gpuview.sources.nvml.activity import Activity
+from gpuview.sources.nvml.calls import UNUSABLE, Every, Lost, Unusable, call
+from gpuview.sources.nvml.events import XidEvents
+from gpuview.sources.nvml.facts import costly_facts
+from gpuview.sources.nvml.links import Links
+from gpuview.sources.nvml.processes import Processes, ProcessLists
+
+# Utilisation and memory are read at every poll.
+POWER_EVERY_S, HEAT_EVERY_S, HEALTH_EVERY_S = 2, 5, 30
+
+_NO_INSTANCE = False
+_THERMAL_SLOWDOWN = 0x20 | 0x40
+_HARDWARE_SLOWDOWN = 0x08 | 0x80
+
+
+def _text(name: str, handle: object) -> str | None:
+    text = call(name, handle)
+    return clean(text) if text else None
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000
+
+
+class Device:
+    """One card. It keeps its handle, and the figures that are not due yet."""
+
+    def __init__(self, index: int, events: XidEvents, lists_processes: bool) -> None:
+        self.identity = self._kept = Gpu(index)
+        self._events, self._lists_processes = events, lists_processes
+        self._handle: object = None
+        self._power, self._heat = Every(POWER_EVERY_S), Every(HEAT_EVERY_S)
+        self._health = Every(HEALTH_EVERY_S)
+        self._processes: dict[int | None, ProcessLists] = defaultdict(ProcessLists)  # by slice
+        self._links: Links | None = None
+        self._activity: Activity | None = None
+        self._is_partitioned = False
+        self._was_read = False
+
+    @property
+    def is_attached(self) -> bool:
+        return self._handle is not None
+
+    def read(self, now: float, with_facts: bool, at_once: bool) -> Gpu:
+        """With `at_once`, its health is read even if that is not due."""
+        try:
+            if self._handle is None:
+                self._attach()
+            return self._read(now, with_facts, at_once or with_facts)
+        except Lost:
+            return self.identity._replace(fault="lost")
+        except Unusable as unusable:
+            return self._unusable(now, *unusable.args)
+        except nv.NVMLError as error:
+            if error.value in UNUSABLE:
+                return self._unusable(now, UNUSABLE[error.value])
+            forbidden = error.value == nv.NVML_ERROR_NO_PERMISSION
+            return self.identity._replace(fault="forbidden" if forbidden else "lost")
+
+    def close(self) -> None:
+        if self._activity:
+            self._activity.close()
+
+    def _unusable(self, now: float, health: Health) -> Gpu:
+        """Its processes are still wanted: they must end before it can be reset."""
+        gpu = self.identity._replace(health=health)
+        if self._handle and self._lists_processes:
+            with contextlib.suppress(Lost, Unusable):
+                return gpu._replace(processes=ProcessLists().read(self._handle, now, None, False))
+        return gpu
+
+    def _attach(self) -> None:
+        handle = nv.nvmlDeviceGetHandleByIndex(self.identity.index)
+        try:
+            bus_id = clean(call("GetPciInfo", handle).busId)
+        except AttributeError:
+            bus_id = None
+        self.identity = self._kept = Gpu(
+            self.identity.index,
+            uuid=_text("GetUUID", handle),
+            name=_text("GetName", handle),
+            minor=call("GetMinorNumber", handle),
+            bus_id=bus_id,
+        )
+        self._events.listen_to(handle, self.identity.index)
+        self._handle = handle
+
+    def _read(self, now: float, with_facts: bool, at_once: bool) -> Gpu:
+        handle = self._handle
+        rates = call("GetUtilizationRates", handle)
+        used, total = _memory(handle)
+        if rates is None and total is None:
+            _raise_if_lost(handle)
+        if self._health.is_due(now, at_once):
+            self._read_health(now, is_under_load=bool(rates and rates.gpu >= UNDER_LOAD_PCT))
+        if self._heat.is_due(now, at_once):
+            self._read_heat()
+        if self._power.is_due(now, at_once):
+            self._keep(power_w=_watts(call("GetPowerUsage", handle)))
+        instances = self._instances() if self._is_partitioned else []
+        slices = tuple(self._slice(at, each, now) for at, each in enumerate(instances) if each)
+        gpu = self._kept._replace(
+            util_pct=rates.gpu if rates and not slices else None,
+            mem_active_pct=rates.memory if rates and not slices else None,
+            mem_used_bytes=used,
+            mem_total_bytes=total,
+            processes=() if slices else self._processes_on(handle, None, now, used),
+            slices=slices,
+            facts=costly_facts(handle) if with_facts else (),
+            **self._read_activity(now, with_facts),
+        )
+        if instances and all(each is _NO_INSTANCE for each in instances):
+            gpu = gpu._replace(health=gpu.health._replace(mig_is_empty=True))
+        self._was_read = True
+        return gpu.without_impossible_figures()
+
+    def _keep(self, **figures: Any) -> None:
+        self._kept = self._kept._replace(**figures)
+
+    def _read_health(self, now: float, is_under_load: bool) -> None:
+        handle = self._handle
+        mig_mode, pending_mode = call("GetMigMode", handle) or (None, None)
+        self._is_partitioned = mig_mode == nv.NVML_DEVICE_MIG_ENABLE
+        rows = call("GetRemappedRows", handle)
+        uncorrected = nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+        health = self._kept.health._replace(
+            ecc_uncorrected=call("GetTotalEccErrors", handle, uncorrected, nv.NVML_VOLATILE_ECC),
+            remapped_rows=rows[0] + rows[1] if rows else None,
+            remap_pending=bool(rows and rows[2]),
+            remap_failed=bool(rows and rows[3]),
+            mig_pending=mig_mode != pending_mode,
+        )
+        self._links = self._links or Links(handle)
+        self._keep(
+            health=self._links.added_to(health, now, with_errors=self._was_read),
+            power_limit_w=_watts(call("GetEnforcedPowerLimit GetPowerManagementLimit", handle)),
+            pcie_gen=call("GetCurrPcieLinkGeneration", handle) if is_under_load else None,
+            pcie_width=call("GetCurrPcieLinkWidth", handle) if is_under_load else None,
+        )
+        if is_under_load and not self._kept.pcie_best_gen:
+            self._keep(
+                pcie_best_gen=call("GetMaxPcieLinkGeneration", handle),
+                pcie_best_width=call("GetMaxPcieLinkWidth", handle),
+            )
+
+    def _read_heat(self) -> None:
+        handle = self._handle
+        events = call("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons", handle) or 0
+        self._keep(
+            temp_c=call("GetTemperatureV GetTemperature", handle, nv.NVML_TEMPERATURE_GPU),
+            fan_pct=call("GetFanSpeed", handle),
+            health=self._kept.health._replace(
+                thermal_slowdown=bool(events & _THERMAL_SLOWDOWN),
+                hardware_slowdown=bool(events & _HARDWARE_SLOWDOWN),
+            ),
+        )
+
+    def _read_activity(self, now: float, at_once: bool) -> dict[str, Any]:
+        """Not at the first reading: one sample is of no use to a report that reads only once."""
+        if not self._was_read or self._is_partitioned:
+            return {}
+        self._activity = self._activity or Activity(self._handle)
+        return self._activity.read(now, at_once)
+
+    def _processes_on(
+        self, handle: object, place: int | None, now: float, used_bytes: int | None
+    ) -> Processes:
+        if not self._lists_processes:
+            return None
+        return self._processes[place].read(handle, now, used_bytes, with_loads=place is None)
+
+    def _instances(self) -> list[object]:
+        """For each place: a handle, _NO_INSTANCE, or None where the driver does not tell."""
+        places = range(call("GetMaxMigDeviceCount", self._handle) or 0)
+        return [
+            call("GetMigDeviceHandleByIndex", self._handle, at, if_not_found=_NO_INSTANCE)
+            for at in places
+        ]
+
+    def _slice(self, place: int, handle: object, now: float) -> Gpu:
+        used, total = _memory(handle)
+        return Gpu(
+            self.identity.index,
+            place,
+            uuid=_text("GetUUID", handle),
+            name=_text("GetName", handle),
+            mem_used_bytes=used,
+            mem_total_bytes=total,
+            processes=self._processes_on(handle, place, now, used),
+        ).without_impossible_figures()
+
+
+def _raise_if_lost(handle: object) -> None:
+    """Some drivers answer UNKNOWN to everything about a lost GPU, where others say that it is."""
+    try:
+        nv.nvmlDeviceGetMemoryInfo(handle)
+    except nv.NVMLError as error:
+        if error.value == nv.NVML_ERROR_UNKNOWN:
+            raise Lost from None
+
+
+def _memory(handle: object) -> tuple[int | None, int | None]:
+    # Version 2 leaves out the driver's reserve, as nvidia-smi does.
+    memory = call("GetMemoryInfo", handle, nv.nvmlMemory_v2) or call("GetMemoryInfo", handle)
+    return (memory.used, memory.total) if memory and memory.total else (None, None)

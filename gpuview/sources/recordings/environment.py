@@ -1,0 +1,59 @@
+"""What its environment tells a process about the job that it runs in."""
+
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gpuview.model.gpu import Gpu
+from gpuview.model.hostlist import short_name
+from gpuview.model.recording import RecordingName
+
+
+class OwnJob(NamedTuple):
+    name: RecordingName
+    marks: Mapping[str, str]  # variables that all its processes on this node have
+    is_step: bool = False  # srun started this process
+
+
+def own_job(env: Mapping[str, str], now: int) -> OwnJob | None:
+    node = short_name(socket.gethostname())
+
+    def marks(*names: str) -> dict[str, str]:
+        return {name: env[name] for name in names if name in env}
+
+    # A shell that salloc opened has the job's id too, but is on none of its nodes.
+    if env.get("SLURM_JOB_ID", "").isdecimal() and env.get("SLURMD_NODENAME"):
+        cluster = env.get("SLURM_CLUSTER_NAME", "").lower()
+        name = RecordingName("slurm", cluster, env["SLURM_JOB_ID"], env["SLURMD_NODENAME"], now)
+        return OwnJob(name, marks("SLURM_JOB_ID", "SLURMD_NODENAME"), "SLURM_STEP_ID" in env)
+    if env.get("JOB_ID", "").isdecimal() and "SGE_ROOT" in env:
+        task = env.get("SGE_TASK_ID", "")
+        raw_id = f"{env['JOB_ID']}.{task}" if task.isdecimal() else env["JOB_ID"]
+        name = RecordingName("sge", "", raw_id, node, now)
+        return OwnJob(name, marks("JOB_ID", "SGE_TASK_ID", "SGE_ROOT"))
+    return None
+
+
+def granted_gpus(env: Mapping[str, str], visible: Sequence[Gpu]) -> dict[str, int] | None:
+    """The scheduler's index of each of the job's GPUs, by the GPU's key.
+
+    None where the environment leaves doubt. Then the job's processes must show which they are.
+    """
+    for_cuda = env.get("CUDA_VISIBLE_DEVICES", "")
+    if for_cuda.startswith(("GPU-", "MIG-")):
+        starts = tuple(filter(None, for_cuda.split(",")))
+        return {gpu.key: gpu.index for gpu in visible if gpu.key.startswith(starts)} or None
+    from_sge = (value for name, value in env.items() if name.lower() == "sge_hgr_gpu")
+    listed = env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS") or next(from_sge, for_cuda)
+    indices = sorted(set(map(int, re.findall(r"(?<!-)\d{1,4}", listed))))
+    if len(indices) == len(visible):  # a cgroup hides the others, or there are none
+        return {gpu.key: index for gpu, index in zip(visible, indices, strict=True)}
+    # CUDA counts as NVML does among equal cards. Otherwise it puts the fastest first.
+    is_in_pci_order = (
+        len({gpu.name for gpu in visible}) == 1 or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    )
+    has_slices = any(gpu.slice_index is not None for gpu in visible)
+    if indices and indices[-1] < len(visible) and is_in_pci_order and not has_slices:
+        return {visible[index].key: index for index in indices}
+    return None

@@ -1,0 +1,78 @@
+"""The processes of the job that the recorder runs in, on this node."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+import psutil
+
+from gpuview.sources.procfs import Stat, read_proc, read_rss_bytes, read_stat
+
+
+class JobProcesses:
+    """Those with the job's variables, and their descendants. A step is no child of the script."""
+
+    def __init__(self, marks: Mapping[str, str]) -> None:
+        self._marks = {f"{name}={value}" for name, value in marks.items()}
+        self.members: dict[int, Stat] = {}
+        self._new: set[int] = set()  # these are looked at twice: their exec may still have been due
+        self._others = {os.getpid()}
+        self._ended_cpu_s = 0.0
+        self.cpu_s = 0.0
+
+    def update(self) -> None:
+        pids, before = set(psutil.pids()), self.members
+        self._others &= pids
+        stats = {pid: stat for pid in pids - self._others if (stat := read_stat(pid))}
+        self.members = {}
+        for pid, stat in sorted(stats.items(), key=lambda item: item[1].start_ticks):
+            if _is_same(stat, before.get(pid)) or stat.ppid in self.members or self._has_marks(pid):
+                self.members[pid] = stat
+        outsiders = stats.keys() - self.members.keys()
+        self._others |= outsiders & self._new
+        self._new = outsiders
+        self._ended_cpu_s += sum(map(_with_children, self._ended_unseen(before)))
+        self.cpu_s = max(
+            self.cpu_s, self._ended_cpu_s + sum(map(_with_children, self.members.values()))
+        )
+
+    @property
+    def mem_bytes(self) -> int:
+        return sum(read_rss_bytes(pid) or 0 for pid in self.members)
+
+    def _has_marks(self, pid: int) -> bool:
+        return self._marks <= set(read_proc(pid, "environ").split("\0"))
+
+    def _ended_unseen(self, before: Mapping[int, Stat]) -> Iterator[Stat]:
+        """The time of a process that has ended is in its parent's, if that is one of the job's."""
+        for pid, stat in before.items():
+            while pid in before and not _is_same(before[pid], self.members.get(pid)):
+                pid = before[pid].ppid
+            if pid not in before:
+                yield stat
+
+
+def _is_same(stat: Stat, other: Stat | None) -> bool:
+    return other is not None and other.start_ticks == stat.start_ticks
+
+
+def _with_children(stat: Stat) -> float:
+    return stat.cpu_s + stat.ended_children_cpu_s
+
+
+class Script:
+    """The process whose end is the end of the job, on this node."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._stat = pid, read_stat(pid)
+
+    @property
+    def has_ended(self) -> bool:
+        stat = read_stat(self._pid)
+        return stat is None or stat.is_zombie or not _is_same(stat, self._stat)
+
+    @property
+    def waits_only_for_me(self) -> bool:
+        """A script that ends in `wait` would hold its GPUs until its time limit."""
+        children = read_proc(self._pid, f"task/{self._pid}/children").split()
+        is_waiting = read_proc(self._pid, "wchan").startswith(("do_wait", "sigsuspend"))
+        return is_waiting and children == [str(os.getpid())]

@@ -1,0 +1,143 @@
+"""The lines of a recording, as docs/recording.md describes them.
+
+Every sample carries the totals so far. So the last line sums up a run, and any two lines give the
+mean between them.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gpuview.model.gpu import Gpu
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean
+from gpuview.model.units import MIB
+
+MARK, VERSION = "gpuview_recording", 1
+INTERVAL_S = 10  # between samples
+LARGEST = 2**40
+
+
+class GpuLine(NamedTuple):
+    """Its fields are in the order of the file."""
+
+    place: int  # in the header's list
+    measured_s: float = 0
+    busy_pct_s: float = 0  # utilisation times seconds
+    quiet_since_s: float | None = None
+    mem_peak_mib: float | None = None
+    util_pct: float | None = None
+    mem_mib: float | None = None
+    power_w: float | None = None
+    temp_c: float | None = None
+    mem_active_pct: float | None = None
+    sm_active_pct: float | None = None
+    tensor_active_pct: float | None = None
+    dram_active_pct: float | None = None
+    nvlink_mib_per_s: float | None = None
+    recovery_action: int | None = None
+    nvlinks_up: int | None = None
+    nvlinks_down: int | None = None
+    nvlink_new_errors: int | None = None
+    pcie_gen: int | None = None
+    pcie_width: int | None = None
+    pcie_best_gen: int | None = None
+    pcie_best_width: int | None = None
+
+
+class SampleLine(NamedTuple):
+    time_s: float  # since the recording started, as all of its times are
+    cpu_s: float
+    mem_mib: float
+    mem_peak_mib: float
+    gpus: Sequence[GpuLine]
+
+
+class XidLine(NamedTuple):
+    time_s: float
+    place: int
+    xid: int
+
+
+def _dumps(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
+
+
+def encode_header(gpus: Sequence[Gpu]) -> bytes:
+    listed = [
+        {
+            "index": gpu.index,
+            "slice_index": gpu.slice_index,
+            "uuid": gpu.uuid,
+            "name": gpu.name,
+            "mem_total_mib": gpu.mem_total_bytes and gpu.mem_total_bytes // MIB,
+            "power_limit_w": gpu.power_limit_w,
+        }
+        for gpu in gpus
+    ]
+    return _dumps({MARK: VERSION, "gpus": listed})
+
+
+def _rounded(values: Sequence[Any]) -> list[int | None]:
+    """Without the unknown figures at the end."""
+    rounded = [None if value is None else round(value) for value in values]
+    while rounded[-1] is None:
+        rounded.pop()
+    return rounded
+
+
+def encode(line: SampleLine | XidLine) -> bytes:
+    if isinstance(line, XidLine):
+        return _dumps(line._replace(time_s=round(line.time_s))._asdict())
+    return _dumps([*_rounded(line[:-1]), *map(_rounded, line.gpus)])
+
+
+def _number(value: object) -> Any:
+    if not isinstance(value, int | float) or not 0 <= value < LARGEST:
+        raise ValueError("not a figure")
+    return value
+
+
+def _optional(value: object) -> Any:
+    return None if value is None else _number(value)
+
+
+def decode_header(text: bytes) -> list[Gpu]:
+    """Raises ValueError, or SourceError for a format that a later gpuview wrote."""
+    try:
+        header = json.loads(text)
+        if header[MARK] != VERSION:
+            raise SourceError("written by a newer gpuview")
+        return [
+            Gpu(
+                int(_number(each["index"])),
+                _optional(each["slice_index"]),
+                uuid=each["uuid"] and clean(each["uuid"]),
+                name=each["name"] and clean(each["name"]),
+                mem_total_bytes=int(_optional(each["mem_total_mib"]) or 0) * MIB or None,
+                power_limit_w=_optional(each["power_limit_w"]),
+            )
+            for each in header["gpus"]
+        ]
+    except (KeyError, TypeError, AttributeError, RecursionError):
+        raise ValueError("not a recording") from None
+
+
+def _gpu_line(values: Sequence[object]) -> GpuLine:
+    """Later releases may add figures at the end."""
+    place, measured_s, busy_pct_s = map(_number, values[:3])
+    return GpuLine(
+        int(place), measured_s, busy_pct_s, *map(_optional, values[3 : len(GpuLine._fields)])
+    )
+
+
+def decode(text: bytes) -> SampleLine | XidLine | None:
+    """None for a line that is cut off or damaged."""
+    try:
+        record = json.loads(text)
+        if isinstance(record, dict):
+            return XidLine(*(int(_number(record[name])) for name in XidLine._fields))
+        time_s, cpu_s, mem_mib, mem_peak_mib = map(_number, record[:4])
+        return SampleLine(time_s, cpu_s, mem_mib, mem_peak_mib, list(map(_gpu_line, record[4:])))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None

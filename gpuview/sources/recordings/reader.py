@@ -1,0 +1,219 @@
+"""Reads my recordings: the end of each, or samples from all of it."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import BinaryIO
+
+from gpuview.model.gpu import Gpu, Health, Sample, Trace
+from gpuview.model.history import HistoryQuery
+from gpuview.model.recording import HostSample, RecordedGpu, Recording, RecordingName, SeriesQuery
+from gpuview.model.snapshot import Listing, SourceError
+from gpuview.model.source import Reader
+from gpuview.model.text import clean, plural
+from gpuview.model.units import KIB, MIB
+from gpuview.model.xid import Xid
+from gpuview.sources.context import SourceContext
+from gpuview.sources.recordings import lines
+from gpuview.sources.recordings.folder import folder_of, recordings_in
+from gpuview.sources.recordings.lines import GpuLine, SampleLine, XidLine
+
+LONGEST_LINE = 64 * KIB
+RECENT_LINES, BYTES_A_GPU = 20, 160
+SERIES_POINTS = 400
+XIDS_KEPT = 100
+
+Line = SampleLine | XidLine
+ReadLines = Callable[[BinaryIO, RecordingName, int], Iterable[Line]]  # also takes the GPUs' number
+Wanted = Callable[[RecordingName, "os.DirEntry[str]"], bool]
+
+
+def open_recent(context: SourceContext) -> Reader[frozenset[str], Listing[Recording]]:
+    """The last minutes of the jobs with these raw ids."""
+
+    def read(raw_ids: frozenset[str]) -> Listing[Recording]:
+        return read_folder(
+            folder_of(context.settings),
+            lambda name, _: name.raw_id in raw_ids,
+            partial(_last_lines, RECENT_LINES),
+        )
+
+    return read
+
+
+def open_totals(context: SourceContext) -> Reader[HistoryQuery, Listing[Recording]]:
+    def read(query: HistoryQuery) -> Listing[Recording]:
+        start, end, _ = query.window(time.time())
+        return read_folder(
+            folder_of(context.settings), partial(_overlaps, start, end), partial(_last_lines, 1)
+        )
+
+    return read
+
+
+def open_series(context: SourceContext) -> Reader[SeriesQuery, Listing[Recording]]:
+    def read(query: SeriesQuery) -> Listing[Recording]:
+        now = time.time()
+        since = now - query.window_s if query.window_s else 0
+
+        def is_wanted(name: RecordingName, entry: os.DirEntry[str]) -> bool:
+            return query.raw_id in (None, name.raw_id) and _overlaps(since, now, name, entry)
+
+        return read_folder(folder_of(context.settings), is_wanted, partial(_spaced_lines, since))
+
+    return read
+
+
+def _overlaps(start: float, end: float, name: RecordingName, entry: os.DirEntry[str]) -> bool:
+    return name.started <= end and (name.started >= start or entry.stat().st_mtime >= start)
+
+
+def read_folder(folder: str, is_wanted: Wanted, read_lines: ReadLines) -> Listing[Recording]:
+    found, problems = [], []
+    try:
+        for name, entry in recordings_in(folder):
+            try:
+                if is_wanted(name, entry) and (recording := _read(name, entry.path, read_lines)):
+                    found.append(recording)
+            except (FileNotFoundError, PermissionError):
+                pass  # it was pruned just now, or is somebody else's
+            except (OSError, ValueError, SourceError) as error:
+                cause = (
+                    error
+                    if isinstance(error, SourceError)
+                    else getattr(error, "strerror", "damaged")
+                )
+                problems.append(f"{entry.name}: {cause}")
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return Listing()  # a home that is missing or closed holds none
+    except OSError as error:
+        raise SourceError(clean(f"{folder}: {error.strerror}")) from None
+    warning = (
+        f"{plural(len(problems), 'recording')} could not be read ({min(problems)})"
+        if problems
+        else None
+    )
+    return Listing(tuple(sorted(found, key=lambda each: each.name)), warning)
+
+
+def _read(name: RecordingName, path: str, read_lines: ReadLines) -> Recording | None:
+    """None for one that has no sample yet."""
+    with open(path, "rb") as file:
+        header = file.readline(LONGEST_LINE)
+        if not header.endswith(b"\n") and len(header) < LONGEST_LINE:
+            return None
+        gpus = lines.decode_header(header)
+        read = list(read_lines(file, name, len(gpus)))
+    samples = [line for line in read if isinstance(line, SampleLine)]
+    xids = [line for line in read if isinstance(line, XidLine)][-XIDS_KEPT:]
+    return _recording(name, gpus, samples, xids) if samples else None
+
+
+def _last_lines(count: int, file: BinaryIO, _name: RecordingName, gpus: int) -> Iterable[Line]:
+    """The last so many samples, with the Xids among them."""
+    size = max(4 * KIB, (count + 1) * (gpus + 1) * BYTES_A_GPU)
+    file.seek(max(file.tell(), os.fstat(file.fileno()).st_size - size))
+    found: deque[Line] = deque()
+    for line in filter(None, map(lines.decode, reversed(file.read(size).split(b"\n")))):
+        if isinstance(line, SampleLine) and (count := count - 1) < 0:
+            break
+        found.appendleft(line)
+    return found
+
+
+def _spaced_lines(since: float, file: BinaryIO, name: RecordingName, gpus: int) -> Iterator[Line]:
+    """All Xids, and some hundreds of samples from `since` on. The others are not parsed."""
+    first_at = file.tell()
+    end_s = max((line.time_s for line in _last_lines(1, file, name, gpus)), default=0)
+    file.seek(first_at)
+    due_s = max(0, since - name.started)
+    step_s = max(0, end_s - due_s) / SERIES_POINTS
+    passed: deque[bytes] = deque(maxlen=2)  # the very last may be cut off
+    for text in iter(partial(file.readline, LONGEST_LINE), b""):
+        time_s = text[1:12].partition(b",")[0]
+        if text.startswith(b"[") and time_s.isdigit() and int(time_s) < due_s:
+            passed.append(text)
+        elif line := lines.decode(text):
+            if isinstance(line, SampleLine):
+                due_s = line.time_s + step_s
+                passed.clear()
+            yield line
+    yield from list(filter(None, map(lines.decode, passed)))[-1:]
+
+
+def _bytes(mib: float | None) -> int | None:
+    return None if mib is None else int(mib * MIB)
+
+
+def _recording(
+    name: RecordingName, gpus: Sequence[Gpu], samples: Sequence[SampleLine], xids: Sequence[XidLine]
+) -> Recording:
+    by_place: dict[int, list[tuple[float, GpuLine]]] = {}
+    for sample in samples:
+        for line in sample.gpus:
+            by_place.setdefault(line.place, []).append((name.started + sample.time_s, line))
+    recorded = (
+        _recorded_gpu(
+            gpu._replace(
+                xids=tuple(Xid(name.started + x.time_s, x.xid) for x in xids if x.place == place)
+            ),
+            by_place[place],
+            name.started,
+        )
+        for place, gpu in enumerate(gpus)
+        if place in by_place
+    )
+    host = (
+        HostSample(name.started + each.time_s, each.cpu_s, int(each.mem_mib * MIB))
+        for each in samples
+    )
+    return Recording(name, tuple(recorded), tuple(host), int(samples[-1].mem_peak_mib * MIB))
+
+
+def _reading(gpu: Gpu, line: GpuLine) -> Gpu:
+    return gpu._replace(
+        util_pct=line.util_pct,
+        mem_used_bytes=_bytes(line.mem_mib),
+        power_w=line.power_w,
+        temp_c=line.temp_c,
+        mem_active_pct=line.mem_active_pct,
+        sm_active_pct=line.sm_active_pct,
+        tensor_active_pct=line.tensor_active_pct,
+        dram_active_pct=line.dram_active_pct,
+        nvlink_bytes_per_s=_bytes(line.nvlink_mib_per_s),
+        health=Health(
+            recovery_action=line.recovery_action,
+            nvlinks_up=line.nvlinks_up,
+            nvlinks_down=line.nvlinks_down,
+            nvlink_new_errors=line.nvlink_new_errors,
+        ),
+        pcie_gen=line.pcie_gen,
+        pcie_width=line.pcie_width,
+        pcie_best_gen=line.pcie_best_gen,
+        pcie_best_width=line.pcie_best_width,
+    ).without_impossible_figures()
+
+
+def _recorded_gpu(gpu: Gpu, timed: Sequence[tuple[float, GpuLine]], started: float) -> RecordedGpu:
+    samples: list[Sample] = []
+    reading, last = gpu, timed[0][1]
+    for moment, line in timed:
+        reading = _reading(gpu, line)
+        sample = reading.sample(moment)
+        # Where samples were passed over, the totals give their mean.
+        if (measured_s := line.measured_s - last.measured_s) > 2.5 * lines.INTERVAL_S:
+            sample = sample._replace(
+                util_pct=min(100, max(0, (line.busy_pct_s - last.busy_pct_s) / measured_s))
+            )
+        samples.append(sample)
+        last = line
+    quiet_since = None if last.quiet_since_s is None else started + last.quiet_since_s
+    reading = reading._replace(trace=Trace(tuple(samples), quiet_since))
+    return RecordedGpu(
+        reading,
+        last.measured_s,
+        min(last.busy_pct_s / 100, last.measured_s),
+        _bytes(last.mem_peak_mib),
+    )

@@ -1,0 +1,115 @@
+"""Turns the readings of a job's GPUs and processes into the lines of its recording."""
+
+from collections.abc import Iterator, Mapping
+
+from gpuview.model.gpu import Gpu, NodeReading
+from gpuview.model.units import MIB
+from gpuview.sources.nvml.node import Nvml
+from gpuview.sources.recordings import lines
+from gpuview.sources.recordings.environment import granted_gpus
+from gpuview.sources.recordings.job_processes import JobProcesses
+from gpuview.sources.recordings.lines import GpuLine, SampleLine, XidLine
+
+LONGEST_STEP_S = 30  # a sample does not stand for a longer time, such as a suspension
+
+
+def _units(node: NodeReading) -> list[Gpu]:
+    return [unit for card in node.gpus for unit in card.slices or [card]]
+
+
+def _mib(size: float | None) -> float | None:
+    return None if size is None else size / MIB
+
+
+class Sampler:
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        processes: JobProcesses,
+        started: float,
+        quiet_below_pct: float,
+    ) -> None:
+        self._processes, self._started = processes, started
+        self._nvml = Nvml(quiet_below_pct, lists_processes=False)
+        visible = _units(self._nvml.read())
+        granted = granted_gpus(env, visible)
+        if granted is None:
+            self._nvml.release()
+            self._nvml = Nvml(quiet_below_pct)
+        self._own = set(granted or ())
+        self.granted = sorted(self._own)
+        self._places = {gpu.key: place for place, gpu in enumerate(visible)}
+        self._totals = {key: GpuLine(place) for key, place in self._places.items()}
+        self._mem_peak_bytes = 0
+        self._last_at: float | None = None
+        self._last_xid_at = 0.0
+        indices = granted or {}
+        self.header = lines.encode_header(
+            [gpu._replace(index=indices.get(gpu.key, gpu.index)) for gpu in visible]
+        )
+
+    def sample(self, now: float) -> bytes:
+        """Any new Xids, and then one sample."""
+        node, processes = self._nvml.read(), self._processes
+        processes.update()
+        gpus = [gpu for gpu in _units(node) if gpu.key in self._places]
+        self._own.update(
+            gpu.key for gpu in gpus for use in gpu.processes or () if use.pid in processes.members
+        )
+        own = [gpu for gpu in gpus if gpu.key in self._own]
+        step_s = (
+            0
+            if self._last_at is None
+            else min(max(round(now) - round(self._last_at), 0), LONGEST_STEP_S)
+        )
+        mem_bytes = processes.mem_bytes
+        self._mem_peak_bytes, self._last_at = max(self._mem_peak_bytes, mem_bytes), now
+        sample = SampleLine(
+            max(0, now - self._started),
+            processes.cpu_s,
+            mem_bytes / MIB,
+            self._mem_peak_bytes / MIB,
+            [self._gpu_line(gpu, step_s) for gpu in own],
+        )
+        return b"".join(map(lines.encode, self._new_xids(node, own))) + lines.encode(sample)
+
+    def _gpu_line(self, gpu: Gpu, step_s: float) -> GpuLine:
+        before, quiet_since = self._totals[gpu.key], gpu.trace.quiet_since
+        measured_s = 0 if gpu.util_pct is None else step_s
+        peaks = (
+            size for size in (before.mem_peak_mib, _mib(gpu.mem_used_bytes)) if size is not None
+        )
+        line = self._totals[gpu.key] = GpuLine(
+            before.place,
+            measured_s=before.measured_s + measured_s,
+            busy_pct_s=before.busy_pct_s + measured_s * (gpu.util_pct or 0),
+            quiet_since_s=None if quiet_since is None else max(0, quiet_since - self._started),
+            mem_peak_mib=max(peaks, default=None),
+            util_pct=gpu.util_pct,
+            mem_mib=_mib(gpu.mem_used_bytes),
+            power_w=gpu.power_w,
+            temp_c=gpu.temp_c,
+            mem_active_pct=gpu.mem_active_pct,
+            sm_active_pct=gpu.sm_active_pct,
+            tensor_active_pct=gpu.tensor_active_pct,
+            dram_active_pct=gpu.dram_active_pct,
+            nvlink_mib_per_s=_mib(gpu.nvlink_bytes_per_s),
+            recovery_action=gpu.health.recovery_action,
+            nvlinks_up=gpu.health.nvlinks_up,
+            nvlinks_down=gpu.health.nvlinks_down,
+            nvlink_new_errors=gpu.health.nvlink_new_errors,
+            pcie_gen=gpu.pcie_gen,
+            pcie_width=gpu.pcie_width,
+            pcie_best_gen=gpu.pcie_best_gen,
+            pcie_best_width=gpu.pcie_best_width,
+        )
+        return line
+
+    def _new_xids(self, node: NodeReading, own: list[Gpu]) -> Iterator[XidLine]:
+        """The driver tells those of a MIG slice for its card."""
+        seen_until = self._last_xid_at
+        for gpu in own:
+            for xid in node.gpus[gpu.index].xids:
+                if xid.time > seen_until:
+                    self._last_xid_at = xid.time
+                    yield XidLine(max(0, xid.time - self._started), self._places[gpu.key], xid.code)

@@ -1,0 +1,108 @@
+"""Turns what was gathered from an exporter into the records that NVML fills."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gpuview.model.gpu import Gpu, Holder, NodeReading, Sample, Trace
+from gpuview.model.readings import NodeReport
+from gpuview.model.text import clean
+from gpuview.sources.telemetry.exporters import Exporter
+from gpuview.sources.telemetry.series import Device, Devices, Place
+
+_CARD_ONLY = ("power_w", "temp_c")  # they repeat on each of a card's slices
+
+
+def node_reports(devices: Devices) -> Iterator[NodeReport]:
+    nodes: dict[str, list[Place]] = defaultdict(list)
+    for place in devices.by_place:
+        nodes[place.node].append(place)
+    left_out, by_job = devices.ambiguous_names, devices.exporter.numbers_by_job
+    for name, places in nodes.items():
+        if name in left_out:
+            continue
+        in_order = [(place, _gpu(devices, place)) for place in sorted(places, key=_card_and_slice)]
+        yield NodeReport(
+            name,
+            "prometheus",
+            max(devices.by_place[place].scraped_at for place in places),
+            NodeReading(tuple(_jobs_gpus(in_order) if by_job else _cards(in_order))),
+            alias=places[0].alias,
+            pci_order=places[0].pci_order,
+            step_s=devices.step_s,
+            of_jobs=by_job,
+            numbers_by_job=by_job,
+        )
+
+
+def _card_and_slice(place: Place) -> tuple[int, str]:
+    return place.card, "" if place.slice is None else str(place.slice).zfill(4)
+
+
+def _cards(listed: Sequence[tuple[Place, Gpu]]) -> Iterator[Gpu]:
+    """Each with its slices."""
+    cards: dict[int, Gpu] = {}
+    for place, gpu in listed:
+        if place.slice is None:
+            cards[place.card] = gpu
+            continue
+        shared: dict[str, Any] = {name: getattr(gpu, name) for name in _CARD_ONLY}
+        model = gpu.name and gpu.name.partition(" MIG ")[0]
+        card = cards.get(place.card) or Gpu(place.card, name=model, minor=place.minor, **shared)
+        number = place.slice if isinstance(place.slice, int) else len(card.slices)
+        part = gpu._replace(slice_index=number, power_w=None, temp_c=None, mem_active_pct=None)
+        card = card._replace(health=gpu.health) if gpu.health.is_faulty else card
+        cards[place.card] = card._replace(util_pct=None, slices=(*card.slices, part))
+    return iter(cards.values())
+
+
+def _jobs_gpus(listed: Sequence[tuple[Place, Gpu]]) -> Iterator[Gpu]:
+    """A job that has ended keeps its name, for the timeline."""
+    counts: Counter[str] = Counter()
+    for place, gpu in listed:
+        holders = gpu.holders or (Holder(clean(place.job)),)
+        power_w = gpu.power_w if place.slice is None else None
+        yield gpu._replace(index=counts[place.job], holders=holders, power_w=power_w)
+        counts[place.job] += 1
+
+
+def _figures(exporter: Exporter, device: Device) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    for name, metrics in exporter.readings.items():
+        parts = [device.values[m.name] * m.scale for m in metrics if m.name in device.values]
+        # A total needs its first two parts; a site may leave the driver's reserve out.
+        if parts and len(parts) >= len(metrics[:2]) and math.isfinite(total := sum(parts)):
+            is_whole = name.endswith("bytes") or name.startswith("pcie")
+            figures[name] = round(total) if is_whole else total
+    return figures
+
+
+def _samples(device: Device, names_jobs: bool) -> tuple[Sample, ...]:
+    samples = [device.steps[time] for time in sorted(device.steps)]
+    if not names_jobs:
+        samples = [sample._replace(holder=None) for sample in samples]
+    # No step is later than the last scrape that it rests on.
+    if samples and device.scraped_at and samples[-1].time > device.scraped_at:
+        late = samples.pop()
+        samples = [each for each in samples if each.time < device.scraped_at]
+        samples.append(late._replace(time=device.scraped_at))
+    return tuple(samples)
+
+
+def _gpu(devices: Devices, place: Place) -> Gpu:
+    exporter, device = devices.exporter, devices.by_place[place]
+    uuid, model, profile = map(device.labels.get, (exporter.uuid, exporter.model, exporter.profile))
+    return Gpu(
+        place.card,
+        # dcgm-exporter gives each slice its card's UUID.
+        uuid=clean(exporter.uuid_prefix + uuid) if uuid and not profile else None,
+        name=model and clean(f"{model} MIG {profile}" if profile else model),
+        minor=place.minor,
+        util_pct=device.util_pct,
+        holders=tuple(device.holders) if devices.names_jobs and device.scraped_at else None,
+        trace=Trace(_samples(device, devices.names_jobs), device.quiet_since),
+        health=device.health,
+        xids=tuple(sorted(device.xids)),
+        **_figures(exporter, device),
+    ).without_impossible_figures()

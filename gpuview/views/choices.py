@@ -1,0 +1,34 @@
+"""What the user of the app has chosen, and the scope that follows from it."""
+
+from typing import NamedTuple
+
+from gpuview.model.history import HistoryQuery
+from gpuview.model.units import HOUR
+from gpuview.tables.filter import Filter
+from gpuview.views.queries import history_query, queue_query
+from gpuview.views.view import Scope
+
+MOST_QUEUE_COMMANDS = 2  # at each poll; with the one for the nodes, that is six a minute
+
+
+class Choices(NamedTuple):
+    """What the user has chosen for all tabs."""
+
+    filter: Filter
+    draft: Filter | None = None  # the filter while it is being typed
+    history_window: HistoryQuery = HistoryQuery()
+    all_users: bool = False
+    history_is_stopped: bool = False
+    timeline_s: int = HOUR
+
+    def scope(self, me: str) -> Scope:
+        """A filter reaches the scheduler once it is entered, never while it is typed."""
+        return Scope(
+            filter=self.filter if self.draft is None else self.draft,
+            history=history_query(self.history_window, self.filter, None if self.all_users else me),
+            queue=queue_query(self.filter, MOST_QUEUE_COMMANDS),
+            timeline_s=self.timeline_s,
+            is_live=True,
+            is_typing=self.draft is not None,
+            history_is_stopped=self.history_is_stopped,
+        )

@@ -1,0 +1,120 @@
+"""What a job's page says of its use: from readings, its recording and the scheduler."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from gpuview.analysis.recorded import of_run
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.job import Job, JobRow
+from gpuview.model.recording import LiveUsageQuery, Recording, SeriesQuery
+from gpuview.model.source import Request
+from gpuview.model.units import format_duration, format_percent, format_size
+from gpuview.tables.layout import UNLIMITED
+from gpuview.text.cells import Cell, cell, join
+from gpuview.text.page import Series, graphs, heading
+from gpuview.views.gpus.graphs import utilisation_graphs
+from gpuview.views.gpus.page import xid_lines
+from gpuview.views.jobs.watch import can_watch
+from gpuview.views.view import RenderContext
+
+_HOW_TO_RECORD = (
+    cell("No GPU reading: put ", "dim")
+    + cell("gpuview record &", "accent")
+    + cell(" in your job's script", "dim")
+)
+
+
+def _lacks_a_reading(job: Job) -> bool:
+    return job.usage.gpu_util_pct is None and bool(job.nodes and job.gpu_amount)
+
+
+def how_to_get_a_reading(job: Job, state: ClusterState) -> Cell:
+    """Empty for a job that has one, or has held no GPU."""
+    if not _lacks_a_reading(job):
+        return ()
+    if job.user != state.me:
+        lacks_telemetry = state.snapshots.are_absent(roles.READINGS) and job.state == "RUNNING"
+        text = "No GPU reading: others' jobs need --prometheus, --gpudash or --ssh."
+        return cell(text, "dim") if lacks_telemetry else ()
+    live = cell(", or press ", "dim") + cell("w", "accent") if can_watch(job, state) else ()
+    return _HOW_TO_RECORD + live + cell(".", "dim")
+
+
+def how_to_record(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    """Below a table on a terminal, if one of my jobs in it has no reading."""
+    mine = (row.job for row in rows if row.job.user == context.state.me)
+    if context.width == UNLIMITED or not any(map(_lacks_a_reading, mine)):
+        return []
+    return [(), _HOW_TO_RECORD + cell(".", "dim")]
+
+
+def _live_query(job: Job) -> LiveUsageQuery:
+    return LiveUsageQuery(job.raw_id, job.gpus or 0)
+
+
+def use_requests(job: Job, state: ClusterState) -> list[Request]:
+    """A scheduler tells only a job's owner what it uses, and only she has its recording."""
+    if job.user != state.me or not job.nodes:
+        return []
+    requests = [roles.RECORDED_SERIES.request(SeriesQuery(job.raw_id), once=job.state != "RUNNING")]
+    if job.state == "RUNNING":
+        requests.append(roles.LIVE_USAGE.about(job, _live_query(job)))
+    return requests
+
+
+def recordings_of(job: Job, state: ClusterState) -> list[Recording]:
+    listing = state.snapshots.first(roles.RECORDED_SERIES, SeriesQuery(job.raw_id)).data
+    return of_run(job, listing.rows) if listing and job.user == state.me else []
+
+
+def live_usage(job: Job, state: ClusterState) -> Cell:
+    snapshot = state.snapshots.first(roles.LIVE_USAGE, _live_query(job), job)
+    if job.state != "RUNNING" or snapshot.status == "absent":
+        return ()
+    if not (usage := snapshot.data):
+        return cell(f"! {snapshot.error}" if snapshot.error else "", "warn")
+
+    def figures() -> Iterator[str]:
+        if usage.gpu_util_pct is not None:
+            yield f"GPUs {format_percent(usage.gpu_util_pct)} busy"
+        if usage.gpu_mem_bytes:
+            yield f"GPU memory {format_size(usage.gpu_mem_bytes)}"
+        if usage.busy_cpus is not None:
+            yield f"{usage.busy_cpus:.1f} of {job.cpus} CPUs busy"
+        elif usage.cpu_s is not None:
+            yield f"CPU time {format_duration(usage.cpu_s)}"
+        if usage.mem_bytes:
+            limit = f" of {format_size(job.mem_bytes)}" if job.mem_bytes else ""
+            yield f"memory {format_size(usage.mem_bytes)}{limit}"
+
+    listed, age = list(map(cell, figures())), format_duration(snapshot.age_s(state.now) or 0)
+    return join([*listed, cell(f"from sstat, {age} ago", "dim")]) if listed else ()
+
+
+def _host_series(recording: Recording, job: Job) -> Iterator[Series]:
+    node, samples, nodes = recording.name.node, recording.host, max(1, len(job.nodes))
+    busy = [
+        (b.time, (b.cpu_s - a.cpu_s) / (b.time - a.time))
+        for a, b in pairwise(samples)
+        if b.time > a.time
+    ]
+    cpus = max([(job.cpus or 1) / nodes, *(count for _, count in busy)])
+    yield Series(f"{node} busy CPUs", busy, cpus, "{:.1f}".format)
+    memory = max((job.mem_bytes or 0) / nodes, recording.mem_peak_bytes)
+    yield Series(
+        f"{node} memory", [(each.time, each.mem_bytes) for each in samples], memory, format_size
+    )
+
+
+def recorded_lines(job: Job, recordings: Sequence[Recording], width: int) -> list[Cell]:
+    if not recordings:
+        return []
+    gpus = [(each.name.node, gpu.reading) for each in recordings for gpu in each.gpus]
+    host = [series for each in recordings for series in _host_series(each, job)]
+    return [
+        *heading("Recording", width),
+        *utilisation_graphs(gpus, 0, width),
+        *graphs(host, width, 2),
+        *xid_lines(gpus, width),
+    ]

@@ -1,0 +1,119 @@
+"""Recordings as they are read, and as the reports show them."""
+
+import getpass
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gpuview.model.history import HistoryQuery
+from gpuview.model.recording import SeriesQuery
+from gpuview.model.units import DAY, GIB, KIB, MIB
+from gpuview.model.xid import Xid
+from gpuview.sources.recordings import reader
+from tests.support.cases import Case
+from tests.support.recordings import context, folder, recordings, write_recording
+
+FORMAT_1 = (Path(__file__).parents[1] / "released" / "recording-1.jsonl").read_bytes()
+ME = getpass.getuser()
+TWO_GPUS = "cpu=4,gres/gpu=2,mem=8G,node=1"
+NODE = {"NodeList": "gpu01", "Gres": "gpu:a100:4", "GresUsed": "gpu:a100:2(IDX:1,3)", "StateLong": "mixed"}  # fmt: skip
+JOB = {"UserName": ME, "NodeList": "gpu01", "tres-alloc": TWO_GPUS, "Detail": ["Nodes=gpu01 CPU_IDs=0-3 Mem=8192 GRES=gpu:a100:2(IDX:1,3)"]}  # fmt: skip
+RUN = {"User": ME, "NodeList": "gpu01", "AllocTRES": TWO_GPUS}
+
+
+def stored(text):
+    folder().mkdir(parents=True, exist_ok=True)
+    (folder() / "slurm@lab@1@gpu01@1000.jsonl").write_bytes(text)
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_format_1_opens_whole(line_end):
+    stored(FORMAT_1.replace(b"\n", line_end))
+    ((_, (busy, quiet), host, mem_peak_bytes),) = recordings()
+    assert (busy.reading.index, busy.measured_s, busy.busy_s) == (2, 30, 24)
+    assert (busy.reading.sm_active_pct, busy.reading.xids) == (78, (Xid(1020, 31),))
+    assert (quiet.reading.trace.quiet_since, quiet.mem_peak_bytes) == (1000, 700 * MIB)
+    assert [each.time for each in host] == [1000, 1010, 1020, 1030] and mem_peak_bytes == 5 * MIB
+
+
+def test_a_file_that_is_cut_off_anywhere_keeps_its_whole_lines():
+    for length in range(len(FORMAT_1)):
+        stored(text := FORMAT_1[:length])
+        listing = reader.open_series(context())(SeriesQuery())
+        assert listing.warning is None
+        assert sum(len(each.host) for each in listing.rows) == text.count(b"]]")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(b'{"gpuview_recording":2}\n', "written by a newer gpuview"), (b"\0\0\n", "damaged")],
+)
+def test_one_that_cannot_be_read_is_named_and_costs_no_other(text, cause):
+    stored(text)
+    write_recording(2, 1000, {0: 50})
+    listing = reader.open_series(context())(SeriesQuery())
+    assert len(listing.rows) == 1 and listing.warning.endswith(f"@1000.jsonl: {cause})")
+
+
+def test_totals_come_from_a_files_ends_alone():
+    path = write_recording(1, time.time() - DAY, {0: 30, 1: 90}, length_s=DAY)
+    before = psutil.Process().io_counters().read_chars
+    (recording,) = reader.open_totals(context())(HistoryQuery()).rows
+    assert psutil.Process().io_counters().read_chars - before < 32 * KIB < path.stat().st_size / 20
+    assert [gpu.busy_s for gpu in recording.gpus] == pytest.approx([0.3 * DAY, 0.9 * DAY])
+
+
+def test_a_long_run_is_thinned_out_and_keeps_its_end():
+    write_recording(1, 1000, {0: 30}, length_s=DAY)
+    (recording,) = recordings()
+    assert len(recording.host) <= reader.SERIES_POINTS + 2 and recording.last.time == 1000 + DAY
+    assert {sample.util_pct for sample in recording.gpus[0].reading.trace.samples} == {30}
+
+
+def test_a_running_job_shows_each_gpu_and_where_the_reading_is_from(commands):
+    case = Case(commands, nodes=[NODE], jobs=[JOB])
+    write_recording(1, time.time() - 600, {1: 90, 3: 0})
+    assert case.report("jobs").figures("gpu_util_pct", "gpu_util_by_gpu", "gpu_util_from") == [
+        (45, {"gpu01:1": 90, "gpu01:3": 0}, "recording")
+    ]
+    gpus = case.report("gpus --cluster").figures("state", "util_pct")
+    assert gpus == [("free", None), ("used", 90), ("free", None), ("idle", 0)]
+
+
+@pytest.mark.parametrize(
+    ("age_s", "length_s", "fields"),
+    [(600, 300, {}), (900, 900, {}), (600, 600, {"UserName": "ada"})],
+    ids=["it has stopped", "an earlier run", "another user's job"],
+)
+def test_a_recording_that_is_not_of_the_present_run_is_no_reading(
+    commands, age_s, length_s, fields
+):
+    case = Case(commands, nodes=[NODE], jobs=[JOB | fields])
+    write_recording(1, time.time() - age_s, {1: 90, 3: 0}, length_s)
+    assert case.report("jobs").figures("gpu_util_pct") == [(None,)]
+
+
+def test_each_run_of_a_requeued_job_has_its_own_mean_and_coverage(commands):
+    earlier = {"Start": "@-20000", "End": "@-16400", "State": "REQUEUED"}
+    case = Case(commands, nodes=[NODE], runs=[RUN, RUN | earlier])
+    write_recording(1, time.time() - 7200, {1: 90, 3: 10}, 3600)
+    write_recording(1, time.time() - 20_000, {0: 20, 1: 20}, 900)
+    report = case.report("history --sort end")
+    assert report.figures("gpu_util_pct", "gpu_coverage_pct", "mem_peak_bytes") == [
+        (50, 100, 3 * GIB),
+        (20, 25, None),  # its peak may have come later
+    ]
+
+
+def test_the_timeline_keeps_a_run_that_has_ended(commands):
+    case = Case(commands, nodes=[NODE | {"GresUsed": "gpu:a100:0(IDX:N/A)"}], jobs=[], runs=[])
+    write_recording(7, time.time() - 1800, {3: 60})
+    held = {
+        (lane["index"], sample["user"], sample["job"], sample["util_pct"])
+        for lane in case.report("timeline").rows
+        for sample in lane["samples"]
+        if sample["job"]
+    }
+    assert held == {(3, ME, "7", 60)}
