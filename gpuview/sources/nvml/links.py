@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from gpuview.model.gpu import Gpu, Health
 from gpuview.model.units import MINUTE, known_total
@@ -20,14 +21,12 @@ def _field_values(handle: object, fields: Sequence[tuple[int, int]]) -> list[int
     answers = call("GetFieldValues", handle, fields) if fields else None
     if answers is None:
         return [None] * len(fields)
-    return [
-        None
-        if each.nvmlReturn
-        else each.value.uiVal
-        if each.valueType in (_UNSIGNED_INT, _SIGNED_INT)
-        else each.value.ullVal
-        for each in answers
-    ]
+    return [None if each.nvmlReturn else _number(each) for each in answers]
+
+
+def _number(answer: Any) -> int:
+    is_short = answer.valueType in (_UNSIGNED_INT, _SIGNED_INT)
+    return int(answer.value.uiVal if is_short else answer.value.ullVal)
 
 
 class Links:

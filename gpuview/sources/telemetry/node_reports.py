@@ -11,8 +11,6 @@ from gpuview.model.text import clean
 from gpuview.sources.telemetry.exporters import Exporter
 from gpuview.sources.telemetry.series import Device, Devices, Place
 
-_CARD_ONLY = ("power_w", "temp_c")  # they repeat on each of a card's slices
-
 
 def node_reports(devices: Devices) -> Iterator[NodeReport]:
     nodes: dict[str, list[Place]] = defaultdict(list)
@@ -47,9 +45,11 @@ def _cards(listed: Sequence[tuple[Place, Gpu]]) -> Iterator[Gpu]:
         if place.slice is None:
             cards[place.card] = gpu
             continue
-        shared: dict[str, Any] = {name: getattr(gpu, name) for name in _CARD_ONLY}
         model = gpu.name and gpu.name.partition(" MIG ")[0]
-        card = cards.get(place.card) or Gpu(place.card, name=model, minor=place.minor, **shared)
+        # The card's power and temperature repeat on each of its slices.
+        card = cards.get(place.card) or Gpu(
+            place.card, name=model, minor=place.minor, power_w=gpu.power_w, temp_c=gpu.temp_c
+        )
         number = place.slice if isinstance(place.slice, int) else len(card.slices)
         part = gpu._replace(slice_index=number, power_w=None, temp_c=None, mem_active_pct=None)
         card = card._replace(health=gpu.health) if gpu.health.is_faulty else card
