@@ -110,6 +110,7 @@ def _add_output(parser: ArgumentParser) -> None:
     add("--csv", action="store_true", help="as CSV")
     add("-P", "--parsable", action="store_true", help="with fields separated by |")
     add("--columns", dest="shown", metavar="FIELDS", help="only these, separated by commas")
+    add("--color", choices=("auto", "always", "never"), help="auto: only on a terminal")
     add("-n", "--no-header", action="store_true", help="no header or legend")
     add(
         "--sort",

@@ -39,7 +39,7 @@ WRONG_USAGE = 2
 MOST_QUEUE_COMMANDS = 16
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
-_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown")
+_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown", "color")
 _FILTER_FLAGS = (
     "user",
     "job",
@@ -196,6 +196,7 @@ def _output(options: Options) -> Output:
         sort=options.get("sort"),
         by=options["by"].lower() if "by" in options else None,
         columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
+        colour=options.get("color", "auto"),
     )
 
 

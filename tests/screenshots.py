@@ -38,6 +38,8 @@ async def draw(name):
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL).replace(
         "Fira Code", "DejaVu Sans Mono, Menlo"
     )
+    # At this size the font's cells are the picture's, also for a renderer that does not stretch text.
+    svg = svg.replace("font-size: 20px", "font-size: 20.264px")
     return re.sub(r"terminal-\d+", "terminal", svg).replace("<text ", '<text xml:space="preserve" ')
 
 

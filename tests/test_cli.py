@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from ctypes.util import find_library
@@ -178,7 +179,7 @@ def test_doctor_gives_versions_times_and_fixes(commands):
 def test_version_and_completion():
     assert gpuview("--version").stdout.startswith("gpuview 0.")
     assert gpuview("completion", "zsh").stdout.startswith("#compdef gpuview")
-    complete = 'COMP_WORDS=(gpuview gpus --col); COMP_CWORD=2; _shtab_gpuview 2>/dev/null; echo "${COMPREPLY[@]}"'
+    complete = 'COMP_WORDS=(gpuview gpus --colu); COMP_CWORD=2; _shtab_gpuview 2>/dev/null; echo "${COMPREPLY[@]}"'
     script = gpuview("completion", "bash").stdout + "\n" + complete
     assert (
         subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
@@ -263,3 +264,39 @@ def test_the_columns_of_totals_can_be_filtered(report, wanted, is_kept):
 def test_a_report_says_how_it_read_what_was_typed(options, said):
     done = gpuview("--demo", "history", "--csv", *options.split())
     assert done.returncode == 0 and said in done.stderr and bool(said) == bool(done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "is_coloured"),
+    [
+        ([], {}, False),
+        (["--color", "always"], {"NO_COLOR": "1"}, True),
+        ([], {"FORCE_COLOR": "1"}, True),
+        ([], {"FORCE_COLOR": "0"}, False),
+        ([], {"FORCE_COLOR": "1", "NO_COLOR": "1"}, False),
+        (["--color", "never"], {"FORCE_COLOR": "1"}, False),
+    ],
+)
+def test_colour_in_a_pipe(monkeypatch, flags, variables, is_coloured):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    text = gpuview("--demo", "timeline", *flags).stdout
+    backgrounds = set(re.findall(r"48;5;(\d+)m", text))
+    assert backgrounds >= {"214", "144", "73", "30", "23"} if is_coloured else "\x1b" not in text
+
+
+@pytest.mark.parametrize("report", ["free", "jobs", "timeline", "hosts"])
+def test_a_pipe_is_as_wide_as_columns_says(monkeypatch, report):
+    monkeypatch.setenv("COLUMNS", "72")
+    assert 60 < max(map(len, gpuview("--demo", report).stdout.splitlines())) <= 72
+
+
+def test_a_wrong_column_lists_the_right_ones():
+    done = gpuview("--demo", "free", "--columns", "type,zzz")
+    assert done.returncode == 2 and "The columns are: cluster, type, available, " in done.stderr
+
+
+def test_hosts_has_each_users_jobs_as_slots_with_their_priority(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = gpuview("--demo", "hosts", "-e", "bio01").stdout
+    assert re.search(r"bio01 .* lena 16@0\s+alice 8@0\s+ines 8@0", text)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from operator import attrgetter
 
-from gpuview.model.job import FAILED_STATES, GpuFraction, Job, JobKey, JobRow, Span, Usage
+from gpuview.model.job import FAILED_STATES, GpuFraction, Job, JobKey, JobRow, Span, Usage, id_order
 from gpuview.model.units import known_total, mean, total
 from gpuview.schedulers.dialects import why_waiting
 
@@ -16,8 +16,13 @@ def job_row(job: Job, counted: Span | None = None) -> JobRow:
     return JobRow(job, counted, job.id.isdecimal(), reason)
 
 
-def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[JobRow]:
-    """An array stands where its first task stood. The parts of a heterogeneous job do too."""
+def fold_arrays(
+    rows: Sequence[JobRow], unfolded: Collection[JobKey], by_task: bool = True
+) -> list[JobRow]:
+    """An array stands where its first task stood. The parts of a heterogeneous job do too.
+
+    Its tasks unfold in their own order, or else in that of the rows.
+    """
     # Most rows stand alone, and are copied in slices.
     related = [at for at, row in enumerate(rows) if not row.stands_alone]
     families: dict[JobKey, list[JobRow]] = {}
@@ -43,6 +48,8 @@ def fold_arrays(rows: Sequence[JobRow], unfolded: Collection[JobKey]) -> list[Jo
             )
             if not is_unfolded:
                 continue
+            if by_task:
+                members = sorted(members, key=lambda member: id_order(member.job.id))
         folded += members
     return folded
 

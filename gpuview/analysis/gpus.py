@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from gpuview.model.finding import Finding
+from gpuview.model.finding import Finding, Severity, worst_trouble
 from gpuview.model.gpu import Gpu, GpuProcess, Trace
 from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.node import NodeId
@@ -26,6 +26,7 @@ class ProcessRow(NamedTuple):
     use: GpuProcess | None = None
     serial: int = 0  # tells apart rows that have no pid
     node: str | None = None
+    findings: tuple[Finding, ...] = ()  # of its GPU
 
     @property
     def process_key(self) -> tuple[str | None, int | None, int]:
@@ -56,6 +57,14 @@ class HeldGpu(NamedTuple):
     @property
     def node_id(self) -> NodeId:
         return self.cluster, self.node
+
+    @property
+    def trouble(self) -> Severity | None:
+        return "bad" if self.state in ("down", *BROKEN) else worst_trouble(self.findings)
+
+    @property
+    def is_held(self) -> bool:
+        return self.state in ("used", "idle")
 
     def was_read_during(self, jobs: Iterable[Job]) -> bool:
         report = self.report

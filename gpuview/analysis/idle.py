@@ -33,7 +33,7 @@ def count_gpus(holders: Iterable[IdleHolder]) -> int:
 
 def coverage(gpus: Iterable[HeldGpu]) -> tuple[int, int]:
     """How many of the held GPUs have a reading to be judged by, and how many are held."""
-    held = [gpu for gpu in gpus if gpu.state in ("used", "idle")]
+    held = [gpu for gpu in gpus if gpu.is_held]
     return sum(is_judged(gpu) for gpu in held), len(held)
 
 

@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.job_findings import job_findings
 from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
 from gpuview.model.finding import Finding
@@ -44,7 +45,9 @@ class JobTables:
         for key in changed:
             at = queues.positions[key]
             job = queues.rows[key.scheduler][at].job
-            copies[key.scheduler][at] = job_row(_with_gpu_use(job, gpus_of(job, readings)))
+            gpus = gpus_of(job, readings)
+            row = job_row(_with_gpu_use(job, gpus))
+            copies[key.scheduler][at] = row._replace(findings=tuple(job_findings(job, gpus)))
         return JobTables({**before.rows, **copies}, queues.positions, readings, queues)
 
 

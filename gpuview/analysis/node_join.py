@@ -124,7 +124,7 @@ class NodeJoin:
             [job for job in self._jobs_here if slot.number in self._slots_of(job)] if slot else []
         )
         taken = bool(granted or (node and slot and node.gpus[slot.number].taken))
-        guessed = bool(slot and slot.inferred and taken and self._order_matters(granted, gpu))
+        guessed = bool(slot and slot.inferred and taken and self._order_matters(granted, gpu, slot))
         seen = [*self._named_jobs(gpu), *(row.job for row in rows if row.job)]
         if guessed and (seen or any(row.job_id for row in rows)):
             granted, guessed = [], False  # what was seen is better evidence than an index
@@ -159,6 +159,7 @@ class NodeJoin:
             found.append(idle_for(idle_s))
         if slot and not slot.inferred and self._scheduler and self._scheduler.is_current:
             found += self._allocation_findings(gpu, granted, taken, self._scheduler)
+        findings = tuple(each._replace(node=self._node_name, gpu=gpu.label) for each in found)
         return HeldGpu(
             node=self._node_name,
             reading=gpu,
@@ -172,16 +173,19 @@ class NodeJoin:
             slot=slot.number if slot else None,
             inferred=guessed,
             idle_s=idle_s,
-            findings=tuple(each._replace(node=self._node_name, gpu=gpu.label) for each in found),
-            processes=tuple(rows),
+            findings=findings,
+            processes=tuple(row._replace(findings=findings) for row in rows)
+            if found
+            else tuple(rows),
             report=self._report,
             cluster=node.cluster if node else None,
         )
 
-    def _order_matters(self, jobs: Sequence[Job], gpu: Gpu) -> bool:
-        """Not if they hold every GPU of the node, or all are idle; unless the source names jobs."""
+    def _order_matters(self, jobs: Sequence[Job], gpu: Gpu, slot: Slot) -> bool:
+        """Not if they hold this GPU in any order, or all are idle; unless the source names jobs."""
         count, cards = len(self._node.gpus) if self._node else 0, self._report.reading.gpus
-        hold_all = {len(self._slots_of(job)) for job in jobs} == {count}
+        candidates = slot.candidates or frozenset(range(count))
+        hold_all = jobs and all(candidates.issubset(self._slots_of(job)) for job in jobs)
         are_all_idle = len(cards) == count and all(
             idle_seconds(card.trace, 0, self._settings) for card in cards
         )

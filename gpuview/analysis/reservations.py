@@ -69,11 +69,13 @@ def reserved_for_others(
     """Slurm calls a node reserved even if that is only a core of it, or is for me."""
     if not (active := [each for each in reservations if each.start <= now < each.end]):
         return node
-    parts = [unused_part(each, node, jobs) for each in active if not each.is_mine]
+    others = [each for each in active if not each.is_mine]
+    parts = [unused_part(each, node, jobs) for each in others]
     left = sum((Counter(part.gpus) for part in parts if part), Counter[str]())
     slots = []
     for slot in node.gpus:
         is_reserved = not slot.taken and left[slot.type] > 0
         left[slot.type] -= is_reserved
         slots.append(slot._replace(reserved=is_reserved))
-    return node._replace(reserved=None in parts, gpus=tuple(slots))
+    since = max((each.start for each in others), default=None)
+    return node._replace(reserved=None in parts, reserved_at=since, gpus=tuple(slots))

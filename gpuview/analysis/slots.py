@@ -13,6 +13,8 @@ from gpuview.model.gpu import Gpu
 class Slot(NamedTuple):
     number: int
     inferred: bool
+    # Where it is inferred, all the numbers that it may have; None for any.
+    candidates: frozenset[int] | None = None
 
 
 def match_slots(
@@ -44,9 +46,12 @@ def match_slots(
     doubtful = doubtful or any(card.slices for card in cards)
     if doubtful:
         _follow(evidence, order)
+        return {gpu.key: Slot(slot, True) for slot, gpu in enumerate(order)}
+    places = [{gpu.key: slot for slot, gpu in enumerate(each)} for each in (by_index, by_minor)]
+    candidates = (frozenset(place[gpu.key] for place in places) for gpu in order)
     return {
-        gpu.key: Slot(slot, doubtful or by_index[slot] is not by_minor[slot])
-        for slot, gpu in enumerate(order)
+        gpu.key: Slot(slot, len(numbers) > 1, numbers)
+        for slot, (gpu, numbers) in enumerate(zip(order, candidates, strict=True))
     }
 
 

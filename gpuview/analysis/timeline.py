@@ -13,7 +13,7 @@ from gpuview.analysis.job_gpus import by_job, slots_of
 from gpuview.analysis.recorded import as_report
 from gpuview.analysis.schedule import Schedule
 from gpuview.model import roles
-from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, Sample
+from gpuview.model.gpu import NOBODY, OFFLINE, RESERVED, Gpu, Holder, Sample
 from gpuview.model.job import Job, JobKey
 from gpuview.model.node import Node, NodeId
 from gpuview.model.readings import WINDOWS, Frame, NodeReport
@@ -26,7 +26,7 @@ FRAME_EVERY_S = MINUTE
 
 _HOLDER_BY_STATE: Mapping[str | None, Holder] = {
     "free": NOBODY,
-    "reserved": NOBODY,
+    "reserved": RESERVED,
     "down": OFFLINE,
     "faulty": OFFLINE,
     "lost": OFFLINE,
@@ -84,20 +84,15 @@ class NodePast:
         running = [job for job in gpu.jobs if job.start and job.start <= since]
         if holder in (None, NOBODY) and running and not gpu.inferred:
             return sample._replace(holder=Holder(running[0].id, running[0].user))
+        return self._closed(sample, gpu)
+
+    def _closed(self, sample: Sample, gpu: HeldGpu) -> Sample:
+        """An exporter cannot tell a GPU that is down or reserved from one that is free."""
+        if sample.holder in (None, NOBODY) and not sample.util_pct and not gpu.is_held:
+            since = state_since(gpu, self.node)
+            if since is not None and since <= sample.time:
+                return sample._replace(holder=current_holder(gpu))
         return sample
-
-
-class Lane(NamedTuple):
-    past: NodePast
-    at: int  # among the node's GPUs
-
-    @property
-    def gpu(self) -> HeldGpu:
-        return self.past.gpus[self.at]
-
-    @property
-    def samples(self) -> list[Sample]:
-        return self.past.samples[self.at]
 
 
 def _same_gpu(held: HeldGpu, report: NodeReport | None) -> Gpu | None:
@@ -218,11 +213,11 @@ def _runs_on(node: Node, report: NodeReport, jobs: Mapping[JobKey, Job]) -> Iter
                 yield RunSamples(slot, [each._replace(holder=holder) for each in gpu.trace.samples])
 
 
-def lanes(
+def node_pasts(
     nodes: GpuNodes, past: Past, frames: Sequence[Frame], now: float, window_s: int
-) -> list[Lane]:
+) -> list[NodePast]:
     reports = past.reports.get(window_s, {})
-    pasts = (
+    return [
         NodePast(
             node=use.node,
             gpus=use.gpus,
@@ -234,13 +229,25 @@ def lanes(
             runs=past.runs.get((window_s, use.node.id), ()),
         )
         for use in nodes.rows
-    )
-    return [Lane(each, at) for each in pasts for at in range(len(each.gpus))]
+    ]
+
+
+def current_holder(gpu: HeldGpu) -> Holder | None:
+    if gpu.state in _HOLDER_BY_STATE or not (gpu.job_ids or gpu.users):
+        return _HOLDER_BY_STATE.get(gpu.state)
+    job, user = next(iter(gpu.job_ids), None), next(iter(gpu.users), None)
+    return Holder(job, user, inferred=gpu.inferred)
+
+
+def state_since(gpu: HeldGpu, node: Node) -> float | None:
+    """Since when it has had its present holder, or been down or reserved, by the scheduler."""
+    if gpu.is_held:
+        return gpu.jobs[0].start if gpu.jobs else None
+    if gpu.state == "down" and not node.in_service:
+        return node.reason_at
+    return node.reserved_at if gpu.state == "reserved" else None
 
 
 def current_sample(gpu: HeldGpu, now: float) -> Sample:
-    holder = _HOLDER_BY_STATE.get(gpu.state)
-    if holder is None and (gpu.job_ids or gpu.users):
-        holder = Holder(next(iter(gpu.job_ids), None), next(iter(gpu.users), None))
     recent = [s.util_pct for s in gpu.reading.trace.samples if s.time > now - FRAME_EVERY_S]
-    return Sample(now, mean(recent) if recent else gpu.reading.util_pct, holder=holder)
+    return Sample(now, mean(recent) if recent else gpu.reading.util_pct, holder=current_holder(gpu))

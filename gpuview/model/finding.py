@@ -1,5 +1,6 @@
 """The one record for a conclusion: on a row, on a page or in a notification."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Severity = Literal["info", "warn", "bad"]
@@ -15,3 +16,8 @@ class Finding(NamedTuple):
     node: str | None = None
     gpu: str | None = None  # the GPU's label on that node
     log_line: int | None = None  # the index of the log line that shows it
+
+
+def worst_trouble(findings: Iterable[Finding]) -> Severity | None:
+    severities = {finding.severity for finding in findings}
+    return "bad" if "bad" in severities else "warn" if "warn" in severities else None

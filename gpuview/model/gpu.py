@@ -41,9 +41,11 @@ class Holder(NamedTuple):
     job: str | None = None
     user: str | None = None
     offline: bool = False
+    reserved: bool = False
+    inferred: bool = False  # its job may have had another of the node's GPUs
 
 
-NOBODY, OFFLINE = Holder(), Holder(offline=True)
+NOBODY, OFFLINE, RESERVED = Holder(), Holder(offline=True), Holder(reserved=True)
 
 
 class Sample(NamedTuple):

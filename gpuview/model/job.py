@@ -228,6 +228,7 @@ class JobRow(NamedTuple):
     why_waiting: Finding | None = None
     members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
     unfolded: bool = False
+    findings: tuple[Finding, ...] = ()  # of a job that runs, the most serious first
 
 
 def with_throttles(jobs: Sequence[Job], throttles: Mapping[str, int]) -> Sequence[Job]:

@@ -33,9 +33,11 @@ class Node(NamedTuple):
     in_my_cluster: bool = True  # the one that this host belongs to
     in_service: bool = True
     reserved: bool = False
+    reserved_at: float | None = None  # since when it is, or its reserved GPUs are
     planned: bool = False  # for a job that waits
     powering_down: bool = False
     reason: str | None = None
+    reason_at: float | None = None
     partitions: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     gpus: tuple[GpuSlot, ...] = ()  # in the scheduler's order

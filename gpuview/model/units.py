@@ -59,6 +59,19 @@ def format_size(size: float) -> str:
     return f"{size:.{digits}f}{letter}" if size else "0"
 
 
+def format_gpu_memory(size: float) -> str:
+    """'412M' or '39.4G': fine enough to see it grow."""
+    return f"{size / GIB:.1f}G" if GIB <= size < 999 * GIB else format_size(size)
+
+
+def format_gpu_memory_pair(part: float, whole: float) -> str:
+    """'39.4/80G' or '412M/80G'. Rounding never puts the part above the whole."""
+    used, size = format_gpu_memory(part), format_size(whole)
+    if round(part / GIB, 1) > round(whole / GIB):
+        size = format_gpu_memory(whole)
+    return f"{used.removesuffix(size[-1])}/{size}"
+
+
 def format_size_pair(part: float, whole: float) -> str:
     """'61/80G': both figures in the unit of the whole."""
     unit, letter = (TIB, "T") if whole >= 10 * TIB else (GIB, "G")

@@ -111,7 +111,7 @@ REPORTS = {
     ),
     "hosts": Command(
         help="Grid Engine's hosts",
-        views=_view("nodes.hosts:HOSTS_VIEW"),
+        views=_view("nodes.hosts:HOSTS_REPORT"),
         add_options=_add_hosts_options,
     ),
     "history": Command(

@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
-from gpuview.model.text import suggest
 from gpuview.reports.reading import Reading
-from gpuview.reports.text import as_text, terminal_width
+from gpuview.reports.text import as_text, terminal_width, wants_colour
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.layout import UNLIMITED, render
 from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
@@ -33,6 +32,7 @@ class Output(NamedTuple):
     sort: str | None = None
     by: str | None = None
     columns: tuple[str, ...] = ()
+    colour: str = "auto"
 
 
 def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backend: Backend) -> int:
@@ -47,7 +47,8 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     sources = view.sources(state, scope)
     if sources.statuses == {"failed"}:  # the parts that came before the failure are no answer
         selection = selection._replace(rows=())
-    context = RenderContext(state, scope, terminal_width(), UNLIMITED)
+    width = terminal_width() or view.printed.width_in_a_pipe or UNLIMITED
+    context = RenderContext(state, scope, width, UNLIMITED, wants_colour(output.colour))
     if output.format == "json" or "ok" in sources.statuses or not sources.required:
         sys.stdout.write(_formatted(view, selection, context, output))
         sys.stdout.flush()
@@ -122,7 +123,7 @@ def _sort(output: Output, table: Table[Any]) -> Sort:
         return Sort()
     name = output.sort.strip("-").lower()
     if name not in table.fields:
-        raise UsageError(f"--sort: no field '{name}'{suggest(name, table.fields)}")
+        raise UsageError(f"--sort: no field '{name}'{table.advice_on(name, table.fields)}")
     return Sort(table.fields[name].key, reverse=name != output.sort.lower())
 
 
@@ -131,7 +132,8 @@ def _formatted(
 ) -> str:
     state = context.state
     if output.format == "text":
-        return as_text(_lines(view, selection, context, output.header), state.settings.charset)
+        lines = _lines(view, selection, context, output.header)
+        return as_text(lines, state.settings.charset, context.colour)
     from gpuview.tables.export import as_csv, as_json
 
     if output.format == "json":

@@ -3,38 +3,46 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 
-from gpuview.tables.layout import UNLIMITED
 from gpuview.text import plain_ascii
 from gpuview.text.cells import Cell, plain
 
-_SGR = {
-    "bold": "1", "head": "1", "dim": "2", "track": "2", "good": "32", "warn": "33", "bad": "31",
-    "mine": "1;35", "accent": "36", "ramp0": "2", "ramp1": "34", "ramp2": "34", "ramp3": "36",
-    "ramp4": "36",
-}  # fmt: skip
+
+def terminal_width() -> int | None:
+    """A program that shows a pipe's output, as watch does, tells its width in COLUMNS."""
+    columns = os.environ.get("COLUMNS", "")
+    is_told = columns.isdecimal() and columns.strip("0")
+    return shutil.get_terminal_size().columns if is_told or sys.stdout.isatty() else None
 
 
-def terminal_width() -> int:
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else UNLIMITED
+def wants_colour(choice: str) -> bool:
+    """The choice is that of --color."""
+    if choice != "auto":
+        return choice == "always"
+    if os.environ.get("NO_COLOR"):
+        return False
+    is_forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
+    return is_forced or (sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
 
 
-def as_text(lines: Iterable[Cell], charset: str) -> str:
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    draw = _coloured if coloured and os.environ.get("TERM") != "dumb" else plain
+def as_text(lines: Iterable[Cell], charset: str, colour: bool = False) -> str:
+    draw = _coloured if colour else plain
     text = "".join(f"{draw(line).rstrip()}\n" for line in lines)
     return text.translate(plain_ascii.SYMBOLS) if plain_ascii.is_wanted(charset) else text
 
 
 def _coloured(line: Cell) -> str:
-    return "".join(
-        f"\x1b[{_codes(tones)}m{text}\x1b[0m" if _codes(tones) and text.strip() else text
-        for text, tones in line
-    )
+    return "".join(_painter(tones)(text) if tones else text for text, tones in line)
 
 
 @cache
-def _codes(tones: str) -> str:
-    return ";".join(_SGR[tone] for tone in tones.split() if tone in _SGR)
+def _painter(tones: str) -> Callable[[str], str]:
+    from rich.color import ColorSystem
+    from rich.style import Style
+
+    from gpuview.text.palette import TONES
+
+    style = sum((Style.parse(TONES[tone].printed) for tone in tones.split()), Style())
+    return partial(style.render, color_system=ColorSystem.EIGHT_BIT)

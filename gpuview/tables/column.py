@@ -35,6 +35,9 @@ class Column(Generic[R]):
     draw_heading: Callable[[R, int], Cell] | None = None  # where it depends on the rows
     min_width: int | None = None  # if set, the column may be cut or drawn this narrow
     max_width: int | None = None  # if set, the column grows up to this wide
+    wraps: bool = False  # as the last column of a report or a page, it goes on in further lines
+    may_move_up: bool = False  # to the line above the table, where all rows have the same value
+    is_chosen: bool = False  # by the user, so it stays even if it tells nothing
     label: str | None = None  # on the page, where the heading alone would mislead
     exported: bool = True  # False for a column that only redraws others
     live: bool = False  # left out of reports, which read only once

@@ -144,6 +144,7 @@ class ColumnType(NamedTuple):
     export: Callable[[Any], Any] = _identity
     matcher: Callable[[str], Predicate] = _match_whole
     parse: Callable[[str], float] | None = None  # numbers have it, and are compared with <, = or >
+    is_name: bool = False  # then it is cut in the middle
     is_measured: bool = False  # then a missing value is one that could not be read
     # For a typed value that can be meant in two ways: how it is read, and how to write the other.
     reading: Callable[[str], str | None] = _plain
@@ -169,23 +170,24 @@ def _list_of(one: ColumnType, format: Callable[[Any], str] = " ".join) -> Column
     )
 
 
-WORD = ColumnType()
+WORD = ColumnType(is_name=True)
 TEXT = ColumnType(matcher=_match_part)
-LABEL = ColumnType(order=natural)
-LISTED = ColumnType(matcher=_match_listed)
+NAME = TEXT._replace(is_name=True)
+LABEL = ColumnType(order=natural, is_name=True)
+LISTED = ColumnType(matcher=_match_listed, is_name=True)
 STATE = ColumnType(lambda state: state.lower().replace("_", " "), matcher=_match_state)
-USER = ColumnType(matcher=_match_user)
+USER = ColumnType(matcher=_match_user, is_name=True)
 JOB = ColumnType(order=id_order, matcher=_match_job)
-NODE = ColumnType(order=natural, matcher=_match_node, reading=_node_reading)
-GPU_TYPE = ColumnType(matcher=_match_gpu_type)
+NODE = ColumnType(order=natural, matcher=_match_node, is_name=True, reading=_node_reading)
+GPU_TYPE = ColumnType(matcher=_match_gpu_type, is_name=True)
 FLAG = ColumnType(lambda on: "yes" if on else "no", _identity, matcher=_match_flag)
 
 WORDS = _list_of(LISTED, ",".join)
 TEXTS = _list_of(TEXT, "; ".join)
 USERS = _list_of(USER)
 JOBS = _list_of(JOB)
-NODES = _list_of(NODE, hostlist.compress)
-GPU_TYPES = _list_of(GPU_TYPE, "+".join)
+NODES = _list_of(NODE, hostlist.compress)._replace(is_name=True)
+GPU_TYPES = _list_of(GPU_TYPE, "+".join)._replace(is_name=True)
 BY_TYPE = ColumnType(_format_counts, sorted, dict, _match_gpu_type)
 BY_NODE = ColumnType(
     lambda on: " ".join(f"{node}:{n}" for node, n in on.items()), len, dict, _match_node
@@ -204,6 +206,7 @@ CELSIUS = _measured("{:.0f}°".format)
 WATTS = _measured("{:.0f}W".format)
 ENERGY = _measured(lambda joules: f"{format_amount(joules / 3.6e6)} kWh")
 SIZE = _measured(units.format_size, _parse_size)._replace(reading=_size_reading)
+GPU_MEMORY = SIZE._replace(format=units.format_gpu_memory)
 RATE = SIZE._replace(format=lambda size: f"{units.format_size(size)}/s")
 DURATION = _numeric(
     units.format_duration, units.parse_duration, lambda value: None if value == math.inf else value

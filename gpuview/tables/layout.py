@@ -9,14 +9,13 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.column_types import USER, USERS
 from gpuview.tables.selection import Sort
 from gpuview.tables.table import Table
-from gpuview.text.cells import DASH, Cell, Segment, cell, fit, plain, width_of
+from gpuview.text.cells import DASH, Cell, Segment, cell, fit, plain, width_of, without_middle, wrap
 
 R = TypeVar("R")
 
 UNLIMITED = 10_000
 NARROWEST_TEXT = 6
 IMPORTANT = 3
-ROOMY = 100  # from this width on, a column may stay that holds nothing but dashes
 
 
 def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
@@ -24,11 +23,16 @@ def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
     widths = {}
     for column in (column for column in columns if column.priority is not None):
         if column.max_width:
-            widths[column.key] = column.max_width
+            has_value = any(_has_value(column.cell(row, column.max_width)) for row in rows)
+            widths[column.key] = column.max_width if has_value else 0
         else:
             cells = (column.cell(row, UNLIMITED) for row in rows)
-            widths[column.key] = max((width_of(c) for c in cells if plain(c) != DASH), default=0)
+            widths[column.key] = max(map(width_of, filter(_has_value, cells)), default=0)
     return widths
+
+
+def _has_value(drawn: Cell) -> bool:
+    return plain(drawn).strip() not in ("", DASH)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,15 @@ class Layout(Generic[R]):
             return self._line([fit(first.cell(row, width), width, _is_right(first)), rest])
         return self._line(self._cell(column, row, width, me) for column, width in self.columns)
 
+    def lines(self, row: R, me: str | None = None) -> list[Cell]:
+        """Like `line`, but a last column that wraps is not cut."""
+        if not self.columns or not self.columns[-1][0].wraps:
+            return [self.line(row, me)]
+        *others, (last, width) = self.columns
+        first, *rest = (fit(part, width) for part in wrap(last.cell(row, width), width))
+        cells = [*(self._cell(column, row, room, me) for column, room in others), first]
+        return [self._line(cells), *(cell(" " * (self.width - width)) + part for part in rest)]
+
     def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
         drawn = column.cell(row, width)
         if (
@@ -79,6 +92,8 @@ class Layout(Generic[R]):
         ):
             users = self.table.values(row, "user")
             drawn = cell(f"{me}", "mine") + cell("".join(f" {u}" for u in users if u != me))
+        if column.type.is_name:
+            drawn = without_middle(drawn, width)
         return fit(drawn, width, _is_right(column))
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
@@ -110,19 +125,24 @@ def _plan(
     table: Table[R], measured: Mapping[str, int], width: int, sort: Sort, gap: int
 ) -> Layout[R]:
     """Admit columns by priority while they fit, then share out what is left."""
-    candidates = [c for c in table.columns if c.key in measured]
+    # In a pipe every column stays, so that a script finds each field in its place.
+    keeps_empty = width >= UNLIMITED or not any(measured.values())
+    candidates = [
+        c
+        for c in table.columns
+        if c.key in measured
+        and (measured[c.key] or keeps_empty or c.is_chosen or c.key == sort.key)
+    ]
     wanted = {c.key: max(measured[c.key], len(c.heading) + (c.key == sort.key)) for c in candidates}
 
-    def rank(column: Column[R]) -> tuple[bool, int]:
-        priority = min(column.priority or 0, 1 if column.key == sort.key else UNLIMITED)
-        return priority != ALWAYS and not measured[column.key], priority
+    def rank(column: Column[R]) -> int:
+        return min(column.priority or 0, 1 if column.key == sort.key else UNLIMITED)
 
     widths: dict[str, int] = {}
     room = width + gap
     for column in sorted(candidates, key=rank):
         needs = min(wanted[column.key], column.min_width or UNLIMITED)
-        worthwhile = measured[column.key] or width >= ROOMY
-        if column.priority == ALWAYS or (worthwhile and needs + gap <= room):
+        if column.priority == ALWAYS or needs + gap <= room:
             widths[column.key] = needs
             room -= needs + gap
     shown = [column for column in candidates if column.key in widths]
@@ -154,4 +174,5 @@ def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None
     """A whole table as lines, its header first."""
     rows = [*rows, table.footer(rows)] if table.footer and len(rows) > 1 else rows
     layout = plan(table, measure(table.columns, rows), width, Sort())
-    return [layout.header(Sort(), next(iter(rows), None)), *(layout.line(row, me) for row in rows)]
+    header = layout.header(Sort(), next(iter(rows), None))
+    return [header, *(line for row in rows for line in layout.lines(row, me))]

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from gpuview.model.finding import Severity
 from gpuview.model.settings import Settings
 from gpuview.model.text import suggest
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter, fields_of
-from gpuview.text.cells import Cell
+from gpuview.text.cells import Cell, plain
 
 R = TypeVar("R")
 S = TypeVar("S")
@@ -67,6 +68,7 @@ class Table(Generic[R]):
     key: Callable[[R], Hashable]  # a row's identity across refreshes
     narrow: Callable[[R, Filter], R] | None = None  # where a filter changes a row's figures
     banner: Callable[[R], Cell | None] | None = None  # in place of all cells but the first
+    trouble: Callable[[R], Severity | None] | None = None  # marks the row in the app
     footer: Callable[[Sequence[R]], R] | None = None  # a row that sums up the others
     groupings: tuple[str, ...] = ()
     totals: tuple[Column[Group[R]], ...] = ()  # groups are ranked by the first two
@@ -88,10 +90,29 @@ class Table(Generic[R]):
         known = {column.key: column for column in self.columns} | dict(self.fields)
         names = [name.lower() for name in names]
         if unknown := [name for name in names if name not in known]:
-            raise ValueError(f"no column '{unknown[0]}'{suggest(unknown[0], known)}")
+            raise ValueError(f"no column '{unknown[0]}'{self.advice_on(unknown[0], known)}")
         chosen = dict.fromkeys(known[name] for name in names)
-        columns = tuple(replace(column, priority=ALWAYS, since=1) for column in chosen)
+        columns = tuple(
+            replace(column, priority=ALWAYS, is_chosen=True, since=1) for column in chosen
+        )
         return replace(self, columns=columns, banner=None)
+
+    def advice_on(self, wrong_name: str, names: Iterable[str]) -> str:
+        """The end of an error message: the nearest name, and all the columns."""
+        keys = ", ".join(column.key for column in self.columns if column.exported)
+        return f"{suggest(wrong_name, names) or '.'} The columns are: {keys}"
+
+    def shared_by(self, rows: Sequence[R]) -> list[tuple[Column[R], str]]:
+        """The columns that may move up and have one value in all rows, the most important first."""
+        found = []
+        movable = (c for c in self.columns if c.may_move_up and not c.is_chosen)
+        for column in (column for column in movable if column.priority is not None):
+            drawn = (row for row in rows if not (self.banner and self.banner(row)))
+            first = next(drawn, None)
+            value = None if first is None else column.value(first)
+            if first is not None and value and all(column.value(row) == value for row in drawn):
+                found.append((column, plain(column.cell(first, 0))))
+        return sorted(found, key=lambda pair: pair[0].priority or 0)
 
     def showing(self, names: Sequence[str]) -> "Table[R]":
         """Like `with_columns`, but the others stay as fields that are not drawn."""

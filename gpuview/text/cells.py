@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -30,6 +32,22 @@ def plain(spans: Cell) -> str:
 
 def toned(spans: Cell, tone: str) -> Cell:
     return tuple((text, f"{own} {tone}") for text, own in spans)
+
+
+def dimmed(spans: Cell) -> Cell:
+    """For what is out of date. It loses its own colours, and those that fill it too."""
+    return cell(plain(spans), "stale")
+
+
+def backed(spans: Cell, tone: str) -> Cell:
+    """Like `toned`, but what is filled with a colour of its own keeps that."""
+    return tuple((text, f"{tone} {own}") for text, own in spans)
+
+
+def merged(spans: Iterable[Segment]) -> Cell:
+    """Neighbours of one tone become one segment."""
+    runs = groupby(spans, key=itemgetter(1))
+    return tuple(("".join(map(itemgetter(0), run)), tone) for tone, run in runs)
 
 
 def width_of(spans: Cell) -> int:
@@ -63,6 +81,24 @@ def _cut_at(text: str, width: int) -> int:
     return last_word_at if last_word_at >= width / 2 else edge
 
 
+def without_middle(spans: Cell, width: int) -> Cell:
+    """Cuts a name that is too wide in its middle: the names of a sweep differ at the end."""
+    if width_of(spans) <= width or width < 3:
+        return spans
+    characters = [(character, tone) for text, tone in spans for character in text]
+
+    def within(listed: Iterable[Segment], room: int) -> list[Segment]:
+        kept = []
+        for each in listed:
+            if (room := room - cell_len(each[0])) < 0:
+                break
+            kept.append(each)
+        return kept
+
+    head, tail = within(characters, (width - 1) // 2), within(reversed(characters), width // 2)
+    return merged([*head, ("…", "dim"), *reversed(tail)])
+
+
 def spread(left: Cell, right: Cell, width: int) -> Cell:
     """Both ends of one line. The right one gives way."""
     room = width - width_of(left) - 2
@@ -83,6 +119,14 @@ def wrap(spans: Cell, width: int) -> list[Cell]:
                 kept = min(cell_len(piece), width - width_of(lines[-1]))
                 lines[-1] += ((set_cell_size(piece, kept), tone),)
     return lines
+
+
+def wrap_within(spans: Cell, width: int, most_lines: int) -> list[Cell]:
+    """What does not fit is cut with an ellipsis."""
+    lines = wrap(spans, width)
+    if len(lines) <= most_lines:
+        return lines
+    return [*lines[: most_lines - 1], fit(sum(lines[most_lines - 1 : most_lines + 1], ()), width)]
 
 
 def legend(entries: Iterable[tuple[Cell, str]]) -> Cell:

@@ -1,36 +1,34 @@
-"""Bars, sparklines and graphs out of block characters."""
+"""Bars and sparklines out of block characters."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate, groupby
-from operator import itemgetter
+from itertools import accumulate
 
-from gpuview.model.units import format_percent, mean
-from gpuview.text.cells import DASH, Cell, Segment, cell, fit
+from gpuview.model.units import format_percent
+from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, fit, merged, width_of
 
-_EIGHTHS = " ▁▂▃▄▅▆▇█"
+EIGHTHS = " ▁▂▃▄▅▆▇█"
+LOW_PCT = 25
 
 
-def ramp(pct: float | None) -> str:
-    """The band of a level: 0, under 25, under 50, under 75, up to 100."""
-    if pct is None:
+def util_tone(pct: float | None, is_held: bool = True) -> str:
+    """For a figure. Health is plain, and nothing on a GPU that is held is trouble."""
+    if pct is None or (pct < 1 and not is_held):
         return "dim"
-    return "ramp0" if pct <= 0 else f"ramp{min(int(pct // 25) + 1, 4)}"
+    return "warn" if pct < 1 else "low" if pct < LOW_PCT else ""
 
 
-def gauge(pct: float | None, label: str, width: int, label_width: int, tone: str = "") -> Cell:
+def gauge(pct: float | None, figure: Cell, width: int, figure_width: int, tone: str) -> Cell:
     """A bar with its figure at the right. Where the level is unknown there is no bar."""
-    length = width - max(label_width, len(label)) - 1
-    figure = cell(label, tone or ("dim" if pct is None else ""))
+    length = width - max(figure_width, width_of(figure)) - 1
     if pct is None or length < 3:
         return fit(figure, width, right=True)
-    bar = stacked([(pct, "━", tone or ramp(pct))], 100, length)
-    return bar + fit(figure, width - length, right=True)
+    return stacked([(pct, "━", tone)], 100, length) + fit(figure, width - length, right=True)
 
 
-def percent_gauge(pct: float | None, width: int) -> Cell:
-    return gauge(pct, DASH if pct is None else format_percent(pct), width, 4)
+def percent_gauge(pct: float | None, width: int, tone: str, figure_tone: str = "") -> Cell:
+    figure = UNKNOWN if pct is None else cell(format_percent(pct), figure_tone)
+    return gauge(pct, figure, width, 4, tone)
 
 
 def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -> Cell:
@@ -49,27 +47,14 @@ def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -
     return (*spans, ("─" * (width - drawn), "track"))
 
 
-def buckets(
-    points: Sequence[tuple[float, float | None]], start: float, end: float, count: int
-) -> list[float | None]:
-    """The mean of the (time, value) points in each of so many equal steps."""
-    steps: list[list[float | None]] = [[] for _ in range(count)]
-    for time, value in reversed(points):
-        if time <= start or not count:
-            break
-        steps[min(count, math.ceil(count * (time - start) / (end - start))) - 1].append(value)
-    return [mean(step) for step in steps]
-
-
-def sparkline(levels: Sequence[float | None]) -> Cell:
+def sparkline(levels: Sequence[float | None], tone: str = "util", zero_tone: str = "dim") -> Cell:
     """Percentages. It stops short of the full block, so that rows do not run together."""
-    runs = groupby(map(_spark, levels), key=itemgetter(1))
-    return tuple(("".join(map(itemgetter(0), run)), tone) for tone, run in runs)
+    return merged(_spark(level, f"{tone}-area" if level else zero_tone) for level in levels)
 
 
 @lru_cache(maxsize=1024)
-def _spark(level: float | None) -> Segment:
-    return " " if level is None else _EIGHTHS[1 + round(6 * min(level, 100) / 100)], ramp(level)
+def _spark(level: float | None, tone: str) -> Segment:
+    return " " if level is None else EIGHTHS[1 + round(5 * min(level, 100) / 100)], tone
 
 
 def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Segment]]:
@@ -92,22 +77,9 @@ def _block(eighths: Sequence[int]) -> Segment:
         return " ", ""
     lower, upper = eighths[0], eighths[-1]
     if len(eighths) < 8 or lower == upper:
-        return _EIGHTHS[len(eighths)], category(max(eighths, key=eighths.count))
-    return _EIGHTHS[eighths.count(lower)], f"{category(lower)} on-{category(upper)}"
+        return EIGHTHS[len(eighths)], category(max(eighths, key=eighths.count))
+    return EIGHTHS[eighths.count(lower)], f"{category(lower)} on-{category(upper)}"
 
 
 def category(at: int) -> str:
     return f"cat{at % 6}"
-
-
-def graph(values: Sequence[float | None], top: float, height: int) -> list[Cell]:
-    """A column for each value. Zero is a thin line; no reading is a dotted one."""
-
-    def block(value: float | None, row: int) -> Segment:
-        if value is None:
-            return ("·" if row == 0 else " ", "track")
-        share = min(value / top, 1) if top else 0
-        eighths = max(1, round(8 * height * share)) - 8 * row
-        return (_EIGHTHS[min(max(eighths, 0), 8)], ramp(100 * share))
-
-    return [tuple(block(value, row) for value in values) for row in reversed(range(height))]

@@ -1,16 +1,13 @@
-"""Pieces of a page: headings, labelled facts, graphs."""
+"""Pieces of a page: headings and labelled facts."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
-from gpuview.model.units import format_duration
-from gpuview.text import charts
-from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join, spread, width_of, wrap
+from gpuview.text.cells import UNKNOWN, Cell, cell, fit, join, width_of, wrap
 
 Fact = tuple[str, str | None]
 
 COLUMN_WIDTH = 38
-SHORTEST_SPAN_S = 60
 
 
 def heading(title: str, width: int) -> list[Cell]:
@@ -46,40 +43,10 @@ def facts(entries: Iterable[Fact], width: int, across: int = 3) -> list[Cell]:
     return [sum(short[row::down], ()) for row in range(down)] + long
 
 
-class Series(NamedTuple):
-    title: str
-    points: Sequence[tuple[float, float | None]]
-    top: float | None
-    format: Callable[[float], str]
-
-
-def graphs(series: Sequence[Series], width: int, height: int = 3) -> list[Cell]:
-    """Two side by side where they fit."""
-    across = 2 if width >= 60 and len(series) > 1 else 1
-    each = max(1, (width - 2 * (across - 1)) // across)
-    drawn = [_graph(one, each, height) for one in series]
-    return [
-        join((fit(block[y], each) for block in drawn[at : at + across]), "  ")
-        for at in range(0, len(drawn), across)
-        for y in range(height + 1)
-    ]
-
-
-def _graph(series: Series, width: int, height: int) -> list[Cell]:
-    points = series.points
-    known = [value for _, value in points if value is not None]
-    top = series.top or max(known, default=0)
-    now = points[-1][1] if points else None
-    title = cell(f"{series.title} ", "head") + cell(
-        DASH if now is None else series.format(now), "bold"
-    )
-    if not known:
-        return [title, *charts.graph([None] * width, 1, height)]
-    end = points[-1][0]
-    span = max(end - points[0][0], SHORTEST_SPAN_S)
-    # With fewer readings than columns, each reading is several columns wide.
-    period = (end - points[0][0]) / max(1, len(points) - 1) or span / width
-    steps = charts.buckets(points, end - span, end, max(1, min(width, int(span / period / 1.2))))
-    values = [steps[x * len(steps) // width] for x in range(width)]
-    scale = cell(f"0-{series.format(top)} · {format_duration(span)}", "dim")
-    return [spread(title, scale, width), *charts.graph(values, top, height)]
+def in_columns(blocks: Sequence[Sequence[Cell]], across: int, width: int) -> list[Cell]:
+    """Each block goes to the column that is shortest so far."""
+    columns: list[list[Cell]] = [[] for _ in range(across)]
+    for block in blocks:
+        min(columns, key=len).extend(block)
+    rows = zip_longest(*columns, fillvalue=())
+    return [join((fit(line, width) for line in row), "  ") for row in rows]

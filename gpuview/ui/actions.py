@@ -32,8 +32,7 @@ def signal_processes(sender: Widget, rows: Sequence[ProcessRow]) -> None:
     processes = list({process.pid: process for process in known if process.pid > 1}.values())
     if not processes:
         sender.notify(
-            "That process is on another host, cannot be verified, or is init.",
-            title="Not signalled",
+            "Not signalled: that process is on another host, cannot be verified, or is init.",
             severity="warning",
         )
         return
@@ -47,7 +46,7 @@ def signal_processes(sender: Widget, rows: Sequence[ProcessRow]) -> None:
         )
         _confirm(sender, question, targets, action)
 
-    pick(sender.app, "Signal", SIGNALS, confirm)
+    pick(sender.app, "Signal", SIGNALS, confirm, preselect=False)
 
 
 def control_jobs(sender: Widget, rows: Sequence[JobRow], names_clusters: bool) -> None:
@@ -86,6 +85,7 @@ def control_jobs(sender: Widget, rows: Sequence[JobRow], names_clusters: bool) -
                 partial(confirm_tasks, verb),
                 _task_range,
                 hint,
+                preselect=False,
             )
         else:
             confirm(verb, rows)
@@ -95,6 +95,7 @@ def control_jobs(sender: Widget, rows: Sequence[JobRow], names_clusters: bool) -
         plural(len(rows), "job") if len(rows) > 1 else f"Job {first.id}",
         VERBS,
         choose_tasks,
+        preselect=False,
     )
 
 

@@ -206,9 +206,7 @@ class Gpuview(BaseApp[str]):
         events.sort(key=lambda event: event.severity != "bad")
         for event in events[:NEWS_SHOWN]:
             severity: SeverityLevel = "error" if event.severity == "bad" else "information"
-            self.notify(
-                event.message, title="Your job", severity=severity, timeout=20, markup=False
-            )
+            self.notify(f"Your job {event.message}", severity=severity, timeout=20, markup=False)
         if more := len(events[NEWS_SHOWN:]):
             self.notify(f"and {more} more of your jobs started or ended", timeout=20)
 

@@ -45,6 +45,9 @@ class MainScreen(FullScreen):
         Binding("u", "pick_user", "user", tooltip="pick a user"),
         Binding("m", "only_mine", "mine", tooltip="only mine, or everybody's again"),
         Binding("t", "pick_window", "time", tooltip="choose the time window"),
+        Binding("left", "move_time(-1)", "earlier", tooltip="move along time"),
+        Binding("right", "move_time(1)", "move along time", show=False),
+        Binding("d", "toggle_page", "details by the table, on or off", show=False),
         Binding("a", "all_users", "all", tooltip="all users' history, or mine again"),
         Binding("escape", "clear_filter", "clear", tooltip="clear the filter and the marks"),
     ]
@@ -83,7 +86,7 @@ class MainScreen(FullScreen):
     def _fit_titles(self) -> None:
         """The brand goes first when room is short, and then the long titles."""
         width = self.app.size.width
-        room = width - len(" DEMO ") if self.state.demo else width
+        room = width - len("  DEMO ") if self.state.demo else width
         labels = _labels(short=_width(_labels(short=False)) > room)
         for tab, label in zip(TABS, labels, strict=True):
             if (widget := self._tabs.get_tab(tab.name)).label_text != label:
@@ -109,7 +112,7 @@ class MainScreen(FullScreen):
         return (needs if self._has_painted else needs._replace(unlisted=())).requests
 
     def status(self) -> Cell:
-        return ages(self.pane.view.sources(self.state, self.scope), self.state.now)
+        return ages(self.pane.view.sources(self.state, self.scope), self.state.now, self.size.width)
 
     def draw_body(self) -> None:
         histories = self.state.snapshots.of(roles.HISTORY, self.scope.history).values()
@@ -140,7 +143,10 @@ class MainScreen(FullScreen):
             return False
         match action:
             case "clear_filter":
-                return bool(self.choices.filter or self.pane.table.marks or self.history_is_loading)
+                is_set = self.choices.filter or self.pane.table.marks or self._points_at_the_past
+                return bool(is_set or self.history_is_loading)
+            case "move_time":
+                return self.pane.view.window == "timeline"
             case "pick_window":
                 return self.pane.view.window is not None
             case "all_users":
@@ -171,6 +177,9 @@ class MainScreen(FullScreen):
         if self.choices.draft is None:
             self.set_focus(self.pane.table)
         self.post_message(RequestsChanged())
+
+    def action_toggle_page(self) -> None:
+        self._choose(hides_page=not self.choices.hides_page)
 
     # The filter.
 
@@ -227,11 +236,20 @@ class MainScreen(FullScreen):
     def action_clear_filter(self) -> None:
         if self.history_is_loading:
             self._choose(history_is_stopped=True)
+        elif self._points_at_the_past:
+            self._choose(timeline_cursor=None)
         else:
             self.pane.table.marks = frozenset()
             self._set_filter(Filter())
 
     # The time windows.
+
+    @property
+    def _points_at_the_past(self) -> bool:
+        return self.pane.view.window == "timeline" and self.choices.timeline_cursor is not None
+
+    def action_move_time(self, direction: int) -> None:
+        self.choices = self.choices.with_cursor_moved(direction, self.state.now)
 
     def action_pick_window(self) -> None:
         from gpuview.ui.dialogs.picker import pick
@@ -245,7 +263,7 @@ class MainScreen(FullScreen):
                 self.app,
                 "Last",
                 dict.fromkeys(WINDOWS, ""),
-                lambda name: self._choose(timeline_s=WINDOWS[name]),
+                lambda name: self._choose(timeline_s=WINDOWS[name], timeline_cursor=None),
             )
         else:
             hint = "choose, or type a range such as 2026-03-01..2026-03-15"

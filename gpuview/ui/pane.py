@@ -1,7 +1,8 @@
 """Draws one tab: its view's table, and the lines around it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from textual.containers import Vertical
@@ -13,23 +14,26 @@ from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
-from gpuview.model.job import Job, JobKey, Queue
+from gpuview.model.job import Job, JobKey
 from gpuview.model.source import Source
 from gpuview.model.units import MINUTE
 from gpuview.tables.selection import Selection, Sort, select
-from gpuview.text.cells import Cell, cell, fit, join, plain, spread, toned, wrap
+from gpuview.text.cells import Cell, cell, dimmed, fit, plain, wrap, wrap_within
 from gpuview.text.page import centred
 from gpuview.ui.messages import BugFound, RequestsChanged
+from gpuview.ui.pane_lines import ViewBar, filter_line
 from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.widgets.canvas import Canvas
+from gpuview.ui.widgets.row_page import Place, RowPage, place_for
 from gpuview.ui.widgets.table import TableContent, VirtualTable
 from gpuview.views.needs import ViewSources
 from gpuview.views.status import problems, why_no_data
 from gpuview.views.tabs import TABS, Tab
-from gpuview.views.view import RenderContext, Scope, View, unjudged_in_words
+from gpuview.views.view import RenderContext, Scope, View
 
 LEAST_BELOW = 5  # lines
-MAX_PROBLEMS = 2
+MAX_PROBLEMS, PROBLEM_LINES = 2, 3
+TABLE_FRAME = 2  # its header, and its totals or a blank line
 SCREEN_BARS = 2  # the tabs and the status bar
 # A table of so many rows, if little has changed, waits so many times as long as it took to build.
 LARGE_TABLE, REBUILD_COST_FACTOR, LONGEST_REBUILD_WAIT_S = 200, 500, 30
@@ -70,7 +74,10 @@ class Pane(Vertical):
         self.table = VirtualTable()
         self._top, self._below = Canvas(), Canvas()
         self._preview, self._filter_line = Canvas(id="preview"), Canvas()
-        super().__init__(self._top, self.table, self._below, self._preview, self._filter_line)
+        self._page = RowPage()
+        super().__init__(
+            self._top, self.table, self._below, self._page, self._preview, self._filter_line
+        )
         self.tab = tab
         self.arrangements = {view: Arrangement(view, view.group_by) for view in tab.views}
         self.view_was_chosen = False
@@ -80,7 +87,7 @@ class Pane(Vertical):
         self.selection = Selection(self.view.table, (), (), ())
         self._tables = {view: view.shown_table(state.settings) for view in tab.views}
         self._rows: Sequence[Any] = ()  # the selection's, with arrays folded
-        self._summary: Cell = ()
+        self.view_bar = ViewBar(tab.views, self.view)
         self._above: Sequence[Cell] = ()
         self._built: _Built | None = None
         self._throttled_until = 0.0
@@ -108,6 +115,16 @@ class Pane(Vertical):
     def _has_filter_line(self) -> bool:
         """From when the editor opens, so that the table does not jump at the first key."""
         return bool(self.scope.filter) or self.scope.is_typing
+
+    @property
+    def _has_preview(self) -> bool:
+        """A page tells all that a preview does, but for a legend."""
+        return bool(self.view.legend) or not self._page.place.is_shown
+
+    @property
+    def _row_key(self) -> Hashable:
+        content = self.table.content
+        return content.table.key(self.table.current) if content and content.rows else None
 
     def watch_state(self) -> None:
         self.draw()
@@ -138,6 +155,7 @@ class Pane(Vertical):
 
     def on_virtual_table_moved(self) -> None:
         self._guarded(self._draw_preview)
+        self._guarded(self._draw_page)
 
     def draw(self) -> None:
         if self.is_shown and self.is_attached:
@@ -148,14 +166,17 @@ class Pane(Vertical):
         try:
             draw()
         except Exception as error:
-            self._drop_rows([(), cell(f" {describe_failure(error)}", "bad")])
-            self._top.show([cell(" ") + self._view_bar(self._room.width - 2)])
+            lines = wrap(cell(describe_failure(error), "bad"), self._room.width - 2)
+            self._drop_rows([(), *_indented(lines, self._room.width - 2)])
+            self.view_bar = ViewBar(self.tab.views, self.view)
+            self._top.show([cell(" ") + self.view_bar.line(self._room.width - 2)])
             self._tell_app(BugFound(describe_failure(error)))
 
     def _drop_rows(self, message: Sequence[Cell]) -> None:
         self._built, self.has_rows, self.job = None, False, None
         self.selection = Selection(self.view.table, (), (), ())
         self.table.show_message(message)
+        self._page.move_to(Place())
 
     def _render_context(self) -> RenderContext:
         room = self._room
@@ -170,7 +191,11 @@ class Pane(Vertical):
             return
         has_rows = bool(self.selection.everything) or why_no_data(sources) is None
         still_loading = not self.scope.history_is_stopped
-        problem_lines = list(problems(self.state, sources, has_rows, still_loading))[:MAX_PROBLEMS]
+        listed = islice(problems(self.state, sources, has_rows, still_loading), MAX_PROBLEMS)
+        width = self._beside_page(context).width
+        problem_lines = [
+            line for each in listed for line in wrap_within(each, width, PROBLEM_LINES)
+        ]
         inputs = _Built(self.arrangement, context, sources, len(problem_lines))
         if self._needs_rebuild(inputs):
             cpu_before = time.thread_time()
@@ -179,8 +204,12 @@ class Pane(Vertical):
             wait_s = min(REBUILD_COST_FACTOR * cost_s, LONGEST_REBUILD_WAIT_S)
             is_large = len(self.selection.everything) > LARGE_TABLE
             self._throttled_until = time.monotonic() + wait_s if is_large else 0
-        lines = [self._view_bar(context.width), *problem_lines, *self._above]
-        self._top.show(_indented(lines, context.width))
+        width = self._beside_page(context).width
+        lines = [self.view_bar.line(width), *problem_lines, *self._above]
+        self._top.show(_indented(lines, width))
+
+    def _beside_page(self, context: RenderContext) -> RenderContext:
+        return context._replace(width=max(1, context.width - self._page.place.width))
 
     def _needs_rebuild(self, inputs: _Built) -> bool:
         """A large table is not sorted again each second for the sake of this node's few GPUs."""
@@ -200,17 +229,25 @@ class Pane(Vertical):
         ]
 
     def _rebuild(self, inputs: _Built) -> None:
-        view, context = self.view, inputs.context
+        view = self.view
         self._select(inputs)
-        rows, matched = self._rows, self.selection.matched
+        rows = self._rows
         stale = [
             source for source, each in inputs.sources.required.items() if each.status == "stale"
         ]
+        has_page = view.page and rows and not (self.arrangement.group_by or self.scope.hides_page)
+        place = place_for(view, inputs.context, spare_lines=0) if has_page else Place()
+        context = inputs.context._replace(width=max(1, inputs.context.width - place.width))
         if not self._only_the_order_changed(inputs):
-            self._summary = view.summary(matched, context) if view.summary else ()
-            self._above = _dimmed(view.above(matched, context) if view.above else (), bool(stale))
-        room = context.height - 1 - inputs.problem_count - len(self._above) - view.preview_height
-        if not self._only_gpu_figures_changed(inputs):
+            self._sum_up(context, bool(stale))
+        room = context.height - 1 - inputs.problem_count - len(self._above)
+        if has_page:
+            spare = room - len(rows) - TABLE_FRAME - (view.preview_height if view.legend else 0)
+            place = place_for(view, inputs.context, spare)
+        is_settled = place == self._page.place and self._only_gpu_figures_changed(inputs)
+        self._page.move_to(place)
+        room -= place.height + (view.preview_height if self._has_preview else 0)
+        if not is_settled:
             height = (
                 max(LEAST_BELOW, room - len(rows) - 1) if rows and room > 2 * LEAST_BELOW else 0
             )
@@ -226,16 +263,26 @@ class Pane(Vertical):
         table = self.selection.table
         footer = table.footer(rows) if table.footer and len(rows) > 1 else None
         message = () if rows else centred(self._why_empty(inputs.sources), context.width + 2, room)
+        sort, before = self.arrangement.sort, self._row_key
+        hidden = self.view_bar.moved_up(context.width) - {sort.key}
         self.table.load(
-            TableContent(
-                table, rows, self.arrangement.sort, self.state.me, is_stale, footer, message
-            )
+            TableContent(table, rows, sort, self.state.me, is_stale, footer, message, hidden)
         )
         self.has_rows = bool(rows)
         self._draw_preview()
+        if not is_settled or self._row_key != before:
+            self._draw_page()
+        by = self.arrangement.group_by
         self._filter_line.show(
-            [self._filter_in_words(context.width)] if self._has_filter_line else []
+            [filter_line(view, by, self.selection, context)] if self._has_filter_line else []
         )
+
+    def _sum_up(self, context: RenderContext, is_stale: bool) -> None:
+        view, matched = self.view, self.selection.matched
+        summary = view.summary(matched, context) if view.summary else ()
+        shared = self.selection.table.shared_by(self.selection.rows)
+        self.view_bar = ViewBar(self.tab.views, view, self.arrangement.group_by, summary, shared)
+        self._above = _dimmed(view.above(matched, context) if view.above else (), is_stale)
 
     def _select(self, inputs: _Built) -> None:
         view, group_by, sort, unfolded = inputs.arrangement
@@ -249,7 +296,7 @@ class Pane(Vertical):
         self.selection = select(self._tables[view], everything, self.scope.filter, sort, group_by)
         self._rows = self.selection.rows
         if view.folds_arrays and not group_by:
-            self._rows = fold_arrays(self._rows, unfolded)
+            self._rows = fold_arrays(self._rows, unfolded, by_task=sort == Sort())
 
     def _only_the_order_changed(self, inputs: _Built) -> bool:
         """Then the totals of what may be 100,000 rows still hold."""
@@ -261,7 +308,7 @@ class Pane(Vertical):
         return _shape(resorted) == _shape(inputs) and not self._changed_sources(inputs)
 
     def _only_gpu_figures_changed(self, inputs: _Built) -> bool:
-        """Then the lines below the table can wait: processes are read half as often as GPUs."""
+        """Then the page and the lines below can wait: processes are read half as often as GPUs."""
         if not self._built or _shape(inputs) != _shape(self._built):
             return False
         if self.state.gpu_pids != self._built.context.state.gpu_pids:
@@ -277,16 +324,20 @@ class Pane(Vertical):
         self._below.show(_indented(_dimmed(lines, is_stale), context.width))
 
     def _draw_preview(self) -> None:
-        view, row, context = self.view, self.row, self._render_context()
+        view, row, context = self.view, self.row, self._beside_page(self._render_context())
         self.job = view.job(row, self.state) if view.job and row is not None else None
         lines: list[Cell] = []
-        if view.preview and row is not None:
+        if view.preview and row is not None and self._has_preview:
             lines = list(filter(plain, view.preview(row, context)))
             wrapped = [part for line in lines for part in wrap(line, context.width)]
             lines = _padded(
                 wrapped if len(wrapped) <= view.preview_height else lines, view.preview_height
             )
         self._preview.show(_indented(lines, context.width))
+
+    def _draw_page(self) -> None:
+        if self.view.page and self.row is not None and self._page.place.is_shown:
+            self._page.draw(self.view.page, self.row, self._render_context())
 
     def _why_empty(self, sources: ViewSources) -> list[Cell]:
         view, wanted = self.view, self.scope.filter
@@ -304,30 +355,6 @@ class Pane(Vertical):
         why = mistake or view.nothing_matches(self.selection, self.state, self.scope)
         return [cell(why), cell("Esc clears the filter.", "dim")]
 
-    def _view_bar(self, width: int) -> Cell:
-        names = join(
-            cell(view.name, "accent" if view is self.view else "dim") for view in self.tab.views
-        )
-        grouped = cell(f"  by {self.arrangement.group_by}" if self.arrangement.group_by else "")
-        return spread(names + grouped, self._summary, width)
-
-    def _filter_in_words(self, width: int) -> Cell:
-        wanted, selection = self.scope.filter, self.selection
-        ignored = self.view.ignored_terms(wanted, self.arrangement.group_by)
-        terms = join(
-            (cell(term.text, "stale" if term in ignored else "accent") for term in wanted.terms),
-            " ",
-        )
-        note = cell(" (ignored here)" if ignored else "", "stale")
-        queues = (each.data for each in self.view.sources(self.state, self.scope).required.values())
-        is_part = any(isinstance(each, Queue) and not each.query.is_whole for each in queues)
-        of_all = "" if is_part else f" of {len(selection.everything):,}"
-        count = cell(f" {len(selection.matched):,}{of_all}  ", "bold")
-        note += cell("".join(f"  {text}" for text in wanted.readings), "warn")
-        if selection.unjudged:
-            note += cell(f"  {unjudged_in_words(selection.unjudged, self.view.table.noun)}", "warn")
-        return fit(count + terms + note, width + 1)
-
 
 def _shape(built: _Built) -> tuple[object, ...]:
     """Everything but the data."""
@@ -344,4 +371,4 @@ def _padded(lines: Sequence[Cell], height: int) -> list[Cell]:
 
 
 def _dimmed(lines: Sequence[Cell], is_stale: bool) -> Sequence[Cell]:
-    return [toned(line, "stale") for line in lines] if is_stale else lines
+    return [dimmed(line) for line in lines] if is_stale else lines

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from textual import events
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
@@ -11,6 +12,7 @@ from gpuview.model.job import JobRow
 from gpuview.tables.selection import Sort
 from gpuview.ui.pane import Pane
 from gpuview.ui.widgets.table import VirtualTable
+from gpuview.views.view import View
 
 DEFAULT_ORDER, NO_GROUPS = "default", "nothing"
 
@@ -19,6 +21,8 @@ class InteractivePane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("v", "next_view", "view", tooltip="next view of this tab"),
         Binding("enter", "open", "details", tooltip="details; unfold an array; open a group"),
+        Binding("n", "to_trouble(1)", "trouble", tooltip="next row in trouble"),
+        Binding("N", "to_trouble(-1)", "previous row in trouble", show=False),
         Binding("f", "filter_job", "filter to this row's job", show=False),
         Binding("s", "sort", "sort", tooltip="sort by a column"),
         Binding("S", "reverse", "reverse the order", show=False),
@@ -44,6 +48,8 @@ class InteractivePane(Pane):
                 return self.has_rows
             case "group":
                 return self.has_rows and bool(self.view.table.groupings)
+            case "to_trouble":
+                return self.has_rows and self.selection.table.trouble is not None
             case "filter_job":
                 return self.row is not None and bool(self._job_ids())
             case "mark" | "act":
@@ -60,8 +66,20 @@ class InteractivePane(Pane):
         self.arrangement = self.arrangement._replace(**changes)
 
     def action_next_view(self) -> None:
+        self._open_view(self.next_view)
+
+    def on_click(self, event: events.Click) -> None:
+        x, y = event.screen_offset - self.region.offset
+        if y == 0 and (view := self.view_bar.view_at(x - 1)):
+            self._open_view(view)
+
+    def _open_view(self, view: View[Any]) -> None:
         self.view_was_chosen = True
-        self.arrangement = self.arrangements[self.next_view]
+        self.arrangement = self.arrangements[view]
+
+    def action_to_trouble(self, direction: int) -> None:
+        if not self.table.step_to_trouble(direction):
+            self.notify("No row here is marked as being in trouble.", timeout=3)
 
     def on_virtual_table_opened(self) -> None:
         self.action_open()
@@ -155,4 +173,4 @@ class InteractivePane(Pane):
         if self.view.copy:
             text = self.view.copy(self.row)
             self.app.copy_to_clipboard(text)
-            self.notify(text, title="Copied", timeout=3, markup=False)
+            self.notify(f"Copied {text}", timeout=3, markup=False)

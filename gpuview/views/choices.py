@@ -1,8 +1,10 @@
 """What the user of the app has chosen, and the scope that follows from it."""
 
+import math
 from typing import NamedTuple
 
 from gpuview.model.history import HistoryQuery
+from gpuview.model.readings import STEPS
 from gpuview.model.units import HOUR
 from gpuview.tables.filter import Filter
 from gpuview.views.queries import history_query, queue_query
@@ -20,6 +22,15 @@ class Choices(NamedTuple):
     all_users: bool = False
     history_is_stopped: bool = False
     timeline_s: int = HOUR
+    timeline_cursor: float | None = None
+    hides_page: bool = False
+
+    def with_cursor_moved(self, direction: int, now: float) -> "Choices":
+        """From one round time to the next. At the present, there is no cursor."""
+        step_s = STEPS[self.timeline_s]
+        steps = math.ceil((self.timeline_cursor or now) / step_s) + direction
+        time = max(steps, (now - self.timeline_s) // step_s + 1) * step_s
+        return self._replace(timeline_cursor=time if time < now else None)
 
     def scope(self, me: str) -> Scope:
         """A filter reaches the scheduler once it is entered, never while it is typed."""
@@ -28,6 +39,8 @@ class Choices(NamedTuple):
             history=history_query(self.history_window, self.filter, None if self.all_users else me),
             queue=queue_query(self.filter, MOST_QUEUE_COMMANDS),
             timeline_s=self.timeline_s,
+            timeline_cursor=self.timeline_cursor,
+            hides_page=self.hides_page,
             is_live=True,
             is_typing=self.draft is not None,
             history_is_stopped=self.history_is_stopped,

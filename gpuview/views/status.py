@@ -1,17 +1,20 @@
 """The status of a view's sources, in words."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.readings import NodeReport
 from gpuview.model.snapshot import Listing, Snapshot, worst
 from gpuview.model.snapshots import Answers
+from gpuview.model.source import Source
 from gpuview.model.units import format_duration
 from gpuview.text.cells import Cell, cell, join
 from gpuview.views.needs import ViewSources
 
 LIVE_S = 5
+ALL_AGES_FROM = 100
 
 _ROLES_WITH_AN_AGE = (roles.LOCAL_GPUS, roles.QUEUE, roles.NODES, roles.READINGS)
 
@@ -24,14 +27,22 @@ def _by_label(answers: Answers[object]) -> dict[str, Snapshot[object]]:
     return {label: worst(snapshots) for label, snapshots in found.items()}
 
 
-def ages(sources: ViewSources, now: float) -> Cell:
-    """For the status bar. The processes are read with the GPUs, and named only on an error."""
+def ages(sources: ViewSources, now: float, width: int) -> Cell:
+    """For the status bar. The processes are read with the GPUs, and named only on an error.
+
+    On a narrow screen the keys need the room, so a source that only adds to the rows is too.
+    """
+
+    def is_shown(source: Source[Any, Any], snapshot: Snapshot[object]) -> bool:
+        has_an_age = any(source.serves(role) for role in _ROLES_WITH_AN_AGE)
+        if snapshot.error:
+            return has_an_age or source.serves(roles.PROCESSES)
+        return has_an_age and width >= ALL_AGES_FROM
+
     shown = {
         source: snapshot
         for source, snapshot in sources.listed.items()
-        if source in sources.required
-        or any(source.serves(role) for role in _ROLES_WITH_AN_AGE)
-        or (source.serves(roles.PROCESSES) and snapshot.error)
+        if source in sources.required or is_shown(source, snapshot)
     }
     local = {source.label for source in shown if source.policy.local}
     return join(

@@ -26,7 +26,7 @@ TABS = (
         "gpus.node:NODE_VIEW",
         "nodes.cluster:CLUSTER_VIEW",
         "gpus.timeline:TIMELINE_VIEW",
-        "gpus.idle:IDLE_VIEW",
+        "jobs.idle:IDLE_VIEW",
     ),
     Tab(
         "procs",

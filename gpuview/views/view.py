@@ -36,6 +36,8 @@ class Scope(NamedTuple):
     is_live: bool = False  # in the app, as against a report
     is_typing: bool = False  # the filter is being edited
     history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
+    timeline_cursor: float | None = None  # the time that the user points at
+    hides_page: bool = False  # beside or below the table
 
 
 def unjudged_in_words(count: int, noun: str) -> str:
@@ -73,6 +75,7 @@ class Printed(Generic[R]):
     below: Lines[R] | None = None
     remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
     requests: Sequence[Request] = ()  # that only the remark needs
+    width_in_a_pipe: int | None = None  # for a drawing, which has no natural width
     service_timeout_s: float = math.inf  # besides each command's own
 
 
@@ -91,12 +94,14 @@ class View(Generic[R]):
 
     # The rest is for the app.
     page: Page[R] | None = None
+    is_wide: bool = False  # then its page never stands beside its table
     empty: str = ""  # what no rows means, when the sources have answered
     without_sources: str = ""  # instead of a line for each absent source
     skipped_without_sources: bool = False  # then the tab opens on its next view
     row_source: Callable[[R], Request] | None = None  # to dim only the rows of a stale source
     legend: Sequence[tuple[Cell, str]] = ()
     summary: Callable[[Sequence[R], RenderContext], Cell] | None = None  # beside the views' names
+    summarised: tuple[str, ...] = ()  # the columns whose shared value the summary tells
     above: Lines[R] | None = None
     below: Lines[R] | None = None
     preview: Callable[[R, RenderContext], list[Cell]] | None = None  # of the row under the cursor

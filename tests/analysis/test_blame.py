@@ -10,8 +10,8 @@ from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import parse_filter
 from gpuview.views.gpus.cluster import CLUSTER_GPUS_VIEW
-from gpuview.views.gpus.graphs import job_graphs
 from gpuview.views.gpus.node import NODE_VIEW
+from gpuview.views.jobs.use import reading_lines
 from gpuview.views.view import RenderContext, Scope
 from tests.analysis.test_local import four
 from tests.analysis.test_telemetry import QUIET, accused, cluster, remote, reported
@@ -103,5 +103,5 @@ def test_a_gpu_under_load_is_not_free_though_no_process_is_listed(load):
 )
 def test_one_quiet_sample_does_not_make_a_gpu_unused(utils, said):
     made = cluster([job(1, on=[0])], prometheus=reported([remote(0, 1, trace(*utils))]))
-    verdict = plain(job_graphs(jobs_of(made)[0], RenderContext(made, Scope(), 80, 24))[0])
+    verdict = plain(reading_lines(jobs_of(made)[0], RenderContext(made, Scope(), 80, 24))[0])
     assert said in verdict if said else "unused" not in verdict

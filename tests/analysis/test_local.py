@@ -91,6 +91,12 @@ def test_a_process_shows_which_order_slurm_counts_in():
     assert summary(made) == ["free", "free", "used 1", "used 2?"]
 
 
+def test_a_job_that_holds_the_same_gpus_in_either_order_is_measured_without_a_process():
+    gpus = [gpu(0, minor=1), gpu(1, minor=0), gpu(2, minor=3), gpu(3, minor=2)]
+    made = on_node(gpus, [], [job(1, on=[0, 1]), job(2, on=[2])])
+    assert [row.job.usage.gpu_util_pct for row in made.jobs.rows["slurm"]] == [0, None]
+
+
 def test_inside_a_jobs_cgroup_the_renumbered_gpus_are_that_jobs():
     jobs = [job(1, on=[0, 1]), job(2, on=[2, 3])]
     made = on_node([gpu(0, minor=2), gpu(1, minor=3)], [], jobs, own_job=JobRef("slurm", "2"))

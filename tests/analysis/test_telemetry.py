@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from gpuview.analysis import frames
@@ -133,7 +135,7 @@ def test_timeline_cells_tell_every_case_apart():
         gpudash=reported([remote(0, 2, samples)], origin="gpudash"),
     )
     line = plain(render(TIMELINE, lanes_of(made), 78)[1])
-    assert line.split() == "gpu01 0 ann 94 free - offline ? 40 bob 0".split()
+    assert re.fullmatch(r"gpu01 +0 +ann▅+·+╌+x+\?▂+b… +0% *", line)
     kept = [
         len(select(TIMELINE, lanes_of(made), parse_filter(text), Sort(), None).rows)
         for text in ("user:ann", "job:1", "user:cy")

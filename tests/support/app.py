@@ -125,14 +125,14 @@ class Driver:
 
 
 @asynccontextmanager
-async def running(backend=None, size=(80, 24), wanted="", settle=True):
+async def running(backend=None, size=(80, 24), wanted="", settle=True, notifications=False):
     app, notes = Gpuview(backend or demo(), parse_filter(wanted)), []
 
     def note(message):
         if isinstance(message, Notify):
             notes.append(message.notification.message)
 
-    async with app.run_test(size=size, message_hook=note) as pilot:
+    async with app.run_test(size=size, message_hook=note, notifications=notifications) as pilot:
         driver = Driver(pilot, notes)
         if settle:
             await driver.settle()

@@ -77,7 +77,7 @@ def test_odd_names_appear_whole_in_80_columns():
 
 
 def test_a_bar_is_empty_only_at_zero_and_full_only_near_the_top():
-    bars = [plain(gauge(pct, "", 6, 0)).strip() for pct in (None, 0, 1, 95, 100)]
+    bars = [plain(gauge(pct, (), 6, 0, "util")).strip() for pct in (None, 0, 1, 95, 100)]
     assert bars == ["", "─────", "━────", "━━━━─", "━━━━━"]
 
 

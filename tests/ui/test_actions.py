@@ -30,7 +30,7 @@ async def test_a_marked_process_is_signalled_only_after_a_yes(nvml, commands, sp
         assert "Send KILL to 1 process?" in ui.text
         await ui.press("enter", "n")
         assert target.poll() is None
-        await ui.press("x", "enter", "y")
+        await ui.press("x", "down", "enter", "y")
         await ui.until(lambda: target.poll() is not None)
     assert (target.returncode, bystander.poll()) == (-signal.SIGTERM, None)
 
@@ -39,7 +39,7 @@ async def test_a_confirmation_acts_on_the_rows_it_named_though_the_table_moved()
     source, backend = jobs_tab(job(1), job(2), job(3))
     sent, backend = recording(backend)
     async with running(backend) as ui:
-        await ui.press("space", "space", "x", "enter")
+        await ui.press("space", "space", "x", "down", "enter")
         assert "Cancel 2 jobs?" in ui.text
         source.answer = Queue((job(7), job(8)))
         await ui.repoll()
@@ -101,7 +101,7 @@ async def test_a_folded_array_stands_only_for_the_tasks_that_the_filter_kept():
     _, backend = jobs_tab(*tasks, job(16, id="16_[2-19]", tasks=18))
     sent, backend = recording(backend)
     async with running(backend, wanted="state:running") as ui:
-        await ui.press("x", "enter", "enter", "y")
+        await ui.press("x", "c", "enter", "a", "enter", "y")
         await ui.until(lambda: sent)
         assert sent == [("cancel", ["16_0", "16_1"])]
 
@@ -120,13 +120,13 @@ async def test_a_large_log_scrolls_and_is_searched_beyond_what_is_loaded(tmp_pat
     async with running(with_log(tmp_path)) as ui:
         await ui.press("l")
         await ui.sees("line 1999 ")
-        await ui.press(*["pageup"] * 10)
-        await ui.sees("line 1780 ")
+        await ui.press("right", *["pageup"] * 10, "left")  # sideways, lines do not wrap
+        await ui.sees("line 1779 ")
         await ui.type("/line 77 ")
         await ui.press("enter")
         await ui.sees("line 77 ")
-        await ui.press(*["pagedown"] * 10)
-        await ui.sees("line 275 ")
+        await ui.press("right", *["pagedown"] * 10, "left")
+        await ui.sees("line 277 ")
         await ui.press("home")
         await ui.sees("line 0 ")
         await ui.type("/absent")

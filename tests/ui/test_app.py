@@ -118,7 +118,7 @@ async def test_an_outage_keeps_dimmed_rows_with_the_cause_and_recovers():
         source.answer = Queue((), ended=(job(1, "alice", on=[0], state="FAILED"),))
         await ui.repoll()
         assert "The queue is empty" in ui.text and "stale" not in ui.text
-        assert ui.notes == ["1 job1: failed after 2h"]
+        assert ui.notes == ["Your job 1 job1: failed after 2h"]
 
 
 async def test_a_failure_never_looks_like_an_empty_queue_or_touches_another_tab():
@@ -220,7 +220,7 @@ async def test_a_waiting_job_explains_itself():
 async def test_slow_readings_are_asked_for_only_while_shown():
     async with running() as ui:
         await ui.press("enter")
-        assert "PCIe traffic" in ui.text and "Temperature" in ui.text
+        assert "PCIe traffic" in ui.text and "Temp 69°" in ui.text
         await ui.press("escape", "r")
         await ui.until(lambda: ui.app.state.snapshots.first(roles.LOCAL_GPUS).query == frozenset())
 
@@ -268,7 +268,7 @@ async def test_the_command_palette_runs_a_key():
 
 async def test_spare_lines_hold_graphs_that_fit():
     async with running(size=(131, 40)) as ui:
-        assert "Mean utilisation" in ui.text and "…" not in ui.text
+        assert "GPU 5 28%" in ui.text and "…" not in ui.text
 
 
 async def test_an_unknown_host_gets_the_nearest():

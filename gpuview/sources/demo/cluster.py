@@ -164,6 +164,7 @@ class Cluster:
             state, reason = OUT_OF_SERVICE.get(name, (usual, None))
             node = Node(
                 name, name, state, SLURM.name, CLUSTER, in_service=not reason, reason=reason,
+                reason_at=self.origin - 5 * HOUR if reason else None,
                 reserved=name in RESERVED, partitions=("gpu",), features=(kind, "nvlink"),
                 gpus=gpus, cpus_total=12 * len(gpus), cpus_free=12 * unused,
                 mem_total_bytes=120 * GIB * len(gpus), mem_free_bytes=120 * GIB * unused,

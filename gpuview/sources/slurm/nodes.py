@@ -22,7 +22,7 @@ from gpuview.sources.slurm.site import Site, site_of
 
 FIELDS = (
     "NodeList", "NodeHost", "Partition", "StateLong", "StateComplete", "Gres", "GresUsed",
-    "CPUsState", "Threads", "Memory", "AllocMem", "Features", "Reason",
+    "CPUsState", "Threads", "Memory", "AllocMem", "Features", "TimeStamp", "Reason",
 )  # fmt: skip
 
 _FLAGS_IN_WORDS = (
@@ -78,6 +78,7 @@ def _node(record: Record) -> Node:
         planned="planned" in (state.base, *state.flags),
         powering_down="powering_down" in state.flags,
         reason=values.text(record["Reason"]),
+        reason_at=values.epoch(record["TimeStamp"]),
         partitions=(partition,) if partition else (),
         features=tuple(features.split(",")) if features else (),
         gpus=gpus,

@@ -6,9 +6,11 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from gpuview.text.cells import Cell, fit
+from gpuview.text.cells import Cell, wrap_within
 from gpuview.ui.dialogs.popup import Popup
 from gpuview.ui.widgets.viewport import TextViewport
+
+TARGET_LINES = 4
 
 
 class Confirm(Popup[bool]):
@@ -27,7 +29,7 @@ class Confirm(Popup[bool]):
         yield self.box(self._question, "y yes · n no", self._page)
 
     def on_resize(self) -> None:
-        self._page.styles.height = max(1, min(len(self._targets), self.size.height - 2))
-        self._page.write(
-            [fit(target, max(1, min(self.size.width, 64) - 5)) for target in self._targets]
-        )
+        width = max(1, min(self.size.width, 64) - 5)
+        lines = [line for each in self._targets for line in wrap_within(each, width, TARGET_LINES)]
+        self._page.styles.height = max(1, min(len(lines), self.size.height - 2))
+        self._page.write(lines)

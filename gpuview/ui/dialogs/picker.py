@@ -30,9 +30,11 @@ class Picker(Popup[str]):
         choices: Mapping[str, str],
         other: Callable[[str], str] | None,
         hint: str,
+        preselect: bool,
     ) -> None:
         super().__init__()
         self._question, self._choices, self._other = title, choices, other
+        self._preselects = preselect
         self._input, self._list, self._problem = (
             LineInput("", hint),
             OptionList(compact=True),
@@ -76,7 +78,8 @@ class Picker(Popup[str]):
             )
             for choice in self._offered
         )
-        self._list.highlighted = 0 if self._offered else None
+        is_selected = self._offered and (self._preselects or self._input.value.strip())
+        self._list.highlighted = 0 if is_selected else None
         self._list.display = bool(self._offered)
         why_none = wrap(
             cell(problem or "Nothing matches.", "warn"), self._input.outer_size.width or 60
@@ -104,12 +107,16 @@ def pick(
     choices: Mapping[str, str],
     then: Callable[[str], None],
     other: Callable[[str], str] | None = None,
-    hint: str = "type to narrow",
+    hint: str = "↑ ↓ choose, or type to narrow",
+    preselect: bool = True,
 ) -> None:
-    """Opens a picker, and calls `then` with the answer unless the user cancels."""
+    """Opens a picker, and calls `then` with the answer unless the user cancels.
+
+    Where a choice is destructive, none is to be preselected.
+    """
 
     def picked(choice: str | None) -> None:
         if choice is not None:
             then(choice)
 
-    app.push_screen(Picker(title, choices, other, hint), picked)
+    app.push_screen(Picker(title, choices, other, hint, preselect), picked)

@@ -81,7 +81,7 @@ class FullScreen(Screen[None]):
         if self.is_mounted and self.polling != "starting":
             self.draw_body()
             self._clock.update(self.state, self.app.size.width - self.title_width)
-            badge = cell(_BADGES.get(self.polling, ""), "badge")
+            badge = cell(_BADGES.get(self.polling, ""), "warn-badge")
             working = cell(f" {self.in_progress}… ", "active") if self.in_progress else ()
             self._status_bar.update(join([badge, working or self.status()], " "))
 

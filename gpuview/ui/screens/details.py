@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from gpuview.analysis.state import ClusterState
 from gpuview.model.job import Job
 from gpuview.model.source import Request
-from gpuview.text.cells import Cell, cell, fit
+from gpuview.text.cells import Cell, cell, wrap
 from gpuview.ui.screens.page import PageScreen
 from gpuview.views.status import ages, problems
 from gpuview.views.view import Page, RenderContext, Scope, View
@@ -35,12 +35,14 @@ class DetailsScreen(PageScreen, Generic[R]):
         return self._view.job(self._row, self.state) if self._view.job else None
 
     def status(self) -> Cell:
-        return ages(self._view.sources(self.state, self._scope), self.state.now)
+        return ages(self._view.sources(self.state, self._scope), self.state.now, self.size.width)
 
     def lines(self, context: RenderContext) -> list[Cell]:
         self._follow_row()
         sources = self._view.sources(self.state, self._scope)
-        lines = [fit(line, context.width) for line in problems(self.state, sources)]
+        lines = [
+            line for each in problems(self.state, sources) for line in wrap(each, context.width)
+        ]
         if self._is_gone:
             noun = self._view.table.noun
             lines.append(cell(f"This {noun} is gone; here is how it was last seen.", "warn"))

@@ -1,32 +1,78 @@
 """Help, generated from the bindings and the columns themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from textual.binding import ActiveBinding, Binding, BindingType
+from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from gpuview.analysis.state import ClusterState
 from gpuview.tables.filter_parser import LANGUAGE
 from gpuview.tables.table import Table
-from gpuview.text.cells import DASH, Cell, cell
-from gpuview.text.page import heading, labelled
+from gpuview.text import heat
+from gpuview.text.cells import DASH, Cell, cell, width_of
+from gpuview.text.charts import sparkline, stacked
+from gpuview.text.graphs import NO_READING
+from gpuview.text.page import heading, in_columns, labelled
 from gpuview.ui.screens.page import PageScreen
 from gpuview.ui.widgets.table import MARKED, MINE
+from gpuview.views.findings import SIGNS
 from gpuview.views.view import RenderContext
 
-LABEL_WIDTH = 20
-SYMBOLS = (
-    (cell(DASH, "dim"), "unknown or none; never zero"),
+Entry = tuple[Cell, str]
+
+COLUMN_WIDTH = 38
+# The actions that serve each task. Textual's own are left out by not being here.
+TASKS = {
+    "Get around": "open_tab next_tab next_view step page jump shift move_time back open_demo",
+    "Look closer": "open to_trouble open_log watch_job toggle_page other_stream",
+    "Find": "edit_filter pick_user only_mine filter_job clear_filter search find",
+    "Arrange": "sort reverse group pick_window all_users",
+    "Act": "mark act copy export",
+    "gpuview": "refresh_now pause help command_palette suspend_process quit",
+}
+SYMBOLS: tuple[Entry, ...] = (
+    (cell(*SIGNS["bad"]), "sick, down or failed"),
+    (cell(*SIGNS["warn"]), "idle, or needs a look"),
     (cell(*MINE), "yours"),
     (cell(*MARKED), "marked"),
+    (cell(DASH, "dim"), "unknown or none; never zero"),
+    (cell("4821") + cell("?", "dim"), "inferred, not seen"),
+    (cell("~", "dim") + cell("40%"), "only partly measured"),
+    (cell("…", "dim"), "cut to fit"),
+    (cell("▸ ▾", "accent"), "an array, folded or not"),
+    (cell("▲ ▼", "accent"), "the column that is sorted by"),
+    (stacked([(60, "━", "util")], 100, 5), "a share of the whole"),
+    (sparkline([0, 25, 50, 75, 100]), "readings, the newest last"),
+    (cell(*NO_READING), "no reading at that time"),
+    ((heat.UNUSED, *heat.BANDS), "a held GPU: unused, busier"),
+    (cell("→", "accent"), "what to do next"),
 )
 
 
-def _place(active: ActiveBinding) -> tuple[bool, int]:
-    """From the tabs inward to the rows, and last the keys of the whole app."""
-    of_the_app = active.node is active.node.app or active.binding.action.startswith("app.")
-    return of_the_app, len(active.node.ancestors)
+def _keys_by_task(screen: Screen[Any]) -> Iterator[tuple[str, list[Entry]]]:
+    by_action: dict[str, list[Binding]] = {}
+    for active in screen.active_bindings.values():
+        if not active.binding.system and active.binding.key != "ctrl+c":
+            name = active.binding.action.removeprefix("app.").partition("(")[0]
+            by_action.setdefault(name, []).append(active.binding)
+    for task, actions in TASKS.items():
+        keys: dict[str, list[str]] = {}
+        for binding in (each for name in actions.split() for each in by_action.get(name, ())):
+            meaning = binding.tooltip or binding.description
+            shown = screen.app.get_key_display(binding)
+            keys.setdefault(meaning[0].lower() + meaning[1:], []).append(shown)
+        if keys:
+            yield (
+                task,
+                [(cell(" ".join(each), "accent"), meaning) for meaning, each in keys.items()],
+            )
+
+
+def _section(title: str, entries: Sequence[Entry], width: int) -> list[Cell]:
+    label_width = max(width_of(label) for label, _ in entries) + 2
+    lines = (labelled(label, cell(meaning), label_width, width) for label, meaning in entries)
+    return [*heading(title, width), *(line for each in lines for line in each)]
 
 
 class HelpScreen(PageScreen):
@@ -37,39 +83,23 @@ class HelpScreen(PageScreen):
         state: ClusterState,
         about: Screen[Any],
         table: Table[Any] | None,
-        legend: Sequence[tuple[Cell, str]],
+        legend: Sequence[Entry],
     ) -> None:
         super().__init__(state, "Help")
-        self._table, self._legend = table, legend
-        self._keys: dict[str, list[str]] = {}
-        for active in sorted(about.active_bindings.values(), key=_place):
-            binding = active.binding
-            if not binding.system and not binding.key.startswith(("ctrl+c", "ctrl+q", "super")):
-                meaning = binding.tooltip or binding.description
-                self._keys.setdefault(meaning, []).append(about.app.get_key_display(binding))
+        self._short = [*_keys_by_task(about), ("Symbols", list(SYMBOLS))]
+        self._short += [("Symbols of this view", list(legend))] if legend else []
+        self._long: list[tuple[str, list[Entry]]] = []
+        if table:
+            examples = [(cell(example, "accent"), meaning) for example, meaning in LANGUAGE]
+            fields = cell("fields here", "dim"), " ".join(sorted(table.fields))
+            shown = (c for c in table.columns if c.priority is not None and c.heading)
+            columns = [(cell(column.heading, "head"), column.help) for column in shown]
+            self._long = [("Filter", [*examples, fields]), ("Columns", columns)]
 
     def lines(self, context: RenderContext) -> list[Cell]:
-        width = context.width
-        sections = {
-            "Keys": [
-                (cell(" ".join(keys), "accent"), meaning) for meaning, keys in self._keys.items()
-            ],
-            "Filter": [(cell(example, "accent"), meaning) for example, meaning in LANGUAGE],
-        }
-        if table := self._table:
-            shown = (c for c in table.columns if c.priority is not None and c.heading)
-            sections["Columns"] = [(cell(column.heading, "head"), column.help) for column in shown]
-            sections["Symbols"] = [*SYMBOLS, *self._legend]
-        lines: list[Cell] = []
-        for title, entries in sections.items():
-            lines += heading(title, width)
-            for label, meaning in entries:
-                lines += labelled(label, cell(meaning), LABEL_WIDTH, width)
-            if title == "Filter" and table:
-                lines += labelled(
-                    cell("fields here", "dim"),
-                    cell(" ".join(sorted(table.fields)), "dim"),
-                    LABEL_WIDTH,
-                    width,
-                )
-        return lines[1:]
+        def laid_out(sections: Sequence[tuple[str, list[Entry]]], least_width: int) -> list[Cell]:
+            across = max(1, min(len(sections), context.width // least_width))
+            width = (context.width + 2) // across - 2
+            return in_columns([_section(*each, width) for each in sections], across, width)
+
+        return [*laid_out(self._short, COLUMN_WIDTH), *laid_out(self._long, 2 * COLUMN_WIDTH)][1:]

@@ -7,7 +7,7 @@ from textual.binding import Binding, BindingType
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.failures import describe_failure
-from gpuview.text.cells import Cell, cell, width_of
+from gpuview.text.cells import Cell, cell, width_of, wrap
 from gpuview.ui.messages import BugFound
 from gpuview.ui.screens.base import FullScreen
 from gpuview.ui.widgets.canvas import Canvas
@@ -56,5 +56,5 @@ class PageScreen(TitledScreen):
             lines = self.lines(RenderContext(self.state, Scope(), width, height))
         except Exception as error:  # a bug in one page must leave the app running
             self.post_message(BugFound(describe_failure(error)))
-            lines = [cell(describe_failure(error), "bad")]
+            lines = wrap(cell(describe_failure(error), "bad"), width)
         self._text.write([cell(" ") + line for line in lines])

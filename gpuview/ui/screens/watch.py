@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpuview.analysis.state import ClusterState
 from gpuview.model.job import Job
 from gpuview.model.source import Request
-from gpuview.text.cells import Cell, cell, wrap
+from gpuview.text.cells import Cell, cell
 from gpuview.ui.dialogs.confirm import Confirm
 from gpuview.ui.screens.page import PageScreen
 from gpuview.views.jobs.watch import probe_status, watch_lines, watch_requests
@@ -18,7 +18,7 @@ NOTICE = (
 
 
 def probe_question(job: Job) -> Confirm:
-    return Confirm(f"Watch job {job.id}?", wrap(cell(NOTICE), 58))
+    return Confirm(f"Watch job {job.id}?", [cell(NOTICE)])
 
 
 class WatchScreen(PageScreen):

@@ -10,14 +10,15 @@ from gpuview.ui.widgets.canvas import Canvas
 class Clock(Canvas):
     def update(self, state: ClusterState, room: int) -> None:
         """Shows the longest form that fits. The badge always stays."""
-        badge = cell(" DEMO ", "badge") if state.demo else ()
+        badge = cell(" DEMO ", "label") if state.demo else ()
         now = datetime.fromtimestamp(state.now)
         seconds, minutes = cell(f"{now:%H:%M:%S}", "dim"), cell(f"{now:%H:%M}", "dim")
         forms = (
-            join([badge, cell(state.hostname, "bold"), seconds], " ") + cell(" "),
+            join([badge, cell(state.hostname, "bold"), seconds], " "),
             join([badge, seconds], " "),
             join([badge, minutes], " "),
         )
-        line = next((form for form in forms if width_of(form) <= room), badge)
+        padded = (form + cell(" ") for form in forms)
+        line = next((form for form in padded if width_of(form) < room), badge)
         self.styles.width = width_of(line)
         self.paint([line])

@@ -1,24 +1,46 @@
-"""Shows a log's lines in their colours, follows the end, and searches."""
+"""Shows a log's lines in their colours, follows the end, and searches.
+
+As in less, long lines wrap until the view is scrolled sideways.
+"""
 
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import lru_cache
+from itertools import accumulate, chain, islice, takewhile
 from typing import ClassVar
 
+from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from gpuview.model.log import LogText, TextSearch, without_colours
+from gpuview.model.log import COLOUR, LogText, TextSearch, without_colours
 from gpuview.text.cells import Cell, cell
 from gpuview.ui.theme import style
 from gpuview.ui.widgets.viewport import Viewport
 
 SIDEWAYS = 20
+
+
+@lru_cache(maxsize=256)
+def wrapped(line: str, width: int) -> Sequence[str]:
+    """Each piece begins with the colours that came before it."""
+    pieces, colours, room = [""], "", width
+    for at, part in enumerate(COLOUR.split(line)):
+        if at % 2:
+            colours += part
+            pieces[-1] += part
+            continue
+        # Blanks stand in for what the piece already has.
+        first, *rest = chop_cells(" " * (width - room) + part, width) or [""]
+        pieces[-1] += first[width - room :]
+        pieces += (colours + each for each in rest)
+        room = width - cell_len(rest[-1] if rest else first)
+    return pieces
 
 
 class LogView(Viewport):
@@ -55,6 +77,28 @@ class LogView(Viewport):
         is_loaded = text and byte is not None and text.starts[0] <= byte < text.starts[-1]
         return text.line_at(byte or 0) if text and is_loaded else None
 
+    @property
+    def last_top(self) -> int:
+        return self._first_of_those_before(self.count, self.page_height)
+
+    @property
+    def _bottom(self) -> int:
+        """The first line that is not wholly in sight."""
+        return self.top + self._fitting(range(self.top, self.count), self.page_height)
+
+    def _first_of_those_before(self, end: int, rows: int) -> int:
+        return end - self._fitting(range(end)[::-1], rows)
+
+    def _fitting(self, lines: range, rows: int) -> int:
+        """How many of these fit in so many rows. One always does."""
+        used = accumulate(len(self._pieces(at)) for at in lines)
+        return max(min(1, len(lines)), sum(1 for _ in takewhile(lambda n: n <= rows, used)))
+
+    def _pieces(self, index: int) -> Sequence[str]:
+        assert self.text
+        line = self.text.lines[index]
+        return [line] if self._left else wrapped(line, max(2, self.text_width - 1))
+
     def load(self, text: LogText) -> None:
         """Stays on the same lines while the window moves."""
         if self.text and text is not self.text:
@@ -67,7 +111,7 @@ class LogView(Viewport):
 
     def show_match(self, byte: int) -> None:
         self._match_byte, self.following = byte, False
-        self.top = (self._match or 0) - self.page_height // 2
+        self.top = self._first_of_those_before((self._match or 0) + 1, self.page_height // 2 + 1)
         self.redraw()
         self.refresh()
 
@@ -79,16 +123,27 @@ class LogView(Viewport):
     def redraw(self) -> None:
         if self.text:
             self.top = self.count if self.following else self.top
-            super().redraw()
+            rows = (
+                cell(piece, "cursor" if at == self._match else "")
+                for at in self.visible_range()
+                for piece in self._pieces(at)
+            )
+            self.paint(list(islice(rows, self.page_height)))
+
+    def action_page(self, pages: int) -> None:
+        before = self._first_of_those_before(self.top, self.page_height - 1)
+        self.scroll_by_lines(
+            max(1, self._bottom - self.top - 1) if pages > 0 else min(-1, before - self.top)
+        )
 
     def scroll_by_lines(self, lines: int) -> None:
         if not (text := self.text):
             return
-        is_at_bottom = lines > 0 and self.top + lines >= self.count - self.page_height
+        is_at_bottom = lines > 0 and self.top + lines >= self.last_top
         self.following = is_at_bottom and text.reaches_end
         self._match_byte = self._top_byte = None
         super().scroll_by_lines(lines)
-        bottom = min(self.count, self.top + self.page_height)
+        bottom = self._bottom
         if self.following:
             self.post_message(self.WindowWanted(None))
         elif lines < 0 and (
@@ -106,11 +161,8 @@ class LogView(Viewport):
 
     def action_shift(self, cells: int) -> None:
         self._left = max(0, self._left + cells)
+        self.redraw()
         self.refresh()
-
-    def line(self, index: int) -> Cell:
-        assert self.text
-        return cell(self.text.lines[index], "cursor" if index == self._match else "")
 
     def segments(self, line: Cell, base: Style) -> list[Segment]:
         """The only escapes left in a log's lines are colours, and here they become styles."""
@@ -120,14 +172,14 @@ class LogView(Viewport):
         raw, tone = line[0] if line else ("", "")
         text = Text.from_ansi(raw, end="")
         if self.search:
-            text.highlight_regex(f"(?i){re.escape(self.search)}", style("badge", Style(), *look))
+            text.highlight_regex(f"(?i){re.escape(self.search)}", style("active", Style(), *look))
         shown = (Text(" ", end="") + text[self._left :]).render(self.app.console)
         return list(Segment.apply_style(shown, style(tone, base, *look)))
 
     def search_from(self, step: int) -> TextSearch:
         """From beyond the last match, or else from the edge of the screen."""
         assert self.text
-        edge = min(self.count, self.top + self.page_height) if step < 0 else self.top
+        edge = self._bottom if step < 0 else self.top
         line = edge if self._match is None else self._match + (step > 0)
         return TextSearch(self.search, self.text.starts[line], step)
 

@@ -13,7 +13,9 @@ from gpuview.text.cells import Cell, cell, width_of
 from gpuview.ui.widgets.canvas import Canvas
 
 # The most important first. When room is short, keys are dropped from the end.
-KEY_RANK = ("q", "?", "esc", "/", "v", "⏎", "t", "a", "m", "u", "l", "w", "x", "g", "s", "e")
+KEY_RANK = (
+    "q", "?", "esc", "⏎", "l", "x", "←", "/", "v", "w", "t", "a", "m", "n", "u", "g", "s", "e",
+)  # fmt: skip
 UNLISTED_RANK = 2
 SHOWN_LAST = ("?", "q")
 KEY_MARGIN = 2  # as in app.tcss

@@ -1,6 +1,6 @@
 """The one table widget. Its cost depends on the visible rows, however many there are."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ from textual.reactive import var
 from gpuview.tables.layout import Layout, measure, plan
 from gpuview.tables.selection import Sort
 from gpuview.tables.table import Table
-from gpuview.text.cells import Cell, fit, toned
+from gpuview.text.cells import Cell, backed, dimmed, fit, toned
 from gpuview.ui.widgets.viewport import Viewport
+from gpuview.views.findings import SIGNS
 
 SAMPLE_SIZE = 64
 MARKED, MINE, PLAIN = ("✓", "accent"), ("•", "mine"), (" ", "")
@@ -26,6 +27,7 @@ class TableContent(NamedTuple):
     is_stale: Callable[[Any], bool]
     footer: object | None
     message: Sequence[Cell]  # instead of the table, when there are no rows
+    hidden: Collection[str] = ()  # the keys of columns that have moved up
 
 
 class VirtualTable(Viewport):
@@ -80,7 +82,7 @@ class VirtualTable(Viewport):
         self.content = content
         self._measured.clear()
         self._drawn.clear()
-        if old is None or old.table is not content.table:
+        if old is None or old.table is not content.table or old.hidden != content.hidden:
             self._columns_layout = None
         if old is None or _column_keys(old.table) != _column_keys(content.table):
             self._widths = {}
@@ -131,6 +133,17 @@ class VirtualTable(Viewport):
         last_visible = self.top + self.page_height - 1
         self.action_step(max(self.top, min(self.cursor, last_visible)) - self.cursor)
 
+    def step_to_trouble(self, direction: int) -> bool:
+        """To the nearest row that is in trouble, going round at the ends."""
+        if not self.content or not (trouble := self.content.table.trouble):
+            return False
+        rows, count = self.rows, self.count
+        ahead = ((self.cursor + direction * step) % count for step in range(1, count + 1))
+        found = next((at for at in ahead if trouble(rows[at])), None)
+        if found is not None:
+            self.action_step(found - self.cursor)
+        return found is not None
+
     def toggle_mark(self) -> None:
         if self.content and self.rows:
             self.marks ^= {self.content.table.key(self.current)}
@@ -171,9 +184,8 @@ class VirtualTable(Viewport):
         rows = [content.rows[at] for at in wanted - self._measured]
         self._measured = wanted
         self._drawn = {at: line for at, line in self._drawn.items() if at in wanted}
-        measured = measure(
-            content.table.columns, [*rows, content.footer] if content.footer else rows
-        )
+        columns = (column for column in content.table.columns if column.key not in content.hidden)
+        measured = measure(columns, [*rows, content.footer] if content.footer else rows)
         widths = {key: max(width, self._widths.get(key, 0)) for key, width in measured.items()}
         if self._columns_layout and widths == self._widths:
             return self._columns_layout
@@ -186,13 +198,15 @@ class VirtualTable(Viewport):
         table, row, me = self.content.table, self.content.rows[index], self.content.me
         if index not in self._drawn:
             self._drawn[index] = self._columns_layout.line(row, me)
-        sign = MINE if me in table.values(row, "user") else PLAIN
+        trouble = table.trouble(row) if table.trouble else None
+        sign = SIGNS[trouble] if trouble else MINE if me in table.values(row, "user") else PLAIN
         if self.marks and table.key(row) in self.marks:
             sign = MARKED
         line = (sign, *self._drawn[index])
         if self.content.is_stale(row):
-            line = toned(line, "stale")
-        return toned(fit(line, self.text_width), "cursor") if index == self.cursor else line
+            line, trouble = dimmed(line), None
+        background = "cursor" if index == self.cursor else trouble and f"{trouble}-row"
+        return backed(fit(line, self.text_width), background) if background else line
 
 
 def _column_keys(table: Table[Any]) -> list[str]:

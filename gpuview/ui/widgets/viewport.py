@@ -44,14 +44,20 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
         return max(0, self.size.height - self.fixed_height)
 
     @property
+    def last_top(self) -> int:
+        """The value of `top` at which the end is in sight."""
+        return max(0, self.count - self.page_height)
+
+    @property
     def text_width(self) -> int:
         """The last column is the scrollbar's."""
         return max(0, self.size.width - 1)
 
     def visible_range(self) -> range:
         """Also brings `top` within bounds, and the scrollbar in line with it."""
-        self.top = top = max(0, min(self.top, self.count - self.page_height))
-        self.virtual_size = Size(0, self.count + self.fixed_height)
+        last_top = self.last_top
+        self.top = top = max(0, min(self.top, last_top))
+        self.virtual_size = Size(0, last_top + self.size.height if last_top else 0)
         self.scroll_target_y = self.scroll_y = top
         return range(top, min(self.count, top + self.page_height))
 

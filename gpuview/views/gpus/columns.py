@@ -10,8 +10,8 @@ from gpuview.analysis.idle import is_judged
 from gpuview.model.gpu import Gpu
 from gpuview.model.units import (
     HOUR,
-    format_size,
-    format_size_pair,
+    format_gpu_memory,
+    format_gpu_memory_pair,
     known_total,
     mean,
     percent,
@@ -19,21 +19,32 @@ from gpuview.model.units import (
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
-from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, join, width_of
-from gpuview.text.charts import gauge, percent_gauge, ramp, sparkline
+from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join, width_of
+from gpuview.text.charts import gauge, percent_gauge, sparkline, util_tone
 from gpuview.views.cluster_column import cluster_column
+from gpuview.views.findings import badge, count_badge
 from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
 
 HOT_C = 85
 GROUPINGS = ("user", "job", "type", "state", "node", "cluster")
-STATE_TONES = {
+_STATE_TONES = {
     "free": "good",
-    "idle": "warn",
-    "reserved": "dim",
+    "idle": "warn-badge",
     "down": "bad",
-    "faulty": "bad",
-    "lost": "bad",
+    "faulty": "bad-badge",
+    "lost": "bad-badge",
 }
+
+
+def state_cell(state: str | None) -> Cell:
+    return cell(state, _STATE_TONES.get(state, "dim")) if state else UNKNOWN
+
+
+def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
+    """For a heading, since the rows themselves may be out of sight."""
+    sick = sum(gpu.trouble == "bad" and gpu.state != "down" for gpu in gpus)
+    idle = sum(gpu.state == "idle" for gpu in gpus)
+    return join([count_badge(sick, "sick", "bad"), count_badge(idle, "idle", "warn")], " ")
 
 
 def model_name(name: str | None) -> str | None:
@@ -44,41 +55,45 @@ def _util(gpu: HeldGpu, width: int) -> Cell:
     if gpu.reading.slice_index is not None:  # it has no utilisation, so its profile stands here
         name = cell(f"{model_name(gpu.reading.name) or 'MIG'}"[: width - 2].ljust(width - 1), "dim")
         return name + UNKNOWN
-    return percent_gauge(gpu.reading.util_pct, width)
+    pct = gpu.reading.util_pct
+    return percent_gauge(pct, width, "util", util_tone(pct, gpu.is_held))
 
 
 def _recent(gpu: HeldGpu, width: int) -> Cell:
     levels = [sample.util_pct for sample in gpu.reading.trace.samples[-width:]]
-    return sparkline([None] * (width - len(levels)) + levels)
+    zero_tone = "warn" if gpu.is_held else "track"
+    return sparkline([None] * (width - len(levels)) + levels, "util", zero_tone)
 
 
 def _recent_memory(gpu: HeldGpu, width: int) -> Cell:
     samples, total = gpu.reading.trace.samples[-width:], gpu.reading.mem_total_bytes
     levels = [percent(sample.mem_used_bytes, total) for sample in samples]
-    return sparkline([None] * (width - len(levels)) + levels)
+    return sparkline([None] * (width - len(levels)) + levels, "memory", "track")
 
 
 def _memory(gpu: HeldGpu, width: int) -> Cell:
     used, total = gpu.reading.mem_used_bytes, gpu.reading.mem_total_bytes
-    if used is None or total is None:
-        return gauge(None, DASH if used is None else format_size(used), width, 0)
-    pct = percent(used, total) or 0
+    if used is None or not total:
+        return fit(UNKNOWN if used is None else cell(format_gpu_memory(used)), width, right=True)
+    pct = 100 * used / total
     tone = "warn" if pct >= NEARLY_FULL_PCT else ""
-    return gauge(pct, format_size_pair(used, total), width, 6, tone)
+    part, _, whole = format_gpu_memory_pair(used, total).partition("/")
+    return gauge(
+        pct, cell(part, tone) + cell(f"/{whole}", "dim"), width, 5 + len(whole), tone or "memory"
+    )
 
 
 def _power(gpu: HeldGpu, _width: int) -> Cell:
     watts, limit = gpu.reading.power_w, gpu.reading.power_limit_w
     if watts is None or not limit:
         return UNKNOWN if watts is None else cell(f"{watts:.0f}W")
-    return cell(f"{watts:.0f}", ramp(percent(watts, limit))) + cell(f"/{limit:.0f}W", "dim")
+    return cell(f"{watts:.0f}") + cell(f"/{limit:.0f}W", "dim")
 
 
 def _temperature_tone(gpu: HeldGpu) -> str:
     if gpu.reading.health.thermal_slowdown:
         return "bad"
-    celsius = gpu.reading.temp_c or 0
-    return "warn" if celsius >= HOT_C else ramp(100 * (celsius - 25) / (HOT_C - 25))
+    return "warn" if (gpu.reading.temp_c or 0) >= HOT_C else ""
 
 
 def _jobs(gpu: HeldGpu, _width: int) -> Cell:
@@ -92,23 +107,21 @@ def _jobs(gpu: HeldGpu, _width: int) -> Cell:
 def _status(gpu: HeldGpu, width: int) -> Cell:
     """The findings in as many words as fit, or else the state."""
     if not gpu.findings:
-        return cell(gpu.state, STATE_TONES.get(gpu.state, "dim")) if gpu.state else UNKNOWN
+        return state_cell(gpu.state)
     first, more = gpu.findings[0], len(gpu.findings) - 1
     forms = (
-        join((cell(finding.message, finding.severity) for finding in gpu.findings), "; "),
-        join((cell(finding.brief, finding.severity) for finding in gpu.findings), ", "),
-        cell(first.brief, first.severity) + cell(f" +{more}", "dim"),
+        join((badge(finding, finding.message) for finding in gpu.findings), "; "),
+        join((badge(finding) for finding in gpu.findings), ", "),
+        badge(first) + cell(f" +{more}", "dim"),
     )
-    return next(
-        (form for form in forms if width_of(form) <= width), cell(first.brief, first.severity)
-    )
+    return next((form for form in forms if width_of(form) <= width), badge(first))
 
 
 def _banner(gpu: HeldGpu) -> Cell | None:
     if not gpu.reading.fault:
         return None
     holders = cell(" ".join((*gpu.job_ids, *gpu.users)))
-    return join([cell(gpu.findings[0].message, gpu.findings[0].severity), holders])
+    return join([badge(gpu.findings[0], gpu.findings[0].message), holders])
 
 
 def _label(gpu: HeldGpu, _width: int) -> Cell:
@@ -193,8 +206,9 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
         "Model",
         help="The card's model, or the slice's profile",
         value=lambda g: g.reading.name,
-        type=column_types.TEXT,
+        type=column_types.NAME,
         priority=4,
+        may_move_up=True,
         draw=lambda g, _: cell(model_name(g.reading.name) or DASH),
         min_width=16,
     ),
@@ -235,11 +249,11 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
         "Memory",
         help="GPU memory in use, of the total",
         value=lambda g: g.reading.mem_used_bytes,
-        type=column_types.SIZE,
+        type=column_types.GPU_MEMORY,
         priority=ALWAYS,
         aliases=("mem",),
         draw=_memory,
-        min_width=12,
+        min_width=13,
         max_width=26,
     ),
     Column[HeldGpu](
@@ -398,7 +412,7 @@ TOTALS = (
         "Memory",
         help="GPU memory in use",
         value=lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows),
-        type=column_types.SIZE,
+        type=column_types.GPU_MEMORY,
         priority=2,
     ),
     Column[Group[HeldGpu]](
@@ -416,6 +430,7 @@ NODE_GPUS = Table(
     COLUMNS,
     key=lambda gpu: (gpu.node_id, gpu.reading.key),
     banner=_banner,
+    trouble=lambda gpu: gpu.trouble,
     groupings=GROUPINGS,
     pieces={field: partial(_counted, field) for field in GROUPINGS},
     totals=TOTALS,

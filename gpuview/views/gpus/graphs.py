@@ -1,50 +1,87 @@
-"""Graphs of the utilisation of a job's GPUs."""
+"""Graphs of GPUs' recent readings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from operator import attrgetter
 
-from gpuview.analysis.gpus import idle_seconds
-from gpuview.analysis.readings import gpus_of
+from gpuview.analysis.gpu_findings import hardware_findings
 from gpuview.model.gpu import Gpu
-from gpuview.model.job import Job
-from gpuview.model.text import plural
-from gpuview.model.units import format_duration, format_percent
-from gpuview.text.cells import Cell, cell, join
-from gpuview.text.page import Series, graphs
-from gpuview.views.gpus.page import xid_lines
+from gpuview.model.units import format_gpu_memory, format_percent, mean
+from gpuview.tables import column_types
+from gpuview.text import heat
+from gpuview.text.cells import UNKNOWN, Cell, cell, fit, merged, width_of, without_middle
+from gpuview.text.charts import util_tone
+from gpuview.text.graphs import NO_READING, Points, Series, graphs, most_across, steps_over
+from gpuview.text.time_axis import time_axis
+from gpuview.views.findings import badge
 from gpuview.views.view import RenderContext
 
-UNUSED_AFTER_S = 10  # its owner wants to know sooner than an admin may call it idle
+NamedGpu = tuple[str, Gpu]  # with its node's name
+
+MOST_LANES = 16
+ALL_METRICS_FROM = 40  # lines; with fewer, there is one row of graphs
 
 
-def utilisation_graphs(gpus: Sequence[tuple[str, Gpu]], since: float, width: int) -> list[Cell]:
-    """Each GPU comes with its node's name."""
-    series = [
-        Series(
-            f"{node} GPU {gpu.label}",
-            [(s.time, s.util_pct) for s in gpu.trace.samples if s.time >= since],
-            100,
-            format_percent,
-        )
-        for node, gpu in gpus
-    ]
-    return graphs(series, width, 3 if len(series) <= 4 else 2)
+def points(gpu: Gpu, field: str, since: float = 0) -> Points:
+    found = list(map(attrgetter("time", field), gpu.trace.samples))
+    return [point for point in found if point[0] >= since] if since else found
 
 
-def job_graphs(job: Job, context: RenderContext, only_caption: bool = False) -> list[Cell]:
-    gpus = gpus_of(job, context.state.jobs.readings)
-    rule = replace(context.state.settings, idle_after_s=UNUSED_AFTER_S)
-    quiet = [s for gpu in gpus if (s := idle_seconds(gpu.reading.trace, job.start, rule))]
-    verb, count = "is" if len(quiet) == 1 else "are", plural(job.gpus or len(gpus), "GPU")
-    since = format_duration(min(quiet, default=0))
-    verdict = f"{len(quiet)} of its {count} {verb} unused, for {since}"
-    report = gpus[0].report if gpus else None
-    origin = (
-        f"from {report.origin}, {format_duration(context.state.now - report.taken_at)} ago"
-        if report
-        else ""
+def metrics(gpus: Sequence[Gpu], is_held: bool, since: float = 0) -> list[Series]:
+    """Utilisation, memory, power and temperature; of several GPUs, the means."""
+    memory = mean(gpu.mem_total_bytes for gpu in gpus)
+    power = mean(gpu.power_limit_w for gpu in gpus)
+    note = cell(f"mean of {len(gpus)}" if len(gpus) > 1 else "", "dim")
+    listed = (
+        ("Util", "util_pct", 100, format_percent, "util"),
+        ("Memory", "mem_used_bytes", memory, format_gpu_memory, "memory"),
+        ("Power", "power_w", power, column_types.WATTS.format, "power"),
+        ("Temp", "temp_c", 100, column_types.CELSIUS.format, "temperature"),
     )
-    caption = join([cell(verdict if quiet else "", "warn bold"), cell(origin, "dim")])
-    named = [] if only_caption else [(gpu.node, gpu.reading) for gpu in gpus]
-    drawn = utilisation_graphs(named, job.start or 0, context.width)
-    return [caption, *drawn, *xid_lines(named, context.width)] if gpus else []
+    util, *others = [
+        Series(title, [points(gpu, field, since) for gpu in gpus], top, format, tone, note)
+        for title, field, top, format, tone in listed
+    ]
+    return [util._replace(zero_tone="warn") if is_held else util, *others]
+
+
+def job_graphs(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -> list[Cell]:
+    """Graphs of the means, and a lane for each GPU, so that none vanishes in a mean."""
+    if not gpus:
+        return []
+    util, *others = metrics([gpu for _, gpu in gpus], is_held=True, since=since)
+    series = [util, *(each for each in others if each.has_values)]
+    if context.height < ALL_METRICS_FROM:
+        series = series[: most_across(context.width)]
+    lines = graphs(series, context.width, max(2, min(context.height // 7, 5)))
+    return lines + _lanes(gpus, since, context) if len(gpus) > 1 else lines
+
+
+def _lanes(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -> list[Cell]:
+    traces = [points(gpu, "util_pct", since) for _, gpu in gpus]
+    names = [cell(f"{node} ", "dim") + cell(f"{gpu.label} ") for node, gpu in gpus]
+    notes = [_note(gpu, trace) for (_, gpu), trace in zip(gpus, traces, strict=True)]
+    name_width = min(max(map(width_of, names)), context.width // 3)
+    note_width = max(map(width_of, notes)) + 1
+    steps = steps_over(traces, max(1, context.width - name_width - note_width))
+    levels = list(map(steps.means, traces))
+
+    def rank(at: int) -> tuple[bool, float]:
+        return not any(hardware_findings(gpus[at][1])), mean(levels[at]) or 0
+
+    shown = sorted(sorted(range(len(gpus)), key=rank)[:MOST_LANES])
+    below_pct, lines = context.state.settings.idle_below_pct, []
+    for at in shown:
+        shades = [NO_READING if pct is None else heat.shade(pct, below_pct) for pct in levels[at]]
+        name = fit(without_middle(names[at], name_width), name_width)
+        lines.append(name + merged(shades) + fit(notes[at], note_width, right=True))
+    lines.append(cell(" " * name_width) + time_axis(steps.start, steps.end, steps.width))
+    if hidden := len(gpus) - len(shown):
+        lines.append(cell(f"and {hidden} more GPUs, none of them less busy", "dim"))
+    return lines
+
+
+def _note(gpu: Gpu, trace: Points) -> Cell:
+    if fault := next((each for each in hardware_findings(gpu) if each.severity == "bad"), None):
+        return badge(fault)
+    pct = trace[-1][1] if trace else None
+    return UNKNOWN if pct is None else cell(format_percent(pct), util_tone(pct))

@@ -1,17 +1,19 @@
 """This node's GPUs, with their processes beneath."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.analysis.state import ClusterState
-from gpuview.model.units import known_total, mean
-from gpuview.tables import column_types
+from gpuview.model.units import format_percent
 from gpuview.tables.layout import render
 from gpuview.text.cells import DASH, Cell, cell, join
-from gpuview.text.page import Series, graphs, heading
+from gpuview.text.graphs import Series, graphs_within, least_height
+from gpuview.text.page import heading
+from gpuview.views.findings import badge
 from gpuview.views.gpus.columns import NODE_GPUS, model_name
+from gpuview.views.gpus.graphs import points
 from gpuview.views.gpus.page import GPU_PAGE, gpu_in_words, processes_on
 from gpuview.views.needs import (
     ALL_NODES,
@@ -21,14 +23,10 @@ from gpuview.views.needs import (
     jobs_on_local_gpus,
     reservations,
 )
-from gpuview.views.processes.columns import PROCESSES
+from gpuview.views.processes.columns import PROCESSES, PROCESSES_OF_A_GPU
 from gpuview.views.processes.host_line import host_line
 from gpuview.views.processes.view import WITHOUT_WAITING
 from gpuview.views.view import RenderContext, Scope, View
-
-Combine = Callable[[Iterable[float | None]], float | None]
-
-TALL_GRAPH = 8
 
 
 def node_summary(state: ClusterState, brief: bool = False) -> Cell:
@@ -65,38 +63,24 @@ def _top_processes(gpus: Sequence[HeldGpu], context: RenderContext) -> list[Cell
     kept = sorted(sorted(range(len(rows)), key=ranks.__getitem__)[: max(0, context.height - 2)])
     hidden = len(rows) - len(kept)
     title = f"{len(kept)} of {len(rows)} processes; all are on tab 2" if hidden else "Processes"
-    table = render(PROCESSES, [rows[at] for at in kept], context.width, context.state.me)
+    table = render(PROCESSES_OF_A_GPU, [rows[at] for at in kept], context.width, context.state.me)
     lines = [heading(title, context.width)[1], *table]
-    spare = context.height - len(lines) - 2
-    return [*lines, (), *_overall(gpus, context.width, spare)] if spare >= 4 else lines
+    return [*lines, *_utilisation(gpus, context.width, context.height - len(lines) - 1)]
 
 
-def _overall(gpus: Sequence[HeldGpu], width: int, height: int) -> list[Cell]:
-    """In lines that would otherwise stay empty."""
-    cards = [
-        gpu.reading for gpu in gpus if gpu.reading.slice_index is None and not gpu.reading.fault
-    ]
-    moments = list(zip(*(reversed(card.trace.samples) for card in cards), strict=False))[::-1]
+def _utilisation(gpus: Sequence[HeldGpu], width: int, room: int) -> list[Cell]:
+    """A graph for each card, in lines that would otherwise stay empty."""
+    cards = [gpu for gpu in gpus if gpu.reading.util_pct is not None or gpu.reading.fault]
+    if room < least_height(len(cards), width):
+        return []
+    return [(), *graphs_within(list(map(_series, cards)), width, room)]
 
-    def series(
-        title: str, field: str, combine: Combine, top: float | None, kind: column_types.ColumnType
-    ) -> Series:
-        points = [(each[0].time, combine(getattr(s, field) for s in each)) for each in moments]
-        return Series(title, points, top, kind.format)
 
-    memory = known_total(card.mem_total_bytes for card in cards)
-    power = known_total(card.power_limit_w for card in cards)
-    shown = [
-        series("Mean utilisation", "util_pct", mean, 100, column_types.PERCENT),
-        series("All GPU memory", "mem_used_bytes", known_total, memory, column_types.SIZE),
-    ]
-    if height < 2 * TALL_GRAPH:
-        return graphs(shown, width, height)
-    shown += [
-        series("All GPU power", "power_w", known_total, power, column_types.WATTS),
-        series("Mean temperature", "temp_c", mean, 100, column_types.CELSIUS),
-    ]
-    return graphs(shown, width, (height - 1) // 2)
+def _series(gpu: HeldGpu) -> Series:
+    trace, tone = points(gpu.reading, "util_pct"), gpu.trouble or "util"
+    note = badge(gpu.findings[0]) if gpu.findings else cell(" ".join(gpu.users), "dim")
+    zero_tone = "warn" if gpu.is_held else "dim"
+    return Series(f"GPU {gpu.reading.label}", [trace], 100, format_percent, tone, note, zero_tone)
 
 
 def _needs(state: ClusterState, _scope: Scope) -> Needs:
@@ -114,9 +98,7 @@ def _printed_title(_gpus: Sequence[HeldGpu], context: RenderContext) -> list[Cel
 def _printed_processes(gpus: Sequence[HeldGpu], context: RenderContext) -> list[Cell]:
     by_index = sorted(gpus, key=lambda gpu: (gpu.reading.index, gpu.reading.slice_index or 0))
     rows = context.scope.filter.only("user", "job").apply(PROCESSES.columns, processes_on(by_index))
-    table = PROCESSES.without(
-        "cpu_pct"
-    )  # that takes two readings, which a report does not wait for
+    table = PROCESSES_OF_A_GPU.without("cpu_pct")  # a report does not wait for its two readings
     return [(), *render(table, rows, context.width, context.state.me)] if rows else []
 
 
@@ -131,6 +113,7 @@ NODE_VIEW = View(
     empty="The driver shows no GPU.",
     skipped_without_sources=True,
     summary=lambda _, context: node_summary(context.state, brief=context.width < 100),
+    summarised=("name",),
     above=host_line,
     below=_top_processes,
     preview=lambda gpu, _: [gpu_in_words(gpu)],

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.model import roles
-from gpuview.model.gpu import Gpu
 from gpuview.model.units import format_percent, format_time
 from gpuview.model.xid import xid_in_words
-from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, wrap
-from gpuview.text.page import Fact, Series, facts, graphs, heading
+from gpuview.text.graphs import graphs_within
+from gpuview.text.page import Fact, facts, heading
+from gpuview.views.findings import badge
 from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
-from gpuview.views.gpus.columns import STATE_TONES, model_name
-from gpuview.views.processes.columns import PROCESSES
+from gpuview.views.gpus.columns import model_name, state_cell
+from gpuview.views.gpus.graphs import NamedGpu, metrics
+from gpuview.views.processes.columns import PROCESSES_OF_A_GPU
 from gpuview.views.view import Page, RenderContext
 
 XIDS_SHOWN = 10
@@ -29,18 +30,17 @@ def processes_on(gpus: Sequence[HeldGpu]) -> list[ProcessRow]:
 
 def gpu_in_words(gpu: HeldGpu) -> Cell:
     jobs = [cell(f"job {job.id} ") + cell(job.name, "bold") for job in gpu.jobs]
-    findings = [cell(finding.message, finding.severity) for finding in gpu.findings]
+    findings = [badge(finding, finding.message) for finding in gpu.findings]
     if gpu.state is None:
         findings.append(cell("it is unknown whether it is free", "dim"))
     elif not jobs and not findings:
-        findings.append(cell(gpu.state, STATE_TONES.get(gpu.state, "")))
+        findings.append(state_cell(gpu.state))
     if gpu.inferred:
         findings.append(cell(INFERRED, "dim"))
     return join([*jobs, *findings])
 
 
-def xid_lines(gpus: Sequence[tuple[str, Gpu]], width: int) -> list[Cell]:
-    """Each GPU comes with its node's name."""
+def xid_lines(gpus: Sequence[NamedGpu], width: int) -> list[Cell]:
     events = sorted((xid, node, gpu.label) for node, gpu in gpus for xid in gpu.xids)
     listed = [
         (format_time(xid.time), f"{node} GPU {label}, {xid_in_words(xid.code)}")
@@ -51,11 +51,6 @@ def xid_lines(gpus: Sequence[tuple[str, Gpu]], width: int) -> list[Cell]:
 
 def _lines(gpu: HeldGpu, context: RenderContext) -> list[Cell]:
     reading, width = gpu.reading, context.width
-
-    def series(title: str, field: str, top: float | None, kind: column_types.ColumnType) -> Series:
-        points = [(sample.time, getattr(sample, field)) for sample in reading.trace.samples]
-        return Series(title, points, top, kind.format)
-
     health = reading.health
     known: list[Fact] = [
         ("Model", model_name(reading.name)),
@@ -72,17 +67,13 @@ def _lines(gpu: HeldGpu, context: RenderContext) -> list[Cell]:
         ("Remapped rows", None if health.remapped_rows is None else str(health.remapped_rows)),
         ("UUID", reading.uuid),
     ]
-    four = [
-        series("Utilisation", "util_pct", 100, column_types.PERCENT),
-        series("Memory", "mem_used_bytes", reading.mem_total_bytes, column_types.SIZE),
-        series("Power", "power_w", reading.power_limit_w, column_types.WATTS),
-        series("Temperature", "temp_c", 100, column_types.CELSIUS),
-    ]
-    lines = [*wrap(gpu_in_words(gpu), width), *graphs(four, width, max(3, context.height // 7)), ()]
-    lines += facts(known, width)
+    lines = wrap(gpu_in_words(gpu), width)
+    if series := [each for each in metrics([reading], gpu.is_held) if each.has_values]:
+        lines += [*graphs_within(series, width, context.height // 2 + 1), ()]
+    lines += facts([fact for fact in known if fact[1]], width)
     lines += xid_lines([(gpu.node, reading)], width)
-    if rows := processes_on([gpu]):
-        lines += [(), *render(PROCESSES, rows, width, context.state.me)]
+    if processes := processes_on([gpu]):
+        lines += [(), *render(PROCESSES_OF_A_GPU, processes, width, context.state.me)]
     return lines
 
 

@@ -1,16 +1,23 @@
 """Each GPU's past."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
+from gpuview.analysis.lanes import Lane, Stretch
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.timeline import Lane, lanes
+from gpuview.analysis.timeline import node_pasts
 from gpuview.model import roles
+from gpuview.model.job import JobKey
 from gpuview.model.readings import WINDOWS
 from gpuview.model.recording import SeriesQuery
-from gpuview.model.units import HOUR, format_percent
-from gpuview.text.cells import Cell, cell, legend
-from gpuview.text.page import Series, facts, graphs
-from gpuview.views.gpus.timeline_columns import TIMELINE, TIMELINE_LEGEND
+from gpuview.model.units import HOUR, format_duration, format_percent, format_time
+from gpuview.text.cells import Cell, cell, join, legend
+from gpuview.text.charts import util_tone
+from gpuview.text.graphs import Series, graphs_within
+from gpuview.text.page import labelled
+from gpuview.views.gpus.columns import trouble_in_words
+from gpuview.views.gpus.heat_map import FULL_LEGEND, LEGEND, holder_state
+from gpuview.views.gpus.timeline_columns import TIMELINE
 from gpuview.views.needs import (
     ALL_NODES,
     LOCAL_GPUS,
@@ -22,6 +29,8 @@ from gpuview.views.needs import (
 )
 from gpuview.views.status import how_to_get_utilisation
 from gpuview.views.view import Page, Printed, RenderContext, Scope, View
+
+PIPED_WIDTH, WHEN_WIDTH = 100, 25
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
@@ -41,20 +50,60 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
 
 
 def _rows(state: ClusterState, scope: Scope) -> list[Lane]:
-    return lanes(state.nodes, state.past, state.frames, state.now, scope.timeline_s)
+    pasts = node_pasts(state.nodes, state.past, state.frames, state.now, scope.timeline_s)
+    unused_below_pct, cursor = state.settings.idle_below_pct, scope.timeline_cursor
+    return [
+        Lane(past, at, unused_below_pct, cursor) for past in pasts for at in range(len(past.gpus))
+    ]
 
 
-def _window(_lanes: Sequence[Lane], context: RenderContext) -> Cell:
+def _window(context: RenderContext) -> Cell:
     name = next(name for name, seconds in WINDOWS.items() if seconds == context.scope.timeline_s)
-    if context.state.snapshots.are_absent(roles.HOUR_OF_READINGS):
-        return cell(f"last {name}") + cell(", as seen since gpuview started", "dim")
-    return cell(f"last {name}")
+    return cell(f"{datetime.fromtimestamp(context.state.now):%a %d %b}, last {name}")
+
+
+def _summary(lanes: Sequence[Lane], context: RenderContext) -> Cell:
+    return join([trouble_in_words([lane.gpu for lane in lanes]), _window(context)], " ")
+
+
+def _in_words(stretch: Stretch | None, lane: Lane, state: ClusterState) -> Cell:
+    if not stretch or (stretch.holder is None and stretch.util_pct is None):
+        return cell("nothing is known", "dim")
+    holder, util_pct, node = stretch.holder, stretch.util_pct, lane.past.node
+    is_held = holder_state(holder) == "used"
+    busy = cell("no reading" if is_held else "", "dim")
+    if util_pct is not None and (is_held or util_pct or not holder):
+        busy = cell(f"{format_percent(util_pct)} busy", util_tone(util_pct, is_held))
+    if not holder or not is_held:
+        return join([cell(holder_state(holder) or "holder unknown"), busy])
+    row = state.jobs.find(JobKey(node.scheduler or "", node.cluster, holder.job or ""))
+    job = cell(f"job {holder.job}{'?' if holder.inferred else ''}" if holder.job else "")
+    return join([cell(holder.user or "", "bold"), job, busy, cell(row.job.name if row else "")])
+
+
+def _preview(lane: Lane, context: RenderContext) -> list[Cell]:
+    time = lane.cursor or lane.past.end
+    stretch = next((each for each in lane.stretches() if each.start <= time <= each.end), None)
+    when = cell(format_time(time), "accent") if lane.cursor else cell("now", "accent")
+    return [
+        join([when, cell(_title(lane)), _in_words(stretch, lane, context.state)]),
+        legend(LEGEND),
+    ]
+
+
+def _title(lane: Lane) -> str:
+    return f"{lane.gpu.node} GPU {lane.gpu.reading.label}"
 
 
 def _page_lines(lane: Lane, context: RenderContext) -> list[Cell]:
+    width, lines = context.width, []
     points = [(sample.time, sample.util_pct) for sample in lane.samples]
-    drawn = graphs([Series("Utilisation", points, 100, format_percent)], context.width, 8)
-    return [*drawn, (), *facts(TIMELINE.facts(lane), context.width)]
+    if (series := Series("Util", [points], 100, format_percent, "util")).has_values:
+        lines = [*graphs_within([series], width, context.height // 2), ()]
+    for run in reversed(list(lane.runs())):
+        when = cell(f"{format_time(run.start)} for {format_duration(run.end - run.start)}", "dim")
+        lines += labelled(when, _in_words(run, lane, context.state), WHEN_WIDTH, width)
+    return lines
 
 
 TIMELINE_VIEW = View(
@@ -63,15 +112,19 @@ TIMELINE_VIEW = View(
     rows=_rows,
     needs=_needs,
     config_name="timeline",
-    printed=Printed(below=lambda rows, _: [(), legend(TIMELINE_LEGEND)] if rows else []),
-    page=Page(
-        title=lambda lane: f"{lane.gpu.node} GPU {lane.gpu.reading.label}", lines=_page_lines
+    printed=Printed(
+        above=lambda _, context: [_window(context)],
+        below=lambda rows, _: [(), legend(LEGEND)] if rows else [],
+        width_in_a_pipe=PIPED_WIDTH,
     ),
+    page=Page(title=_title, lines=_page_lines),
+    is_wide=True,
     empty="No node has GPUs.",
-    legend=TIMELINE_LEGEND,
-    summary=_window,
+    legend=FULL_LEGEND,
+    summary=_summary,
     above=lambda _, context: how_to_get_utilisation(context.state),
-    preview=lambda _lane, _context: [legend(TIMELINE_LEGEND)],
+    preview=_preview,
+    preview_height=2,
     copy=lambda lane: lane.gpu.node,
     window="timeline",
 )

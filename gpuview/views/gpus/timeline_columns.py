@@ -1,106 +1,38 @@
 """A row for each GPU, and a cell for each step of time."""
 
-import math
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
-from gpuview.analysis.timeline import Lane, NodePast
-from gpuview.model.gpu import NOBODY, Holder, Sample
+from gpuview.analysis.lanes import Lane
+from gpuview.model.gpu import Sample
 from gpuview.model.hostlist import short_name
-from gpuview.model.units import DAY, HOUR, MINUTE, iso_time, mean
+from gpuview.model.units import format_percent, iso_time, mean
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
-from gpuview.text.cells import UNKNOWN, Cell, cell, fit
-from gpuview.text.charts import ramp
+from gpuview.text.cells import Cell, cell, without_middle
+from gpuview.text.charts import util_tone
 from gpuview.views.cluster_column import cluster_column
+from gpuview.views.gpus.columns import state_cell
+from gpuview.views.gpus.heat_map import draw_axis, draw_lane, holder_state
 
-CELL_WIDTH, WIDEST_CELL = 9, 14
-STEPS_S = (
-    5 * MINUTE,
-    10 * MINUTE,
-    15 * MINUTE,
-    30 * MINUTE,
-    HOUR,
-    2 * HOUR,
-    3 * HOUR,
-    4 * HOUR,
-    6 * HOUR,
-    12 * HOUR,
-    DAY,
-)
-TIMELINE_LEGEND = (
-    *(
-        (cell(label, ramp(pct)), "")
-        for label, pct in (("0", 0), ("<25", 1), ("<50", 25), ("<75", 50))
-    ),
-    (cell("≤100", ramp(100)), "% busy"),
-    (UNKNOWN, "no reading"),
-    (cell("?", "dim"), "holder unknown"),
-    (cell("r", "dim"), "reserved node"),
-)
-
-
-def _steps(past: NodePast, width: int) -> tuple[int, int]:
-    """How many cells, and how wide. gpudash has a sample only every ten minutes."""
-    window = past.end - past.start
-    finest = 10 * MINUTE if window <= HOUR else window / 14
-    step = next((s for s in STEPS_S if s >= finest and window / s <= width // CELL_WIDTH), window)
-    count = max(1, round(window / step))
-    return count, min(WIDEST_CELL, width // count)
-
-
-def _times(lane: Lane, width: int) -> Cell:
-    past = lane.past
-    count, each = _steps(past, width)
-    layout = "%H:%M" if past.end - past.start <= DAY else "%a %H:%M"
-    ends = (past.start + (past.end - past.start) * (at + 1) / count for at in range(count))
-    return cell(
-        "".join(datetime.fromtimestamp(end).strftime(layout).rjust(each) for end in ends), "head"
-    )
-
-
-def _step(samples: Sequence[Sample], width: int) -> Cell:
-    """The last holder in the step, with the mean of that holder's own samples."""
-    holder: Holder | None = samples[-1].holder if samples else None
-    util = mean(sample.util_pct for sample in samples if sample.holder == holder)
-    if holder and holder.offline:
-        return cell("offline", "bad")
-    if holder == NOBODY and not util:
-        return cell("free", "good")
-    if util is None and holder is None:
-        return UNKNOWN
-    name = (holder and (holder.user or holder.job)) or "?"
-    figure = "-" if util is None else str(max(round(util), 1) if util else 0)
-    who = fit(
-        cell(name, ramp(util) if util is not None else ""),
-        min(len(name), width - 2 - max(2, len(figure))),
-    )
-    return who + cell(f" {figure:>2}", ramp(util))
-
-
-def _cells(lane: Lane, width: int) -> Cell:
-    past = lane.past
-    count, each = _steps(past, width)
-    steps: list[list[Sample]] = [[] for _ in range(count)]
-    for sample in lane.samples:
-        share = (sample.time - past.start) / (past.end - past.start)
-        steps[min(count, math.ceil(count * share)) - 1].append(sample)
-    return sum((fit(_step(step, each), each, right=True) for step in steps), ())
+WIDEST, WIDEST_NAME = 400, 16
 
 
 def _node(lane: Lane, _width: int) -> Cell:
-    node = lane.past.node
-    if lane.at:
-        return cell(short_name(node.name), "track")
-    return cell(short_name(node.name), "bold") + cell(" r" if node.reserved else "", "dim")
+    name = cell(short_name(lane.past.node.name), "dim" if lane.at else "bold")
+    return without_middle(name, WIDEST_NAME)
 
 
-def _state(holder: Holder | None) -> str | None:
-    if holder is None:
-        return None
-    return "down" if holder.offline else "free" if holder == NOBODY else "used"
+def _now(lane: Lane, _width: int) -> Cell:
+    gpu, util_pct = lane.gpu, lane.gpu.reading.util_pct
+    if gpu.state == "used" and gpu.trouble == "bad":
+        return cell("sick", "bad-badge")
+    if gpu.state != "used":
+        return state_cell(gpu.state)
+    if util_pct is not None:
+        return cell(format_percent(util_pct), util_tone(util_pct, not gpu.inferred))
+    return cell(next(iter(gpu.users), "used"))
 
 
 def _exported(samples: Sequence[Sample]) -> list[dict[str, Any]]:
@@ -110,7 +42,7 @@ def _exported(samples: Sequence[Sample]) -> list[dict[str, Any]]:
             "user": sample.holder and sample.holder.user,
             "job": sample.holder and sample.holder.job,
             "util_pct": sample.util_pct,
-            "state": _state(sample.holder),
+            "state": holder_state(sample.holder),
         }
         for sample in samples
     ]
@@ -131,13 +63,13 @@ TIMELINE = Table(
         Column[Lane](
             "node",
             "Node",
-            help="The node; r marks one that is reserved",
+            help="The node",
             value=lambda lane: lane.past.node.name,
             type=column_types.NODE,
             priority=ALWAYS,
             aliases=("host",),
             draw=_node,
-            min_width=12,
+            min_width=WIDEST_NAME,
         ),
         Column[Lane](
             "label",
@@ -199,15 +131,26 @@ TIMELINE = Table(
         Column[Lane](
             "samples",
             "Time",
-            help="Holder and mean utilisation in the step that ends at that time",
+            help="Who held it, and how busy it was",
             value=lambda lane: lane.samples,
             type=_SAMPLES,
             priority=ALWAYS,
-            draw=_cells,
-            draw_heading=_times,
-            min_width=54,
-            max_width=170,
+            draw=draw_lane,
+            draw_heading=draw_axis,
+            min_width=30,
+            max_width=WIDEST,
+        ),
+        Column[Lane](
+            "now",
+            "Now",
+            help="Its utilisation, holder or state",
+            value=lambda lane: lane.gpu.state,
+            priority=ALWAYS,
+            draw=_now,
+            min_width=8,
+            exported=False,
         ),
     ),
     key=lambda lane: (lane.past.node.scheduler, lane.past.node.id, lane.gpu.reading.label),
+    trouble=lambda lane: lane.gpu.trouble,
 )

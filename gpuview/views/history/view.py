@@ -15,7 +15,8 @@ from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.text.cells import Cell, cell, fit, join, legend, spread
 from gpuview.text.charts import category, stacked_graph
 from gpuview.views.history.columns import HISTORY
-from gpuview.views.jobs.columns import array_in_words, states_in_words
+from gpuview.views.jobs.array_page import array_in_words
+from gpuview.views.jobs.columns import states_in_words
 from gpuview.views.jobs.post_mortem import RUN_PAGE, best_record
 from gpuview.views.jobs.use import how_to_record
 from gpuview.views.needs import Needs
@@ -120,5 +121,11 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
 
 RUNS_VIEW = runs_view()
 USAGE_VIEW = replace(
-    RUNS_VIEW, name="usage", group_by="account", above=_chart, summary=None, preview=None
+    RUNS_VIEW,
+    name="usage",
+    group_by="account",
+    above=_chart,
+    summary=None,
+    preview=None,
+    legend=[(cell("■", category(0)), "the colour of a type of GPU in the chart")],
 )

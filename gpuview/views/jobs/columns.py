@@ -1,20 +1,23 @@
 """The columns that the queues of all schedulers and the history share."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
 from gpuview.analysis.arrays import task_states
 from gpuview.analysis.recorded import is_partly_measured
+from gpuview.analysis.state import ClusterState
+from gpuview.model.finding import Severity, worst_trouble
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job, JobRow
-from gpuview.model.text import plural
 from gpuview.model.units import HOUR, format_duration, format_percent
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.text.cells import UNKNOWN, Cell, cell, join
-from gpuview.text.charts import ramp, sparkline
+from gpuview.text.cells import UNKNOWN, Cell, cell, join, width_of, without_middle
+from gpuview.text.charts import sparkline, util_tone
 from gpuview.views.cluster_column import cluster_column
+from gpuview.views.findings import badge, count_badge
 
 _CODES = {state: code for code, state in STATE_CODES.items()}
 
@@ -32,18 +35,34 @@ def row_key(row: JobRow) -> tuple[object, ...]:
 def state_tone(state: str) -> str:
     if state in FAILED_STATES:
         return "bad"
-    return {"RUNNING": "good", "COMPLETED": "", "SUSPENDED": "warn"}.get(state, "dim")
+    return {"RUNNING": "", "SUSPENDED": "warn"}.get(state, "dim")
+
+
+def job_trouble(row: JobRow) -> Severity | None:
+    if row.members:
+        troubles = set(map(job_trouble, row.members))
+        return "bad" if "bad" in troubles else "warn" if "warn" in troubles else None
+    never_starts = row.why_waiting and row.why_waiting.kind == "never"
+    if never_starts or row.job.state in FAILED_STATES or "error" in row.job.flags:
+        return "bad"
+    return worst_trouble(row.findings) if row.findings else None
 
 
 def states_in_words(rows: Sequence[JobRow]) -> Cell:
-    return join(
-        cell(f"{count:,} {column_types.STATE.format(state)}", state_tone(state))
-        for state, count in task_states(rows).most_common()
+    """Trouble comes first, since the end may be cut off."""
+    counts = task_states(rows)
+    failed = sum(counts.pop(state, 0) for state in FAILED_STATES)
+    troubles = Counter(map(worst_trouble, filter(None, map(attrgetter("findings"), rows))))
+    badges = (
+        count_badge(failed, "failed", "bad"),
+        count_badge(troubles["bad"], "sick", "bad"),
+        count_badge(troubles["warn"], "idle", "warn"),
     )
-
-
-def array_in_words(row: JobRow) -> Cell:
-    return cell(f"Array of {plural(row.job.tasks, 'task')}: ") + states_in_words(row.members)
+    others = (
+        cell(f"{count:,} {column_types.STATE.format(state)}", state_tone(state))
+        for state, count in counts.most_common()
+    )
+    return join([*badges, join(others)], " ")
 
 
 def _ids(row: JobRow) -> str | tuple[str, str]:
@@ -67,9 +86,10 @@ def _state(row: JobRow, _width: int) -> Cell:
     return cell(column_types.STATE.format(row.job.state), state_tone(row.job.state))
 
 
-def zero_columns(job: Job) -> list[str]:
-    """Those that would only say 0 on the job's page."""
-    return [] if job.gpu_fraction else ["gpu_share"]
+def plain_columns(job: Job, state: ClusterState) -> list[str]:
+    """Those that would say nothing of interest on the job's page."""
+    tells = {"gpu_share": job.gpu_fraction, "cluster": state.settings.clusters}
+    return [key for key, does_tell in tells.items() if not does_tell]
 
 
 def _gpus(row: JobRow, width: int) -> Cell:
@@ -109,10 +129,15 @@ def _where_or_why(row: JobRow) -> str:
     return reason.brief if reason else _node_list(row.job.nodes)
 
 
-def _where(row: JobRow, _width: int) -> Cell:
+def _where(row: JobRow, width: int) -> Cell:
     if reason := row.why_waiting:
-        return cell(reason.brief, "bad" if reason.kind == "never" else "dim")
-    return cell(_node_list(row.job.nodes)) if row.job.nodes else UNKNOWN
+        return cell(reason.brief, "bad-badge" if reason.kind == "never" else "dim")
+    nodes = cell(_node_list(row.job.nodes))
+    if row.findings:
+        finding = badge(row.findings[0])
+        room = width - width_of(finding) - 1
+        return join([without_middle(nodes, room), finding], " ") if room >= 3 else finding
+    return without_middle(nodes, width) if row.job.nodes else UNKNOWN
 
 
 def _util(row: JobRow, _width: int) -> Cell:
@@ -123,7 +148,7 @@ def _util(row: JobRow, _width: int) -> Cell:
     measured = cell(f"({usage.gpus_measured}/{gpus}) " if partly else "", "dim")
     if not partly and is_partly_measured(row.job):
         measured = cell("~", "dim")
-    return measured + cell(format_percent(usage.gpu_util_pct), ramp(usage.gpu_util_pct))
+    return measured + cell(format_percent(usage.gpu_util_pct), util_tone(usage.gpu_util_pct))
 
 
 def _lacks_type(row: JobRow, _wanted: Sequence[str]) -> bool:
@@ -160,7 +185,7 @@ NAME = Column[JobRow](
     "Name",
     help="The job's name",
     value=attrgetter("job.name"),
-    type=column_types.TEXT,
+    type=column_types.NAME,
     priority=ALWAYS,
     min_width=23,
 )
@@ -172,6 +197,7 @@ USER = Column[JobRow](
     type=column_types.USER,
     priority=ALWAYS,
     min_width=10,
+    may_move_up=True,
 )
 GROUP = Column[JobRow]("group", "Group", help="Its owner's group", value=attrgetter("job.group"))
 ACCOUNT = Column[JobRow](
@@ -179,6 +205,7 @@ ACCOUNT = Column[JobRow](
     "Account",
     help="The account or project that is charged",
     value=attrgetter("job.account"),
+    may_move_up=True,
     min_width=12,
 )
 PARTITION = Column[JobRow](
@@ -188,10 +215,16 @@ PARTITION = Column[JobRow](
     value=attrgetter("job.partition"),
     type=column_types.LISTED,
     aliases=("queue",),
+    may_move_up=True,
     min_width=12,
 )
 QOS = Column[JobRow](
-    "qos", "QoS", help="Its quality of service", value=attrgetter("job.qos"), min_width=10
+    "qos",
+    "QoS",
+    help="Its quality of service",
+    value=attrgetter("job.qos"),
+    min_width=10,
+    may_move_up=True,
 )
 STATE = Column[JobRow](
     "state",
@@ -213,7 +246,7 @@ GPUS = Column[JobRow](
     filter_value=attrgetter("job.gpu_amount"),
     unread=lambda row, _: row.job.gpu_amount is None,
     draw=_gpus,
-    min_width=7,
+    min_width=9,
 )
 GPU_SHARE = Column[JobRow](
     "gpu_share",
@@ -247,6 +280,7 @@ GPU_UTIL = Column[JobRow](
     help="Mean over its GPUs that have a reading; (2/4) says how many do",
     value=attrgetter("job.usage.gpu_util_pct"),
     type=column_types.PERCENT,
+    priority=ALWAYS,
     aliases=("util",),
     unread=unread_on_gpus("gpu_util_pct"),
     draw=_util,
@@ -257,7 +291,9 @@ GPU_RECENT = Column[JobRow](
     "Recent",
     help="Its GPUs' mean utilisation, a reading to a character",
     value=lambda row: None,
-    draw=lambda row, width: sparkline(row.job.usage.gpu_recent[-width:]) or UNKNOWN,
+    draw=lambda row, width: (
+        sparkline(row.job.usage.gpu_recent[-width:], zero_tone="warn") or UNKNOWN
+    ),
     min_width=6,
     exported=False,
     live=True,
@@ -284,6 +320,7 @@ GPU_ORIGIN = Column[JobRow](
     value=attrgetter("job.usage.gpu_origin"),
     tone=lambda _: "dim",
     label="GPU util from",
+    may_move_up=True,
     since=2,
 )
 GPU_UTILS = Column[JobRow](

@@ -17,15 +17,15 @@ from gpuview.tables import column_types
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, join, plain, wrap
 from gpuview.text.page import Fact, facts, heading
-from gpuview.views.gpus.graphs import job_graphs
-from gpuview.views.jobs.columns import GPU_UTILS, array_in_words, zero_columns
+from gpuview.views.findings import verdict, verdict_lines
+from gpuview.views.jobs.array_page import array_in_words, array_lines
+from gpuview.views.jobs.columns import GPU_UTILS, plain_columns
 from gpuview.views.jobs.follow import follow_job, has_ended
 from gpuview.views.jobs.post_mortem import post_mortem, post_mortem_requests
 from gpuview.views.jobs.use import (
     how_to_get_a_reading,
     live_usage,
-    recorded_lines,
-    recordings_of,
+    reading_lines,
     use_requests,
 )
 from gpuview.views.view import Page, RenderContext
@@ -74,7 +74,8 @@ def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
         or how_to_get_a_reading(job, state)
         or cell(job.requests or "", "dim")
     )
-    return [join(parts), cell(job.workdir or "", "dim"), last_line]
+    second_line = verdict(row.findings[0]) if row.findings else cell(job.workdir or "", "dim")
+    return [join(parts), second_line, last_line]
 
 
 def _wait_query(job: Job) -> WaitQuery:
@@ -97,21 +98,23 @@ def _waiting(row: JobRow, context: RenderContext) -> list[Cell]:
     return lines + facts(_priority_and_limits(row.job, context.state), context.width)
 
 
-def _use(job: Job, context: RenderContext) -> list[Cell]:
-    state, width, recordings = context.state, context.width, recordings_of(job, context.state)
+def _running(row: JobRow, context: RenderContext) -> list[Cell]:
+    job, state, width = row.job, context.state, context.width
     notes = filter(plain, (how_to_get_a_reading(job, state), live_usage(job, state)))
     return [
+        *verdict_lines(row.findings, width),
         *(line for note in notes for line in wrap(note, width)),
-        *job_graphs(job, context, only_caption=any(each.gpus for each in recordings)),
-        *recorded_lines(job, recordings, width),
+        *reading_lines(job, context),
     ]
 
 
 def _lines(table: Table[JobRow], row: JobRow, context: RenderContext) -> list[Cell]:
     job, width = row.job, context.width
+    if row.members:
+        return array_lines(table, row, context)
     if has_ended(job):
         return post_mortem(row, context)
-    lines = _waiting(row, context) if job.state == "PENDING" else _use(job, context)
+    lines = _waiting(row, context) if job.state == "PENDING" else _running(row, context)
     redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
     known = table.facts(
         row,
@@ -122,7 +125,7 @@ def _lines(table: Table[JobRow], row: JobRow, context: RenderContext) -> list[Ce
         "gpu_util_by_gpu",
         "tasks",
         redundant,
-        *zero_columns(job),
+        *plain_columns(job, context.state),
     )
     if left := _time_left(job):
         known.append(("Time left", left))

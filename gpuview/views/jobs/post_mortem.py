@@ -17,9 +17,10 @@ from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import Request
 from gpuview.model.units import KIB, format_duration, format_size
 from gpuview.tables import column_types
-from gpuview.text.cells import Cell, cell, fit, join, plain, wrap
+from gpuview.text.cells import Cell, cell, join, plain, wrap, wrap_within
 from gpuview.text.page import Fact, facts, heading
-from gpuview.views.jobs.columns import zero_columns
+from gpuview.views.jobs.array_page import array_lines
+from gpuview.views.jobs.columns import plain_columns
 from gpuview.views.jobs.follow import follow_run, has_ended, run_query
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.use import (
@@ -33,6 +34,7 @@ from gpuview.views.needs import queue_of
 from gpuview.views.view import Page, RenderContext
 
 TAIL_BYTES, TAIL_LINES, STEPS_SHOWN = 64 * KIB, 7, 20
+LONGEST_OTHER_LINE = 8  # on the screen, of a log line that does not show the cause
 
 
 def _log_query(run: Job) -> LogQuery:
@@ -93,6 +95,8 @@ def _with_steps(run: Job, state: ClusterState) -> RunFacts:
 
 
 def post_mortem(row: JobRow, context: RenderContext) -> list[Cell]:
+    if row.members:
+        return array_lines(RUNS, row, context)
     state, width = context.state, context.width
     run, steps = _with_steps(row.job, state)
     log = state.snapshots.first(roles.LOG, _log_query(run))
@@ -107,10 +111,10 @@ def post_mortem(row: JobRow, context: RenderContext) -> list[Cell]:
         )
     for advice in filter(None, (cause and cause.advice, *next_time(run))):
         lines += wrap(cell("→ ", "accent") + cell(f"{advice}"), width)
-    if run.start is not None:
+    if log.data or log.error:
         lines += [*heading("Log", width), *_log_lines(run, log, cause, width)]
-    lines += recorded_lines(run, recordings_of(run, state), width)
-    lines += [*heading("Run", width), *facts(_run_facts(row._replace(job=run)), width)]
+    lines += recorded_lines(run, recordings_of(run, state), context)
+    lines += [*heading("Run", width), *facts(_run_facts(row._replace(job=run), state), width)]
     for note in filter(plain, (live_usage(run, state), how_to_get_a_reading(run, state))):
         lines += wrap(note, width)
     if steps:
@@ -121,14 +125,14 @@ def post_mortem(row: JobRow, context: RenderContext) -> list[Cell]:
     return lines
 
 
-def _run_facts(row: JobRow) -> list[Fact]:
+def _run_facts(row: JobRow, state: ClusterState) -> list[Fact]:
     run = row.job
     left_out = [
         "id",
         "state",
         "scheduler",
         "ended_by",
-        *zero_columns(run),
+        *plain_columns(run, state),
         "gpus" if run.gpus_by_type else "gpus_by_type",
     ]
     if run.state == LEFT_THE_QUEUE:
@@ -154,10 +158,10 @@ def _tail(text: Sequence[str], blamed: int | None, width: int) -> list[Cell]:
     shown = range(len(text))[-TAIL_LINES:]
     lines: list[Cell] = []
     if blamed is not None and blamed not in shown:
-        lines += [*wrap(cell(without_colours(text[blamed]), "warn"), width)[:3], cell("…", "dim")]
+        lines += [*wrap(cell(without_colours(text[blamed]), "warn"), width), cell("…", "dim")]
     for at in shown:
         line = cell(without_colours(text[at]), "warn" if at == blamed else "")
-        lines += wrap(line, width)[:3] if at in (shown[-1], blamed) else [fit(line, width)]
+        lines += wrap(line, width) if at == blamed else wrap_within(line, width, LONGEST_OTHER_LINE)
     return lines
 
 

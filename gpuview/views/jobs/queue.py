@@ -31,7 +31,6 @@ _TABLES = {SLURM.name: ("jobs", SLURM_JOBS), GRID_ENGINE.name: ("sge_jobs", SGE_
 
 _PRIORITIES_ON_A_NODE = {
     "gpu_indices": 1,
-    "gpu_util_pct": ALWAYS,
     "gpu_mem_pct": ALWAYS,
     "where": None,
     "reason": None,

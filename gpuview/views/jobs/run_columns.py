@@ -33,7 +33,7 @@ RUNS = Table(
     (
         columns.CLUSTER,
         columns.ID,
-        columns.NAME,
+        replace(columns.NAME, min_width=17),
         columns.USER.with_priority(1),
         columns.GROUP,
         columns.ACCOUNT.with_priority(4),
@@ -64,7 +64,7 @@ RUNS = Table(
             type=column_types.USER,
         ),
         columns.SUBMIT,
-        columns.START.with_priority(2),
+        columns.START.with_priority(1),
         Column[JobRow](
             "end",
             "End",
@@ -93,11 +93,10 @@ RUNS = Table(
             help="GPUs times the hours that lie inside the window",
             value=usage.gpu_hours,
             type=column_types.AMOUNT,
-            priority=1,
+            priority=2,
         ),
         replace(
             columns.GPU_UTIL,
-            priority=3,
             help="Its GPUs' mean utilisation, from jobstats or a recording; ~ if partly measured",
         ),
         columns.GPU_UTILS.with_priority(9),
@@ -130,7 +129,7 @@ RUNS = Table(
             help="The peak memory on one GPU",
             value=lambda row: row.job.usage.gpu_mem_bytes,
             unread=columns.unread_on_gpus("gpu_mem_bytes"),
-            type=column_types.SIZE,
+            type=column_types.GPU_MEMORY,
         ),
         columns.CPUS.with_priority(5),
         Column[JobRow](
@@ -172,4 +171,5 @@ RUNS = Table(
         columns.SCHEDULER,
     ),
     key=_run_key,
+    trouble=columns.job_trouble,
 )

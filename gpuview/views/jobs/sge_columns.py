@@ -68,7 +68,7 @@ SGE_JOBS = Table(
         columns.GPU_SHARE,
         columns.GPUS_BY_TYPE,
         columns.GPU_INDICES,
-        columns.GPU_UTIL.with_priority(4),
+        columns.GPU_UTIL,
         columns.GPU_MEMORY.with_priority(6),
         columns.GPU_UTILS.with_priority(9),
         columns.GPU_ORIGIN.with_priority(8),
@@ -121,6 +121,7 @@ SGE_JOBS = Table(
         columns.COMMAND,
     ),
     key=row_key,
+    trouble=columns.job_trouble,
     groupings=("user", "queue", "state"),
     totals=(
         *(

@@ -23,7 +23,7 @@ SLURM_JOBS = Table(
         columns.GPU_SHARE,
         columns.GPUS_BY_TYPE,
         columns.GPU_INDICES,
-        columns.GPU_UTIL.with_priority(1),
+        columns.GPU_UTIL,
         columns.GPU_RECENT.with_priority(2),
         columns.GPU_MEMORY.with_priority(2),
         columns.GPUS_MEASURED,
@@ -61,6 +61,7 @@ SLURM_JOBS = Table(
         columns.COMMAND,
     ),
     key=row_key,
+    trouble=columns.job_trouble,
     groupings=("user", "account", "partition", "state", "cluster"),
     totals=QUEUE_TOTALS,
 )

@@ -1,22 +1,29 @@
 """What a job's page says of its use: from readings, its recording and the scheduler."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
+from gpuview.analysis.gpus import HeldGpu, idle_seconds
+from gpuview.analysis.readings import gpus_of
 from gpuview.analysis.recorded import of_run
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import Job, JobRow
 from gpuview.model.recording import LiveUsageQuery, Recording, SeriesQuery
 from gpuview.model.source import Request
-from gpuview.model.units import format_duration, format_percent, format_size
+from gpuview.model.text import plural
+from gpuview.model.units import format_duration, format_gpu_memory, format_percent, format_size
 from gpuview.tables.layout import UNLIMITED
-from gpuview.text.cells import Cell, cell, join
-from gpuview.text.page import Series, graphs, heading
-from gpuview.views.gpus.graphs import utilisation_graphs
+from gpuview.text.cells import Cell, cell, join, wrap
+from gpuview.text.graphs import Series, graphs
+from gpuview.text.page import heading
+from gpuview.views.gpus.graphs import job_graphs
 from gpuview.views.gpus.page import xid_lines
 from gpuview.views.jobs.watch import can_watch
 from gpuview.views.view import RenderContext
+
+UNUSED_AFTER_S = 10  # its owner wants to know sooner than an admin may call it idle
 
 _HOW_TO_RECORD = (
     cell("No GPU reading: put ", "dim")
@@ -79,7 +86,7 @@ def live_usage(job: Job, state: ClusterState) -> Cell:
         if usage.gpu_util_pct is not None:
             yield f"GPUs {format_percent(usage.gpu_util_pct)} busy"
         if usage.gpu_mem_bytes:
-            yield f"GPU memory {format_size(usage.gpu_mem_bytes)}"
+            yield f"GPU memory {format_gpu_memory(usage.gpu_mem_bytes)}"
         if usage.busy_cpus is not None:
             yield f"{usage.busy_cpus:.1f} of {job.cpus} CPUs busy"
         elif usage.cpu_s is not None:
@@ -100,21 +107,45 @@ def _host_series(recording: Recording, job: Job) -> Iterator[Series]:
         if b.time > a.time
     ]
     cpus = max([(job.cpus or 1) / nodes, *(count for _, count in busy)])
-    yield Series(f"{node} busy CPUs", busy, cpus, "{:.1f}".format)
+    yield Series(f"{node} busy CPUs", [busy], cpus, "{:.1f}".format, "cpu")
     memory = max((job.mem_bytes or 0) / nodes, recording.mem_peak_bytes)
-    yield Series(
-        f"{node} memory", [(each.time, each.mem_bytes) for each in samples], memory, format_size
-    )
+    used = [(each.time, each.mem_bytes) for each in samples]
+    yield Series(f"{node} memory", [used], memory, format_size, "memory")
 
 
-def recorded_lines(job: Job, recordings: Sequence[Recording], width: int) -> list[Cell]:
+def recorded_lines(job: Job, recordings: Sequence[Recording], context: RenderContext) -> list[Cell]:
     if not recordings:
         return []
     gpus = [(each.name.node, gpu.reading) for each in recordings for gpu in each.gpus]
     host = [series for each in recordings for series in _host_series(each, job)]
     return [
-        *heading("Recording", width),
-        *utilisation_graphs(gpus, 0, width),
-        *graphs(host, width, 2),
-        *xid_lines(gpus, width),
+        *heading("Recording", context.width),
+        *job_graphs(gpus, 0, context),
+        *graphs(host, context.width, 2),
+        *xid_lines(gpus, context.width),
     ]
+
+
+def reading_lines(job: Job, context: RenderContext) -> list[Cell]:
+    """Of a running job's GPUs. Its recording, where it has one, goes further back."""
+    state, recordings = context.state, recordings_of(job, context.state)
+    gpus = gpus_of(job, state.jobs.readings)
+    lines = wrap(_caption(job, gpus, state), context.width) if gpus else []
+    if not any(each.gpus for each in recordings):
+        named = [(gpu.node, gpu.reading) for gpu in gpus]
+        lines += [*job_graphs(named, job.start or 0, context), *xid_lines(named, context.width)]
+    return lines + recorded_lines(job, recordings, context)
+
+
+def _caption(job: Job, gpus: Sequence[HeldGpu], state: ClusterState) -> Cell:
+    rule = replace(state.settings, idle_after_s=UNUSED_AFTER_S)
+    quiet = [s for gpu in gpus if (s := idle_seconds(gpu.reading.trace, job.start, rule))]
+    parts = []
+    if len(quiet) > sum(gpu.state == "idle" for gpu in gpus):
+        verb, count = "is" if len(quiet) == 1 else "are", plural(job.gpus or len(gpus), "GPU")
+        since = format_duration(min(quiet))
+        parts.append(cell(f"{len(quiet)} of its {count} {verb} unused, for {since}", "warn bold"))
+    if report := gpus[0].report:
+        age = format_duration(state.now - report.taken_at)
+        parts.append(cell(f"from {report.origin}, {age} ago", "dim"))
+    return join(parts)

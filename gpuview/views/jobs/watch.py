@@ -8,13 +8,13 @@ from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.tables.layout import render
-from gpuview.text.cells import Cell, cell, toned, wrap
+from gpuview.text.cells import Cell, cell, dimmed, wrap
 from gpuview.text.page import heading
 from gpuview.views.gpus.columns import CLUSTER_GPUS
-from gpuview.views.gpus.graphs import utilisation_graphs
+from gpuview.views.gpus.graphs import job_graphs
 from gpuview.views.gpus.page import xid_lines
 from gpuview.views.needs import queue_of
-from gpuview.views.processes.columns import PROCESSES
+from gpuview.views.processes.columns import PROCESSES_OF_A_GPU
 from gpuview.views.status import LIVE_S
 from gpuview.views.view import RenderContext
 
@@ -62,12 +62,12 @@ def watch_lines(job: Job, context: RenderContext) -> list[Cell]:
             cell("The probes see none of its GPUs." if started else "Starting the probes…", "dim"),
         ]
     named = [(gpu.node, gpu.reading) for gpu in gpus]
-    body = [*render(CLUSTER_GPUS, gpus, width, state.me), (), *utilisation_graphs(named, 0, width)]
+    body = [*render(CLUSTER_GPUS, gpus, width, state.me), (), *job_graphs(named, 0, context)]
     body += xid_lines(named, width)
     for node in dict.fromkeys(gpu.node for gpu in gpus):
         if rows := [row for gpu in gpus if gpu.node == node for row in gpu.processes]:
             body += heading(f"Processes on {node}", width)
-            body += render(PROCESSES, rows, width, state.me)
+            body += render(PROCESSES_OF_A_GPU, rows, width, state.me)
     if not any(gpu.report and gpu.report.is_fresh(state.now) for gpu in gpus):
-        body = [toned(line, "stale") for line in body]
+        body = [dimmed(line) for line in body]
     return lines + body

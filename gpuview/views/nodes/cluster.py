@@ -13,7 +13,7 @@ from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
-from gpuview.views.gpus.columns import CLUSTER_GPUS
+from gpuview.views.gpus.columns import CLUSTER_GPUS, trouble_in_words
 from gpuview.views.jobs.queue import queue_table
 from gpuview.views.needs import (
     ALL_NODES,
@@ -25,7 +25,7 @@ from gpuview.views.needs import (
 )
 from gpuview.views.nodes.columns import NODES, NODES_LEGEND, node_state
 from gpuview.views.nodes.type_columns import FREE
-from gpuview.views.processes.columns import PROCESSES
+from gpuview.views.processes.columns import PROCESSES_OF_A_GPU
 from gpuview.views.status import how_to_get_utilisation
 from gpuview.views.view import Page, RenderContext, Scope, View
 
@@ -70,7 +70,8 @@ def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
     free, untyped = sum(use.free for use in uses), context.state.waiting.untyped_gpus_wanted
     count = cell(f"{free} free of {sum(len(use.gpus) for use in uses)}")
     wanted = f"jobs want {column_types.SHARE.format(untyped)} of any type" if untyped else ""
-    return join([count, cell(wanted, "dim")])
+    trouble = trouble_in_words([gpu for use in uses for gpu in use.gpus])
+    return join([trouble, join([count, cell(wanted, "dim")])], " ")
 
 
 def _preview(use: NodeUse) -> Cell:
@@ -90,7 +91,7 @@ def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
     title = f"GPUs, from {report.origin} {age} ago" if report else "GPUs"
     lines += [*heading(title, width), *render(_GPUS_OF_A_NODE, use.gpus, width, me)]
     if processes := [row for gpu in use.gpus for row in gpu.processes]:
-        lines += [*heading("Processes", width), *render(PROCESSES, processes, width, me)]
+        lines += [*heading("Processes", width), *render(PROCESSES_OF_A_GPU, processes, width, me)]
     if use.jobs:
         rows = [context.state.jobs.find(job.key) or JobRow(job) for job in use.jobs]
         lines += heading("Jobs on its GPUs", width)

@@ -5,6 +5,7 @@ from collections import Counter
 
 from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.fit import Fit
+from gpuview.model.finding import Severity
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import HOUR, format_duration, mean
 from gpuview.tables import column_types
@@ -17,12 +18,13 @@ from gpuview.views.cluster_column import cluster_column
 from gpuview.views.gpus.columns import lacks_holder, lacks_state
 
 SYMBOLS: dict[str | None, Segment] = {
-    "free": ("·", "good"), "used": ("■", "ramp2"), "idle": ("!", "warn"),
-    "reserved": ("r", "dim"), "down": ("x", "bad"), "faulty": ("F", "bad"), "lost": ("X", "bad"),
-    None: ("?", "dim"),
+    "free": ("·", "good"), "used": ("■", "util"), "idle": ("!", "warn-badge"),
+    "reserved": ("r", "dim"), "down": ("x", "bad"), "faulty": ("F", "bad-badge"),
+    "lost": ("X", "bad-badge"), None: ("?", "dim"),
 }  # fmt: skip
 SHORT_S = 4 * HOUR
-BLOCKED: Segment = ("∘", "warn")
+BLOCKED: Segment = ("∘", "low")
+SICK: Segment = ("S", "bad-badge")
 NODES_LEGEND = (
     (cell(*SYMBOLS["free"]), "free"),
     (cell(*BLOCKED), "free, but out of reach"),
@@ -31,8 +33,10 @@ NODES_LEGEND = (
     (cell(*SYMBOLS["idle"]), "idle"),
     (cell(*SYMBOLS["reserved"]), "reserved"),
     (cell(*SYMBOLS["down"]), "down"),
+    (cell(*SICK), "sick, but in use"),
     (cell(*SYMBOLS["faulty"]), "faulty"),
     (cell(*SYMBOLS["lost"]), "lost"),
+    (cell(*SYMBOLS[None]), "unknown whether it is free"),
 )
 
 
@@ -43,8 +47,10 @@ def _cells(use: NodeUse, width: int) -> Cell:
     symbols = []
     for gpu in use.gpus:
         symbol = SYMBOLS[gpu.state]
-        if gpu.state == "used" and gpu.reading.util_pct is not None:
-            symbol = sparkline([gpu.reading.util_pct])[0]
+        if gpu.is_held and gpu.trouble == "bad":
+            symbol = SICK
+        elif gpu.state == "used" and gpu.reading.util_pct is not None:
+            symbol = sparkline([gpu.reading.util_pct], zero_tone="warn")[0]
         elif gpu.state == "free":
             available[gpu.type] -= 1
             symbol = BLOCKED if available[gpu.type] < 0 else symbol
@@ -106,6 +112,13 @@ def _states(use: NodeUse) -> tuple[str, ...]:
     return (*words, *(gpu.state for gpu in use.gpus if gpu.state))
 
 
+def _trouble(use: NodeUse) -> Severity | None:
+    troubles = {gpu.trouble for gpu in use.gpus}
+    if "bad" in troubles or not use.node.in_service:
+        return "bad"
+    return "warn" if any(gpu.state == "idle" for gpu in use.gpus) else None
+
+
 def only_wanted_types(use: NodeUse, wanted: Filter) -> NodeUse:
     """Under type:a100, a node that also has V100s counts only its A100s."""
     kept = [
@@ -139,6 +152,7 @@ NODES = Table(
             type=column_types.GPU_TYPES,
             priority=ALWAYS,
             min_width=9,
+            may_move_up=True,
         ),
         Column[NodeUse](
             "gpus",
@@ -223,6 +237,7 @@ NODES = Table(
             type=column_types.WORDS,
             priority=3,
             aliases=("partition", "queue"),
+            may_move_up=True,
             min_width=14,
         ),
         Column[NodeUse](
@@ -233,6 +248,7 @@ NODES = Table(
             type=column_types.WORDS,
             priority=5,
             aliases=("feature",),
+            may_move_up=True,
             min_width=16,
         ),
         Column[NodeUse](
@@ -284,4 +300,5 @@ NODES = Table(
     ),
     key=lambda use: (use.node.scheduler, use.node.id),
     narrow=only_wanted_types,
+    trouble=_trouble,
 )

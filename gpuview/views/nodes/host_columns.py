@@ -1,5 +1,8 @@
 """A row for each of Grid Engine's hosts."""
 
+from collections import Counter
+from dataclasses import replace
+
 from gpuview.analysis.state import ClusterState
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import JobRow
@@ -10,18 +13,20 @@ from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
-from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit
+from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join
 from gpuview.text.charts import stacked
 from gpuview.views.jobs.sge_columns import SGE_JOBS
 
 GOOD_EFFICIENCY_PCT, MIDDLING_EFFICIENCY_PCT = 66, 33
-USED, SET_ASIDE, CLOSED = ("━", "ramp3"), ("═", "ramp1"), ("x", "dim")
+USED, SET_ASIDE, CLOSED = ("━", "util"), ("═", "low"), ("x", "dim")
 HOSTS_LEGEND = (
     (cell(*USED), "used"),
-    (cell(*SET_ASIDE), "reserved, or requested but unused"),
+    (cell(*SET_ASIDE), "reserved or unused"),
     (cell("─", "track"), "free"),
     (cell(*CLOSED), "not on offer"),
+    (cell("8@0"), "slots@priority"),
 )
+_PRINTED_WIDTHS = {"host": 10, "slots_used": 9, "mem_used_bytes": 18}
 
 
 def missing_note(state: ClusterState) -> Cell:
@@ -47,6 +52,7 @@ def _with_bar(
     use: HostUse, amounts: tuple[float, float, float | None], label: str, width: int, room: int
 ) -> Cell:
     length = max(0, width - max(room, len(label) + 1))
+    length = length if length >= 3 else 0
     return _bar(use, *amounts, length) + fit(cell(label), width - length, right=True)
 
 
@@ -74,14 +80,33 @@ def _gpus(use: HostUse, _width: int) -> Cell:
 
 def _efficiency_tone(use: HostUse) -> str:
     pct = use.efficiency_pct or 0
-    return (
-        "good" if pct > GOOD_EFFICIENCY_PCT else "warn" if pct > MIDDLING_EFFICIENCY_PCT else "bad"
-    )
+    return "" if pct > GOOD_EFFICIENCY_PCT else "low" if pct > MIDDLING_EFFICIENCY_PCT else "warn"
 
 
 def _host(use: HostUse, width: int) -> Cell:
     name = use.host.name
     return cell(name if len(name) <= width else short_name(name), "bold")
+
+
+def jobs_by_user(use: HostUse, _width: int = 0) -> Cell:
+    """Such as 'alice 16@0 3×4@-100': each job's slots here, and its priority."""
+    slots: Counter[str] = Counter()
+    for job, share in use.holdings:
+        slots[job.id] += share.slots if share.host == use.host.name else 0
+    by_user: dict[str, Counter[tuple[int, int | None]]] = {}
+    for job in sorted(use.jobs, key=lambda job: -slots[job.id]):
+        if slots[job.id]:
+            by_user.setdefault(job.user, Counter())[slots[job.id], job.priority] += 1
+
+    def alike(count: int, each: int, priority: int | None) -> Cell:
+        figure = f"{count}×{each}" if count > 1 else f"{each}"
+        return cell(f" {figure}" if priority is None else f" {figure}@{priority}")
+
+    users = (
+        sum((alike(count, *kind) for kind, count in jobs.items()), cell(user, "bold"))
+        for user, jobs in by_user.items()
+    )
+    return join(users, "  ")
 
 
 def _only_their_jobs(use: HostUse, wanted: Filter) -> HostUse:
@@ -166,7 +191,7 @@ HOSTS = Table(
         ),
         Column[HostUse](
             "mem_used_bytes",
-            "Mem used/asked/total",
+            "Mem used/asked/all",
             help="Used by its jobs / requested / total",
             value=lambda h: h.mem_used_bytes,
             type=column_types.SIZE,
@@ -227,6 +252,7 @@ HOSTS = Table(
             type=column_types.WORDS,
             priority=3,
             aliases=("queue", "partition"),
+            may_move_up=True,
             min_width=12,
         ),
         Column[HostUse](
@@ -243,12 +269,33 @@ HOSTS = Table(
             help="Their owners",
             value=lambda h: tuple(dict.fromkeys(j.user for j in h.jobs)),
             type=column_types.USERS,
-            priority=2,
             aliases=("user",),
             min_width=12,
+        ),
+        Column[HostUse](
+            "slots_by_user",
+            "Jobs by user",
+            help="Each job's slots here and its priority; 3×4@0 is three jobs of 4 slots",
+            value=lambda h: None,
+            type=column_types.TEXT,
+            priority=2,
+            draw=jobs_by_user,
+            min_width=14,
+            wraps=True,
+            exported=False,
         ),
     ),
     key=lambda use: use.host.name,
     narrow=_only_their_jobs,
+    trouble=lambda use: None if use.host.in_service else "bad",
     footer=all_hosts,
 )
+
+# A report has no line about the row under the cursor, so here the bars give way to the jobs.
+PRINTED_HOSTS = replace(
+    HOSTS,
+    columns=tuple(
+        replace(column, min_width=_PRINTED_WIDTHS.get(column.key, column.min_width))
+        for column in HOSTS.columns
+    ),
+).with_priorities({"slots_by_user": ALWAYS})

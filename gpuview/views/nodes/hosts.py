@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.job import JobRow
@@ -14,7 +15,13 @@ from gpuview.text.cells import Cell, cell, legend
 from gpuview.text.page import Fact, facts, heading
 from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
 from gpuview.views.needs import Needs
-from gpuview.views.nodes.host_columns import HOSTS, HOSTS_LEGEND, missing_note
+from gpuview.views.nodes.host_columns import (
+    HOSTS,
+    HOSTS_LEGEND,
+    PRINTED_HOSTS,
+    jobs_by_user,
+    missing_note,
+)
 from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
 
@@ -68,12 +75,13 @@ HOSTS_VIEW = View(
     needs=lambda _state, _scope: Needs(required=[CELL.request()]),
     config_name="hosts",
     check_filter=unknown_queue_or_host,
-    printed=Printed(below=_printed_legend),
     page=Page(title=lambda use: use.host.name, lines=_page_lines),
     empty="The cell has no execution host.",
     legend=HOSTS_LEGEND,
     summary=lambda uses, _: cell(plural(len(uses), "host") if uses else "", "dim"),
     above=_notes,
-    preview=lambda _use, _context: [legend(HOSTS_LEGEND)],
+    preview=lambda use, _: [jobs_by_user(use) or cell("no jobs", "dim"), legend(HOSTS_LEGEND)],
+    preview_height=2,
     copy=lambda use: use.host.name,
 )
+HOSTS_REPORT = replace(HOSTS_VIEW, table=PRINTED_HOSTS, printed=Printed(below=_printed_legend))

@@ -14,7 +14,7 @@ from gpuview.views.nodes.columns import BLOCKED, available_in_words, lasting_in_
 
 def _share_bar(totals: TypeTotals, width: int) -> Cell:
     parts = [
-        (totals.used - totals.idle, "━", "ramp2"),
+        (totals.used - totals.idle, "━", "util"),
         (totals.idle, "━", "warn"),
         (totals.reserved, "r", "dim"),
         (totals.down, "x", "bad"),

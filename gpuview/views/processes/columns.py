@@ -1,13 +1,15 @@
 """A row for each process on each GPU, or for every process of this host."""
 
 from gpuview.analysis.gpus import ProcessRow
+from gpuview.model.finding import worst_trouble
 from gpuview.model.process import Process
 from gpuview.model.units import known_total
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
 from gpuview.text.cells import UNKNOWN, Cell, cell
-from gpuview.text.charts import ramp
+from gpuview.text.charts import util_tone
+from gpuview.views.findings import badge
 
 _NOT_LOOKED_UP = Process(0)
 
@@ -31,6 +33,10 @@ def _command(row: ProcessRow, _width: int) -> Cell:
     if process.unseen:
         return cell(f"({process.unseen})", "dim")
     return cell(process.command) if process.command else UNKNOWN
+
+
+def _alert(row: ProcessRow, _width: int) -> Cell:
+    return badge(row.findings[0]) if row.findings else ()
 
 
 def _distinct(group: Group[ProcessRow]) -> list[Process]:
@@ -115,7 +121,7 @@ PROCESSES = Table(
             help="Its memory on this GPU",
             value=gpu_memory,
             unread=lambda p, _: bool(p.use) and gpu_memory(p) is None,
-            type=column_types.SIZE,
+            type=column_types.GPU_MEMORY,
             priority=ALWAYS,
             aliases=("mem",),
         ),
@@ -128,7 +134,7 @@ PROCESSES = Table(
             type=column_types.PERCENT,
             priority=1,
             aliases=("util", "sm"),
-            tone=lambda p: ramp(_sm(p)),
+            tone=lambda p: util_tone(_sm(p)),
         ),
         Column[ProcessRow](
             "cpu_pct",
@@ -158,6 +164,17 @@ PROCESSES = Table(
             aliases=("time",),
         ),
         Column[ProcessRow](
+            "alert",
+            "Its GPU",
+            help="What is wrong with its GPU",
+            value=lambda p: None,
+            type=column_types.TEXT,
+            priority=2,
+            draw=_alert,
+            exported=False,
+            live=True,
+        ),
+        Column[ProcessRow](
             "container",
             "Container",
             help="The id of its container",
@@ -177,6 +194,7 @@ PROCESSES = Table(
         ),
     ),
     key=lambda row: (row.process_key, process_of(row).start_ticks, row.gpu and row.gpu.key),
+    trouble=lambda row: worst_trouble(row.findings),
     groupings=("user", "job", "node"),
     totals=(
         Column[Group[ProcessRow]](
@@ -184,7 +202,7 @@ PROCESSES = Table(
             "GPU mem",
             help="Their memory on all GPUs",
             value=lambda g: known_total(map(gpu_memory, g.rows)),
-            type=column_types.SIZE,
+            type=column_types.GPU_MEMORY,
             priority=ALWAYS,
         ),
         Column[Group[ProcessRow]](
@@ -229,3 +247,5 @@ PROCESSES = Table(
         ),
     ),
 )
+
+PROCESSES_OF_A_GPU = PROCESSES.without("alert")  # beneath that GPU, which tells it already

@@ -17,8 +17,9 @@ def host_line(_rows: Sequence[object], context: RenderContext) -> list[Cell]:
     bar = max(0, min(24, (context.width - 56) // 2))
     parts = (
         cell(state.hostname, "bold"),
-        cell("CPU ", "dim") + percent_gauge(host.cpu_pct, bar + 5),
-        cell("RAM ", "dim") + gauge(percent(used, total), memory, bar + 1 + len(memory), 0),
+        cell("CPU ", "dim") + percent_gauge(host.cpu_pct, bar + 5, "cpu"),
+        cell("RAM ", "dim")
+        + gauge(percent(used, total), cell(memory), bar + 1 + len(memory), 0, "memory"),
         cell("load ", "dim") + cell(DASH if host.load is None else f"{host.load:.1f}"),
     )
     return [join(parts, "   ")]

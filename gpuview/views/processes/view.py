@@ -8,13 +8,14 @@ from gpuview.analysis.gpus import ProcessRow
 from gpuview.analysis.readings import freshest
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
+from gpuview.model.gpu import ProcessSample
 from gpuview.model.process import Process, ProcessQuery
 from gpuview.model.source import Request
 from gpuview.model.text import plural
-from gpuview.model.units import format_percent
-from gpuview.tables import column_types
+from gpuview.model.units import format_gpu_memory, format_percent, format_size
 from gpuview.text.cells import Cell, cell, wrap
-from gpuview.text.page import Series, facts, graphs
+from gpuview.text.graphs import Points, Series, graphs_within
+from gpuview.text.page import facts
 from gpuview.views.needs import (
     ALL_NODES,
     LOCAL_GPUS,
@@ -55,34 +56,36 @@ def _busiest_first(state: ClusterState, _scope: Scope) -> Sequence[ProcessRow]:
     return sorted([*state.local.gpu_processes, *state.local.other_processes], key=rank)
 
 
+def _loads(samples: Sequence[ProcessSample]) -> Points:
+    return [(sample.time, sample.load_pct) for sample in samples]
+
+
+def _sizes(samples: Sequence[ProcessSample]) -> Points:
+    return [(sample.time, sample.mem_bytes) for sample in samples]
+
+
 def _page_lines(row: ProcessRow, context: RenderContext) -> list[Cell]:
     process, width = row.process or Process(0), context.width
     series = []
     if row.use and row.gpu:
-        on_gpu = row.use.samples
+        on_gpu, total = row.use.samples, row.gpu.mem_total_bytes
         series += [
-            Series("SM", [(s.time, s.load_pct) for s in on_gpu], 100, format_percent),
-            Series(
-                "GPU memory",
-                [(s.time, s.mem_bytes) for s in on_gpu],
-                row.gpu.mem_total_bytes,
-                column_types.SIZE.format,
-            ),
+            Series("SM", [_loads(on_gpu)], 100, format_percent, "util"),
+            Series("GPU memory", [_sizes(on_gpu)], total, format_gpu_memory, "memory"),
         ]
-    cpu = [(sample.time, sample.load_pct) for sample in process.samples]
+    cpu = _loads(process.samples)
     series += [
-        Series("CPU", cpu, max([100, *(load or 0 for _, load in cpu)]), format_percent),
-        Series(
-            "RSS", [(s.time, s.mem_bytes) for s in process.samples], None, column_types.SIZE.format
-        ),
+        Series("CPU", [cpu], max([100, *(load or 0 for _, load in cpu)]), format_percent, "cpu"),
+        Series("RSS", [_sizes(process.samples)], None, format_size, "memory"),
     ]
+    series = [each for each in series if each.has_values]
     shown = "command", "gpu", "gpu_mem_bytes", "sm_pct", "cpu_pct", "rss_bytes"
     known = [
         *PROCESSES.facts(row, *shown),
         ("Folder", process.folder),
-        ("Parents", " ← ".join(f"{name} ({pid})" for pid, name in process.parents)),
+        ("Parents", " < ".join(f"{name} ({pid})" for pid, name in process.parents)),
     ]
-    drawn = graphs(series, width, max(3, context.height // 7))
+    drawn = graphs_within(series, width, context.height // 2)
     return [*wrap(_command(row, context), width), (), *drawn, (), *facts(known, width)]
 
 

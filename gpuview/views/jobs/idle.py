@@ -9,9 +9,10 @@ from gpuview.model.units import format_duration
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell
 from gpuview.text.page import facts, heading
+from gpuview.views.findings import count_badge, verdict_lines
 from gpuview.views.gpus.columns import CLUSTER_GPUS
-from gpuview.views.gpus.graphs import job_graphs
-from gpuview.views.gpus.idle_columns import IDLE
+from gpuview.views.jobs.idle_columns import IDLE
+from gpuview.views.jobs.use import reading_lines
 from gpuview.views.needs import (
     ALL_NODES,
     LOCAL_GPUS,
@@ -36,9 +37,12 @@ def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
 
 
 def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
-    lines = facts(IDLE.facts(holder), context.width)
-    if holder.job:
-        lines += [(), *job_graphs(holder.job, context)]
+    lines: list[Cell] = []
+    if row := holder.job and context.state.jobs.find(holder.job.key):
+        lines = [*verdict_lines(row.findings, context.width), *reading_lines(row.job, context), ()]
+    lines += facts(
+        IDLE.facts(holder, *([] if context.state.settings.clusters else ["cluster"])), context.width
+    )
     return [
         *lines,
         *heading("Idle GPUs", context.width),
@@ -66,7 +70,7 @@ IDLE_VIEW = View(
     ),
     empty="No GPU that has a reading is held idle.",
     without_sources="Nothing measures the GPUs from here, so none can be called idle.",
-    summary=lambda rows, _: cell(plural(count_gpus(rows), "idle GPU") if rows else "", "warn"),
+    summary=lambda rows, _: count_badge(count_gpus(rows), "idle", "warn"),
     above=_rule,
     copy=lambda holder: holder.job_id or holder.user or "",
     job=lambda holder, _: holder.job,

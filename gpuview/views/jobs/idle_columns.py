@@ -25,7 +25,7 @@ IDLE = Table(
             value=lambda h: h.gpu_hours,
             type=column_types.AMOUNT,
             priority=ALWAYS,
-            tone=lambda _: "warn",
+            tone=lambda _: "warn bold",
         ),
         Column[IdleHolder](
             "user",
@@ -50,7 +50,7 @@ IDLE = Table(
             "Name",
             help="The job's name",
             value=lambda h: h.job and h.job.name,
-            type=column_types.TEXT,
+            type=column_types.NAME,
             priority=1,
             min_width=16,
         ),
@@ -60,6 +60,7 @@ IDLE = Table(
             help="The account that is charged",
             value=lambda h: h.job and h.job.account,
             priority=3,
+            may_move_up=True,
             min_width=12,
         ),
         Column[IdleHolder](

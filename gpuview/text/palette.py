@@ -1,0 +1,87 @@
+"""The look of each tone, in rich's words for a style.
+
+Amber and red mean trouble and nothing else, and only trouble is bright.
+"""
+
+from typing import NamedTuple
+
+
+class Look(NamedTuple):
+    dark: str
+    light: str
+    # A report cannot know the terminal's background, so its text takes the terminal's own colours.
+    printed: str = "none"
+    without_colour: str = "none"
+
+
+def _heat(tone: str, dark: str, light: str, text_on_dark: str) -> dict[str, Look]:
+    """A filled cell: with text on it, and with a symbol that shows only where colour does not."""
+    written, hidden = f"{text_on_dark} on {dark}", f"{dark} on {dark}"
+    return {
+        tone: Look(written, f"#000000 on {light}", written),
+        f"{tone}-fill": Look(hidden, f"{light} on {light}", hidden),
+    }
+
+
+def _metric(
+    tone: str, dark: tuple[str, str], light: tuple[str, str], printed: str
+) -> dict[str, Look]:
+    """One colour for a figure or a bar, and a calmer one for the area of a graph."""
+    return {
+        tone: Look(dark[0], light[0], printed),
+        f"{tone}-area": Look(dark[1], light[1], printed),
+    }
+
+
+_CATEGORIES = {
+    "cat0": Look("#3f7fbd", "#2a6fc9"),
+    "cat1": Look("#3aa596", "#00897b"),
+    "cat2": Look("#8d7ac4", "#7a4fd6"),
+    "cat3": Look("#98a2b5", "#59627a"),
+    "cat4": Look("#34548a", "#8fb6ee"),
+    "cat5": Look("#26706a", "#7fcfc4"),
+}
+
+TONES = {
+    "bold": Look("bold", "bold", "bold", "bold"),
+    "dim": Look("#8590a3", "#687080", "dim", "dim"),
+    "stale": Look("#6a7385", "#9097a3", "dim", "dim"),
+    "track": Look("#3a4254", "#c9ced8", "dim"),
+    "head": Look("bold #a5b0c5", "bold #444c5c", "bold", "bold"),
+    "accent": Look("bold #7fb4ff", "bold #1257c4", "cyan", "bold"),
+    "good": Look("#82bf72", "#1e7d2c", "green"),
+    "mine": Look("bold #c9a0e8", "bold #8230c2", "bold magenta", "bold"),
+    **_metric("warn", ("#ffaf00", "#d99400"), ("#9c5d00", "#f0a828"), "yellow"),
+    **_metric("util", ("#3aa99f", "#27736f"), ("#00796f", "#7fc2ba"), "cyan"),
+    **_metric("memory", ("#7488dc", "#47549a"), ("#4257c2", "#a3afe8"), "blue"),
+    **_metric("power", ("#93ad62", "#5a6e3c"), ("#5a7a1a", "#b0c783"), "green"),
+    **_metric("temperature", ("#ad84b8", "#6b5078"), ("#8f4a9e", "#cda6d6"), "magenta"),
+    **_metric("cpu", ("#7fa6c4", "#486680"), ("#3d6f96", "#9ebdd6"), "blue"),
+    "bad": Look("#ff7a7a", "#c42222", "red", "bold"),
+    "bad-area": Look("#c94a50", "#e87777", "red"),
+    "low": Look("#b5b58a", "#857a2e", "#afaf87"),
+    # The less a held GPU is used, the more it stands out. Lightness alone orders these, so they
+    # hold under colour blindness; and all are among the 256 colours that a report can print.
+    **_heat("heat4", "#005f5f", "#cbe6e3", "#d7ffff"),
+    **_heat("heat3", "#008787", "#9fcfca", "#ffffff"),
+    **_heat("heat2", "#5fafaf", "#5fafaf", "#000000"),
+    **_heat("heat1", "#afaf87", "#b0a25a", "#000000"),
+    **_heat("held", "#5f5f87", "#d3d3ee", "#ffffff"),
+    "warn-badge": Look(
+        "bold #000000 on #ffaf00", "bold #000000 on #ffaf00", "#000000 on #ffaf00", "reverse"
+    ),
+    "bad-badge": Look(
+        "bold #ffffff on #d70000", "bold #ffffff on #d70000", "#ffffff on #d70000", "reverse"
+    ),
+    "warn-row": Look("on #2e2510", "on #fff1d1"),
+    "bad-row": Look("on #36171b", "on #ffe3e3"),
+    "cursor": Look("on #30353f", "on #dbe5f7", without_colour="reverse"),
+    "bar": Look("on #1f2229", "on #e9eaec"),
+    "active": Look("bold #11151c on #7fb4ff", "bold #ffffff on #1257c4", "reverse", "reverse"),
+    "label": Look("bold #11151c on #a5b0c5", "bold #ffffff on #59627a", "reverse", "reverse"),
+    **_CATEGORIES,
+    **{
+        f"on-{tone}": Look(f"on {look.dark}", f"on {look.light}")
+        for tone, look in _CATEGORIES.items()
+    },
+}

@@ -1,0 +1,64 @@
+"""The first and the last line of a tab: its views with a summary, and the filter."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gpuview.model.job import Queue
+from gpuview.tables.column import Column
+from gpuview.tables.selection import Selection
+from gpuview.text.cells import Cell, cell, fit, join, spread, width_of
+from gpuview.views.view import RenderContext, View, unjudged_in_words
+
+SEPARATOR, GAP = " · ", "   "
+
+
+class ViewBar(NamedTuple):
+    views: Sequence[View[Any]]
+    current: View[Any]
+    group_by: str | None = None
+    summary: Cell = ()
+    shared: Sequence[tuple[Column[Any], str]] = ()  # the columns with one value in all rows
+
+    def line(self, width: int) -> Cell:
+        return spread(self._left(width)[0], self.summary, width)
+
+    def moved_up(self, width: int) -> frozenset[str]:
+        """The keys of the columns whose value this line tells."""
+        return self._left(width)[1]
+
+    def view_at(self, x: int) -> View[Any] | None:
+        for view in self.views:
+            if 0 <= x < len(view.name):
+                return view
+            x -= len(view.name) + len(SEPARATOR)
+        return None
+
+    def _left(self, width: int) -> tuple[Cell, frozenset[str]]:
+        names = (cell(v.name, "accent" if v is self.current else "dim") for v in self.views)
+        line = join(names, SEPARATOR) + cell(f"{GAP}by {self.group_by}" if self.group_by else "")
+        keys = set()
+        for column, text in self.shared:
+            told = cell(f"{GAP}{column.heading} ", "dim") + cell(text)
+            if column.key in self.current.summarised:
+                keys.add(column.key)
+            elif width_of(line + told + self.summary) + len(GAP) <= width:
+                keys.add(column.key)
+                line += told
+        return line, frozenset(keys)
+
+
+def filter_line(
+    view: View[Any], group_by: str | None, selection: Selection, context: RenderContext
+) -> Cell:
+    wanted = context.scope.filter
+    ignored = view.ignored_terms(wanted, group_by)
+    terms = (cell(term.text, "stale" if term in ignored else "accent") for term in wanted.terms)
+    note = cell(" (ignored here)" if ignored else "", "stale")
+    queues = (each.data for each in view.sources(context.state, context.scope).required.values())
+    is_part = any(isinstance(each, Queue) and not each.query.is_whole for each in queues)
+    of_all = "" if is_part else f" of {len(selection.everything):,}"
+    count = cell(f" {len(selection.matched):,}{of_all}  ", "bold")
+    note += cell("".join(f"  {text}" for text in wanted.readings), "warn")
+    if selection.unjudged:
+        note += cell(f"  {unjudged_in_words(selection.unjudged, view.table.noun)}", "warn")
+    return fit(count + join(terms, " ") + note, context.width + 1)

@@ -1,0 +1,62 @@
+"""The page of the row under the cursor, beside or below the table where there is room."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gpuview.text.cells import Cell, cell, fit, width_of
+from gpuview.ui.widgets.canvas import Canvas
+from gpuview.views.view import Page, RenderContext, View
+
+BESIDE_FROM_WIDTH, BELOW_FROM_HEIGHT = 158, 43  # of a tab, in a terminal of 160 or of 45
+BESIDE_SHARE, BELOW_SHARE = 0.38, 0.4
+WIDEST, LOWEST = 100, 12
+BORDER: Cell = (("│ ", "track"),)
+
+
+class Place(NamedTuple):
+    """What the page takes from the table: columns or lines. With neither, it is not shown."""
+
+    width: int = 0
+    height: int = 0
+
+    @property
+    def is_shown(self) -> bool:
+        return bool(self.width or self.height)
+
+
+def place_for(view: View[Any], context: RenderContext, spare_lines: int) -> Place:
+    """Even in a small terminal, it fills what a short table leaves empty."""
+    if context.width >= BESIDE_FROM_WIDTH and not view.is_wide:
+        return Place(width=min(WIDEST, int(BESIDE_SHARE * context.width)))
+    height = spare_lines if spare_lines >= LOWEST and not view.below else 0
+    if context.height >= BELOW_FROM_HEIGHT:
+        height = max(height, int(BELOW_SHARE * context.height))
+    return Place(height=height)
+
+
+class RowPage(Canvas):
+    """It shows what is known already, and asks no source for more."""
+
+    place = Place()
+
+    def move_to(self, place: Place) -> None:
+        if place != self.place:
+            self.place = place
+            self.styles.dock = "right" if place.width else "none"
+            self.styles.width = place.width or "1fr"
+            self.styles.height = "100%" if place.width else place.height
+
+    def draw(self, page: Page[Any], row: object, context: RenderContext) -> None:
+        margin = BORDER if self.place.width else cell(" ")
+        width = self.place.width - width_of(margin) - 1 if self.place.width else context.width
+        height = self.place.height or context.height
+        lines = page.lines(row, context._replace(width=width, height=height - 1))
+        has_more = len(lines) >= height or bool(page.requests and page.requests(row, context.state))
+        shown: Sequence[Cell] = [_title(page.title(row), has_more, width), *lines, *[()] * height]
+        self.paint([margin + line for line in shown[:height]])
+
+
+def _title(title: str, has_more: bool, width: int) -> Cell:
+    hint = cell(" ⏎", "accent") + cell(" more", "dim") if has_more else ()
+    name = cell(f"{title} ", "bold")
+    return fit(name + cell("─" * (width - width_of(name + hint)), "track") + hint, width)
