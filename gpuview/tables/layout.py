@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -26,7 +27,7 @@ def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
             has_value = any(_has_value(column.cell(row, column.max_width)) for row in rows)
             widths[column.key] = column.max_width if has_value else 0
         else:
-            cells = (column.cell(row, UNLIMITED) for row in rows)
+            cells = {column.cell(row, UNLIMITED) for row in rows}  # many are alike
             widths[column.key] = max(map(width_of, filter(_has_value, cells)), default=0)
     return widths
 
@@ -46,6 +47,11 @@ class Layout(Generic[R]):
     @property
     def width(self) -> int:
         return sum(width for _, width in self.columns) + sum(self.gaps)
+
+    @cached_property
+    def _users(self) -> Column[R] | None:
+        column = self.table.fields.get("user")
+        return column if column and column.type in (USER, USERS) else None
 
     def column_at(self, x: int) -> Column[R] | None:
         for (column, width), gap in zip(self.columns, self.gaps, strict=True):
@@ -85,22 +91,23 @@ class Layout(Generic[R]):
 
     def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
         drawn = column.cell(row, width)
-        if (
-            column.type in (USER, USERS)
-            and column is self.table.fields.get("user")
-            and me in self.table.values(row, "user")
-        ):
+        if column is self._users and me in self.table.values(row, "user"):
             users = self.table.values(row, "user")
             drawn = cell(f"{me}", "mine") + cell("".join(f" {u}" for u in users if u != me))
-        if column.type.is_name:
-            drawn = without_middle(drawn, width)
-        return fit(drawn, width, _is_right(column))
+        return (
+            _fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
+        )
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
         spans: list[Segment] = []
         for drawn, gap in zip(cells, self.gaps, strict=False):
             spans += (*drawn, (" " * gap, ""))
         return tuple(spans[:-1])
+
+
+@lru_cache(maxsize=512)
+def _fit_name(name: Cell, width: int) -> Cell:
+    return fit(without_middle(name, width), width)
 
 
 def _is_right(column: Column[Any]) -> bool:

@@ -1,7 +1,5 @@
 """The app's dark and light themes, and the style of a tone in them."""
 
-from functools import cache
-
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
@@ -29,7 +27,6 @@ LIGHT = Theme(
 )  # fmt: skip
 
 
-@cache
 def style(tones: str, base: Style, dark: bool, colour: bool) -> Style:
     """Later tones win."""
     for tone in tones.split():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from gpuview.model.settings import Settings
 from gpuview.tables.column import Column
 
 R = TypeVar("R")
@@ -18,3 +19,8 @@ def cluster_column(value: Callable[[R], str | None]) -> Column[R]:
         min_width=8,
         since=2,
     )
+
+
+def needless_on_a_page(settings: Settings) -> list[str]:
+    """Its key, unless the user has named clusters."""
+    return [] if settings.clusters else ["cluster"]

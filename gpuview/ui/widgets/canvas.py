@@ -1,11 +1,14 @@
 """The Line API widget that draws cells. Cells become segments, never markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import zip_longest
+from typing import NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
 from textual.color import Color
+from textual.filter import ANSIToTruecolor
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -18,6 +21,7 @@ class Canvas(Widget):
     """Shows lines, and sends the terminal only those that changed."""
 
     ALLOW_SELECT = False
+    HAS_ANSI_COLOURS = False  # the palette has none, and looking for them is slow
     _painted: Sequence[Cell] = ()
     _appearance: tuple[Style, bool, int, object] = (Style(), True, 0, None)
     _strips: Mapping[Cell, Strip] = {}
@@ -56,7 +60,8 @@ class Canvas(Widget):
         strip = Strip(self.segments(line, base)).adjust_cell_length(width, base)
         background = Color.from_rich_color(base.bgcolor)
         for line_filter in self.app.get_line_filters():
-            strip = strip.apply_filter(line_filter, background)
+            if self.HAS_ANSI_COLOURS or not isinstance(line_filter, ANSIToTruecolor):
+                strip = strip.apply_filter(line_filter, background)
         return strip
 
     @property
@@ -65,18 +70,33 @@ class Canvas(Widget):
         return None
 
     def segments(self, line: Cell, base: Style) -> list[Segment]:
-        dark, colour = self._appearance[1], not self.app.no_color
-        segments: list[Segment] = []
-        last = base
+        looks = _looks(base, self._appearance[1], not self.app.no_color)
+        texts: list[str] = []
+        styles: list[Style] = []
+        last: _Look | None = None
         for text, tones in line:
-            appearance = style(tones, base, dark, colour)
-            # Each segment costs time and bytes, so blanks join the one before where none can tell.
-            if (
-                segments
-                and not text.strip()
-                and (appearance.bgcolor, appearance.reverse) == (last.bgcolor, last.reverse)
-            ):
-                segments[-1] = Segment(segments[-1].text + text, last)
+            look = looks(tones)
+            # Each segment costs time and bytes, so it joins the one before where none can tell.
+            if last and (look is last or (look.blank == last.blank and not text.strip())):
+                texts[-1] += text
             else:
-                segments.append(Segment(text, last := appearance))
-        return segments
+                texts.append(text)
+                styles.append((last := look).style)
+        return list(map(Segment, texts, styles))
+
+
+class _Look(NamedTuple):
+    style: Style
+    blank: object  # all that shows of it on a blank
+
+
+@cache
+def _looks(base: Style, dark: bool, colour: bool) -> Callable[[str], _Look]:
+    """By tones alone, which are far quicker to look up than styles."""
+
+    @cache
+    def look(tones: str) -> _Look:
+        made = style(tones, base, dark, colour)
+        return _Look(made, (made.bgcolor, made.reverse))
+
+    return look

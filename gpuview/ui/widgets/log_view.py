@@ -44,6 +44,7 @@ def wrapped(line: str, width: int) -> Sequence[str]:
 
 
 class LogView(Viewport):
+    HAS_ANSI_COLOURS = True
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right", f"shift({SIDEWAYS})", "scroll right", show=False),
         Binding("left", f"shift({-SIDEWAYS})", "scroll left", show=False),

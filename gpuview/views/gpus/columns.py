@@ -1,5 +1,6 @@
 """A row for each GPU: of this node, or of the whole cluster."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 from gpuview.analysis.gpu_findings import NEARLY_FULL_PCT
 from gpuview.analysis.gpus import BROKEN, HeldGpu
 from gpuview.analysis.idle import is_judged
+from gpuview.model.finding import worst_trouble
 from gpuview.model.gpu import Gpu
 from gpuview.model.units import (
     HOUR,
@@ -42,9 +44,14 @@ def state_cell(state: str | None) -> Cell:
 
 def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
     """For a heading, since the rows themselves may be out of sight."""
-    sick = sum(gpu.trouble == "bad" and gpu.state != "down" for gpu in gpus)
-    idle = sum(gpu.state == "idle" for gpu in gpus)
-    return join([count_badge(sick, "sick", "bad"), count_badge(idle, "idle", "warn")], " ")
+    states = Counter(gpu.state for gpu in gpus)
+    sick = sum(worst_trouble(gpu.findings) == "bad" for gpu in gpus if gpu.findings)
+    counts = (
+        count_badge(sick, "sick", "bad"),
+        count_badge(states["idle"], "idle", "warn"),
+        cell(f"{states['down']:,} down" if states["down"] else "", "bad"),
+    )
+    return join(counts, " ")
 
 
 def model_name(name: str | None) -> str | None:

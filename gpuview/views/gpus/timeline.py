@@ -59,11 +59,11 @@ def _rows(state: ClusterState, scope: Scope) -> list[Lane]:
 
 def _window(context: RenderContext) -> Cell:
     name = next(name for name, seconds in WINDOWS.items() if seconds == context.scope.timeline_s)
-    return cell(f"{datetime.fromtimestamp(context.state.now):%a %d %b}, last {name}")
+    return cell(f"{datetime.fromtimestamp(context.state.now):%b %d}, last {name}")
 
 
 def _summary(lanes: Sequence[Lane], context: RenderContext) -> Cell:
-    return join([trouble_in_words([lane.gpu for lane in lanes]), _window(context)], " ")
+    return join([trouble_in_words([lane.gpu for lane in lanes]), _window(context)])
 
 
 def _in_words(stretch: Stretch | None, lane: Lane, state: ClusterState) -> Cell:

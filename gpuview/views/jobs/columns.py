@@ -16,7 +16,7 @@ from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.text.cells import UNKNOWN, Cell, cell, join, width_of, without_middle
 from gpuview.text.charts import sparkline, util_tone
-from gpuview.views.cluster_column import cluster_column
+from gpuview.views.cluster_column import cluster_column, needless_on_a_page
 from gpuview.views.findings import badge, count_badge
 
 _CODES = {state: code for code, state in STATE_CODES.items()}
@@ -88,8 +88,7 @@ def _state(row: JobRow, _width: int) -> Cell:
 
 def plain_columns(job: Job, state: ClusterState) -> list[str]:
     """Those that would say nothing of interest on the job's page."""
-    tells = {"gpu_share": job.gpu_fraction, "cluster": state.settings.clusters}
-    return [key for key, does_tell in tells.items() if not does_tell]
+    return needless_on_a_page(state.settings) + ([] if job.gpu_fraction else ["gpu_share"])
 
 
 def _gpus(row: JobRow, width: int) -> Cell:

@@ -13,6 +13,7 @@ from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
+from gpuview.views.cluster_column import needless_on_a_page
 from gpuview.views.gpus.columns import CLUSTER_GPUS, trouble_in_words
 from gpuview.views.jobs.queue import queue_table
 from gpuview.views.needs import (
@@ -71,7 +72,7 @@ def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
     count = cell(f"{free} free of {sum(len(use.gpus) for use in uses)}")
     wanted = f"jobs want {column_types.SHARE.format(untyped)} of any type" if untyped else ""
     trouble = trouble_in_words([gpu for use in uses for gpu in use.gpus])
-    return join([trouble, join([count, cell(wanted, "dim")])], " ")
+    return join([trouble, count, cell(wanted, "dim")])
 
 
 def _preview(use: NodeUse) -> Cell:
@@ -85,7 +86,10 @@ def _preview(use: NodeUse) -> Cell:
 
 def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
     width, me = context.width, context.state.me
-    lines = facts(NODES.facts(use, "node", "jobs", "users"), width)
+    left_out = ["node", "jobs", "users", *needless_on_a_page(context.state.settings)]
+    lines = facts(
+        NODES.facts(use, *left_out, *([] if use.available else ["available_for_s"])), width
+    )
     report = next((gpu.report for gpu in use.gpus if gpu.report), None)
     age = format_duration(context.state.now - report.taken_at) if report else ""
     title = f"GPUs, from {report.origin} {age} ago" if report else "GPUs"
