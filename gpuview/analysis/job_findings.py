@@ -22,7 +22,7 @@ def job_findings(job: Job, gpus: Sequence[HeldGpu]) -> Iterator[Finding]:
 def _idle(count: int, held: int, duration: str) -> Finding:
     if count >= held:
         message = (
-            f"It has left {'its GPU' if held == 1 else f'all {held} GPUs'} idle for {duration}."
+            f"It has left {'its GPU' if held == 1 else f'its {held} GPUs'} idle for {duration}."
         )
         return Finding("idle", "warn", f"idle {duration}", message)
     message = f"It has left {count} of its {held} GPUs idle for {duration}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from gpuview.model.snapshot import Snapshot
-from gpuview.model.source import AnswerKey, Data, Query, Request, Role, Scheduled, Source
+from gpuview.model.source import AnswerKey, Data, Query, Request, Role, Scheduled, Source, serving
 
 Answers = dict[Source[Any, Any], Snapshot[Data]]
 
@@ -30,8 +30,7 @@ class Snapshots:
         """The snapshot of each source with this role. One that was never asked is 'loading'."""
         return {
             source: self.by_key.get(source.key(role, query), _LOADING)
-            for source in self.sources
-            if source.serves(role, scheduler, cluster)
+            for source in serving(self.sources, role, scheduler, cluster)
         }
 
     def first(

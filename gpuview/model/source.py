@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from gpuview.model.settings import Settings
@@ -111,6 +112,16 @@ class Source(Generic[Query, Data]):
 
     def key(self, role: Role[Any, Any], query: Hashable) -> "AnswerKey":
         return self, None if self.role.merge else self.query_for(role, query)
+
+
+@lru_cache(maxsize=256)  # it is asked some dozens of times for each frame
+def serving(
+    sources: tuple[Source[Any, Any], ...],
+    role: Role[Any, Any],
+    scheduler: str | None,
+    cluster: str | None,
+) -> tuple[Source[Any, Any], ...]:
+    return tuple(source for source in sources if source.serves(role, scheduler, cluster))
 
 
 AnswerKey = tuple[Source[Any, Any], Hashable]

@@ -11,7 +11,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
 from gpuview.model.job import JobRow
 from gpuview.model.snapshots import Snapshots
-from gpuview.model.source import AnswerKey, Request, Role, Source
+from gpuview.model.source import AnswerKey, Request, Role, Source, serving
 from gpuview.monitor.feed import Feed
 
 AWAY_AFTER_S = 15 * 60
@@ -123,8 +123,8 @@ class Monitor:
             self._old_rows += chain.from_iterable(self.state.jobs.rows.values())
         self.state, self.is_joining = state, False
 
-    def _sources_for(self, request: Request) -> list[Source[Any, Any]]:
-        return [source for source in self._backend.sources if source.answers(request)]
+    def _sources_for(self, request: Request) -> tuple[Source[Any, Any], ...]:
+        return serving(self._backend.sources, request.role, request.scheduler, request.cluster)
 
     def _open_queries(self) -> dict[AnswerKey, Hashable]:
         """Gives each wanted query a feed, and returns those that are to be polled."""

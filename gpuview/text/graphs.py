@@ -25,7 +25,7 @@ NO_READING: Segment = ("╌", "track")
 class Series(NamedTuple):
     title: str
     traces: Sequence[Points]  # of several, the mean is drawn
-    top: float | None
+    top: float | None  # of the scale, unless a value is higher
     format: Callable[[float], str]
     tone: str
     note: Cell = ()
@@ -107,7 +107,7 @@ def graphs(series: Sequence[Series], width: int, height: int = 3) -> list[Cell]:
 def _graph(series: Series, steps: Steps, height: int) -> list[Cell]:
     each = [steps.means(points) for points in series.traces]
     values = each[0] if len(each) == 1 else list(map(mean, zip(*each, strict=True)))
-    top = series.top or max(filter(None, values), default=0)
+    top = max([series.top or 0, *filter(None, values)])
     latest = mean(points[-1][1] for points in series.traces if points)
     figure = DASH if latest is None else series.format(latest)
     title = cell(f"{series.title} ", "head") + cell(
@@ -129,7 +129,7 @@ def _graph(series: Series, steps: Steps, height: int) -> list[Cell]:
 def _level(value: float | None, top: float, height: int) -> int | None:
     if not value:
         return None if value is None else 0
-    return max(1, round(8 * height * min(value / top, 1)))
+    return max(1, round(8 * height * value / top))
 
 
 def _scale(label: str, line: str) -> Cell:
@@ -140,9 +140,11 @@ def _scale(label: str, line: str) -> Cell:
 def _plot(levels: tuple[int | None, ...], height: int, tone: str, zero_tone: str) -> list[Cell]:
     """Levels are in eighths of a line. Zero is a thin line; no reading is a dashed one."""
 
-    def block(level: int | None, row: int) -> Segment:
-        if not level and row == 0:
-            return NO_READING if level is None else (EIGHTHS[1], zero_tone)
-        return EIGHTHS[max(0, min((level or 0) - 8 * row, 8))], f"{tone}-area"
+    area = f"{tone}-area"
 
-    return [merged(block(level, row) for level in levels) for row in reversed(range(height))]
+    def line(row: int) -> str:
+        return "".join([EIGHTHS[max(0, min((level or 0) - 8 * row, 8))] for level in levels])
+
+    low = {None: NO_READING, 0: (EIGHTHS[1], zero_tone)}
+    bottom = (low.get(level, (block, area)) for level, block in zip(levels, line(0), strict=True))
+    return [*(cell(line(row), area) for row in range(height - 1, 0, -1)), merged(bottom)]

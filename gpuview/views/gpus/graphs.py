@@ -17,6 +17,7 @@ from gpuview.views.view import RenderContext
 
 NamedGpu = tuple[str, Gpu]  # with its node's name
 
+LEAST_POWER_SCALE_W = 300  # where the limit is unknown, so that a GPU at rest does not look full
 MOST_LANES = 16
 ALL_METRICS_FROM = 40  # lines; with fewer, there is one row of graphs
 
@@ -29,7 +30,7 @@ def points(gpu: Gpu, field: str, since: float = 0) -> Points:
 def metrics(gpus: Sequence[Gpu], is_held: bool, since: float = 0) -> list[Series]:
     """Utilisation, memory, power and temperature; of several GPUs, the means."""
     memory = mean(gpu.mem_total_bytes for gpu in gpus)
-    power = mean(gpu.power_limit_w for gpu in gpus)
+    power = mean(gpu.power_limit_w for gpu in gpus) or LEAST_POWER_SCALE_W
     note = cell(f"mean of {len(gpus)}" if len(gpus) > 1 else "", "dim")
     listed = (
         ("Util", "util_pct", 100, format_percent, "util"),

@@ -49,7 +49,8 @@ def draw_lane(lane: Lane, width: int) -> Cell:
     labels, start = {}, 0
     for (_, name), run in groupby(steps, lambda step: (step[0], _name(*step))):
         length = len(list(run))
-        labels[start] = plain(fit(cell(name), length)).rstrip() if length > 1 else name[:1]
+        room = length if start + length == width else length - 1  # names must not run together
+        labels[start] = plain(fit(cell(name), room)).rstrip() if room > 1 else name[:1]
         start += length
     cursor = None if lane.cursor is None else _step_of(lane, lane.cursor, width)
     return heat.heat_row(shades, labels, cursor)

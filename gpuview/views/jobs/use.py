@@ -106,7 +106,7 @@ def _host_series(recording: Recording, job: Job) -> Iterator[Series]:
         for a, b in pairwise(samples)
         if b.time > a.time
     ]
-    cpus = max([(job.cpus or 1) / nodes, *(count for _, count in busy)])
+    cpus = (job.cpus or 1) / nodes
     yield Series(f"{node} busy CPUs", [busy], cpus, "{:.1f}".format, "cpu")
     memory = max((job.mem_bytes or 0) / nodes, recording.mem_peak_bytes)
     used = [(each.time, each.mem_bytes) for each in samples]

@@ -73,9 +73,8 @@ def _page_lines(row: ProcessRow, context: RenderContext) -> list[Cell]:
             Series("SM", [_loads(on_gpu)], 100, format_percent, "util"),
             Series("GPU memory", [_sizes(on_gpu)], total, format_gpu_memory, "memory"),
         ]
-    cpu = _loads(process.samples)
     series += [
-        Series("CPU", [cpu], max([100, *(load or 0 for _, load in cpu)]), format_percent, "cpu"),
+        Series("CPU", [_loads(process.samples)], 100, format_percent, "cpu"),
         Series("RSS", [_sizes(process.samples)], None, format_size, "memory"),
     ]
     series = [each for each in series if each.has_values]
