@@ -328,11 +328,9 @@ class Pane(Vertical):
         self.job = view.job(row, self.state) if view.job and row is not None else None
         lines: list[Cell] = []
         if view.preview and row is not None and self._has_preview:
-            lines = list(filter(plain, view.preview(row, context)))
-            wrapped = [part for line in lines for part in wrap(line, context.width)]
-            lines = _padded(
-                wrapped if len(wrapped) <= view.preview_height else lines, view.preview_height
-            )
+            told = list(filter(plain, view.preview(row, context)))
+            lines = [part for line in told for part in wrap_within(line, context.width, 2)]
+            lines = _padded(lines, max(len(lines), view.preview_height))
         self._preview.show(_indented(lines, context.width))
 
     def _draw_page(self) -> None:

@@ -172,3 +172,11 @@ def test_in_a_container_a_hosts_pid_is_not_taken_for_a_local_process(gpu01):
     assert (
         len(re.findall("another pid namespace", done.stdout)) == 2 and "gpuview" not in done.stdout
     )
+
+
+def test_the_timeline_tells_who_holds_what_with_no_telemetry():
+    lines = run("alice", GPUVIEW, "timeline", "-t", "24h").stdout.splitlines()
+    lanes = {tuple(line.split()[:2]): line.split()[2:] for line in lines if line.startswith("gpu")}
+    assert lanes["gpu01", "0"][-1] == "alice" and "a" in lanes["gpu01", "0"][0]
+    assert lanes["gpu05", "0"][0].endswith("x") and lanes["gpu07", "3"][0].endswith("r")
+    assert [lanes[node, "3"][-1] for node in ("gpu01", "gpu05", "gpu07")] == ["free", "down", "reserved"]  # fmt: skip

@@ -159,3 +159,11 @@ async def test_help_has_every_key_of_ours_and_explains_every_symbol(keys):
         told = "".join(text for line in ui.app.screen.query_one("TextViewport").text for text, _ in line)  # fmt: skip
         assert ours <= set(listed) and "focus" not in told.lower()
         assert symbols - set(told) <= set("·°×│┤└┬▁▂▃▄▅▆▇█")  # punctuation, axes and levels
+
+
+async def test_a_change_of_theme_reaches_every_line():
+    async with running() as ui:
+        ui.app.theme = "gpuview-light"
+        await ui.settle()
+        backgrounds = {each.style.bgcolor.name for strip in ui.app.screen._compositor.render_strips() for each in strip}  # fmt: skip
+        assert "#ffffff" in backgrounds and "#11151c" not in backgrounds

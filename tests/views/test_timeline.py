@@ -8,7 +8,7 @@ from gpuview.model.partition import Reservation
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import DAY, HOUR, MINUTE
 from gpuview.text.cells import plain
-from gpuview.views.gpus.heat_map import draw_lane
+from gpuview.views.gpus.heat_map import draw_axis, draw_lane
 from gpuview.views.gpus.timeline import TIMELINE_VIEW
 from gpuview.views.view import Scope
 from tests.analysis.test_telemetry import cluster, remote, reported
@@ -82,3 +82,10 @@ async def test_the_cursor_moves_along_time_and_tells_who_which_job_and_how_busy(
         )
         await ui.press("escape")
         assert "now · gpu01 GPU 2" in ui.text and "▼" not in ui.text
+
+
+def test_the_cursors_time_leaves_no_piece_of_another_on_the_axis():
+    (lane, *_) = TIMELINE_VIEW.rows(state_of(slurm=Queue(), slurm_nodes=nodes_of(node())), Scope())
+    for ago in range(60):
+        axis = plain(draw_axis(lane._replace(cursor=NOW - 60 * ago), 60))
+        assert len(axis) == 60 and all(map(re.compile(r"\d\d:\d\d").fullmatch, re.findall(r"[\d:]+", axis)))  # fmt: skip

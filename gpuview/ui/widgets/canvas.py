@@ -25,6 +25,11 @@ class Canvas(Widget):
     _painted: Sequence[Cell] = ()
     _appearance: tuple[Style, bool, int, object] = (Style(), True, 0, None)
     _strips: Mapping[Cell, Strip] = {}
+    _base: Style | None = None  # kept, since Textual works it out from all the ancestors
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._base = None
 
     def paint(self, lines: Sequence[Cell]) -> None:
         pairs = enumerate(zip_longest(self._painted, lines))
@@ -42,7 +47,8 @@ class Canvas(Widget):
     def render_lines(self, crop: Region) -> list[Strip]:
         """A line that has only moved, as all do in scrolling, is not made again."""
         width, height = self.size
-        appearance = self.rich_style, self.app.current_theme.dark, width, self.variant
+        self._base = self._base or self.rich_style
+        appearance = self._base, self.app.current_theme.dark, width, self.variant
         kept = self._strips if appearance == self._appearance else {}
         made: dict[Cell, Strip] = {}
         self._appearance, self._strips = appearance, made

@@ -83,4 +83,4 @@ class StatusBar(Horizontal):
     def update(self, status: Cell) -> None:
         line = cell(" ") + status
         self._status.paint([line])
-        self._footer.room = self.screen.size.width - 1 - width_of(line)
+        self._footer.room = self.screen.size.width - KEY_MARGIN - width_of(line)  # ages grow

@@ -65,7 +65,10 @@ def draw_axis(lane: Lane, width: int) -> Cell:
     label = f"{datetime.fromtimestamp(lane.cursor):{clock}}"
     at = _step_of(lane, lane.cursor, width)
     label, start = (f"▼{label}", at) if at + len(label) < width else (f"{label}▼", at - len(label))
-    axis = [(char, tone) for text, tone in time_axis(past.start, past.end, width) for char in text]
+    axis: list[Segment] = []
+    for text, tone in time_axis(past.start, past.end, width):
+        is_in_the_way = start - len(text) <= len(axis) <= start + len(label) and tone != "track"
+        axis += [("─", "track")] * len(text) if is_in_the_way else [(char, tone) for char in text]
     return merged([*axis[: max(0, start)], (label, "active"), *axis[start + len(label) :]])
 
 
