@@ -60,7 +60,9 @@ class HeldGpu(NamedTuple):
 
     @property
     def trouble(self) -> Severity | None:
-        return "bad" if self.state in ("down", *BROKEN) else worst_trouble(self.findings)
+        if self.state == "down" or self.state in BROKEN:
+            return "bad"
+        return worst_trouble(self.findings) if self.findings else None
 
     @property
     def is_held(self) -> bool:

@@ -49,12 +49,14 @@ def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -
 
 def sparkline(levels: Sequence[float | None], tone: str = "util", zero_tone: str = "dim") -> Cell:
     """Percentages. It stops short of the full block, so that rows do not run together."""
-    return merged(_spark(level, f"{tone}-area" if level else zero_tone) for level in levels)
+    return merged(spark(level, tone, zero_tone) for level in levels)
 
 
 @lru_cache(maxsize=1024)
-def _spark(level: float | None, tone: str) -> Segment:
-    return " " if level is None else EIGHTHS[1 + round(5 * min(level, 100) / 100)], tone
+def spark(level: float | None, tone: str = "util", zero_tone: str = "dim") -> Segment:
+    if level is None:
+        return " ", ""
+    return EIGHTHS[1 + round(5 * min(level, 100) / 100)], f"{tone}-area" if level else zero_tone
 
 
 def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Segment]]:

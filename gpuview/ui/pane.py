@@ -229,53 +229,61 @@ class Pane(Vertical):
         ]
 
     def _rebuild(self, inputs: _Built) -> None:
-        view = self.view
         self._select(inputs)
-        rows = self._rows
-        stale = [
-            source for source, each in inputs.sources.required.items() if each.status == "stale"
-        ]
+        is_stale = "stale" in inputs.sources.statuses
+        place_before, row_before = self._page.place, self._row_key
+        context, room = self._share_out_room(inputs, is_stale)
+        is_routine = place_before == self._page.place and self._only_local_figures_changed(inputs)
+        changed = self._changed_sources(inputs)
+        # Processes are read half as often as GPUs, and the lines below wait for them.
+        if not (is_routine and all(source.serves(roles.LOCAL_GPUS) for source in changed)):
+            has_room = self._rows and room > 2 * LEAST_BELOW
+            height = max(LEAST_BELOW, room - len(self._rows) - 1) if has_room else 0
+            self._draw_below(context._replace(height=height), is_stale)
+        self._built = inputs
+        self._load_table(inputs.sources, context._replace(height=room))
+        self._draw_preview()
+        if not is_routine or self._row_key != row_before or self._page.is_old:
+            self._draw_page()
+        by = self.arrangement.group_by
+        self._filter_line.show(
+            [filter_line(self.view, by, self.selection, context)] if self._has_filter_line else []
+        )
+
+    def _share_out_room(self, inputs: _Built, is_stale: bool) -> tuple[RenderContext, int]:
+        """Places the page and the lines above. Returns what is left: a context, and its lines."""
+        view, rows, whole = self.view, self._rows, inputs.context
         has_page = view.page and rows and not (self.arrangement.group_by or self.scope.hides_page)
-        place = place_for(view, inputs.context, spare_lines=0) if has_page else Place()
-        context = inputs.context._replace(width=max(1, inputs.context.width - place.width))
+        place = place_for(view, whole, spare_lines=0) if has_page else Place()
+        context = whole._replace(width=max(1, whole.width - place.width))
         if not self._only_the_order_changed(inputs):
-            self._sum_up(context, bool(stale))
+            self._sum_up(context, is_stale)
         room = context.height - 1 - inputs.problem_count - len(self._above)
         if has_page:
             spare = room - len(rows) - TABLE_FRAME - (view.preview_height if view.legend else 0)
-            place = place_for(view, inputs.context, spare)
-        is_settled = place == self._page.place and self._only_gpu_figures_changed(inputs)
+            place = place_for(view, whole, spare)
         self._page.move_to(place)
-        room -= place.height + (view.preview_height if self._has_preview else 0)
-        if not is_settled:
-            height = (
-                max(LEAST_BELOW, room - len(rows) - 1) if rows and room > 2 * LEAST_BELOW else 0
-            )
-            self._draw_below(context._replace(height=height), bool(stale))
-        self._built = inputs
+        return context, room - place.height - (view.preview_height if self._has_preview else 0)
+
+    def _load_table(self, sources: ViewSources, context: RenderContext) -> None:
+        view, group_by, sort, _ = self.arrangement
+        table, rows = self.selection.table, self._rows
+        stale = [source for source, each in sources.required.items() if each.status == "stale"]
 
         def is_stale(row: object) -> bool:
-            if not stale or not view.row_source or inputs.arrangement.group_by:
+            if not stale or not view.row_source or group_by:
                 return bool(stale)
             origin = view.row_source(row)
             return any(source.answers(origin) for source in stale)
 
-        table = self.selection.table
         footer = table.footer(rows) if table.footer and len(rows) > 1 else None
-        message = () if rows else centred(self._why_empty(inputs.sources), context.width + 2, room)
-        sort, before = self.arrangement.sort, self._row_key
+        why_empty = () if rows else self._why_empty(sources)
+        message = centred(why_empty, context.width + 2, context.height) if why_empty else ()
         hidden = self.view_bar.moved_up(context.width) - {sort.key}
         self.table.load(
             TableContent(table, rows, sort, self.state.me, is_stale, footer, message, hidden)
         )
         self.has_rows = bool(rows)
-        self._draw_preview()
-        if not is_settled or self._row_key != before:
-            self._draw_page()
-        by = self.arrangement.group_by
-        self._filter_line.show(
-            [filter_line(view, by, self.selection, context)] if self._has_filter_line else []
-        )
 
     def _sum_up(self, context: RenderContext, is_stale: bool) -> None:
         view, matched = self.view, self.selection.matched
@@ -307,15 +315,15 @@ class Pane(Vertical):
         )
         return _shape(resorted) == _shape(inputs) and not self._changed_sources(inputs)
 
-    def _only_gpu_figures_changed(self, inputs: _Built) -> bool:
-        """Then the page and the lines below can wait: processes are read half as often as GPUs."""
+    def _only_local_figures_changed(self, inputs: _Built) -> bool:
+        """Then the page and the lines below the table can wait a little."""
         if not self._built or _shape(inputs) != _shape(self._built):
             return False
         if self.state.gpu_pids != self._built.context.state.gpu_pids:
             return False
         if inputs.sources.statuses != self._built.sources.statuses:
             return False
-        return all(source.serves(roles.LOCAL_GPUS) for source in self._changed_sources(inputs))
+        return all(source.policy.local for source in self._changed_sources(inputs))
 
     def _draw_below(self, context: RenderContext, is_stale: bool) -> None:
         lines: list[Cell] = []
@@ -334,8 +342,9 @@ class Pane(Vertical):
         self._preview.show(_indented(lines, context.width))
 
     def _draw_page(self) -> None:
-        if self.view.page and self.row is not None and self._page.place.is_shown:
-            self._page.draw(self.view.page, self.row, self._render_context())
+        page, row, content = self.view.page, self.row, self.table.content
+        if page and row is not None and content and self._page.place.is_shown:
+            self._page.draw(page, row, self._render_context(), content.is_stale(row))
 
     def _why_empty(self, sources: ViewSources) -> list[Cell]:
         view, wanted = self.view, self.scope.filter

@@ -38,10 +38,10 @@ def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
     gpu01(f"0.proc = {pid_in_job('11')} mem=30720 sm=80", "0.util = 93", "3.util = 0")
     monkeypatch.setenv("MARK", str(size))
     with app(size=size) as terminal:
-        terminal.sees("30/80G", "sleep 12h", "free", "no process")
+        terminal.sees("30.0/80G", "sleep 12h", "free", "no process")
         terminal.until(lambda: re.search(r"93% .* 11 +alice ", terminal.text))
         terminal.send("2")
-        terminal.sees("on GPUs", "sleep 12h", "30G")
+        terminal.sees("on GPUs", "sleep 12h", "30.0G")
         terminal.send("3")
         terminal.sees("llm|ft, v2 [bold]", "two↵lines naïve 日本語", "2R 18PD")
         terminal.send("4")
@@ -126,7 +126,7 @@ def test_a_range_of_array_tasks_is_cancelled():
         app("--tab", "jobs", "-j", job_id) as terminal,
     ):
         terminal.sees("held by owner")
-        terminal.send("x\r3-7\ry")
+        terminal.send("xc\r3-7\ry")
         terminal.sees(f"{job_id}_[3-7] cancelled")
         left = run("alice", "squeue", "-h", "-r", "-j", job_id, "-o", "%K").stdout.split()
         assert sorted(left) == ["0", "1", "2", "8", "9"]
@@ -135,13 +135,13 @@ def test_a_range_of_array_tasks_is_cancelled():
 def test_what_was_not_done_is_not_claimed():
     with app("--tab", "jobs", "-j", "21") as terminal:
         terminal.sees("preprocess")
-        terminal.send("x\ry")
+        terminal.send("xc\ry")
         terminal.sees("21 was not cancelled", "denied")
     with slurm_job("alice", "-p", "cpu") as job_id, app("--tab", "jobs", "-j", job_id) as terminal:
         terminal.sees("running")
         terminal.send("xh\ry")
         terminal.sees("a hold does not stop it")
-        terminal.send("px\r")
+        terminal.send("pxc\r")
         terminal.sees("Cancel 1 job?")
         run("alice", "scancel", job_id)
         eventually(lambda: squeue(job_id) == "CANCELLED")

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -82,7 +83,7 @@ def test_every_way_out_leaves_a_completed_step(gpu01, way_out):
         with app("--tab", "jobs", "-j", job_id) as terminal:
             terminal.sees("running")
             terminal.send("wy")
-            terminal.sees("1 probe", "sleep 600", "5G")
+            terminal.sees("1 probe", "sleep 600", "5.0G")
             ways = {
                 "escape": lambda: terminal.send("\x1b"),
                 "sigterm": terminal.process.terminate,
@@ -98,7 +99,7 @@ def test_a_het_component_is_watched_and_only_my_own_jobs_can_be(gpu01):
         terminal.send("j")
         terminal.sees("w watch")
         terminal.send("wy")
-        terminal.sees("gpu03 GPU 1")
+        terminal.until(lambda: re.search(r"gpu03 +1 .* 19\+1 ", terminal.text))
 
 
 def test_a_probe_that_dies_is_reported_and_not_started_again(gpu01):

@@ -207,13 +207,13 @@ def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url, public):
     two_samples_s = 125
     time.sleep(max(0, two_samples_s - by("id", rows("jobs"))["13"]["elapsed_s"]))
     with app("--prometheus", url, "-j", "13", "--config", str(public / "c.toml")) as terminal:
-        terminal.sees("prom ", "gpu02")
+        terminal.sees("gpu02")
         terminal.send("v")
-        terminal.sees("alice 60", "carol  0")
+        terminal.sees("last 1h", " 60%", "!")
         terminal.send("3")
         terminal.sees("ddp-2node")
         terminal.send("\r")
-        terminal.sees("1 of its 4 GPUs is unused", "from prometheus", "gpu02 GPU 3")
+        terminal.sees("1 of its 4 GPUs is unused", "from prometheus", "gpu02 3 ")
 
 
 @pytest.mark.parametrize(

@@ -108,13 +108,13 @@ def test_log_hold_release_and_cancel():
             terminal.sees(f"talk.o{job_id}", "hello")
             terminal.send("\x1b")
             terminal.sees("Where / why")
-            terminal.send("x\ry")
+            terminal.send("xc\ry")
             terminal.sees(f"{job_id} cancelled")
     run("gvann", "sh", "-c", f"rm ~/talk.[oe]{job_id}")
     with app("--tab", "hosts", "-j", "15", user="gvbob") as terminal:
         terminal.send("v")
         terminal.sees("It is on hold")
-        terminal.send("x\ry")
+        terminal.send("xc\ry")
         terminal.sees("15 was not cancelled")
 
 

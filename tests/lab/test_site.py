@@ -32,7 +32,7 @@ def test_only_the_chosen_one_of_two_jobs_with_one_id_is_cancelled(site, monkeypa
     monkeypatch.setenv("SLURM_CLUSTERS", "all")
     with app("--tab", "jobs", "-j", str(ids["lab"])) as terminal:
         terminal.sees("Cluster", "lab", "site", "2 pending")
-        terminal.send("x\r")
+        terminal.send("xc\r")
         asked = terminal.sees("Cancel 1 job?", f"{ids['lab']} on ", "y yes")
         chosen = re.search(r"\d+ on (\w+)", asked)[1]
         terminal.send("y")
@@ -125,7 +125,7 @@ def test_tasks_that_start_while_the_dialog_is_open_are_not_cancelled(site):
     array = site.submit("alice", "-H -a 1-20%2 --gres=gpu:1")
     with app("--tab", "jobs", "--filter", "state:pending") as terminal:
         terminal.sees("held by owner")
-        terminal.send("xc\r\r")
+        terminal.send("xc\ra\r")
         terminal.sees("Cancel 1 job?", f"{array}_[1-20%2]")
         run("alice", "scontrol", "release", array)
         eventually(lambda: squeue(array).count("RUNNING") == 2)

@@ -1,15 +1,17 @@
 """The page of the row under the cursor, beside or below the table where there is room."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gpuview.text.cells import Cell, cell, fit, width_of
+from gpuview.text.cells import Cell, cell, dimmed, fit, width_of
 from gpuview.ui.widgets.canvas import Canvas
 from gpuview.views.view import Page, RenderContext, View
 
 BESIDE_FROM_WIDTH, BELOW_FROM_HEIGHT = 158, 43  # of a tab, in a terminal of 160 or of 45
 BESIDE_SHARE, BELOW_SHARE = 0.38, 0.4
 WIDEST, LOWEST = 100, 12
+OLD_AFTER_S = 3.5  # its graphs move no faster, and drawing it costs as much as the table
 BORDER: Cell = (("│ ", "track"),)
 
 
@@ -38,6 +40,11 @@ class RowPage(Canvas):
     """It shows what is known already, and asks no source for more."""
 
     place = Place()
+    _drawn_at = 0.0
+
+    @property
+    def is_old(self) -> bool:
+        return time.monotonic() - self._drawn_at > OLD_AFTER_S
 
     def move_to(self, place: Place) -> None:
         if place != self.place:
@@ -46,14 +53,15 @@ class RowPage(Canvas):
             self.styles.width = place.width or "1fr"
             self.styles.height = "100%" if place.width else place.height
 
-    def draw(self, page: Page[Any], row: object, context: RenderContext) -> None:
+    def draw(self, page: Page[Any], row: object, context: RenderContext, is_stale: bool) -> None:
+        self._drawn_at = time.monotonic()
         margin = BORDER if self.place.width else cell(" ")
         width = self.place.width - width_of(margin) - 1 if self.place.width else context.width
         height = self.place.height or context.height
         lines = page.lines(row, context._replace(width=width, height=height - 1))
         has_more = len(lines) >= height or bool(page.requests and page.requests(row, context.state))
         shown: Sequence[Cell] = [_title(page.title(row), has_more, width), *lines, *[()] * height]
-        self.paint([margin + line for line in shown[:height]])
+        self.paint([margin + (dimmed(line) if is_stale else line) for line in shown[:height]])
 
 
 def _title(title: str, has_more: bool, width: int) -> Cell:

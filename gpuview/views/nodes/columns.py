@@ -13,7 +13,7 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, join
-from gpuview.text.charts import sparkline
+from gpuview.text.charts import spark, sparkline
 from gpuview.views.cluster_column import cluster_column
 from gpuview.views.gpus.columns import lacks_holder, lacks_state
 
@@ -50,7 +50,7 @@ def _cells(use: NodeUse, width: int) -> Cell:
         if gpu.is_held and gpu.trouble == "bad":
             symbol = SICK
         elif gpu.state == "used" and gpu.reading.util_pct is not None:
-            symbol = sparkline([gpu.reading.util_pct], zero_tone="warn")[0]
+            symbol = spark(gpu.reading.util_pct, zero_tone="warn")
         elif gpu.state == "free":
             available[gpu.type] -= 1
             symbol = BLOCKED if available[gpu.type] < 0 else symbol
