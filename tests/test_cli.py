@@ -300,3 +300,8 @@ def test_hosts_has_each_users_jobs_as_slots_with_their_priority(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     text = gpuview("--demo", "hosts", "-e", "bio01").stdout
     assert re.search(r"bio01 .* lena 16@0\s+alice 8@0\s+ines 8@0", text)
+
+
+def test_a_name_after_an_equals_sign_is_matched_whole():
+    found = [len(rows("--demo", "jobs", "--filter", term)) for term in ("name=llama", "name:llama", "name=llama-sft")]  # fmt: skip
+    assert 0 == found[0] < found[1] == found[2]

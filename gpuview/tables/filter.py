@@ -7,7 +7,7 @@ from itertools import compress, count
 from typing import Any, NamedTuple, TypeVar
 
 from gpuview.tables.column import Column
-from gpuview.tables.column_types import JOB, TEXT, WORD, ColumnType, Predicate
+from gpuview.tables.column_types import JOB, NAME, TEXT, WORD, ColumnType, Predicate
 
 R = TypeVar("R")
 
@@ -43,7 +43,9 @@ class Term(NamedTuple):
         if self.operator not in ":=":
             raise ValueError(f"'{self.field}' is not a number: write {self.field}:…")
         matcher = (
-            WORD.matcher if self.operator == "=" and column_type is TEXT else column_type.matcher
+            WORD.matcher
+            if self.operator == "=" and column_type in (TEXT, NAME)
+            else column_type.matcher
         )
         predicates = [matcher(wanted) for wanted in self.values]
         one: Predicate = (

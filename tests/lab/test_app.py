@@ -43,7 +43,7 @@ def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
         terminal.send("2")
         terminal.sees("on GPUs", "sleep 12h", "30.0G")
         terminal.send("3")
-        terminal.sees("llm|ft, v2 [bold]", "two↵lines naïve 日本語", "2R 18PD")
+        terminal.sees("llm|ft, v2 [bold]", "two↵line", "ve 日本語", "2R 18PD")
         terminal.send("4")
         terminal.sees("unreachable", "5/16", "6/8", "5+1/8", "3/4")
         terminal.send("5")

@@ -60,13 +60,10 @@ def test_a_probe_gets_all_the_jobs_gpus_and_adds_one_completed_step(
             terminal.send("w")
             terminal.sees("accounting")
             terminal.send("y")
-            terminal.sees(
-                *(
-                    f"{node} GPU {index} 77%"
-                    for node, held in job["gpu_indices"].items()
-                    for index in held
-                )
-            )
+            lanes = [
+                f"{node} {at} .*▅╌* 77%" for node, held in job["gpu_indices"].items() for at in held
+            ]
+            terminal.until(lambda: all(re.search(lane, terminal.text) for lane in lanes))
             terminal.send("q")
             assert terminal.wait() == 0
         steps = probe_steps(job_id)
@@ -239,7 +236,7 @@ def test_where_only_nvidia_smi_is_installed_one_connection_serves(ssh, gpu01, pu
 
 @pytest.mark.host
 def test_a_lost_connection_is_marked_and_comes_back(ssh, gpu01):
-    with app("--ssh", "lab1", *ssh, "--filter", "node:lab1") as terminal:
+    with app("--ssh", "lab1", *ssh, "--filter", "node:lab1", size=(120, 24)) as terminal:
         terminal.send("v")
         terminal.sees("lab1", "ssh live")
         eventually(probes)[0].kill()

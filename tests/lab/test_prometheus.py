@@ -1,6 +1,7 @@
 """A real Prometheus and VictoriaMetrics, with each exporter's series for the Slurm lab's nodes."""
 
 import pwd
+import re
 import subprocess
 import time
 
@@ -209,11 +210,11 @@ def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url, public):
     with app("--prometheus", url, "-j", "13", "--config", str(public / "c.toml")) as terminal:
         terminal.sees("gpu02")
         terminal.send("v")
-        terminal.sees("last 1h", " 60%", "!")
+        terminal.until(lambda: re.search("gpu02 +2 +alice▃+▂?carol!+ ", terminal.text))
         terminal.send("3")
         terminal.sees("ddp-2node")
         terminal.send("\r")
-        terminal.sees("1 of its 4 GPUs is unused", "from prometheus", "gpu02 3 ")
+        terminal.sees("left 1 of its 4 GPUs idle", "from prometheus", "gpu02 3 ")
 
 
 @pytest.mark.parametrize(

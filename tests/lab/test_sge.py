@@ -105,7 +105,7 @@ def test_log_hold_release_and_cancel():
             terminal.send("r")
             terminal.sees("1 running")
             terminal.send("l")
-            terminal.sees(f"talk.o{job_id}", "hello")
+            terminal.sees(f"talk.o{job_id}", "hello", "following")
             terminal.send("\x1b")
             terminal.sees("Where / why")
             terminal.send("xc\ry")

@@ -78,7 +78,7 @@ def test_a_question_costs_no_more_than_it_needs(proxy, gpu01):
         eventually(lambda: squeue(job_id) == "RUNNING")
         proxy.replies.clear()
         terminal.send(f"r/job:{job_id}")
-        terminal.sees("GPU indices", "gpu01:3")
+        terminal.sees(f"Job {job_id} ─", "from nvml")
         costs["a poll"] = sum(proxy.replies)
         run("alice", "scancel", job_id)
     print({"squeue": whole, "squeue --me": mine} | costs)

@@ -12,7 +12,6 @@ from gpuview.model import roles
 from gpuview.model.job import Job, JobRow
 from gpuview.model.recording import LiveUsageQuery, Recording, SeriesQuery
 from gpuview.model.source import Request
-from gpuview.model.text import plural
 from gpuview.model.units import format_duration, format_gpu_memory, format_percent, format_size
 from gpuview.tables.layout import UNLIMITED
 from gpuview.text.cells import Cell, cell, join, wrap
@@ -142,9 +141,9 @@ def _caption(job: Job, gpus: Sequence[HeldGpu], state: ClusterState) -> Cell:
     quiet = [s for gpu in gpus if (s := idle_seconds(gpu.reading.trace, job.start, rule))]
     parts = []
     if len(quiet) > sum(gpu.state == "idle" for gpu in gpus):
-        verb, count = "is" if len(quiet) == 1 else "are", plural(job.gpus or len(gpus), "GPU")
-        since = format_duration(min(quiet))
-        parts.append(cell(f"{len(quiet)} of its {count} {verb} unused, for {since}", "warn bold"))
+        held, verb = job.gpus or len(gpus), "is" if len(quiet) == 1 else "are"
+        which = "Its GPU" if held == 1 else f"{len(quiet)} of its {held} GPUs"
+        parts.append(cell(f"{which} {verb} unused, for {format_duration(min(quiet))}", "warn bold"))
     if report := gpus[0].report:
         age = format_duration(state.now - report.taken_at)
         parts.append(cell(f"from {report.origin}, {age} ago", "dim"))
