@@ -28,9 +28,10 @@ def _by_label(answers: Answers[object]) -> dict[str, Snapshot[object]]:
 
 
 def ages(sources: ViewSources, now: float, width: int) -> Cell:
-    """For the status bar. The processes are read with the GPUs, and named only on an error.
+    """For the status bar.
 
-    On a narrow screen the keys need the room, so a source that only adds to the rows is too.
+    Some sources are named only on an error: the processes, which are read with the GPUs, and on a
+    narrow screen those that only add to the rows, since the keys need the room.
     """
 
     def is_shown(source: Source[Any, Any], snapshot: Snapshot[object]) -> bool:
