@@ -12,7 +12,7 @@ from tests.support.app import demo, running
 FOLDER = Path(__file__).parent.parent / "screenshots"
 SMALL, LARGE = (80, 24), (130, 30)
 SHOTS = {
-    "node": (LARGE, ""),
+    "node": ((146, 33), ""),
     "node-80x24": (SMALL, ""),
     "gpu-details": (SMALL, "j j j j j enter"),
     "cluster": (LARGE, "v"),

@@ -41,6 +41,8 @@ class Lane(NamedTuple):
         found: list[Stretch] = []
         for stretch in self._sampled():
             if since is not None and stretch.end >= since:
+                if stretch.holder is None and stretch.util_pct is None:
+                    stretch = stretch._replace(holder=holder)  # taken before the queue was read
                 covered = max(since, found[-1].end if found else self.past.start)
                 if covered < stretch.start:
                     found.append(Stretch(covered, stretch.start, holder, None))

@@ -13,7 +13,7 @@ from gpuview.views.gpus.timeline import TIMELINE_VIEW
 from gpuview.views.view import Scope
 from tests.analysis.test_telemetry import cluster, remote, reported
 from tests.support.app import running
-from tests.support.states import NOW, gpu, job, node, nodes_of, on_node, state_of, trace
+from tests.support.states import NOW, gpu, job, node, nodes_of, on_node, state_of, trace, updated
 
 
 def drawn(state):
@@ -89,3 +89,10 @@ def test_the_cursors_time_leaves_no_piece_of_another_on_the_axis():
     for ago in range(60):
         axis = plain(draw_axis(lane._replace(cursor=NOW - 60 * ago), 60))
         assert len(axis) == 60 and all(map(re.compile(r"\d\d:\d\d").fullmatch, re.findall(r"[\d:]+", axis)))  # fmt: skip
+
+
+def test_a_sample_from_before_the_queue_was_read_does_not_break_a_run():
+    early = state_of(slurm_nodes=nodes_of(node(taken=[0])))
+    made = updated(early, NOW + 300, slurm=Queue((job(1, on=[0]),)))
+    assert made.frames[0].samples[(None, "gpu01"), "0"].holder is None
+    assert drawn(made)[0] == "bob" + "■" * 57
