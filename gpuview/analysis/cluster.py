@@ -193,7 +193,7 @@ def _with_readings(
         by_slot = _dealt_to_their_jobs(allocated, units) | by_slot
     elif not by_slot and len(units) == len(allocated):
         # The scheduler only counts, so its taken GPUs must be the ones in use.
-        in_use_first = sorted(units, key=lambda gpu: gpu.state not in ("used", "idle"))
+        in_use_first = sorted(units, key=lambda gpu: not gpu.is_held)
         taken_first = sorted(allocated, key=lambda gpu: gpu.state != "used")
         by_slot = {slot.slot or 0: gpu for slot, gpu in zip(taken_first, in_use_first, strict=True)}
     return tuple(

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.analysis.timeline import NodePast, current_holder, current_sample, state_since
+from gpuview.analysis.timeline import NodePast, current_holder, state_since
 from gpuview.model.gpu import Holder, Sample
 from gpuview.model.sampling import covered_from
 from gpuview.model.units import mean
@@ -63,12 +63,9 @@ class Lane(NamedTuple):
     def _sampled(self) -> Iterator[Stretch]:
         samples, now = self.samples, self.past.end
         if not samples or samples[-1].time < now:
-            samples = [*samples, self._present()]
+            present = Sample(now, self.gpu.reading.util_pct, holder=current_holder(self.gpu))
+            samples = [*samples, present]
         times = [sample.time for sample in samples]
         for at, sample in enumerate(samples):
             start = max(self.past.start, covered_from(times, at))
             yield Stretch(start, sample.time, sample.holder, sample.util_pct)
-
-    def _present(self) -> Sample:
-        present = current_sample(self.gpu, self.past.end)
-        return present._replace(util_pct=self.gpu.reading.util_pct)

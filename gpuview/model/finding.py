@@ -18,6 +18,11 @@ class Finding(NamedTuple):
     log_line: int | None = None  # the index of the log line that shows it
 
 
+def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:
+    """None unless one of them means trouble."""
+    found = set(severities)
+    return "bad" if "bad" in found else "warn" if "warn" in found else None
+
+
 def worst_trouble(findings: Iterable[Finding]) -> Severity | None:
-    severities = {finding.severity for finding in findings}
-    return "bad" if "bad" in severities else "warn" if "warn" in severities else None
+    return worst_severity(finding.severity for finding in findings)

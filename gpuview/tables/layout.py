@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -10,7 +10,17 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.column_types import USER, USERS
 from gpuview.tables.selection import Sort
 from gpuview.tables.table import Table
-from gpuview.text.cells import DASH, Cell, Segment, cell, fit, plain, width_of, without_middle, wrap
+from gpuview.text.cells import (
+    DASH,
+    Cell,
+    Segment,
+    cell,
+    fit,
+    fit_name,
+    plain,
+    width_of,
+    wrap,
+)
 
 R = TypeVar("R")
 
@@ -95,7 +105,7 @@ class Layout(Generic[R]):
             users = self.table.values(row, "user")
             drawn = cell(f"{me}", "mine") + cell("".join(f" {u}" for u in users if u != me))
         return (
-            _fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
+            fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
         )
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
@@ -103,11 +113,6 @@ class Layout(Generic[R]):
         for drawn, gap in zip(cells, self.gaps, strict=False):
             spans += (*drawn, (" " * gap, ""))
         return tuple(spans[:-1])
-
-
-@lru_cache(maxsize=512)
-def _fit_name(name: Cell, width: int) -> Cell:
-    return fit(without_middle(name, width), width)
 
 
 def _is_right(column: Column[Any]) -> bool:

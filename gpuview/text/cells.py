@@ -99,6 +99,11 @@ def without_middle(spans: Cell, width: int) -> Cell:
     return merged([*head, ("…", "dim"), *reversed(tail)])
 
 
+@lru_cache(maxsize=512)
+def fit_name(name: Cell, width: int) -> Cell:
+    return fit(without_middle(name, width), width)
+
+
 def spread(left: Cell, right: Cell, width: int) -> Cell:
     """Both ends of one line. The right one gives way."""
     room = width - width_of(left) - 2

@@ -12,7 +12,7 @@ LOW_PCT = 25
 
 
 def util_tone(pct: float | None, is_held: bool = True) -> str:
-    """For a figure. Health is plain, and nothing on a GPU that is held is trouble."""
+    """For a figure. Health is plain, and 0% is trouble where the GPU is held."""
     if pct is None or (pct < 1 and not is_held):
         return "dim"
     return "warn" if pct < 1 else "low" if pct < LOW_PCT else ""

@@ -91,7 +91,7 @@ def graphs_within(series: Sequence[Series], width: int, room: int) -> list[Cell]
     return graphs(series, width, max(LOWEST, min(room // rows - FRAME_HEIGHT, TALLEST)))
 
 
-def graphs(series: Sequence[Series], width: int, height: int = 3) -> list[Cell]:
+def graphs(series: Sequence[Series], width: int, height: int) -> list[Cell]:
     """They share one time axis. The height is that of each, without its title and axis."""
     across = max(1, math.ceil(len(series) / _rows(len(series), width)))
     each = max(SCALE_WIDTH + 2, (width + GAP) // across - GAP)

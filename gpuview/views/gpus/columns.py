@@ -1,6 +1,5 @@
 """A row for each GPU: of this node, or of the whole cluster."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,7 +7,6 @@ from functools import partial
 from gpuview.analysis.gpu_findings import NEARLY_FULL_PCT
 from gpuview.analysis.gpus import BROKEN, HeldGpu
 from gpuview.analysis.idle import is_judged
-from gpuview.model.finding import worst_trouble
 from gpuview.model.gpu import Gpu
 from gpuview.model.units import (
     HOUR,
@@ -24,34 +22,12 @@ from gpuview.tables.table import Group, Table
 from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join, width_of
 from gpuview.text.charts import gauge, percent_gauge, sparkline, util_tone
 from gpuview.views.cluster_column import cluster_column
-from gpuview.views.findings import badge, count_badge
+from gpuview.views.findings import badge
 from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
+from gpuview.views.gpus.states import state_cell
 
 HOT_C = 85
 GROUPINGS = ("user", "job", "type", "state", "node", "cluster")
-_STATE_TONES = {
-    "free": "good",
-    "idle": "warn-badge",
-    "down": "bad",
-    "faulty": "bad-badge",
-    "lost": "bad-badge",
-}
-
-
-def state_cell(state: str | None) -> Cell:
-    return cell(state, _STATE_TONES.get(state, "dim")) if state else UNKNOWN
-
-
-def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
-    """For a heading, since the rows themselves may be out of sight."""
-    states = Counter(gpu.state for gpu in gpus)
-    sick = sum(worst_trouble(gpu.findings) == "bad" for gpu in gpus if gpu.findings)
-    counts = (
-        count_badge(sick, "sick", "bad"),
-        count_badge(states["idle"], "idle", "warn"),
-        cell(f"{states['down']:,} down" if states["down"] else "", "bad"),
-    )
-    return join(counts, " ")
 
 
 def model_name(name: str | None) -> str | None:

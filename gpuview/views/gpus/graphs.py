@@ -8,7 +8,7 @@ from gpuview.model.gpu import Gpu
 from gpuview.model.units import format_gpu_memory, format_percent, mean
 from gpuview.tables import column_types
 from gpuview.text import heat
-from gpuview.text.cells import UNKNOWN, Cell, cell, fit, merged, width_of, without_middle
+from gpuview.text.cells import UNKNOWN, Cell, cell, fit, fit_name, merged, width_of
 from gpuview.text.charts import util_tone
 from gpuview.text.graphs import NO_READING, Points, Series, graphs, most_across, steps_over
 from gpuview.text.time_axis import time_axis
@@ -54,11 +54,12 @@ def job_graphs(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -
     if context.height < ALL_METRICS_FROM:
         series = series[: most_across(context.width)]
     lines = graphs(series, context.width, max(2, min(context.height // 7, 5)))
-    return lines + _lanes(gpus, since, context) if len(gpus) > 1 else lines
+    return lines + _lanes(gpus, util.traces, context) if len(gpus) > 1 else lines
 
 
-def _lanes(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -> list[Cell]:
-    traces = [points(gpu, "util_pct", since) for _, gpu in gpus]
+def _lanes(
+    gpus: Sequence[NamedGpu], traces: Sequence[Points], context: RenderContext
+) -> list[Cell]:
     names = [cell(f"{node} ", "dim") + cell(f"{gpu.label} ") for node, gpu in gpus]
     notes = [_note(gpu, trace) for (_, gpu), trace in zip(gpus, traces, strict=True)]
     name_width = min(max(map(width_of, names)), context.width // 3)
@@ -73,7 +74,7 @@ def _lanes(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -> li
     below_pct, lines = context.state.settings.idle_below_pct, []
     for at in shown:
         shades = [NO_READING if pct is None else heat.shade(pct, below_pct) for pct in levels[at]]
-        name = fit(without_middle(names[at], name_width), name_width)
+        name = fit_name(names[at], name_width)
         lines.append(name + merged(shades) + fit(notes[at], note_width, right=True))
     lines.append(cell(" " * name_width) + time_axis(steps.start, steps.end, steps.width))
     if hidden := len(gpus) - len(shown):

@@ -16,7 +16,7 @@ from gpuview.text.time_axis import time_axis
 _UNHELD: dict[str | None, Segment] = {
     "free": ("·", "good"), "reserved": ("r", "dim"), "down": ("x", "bad"), None: NO_READING,
 }  # fmt: skip
-_QUIET_FOR_WHOM: Segment = ("0", "dim")
+_UNUSED_BY_UNKNOWN_HOLDER: Segment = ("0", "dim")
 
 LEGEND = (
     (cell(*heat.UNUSED), "unused"),
@@ -28,7 +28,7 @@ FULL_LEGEND = (
     (cell(*heat.UNUSED), "held, but not used"),
     (heat.BANDS, "under 25%, under 50%, under 75%, up to 100% busy"),
     (cell(*heat.UNMEASURED), "held, with no reading"),
-    (cell(*_QUIET_FOR_WHOM), "not used, and its holder is not certain"),
+    (cell(*_UNUSED_BY_UNKNOWN_HOLDER), "not used, and its holder is not certain"),
     (cell("bob? ?"), "its holder is inferred; is unknown"),
     *LEGEND[3:],
     (cell(heat.CURSOR), "the time that the line beneath tells of"),
@@ -96,10 +96,10 @@ def _latest_holder(stretches: Sequence[Stretch]) -> tuple[Holder | None, float |
 def _shade(holder: Holder | None, util_pct: float | None, unused_below_pct: float) -> Segment:
     state, shade = holder_state(holder), heat.shade(util_pct, unused_below_pct)
     if holder and state == "used":
-        return _QUIET_FOR_WHOM if holder.inferred and shade == heat.UNUSED else shade
+        return _UNUSED_BY_UNKNOWN_HOLDER if holder.inferred and shade == heat.UNUSED else shade
     if util_pct and state != "down":
         return heat.band(util_pct)
-    return _QUIET_FOR_WHOM if state is None and util_pct == 0 else _UNHELD[state]
+    return _UNUSED_BY_UNKNOWN_HOLDER if state is None and util_pct == 0 else _UNHELD[state]
 
 
 def _name(holder: Holder | None, util_pct: float | None) -> str:

@@ -15,8 +15,8 @@ from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.charts import util_tone
 from gpuview.text.graphs import Series, graphs_within
 from gpuview.text.page import labelled
-from gpuview.views.gpus.columns import trouble_in_words
 from gpuview.views.gpus.heat_map import FULL_LEGEND, LEGEND, holder_state
+from gpuview.views.gpus.states import trouble_in_words
 from gpuview.views.gpus.timeline_columns import TIMELINE
 from gpuview.views.needs import (
     ALL_NODES,

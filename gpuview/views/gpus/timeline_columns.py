@@ -13,8 +13,8 @@ from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, without_middle
 from gpuview.text.charts import util_tone
 from gpuview.views.cluster_column import cluster_column
-from gpuview.views.gpus.columns import state_cell
 from gpuview.views.gpus.heat_map import draw_axis, draw_lane, holder_state
+from gpuview.views.gpus.states import state_cell
 
 WIDEST, WIDEST_NAME = 400, 16
 

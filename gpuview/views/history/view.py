@@ -16,8 +16,8 @@ from gpuview.text.cells import Cell, cell, fit, join, legend, spread
 from gpuview.text.charts import category, stacked_graph
 from gpuview.views.history.columns import HISTORY
 from gpuview.views.jobs.array_page import array_in_words
-from gpuview.views.jobs.columns import states_in_words
 from gpuview.views.jobs.post_mortem import RUN_PAGE, best_record
+from gpuview.views.jobs.states import states_in_words
 from gpuview.views.jobs.use import how_to_record
 from gpuview.views.needs import Needs
 from gpuview.views.other_scheduler import with_other_schedulers

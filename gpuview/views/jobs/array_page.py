@@ -5,7 +5,7 @@ from gpuview.model.text import plural
 from gpuview.tables.layout import render
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, wrap
-from gpuview.views.jobs.columns import job_trouble, states_in_words
+from gpuview.views.jobs.states import job_trouble, states_in_words
 from gpuview.views.view import RenderContext
 
 

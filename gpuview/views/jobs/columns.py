@@ -1,6 +1,5 @@
 """The columns that the queues of all schedulers and the history share."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -8,16 +7,16 @@ from operator import attrgetter
 from gpuview.analysis.arrays import task_states
 from gpuview.analysis.recorded import is_partly_measured
 from gpuview.analysis.state import ClusterState
-from gpuview.model.finding import Severity, worst_trouble
 from gpuview.model.hostlist import compress, short_name
-from gpuview.model.job import FAILED_STATES, STATE_CODES, UNKNOWN_TYPE, Job, JobRow
+from gpuview.model.job import STATE_CODES, UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.units import HOUR, format_duration, format_percent
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.text.cells import UNKNOWN, Cell, cell, join, width_of, without_middle
 from gpuview.text.charts import sparkline, util_tone
 from gpuview.views.cluster_column import cluster_column, needless_on_a_page
-from gpuview.views.findings import badge, count_badge
+from gpuview.views.findings import badge
+from gpuview.views.jobs.states import state_tone
 
 _CODES = {state: code for code, state in STATE_CODES.items()}
 
@@ -30,39 +29,6 @@ def row_key(row: JobRow) -> tuple[object, ...]:
     if job.state == "PENDING" and job.tasks > 1 and job.array:
         return job.key._replace(id=job.raw_id.partition(".")[0]), job.flags, "waiting tasks"
     return job.key
-
-
-def state_tone(state: str) -> str:
-    if state in FAILED_STATES:
-        return "bad"
-    return {"RUNNING": "", "SUSPENDED": "warn"}.get(state, "dim")
-
-
-def job_trouble(row: JobRow) -> Severity | None:
-    if row.members:
-        troubles = set(map(job_trouble, row.members))
-        return "bad" if "bad" in troubles else "warn" if "warn" in troubles else None
-    never_starts = row.why_waiting and row.why_waiting.kind == "never"
-    if never_starts or row.job.state in FAILED_STATES or "error" in row.job.flags:
-        return "bad"
-    return worst_trouble(row.findings) if row.findings else None
-
-
-def states_in_words(rows: Sequence[JobRow]) -> Cell:
-    """Trouble comes first, since the end may be cut off."""
-    counts = task_states(rows)
-    failed = sum(counts.pop(state, 0) for state in FAILED_STATES)
-    troubles = Counter(map(worst_trouble, filter(None, map(attrgetter("findings"), rows))))
-    badges = (
-        count_badge(failed, "failed", "bad"),
-        count_badge(troubles["bad"], "sick", "bad"),
-        count_badge(troubles["warn"], "idle", "warn"),
-    )
-    others = (
-        cell(f"{count:,} {column_types.STATE.format(state)}", state_tone(state))
-        for state, count in counts.most_common()
-    )
-    return join([*badges, join(others)], " ")
 
 
 def _ids(row: JobRow) -> str | tuple[str, str]:

@@ -10,11 +10,11 @@ from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.column import ALWAYS
 from gpuview.tables.table import Table
-from gpuview.views.jobs.columns import states_in_words
 from gpuview.views.jobs.page import job_page, job_preview
 from gpuview.views.jobs.post_mortem import best_record
 from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
 from gpuview.views.jobs.slurm_columns import SLURM_JOBS
+from gpuview.views.jobs.states import states_in_words
 from gpuview.views.jobs.use import how_to_record
 from gpuview.views.needs import (
     LOCAL_GPUS,

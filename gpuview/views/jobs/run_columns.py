@@ -11,6 +11,7 @@ from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, cell
 from gpuview.views.jobs import columns
 from gpuview.views.jobs.columns import row_key
+from gpuview.views.jobs.states import job_trouble
 
 
 def _exit(row: JobRow, _width: int) -> Cell:
@@ -171,5 +172,5 @@ RUNS = Table(
         columns.SCHEDULER,
     ),
     key=_run_key,
-    trouble=columns.job_trouble,
+    trouble=job_trouble,
 )

@@ -15,6 +15,7 @@ from gpuview.tables.table import Group, Table
 from gpuview.text.cells import UNKNOWN, Cell, cell, plain
 from gpuview.views.jobs import columns
 from gpuview.views.jobs.columns import row_key
+from gpuview.views.jobs.states import job_trouble
 from gpuview.views.jobs.totals import QUEUE_TOTALS
 
 
@@ -121,7 +122,7 @@ SGE_JOBS = Table(
         columns.COMMAND,
     ),
     key=row_key,
-    trouble=columns.job_trouble,
+    trouble=job_trouble,
     groupings=("user", "queue", "state"),
     totals=(
         *(

@@ -6,6 +6,7 @@ from gpuview.tables.column import Column
 from gpuview.tables.table import Table
 from gpuview.views.jobs import columns
 from gpuview.views.jobs.columns import row_key
+from gpuview.views.jobs.states import job_trouble
 from gpuview.views.jobs.totals import QUEUE_TOTALS
 
 SLURM_JOBS = Table(
@@ -61,7 +62,7 @@ SLURM_JOBS = Table(
         columns.COMMAND,
     ),
     key=row_key,
-    trouble=columns.job_trouble,
+    trouble=job_trouble,
     groupings=("user", "account", "partition", "state", "cluster"),
     totals=QUEUE_TOTALS,
 )

@@ -14,7 +14,8 @@ from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import needless_on_a_page
-from gpuview.views.gpus.columns import CLUSTER_GPUS, trouble_in_words
+from gpuview.views.gpus.columns import CLUSTER_GPUS
+from gpuview.views.gpus.states import trouble_in_words
 from gpuview.views.jobs.queue import queue_table
 from gpuview.views.needs import (
     ALL_NODES,

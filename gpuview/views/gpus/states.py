@@ -1,0 +1,33 @@
+"""How GPUs stand: one's state, and counts of those in trouble."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuview.analysis.gpus import HeldGpu
+from gpuview.model.finding import worst_trouble
+from gpuview.text.cells import UNKNOWN, Cell, cell, join
+from gpuview.views.findings import count_badge
+
+_STATE_TONES = {
+    "free": "good",
+    "idle": "warn-badge",
+    "down": "bad",
+    "faulty": "bad-badge",
+    "lost": "bad-badge",
+}
+
+
+def state_cell(state: str | None) -> Cell:
+    return cell(state, _STATE_TONES.get(state, "dim")) if state else UNKNOWN
+
+
+def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
+    """For a heading, since the rows themselves may be out of sight."""
+    states = Counter(gpu.state for gpu in gpus)
+    sick = sum(worst_trouble(gpu.findings) == "bad" for gpu in gpus if gpu.findings)
+    counts = (
+        count_badge(sick, "sick", "bad"),
+        count_badge(states["idle"], "idle", "warn"),
+        cell(f"{states['down']:,} down" if states["down"] else "", "bad"),
+    )
+    return join(counts, " ")
