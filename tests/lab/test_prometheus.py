@@ -214,7 +214,7 @@ def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url, public):
         terminal.send("3")
         terminal.sees("ddp-2node")
         terminal.send("\r")
-        terminal.sees("left 1 of its 4 GPUs idle", "from prometheus", "gpu02 3 ")
+        terminal.sees("1 of its 4 GPUs is unused", "from prometheus", "gpu02 3 ")
 
 
 @pytest.mark.parametrize(

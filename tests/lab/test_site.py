@@ -105,8 +105,9 @@ def test_shards_and_a_type_in_capitals(site):
     assert jobs[whole]["gpus_by_type"] == {"L40S": 1}
     totals = by("type", rows("free"))["L40S"]
     assert (totals["used"], totals["available"], totals["pending_share"]) == (2, 0, 0.5)
-    run_ = eventually(lambda: [r for r in rows("history", "-j", running) if r["elapsed_s"] > 3])[0]
-    assert run_["gpu_hours"] == pytest.approx(0.25 * run_["elapsed_s"] / 3600, rel=0.5)
+    # JSON has three decimals: only after some seconds do a quarter and a whole GPU differ in them.
+    run_ = eventually(lambda: [r for r in rows("history", "-j", running) if r["elapsed_s"] > 9])[0]
+    assert run_["gpu_hours"] == pytest.approx(0.25 * run_["elapsed_s"] / 3600, abs=0.0006)
     assert [row["type"] for row in rows("history", "-j", f"{running},{whole}", "--by", "type")] == [
         "L40S"
     ]
