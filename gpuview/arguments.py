@@ -1,10 +1,11 @@
 """The command line."""
 
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from gpuview.model.job import is_job_id
 from gpuview.model.settings import TABS
 from gpuview.reports.commands import REPORTS
 
@@ -13,6 +14,8 @@ examples:
   gpuview                         open the app
   gpuview --demo                  try it on a simulated cluster
   gpuview free                    where is a free GPU?
+  gpuview why                     which of my jobs need a look?
+  gpuview 4821                    open the page of job 4821
   gpuview jobs --me               my jobs, and why they wait
   gpuview gpus --json             this node's GPUs, for a script
   gpuview history -a --by user    GPU-hours of the last 7 days
@@ -20,7 +23,8 @@ examples:
 
 _AFTER = "after_report_"
 COMMANDS = {name: report.help for name, report in REPORTS.items()} | {
-    "config": "the settings in force"
+    "log": "a job's log",
+    "config": "the settings in force",
 }
 
 
@@ -46,7 +50,7 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
     )
     _add_output(parser)
 
-    commands = parser.add_subparsers(dest="command", title="reports", metavar="[REPORT]")
+    commands = parser.add_subparsers(dest="command", title="reports", metavar="[REPORT | ID]")
     add_command = partial(commands.add_parser, argument_default=SUPPRESS, allow_abbrev=False)
     starts_with_report = bool(words) and words[0] in COMMANDS
     for name in words[:1] if starts_with_report else COMMANDS:
@@ -57,6 +61,9 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
         if is_wanted:
             _add_report_options(report, name)
     if not starts_with_report:
+        # A job's id stands where a report's name would. Only argparse knows where that is.
+        for job_id in dict.fromkeys(filter(is_job_id, words)):
+            _add_report_options(add_command(job_id), "why")
         completion = add_command("completion", help="a script that completes these options")
         completion.add_argument("shell", choices=("bash", "zsh"))
         meaning = "keep this job's readings; put 'gpuview record &' in its script"
@@ -77,6 +84,11 @@ def parse(parser: ArgumentParser, words: Sequence[str]) -> dict[str, Any]:
 
 def _add_report_options(parser: ArgumentParser, name: str) -> None:
     _add_common(parser, _AFTER)
+    if name == "log":
+        parser.add_argument("id", metavar="ID", help="the job, or the array's task")
+        parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+        parser.add_argument("--err", action="store_true", help="its stderr, not its stdout")
+        _add_color(parser.add_argument)
     if name in REPORTS:
         _add_output(parser)
         if add_options := REPORTS[name].add_options:
@@ -101,7 +113,12 @@ def _add_common(parser: ArgumentParser, prefix: str = "") -> None:
     add("--ssh", metavar="HOSTS", help="... or from these hosts, such as gpu[01-08]")
     add("--config", metavar="FILE", help="settings to read after the site's and the user's")
     add("--debug", metavar="FILE", help="log each command, its duration and its exit code")
+    add("--read-logs", action="store_true", help="judge others' jobs by their logs too")
     add("--read-only", action="store_true", help="no signals and no job control")
+
+
+def _add_color(add: Callable[..., object]) -> None:
+    add("--color", choices=("auto", "always", "never"), help="auto: only on a terminal")
 
 
 def _add_output(parser: ArgumentParser) -> None:
@@ -110,7 +127,7 @@ def _add_output(parser: ArgumentParser) -> None:
     add("--csv", action="store_true", help="as CSV")
     add("-P", "--parsable", action="store_true", help="with fields separated by |")
     add("--columns", dest="shown", metavar="FIELDS", help="only these, separated by commas")
-    add("--color", choices=("auto", "always", "never"), help="auto: only on a terminal")
+    _add_color(add)
     add("-n", "--no-header", action="store_true", help="no header or legend")
     add(
         "--sort",

@@ -18,6 +18,8 @@ from gpuview.model.dates import date_reading, parse_date
 from gpuview.model.failures import limit_reached
 from gpuview.model.history import HistoryQuery
 from gpuview.model.hostlist import split_list
+from gpuview.model.job import JobId, is_job_id
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.readings import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
@@ -29,7 +31,7 @@ from gpuview.sources import debug, ulimits
 from gpuview.sources.children import end_all
 from gpuview.tables.filter import Filter
 from gpuview.tables.filter_parser import FilterError, checked
-from gpuview.views.queries import history_query, queue_query
+from gpuview.views.queries import about_jobs, history_query, queue_query
 from gpuview.views.view import Scope
 
 if TYPE_CHECKING:
@@ -124,8 +126,16 @@ def run(argv: Sequence[str] | None) -> int:
         _open_debug_log(options.get("debug"))
         backend = _backend(settings, demo="demo" in options)
         wanted = _filter(options, backend.me)
+        if command == "log":
+            return _print_log(options, backend)
+        if command and is_job_id(command):
+            wants_a_report = options.get("subjects") or not options.keys().isdisjoint(_REPORT_ONLY)
+            if _has_a_terminal() and not wants_a_report:
+                return _open_app(options, wanted, backend, job_id=command)
+            options["subjects"], command = [command, *options.get("subjects", ())], "why"
         if command:
-            output, scope = _output(options), _scope(options, wanted, backend)
+            scope_of = _scope_of_why if command == "why" else _scope
+            output, scope = _output(options), scope_of(options, wanted, backend)
             return print_report(REPORTS[command].views(options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
@@ -227,6 +237,34 @@ def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
     )
 
 
+def _scope_of_why(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    """A file whose name reads as an id is given as ./4821."""
+    subjects = options.get("subjects", ())
+    files = (clean(os.path.abspath(each)) for each in subjects if not is_job_id(each))
+    scope = _scope({"start": "24h", **options}, wanted, backend)
+    scope = scope._replace(files=tuple(dict.fromkeys(files)))
+    if job_ids := list(filter(is_job_id, (*subjects, *wanted.wanted("job")))):
+        return about_jobs(scope, job_ids, MOST_QUEUE_COMMANDS)
+    return (
+        scope
+        if wanted.only("user", "job")
+        else scope._replace(queue=QueueQuery.of_user(backend.me))
+    )
+
+
+def _print_log(options: Options, backend: Backend) -> int:
+    from gpuview.reports.log import print_log
+
+    try:
+        JobId.parse(options["id"])
+    except ValueError as error:
+        raise UsageError(error) from None
+    stream = "stderr" if "err" in options else "stdout"
+    return print_log(
+        options["id"], stream, "follow" in options, options.get("color", "auto"), backend
+    )
+
+
 def _empty_window(end: float) -> str:
     next_day = date.fromtimestamp(end) + timedelta(days=1)
     return (
@@ -246,11 +284,15 @@ def _start_first_polls(wanted: Filter, backend: Backend) -> "EarlyMonitor":
     return monitor
 
 
-def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
+def _has_a_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | None = None) -> int:
     if stray := [name for name in _REPORT_ONLY if name in options]:
         flag = "--" + stray[0].replace("_", "-").replace("shown", "columns")
         raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
-    if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+    if not _has_a_terminal():
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
     os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
     monitor = _start_first_polls(wanted, backend)
@@ -258,4 +300,6 @@ def _open_app(options: Options, wanted: Filter, backend: Backend) -> int:
 
     ulimits.check_room_for_the_app()
     settings = backend.settings
-    return run_app(backend, wanted, monitor, lambda: _backend(settings, demo=True), exit_now)
+    return run_app(
+        backend, wanted, monitor, lambda: _backend(settings, demo=True), exit_now, job_id
+    )

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from gpuview.analysis.arrays import job_row
+from gpuview.analysis.diagnosis.running import Observed, running_findings
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.analysis.job_findings import job_findings
 from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
 from gpuview.model.finding import Finding
@@ -15,6 +15,8 @@ from gpuview.model.settings import Settings
 from gpuview.model.units import mean, percent
 
 RECENT_SAMPLES = 16
+
+_NOTHING_OBSERVED = Observed()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +27,8 @@ class JobTables:
     positions: Mapping[JobKey, int] = field(default_factory=dict)  # of the jobs that have nodes
     readings: GpusByNode = field(default_factory=dict)
     without_readings: "JobTables | None" = None
+    observed: Mapping[JobKey, Observed] = field(default_factory=dict)  # besides those readings
+    with_findings: frozenset[JobKey] = frozenset()
 
     def find(self, key: JobKey) -> JobRow | None:
         rows = self.rows.get(key.scheduler, ())
@@ -32,8 +36,14 @@ class JobTables:
             return rows[self.positions[key]]
         return next((row for row in rows if row.job.id == key.id and row.job.key == key), None)
 
-    def updated(self, queues: "JobTables", readings: GpusByNode) -> "JobTables":
-        """A job's row is kept unless the queue or the readings of one of its nodes have changed."""
+    def updated(
+        self,
+        queues: "JobTables",
+        readings: GpusByNode,
+        observed: Mapping[JobKey, Observed],
+        settings: Settings,
+    ) -> "JobTables":
+        """A job's row is kept unless the queue or what was measured of it has changed."""
         before = self if queues is self.without_readings else queues
         changed = {
             job.key
@@ -41,14 +51,26 @@ class JobTables:
             for gpu in (*before.readings.get(name, ()), *readings.get(name, ()))
             for job in gpu.jobs
         }
+        changed.update(
+            key
+            for key in {*before.observed, *observed}
+            if before.observed.get(key) != observed.get(key)
+        )
         copies = {name: list(before.rows[name]) for name in {key.scheduler for key in changed}}
+        with_findings = set(before.with_findings - changed)
         for key in changed:
             at = queues.positions[key]
             job = queues.rows[key.scheduler][at].job
-            gpus = gpus_of(job, readings)
-            row = job_row(_with_gpu_use(job, gpus))
-            copies[key.scheduler][at] = row._replace(findings=tuple(job_findings(job, gpus)))
-        return JobTables({**before.rows, **copies}, queues.positions, readings, queues)
+            known = observed.get(key, _NOTHING_OBSERVED)._replace(gpus=gpus_of(job, readings))
+            findings = running_findings(job, known, settings)
+            row = job_row(_with_gpu_use(job, known.gpus))
+            copies[key.scheduler][at] = row._replace(findings=findings, logs=tuple(known.logs))
+            if findings:
+                with_findings.add(key)
+        rows = {**before.rows, **copies}
+        return JobTables(
+            rows, queues.positions, readings, queues, observed, frozenset(with_findings)
+        )
 
 
 def join_queues(

@@ -7,9 +7,21 @@ from typing import Any, TypeVar, cast
 
 from gpuview.analysis.availability import join_offers
 from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
+from gpuview.analysis.diagnosis.ended import with_causes
+from gpuview.analysis.diagnosis.evidence import (
+    Evidence,
+    evidence_answers,
+    join_evidence,
+    join_places,
+)
+from gpuview.analysis.diagnosis.logs import MyLogs, scans_of_failed, scans_of_running
+from gpuview.analysis.diagnosis.running import Observed
 from gpuview.analysis.frames import append_samples
+from gpuview.analysis.gpu_marks import marked, marks_by_node
 from gpuview.analysis.jobs import JobTables, join_queues
 from gpuview.analysis.local import LocalNode, join_local
+from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
+from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
 from gpuview.analysis.over_limit import jobs_at_limits, over_limits
 from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
 from gpuview.analysis.recorded import current_reports, my_running_jobs
@@ -99,12 +111,29 @@ def join(
     recorded: GpusByNode = steps.run("recorded", {}, join_reports, schedule, settings, reports)
     readings = freshest([*remote.values(), *probes.values(), local.current_readings, recorded], now)
 
-    # The cluster's tables. Only the rows of nodes whose readings have changed are made again.
+    # The jobs, with their findings. Only the rows whose evidence has changed are made again.
+    evidence = steps.run("evidence", Evidence(), join_evidence, *evidence_answers(snapshots))
+    examined: list[Job] = steps.run("examined", [], jobs_of_interest, queues, mine, evidence)
+    observed: Mapping[JobKey, Observed] = steps.run(
+        "observed", {}, observations, examined, evidence, local, now - now % CHECK_AGES_EVERY_S
+    )
+    jobs = steps.run(
+        "jobs", JobTables(), previous.jobs.updated, queues, readings, observed, settings
+    )
+    readings = dict(readings)
+    for name, marks in marks_by_node(jobs).items():
+        if name in readings:
+            readings[name] = steps.run(
+                ("marks", name), readings[name], marked, readings[name], marks
+            )
+        if name in local.current_readings:
+            local = local._replace(gpus=steps.run("marks", local.gpus, marked, local.gpus, marks))
+
+    # The cluster's table. Only the rows of nodes whose readings have changed are made again.
     silent = silent_nodes(remote.values(), readings)
     nodes = steps.run(
         "nodes", GpuNodes(), previous.nodes.updated, schedule, allocations, readings, silent
     )
-    jobs = steps.run("jobs", JobTables(), previous.jobs.updated, queues, readings)
 
     # The past.
     runs: dict[HistoryQuery, Sequence[JobRow]] = {
@@ -118,6 +147,20 @@ def join(
             snapshots.first(roles.RECORDED_TOTALS, query).data,
         )
         for query, histories in histories_by_query(snapshots).items()
+    }
+    places: LogPlaces = steps.run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
+    my_logs = MyLogs(
+        places=places,
+        told=steps.run("told", frozenset(), my_log_places, my_queues(snapshots), me),
+        running=steps.run("running logs", frozenset(), scans_of_running, mine),
+        failed={
+            query: steps.run(("failed logs", query), frozenset(), scans_of_failed, rows, me, places)
+            for query, rows in runs.items()
+        },
+    )
+    runs = {
+        query: steps.run(("causes", query), rows, with_causes, rows, evidence.ended_logs)
+        for query, rows in runs.items()
     }
     past = steps.run(
         "past",
@@ -146,6 +189,8 @@ def join(
         waiting=waiting,
         has_jobs_at_limits=bool(at_limits),
         runs=runs,
+        evidence=evidence,
+        my_logs=my_logs,
         probes=probes,
         my_raw_ids=frozenset(job.raw_id for job in mine),
         remote=remote,

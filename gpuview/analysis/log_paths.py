@@ -1,24 +1,59 @@
 """Where a job's output goes. No scheduler expands all of its own file patterns."""
 
 import math
+from collections.abc import Iterable, Mapping
 
-from gpuview.model.job import Job
+from gpuview.model import roles
+from gpuview.model.job import Job, JobKey, LogPlace, Queue
 from gpuview.model.log import LogQuery, LogSearch
+from gpuview.model.snapshots import Snapshots
 from gpuview.model.text import original
 from gpuview.schedulers.dialects import DIALECTS
 
+LogPlaces = Mapping[JobKey, LogPlace]
+
 
 def job_logs(job: Job) -> dict[str, LogQuery]:
-    """The job's 'stdout' and, where it is another file, its 'stderr'."""
-    search_for = None
-    if job.stdout is None and job.start:  # the default name is only a guess
-        ids = job.id, job.id.replace("_", "-"), job.raw_id
-        search_for = LogSearch(tuple(dict.fromkeys(ids)), job.start, job.end or math.inf)
+    """The job's 'stdout' and, where it is or may be another file, its 'stderr'."""
+    is_guess = job.stdout is None and job.start is not None
 
-    def locate(pattern: str, stream: str) -> LogQuery:
-        log = DIALECTS[job.scheduler].log_file(job, original(pattern), stream)
-        return log._replace(search_for=search_for)
+    def locate(pattern: str | None, stream: str) -> LogQuery:
+        log = DIALECTS[job.scheduler].log_file(job, original(pattern or ""), stream)
+        if not is_guess:
+            return log
+        ids = tuple(dict.fromkeys((job.id, job.id.replace("_", "-"), job.raw_id)))
+        search = LogSearch(ids, job.start or 0, job.end or math.inf, stream == "stderr")
+        return log._replace(search_for=search)
 
-    stdout = locate(job.stdout or "", "stdout")
-    stderr = stdout if job.stderr is None else locate(job.stderr, "stderr")
+    stdout = locate(job.stdout, "stdout")
+    stderr = locate(job.stderr, "stderr") if is_guess or job.stderr is not None else stdout
     return {"stdout": stdout} if stderr == stdout else {"stdout": stdout, "stderr": stderr}
+
+
+def my_queues(snapshots: Snapshots) -> list[Queue]:
+    answers = *snapshots.with_data(roles.QUEUE), *snapshots.with_data(roles.MY_QUEUE)
+    return [queue for _, _, queue in answers]
+
+
+def my_log_places(queues: Iterable[Queue], me: str) -> frozenset[LogPlace]:
+    """An array's tasks share one, where their paths are still patterns."""
+
+    def place(job: Job) -> LogPlace:
+        is_pattern = job.stdout == "" or not set(job.stdout or "").isdisjoint("%$")
+        job_id = job.array if job.array and (is_pattern or not job.nodes) else job.id
+        key = job.key._replace(id=job_id)
+        return LogPlace(key, job.name, job.workdir, job.stdout or "", job.stderr)
+
+    jobs = (job for queue in queues for job in (*queue.by_user.get(me, ()), *queue.ended))
+    return frozenset(place(job) for job in jobs if job.user == me and job.stdout is not None)
+
+
+def with_remembered_logs(run: Job, places: LogPlaces) -> Job:
+    """Ids are used again in time, so the name must fit too."""
+    if run.stdout is not None:
+        return run
+    place = places.get(run.key) or places.get(run.key._replace(id=run.number))
+    if not place or place.name != run.name:
+        return run
+    workdir = run.workdir or place.workdir
+    return run._replace(workdir=workdir, stdout=place.stdout, stderr=place.stderr)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpuview.analysis.cluster import GpuNodes
+from gpuview.analysis.diagnosis.evidence import Evidence
+from gpuview.analysis.diagnosis.logs import MyLogs
 from gpuview.analysis.jobs import JobTables
 from gpuview.analysis.local import LocalNode
 from gpuview.analysis.readings import GpusByNode
@@ -47,6 +49,8 @@ class ClusterState:
     waiting: Waiting = field(default_factory=Waiting)
     has_jobs_at_limits: bool = False
     runs: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
+    my_logs: MyLogs = field(default_factory=MyLogs)
     my_raw_ids: frozenset[str] = frozenset()  # of my running jobs
     remote: Mapping[Source[Any, Any], GpusByNode] = field(default_factory=dict)  # however old
     probes: Mapping[WatchQuery, GpusByNode] = field(default_factory=dict)

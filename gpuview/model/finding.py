@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Severity = Literal["info", "warn", "bad"]
+SEVERITIES = ("bad", "warn", "info")
 
 
 class Finding(NamedTuple):
@@ -15,7 +16,7 @@ class Finding(NamedTuple):
     evidence: tuple[str, ...] = ()
     node: str | None = None
     gpu: str | None = None  # the GPU's label on that node
-    log_line: int | None = None  # the index of the log line that shows it
+    log_line: str | None = None  # that shows it
 
 
 def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:
@@ -26,3 +27,7 @@ def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:
 
 def worst_trouble(findings: Iterable[Finding]) -> Severity | None:
     return worst_severity(finding.severity for finding in findings)
+
+
+def most_serious_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda each: SEVERITIES.index(each.severity)))

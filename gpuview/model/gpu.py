@@ -2,15 +2,19 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from gpuview.model.xid import Xid
 
 TRACE_LENGTH = 600
+EARLIER_STEP_S = 20
 UNDER_LOAD_PCT = 50  # at rest, a healthy PCIe link slows down to save power
 XIDS_KEPT_S = 3600
+MOST_POWER_W = 10_000
 LONGEST_GAP_S = 120  # across a longer silence, nobody knows whether the GPU was quiet
 
 Fault = Literal["lost", "hung", "forbidden"]
@@ -18,7 +22,7 @@ Fault = Literal["lost", "hung", "forbidden"]
 # No GPU reaches these. The marks that drivers and exporters have for "no value" lie far above.
 _CEILINGS = {
     "util_pct": 100, "mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "temp_c": 200,
-    "fan_pct": 250, "power_w": 10_000, "power_limit_w": 10_000,
+    "fan_pct": 250, "power_w": MOST_POWER_W, "power_limit_w": MOST_POWER_W,
     "mem_active_pct": 100, "sm_active_pct": 100, "tensor_active_pct": 100, "dram_active_pct": 100,
     "nvlink_bytes_per_s": 2**44, "pcie_gen": 16, "pcie_best_gen": 16, "pcie_width": 64,
     "pcie_best_width": 64,
@@ -64,6 +68,7 @@ class Trace(NamedTuple):
 
     samples: tuple[Sample, ...] = ()
     quiet_since: float | None = None
+    earlier: tuple[Sample, ...] = ()  # a few of those before them
 
     def appended(
         self, sample: Sample, quiet_below_pct: float, gap_s: float = LONGEST_GAP_S
@@ -74,7 +79,16 @@ class Trace(NamedTuple):
             quiet_since = self.quiet_since if unbroken else None
             if quiet_since is None:
                 quiet_since = sample.time
-        return Trace((*self.samples[1 - TRACE_LENGTH :], sample), quiet_since)
+        earlier = self.earlier
+        for dropped in self.samples[: 1 - TRACE_LENGTH]:
+            if not earlier or dropped.time - earlier[-1].time >= EARLIER_STEP_S:
+                earlier = (*earlier[1 - TRACE_LENGTH :], dropped)
+        return Trace((*self.samples[1 - TRACE_LENGTH :], sample), quiet_since, earlier)
+
+    def since(self, time: float) -> tuple[Sample, ...]:
+        """With the earlier ones."""
+        samples = self.earlier + self.samples
+        return samples[bisect_left(samples, time, key=attrgetter("time")) :]
 
 
 class ProcessSample(NamedTuple):

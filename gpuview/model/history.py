@@ -61,3 +61,24 @@ class RunFacts(NamedTuple):
 
     run: Job
     steps: tuple[Step, ...] = ()
+
+
+class NodeEvent(NamedTuple):
+    """A node was taken out of service."""
+
+    node: str
+    time: float
+    state: str
+    reason: str
+
+
+class NodePastQuery(NamedTuple):
+    nodes: frozenset[str]
+    start: float
+    end: float
+
+
+class NodePast(NamedTuple):
+    events: tuple[NodeEvent, ...] | None  # None where they are private
+    failed_runs: tuple[Job, ...]
+    hides_others: bool = False

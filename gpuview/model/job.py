@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import ranges
+from gpuview.model.log_scan import LogScan
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import Listing
 
@@ -64,6 +66,13 @@ def _overlap(a: range, b: range) -> bool:
     first = max(0, -((a.start - b.start) // a.step))
     # Past so many steps, the two ranges only repeat how they fall against each other.
     return any(task in b for task in a[first : first + min(b.step, 10_000)])
+
+
+def is_job_id(text: str) -> bool:
+    try:
+        return bool(JobId.parse(text))
+    except ValueError:
+        return False
 
 
 class Span(NamedTuple):
@@ -182,6 +191,22 @@ class Job(NamedTuple):
         return JobKey(self.scheduler, self.cluster, self.id)
 
     @property
+    def run_key(self) -> tuple[JobKey, float | None]:
+        """A job that was requeued has several runs."""
+        return self.key, self.start
+
+    @property
+    def has_ended(self) -> bool:
+        was_cut_off = self.state in ("REQUEUED", "RESIZING") and bool(self.end and self.start)
+        return self.state in ENDED_STATES or self.state == LEFT_THE_QUEUE or was_cut_off
+
+    @property
+    def time_left_s(self) -> float | None:
+        if self.state != "RUNNING" or self.limit_s is None or self.elapsed_s is None:
+            return None
+        return max(0, self.limit_s - self.elapsed_s)
+
+    @property
     def number(self) -> str:
         """Its own, its array's, or that of the heterogeneous job that it is a part of."""
         return self.array or self.id.partition("+")[0]
@@ -228,7 +253,8 @@ class JobRow(NamedTuple):
     why_waiting: Finding | None = None
     members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
     unfolded: bool = False
-    findings: tuple[Finding, ...] = ()  # of a job that runs, the most serious first
+    findings: tuple[Finding, ...] = ()  # the most serious first
+    logs: tuple[LogScan, ...] = ()  # where they have been read
 
 
 def with_throttles(jobs: Sequence[Job], throttles: Mapping[str, int]) -> Sequence[Job]:
@@ -271,6 +297,14 @@ class Queue(Listing[Job]):
                 by_node[node].append(job)
         vars(self).update(by_node=dict(by_node), by_user=dict(by_user))
 
+    @cached_property
+    def by_number(self) -> Mapping[str, Sequence[Job]]:
+        """For following dependencies, which few questions need."""
+        found = defaultdict(list)
+        for job in self.rows:
+            found[job.number].append(job)
+        return dict(found)
+
     @property
     def has_everybody(self) -> bool:
         return self.query.is_whole and not self.hidden
@@ -295,3 +329,22 @@ class WaitQuery(NamedTuple):
     user: str
     account: str | None
     qos: str | None
+
+
+class LogPlace(NamedTuple):
+    """Where a job writes, as its scheduler told while the job was in the queue."""
+
+    key: JobKey
+    name: str
+    workdir: str | None
+    stdout: str
+    stderr: str | None
+
+
+class JobSize(NamedTuple):
+    """What to ask for, on all nodes together. None: as before."""
+
+    mem_bytes: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    time_s: float | None = None

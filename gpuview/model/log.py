@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuview.model.text import clean
 from gpuview.model.units import KIB
 
+NO_SUCH_FILE = "no such file"
+
 COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
+_OTHER_ESCAPE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
+)
 
 
 class LogSearch(NamedTuple):
@@ -17,6 +23,7 @@ class LogSearch(NamedTuple):
     ids: tuple[str, ...]
     start: float
     end: float
+    is_stderr: bool = False
 
 
 class TextSearch(NamedTuple):
@@ -34,6 +41,13 @@ class LogQuery(NamedTuple):
     search_for: LogSearch | None = None
     around_byte: int | None = None  # None: the end, as it grows
     find: TextSearch | None = None  # if it is found, the window lies around that
+
+
+class LogPartQuery(NamedTuple):
+    """For the next bytes of a log, as they are."""
+
+    log: LogQuery
+    from_byte: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,3 +75,15 @@ class LogText:
 
 def without_colours(line: str) -> str:
     return COLOUR.sub("", line)
+
+
+def without_escapes(line: str) -> str:
+    return _OTHER_ESCAPE.sub("", line).expandtabs()
+
+
+def with_only_colours(line: str) -> str:
+    """Printable, but for its colour sequences."""
+    if line.isprintable():
+        return line
+    pieces = enumerate(COLOUR.split(line))
+    return "".join(piece if at % 2 else clean(without_escapes(piece)) for at, piece in pieces)

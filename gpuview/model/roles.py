@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 
 from gpuview.model.gpu import NodeReading
-from gpuview.model.history import History, HistoryQuery, RunFacts, RunQuery, UtilisationQuery
-from gpuview.model.job import Job, Queue, WaitFacts, WaitQuery
+from gpuview.model.history import (
+    History,
+    HistoryQuery,
+    NodePast,
+    NodePastQuery,
+    RunFacts,
+    RunQuery,
+    UtilisationQuery,
+)
+from gpuview.model.job import Job, LogPlace, Queue, WaitFacts, WaitQuery
 from gpuview.model.limits import Limits
-from gpuview.model.log import LogQuery, LogText
+from gpuview.model.log import LogPartQuery, LogQuery, LogText
+from gpuview.model.log_scan import RunLogs, ScanQuery
 from gpuview.model.node import HasNodes, NodeDetails
 from gpuview.model.partition import Partitions, Reservation
 from gpuview.model.process import HostReading, ProcessQuery
@@ -20,6 +29,10 @@ from gpuview.model.source import Role
 LOCAL_GPUS = Role[frozenset[str], NodeReading]("local GPUs", merge=frozenset.union)
 PROCESSES = Role[ProcessQuery, HostReading]("processes", merge=ProcessQuery.merged)
 LOG = Role[LogQuery, LogText]("log")
+LOG_PART = Role[LogPartQuery, bytes]("part of a log")
+LOG_SCANS = Role[frozenset[ScanQuery], Listing[RunLogs]]("scans of logs", merge=frozenset.union)
+# The query has what the queue now tells, which is added to what is remembered.
+LOG_PLACES = Role[frozenset[LogPlace], Listing[LogPlace]]("paths of logs", merge=frozenset.union)
 VERSIONS = Role[None, Mapping[str, str]]("versions")
 
 # A scheduler.
@@ -39,6 +52,7 @@ LIVE_USAGE = Role[LiveUsageQuery, LiveUsage]("usage of my running job")
 HISTORY = Role[HistoryQuery, History]("history")
 RUN_STEPS = Role[RunQuery, RunFacts]("steps of a run")
 RUN_ENDING = Role[RunQuery, Job]("ending of a run")
+NODE_PAST = Role[NodePastQuery, NodePast]("events and failures on nodes")
 PAST_JOBS = Role[int, Listing[Job]]("everybody's recent jobs")  # the query is in seconds
 
 # Readings of other nodes.

@@ -45,6 +45,7 @@ class Settings:
     )
     clusters: str = _key("", "The Slurm clusters to show, or all; empty: this one", form=_CLUSTERS)
     read_only: bool = _key(False, "No signals and no job control; once on, it stays on")
+    read_logs: bool = _key(False, "Judge others' jobs by their logs too, where you may read them")
     idle_below_pct: float = _key(5.0, "A GPU is quiet under this utilisation", least=0, most=100)
     idle_after_s: float = _key(600.0, "A held GPU is idle once it has been quiet so long", least=1)
     idle_min_samples: int = _key(3, "... in at least so many samples", least=2, most=500)

@@ -94,6 +94,12 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}m" if minutes else f"{rest}s"
 
 
+def format_clock(seconds: float) -> str:
+    """'36:00:00', which every scheduler reads."""
+    hours, minutes = divmod(round(seconds / MINUTE), 60)
+    return f"{hours}:{minutes:02}:00"
+
+
 def format_percent(value: float) -> str:
     return f"{value:.0f}%" if not 0 < value < 1 else "<1%"
 

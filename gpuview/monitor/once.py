@@ -77,5 +77,7 @@ class OneShotMonitor(Monitor):
 def _only_once(policy: Policy, service_timeout_s: float) -> Policy:
     """A part of an answer is no answer here, so an error is not softened to 'stale'."""
     if policy.local:
-        return policy._replace(interval_s=None, timeout_s=LOCAL_TIMEOUT_S, keeps_last_good=False)
+        return policy._replace(
+            interval_s=None, timeout_s=max(policy.timeout_s, LOCAL_TIMEOUT_S), keeps_last_good=False
+        )
     return Policy(None, timeout_s=service_timeout_s, progress_gap_s=0, keeps_last_good=False)

@@ -81,9 +81,21 @@ def _add_history_options(parser: ArgumentParser) -> None:
     for name in ("partition", "qos", "group", "name", "state"):
         add(f"--{name}", action="append", help="only these, separated by commas")
     add("-N", "--nodelist", dest="node", action="append", help="only runs on these nodes")
+    add("--causes", action="store_true", help="read each run's log, for why it failed")
+
+
+def _add_why_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("subjects", nargs="*", metavar="ID|FILE", help="(default: my jobs that need a look)")
+    add("-S", "--start", metavar="DATE", help="without an id, how far back (default: 24h)")
 
 
 REPORTS = {
+    "why": Command(
+        help="what is wrong with a job, or in a log file",
+        views=_view("jobs.why:WHY_VIEW"),
+        add_options=_add_why_options,
+    ),
     "gpus": Command(
         help="this node's GPUs and their processes",
         views=_view("gpus.node:NODE_VIEW", cluster="gpus.cluster:CLUSTER_GPUS_VIEW"),
@@ -116,7 +128,7 @@ REPORTS = {
     ),
     "history": Command(
         help="past and present runs of jobs",
-        views=_for_each_scheduler("history.view:runs_view"),
+        views=_for_each_scheduler("history.view:runs_view", causes="history.view:causes_view"),
         add_options=_add_history_options,
     ),
     "doctor": Command(help="what each source answers", views=_view("doctor:DOCTOR_VIEW")),

@@ -55,8 +55,10 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     is_complete = not (
         sources.are_absent or sources.lacks_dependency or "failed" in sources.statuses
     )
-    remarks = list(_problems(view, state, scope, output))
+    remarks = list(problems(view, state, scope, output))
     remarks += _remarks(view, selection, context, output) if is_complete else ()
+    if missing := list(view.printed.missing(state, scope) if view.printed.missing else ()):
+        remarks, is_complete = remarks + missing, False
     if selection.unjudged:
         count = unjudged_in_words(selection.unjudged, (view.adds_up or view).table.noun)
         remarks.append(f"{count}, for want of a figure that the filter rests on")
@@ -172,7 +174,7 @@ def _is_printed(column: Column[Any], rows: Sequence[Any]) -> bool:
     return not (column.live or (was_not_sampled and column.priority != ALWAYS))
 
 
-def _problems(view: View[Any], state: ClusterState, scope: Scope, output: Output) -> Iterator[str]:
+def problems(view: View[Any], state: ClusterState, scope: Scope, output: Output) -> Iterator[str]:
     sources = view.sources(state, scope)
     if sources.required:  # a view that requires none is about the sources, and shows their errors
         for source, snapshot in sources.polled.items():

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, Verb, id_order
+from gpuview.model.job import Job, JobSize, Verb, id_order
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
@@ -52,6 +52,17 @@ class Dialect(ABC):
     @abstractmethod
     def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
         """Expands the pattern of the job's 'stdout' or 'stderr'. An empty one means the default."""
+
+    @abstractmethod
+    def dependencies(self, job: Job) -> list[str]:
+        """The ids of the jobs that it waits for."""
+
+    @abstractmethod
+    def exclude_option(self, nodes: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def size_options(self, job: Job, size: JobSize) -> list[str]:
+        """The options that give a job like this one that size, as far as there are any."""
 
     @abstractmethod
     def submission_options(self, submission: Submission) -> str: ...

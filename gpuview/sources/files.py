@@ -1,6 +1,11 @@
-"""Writes an export."""
+"""Files that gpuview writes."""
 
 import os
+
+
+def state_folder() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(state, "gpuview")
 
 
 def save(path: str, text: str, overwrite: bool) -> str:

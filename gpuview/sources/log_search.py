@@ -13,6 +13,7 @@ SLACK_S = 300  # for an epilog, and a file server's clock
 
 _LOG_FOLDER = re.compile("log|out|slurm", re.IGNORECASE)
 _LOG_FILE = re.compile(r"[._-](out|err|log|txt|stdout|stderr|[oe]\d+)$", re.IGNORECASE)
+_STDERR = re.compile(r"(^|[._-])((std)?err(ors?)?|e\d+)([._-]|$)", re.IGNORECASE)
 
 
 def search(folder: str, search_for: LogSearch) -> str:
@@ -20,7 +21,8 @@ def search(folder: str, search_for: LogSearch) -> str:
     named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, search_for.ids))})(?!\d)")
     found = []
     for entry in _entries(folder, deeper=True):
-        if named.search(entry.name) and _LOG_FILE.search(entry.name):
+        is_of_stream = bool(_STDERR.search(entry.name)) == search_for.is_stderr
+        if named.search(entry.name) and _LOG_FILE.search(entry.name) and is_of_stream:
             with contextlib.suppress(OSError):
                 status = entry.stat()
                 if search_for.start - SLACK_S <= status.st_mtime <= search_for.end + SLACK_S:

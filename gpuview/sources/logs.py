@@ -1,24 +1,81 @@
 """A window on a log file, however large that is."""
 
 import os
-import re
 import stat
 from array import array
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from typing import NamedTuple
 
-from gpuview.model.log import COLOUR, LogQuery, LogText, TextSearch
+from gpuview.model.log import (
+    NO_SUCH_FILE,
+    LogPartQuery,
+    LogQuery,
+    LogSearch,
+    LogText,
+    TextSearch,
+    with_only_colours,
+)
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, original
+from gpuview.model.units import MIB
 from gpuview.sources.context import SourceContext
 from gpuview.sources.log_file import LONGEST_SCAN_BYTES, LogFile
 from gpuview.sources.log_search import search
 
 LONGEST_LINE = 8192
+PART_BYTES = MIB
 
-_OTHER_ESCAPE = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
-)
+
+class OpenLog(NamedTuple):
+    descriptor: int
+    status: os.stat_result
+    found_at: str | None  # where that is not the path that was asked for
+
+
+@contextmanager
+def opened(query: LogQuery, find: Callable[[str, LogSearch], str] = search) -> Iterator[OpenLog]:
+    """Whatever goes wrong with the file, now or while it is read, is a SourceError."""
+    path = os.path.expanduser(original(query.path))
+    if path.startswith("~"):
+        raise SourceError("its owner's home folder is not known on this host")
+    if not os.path.isabs(path):  # it would name a file in gpuview's own folder
+        fix = "Accounting learns it some seconds after a job starts. r reloads the history."
+        raise SourceError("the job's folder is not known", fix)
+    if query.name_in_folder and os.path.isdir(path):
+        path = os.path.join(path, query.name_in_folder)
+    found = None
+    try:
+        if query.search_for and not os.path.lexists(path):
+            found = find(os.path.dirname(path), query.search_for)
+        # Without O_NONBLOCK, opening a named pipe waits for a writer.
+        descriptor = os.open(found or path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise SourceError("not a regular file")
+            yield OpenLog(descriptor, status, found and clean(found))
+        finally:
+            os.close(descriptor)
+    except FileNotFoundError:
+        fix = "It may not be written yet, have been moved, or lie on the node's own disk."
+        raise SourceError(NO_SUCH_FILE, fix) from None
+    except PermissionError:
+        raise SourceError("you may not read this file") from None
+    except OSError as error:
+        raise SourceError(f"cannot be read: {error.strerror}") from None
+
+
+def open_parts(_context: SourceContext) -> Reader[LogPartQuery, bytes]:
+    find = lru_cache(maxsize=1)(search)
+
+    def read(query: LogPartQuery) -> bytes:
+        with opened(query.log, find) as log:
+            return os.pread(log.descriptor, PART_BYTES, query.from_byte)
+
+    return read
 
 
 def open_reader(_context: SourceContext) -> Reader[LogQuery, LogText]:
@@ -35,12 +92,7 @@ def display_line(line: bytes, is_finished: bool = True) -> str:
     text = shown[:LONGEST_LINE].decode(errors="replace")
     if len(shown) > LONGEST_LINE:
         text += "…"
-    if text.isprintable():
-        return text
-    return "".join(
-        piece if at % 2 else clean(_OTHER_ESCAPE.sub("", piece).expandtabs())
-        for at, piece in enumerate(COLOUR.split(text))
-    )
+    return with_only_colours(text)
 
 
 def _width(state: bytes) -> int:
@@ -55,36 +107,11 @@ class LogTail:
         self._matches: dict[TextSearch, int | None] = {}
 
     def read(self, query: LogQuery) -> LogText:
-        path = os.path.expanduser(original(query.path))
-        if path.startswith("~"):
-            raise SourceError("its owner's home folder is not known on this host")
-        if not os.path.isabs(path):  # it would name a file in gpuview's own folder
-            fix = "Accounting learns it some seconds after a job starts. r reloads the history."
-            raise SourceError("the job's folder is not known", fix)
-        if query.name_in_folder and os.path.isdir(path):
-            path = os.path.join(path, query.name_in_folder)
-        found = None
-        try:
-            if query.search_for and not os.path.lexists(path):
-                found = self._search(os.path.dirname(path), query.search_for)
-            # Without O_NONBLOCK, opening a named pipe waits for a writer.
-            descriptor = os.open(found or path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            try:
-                return self._read(descriptor, query, found and clean(found))
-            finally:
-                os.close(descriptor)
-        except FileNotFoundError:
-            fix = "It may not be written yet, have been moved, or lie on the node's own disk."
-            raise SourceError("no such file", fix) from None
-        except PermissionError:
-            raise SourceError("you may not read this file") from None
-        except OSError as error:
-            raise SourceError(f"cannot be read: {error.strerror}") from None
+        with opened(query, self._search) as log:
+            return self._read(log, query)
 
-    def _read(self, descriptor: int, query: LogQuery, found_at: str | None) -> LogText:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise SourceError("not a regular file")
+    def _read(self, log: OpenLog, query: LogQuery) -> LogText:
+        descriptor, status, found_at = log
         size = status.st_size
         version = (
             query,

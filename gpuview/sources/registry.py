@@ -24,6 +24,7 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
     gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5, first_timeout_s=40)
     process_poll = Policy(2 * settings.refresh_s, local=True, timeout_s=5)
     log_poll = Policy(0.5, local=True, timeout_s=3)
+    scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)
     scheduler_poll = Policy(settings.scheduler_interval_s)
 
     sge = partial(Source, label="sge", scheduler=GRID_ENGINE.name, check=_find_grid_engine)
@@ -34,6 +35,9 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
         Source("nvml", roles.LOCAL_GPUS, "nvml.local:open_reader", gpu_poll, "nvml"),
         Source("processes", roles.PROCESSES, "processes:open_reader", process_poll, "procs"),
         Source("log", roles.LOG, "logs:open_reader", log_poll, "log"),
+        Source("log_part", roles.LOG_PART, "logs:open_parts", log_poll, "log"),
+        Source("logs", roles.LOG_SCANS, "log_scans:open_reader", scan_poll, "logs"),
+        Source("log_paths", roles.LOG_PLACES, "log_places:open_reader", Policy(None, True), "logs"),
         Source("versions", roles.VERSIONS, "versions:open_reader", ONCE, "versions"),
         recordings(
             "recordings",
@@ -132,6 +136,7 @@ def _slurm(settings: Settings, cluster: str | None) -> tuple[Source[Any, Any], .
         source("slurm_usage", roles.LIVE_USAGE, "live_usage:open_reader", every(60), "sstat"),
         source("slurm_history", roles.HISTORY, "history:open_history", HISTORY_LOAD, "sacct"),
         source("slurm_run", roles.RUN_STEPS, "history:open_steps", ONCE, "sacct"),
+        source("slurm_node_past", roles.NODE_PAST, "node_past:open_reader", ONCE, "sacct"),
         source("slurm_ending", roles.RUN_ENDING, "history:open_ending", UNTIL_RECORDED, "sacct"),
         source(
             "slurm_past", roles.PAST_JOBS, "history:open_recent", Policy(300, timeout_s=60), "sacct"

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 from gpuview.model import hostlist, units
 from gpuview.model.dates import date_reading, parse_date
+from gpuview.model.finding import SEVERITIES, Finding
 from gpuview.model.job import STATE_CODES, JobId, id_order
 from gpuview.model.units import format_amount, format_percent
 
 Predicate = Callable[[Any], bool]
+
+_FINDING_KEYS = ("kind", "severity", "message", "advice", "node", "gpu", "evidence")
 
 
 def _identity(value: Any) -> Any:
@@ -122,6 +125,13 @@ def _node_reading(typed: str) -> str | None:
     return f"{typed} is read as a node's whole name; {other}" if typed.isdecimal() else None
 
 
+def _order_findings(findings: Sequence[Finding]) -> tuple[int, str]:
+    """The most serious first."""
+    return min(
+        ((SEVERITIES.index(f.severity), f.kind) for f in findings), default=(len(SEVERITIES), "")
+    )
+
+
 def _format_counts(counts: Mapping[str, Any]) -> str:
     return " + ".join(f"{round(count, 1):g} {name}" for name, count in counts.items())
 
@@ -148,6 +158,7 @@ class ColumnType(NamedTuple):
     is_measured: bool = False  # then a missing value is one that could not be read
     # For a typed value that can be meant in two ways: how it is read, and how to write the other.
     reading: Callable[[str], str | None] = _plain
+    export_flat: Callable[[Any], Any] | None = None  # for CSV, where `export` has too many levels
 
 
 def _numeric(
@@ -196,6 +207,12 @@ BY_CAUSE = ColumnType(
     lambda by: ", ".join(f"{n}: {cause}" for cause, n in by.items()), len, dict, _match_part
 )
 PERCENTS = ColumnType(_format_percents, len, dict, _match_part)
+FINDINGS = ColumnType(
+    lambda findings: ", ".join(each.brief for each in findings),
+    _order_findings,
+    lambda findings: [{key: getattr(each, key) for key in _FINDING_KEYS} for each in findings],
+    export_flat=lambda findings: [each.kind for each in findings],
+)
 INDICES = ColumnType(_format_indices, sorted, dict, _match_node)
 
 COUNT = _numeric(str)

@@ -23,11 +23,18 @@ def _exported(table: Table[R]) -> list[Column[R]]:
     return sorted((column for column in table.columns if column.exported), key=attrgetter("since"))
 
 
-def records(table: Table[R], rows: Iterable[R], demo: bool = False) -> list[dict[str, Any]]:
-    columns = _exported(table)
+def records(
+    table: Table[R], rows: Iterable[R], demo: bool = False, flat: bool = False
+) -> list[dict[str, Any]]:
+    columns = [
+        (c.key, c.value, (flat and c.type.export_flat) or c.type.export) for c in _exported(table)
+    ]
     label = _DEMO_LABEL if demo else {}
     return [
-        {c.key: None if (value := c.value(row)) is None else c.type.export(value) for c in columns}
+        {
+            key: None if (value := read(row)) is None else export(value)
+            for key, read, export in columns
+        }
         | label
         for row in rows
     ]
@@ -82,7 +89,9 @@ def as_csv(
     if header:
         keys = [column.key for column in _exported(table)]
         writer.writerow([*keys, *_DEMO_LABEL] if demo else keys)
-    writer.writerows(map(_csv_value, record.values()) for record in records(table, rows, demo))
+    writer.writerows(
+        map(_csv_value, record.values()) for record in records(table, rows, demo, flat=True)
+    )
     return text.getvalue()
 
 

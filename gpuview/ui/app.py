@@ -36,7 +36,7 @@ from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
 from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
 from gpuview.ui.user_work import UserWork, Work
 from gpuview.views.jobs.watch import can_watch
-from gpuview.views.needs import LOCAL_GPUS
+from gpuview.views.needs import LOCAL_GPUS, my_running_logs
 
 OPEN_DEMO = "demo"
 WORKER_THREADS = 32  # so that hung sources never keep a healthy one waiting
@@ -62,8 +62,14 @@ class Gpuview(BaseApp[str]):
         deliver: Callable[[], None]
 
     def __init__(
-        self, backend: Backend, wanted: Filter, monitor: EarlyMonitor | None = None
+        self,
+        backend: Backend,
+        wanted: Filter,
+        monitor: EarlyMonitor | None = None,
+        job_id: str | None = None,
     ) -> None:
+        """With a job's id, it opens on that job's page."""
+        self._first_job_id = job_id
         self._is_ascii = plain_ascii.is_wanted(backend.settings.charset)
         self._ascii_filter = theme.AsciiFilter()
         super().__init__()
@@ -105,6 +111,10 @@ class Gpuview(BaseApp[str]):
         self._first_frame.enter_context(self.batch_update())
         self.set_timer(FIRST_FRAME_WAIT_S, self._show_first_frame)
         self.monitor.hand_over(self.requests, self._run_in_thread)
+        if self._first_job_id:
+            from gpuview.ui.screens.find_job import FindJobScreen
+
+            self.push_screen(FindJobScreen(self.state, self._first_job_id))
         self.step()
 
     async def on_event(self, event: events.Event) -> None:
@@ -119,7 +129,7 @@ class Gpuview(BaseApp[str]):
 
     def requests(self, state: ClusterState) -> list[Request]:
         """This node's GPUs and my own jobs are polled whatever is shown."""
-        requests = [LOCAL_GPUS]
+        requests = [LOCAL_GPUS, *my_running_logs(state)]
         for screen in self._full_screens():
             requests += screen.requests(state)
         mine = QueueQuery.of_user(state.me)
@@ -258,11 +268,19 @@ class Gpuview(BaseApp[str]):
         return self.screen.job if isinstance(self.screen, FullScreen) else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "open_job":
+            return isinstance(self.screen, FullScreen) and self.screen.job_to_open is not None
         if action == "open_log":
             return self._job is not None
         if action == "watch_job":
             return (job := self._job) is not None and can_watch(job, self.state)
         return True
+
+    async def action_open_job(self) -> None:
+        from gpuview.ui.screens.details import job_screen
+
+        if isinstance(self.screen, FullScreen) and (row := self.screen.job_to_open):
+            await self.push_screen(job_screen(self.state, row))
 
     async def action_open_log(self) -> None:
         from gpuview.ui.screens.log import LogScreen

@@ -30,12 +30,13 @@ def run_app(
     monitor: EarlyMonitor | None,
     demo: Callable[[], Backend],
     exit_now: Callable[[int], NoReturn],
+    job_id: str | None = None,
 ) -> int:
     """`exit_now` kills our children and ends the process without waiting for any thread."""
     gc.freeze()
     threading.Thread(target=_exit_on_hangup, args=[exit_now], daemon=True).start()
     while True:
-        app = Gpuview(backend, wanted, monitor)
+        app = Gpuview(backend, wanted, monitor, job_id)
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
         loop.call_later(START_UP_S, _favour_latency)
@@ -47,7 +48,7 @@ def run_app(
         if result != OPEN_DEMO:
             is_done = app.user_work.finish(0 if app.return_code else FINISH_S)
             return app.return_code or int(not is_done)
-        backend, monitor = demo(), None
+        backend, monitor, job_id = demo(), None, None
 
 
 @contextmanager

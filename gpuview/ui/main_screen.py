@@ -12,7 +12,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.dates import NAMED_WINDOWS, parse_window
 from gpuview.model.history import HistoryQuery
-from gpuview.model.job import Job
+from gpuview.model.job import Job, JobRow
 from gpuview.model.readings import WINDOWS
 from gpuview.model.source import Request
 from gpuview.tables.filter import Filter
@@ -105,6 +105,11 @@ class MainScreen(FullScreen):
     @property
     def job(self) -> Job | None:
         return self.pane.job if self.choices.draft is None else None
+
+    @property
+    def job_to_open(self) -> JobRow | None:
+        row = self.pane.row if self.job else None
+        return row if isinstance(row, JobRow) else super().job_to_open
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
         """Each command takes some milliseconds to start, so the extras wait for the first paint."""

@@ -82,6 +82,13 @@ def my_recordings(state: ClusterState) -> list[Request]:
     return [roles.RECORDED_LATELY.request(state.my_raw_ids)] if state.my_raw_ids else []
 
 
+def my_running_logs(state: ClusterState) -> list[Request]:
+    """Also keeps their paths, for when the scheduler has forgotten them."""
+    told, running = state.my_logs.told, state.my_logs.running
+    requests = [roles.LOG_PLACES.request(told)] if told else []
+    return requests + ([roles.LOG_SCANS.request(running)] if running else [])
+
+
 def reservations(state: ClusterState) -> list[Request]:
     """Only they tell how much of a reserved node is taken, and for whom."""
     return [roles.RESERVATIONS.request()] if state.schedule.has_reserved_nodes else []

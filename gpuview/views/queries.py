@@ -1,9 +1,12 @@
 """Turns the filter into queries. A scheduler narrows only by exact names."""
 
+from collections.abc import Sequence
+
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import JobId
 from gpuview.model.queue_query import QueueQuery
 from gpuview.tables.filter import Filter
+from gpuview.views.view import Scope
 
 
 def _exact(wanted: Filter, field: str) -> tuple[str, ...]:
@@ -31,3 +34,12 @@ def queue_query(wanted: Filter, most_commands: int) -> QueueQuery:
         return QueueQuery(jobs=frozenset(numbers))
     users = _exact(wanted, "user")
     return QueueQuery(frozenset(users if len(users) <= most_commands else ()))
+
+
+def about_jobs(scope: Scope, job_ids: Sequence[str], most_commands: int = 1) -> Scope:
+    named = Filter().with_term("job", *job_ids)
+    return scope._replace(
+        job_ids=tuple(job_ids),
+        history=HistoryQuery(jobs=_job_numbers(named)),
+        queue=queue_query(named, most_commands),
+    )

@@ -4,7 +4,7 @@ Views are plain data and pure functions. The app draws them live, and a report p
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -38,6 +38,8 @@ class Scope(NamedTuple):
     history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
     timeline_cursor: float | None = None  # the time that the user points at
     hides_page: bool = False  # beside or below the table
+    job_ids: tuple[str, ...] = ()  # that a question names
+    files: tuple[str, ...] = ()  # likewise
 
 
 def unjudged_in_words(count: int, noun: str) -> str:
@@ -74,6 +76,8 @@ class Printed(Generic[R]):
     table: Lines[R] | None = None  # instead of the usual layout; its first line is the header
     below: Lines[R] | None = None
     remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
+    # What was named and not found. The report then fails.
+    missing: Callable[[ClusterState, Scope], Iterable[str]] | None = None
     requests: Sequence[Request] = ()  # that only the remark needs
     width_in_a_pipe: int | None = None  # for a drawing, which has no natural width
     service_timeout_s: float = math.inf  # besides each command's own

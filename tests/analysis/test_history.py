@@ -6,7 +6,7 @@ import pytest
 from gpuview import config
 from gpuview.analysis.capacity import request_options
 from gpuview.analysis.log_causes import likely_cause
-from gpuview.analysis.post_mortem import ending, next_time
+from gpuview.analysis.diagnosis.ending import ending
 from gpuview.model.dates import midnight, parse_window
 from gpuview.model.history import History, HistoryQuery, Step
 from gpuview.model.job import Span

@@ -2,14 +2,16 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, Verb
+from gpuview.model.job import Job, JobSize, Verb
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
+from gpuview.model.units import format_clock
 from gpuview.schedulers.dialect import ASK_FOR_LESS, RELEASE_IT, Dialect, waits
 
 _PROGRAMS = {"cancel": "qdel", "hold": "qhold", "release": "qrls"}
@@ -60,6 +62,16 @@ class GridEngineDialect(Dialect):
         letter = "e" if stream == "stderr" else "o"
         default_name = f"{job.name}.{letter}{job.id}"
         return LogQuery(clean(_log_path(job, pattern or default_name)), default_name)
+
+    def dependencies(self, job: Job) -> list[str]:
+        return [word for word in re.split(r"[,\s]+", job.dependency or "") if word.isdecimal()]
+
+    def exclude_option(self, nodes: Sequence[str]) -> str:
+        return "-l " + shlex.quote(f"h=!({'|'.join(nodes)})")
+
+    def size_options(self, job: Job, size: JobSize) -> list[str]:
+        """Each site has its own names for memory, GPUs and parallel environments."""
+        return [f"-l h_rt={format_clock(size.time_s)}"] if size.time_s else []
 
     def submission_options(self, submission: Submission) -> str:
         return f"-q {submission.partition}" if submission.partition else ""

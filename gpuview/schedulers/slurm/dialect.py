@@ -1,17 +1,18 @@
 """What Slurm's ids, reasons and file patterns mean."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
 
 from gpuview.model.finding import Finding
-from gpuview.model.hostlist import short_name
-from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, Verb
+from gpuview.model.hostlist import compress, short_name
+from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, JobSize, Verb
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
-from gpuview.model.units import MINUTE
+from gpuview.model.units import GIB, MINUTE, format_clock
 from gpuview.schedulers.dialect import Dialect
 from gpuview.schedulers.slurm.reasons import explain_reason
 
@@ -48,7 +49,28 @@ class SlurmDialect(Dialect):
         return any(choice <= set(node.features) for choice in choices)
 
     def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
-        return LogQuery(clean(_log_path(job, pattern)))
+        name = "slurm-%A_%a" if job.array else "slurm-%j"
+        default = f"{name}.err" if stream == "stderr" else f"{name}.out"
+        return LogQuery(clean(_log_path(job, pattern or default)))
+
+    def dependencies(self, job: Job) -> list[str]:
+        return re.findall(
+            r"(\d+(?:_\d+)?)(?:_\*)?(?:\+\d+)?(?:\(\w+\))?(?=[:,?]|$)", job.dependency or ""
+        )
+
+    def exclude_option(self, nodes: Sequence[str]) -> str:
+        return f"--exclude={compress(nodes)}"
+
+    def size_options(self, job: Job, size: JobSize) -> list[str]:
+        """Of a job with one task on each node, since accounting does not tell its tasks."""
+        nodes = max(1, len(job.nodes))
+        options = (
+            size.mem_bytes and f"--mem={math.ceil(size.mem_bytes / nodes / GIB)}G",
+            size.cpus and f"--cpus-per-task={math.ceil(size.cpus / nodes)}",
+            size.gpus and f"--gres=gpu:{_only_type(job)}{math.ceil(size.gpus / nodes)}",
+            size.time_s and f"--time={format_clock(size.time_s)}",
+        )
+        return [option for option in options if isinstance(option, str)]
 
     def submission_options(self, submission: Submission) -> str:
         named = submission._asdict().items()
@@ -78,6 +100,12 @@ class SlurmDialect(Dialect):
 SLURM = SlurmDialect()
 
 
+def _only_type(job: Job) -> str:
+    name, *others = job.gpus_by_type or [UNKNOWN_TYPE]
+    is_slurms_own = re.fullmatch(r"[\w.-]+", name) and name != UNKNOWN_TYPE
+    return f"{name}:" if is_slurms_own and not others else ""
+
+
 def _log_path(job: Job, pattern: str) -> str:
     parts = JobId.parse(job.id)
     task = parts.tasks[0][0] if parts.tasks else NO_TASK
@@ -94,7 +122,6 @@ def _log_path(job: Job, pattern: str) -> str:
             return str(numbers[letter]).zfill(min(int(width or 0), 10))
         return words.get(letter, match[0])
 
-    pattern = pattern or ("slurm-%A_%a.out" if parts.tasks else "slurm-%j.out")
     if "\\" in pattern:  # a backslash turns the patterns off
         path = pattern.replace("\\", "")
     else:

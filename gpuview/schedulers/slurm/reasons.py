@@ -141,6 +141,8 @@ def explain_reason(reason: str) -> Finding:
     else:
         known = _REASONS.get(reason.partition(",")[0]) or _REASONS.get(reason.replace("_", " "))
     finding = known or _limit(reason) or waits("queued", reason, f"Slurm's reason is '{reason}'.")
+    if finding.kind == "held" and reason != "JobHeldUser":  # its owner may not know
+        finding = finding._replace(severity="warn")
     return finding._replace(evidence=(reason,) if reason else ())
 
 

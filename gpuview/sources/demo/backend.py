@@ -1,16 +1,13 @@
 """The demo answers with the same records as the real sources, and acts on nothing."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any
 
 from gpuview.model.backend import Actions, Backend, Outcome
 from gpuview.model.job import WaitFacts
 from gpuview.model.limits import Association, Limits
-from gpuview.model.log import LogText
 from gpuview.model.partition import Partition, Reservation
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing
@@ -18,8 +15,9 @@ from gpuview.model.source import Reader
 from gpuview.model.units import DAY, HOUR
 from gpuview.sources.demo.cluster import ACCOUNTS, HERE, ME, RESERVED, Cluster
 from gpuview.sources.demo.grid import grid
+from gpuview.sources.demo.logs import DemoLogs
 from gpuview.sources.demo.node import DemoNode
-from gpuview.sources.demo.telemetry import telemetry
+from gpuview.sources.demo.telemetry import recordings, telemetry
 from gpuview.sources.files import save
 from gpuview.sources.registry import declare_sources
 
@@ -28,7 +26,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
     settings = replace(settings, clusters="")
     origin = clock()
     cluster = Cluster(origin)
-    node = DemoNode(cluster)
+    node, logs = DemoNode(cluster), DemoLogs(cluster)
     readers: dict[str, Reader[Any, object]] = {
         "nvml": lambda details_of: node.gpus(details_of, clock()),
         "processes": lambda query: node.host(query, clock()),
@@ -53,9 +51,10 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "prometheus_past": lambda window_s: telemetry(cluster, clock(), window_s),
         "watch": lambda query: node.watch(query, clock()),
         "versions": lambda _: {},
-        "log": lambda query: _log(
-            200 + int(clock() - origin) % 5000, cluster.last_lines(query.path, clock())
-        ),
+        "log": lambda query: logs.text(query, clock()),
+        "log_part": lambda query: logs.part(query, clock()),
+        "logs": lambda queries: logs.scans(queries, clock()),
+        "recordings": lambda _: recordings(cluster, clock()),
     }
     return Backend(
         me=ME,
@@ -76,12 +75,3 @@ def _not_in_the_demo(_query: object) -> None:
 
 def _refuse(_targets: Sequence[object], _what: object) -> list[Outcome]:
     return [Outcome(False, "DEMO: nothing was sent")]
-
-
-def _log(steps: int, last_lines: tuple[str, ...]) -> LogText:
-    losses = (0.4 + 6 / math.sqrt(n) + math.sin(n) / 50 for n in range(1, steps))
-    lines = tuple(
-        f"step {50 * n:>6}  loss \x1b[36m{loss:.4f}\x1b[0m" for n, loss in enumerate(losses)
-    )
-    starts = list(accumulate((len(line) + 1 for line in lines + last_lines), initial=0))
-    return LogText(lines + last_lines, starts, starts[-1])

@@ -1,7 +1,7 @@
 """An invented Slurm cluster whose jobs come and go with the clock."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from random import Random
 from typing import NamedTuple
@@ -28,17 +28,12 @@ NAMES = {
 GPU_TYPES = {
     f"gpu{n:02}": "h100" if n <= 12 else "a100" if n <= 38 else "v100" for n in range(1, 61)
 }
-OUT_OF_SERVICE = {"gpu17": ("drained", "Xid 79 on GPU 2"), "gpu44": ("down", "PSU swap")}
+BROKEN_NODE = "gpu17"
+OUT_OF_SERVICE = {BROKEN_NODE: ("drained", "Xid 79 on GPU 2"), "gpu44": ("down", "PSU swap")}
 RESERVED = ("gpu59", "gpu60")
 ENDINGS = ("COMPLETED",) * 14 + ("FAILED", "FAILED", "TIMEOUT", "CANCELLED", "OUT_OF_MEMORY")
 WAITS = ("Priority",) * 5 + ("QOSMaxGRESPerUser", "Dependency", "BeginTime", "JobHeldUser")
-CRASH = (
-    "Traceback (most recent call last):",
-    '  File "train.py", line 212, in step',
-    "    loss.backward()",
-    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB.",
-)
-FIRST_ID, ARRAY_ID = 40_000, 39_990
+FIRST_ID, ARRAY_ID, MY_ARRAY_ID = 40_000, 39_990, 39_900
 
 
 class Run(NamedTuple):
@@ -49,6 +44,9 @@ class Run(NamedTuple):
     user: str
     task: int | None = None
     idle_from: float = math.inf
+    hung_from: float = math.inf
+    is_starved: bool = False
+    ending: str | None = None  # otherwise it is drawn by lot
 
 
 def gpu_count(node: str) -> int:
@@ -62,7 +60,35 @@ class Cluster:
     @cached_property
     def runs(self) -> dict[int, Run]:
         """By raw job id, from a month ago to a month ahead."""
-        return dict(enumerate(sorted([*self._scripted(), *self._random()]), FIRST_ID))
+        runs = dict(enumerate(sorted([*self._scripted(), *self._random()]), FIRST_ID))
+        return runs | self._my_sick_runs(runs) | dict(enumerate(self._my_array(), MY_ARRAY_ID))
+
+    def _my_sick_runs(self, runs: Mapping[int, Run]) -> dict[int, Run]:
+        """Two that are well under way become mine: one hangs, and one starves."""
+        origin = self.origin
+        lasting = [
+            (number, run._replace(user=ME))
+            for number, run in runs.items()
+            if run.start < origin - 3 * HOUR < origin + 5 * HOUR < run.end
+            if run.node != HERE and run.idle_from == math.inf
+        ]
+        hangs, hung = next(each for each in lasting if len(each[1].gpus) == 8)
+        starves, starved = next(each for each in lasting if len(each[1].gpus) == 2)
+        return {
+            hangs: hung._replace(hung_from=origin - 41 * MINUTE),
+            starves: starved._replace(is_starved=True),
+        }
+
+    def _my_array(self) -> Iterator[Run]:
+        """Some of its tasks need more memory than a V100 has, and some met a faulty GPU."""
+        for task in range(24):
+            node, start, minutes = "gpu13", self.origin - 9 * HOUR + task // 4 * HOUR, 52
+            if task in range(12, 18):
+                node, minutes = RESERVED[task % 2], 2
+            elif task in (19, 22):
+                node, start, minutes = BROKEN_NODE, self.origin - 5 * HOUR - 22 * MINUTE, 20
+            ending = "COMPLETED" if node == "gpu13" else "FAILED"
+            yield Run(start, start + minutes * MINUTE, node, (task % 4,), ME, task, ending=ending)
 
     @cached_property
     def _my_last(self) -> int:
@@ -100,12 +126,15 @@ class Cluster:
     def job(self, number: int, now: float) -> Job:
         run, random = self.runs[number], Random(number)
         name, ending = random.choice(NAMES[ACCOUNTS[run.user]]), random.choice(ENDINGS)
-        name = name if run.task is None else "lr-sweep"
+        array, array_name = (
+            (MY_ARRAY_ID, "seed-sweep") if run.user == ME else (ARRAY_ID, "lr-sweep")
+        )
+        name, ending = name if run.task is None else array_name, run.ending or ending
         ending = "FAILED" if number == self._my_last else ending  # so there is one to look into
         over, length = run.end <= now, run.end - run.start
         limit_s = length if ending == "TIMEOUT" else math.ceil(length / (12 * HOUR)) * 12 * HOUR
         return _job(number, name, run.user, GPU_TYPES[run.node], len(run.gpus))._replace(
-            id=str(number) if run.task is None else f"{ARRAY_ID}_{run.task}",
+            id=str(number) if run.task is None else f"{array}_{run.task}",
             state=ending if over else "RUNNING",
             submit=run.start - random.expovariate(1 / HOUR),
             start=run.start,
@@ -179,6 +208,8 @@ class Cluster:
             for number, run in self.runs.items()
             if run.start <= window.end and run.end >= window.start
             if not query.users or run.user in query.users
+            if not query.jobs
+            or not {str(number), self.job(number, now).number}.isdisjoint(query.jobs)
         )
         return History(tuple(runs), window=window)
 
@@ -195,11 +226,6 @@ class Cluster:
         job = job._replace(ended_by=job.user if job.state == "CANCELLED" else None)
         ending = job.state, job.exit_code, None, job.elapsed_s, job.usage.mem_peak_bytes
         return RunFacts(job, (Step(f"{job.id}.batch", "batch", *ending),))
-
-    def last_lines(self, log_path: str, now: float) -> tuple[str, ...]:
-        number = log_path.removesuffix(".out").rpartition("-")[2]
-        ran = number.isdecimal() and int(number) in self.runs
-        return CRASH if ran and self.job(int(number), now).state == "FAILED" else ()
 
 
 def _job(number: int, name: str, user: str, kind: str, count: int) -> Job:

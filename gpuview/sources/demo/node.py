@@ -24,12 +24,16 @@ def sample(number: int, run: Run | None, index: int, time: float) -> Sample:
     """Most jobs keep their GPUs busy; some wait for their data, in waves."""
     if run is None:
         return Sample(time, 0, 0, 71, 31, mem_active_pct=0, sm_active_pct=0)
+    memory = int(MEMORY * (0.35 + number * 13 % 55 / 100))
+    if time >= run.hung_from:
+        return Sample(
+            time, 100, memory, 118 + math.sin(time), 38, mem_active_pct=0, sm_active_pct=2
+        )
     phase = time - run.start + 7 * index
-    starved = run.user in ("hiro", "grace")
+    starved = run.is_starved or run.user in ("hiro", "grace")
     level, swing = (42, 34) if starved else (80 + number * 7 % 15, 6)
     wave = math.sin(phase / 1.9) * 0.6 + math.sin(phase / 0.83 + number) * 0.4
     util = 0 if time >= run.idle_from else min(100, round(level + swing * wave))
-    memory = int(MEMORY * (0.35 + number * 13 % 55 / 100))
     power_w, temp_c = 110 + 5.3 * util, round(34 + 0.38 * level if util else 35)
     mem_pct, sm_pct = round(0.45 * util), round(util * (0.3 if starved else 0.85))
     return Sample(time, util, memory, power_w, temp_c, mem_active_pct=mem_pct, sm_active_pct=sm_pct)

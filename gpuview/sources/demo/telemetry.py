@@ -1,11 +1,14 @@
-"""What a Prometheus would say of the invented cluster."""
+"""What a Prometheus and a recording would say of the invented cluster."""
 
 from collections import defaultdict
 
 from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
 from gpuview.model.readings import STEPS, NodeReport
+from gpuview.model.recording import HostSample, Recording, RecordingName
 from gpuview.model.snapshot import Listing
-from gpuview.sources.demo.cluster import GPU_TYPES, OUT_OF_SERVICE, Cluster, Run, gpu_count
+from gpuview.model.units import GIB, MINUTE
+from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.sources.demo.cluster import CLUSTER, GPU_TYPES, OUT_OF_SERVICE, Cluster, Run, gpu_count
 from gpuview.sources.demo.node import LOST, MEMORY, MODELS, sample
 
 SCRAPED_AGO_S = 12
@@ -23,7 +26,10 @@ def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[NodeReport
             ((n, r) for n, r in runs[node, index] if r.start <= time < r.end), (0, None)
         )
         holder = Holder(str(number), run.user) if run else NOBODY
-        return sample(number, run, index, time)._replace(holder=holder), run
+        found = sample(number, run, index, time)._replace(holder=holder)
+        if run and run.is_starved:  # a mean over a step has no waves
+            found = found._replace(util_pct=38 + (found.util_pct or 0) // 10)
+        return found, run
 
     def gpu(node: str, index: int) -> Gpu:
         if (node, index) == LOST:
@@ -33,7 +39,8 @@ def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[NodeReport
         return Gpu(
             index, name=MODELS[GPU_TYPES[node]], minor=index, util_pct=last.util_pct,
             mem_used_bytes=last.mem_used_bytes, mem_total_bytes=MEMORY, temp_c=last.temp_c,
-            power_w=last.power_w, holders=(last.holder,) if run and last.holder else (),
+            power_w=last.power_w, mem_active_pct=last.mem_active_pct,
+            holders=(last.holder,) if run and last.holder else (),
             trace=Trace(samples, run.idle_from if run and run.idle_from <= now else None),
         )  # fmt: skip
 
@@ -42,3 +49,16 @@ def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[NodeReport
         return NodeReport(node, "prometheus", now, reading)
 
     return Listing(tuple(report(node) for node in GPU_TYPES if node not in OUT_OF_SERVICE))
+
+
+def recordings(cluster: Cluster, now: float) -> Listing[Recording]:
+    """Of my starved job, whose data loaders keep its CPUs full."""
+    found = []
+    for number, run in cluster.running(now).items():
+        if run.is_starved:
+            name = RecordingName(SLURM.name, CLUSTER, str(number), run.node, int(run.start))
+            busy, memory = 0.98 * (cluster.job(number, now).cpus or 0), 61 * GIB
+            times = (now - ago for ago in range(10 * MINUTE, -1, -MINUTE))
+            host = tuple(HostSample(time, busy * (time - run.start), memory) for time in times)
+            found.append(Recording(name, (), host, memory))
+    return Listing(tuple(found))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gpuview.model.recording import RecordingName
 from gpuview.model.settings import Settings
 from gpuview.model.units import DAY, HOUR, MIB, MINUTE
+from gpuview.sources.files import state_folder
 
 PRUNE_EVERY_S = HOUR  # or an array's tasks would each look at every file
 IN_USE_S = 10 * MINUTE
@@ -18,8 +19,7 @@ _NAME = re.compile(r"(\w+)@([\w.-]*)@([\d.]+)@([\w.-]+)@(\d{1,11})\.jsonl", re.A
 def folder_of(settings: Settings) -> str:
     if settings.recordings_dir:
         return os.path.expanduser(os.path.expandvars(settings.recordings_dir))
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.join(state, "gpuview", "recordings")
+    return os.path.join(state_folder(), "recordings")
 
 
 def file_name(name: RecordingName) -> str:

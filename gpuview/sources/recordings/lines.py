@@ -43,6 +43,8 @@ class GpuLine(NamedTuple):
     pcie_width: int | None = None
     pcie_best_gen: int | None = None
     pcie_best_width: int | None = None
+    thermal_slowdown: int | None = None  # 1 while it lasts
+    hardware_slowdown: int | None = None
 
 
 class SampleLine(NamedTuple):

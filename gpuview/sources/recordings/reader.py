@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
@@ -22,6 +23,7 @@ from gpuview.sources.recordings.lines import GpuLine, SampleLine, XidLine
 
 LONGEST_LINE = 64 * KIB
 RECENT_LINES, BYTES_A_GPU = 20, 160
+THINNING = 1.15  # each earlier sample lies so many times as far back
 SERIES_POINTS = 400
 XIDS_KEPT = 100
 
@@ -31,16 +33,23 @@ Wanted = Callable[[RecordingName, "os.DirEntry[str]"], bool]
 
 
 def open_recent(context: SourceContext) -> Reader[frozenset[str], Listing[Recording]]:
-    """The last minutes of the jobs with these raw ids."""
+    """The last minutes of the jobs with these raw ids, and a few samples from before."""
 
     def read(raw_ids: frozenset[str]) -> Listing[Recording]:
-        return read_folder(
-            folder_of(context.settings),
-            lambda name, _: name.raw_id in raw_ids,
-            partial(_last_lines, RECENT_LINES),
-        )
+        folder = folder_of(context.settings)
+        found = read_folder(folder, lambda name, _: name.raw_id in raw_ids, _thinning_lines)
+        return replace(found, rows=tuple(map(_with_earlier_apart, found.rows)))
 
     return read
+
+
+def _with_earlier_apart(recording: Recording) -> Recording:
+    def parted(gpu: RecordedGpu) -> RecordedGpu:
+        samples, quiet_since, _ = gpu.reading.trace
+        trace = Trace(samples[-RECENT_LINES:], quiet_since, earlier=samples[:-RECENT_LINES])
+        return gpu._replace(reading=gpu.reading._replace(trace=trace))
+
+    return recording._replace(gpus=tuple(map(parted, recording.gpus)))
 
 
 def open_totals(context: SourceContext) -> Reader[HistoryQuery, Listing[Recording]]:
@@ -123,6 +132,21 @@ def _last_lines(count: int, file: BinaryIO, _name: RecordingName, gpus: int) -> 
     return found
 
 
+def _thinning_lines(file: BinaryIO, name: RecordingName, gpus: int) -> Iterable[Line]:
+    """The last samples, and before them ever fewer, back to the start."""
+    first_at, size = file.tell(), os.fstat(file.fileno()).st_size
+    found = deque(_last_lines(RECENT_LINES, file, name, gpus))
+    back = float(sum(len(lines.encode(line)) for line in found))
+    while found and back < size - first_at:
+        back *= THINNING
+        file.seek(max(first_at, size - int(back)) - 1)
+        file.readline(LONGEST_LINE)  # the rest of the line before
+        line = lines.decode(file.readline(LONGEST_LINE))
+        if isinstance(line, SampleLine) and line.time_s < found[0].time_s:
+            found.appendleft(line)
+    return found
+
+
 def _spaced_lines(since: float, file: BinaryIO, name: RecordingName, gpus: int) -> Iterator[Line]:
     """All Xids, and some hundreds of samples from `since` on. The others are not parsed."""
     first_at = file.tell()
@@ -184,6 +208,8 @@ def _reading(gpu: Gpu, line: GpuLine) -> Gpu:
         dram_active_pct=line.dram_active_pct,
         nvlink_bytes_per_s=_bytes(line.nvlink_mib_per_s),
         health=Health(
+            thermal_slowdown=bool(line.thermal_slowdown),
+            hardware_slowdown=bool(line.hardware_slowdown),
             recovery_action=line.recovery_action,
             nvlinks_up=line.nvlinks_up,
             nvlinks_down=line.nvlinks_down,

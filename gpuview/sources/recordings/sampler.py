@@ -102,6 +102,8 @@ class Sampler:
             pcie_width=gpu.pcie_width,
             pcie_best_gen=gpu.pcie_best_gen,
             pcie_best_width=gpu.pcie_best_width,
+            thermal_slowdown=gpu.health.thermal_slowdown or None,
+            hardware_slowdown=gpu.health.hardware_slowdown or None,
         )
         return line
 

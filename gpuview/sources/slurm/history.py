@@ -37,22 +37,22 @@ OVERLAP_S = 2
 
 
 def open_history(context: SourceContext) -> Reader[HistoryQuery, History]:
-    return HistoryLoader(_accounting(context)).read
+    return HistoryLoader(accounting_of(context)).read
 
 
 def open_steps(context: SourceContext) -> Reader[RunQuery, RunFacts]:
-    return _accounting(context).read_run
+    return accounting_of(context).read_run
 
 
 def open_ending(context: SourceContext) -> Reader[RunQuery, Job]:
-    return _accounting(context).read_ending
+    return accounting_of(context).read_ending
 
 
 def open_recent(context: SourceContext) -> Reader[int, Listing[Job]]:
-    return _accounting(context).read_recent
+    return accounting_of(context).read_recent
 
 
-def _accounting(context: SourceContext) -> "Accounting":
+def accounting_of(context: SourceContext) -> "Accounting":
     return context.shared(Accounting, site_of(context))
 
 
@@ -252,10 +252,10 @@ def _selection(query: HistoryQuery) -> list[str]:
     return options if query.users else ["-a", *options]
 
 
+def utc(epoch: float) -> str:
+    """Slurm's commands are run in UTC, since a local time may happen twice in one night."""
+    return datetime.fromtimestamp(epoch, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S")
+
+
 def _between(start: float, end: float) -> Sequence[str]:
-    """In UTC, as sacct is run: a local time may happen twice in one night."""
-
-    def utc(epoch: float) -> str:
-        return datetime.fromtimestamp(epoch, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S")
-
     return ("-S", utc(start), "-E", utc(end + 1)) if start else ()

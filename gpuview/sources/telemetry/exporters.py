@@ -126,6 +126,7 @@ EXPORTERS = (
                 Metric("DCGM_FI_DEV_FB_RESERVED", MIB),
             ),
             "power_w": (Metric("DCGM_FI_DEV_POWER_USAGE"),),
+            "power_limit_w": (Metric("DCGM_FI_DEV_POWER_MGMT_LIMIT"),),
             "temp_c": (Metric("DCGM_FI_DEV_GPU_TEMP"),),
             "mem_active_pct": (Metric("DCGM_FI_DEV_MEM_COPY_UTIL"),),
             "sm_active_pct": (Metric("DCGM_FI_PROF_SM_ACTIVE", 100),),

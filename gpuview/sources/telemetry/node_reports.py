@@ -1,15 +1,19 @@
 """Turns what was gathered from an exporter into the records that NVML fills."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpuview.model.gpu import Gpu, Holder, NodeReading, Sample, Trace
+from gpuview.model.power import PINNED_PCT, may_be_spinning
 from gpuview.model.readings import NodeReport
 from gpuview.model.text import clean
 from gpuview.sources.telemetry.exporters import Exporter
 from gpuview.sources.telemetry.series import Device, Devices, Place
+
+_PLAIN_HOST = re.compile(r"[\w.:-]{1,255}", re.ASCII)
 
 
 def node_reports(devices: Devices) -> Iterator[NodeReport]:
@@ -32,6 +36,17 @@ def node_reports(devices: Devices) -> Iterator[NodeReport]:
             of_jobs=by_job,
             numbers_by_job=by_job,
         )
+
+
+def hosts_that_may_spin(devices: Devices) -> dict[str, set[str]]:
+    """By the label that names them. They go into a query, so only plain names count."""
+    exporter, found = devices.exporter, defaultdict[str, set[str]](set)
+    for place, device in devices.by_place.items():
+        if (device.util_pct or 0) >= PINNED_PCT and may_be_spinning(_gpu(devices, place)):
+            label = next((each for each in exporter.hosts if each in device.labels), "")
+            if _PLAIN_HOST.fullmatch(name := device.labels.get(label, "")):
+                found[label].add(name)
+    return found
 
 
 def _card_and_slice(place: Place) -> tuple[int, str]:

@@ -19,7 +19,7 @@ from gpuview.model.units import DAY, HOUR, MINUTE, mean
 from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api, Series
-from gpuview.sources.telemetry.node_reports import node_reports
+from gpuview.sources.telemetry.node_reports import hosts_that_may_spin, node_reports
 from gpuview.sources.telemetry.promql import Queries
 from gpuview.sources.telemetry.series import Devices, Place, node_names, percentage
 from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_steps
@@ -168,6 +168,8 @@ class Prometheus:
                 devices.add_xid_changes(over_hour(queries.xid_changes))
             if queries.has_gauges:
                 devices.add_owner_gauges(over_hour(queries.owner_gauges), now)
+            if hosts := hosts_that_may_spin(devices):
+                devices.add_peak_powers(over_hour(partial(queries.peak_power, hosts=hosts)))
             self._extend_quiet_times(api, devices, search, now)
         return devices
 

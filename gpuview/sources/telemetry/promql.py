@@ -1,5 +1,6 @@
 """The queries for one exporter. The server sums up each step of time."""
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gpuview.sources.telemetry.exporters import Exporter
@@ -9,7 +10,7 @@ GROWTH_WINDOW = "10m"
 
 class Queries(NamedTuple):
     exporter: Exporter
-    selector: str  # from the config; nothing else from outside gets into a query
+    selector: str  # from the config
     present: frozenset[str] = frozenset()  # of its main and its optional series
 
     @property
@@ -100,6 +101,16 @@ class Queries(NamedTuple):
         """Only the steps in which no sample at all reached the threshold."""
         peaks = self._util("max_over_time", step_s, self._by() if merged else None)
         return f"({peaks}) < {below_pct}"
+
+    def peak_power(self, step_s: float, hosts: Mapping[str, Collection[str]]) -> str:
+        """Of the hosts that have these values of these labels."""
+        (power,) = self.exporter.readings["power_w"]
+        matchers = (f'{label}=~"{"|".join(sorted(names))}"' for label, names in hosts.items())
+        peaks = (
+            f"max_over_time({self.series(power.name, also=each)}[{step_s:.0f}s])"
+            for each in matchers
+        )
+        return f"max {self._by()} ({' or '.join(peaks)}) * {power.scale}"
 
     def owner_gauges(self, _step_s: float) -> str:
         names = filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from gpuview.model.gpu import NOBODY, Health, Holder, Sample
+from gpuview.model.gpu import MOST_POWER_W, NOBODY, Health, Holder, Sample
 from gpuview.model.hostlist import node_key
 from gpuview.model.text import clean
 from gpuview.model.xid import Xid
@@ -196,6 +196,12 @@ class Devices:
                 device.steps[time] = _sample(
                     (time, percentage(value), None, None, None, holder, None, None)
                 )
+
+    def add_peak_powers(self, answer: Iterable[Series]) -> None:
+        for device, series in self.each(answer):
+            for time, text in series["values"].items():
+                if time in device.steps and 0 <= float(text) < MOST_POWER_W:
+                    device.steps[time] = device.steps[time]._replace(power_w=float(text))
 
     def _are_two_gpus(self, later: Series, earlier: Series) -> bool:
         """A card that was swapped shares one step at most with its successor."""

@@ -9,7 +9,7 @@ from textual.reactive import var
 from textual.screen import Screen
 
 from gpuview.analysis.state import ClusterState
-from gpuview.model.job import Job
+from gpuview.model.job import Job, JobRow
 from gpuview.model.settings import Settings
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Request
@@ -32,6 +32,7 @@ class FullScreen(Screen[None]):
     ALLOW_SELECT = False
     BLANK = True
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("i", "app.open_job", "job", tooltip="the job's page: what is wrong with it"),
         Binding("l", "app.open_log", "log", tooltip="the job's log"),
         Binding("w", "app.watch_job", "watch", tooltip="watch my job's GPUs live"),
         Binding("r", "app.refresh_now", "refresh now", show=False),
@@ -76,6 +77,11 @@ class FullScreen(Screen[None]):
     def job(self) -> Job | None:
         """The job that `l` and `w` are about."""
         return None
+
+    @property
+    def job_to_open(self) -> JobRow | None:
+        """For `i`."""
+        return JobRow(self.job) if self.job else None
 
     def draw(self) -> None:
         if self.is_mounted and self.polling != "starting":

@@ -6,9 +6,10 @@ from typing import ClassVar, Generic, TypeVar
 from textual.binding import Binding, BindingType
 
 from gpuview.analysis.state import ClusterState
-from gpuview.model.job import Job
+from gpuview.model.job import Job, JobRow
 from gpuview.model.source import Request
 from gpuview.text.cells import Cell, cell, wrap
+from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.screens.page import PageScreen
 from gpuview.views.status import ages, problems
 from gpuview.views.view import Page, RenderContext, Scope, View
@@ -25,7 +26,7 @@ class DetailsScreen(PageScreen, Generic[R]):
         super().__init__(state, page.title(row))
         self._scope, self._view, self._page, self._row = scope, view, page, row
         self._is_gone = False
-        self._followed_in = state
+        self._followed_in = NO_STATE
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
         return self._page.requests(self._row, state) if self._page.requests else ()
@@ -33,6 +34,10 @@ class DetailsScreen(PageScreen, Generic[R]):
     @property
     def job(self) -> Job | None:
         return self._view.job(self._row, self.state) if self._view.job else None
+
+    @property
+    def job_to_open(self) -> JobRow | None:
+        return None if isinstance(self._row, JobRow) else super().job_to_open
 
     def status(self) -> Cell:
         return ages(self._view.sources(self.state, self._scope), self.state.now, self.size.width)
@@ -57,3 +62,10 @@ class DetailsScreen(PageScreen, Generic[R]):
             self._row, self._is_gone = self._row if latest is None else latest, latest is None
             self.refresh_bindings()
         self._followed_in = self.state
+
+
+def job_screen(state: ClusterState, row: JobRow) -> DetailsScreen[JobRow]:
+    """For a job that is no row of the table beneath."""
+    from gpuview.views.jobs.page import JOB_PAGE, view_of_one
+
+    return DetailsScreen(state, Scope(is_live=True), view_of_one(row.job), JOB_PAGE, row)

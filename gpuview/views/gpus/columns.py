@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from gpuview.analysis.gpu_findings import NEARLY_FULL_PCT
 from gpuview.analysis.gpus import BROKEN, HeldGpu
@@ -22,7 +23,7 @@ from gpuview.tables.table import Group, Table
 from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join, width_of
 from gpuview.text.charts import gauge, percent_gauge, sparkline, util_tone
 from gpuview.views.cluster_column import cluster_column
-from gpuview.views.findings import badge
+from gpuview.views.findings import badge, findings_column
 from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
 from gpuview.views.gpus.states import state_cell
 
@@ -363,6 +364,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
         type=column_types.TEXTS,
         unread=lambda g, _: g.report is None,
     ),
+    findings_column(attrgetter("findings"), unread=lambda g, _: g.report is None),
 )
 
 TOTALS = (

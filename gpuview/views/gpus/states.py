@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpuview.analysis.gpus import HeldGpu
-from gpuview.model.finding import worst_trouble
 from gpuview.text.cells import UNKNOWN, Cell, cell, join
 from gpuview.views.findings import count_badge
 
@@ -24,9 +23,12 @@ def state_cell(state: str | None) -> Cell:
 def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
     """For a heading, since the rows themselves may be out of sight."""
     states = Counter(gpu.state for gpu in gpus)
-    sick = sum(worst_trouble(gpu.findings) == "bad" for gpu in gpus if gpu.findings)
+    bad = Counter(
+        gpu.findings[0].kind for gpu in gpus if gpu.findings and gpu.findings[0].severity == "bad"
+    )
     counts = (
-        count_badge(sick, "sick", "bad"),
+        count_badge(bad["hardware"], "sick", "bad"),
+        count_badge(bad["hung"], "hung", "bad"),
         count_badge(states["idle"], "idle", "warn"),
         cell(f"{states['down']:,} down" if states["down"] else "", "bad"),
     )

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from gpuview.analysis import usage
-from gpuview.analysis.post_mortem import ending
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import JobRow, Span
@@ -15,10 +14,13 @@ from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.text.cells import Cell, cell, fit, join, legend, spread
 from gpuview.text.charts import category, stacked_graph
 from gpuview.views.history.columns import HISTORY
-from gpuview.views.jobs.array_page import array_in_words
-from gpuview.views.jobs.post_mortem import RUN_PAGE, best_record
+from gpuview.views.jobs.columns import STATE
+from gpuview.views.jobs.examine import best_record, log_request
+from gpuview.views.jobs.page import JOB_PAGE
+from gpuview.views.jobs.run_columns import CAUSE, CAUSE_LINE
 from gpuview.views.jobs.states import states_in_words
 from gpuview.views.jobs.use import how_to_record
+from gpuview.views.jobs.verdict import run_preview
 from gpuview.views.needs import Needs
 from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import RenderContext, Scope, View
@@ -34,7 +36,12 @@ def _needs(scheduler: str | None, state: ClusterState, scope: Scope) -> Needs:
     )
     has_mine = state.me in (scope.history.users or [state.me]) and not scope.history.part_by_part
     recordings = [roles.RECORDED_TOTALS.request(scope.history)] if has_mine else []
-    return Needs(required=[history], optional=recordings, unlisted=[nodes])
+    unlisted = [nodes]
+    if (scope.is_live or scope.filter.only("finding", "findings")) and (
+        failed := state.my_logs.failed.get(scope.history)
+    ):
+        unlisted += [roles.LOG_PLACES.request(frozenset()), roles.LOG_SCANS.request(failed)]
+    return Needs(required=[history], optional=recordings, unlisted=unlisted)
 
 
 def _loaded_window(context: RenderContext) -> Span | None:
@@ -106,17 +113,34 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
         needs=partial(_needs, scheduler),
         config_name="history",
         printed=replace(with_other_schedulers(scheduler), below=how_to_record),
-        page=RUN_PAGE,
+        page=JOB_PAGE,
         empty="No job ran in this time. t chooses another; a shows all users.",
         row_source=lambda row: roles.HISTORY.about(row.job),
         summary=lambda rows, _: states_in_words(rows),
         above=_scope,
-        preview=lambda row, _: [array_in_words(row) if row.members else cell(ending(row.job))],
+        preview=run_preview,
         copy=lambda row: row.job.id,
         job=best_record,
         window="history",
         folds_arrays=True,
     )
+
+
+def causes_view(scheduler: str | None = None) -> View[JobRow]:
+    """Reads the log of every run, since one that exits with 0 may have failed too."""
+    view = runs_view(scheduler)
+
+    def needs(state: ClusterState, scope: Scope) -> Needs:
+        places = roles.LOG_PLACES.request(frozenset())
+        runs = [row.job for row in view.rows(state, scope) if row.job.has_ended]
+        usual = view.needs(state, scope)
+        return usual._replace(
+            unlisted=[*usual.unlisted, places, *log_request(runs, state, most=None)]
+        )
+
+    columns = (replace(c, draw=STATE.draw) if c.key == STATE.key else c for c in HISTORY.columns)
+    table = replace(HISTORY, columns=(*columns, CAUSE, CAUSE_LINE))
+    return replace(view, table=table, needs=needs, printed=replace(view.printed, below=None))
 
 
 RUNS_VIEW = runs_view()

@@ -1,21 +1,109 @@
-"""What is said of a folded array."""
+"""The page of an array: its tasks, summed up by what is wrong with them."""
 
-from gpuview.model.job import JobRow, id_order
+from collections.abc import Iterable, Sequence
+
+from gpuview.analysis.arrays import job_row
+from gpuview.analysis.diagnosis.array_causes import array_findings
+from gpuview.analysis.labels import typed_job
+from gpuview.analysis.state import ClusterState
+from gpuview.analysis.usage import counted_in
+from gpuview.model import roles
+from gpuview.model.history import HistoryQuery
+from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, Span, id_order
+from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.tables.layout import render
-from gpuview.tables.table import Table
-from gpuview.text.cells import Cell, cell, wrap
+from gpuview.text.cells import Cell, cell, join, wrap
+from gpuview.views.findings import verdict_lines
+from gpuview.views.jobs.examine import common_requests, examined, may_read_log
+from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.states import job_trouble, states_in_words
+from gpuview.views.jobs.verdict import name_of
+from gpuview.views.needs import queue_of
 from gpuview.views.view import RenderContext
 
+MOST_EXAMINED = 200  # failed tasks, for a page that is drawn every second
 
-def array_in_words(row: JobRow) -> Cell:
-    return cell(f"Array of {plural(row.job.tasks, 'task')}: ") + states_in_words(row.members)
+_TASKS = RUNS.with_priorities({"name": None, "user": None, "nodes": 1})
 
 
-def array_lines(table: Table[JobRow], row: JobRow, context: RenderContext) -> list[Cell]:
-    """As many of its tasks as fit, those in trouble first."""
-    tasks = sorted(row.members, key=lambda task: (not job_trouble(task), id_order(task.job.id)))
-    table = table.with_priorities({"name": None, "user": None})
-    drawn = render(table, tasks[: context.height], context.width)
-    return [*wrap(array_in_words(row), context.width), (), *drawn]
+def latest_records(
+    queued: Iterable[JobRow], left: Iterable[Job], runs: Iterable[JobRow], state: ClusterState
+) -> list[JobRow]:
+    """Each job once: as the queue has it, or else its latest run. The runs come newest first."""
+    found: dict[JobKey, JobRow] = {row.job.key: row for row in queued}
+    for job in (job for job in left if job.key not in found):
+        typed = typed_job(job, state.schedule.inventory, state.settings.gpu_labels)
+        found[job.key] = counted_in(Span(0, state.now), typed)
+    for row in runs:
+        answers = state.schedule.of(row.job)
+        is_outdated = answers and answers.queue and answers.queue.would_have(row.job)
+        if row.job.has_ended or not is_outdated:
+            found.setdefault(row.job.key, row)
+    return list(found.values())
+
+
+def _history_of(array: Job) -> HistoryQuery:
+    return HistoryQuery(jobs=(array.number,))
+
+
+def tasks_of(array: JobRow, state: ClusterState) -> list[JobRow]:
+    """Once its page has been opened, also those that its own table does not have."""
+    job, answers = array.job, state.schedule.of(array.job)
+    if _history_of(job) not in state.runs or not (answers and answers.queue):
+        return list(array.members)
+    queued = (
+        (state.jobs.find(task.key) if task.nodes else None) or job_row(task)
+        for task in answers.queue.by_number.get(job.number, ())
+    )
+    left = (task for task in answers.queue.ended if task.number == job.number)
+    runs = (
+        row
+        for row in state.runs[_history_of(job)]
+        if row.job.key._replace(id=row.job.number) == job.key
+    )
+    return latest_records(queued, left, runs, state) or list(array.members)
+
+
+def _failed(tasks: Sequence[JobRow]) -> list[JobRow]:
+    return [task for task in tasks if task.job.state in FAILED_STATES][:MOST_EXAMINED]
+
+
+def array_requests(array: JobRow, state: ClusterState) -> list[Request]:
+    job, tasks = array.job, tasks_of(array, state)
+    running = [task for task in tasks if task.job.state == "RUNNING"][:MOST_EXAMINED]
+    return [
+        queue_of(job),
+        roles.HISTORY.about(job, _history_of(job)),
+        *common_requests([task.job for task in (*_failed(tasks), *running)], state),
+    ]
+
+
+def examined_tasks(array: JobRow, state: ClusterState) -> list[JobRow]:
+    tasks = tasks_of(array, state)
+    closer = {task.job.run_key: examined(task, state).row for task in _failed(tasks)}
+    return [closer.get(task.job.run_key, task) for task in tasks]
+
+
+def array_summary(tasks: Sequence[JobRow]) -> Cell:
+    job, count = tasks[0].job, sum(task.job.tasks for task in tasks)
+    return join(
+        [name_of(job), cell(job.user), cell(f"{plural(count, 'task')}: ") + states_in_words(tasks)]
+    )
+
+
+def array_verdict(tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    lines = verdict_lines(array_findings(tasks), context.width)
+    failed = (task for task in tasks if task.job.state == "FAILED" and not task.logs)
+    if unread := sum(may_read_log(task.job, context.state) for task in failed):
+        note = f"The logs of {plural(unread, 'failed task')} have not been read."
+        lines += wrap(cell(note, "dim"), context.width)
+    return lines
+
+
+def task_lines(tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    """As many as fit, those in trouble first."""
+    in_order = sorted(tasks, key=lambda task: (not job_trouble(task), id_order(task.job.id)))
+    lines = [(), *render(_TASKS, in_order[: context.height], context.width)]
+    more = len(tasks) - context.height
+    return [*lines, cell(f"… and {more:,} more", "dim")] if more > 0 else lines

@@ -5,8 +5,12 @@ from functools import lru_cache
 from operator import attrgetter
 
 from gpuview.analysis.arrays import task_states
+from gpuview.analysis.diagnosis.array_causes import array_findings
+from gpuview.analysis.diagnosis.ended import KINDS_FROM_LOGS, findings_of
+from gpuview.analysis.diagnosis.running import KINDS_FROM_READINGS
 from gpuview.analysis.recorded import is_partly_measured
 from gpuview.analysis.state import ClusterState
+from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import STATE_CODES, UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.units import HOUR, format_duration, format_percent
@@ -15,7 +19,7 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.text.cells import UNKNOWN, Cell, cell, join, width_of, without_middle
 from gpuview.text.charts import sparkline, util_tone
 from gpuview.views.cluster_column import cluster_column, needless_on_a_page
-from gpuview.views.findings import badge
+from gpuview.views.findings import badge, findings_column
 from gpuview.views.jobs.states import state_tone
 
 _CODES = {state: code for code, state in STATE_CODES.items()}
@@ -54,7 +58,9 @@ def _state(row: JobRow, _width: int) -> Cell:
 
 def plain_columns(job: Job, state: ClusterState) -> list[str]:
     """Those that would say nothing of interest on the job's page."""
-    return needless_on_a_page(state.settings) + ([] if job.gpu_fraction else ["gpu_share"])
+    shares = [] if job.gpu_fraction else ["gpu_share"]
+    redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
+    return ["id", "findings", redundant, *shares, *needless_on_a_page(state.settings)]
 
 
 def _gpus(row: JobRow, width: int) -> Cell:
@@ -94,12 +100,17 @@ def _where_or_why(row: JobRow) -> str:
     return reason.brief if reason else _node_list(row.job.nodes)
 
 
+def _first_of_tasks(row: JobRow) -> Finding | None:
+    found = most_serious_first(task.findings[0] for task in row.members if task.findings)
+    return found[0] if found else None
+
+
 def _where(row: JobRow, width: int) -> Cell:
     if reason := row.why_waiting:
-        return cell(reason.brief, "bad-badge" if reason.kind == "never" else "dim")
+        return badge(reason)
     nodes = cell(_node_list(row.job.nodes))
-    if row.findings:
-        finding = badge(row.findings[0])
+    if first := next(iter(row.findings), None) or _first_of_tasks(row):
+        finding = badge(first)
         room = width - width_of(finding) - 1
         return join([without_middle(nodes, room), finding], " ") if room >= 3 else finding
     return without_middle(nodes, width) if row.job.nodes else UNKNOWN
@@ -132,6 +143,24 @@ def unread_on_gpus(figure: str) -> Callable[[JobRow, Sequence[str]], bool]:
     return is_unread
 
 
+def _all_findings(row: JobRow) -> tuple[Finding, ...]:
+    return array_findings(row.members) if row.members else findings_of(row)
+
+
+def _may_hide_a_finding(row: JobRow, wanted: Sequence[str]) -> bool:
+    """Some kinds take a reading of its GPUs, and others its log."""
+    job, kinds = row.job, {kind.lower() for kind in wanted}
+    if not kinds.isdisjoint(each.kind for each in findings_of(row)):
+        return False
+    if job.state == "FAILED":
+        return not row.logs and not kinds.isdisjoint(KINDS_FROM_LOGS)
+    lacks_reading = (
+        job.state == "RUNNING" and job.gpu_amount != 0 and job.usage.gpu_util_pct is None
+    )
+    return lacks_reading and not kinds.isdisjoint(KINDS_FROM_READINGS)
+
+
+FINDINGS = findings_column(_all_findings, _may_hide_a_finding)
 CLUSTER: Column[JobRow] = cluster_column(attrgetter("job.cluster"))
 ID = Column[JobRow](
     "id",

@@ -5,7 +5,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.analysis.usage import counted_in
 from gpuview.model import roles
 from gpuview.model.history import RunQuery
-from gpuview.model.job import ENDED_STATES, LEFT_THE_QUEUE, Job, JobRow, Span, Usage
+from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow, Span, Usage
 from gpuview.views.jobs.columns import row_key
 
 
@@ -13,14 +13,10 @@ def run_query(job: Job) -> RunQuery:
     return RunQuery(job.raw_id, job.submit, job.start, job.end)
 
 
-def has_ended(job: Job) -> bool:
-    return job.state in ENDED_STATES or job.state == LEFT_THE_QUEUE
-
-
 def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
     """None only for an array's waiting tasks, once none of them waits any more."""
     job = row.job
-    if job.state in ENDED_STATES:
+    if row.members or (job.has_ended and job.state != LEFT_THE_QUEUE):
         return row
     if listed := state.jobs.find(job.key):
         return listed
@@ -45,14 +41,3 @@ def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
         state=LEFT_THE_QUEUE, start=start, end=None, elapsed_s=None, usage=Usage()
     )
     return JobRow(unknown)
-
-
-def follow_run(row: JobRow, state: ClusterState) -> JobRow:
-    """The history is read once, so only the queue can tell that one of its runs has moved on."""
-    if row.job.end is not None:
-        return row
-    latest = follow_job(row, state) or row
-    has_started = row.job.state == "PENDING" and latest.job.state != "PENDING"
-    if has_ended(latest.job):
-        return latest
-    return counted_in(Span(0, state.now), latest.job._replace(end=None)) if has_started else row

@@ -1,152 +1,176 @@
-"""The page of a job in the queue, and the lines about the job under the cursor."""
+"""The one page of a job, whether it waits, runs or has ended. `gpuview why` prints it."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.waiting import free_matching_gpus
 from gpuview.model import roles
-from gpuview.model.finding import Finding
-from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow, WaitQuery
+from gpuview.model.history import Step
+from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow
 from gpuview.model.source import Request
-from gpuview.model.text import plural
-from gpuview.model.units import format_duration, format_time
-from gpuview.schedulers.dialects import why_waiting
+from gpuview.model.units import format_duration, format_size
 from gpuview.tables import column_types
-from gpuview.tables.table import Table
-from gpuview.text.cells import Cell, cell, join, plain, wrap
+from gpuview.tables.layout import UNLIMITED
+from gpuview.text.cells import Cell, cell, plain, wrap
 from gpuview.text.page import Fact, facts, heading
-from gpuview.views.findings import verdict, verdict_lines
-from gpuview.views.jobs.array_page import array_in_words, array_lines
-from gpuview.views.jobs.columns import GPU_UTILS, plain_columns
-from gpuview.views.jobs.follow import follow_job, has_ended
-from gpuview.views.jobs.post_mortem import post_mortem, post_mortem_requests
+from gpuview.views.jobs import array_page
+from gpuview.views.jobs.columns import plain_columns
+from gpuview.views.jobs.examine import (
+    Examined,
+    accounting_requests,
+    best_record,
+    common_requests,
+    examined,
+    may_read_log,
+    own_requests,
+    wait_query,
+)
+from gpuview.views.jobs.follow import follow_job
+from gpuview.views.jobs.log_lines import log_lines
+from gpuview.views.jobs.run_columns import RUNS
+from gpuview.views.jobs.tables import queue_table
 from gpuview.views.jobs.use import (
     how_to_get_a_reading,
     live_usage,
     reading_lines,
-    use_requests,
+    recorded_lines,
+    recordings_of,
 )
-from gpuview.views.view import Page, RenderContext
+from gpuview.views.jobs.verdict import summary, verdict_of_job
+from gpuview.views.needs import READINGS, Needs, queue_of
+from gpuview.views.view import Page, RenderContext, View
+
+STEPS_SHOWN = 20
+WIDTH_IN_A_PIPE, HEIGHT_IN_A_REPORT = 100, 24  # of what is drawn; text is not wrapped there
 
 
-def _reason(reason: Finding) -> list[Cell]:
-    never = cell("It will never start. " if reason.kind == "never" else "", "bad bold")
-    evidence = (cell(text, "head") for text in reason.evidence)
-    return [never + cell(reason.message), join([*evidence, cell(reason.advice, "dim")])]
+def for_drawing(context: RenderContext) -> RenderContext:
+    width = WIDTH_IN_A_PIPE if context.width == UNLIMITED else context.width
+    height = HEIGHT_IN_A_REPORT if context.height == UNLIMITED else context.height
+    return context._replace(width=width, height=height)
 
 
-def _prospects(job: Job, state: ClusterState) -> Cell:
-    parts = []
-    if job.start and job.start > state.now:
-        parts.append(cell("start estimate ", "dim") + cell(format_time(job.start)))
-    for name, position, of in state.waiting.places(job):
-        parts.append(cell(f"#{position} of {of}") + cell(f" in {name}", "dim"))
-    if (free := free_matching_gpus(state.nodes.rows, job)) is not None:
-        parts.append(cell(plural(free, "matching GPU")) + cell(" free", "dim"))
-    return join(parts)
+def title_of(row: JobRow) -> str:
+    return f"{'Array' if row.members else 'Job'} {row.job.id}"
 
 
-def _time_left(job: Job) -> str | None:
-    if job.state != "RUNNING" or job.limit_s is None or job.elapsed_s is None:
-        return None
-    return format_duration(job.limit_s - job.elapsed_s)
+def details(found: Examined, context: RenderContext) -> list[Cell]:
+    """All that follows the verdict."""
+    (row, steps), state, drawing = found, context.state, for_drawing(context)
+    job, width = row.job, drawing.width
+    if job.has_ended:
+        lines = _log_section(row, context) + recorded_lines(job, recordings_of(job, state), drawing)
+    else:
+        usage = live_usage(job, state)
+        lines = [*(wrap(usage, width) if plain(usage) else ()), *reading_lines(job, drawing)]
+        lines = ([(), *lines] if lines else []) + _log_section(row, context)
+    known = _run_facts(row, state) if job.has_ended else list(_job_facts(row, state))
+    lines += [*heading("Run" if job.has_ended else "Job", width), *facts(known, width)]
+    if job.has_ended and (hint := how_to_get_a_reading(job, state)):
+        lines += wrap(hint, width)
+    if steps:
+        lines += [*heading("Steps", width), *facts(_steps(steps), width, across=1)]
+    for snapshot in state.snapshots.answering(accounting_requests(job, state)).values():
+        if snapshot.status == "failed":
+            lines += wrap(cell(f"! {snapshot.error}", "warn"), width)
+    return lines
 
 
-def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
-    job, state = row.job, context.state
-    if row.members:
-        return [array_in_words(row)]
+def _log_section(row: JobRow, context: RenderContext) -> list[Cell]:
+    job, lines = row.job, log_lines(row, context.width)
+    if job.state == "FAILED" and job.start and not may_read_log(job, context.state):
+        how = "l shows it" if context.scope.is_live else "--read-logs judges by it"
+        lines = wrap(cell(f"Another user's log is not read unasked; {how}.", "dim"), context.width)
+    return [*heading("Log", for_drawing(context).width), *lines] if lines else []
+
+
+def _job_facts(row: JobRow, state: ClusterState) -> Iterator[Fact]:
+    job = row.job
     if job.state == "PENDING":
-        reason = row.why_waiting or why_waiting(job)
-        return [*_reason(reason), () if reason.kind == "never" else _prospects(job, state)]
-    left, held = _time_left(job), column_types.INDICES.format(job.gpu_indices)
-    parts = [
-        cell(job.name, "bold"),
-        cell(f"{left} left" if left else ""),
-        cell(held and f"GPUs {held}"),
-    ]
-    each_gpu = cell(GPU_UTILS.text(row) or "")
-    origin = cell(f"from {job.usage.gpu_origin}" if job.usage.gpu_origin else "", "dim")
-    last_line = (
-        join([each_gpu, origin])
-        or how_to_get_a_reading(job, state)
-        or cell(job.requests or "", "dim")
-    )
-    second_line = verdict(row.findings[0]) if row.findings else cell(job.workdir or "", "dim")
-    return [join(parts), second_line, last_line]
-
-
-def _wait_query(job: Job) -> WaitQuery:
-    return WaitQuery(job.raw_id, job.reason or "", job.user, job.account, job.qos)
+        yield from _priority_and_limits(job, state)
+    drawn = "start_estimate", "gpus_measured", "gpu_util_from", "gpu_util_by_gpu", "tasks"
+    yield from queue_table(job.scheduler).facts(row, *drawn, *plain_columns(job, state))
+    if job.time_left_s is not None:
+        yield "Time left", format_duration(job.time_left_s)
+    if not row.logs:
+        yield from (
+            (stream, log.path) for stream, log in job_logs(job._replace(start=None)).items()
+        )
 
 
 def _priority_and_limits(job: Job, state: ClusterState) -> Iterator[Fact]:
-    snapshot = state.snapshots.first(roles.WAIT_FACTS, _wait_query(job), job)
+    snapshot = state.snapshots.first(roles.WAIT_FACTS, wait_query(job), job)
     if known := snapshot.data:
         if factors := [f"{name} {points}" for name, points in known.priority_factors]:
             yield "Priority from", " + ".join(factors)
         yield from (("Limit", f"{owner}: {limit}") for owner, limit in known.limits)
-    elif snapshot.error:
+    elif snapshot.error and snapshot.status != "absent":
         yield "Priority, limits", snapshot.error
 
 
-def _waiting(row: JobRow, context: RenderContext) -> list[Cell]:
-    paragraphs = filter(plain, job_preview(row, context))
-    lines = [line for paragraph in paragraphs for line in wrap(paragraph, context.width)]
-    return lines + facts(_priority_and_limits(row.job, context.state), context.width)
+def _run_facts(row: JobRow, state: ClusterState) -> list[Fact]:
+    run = row.job
+    left_out = ["state", "scheduler", "ended_by", *plain_columns(run, state)]
+    if run.state == LEFT_THE_QUEUE:
+        left_out.append("gpu_hours")
+    if run.state == "OUT_OF_MEMORY":  # its samples missed the peak, and its script gave no code
+        run = run._replace(exit_code=run.exit_code or None).with_usage(mem_peak_bytes=None)
+    return RUNS.facts(row._replace(job=run), *left_out)
 
 
-def _running(row: JobRow, context: RenderContext) -> list[Cell]:
-    job, state, width = row.job, context.state, context.width
-    notes = filter(plain, (how_to_get_a_reading(job, state), live_usage(job, state)))
+def _steps(steps: Sequence[Step]) -> list[Fact]:
+    def describe(step: Step) -> str:
+        parts = (
+            step.name,
+            column_types.STATE.format(step.state),
+            step.exit_code and f"exit {step.exit_code}",
+            step.signal and f"signal {step.signal}",
+            step.elapsed_s is not None and format_duration(step.elapsed_s),
+            step.mem_peak_bytes and f"peak {format_size(step.mem_peak_bytes)}",
+        )
+        return " · ".join(map(str, filter(None, parts)))
+
+    shown: list[Fact] = [(step.id, describe(step)) for step in steps[-STEPS_SHOWN:]]
+    earlier = len(steps) - len(shown)
+    return [("…", f"{earlier} earlier steps"), *shown] if earlier else shown
+
+
+def _lines(row: JobRow, context: RenderContext) -> list[Cell]:
+    if row.members:
+        tasks = array_page.examined_tasks(row, context.state)
+        return [
+            *wrap(array_page.array_summary(tasks), context.width),
+            *array_page.array_verdict(tasks, context),
+            *array_page.task_lines(tasks, context),
+        ]
+    found = examined(row, context.state)
     return [
-        *verdict_lines(row.findings, width),
-        *(line for note in notes for line in wrap(note, width)),
-        *reading_lines(job, context),
+        *wrap(summary(found.row.job, context.state), context.width),
+        *verdict_of_job(found.row, context),
+        *details(found, context),
     ]
 
 
-def _lines(table: Table[JobRow], row: JobRow, context: RenderContext) -> list[Cell]:
-    job, width = row.job, context.width
-    if row.members:
-        return array_lines(table, row, context)
-    if has_ended(job):
-        return post_mortem(row, context)
-    lines = _waiting(row, context) if job.state == "PENDING" else _running(row, context)
-    redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
-    known = table.facts(
-        row,
-        "id",
-        "start_estimate",
-        "gpus_measured",
-        "gpu_util_from",
-        "gpu_util_by_gpu",
-        "tasks",
-        redundant,
-        *plain_columns(job, context.state),
-    )
-    if left := _time_left(job):
-        known.append(("Time left", left))
-    known += [(stream, log.path) for stream, log in job_logs(job).items()]
-    return [*lines, *heading("Job", width), *facts(known, width)] if lines else facts(known, width)
-
-
 def _requests(row: JobRow, state: ClusterState) -> list[Request]:
+    if row.members:
+        return array_page.array_requests(row, state)
     job = row.job
-    if has_ended(job):
-        return post_mortem_requests(row, state)
-    if job.state == "PENDING":
-        # Its place in the queue takes everybody's jobs.
-        return [roles.WAIT_FACTS.about(job, _wait_query(job)), roles.QUEUE.about(job)]
-    return use_requests(job, state)
+    requests = common_requests([best_record(row, state)], state) + own_requests(job, state)
+    is_settled = job.has_ended and job.state != LEFT_THE_QUEUE
+    return requests if is_settled else [*requests, queue_of(job)]
 
 
-def job_page(table: Table[JobRow]) -> Page[JobRow]:
-    return Page(
-        title=lambda row: f"Job {row.job.id}",
-        lines=partial(_lines, table),
-        requests=_requests,
-        follow=follow_job,
+JOB_PAGE = Page[JobRow](title=title_of, lines=_lines, requests=_requests, follow=follow_job)
+
+
+def view_of_one(job: Job) -> View[JobRow]:
+    """For a page that has no table of jobs beneath it, to tell how fresh it is."""
+    needs = Needs() if job.has_ended else Needs(required=[queue_of(job)], optional=[READINGS])
+    return View(
+        name="job",
+        table=RUNS,
+        rows=lambda *_: (),
+        needs=lambda *_: needs,
+        page=JOB_PAGE,
+        job=best_record,
     )

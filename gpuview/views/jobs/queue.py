@@ -9,25 +9,23 @@ from gpuview.model.job import JobRow
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.column import ALWAYS
-from gpuview.tables.table import Table
-from gpuview.views.jobs.page import job_page, job_preview
-from gpuview.views.jobs.post_mortem import best_record
-from gpuview.views.jobs.sge_columns import SGE_JOBS, unknown_queue_or_host
-from gpuview.views.jobs.slurm_columns import SLURM_JOBS
+from gpuview.views.jobs.examine import best_record
+from gpuview.views.jobs.page import JOB_PAGE
+from gpuview.views.jobs.sge_columns import unknown_queue_or_host
 from gpuview.views.jobs.states import states_in_words
+from gpuview.views.jobs.tables import CONFIG_NAMES, queue_table
 from gpuview.views.jobs.use import how_to_record
+from gpuview.views.jobs.verdict import job_preview
 from gpuview.views.needs import (
     LOCAL_GPUS,
     READINGS,
     Needs,
     jobs_here,
+    my_running_logs,
     processes_and_recordings,
 )
 from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import Printed, Scope, View
-
-# A scheduler that has no table of its own gets Slurm's columns.
-_TABLES = {SLURM.name: ("jobs", SLURM_JOBS), GRID_ENGINE.name: ("sge_jobs", SGE_JOBS)}
 
 _PRIORITIES_ON_A_NODE = {
     "gpu_indices": 1,
@@ -37,13 +35,7 @@ _PRIORITIES_ON_A_NODE = {
 }
 
 
-def queue_table(scheduler: str) -> Table[JobRow]:
-    return _TABLES[scheduler][1] if scheduler in _TABLES else SLURM_JOBS
-
-
 def queue_view(scheduler: str) -> View[JobRow]:
-    config_name, table = _TABLES.get(scheduler, (None, SLURM_JOBS))
-
     def needs(state: ClusterState, scope: Scope) -> Needs:
         nodes = roles.NODES.request(scheduler=scheduler)
         limits = [
@@ -58,18 +50,18 @@ def queue_view(scheduler: str) -> View[JobRow]:
                 *processes_and_recordings(state, scope.is_live),
                 READINGS,
             ],
-            unlisted=limits if state.has_jobs_at_limits else (),
+            unlisted=[*my_running_logs(state), *(limits if state.has_jobs_at_limits else ())],
         )
 
     return View(
         name="queue",
-        table=table,
+        table=queue_table(scheduler),
         rows=lambda state, _: state.jobs.rows.get(scheduler, ()),
         needs=needs,
-        config_name=config_name,
+        config_name=CONFIG_NAMES.get(scheduler),
         check_filter=unknown_queue_or_host if scheduler == GRID_ENGINE.name else None,
         printed=replace(with_other_schedulers(scheduler), below=how_to_record),
-        page=job_page(table),
+        page=JOB_PAGE,
         empty="The queue is empty.",
         summary=lambda rows, _: states_in_words(rows),
         preview=job_preview,

@@ -4,9 +4,10 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from gpuview.analysis import usage
+from gpuview.analysis.diagnosis.ended import cause_of_run
 from gpuview.model.job import JobRow
 from gpuview.tables import column_types
-from gpuview.tables.column import Column
+from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, cell
 from gpuview.views.jobs import columns
@@ -22,6 +23,14 @@ def _exit(row: JobRow, _width: int) -> Cell:
         return cell(str(run.exit_code), "bad")
     # Accounting also writes 0 for a run that was stopped before it could give a code.
     return cell("0", "dim") if run.exit_code == 0 and run.state == "COMPLETED" else UNKNOWN
+
+
+def _state_or_cause(row: JobRow, width: int) -> Cell:
+    """A cause from its log says more than 'failed', and corrects a 'completed'."""
+    first = next(iter(row.findings), None)
+    if first and first.log_line and row.job.state in ("FAILED", "COMPLETED"):
+        return cell(first.brief, "bad")
+    return columns.STATE.cell(row, width)
 
 
 def _run_key(row: JobRow) -> Hashable:
@@ -40,7 +49,7 @@ RUNS = Table(
         columns.ACCOUNT.with_priority(4),
         columns.PARTITION.with_priority(6),
         columns.QOS,
-        columns.STATE,
+        replace(columns.STATE, draw=_state_or_cause, min_width=13),
         Column[JobRow](
             "exit_code",
             "Exit",
@@ -170,7 +179,27 @@ RUNS = Table(
         ),
         columns.WORKDIR,
         columns.SCHEDULER,
+        replace(columns.FINDINGS, exported=False),
     ),
     key=_run_key,
     trouble=job_trouble,
+)
+
+CAUSE = Column[JobRow](
+    "cause",
+    "Cause",
+    help="The kind of the finding that explains its failure",
+    value=lambda row: (cause := cause_of_run(row)) and cause.kind,
+    priority=ALWAYS,
+    since=2,
+)
+CAUSE_LINE = Column[JobRow](
+    "cause_line",
+    "Line of its log",
+    help="The line of its log that shows that cause",
+    value=lambda row: (cause := cause_of_run(row)) and cause.log_line,
+    type=column_types.TEXT,
+    priority=1,
+    min_width=20,
+    since=2,
 )

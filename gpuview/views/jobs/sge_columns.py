@@ -120,6 +120,7 @@ SGE_JOBS = Table(
         columns.START,
         columns.WORKDIR,
         columns.COMMAND,
+        columns.FINDINGS,
     ),
     key=row_key,
     trouble=job_trouble,

@@ -60,6 +60,7 @@ SLURM_JOBS = Table(
         columns.ESTIMATE.with_priority(4),
         columns.WORKDIR,
         columns.COMMAND,
+        columns.FINDINGS,
     ),
     key=row_key,
     trouble=job_trouble,

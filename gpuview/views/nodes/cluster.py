@@ -16,7 +16,7 @@ from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import needless_on_a_page
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.gpus.states import trouble_in_words
-from gpuview.views.jobs.queue import queue_table
+from gpuview.views.jobs.tables import queue_table
 from gpuview.views.needs import (
     ALL_NODES,
     LOCAL_GPUS,

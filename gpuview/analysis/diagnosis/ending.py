@@ -1,0 +1,176 @@
+"""How a run ended: the scheduler's verdict, weighed with its log's."""
+
+import signal
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuview.analysis.diagnosis.logs import first_failure
+from gpuview.logs import causes
+from gpuview.model.finding import Finding, Severity
+from gpuview.model.history import Step
+from gpuview.model.hostlist import node_key
+from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, RUNAWAY, Job
+from gpuview.model.log_scan import Cause, LogEvent, LogScan
+from gpuview.model.units import format_duration, format_size
+from gpuview.schedulers.dialects import DIALECTS
+
+UNEXPLAINED = Cause("failed", "failed", "failed", "Read the end of its log.")
+
+_BY_STATE = {
+    "TIMEOUT": causes.TIME_LIMIT,
+    "DEADLINE": causes.TIME_LIMIT,
+    "OUT_OF_MEMORY": causes.OOM_KILL,
+    "NODE_FAIL": causes.NODE_FAILURE,
+    "BOOT_FAIL": causes.NODE_FAILURE,
+    "PREEMPTED": causes.PREEMPTED,
+    "CANCELLED": causes.CANCELLED,
+}
+_SEVERITIES: dict[str, Severity] = {causes.CANCELLED.kind: "info", causes.PREEMPTED.kind: "warn"}
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGILL, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT)
+_SHELL_CODES = {126: "a command could not be executed", 127: "a command was not found"}
+
+
+def _signal_name(number: int) -> str:
+    known = {each.value: each.name for each in signal.Signals}
+    return f"signal {number} ({known[number]})" if number in known else f"signal {number}"
+
+
+def ending(run: Job, steps: Sequence[Step] = ()) -> str:
+    after = f" after {format_duration(run.elapsed_s or 0)}" if run.start else " before it started"
+    limit = f" of {format_duration(run.limit_s)}" if run.limit_s else ""
+    memory = f" It had {format_size(run.mem_bytes)}." if run.mem_bytes else ""
+    said = {
+        "PENDING": "It has not started yet.",
+        "RUNNING": "It is still running.",
+        "SUSPENDED": "It is suspended.",
+        LEFT_THE_QUEUE: "It has ended. Accounting does not say yet how.",
+        RUNAWAY: "Accounting calls it running, but never heard of its end. It is not counted.",
+        "COMPLETED": f"It ended well{after}.",
+        "OUT_OF_MEMORY": f"It ran out of host memory{after}.{memory}",
+        "TIMEOUT": f"It was stopped at its time limit{limit}.",
+        "CANCELLED": f"It was cancelled{f' by {run.ended_by}' if run.ended_by else ''}{after}.",
+        "NODE_FAIL": f"One of its nodes failed{after}. That is not the job's fault.",
+        "BOOT_FAIL": "One of its nodes failed to boot. That is not the job's fault.",
+        "PREEMPTED": f"It was preempted{after}, to make room for another job.",
+        "REQUEUED": f"It was put back in the queue{after}.",
+        "DEADLINE": "It could not end before its deadline.",
+    }.get(run.state) or _failure(run, after)
+    killed = [step.id for step in steps if step.state == "OUT_OF_MEMORY"]
+    if killed and run.state != "OUT_OF_MEMORY":
+        said += f" Step {killed[0]} ran out of host memory."
+    return said
+
+
+def _failure(run: Job, after: str) -> str:
+    because = f" {DIALECTS[run.scheduler].title} says: {run.reason}." if run.reason else ""
+    if run.signal:
+        return f"It was killed by {_signal_name(run.signal)}{after}.{because}"
+    if code := run.exit_code:
+        meaning = (
+            f"a command got {_signal_name(code - 128)}"
+            if 128 < code < 160
+            else _SHELL_CODES.get(code)
+        )
+        return (
+            f"It failed with exit code {code}{after}{f': {meaning}' if meaning else ''}.{because}"
+        )
+    return f"It ended as {run.state.lower().replace('_', ' ')}{after}.{because}"
+
+
+class Verdict(NamedTuple):
+    cause: Cause
+    event: LogEvent | None = None  # where a log shows it
+
+
+def verdict_of_logs(logs: Sequence[LogScan]) -> Verdict | None:
+    """For a file that is no job's."""
+    stop = next((log.stop for log in logs if log.stop), None)
+    return _weighed(stop and Verdict(stop.cause, stop), logs)
+
+
+def verdict_of(run: Job, logs: Sequence[LogScan], steps: Sequence[Step] = ()) -> Verdict | None:
+    """None for a run that ended well, as far as anybody knows."""
+    by_scheduler = _BY_STATE.get(run.state)
+    has_killed_step = any(step.state == "OUT_OF_MEMORY" for step in steps)
+    if has_killed_step and by_scheduler is not causes.NODE_FAILURE:
+        by_scheduler = causes.OOM_KILL
+    if not by_scheduler:
+        by_code = Verdict(_by_exit_code(run)) if run.state in FAILED_STATES else None
+        return verdict_of_logs(logs) or by_code
+    events = filter(None, (event for log in logs for event in (log.failure, log.stop)))
+    event = next((each for each in events if each.cause.kind == by_scheduler.kind), None)
+    return _weighed(Verdict(by_scheduler, event), logs)
+
+
+def _weighed(stopped: Verdict | None, logs: Sequence[LogScan]) -> Verdict | None:
+    """A job that was stopped may have been dead already, and only waited for its end."""
+    _, failure = first_failure(logs) or (None, None)
+    by_log = failure and Verdict(failure.cause, failure)
+    if not stopped:
+        return by_log if failure and failure.weight != "minor" else _nan_at_the_end(logs) or by_log
+    if not failure or stopped.cause is causes.OOM_KILL:
+        return stopped
+    if stopped.cause is causes.NODE_FAILURE:
+        return by_log if failure.cause is causes.HARDWARE else stopped
+    if failure.cause is causes.OOM_KILL:
+        return by_log
+    return by_log if failure.weight == "fatal" and failure.cause.part != "echo" else stopped
+
+
+def _nan_at_the_end(logs: Sequence[LogScan]) -> Verdict | None:
+    lines = max((log.nan_lines for log in logs), key=len, default=())
+    if len(lines) < 2:
+        return None
+    return Verdict(causes.NAN_LOSS, LogEvent(causes.NAN_LOSS, lines[0], "error", lines_after=0))
+
+
+def _by_exit_code(run: Job) -> Cause:
+    if run.exit_code == 127:
+        return causes.COMMAND_MISSING
+    return (
+        causes.CRASH
+        if (run.signal or (run.exit_code or 0) - 128) in _CRASH_SIGNALS
+        else UNEXPLAINED
+    )
+
+
+def cause_finding(verdict: Verdict, run: Job | None = None, steps: Sequence[Step] = ()) -> Finding:
+    cause, event = verdict
+    finding = Finding(cause.kind, _SEVERITIES.get(cause.kind, "bad"), cause.brief, "", cause.advice)
+    said = ending(run, steps) if run else ""
+    if not event:
+        is_told = run and (cause in (UNEXPLAINED, _BY_STATE.get(run.state)) or run.exit_code == 127)
+        if is_told:
+            return finding._replace(message=said)
+        return finding._replace(message=f"It {cause.what}.", evidence=(said,))
+    finding = finding._replace(evidence=(event.line,), log_line=event.line)
+    if run and cause is _BY_STATE.get(run.state):
+        return finding._replace(message=said)
+    node = _node_of(event, run)
+    what, brief = cause.what, cause.brief
+    if cause is causes.EXCEPTION and event.exception:
+        what, brief = f"raised {event.exception}", event.exception
+    place = f" on {node}" if node and (not run or len(run.nodes) > 1) else ""
+    if cause.part in ("echo", "stop"):  # whoever wrote that line is not to blame
+        message, node = f"It {what}.", None
+    elif event.rank is None:
+        message = f"It {what}{place}."
+    else:
+        message = f"Rank {event.rank}{place} {what}."
+    if run and run.state == "COMPLETED":
+        said = "Its script still exited with 0, so the scheduler calls it completed."
+    return finding._replace(
+        brief=brief,
+        message=message,
+        evidence=(event.line, said) if said else (event.line,),
+        node=node,
+    )
+
+
+def _node_of(event: LogEvent, run: Job | None) -> str | None:
+    """A log may call its host by a name that the scheduler does not know."""
+    if not run:
+        return event.node
+    if len(run.nodes) == 1:
+        return run.nodes[0]
+    return next((node for node in run.nodes if node_key(node) == node_key(event.node or "")), None)

@@ -1,0 +1,114 @@
+"""Which logs to read for a job, and what the streams of one job say together."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from gpuview.analysis.log_paths import LogPlaces, job_logs, with_remembered_logs
+from gpuview.model.history import HistoryQuery
+from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, LogPlace
+from gpuview.model.log import NO_SUCH_FILE
+from gpuview.model.log_scan import LogEvent, LogScan, Progress, ScanQuery
+from gpuview.model.units import MINUTE
+
+MOST_RUNNING, MOST_FAILED = 50, 200  # of my jobs, whose logs a table reads
+CLOCK_SLACK_S = 5 * MINUTE  # for an epilog, and a file server's clock
+LEAST_DONE = 0.01  # before a pace is worked out from it
+LONGEST_START_UP_S = 15 * MINUTE
+
+
+class MyLogs(NamedTuple):
+    """What a view may ask about my logs. The join works it out, since views ask very often."""
+
+    places: Mapping[JobKey, LogPlace] = {}  # that are remembered
+    told: frozenset[LogPlace] = frozenset()  # by the queues now
+    running: frozenset[ScanQuery] = frozenset()
+    failed: Mapping[HistoryQuery, frozenset[ScanQuery]] = {}
+
+
+class TimeLeft(NamedTuple):
+    seconds: float
+    at_least_s: float  # if as much as may be of its time so far was its start-up
+
+
+def scan_query(job: Job, places: LogPlaces) -> ScanQuery:
+    files = tuple(job_logs(with_remembered_logs(job, places)).items())
+    return ScanQuery(job.run_key, files, not job.has_ended, job.state in FAILED_STATES)
+
+
+def scans_of_running(jobs: Iterable[Job]) -> frozenset[ScanQuery]:
+    """An interactive job has no log."""
+    running = (job for job in jobs if job.state == "RUNNING" and job.stdout is not None)
+    return frozenset(scan_query(job, {}) for job in islice(running, MOST_RUNNING))
+
+
+def scans_of_failed(rows: Iterable[JobRow], me: str, places: LogPlaces) -> frozenset[ScanQuery]:
+    runs = (row.job for row in rows if row.job.user == me)
+    failed = (run for run in runs if run.state in FAILED_STATES and run.start)
+    return frozenset(scan_query(run, places) for run in islice(failed, MOST_FAILED))
+
+
+def own_logs(job: Job, scans: Sequence[LogScan]) -> tuple[LogScan, ...]:
+    """Another run may have written to the same file. A stderr that was a guess may not exist."""
+
+    def checked(scan: LogScan) -> LogScan:
+        if scan.error or not scan.size_bytes:
+            return scan
+        is_named_after_it = job.raw_id in scan.path or job.number in scan.path
+        may_be_reused = not is_named_after_it or job.state in ("REQUEUED", "NODE_FAIL", "PREEMPTED")
+        if scan.written_at < (job.start or 0) - CLOCK_SLACK_S:
+            return LogScan(scan.stream, scan.path, "it was last written before this run")
+        if (
+            job.has_ended
+            and job.end
+            and may_be_reused
+            and scan.written_at > job.end + CLOCK_SLACK_S
+        ):
+            return LogScan(scan.stream, scan.path, "a later run has written to it")
+        return scan
+
+    is_guess = job.stdout is None
+    found = [scan for scan in scans if not (is_guess and scan.error == NO_SUCH_FILE)]
+    return tuple(map(checked, found or scans[:1]))
+
+
+def last_written(logs: Sequence[LogScan]) -> LogScan | None:
+    written = (log for log in logs if log.last_lines)
+    return max(written, key=lambda log: log.written_at, default=None)
+
+
+def first_failure(logs: Sequence[LogScan]) -> tuple[LogScan, LogEvent] | None:
+    """Streams have no common clock, so the most telling one's counts. Of equals, stderr's."""
+
+    def rank(found: tuple[LogScan, LogEvent]) -> tuple[bool, ...]:
+        event = found[1]
+        is_echo = event.cause.part == "echo"
+        return (
+            event.weight == "minor",
+            is_echo,
+            event.cause.part == "symptom",
+            event.weight != "fatal",
+        )
+
+    found = ((log, log.failure) for log in reversed(logs) if log.failure)
+    return min(found, key=rank, default=None)
+
+
+def with_progress(logs: Sequence[LogScan]) -> tuple[LogScan, Progress] | None:
+    """That of the whole job comes before an epoch's."""
+    found = ((log, log.progress) for log in logs if log.progress)
+    return max(found, key=lambda each: (each[1].of == "job", each[0].written_at), default=None)
+
+
+def time_to_finish(job: Job, logs: Sequence[LogScan]) -> TimeLeft | None:
+    """Of the whole job, from its last report on: by the log's own clock, or by its pace so far."""
+    log, progress = with_progress(logs) or (None, None)
+    if not log or not progress or progress.of != "job":
+        return None
+    if progress.left_s is not None:
+        return TimeLeft(progress.left_s, progress.left_s)
+    done_here = progress.done - (progress.done_at_first or 0)
+    if not job.start or done_here < LEAST_DONE or (spent_s := log.written_at - job.start) <= 0:
+        return None
+    to_do = (1 - progress.done) / done_here
+    return TimeLeft(to_do * spent_s, to_do * max(spent_s / 2, spent_s - LONGEST_START_UP_S))

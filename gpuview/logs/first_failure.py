@@ -1,0 +1,170 @@
+"""Tells the first failure of a log from its echoes, its shutdown, and errors that it outlived."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+from gpuview.logs.causes import EXCEPTION, OOM_KILL
+from gpuview.logs.events import events_in
+from gpuview.logs.lines import Block, parse_line
+from gpuview.logs.progress import last_advance
+from gpuview.model.hostlist import ranges
+from gpuview.model.log_scan import LogEvent
+
+NEAR_LINES = 120  # room for a long message, or for a site's summary of the job
+CONTEXT_LINES = 400
+MOST_EVENTS = 2000
+
+_LAUNCHER_ENDS = re.compile("ChildFailedError|exits with return code")
+_TORCHRUN_FAILURE = re.compile(
+    r"host +: (?P<host>\S+)\n.*rank +: (?P<rank>\d{1,6}) .*\n.*exitcode.*\(pid: (?P<pid>\d+)"
+)
+_SRUN_FAILURE = re.compile(r"srun: error: ([\w.-]+): tasks? (\d[\d,-]{0,200}):")
+_HOST_IN_LINE = re.compile(r"([\w.-]+):\d+:\d+ \[\d+\] |slurmstepd-([\w.-]+):| ON (\S+) CANCELLED")
+
+
+class Ending(NamedTuple):
+    failure: LogEvent | None = None
+    stop: LogEvent | None = None
+    is_settled: bool = True  # False if more of the log might have changed the answer
+
+
+def ending_of(blocks: Iterable[Block], has_failed: bool) -> Ending:
+    """The blocks come from the end of the log, and are read only as far as needed."""
+    final: list[LogEvent] = []  # since the program last made progress
+    outlived: list[LogEvent] = []
+    lines_after, went_on, last_text = 0, False, None
+    for block in blocks:
+        last_text = last_text or _text(block, len(block) - CONTEXT_LINES)
+        start = len(block)
+        if not went_on:
+            advance = last_advance(block)
+            went_on, start = advance is not None, advance or 0
+            final[:0] = _placed_events(block, range(start, len(block)), lines_after, last_text)
+            del final[MOST_EVENTS : -MOST_EVENTS or None]
+        if went_on:
+            if _is_explained(final, has_failed):
+                return Ending(_first_failure(final, has_failed), _stop(final))
+            outlived[:0] = _placed_events(block, range(start), lines_after, last_text)
+            del outlived[MOST_EVENTS:]
+            if death := _earlier_death(outlived, final):
+                return Ending(death)
+        lines_after += len(block)
+    return Ending(_first_failure(final, has_failed), _stop(final), is_settled=False)
+
+
+def _stop(events: Sequence[LogEvent]) -> LogEvent | None:
+    return next((event for event in events if event.cause.part == "stop"), None)
+
+
+def _is_serious(event: LogEvent) -> bool:
+    return event.cause.part in ("cause", "symptom") and event.weight != "minor"
+
+
+def _shows_failure(event: LogEvent) -> bool:
+    return event.cause.part in ("symptom", "shutdown") or (
+        event.cause.part == "echo" and event.weight != "minor"
+    )
+
+
+def _is_explained(final: Sequence[LogEvent], has_failed: bool) -> bool:
+    has_failed = has_failed or any(map(_shows_failure, final))
+    return not has_failed or any(map(_is_serious, final)) or _stop(final) is not None
+
+
+def _first_failure(final: Sequence[LogEvent], has_failed: bool) -> LogEvent | None:
+    # The scheduler reports an out-of-memory kill last, after all that followed from it.
+    if kill := next((event for event in final if event.cause is OOM_KILL), None):
+        return kill
+    events = list(takewhile(lambda event: event.cause.part != "stop", final))
+    has_failed = has_failed or any(map(_shows_failure, events))
+    if not events or not (has_failed or events[-1].lines_after <= NEAR_LINES):
+        return None
+    minor = list(_minor_causes(events, NEAR_LINES if has_failed else 0))
+    if serious := next(filter(_is_serious, events), None):
+        # A module that did not load comes before the library that is then missing.
+        alike = (
+            event
+            for event in minor
+            if event.cause.kind == serious.cause.kind != EXCEPTION.kind
+            and event.lines_after > serious.lines_after
+        )
+        return next(alike, serious)
+    echoes = [event for event in events if event.cause.part == "echo" and has_failed]
+    echoes.sort(key=lambda event: event.weight == "minor")
+    return next(iter(minor + echoes), None)
+
+
+def _minor_causes(events: Sequence[LogEvent], within_lines: int) -> Iterator[LogEvent]:
+    """Those after which little more was written, before the next event or the end."""
+    has_serious = any(map(_is_serious, events))
+    next_places = [*(later.lines_after + 1 for _, later in pairwise(events)), 0]
+    for event, next_place in zip(events, next_places, strict=True):
+        is_last = not next_place
+        is_near = event.lines_after - next_place <= (within_lines if is_last else NEAR_LINES)
+        is_minor_cause = event.cause.part == "cause" and event.weight == "minor"
+        if is_minor_cause and is_near and (within_lines or is_last or has_serious):
+            yield event
+
+
+def _earlier_death(outlived: Sequence[LogEvent], final: Sequence[LogEvent]) -> LogEvent | None:
+    """A process may die while others go on writing, or their output may arrive late.
+
+    If its launcher ended too, and the log has a later failure, the job was restarted in between.
+    """
+    has_later_failure = any(event.cause.part != "shutdown" for event in final)
+    deaths: list[LogEvent] = []
+    following: LogEvent | None = None
+    for event in reversed(outlived):
+        if deaths and event.lines_after > deaths[-1].lines_after + CONTEXT_LINES:
+            break
+        if has_later_failure and _LAUNCHER_ENDS.search(event.line):
+            break
+        is_confirmed = event.rank is not None or (
+            following is not None
+            and _shows_failure(following)
+            and event.lines_after - following.lines_after < NEAR_LINES
+        )
+        # A data loader waits for ever for a batch that it could not put in shared memory.
+        has_lost_a_batch = event.cause.kind == "shared-memory"
+        if _is_serious(event) and (has_lost_a_batch or (event.weight == "fatal" and is_confirmed)):
+            deaths.append(event)
+        following = event
+    return deaths[-1] if deaths else None
+
+
+def _text(block: Block, start: int) -> str:
+    places = range(max(0, start), min(len(block), start + CONTEXT_LINES))
+    return "\n".join(map(block.text, places))
+
+
+def _placed_events(block: Block, span: range, lines_after: int, last_text: str) -> list[LogEvent]:
+    found = list(events_in(block, span, lines_after))
+    context = _text(block, found[0][0]) + last_text if found else ""
+    by_torchrun = [match.groupdict() for match in _TORCHRUN_FAILURE.finditer(context)]
+    by_srun = _SRUN_FAILURE.findall(context)
+    return [_placed(event, by_torchrun, by_srun) for _, event in found]
+
+
+def _placed(
+    event: LogEvent, by_torchrun: Sequence[dict[str, str]], by_srun: Sequence[tuple[str, str]]
+) -> LogEvent:
+    """With its rank and its node, from the summaries of the launchers."""
+    rank, task = event.rank, parse_line(event.line).task
+    named = _HOST_IN_LINE.search(event.line)
+    hosts = [*(named.groups() if named else ()), event.node]
+    hosts += (host for host, tasks in by_srun if task and _has_task(tasks, int(task)))
+    for failure in by_torchrun:
+        if int(failure["rank"]) == rank or f"(pid: {failure['pid']})" in event.line:
+            rank = int(failure["rank"])
+            hosts.append(failure["host"])
+    known = (host for host in hosts if host and host != "localhost")
+    return event._replace(rank=rank, node=next(known, None))
+
+
+def _has_task(tasks: str, task: int) -> bool:
+    try:
+        return any(task in span for span in ranges(tasks))
+    except ValueError:
+        return False

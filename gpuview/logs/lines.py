@@ -1,0 +1,94 @@
+"""A block of a log's lines, and who wrote each."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from gpuview.model.log import without_escapes
+from gpuview.model.text import clean
+
+LONGEST_LINE = 4096
+_FIGURES = b"0123456789abcdef"
+
+# Where a progress bar has left its line open, the next message goes on in it.
+_OPEN_BAR = re.compile(
+    r"^.*\d+/[\d?]+ \[[\d:]+<[^\]]*\] *(?=[^\s\]])|^.+?(?=\[rank\d+\]: Traceback)"
+)
+_PREFIX = re.compile(
+    r"(?: *(?P<task>\d{1,5}): "  # srun -l
+    r"|\[rank(?P<rank>\d{1,6})\]: ?"  # PyTorch
+    r"|\[(?:default\d+|\d+,\d+)\](?:<std\w+>)?:"  # torchrun --tee, mpirun --tag-output
+    r"|(?P<host>[a-z][a-z.-]{0,40}\d[a-z\d.-]{0,40}): "  # DeepSpeed
+    r"|\(\w[^()]{0,60} pid=\d+[^()]{0,40}\) "  # Ray, vLLM
+    r"|(?P<level>ERROR) \d\d-\d\d [\d:]{8} \[[^\]]{0,80}\] "  # vLLM
+    r"|\[?\d{4}-\d\d-\d\d[ T][\d:.,]{8,18}Z?\]? "
+    r")*"
+)
+
+
+class Line(NamedTuple):
+    text: str  # as it is shown
+    message: str  # without the prefixes of launchers
+    task: str | None
+    rank: str | None
+    host: str | None
+    level: str | None
+
+    @property
+    def writer(self) -> tuple[str | None, ...]:
+        return self.task, self.rank, self.host
+
+    @property
+    def is_indented(self) -> bool:
+        return self.message[:1] in (" ", "")
+
+
+def parse_line(text: str) -> Line:
+    text = _OPEN_BAR.sub("", text, count=1)
+    prefix = _PREFIX.match(text)
+    assert prefix  # it may be empty
+    return Line(text, text[prefix.end() :], *prefix.group("task", "rank", "host", "level"))
+
+
+class Block:
+    """Most lines of a large log differ only in their figures, so each shape is looked at once."""
+
+    def __init__(self, data: bytes) -> None:
+        # Each state of a progress bar is a line. A file system may leave zeros where writes met.
+        data = data.replace(b"\0", b"")
+        self._lines = data.splitlines()
+        self._shapes = (data + b" ").translate(None, _FIGURES).splitlines()[: len(self._lines)]
+        if len(self._shapes) != len(self._lines):  # a line of figures alone stood between \r and \n
+            self._shapes = [line.translate(None, _FIGURES) for line in self._lines]
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def text(self, at: int) -> str:
+        data = self._lines[at]
+        text = data[:LONGEST_LINE].decode("utf-8-sig", "replace")
+        cut = "…" if len(data) > LONGEST_LINE else ""
+        return (text if text.isprintable() else clean(without_escapes(text))).rstrip() + cut
+
+    def line(self, at: int) -> Line:
+        return parse_line(self.text(at))
+
+    def ends_of_shapes(self, words: Sequence[str], span: range) -> list[int]:
+        """The first and the last line of each shape that has one of these lower-case words."""
+        shapes = self._shapes[span.start : span.stop]
+        last = dict(zip(shapes, span, strict=True))
+        found = list(self._having(words, last.values()))
+        first = dict(zip(reversed(shapes), reversed(span), strict=True)) if found else {}
+        return sorted({*found, *(first[self._shapes[at]] for at in found)})
+
+    def like(self, examples: Iterable[int]) -> list[int]:
+        """All lines that have the shape of one of these."""
+        wanted = {self._shapes[at] for at in examples}
+        return [at for at, shape in enumerate(self._shapes) if shape in wanted] if wanted else []
+
+    def _having(self, words: Sequence[str], places: Iterable[int]) -> Iterator[int]:
+        lines = {at: self._lines[at].lower() for at in places}
+        joined = b"\n".join(lines.values())
+        for word in map(str.encode, words):
+            if word in joined:
+                yield from (at for at, line in lines.items() if word in line)

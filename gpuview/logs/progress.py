@@ -1,0 +1,188 @@
+"""Reads how far a program has come, how often it writes, and whether its loss is still a number."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+from gpuview.logs.lines import Block
+from gpuview.model.log_scan import Pace, Progress
+from gpuview.model.units import parse_duration
+
+LINES_READ = 300
+LEAST_REPORTS = 5
+
+_WORDS = ("step", "epoch", "iter", "batch", "loss", "it/s", "s/it", "%|", "eta")
+_ADVANCE = re.compile(
+    r"(?:\b|_)(step|epoch|iter(?:ation)?|batch|loss)s?\W{1,6}(\d[\d.]*)|(?<![\d.])(\d+)/\d+ \[",
+    re.IGNORECASE,
+)
+_NOT_PROGRESS = re.compile(
+    r"wandb:|slurmstepd|srun:|NCCL|Error\b|Exception\b|File \"|OVERFLOW|frame #|cannot|failed"
+)
+_OF = r"\]?\s*(?:/|of)\s*"
+_NUMBER = r"(\d[\d,]{0,14})(?<!,)"
+_EPOCH = re.compile(rf"\bepoch\W{{0,4}}(\d{{1,6}})(?![\d.])(?:{_OF}(\d{{1,6}}))?", re.IGNORECASE)
+_BAR = re.compile(rf"{_NUMBER}/{_NUMBER} +(?:\[|━|\d+:\d\d)")
+_STEP = re.compile(
+    rf"(?:(?:\b|_)(?:step|iter(?:ation)?|batch)s?\W{{0,9}}|\]\s*\[\s*){_NUMBER}{_OF}{_NUMBER}",
+    re.IGNORECASE,
+)
+_TIME_LEFT = re.compile(r"(?:\d<|• |\b(?i:eta)[:=]? ?)(\d{1,4}(?::\d\d){1,2})\b")
+_SIDE_TASK = re.compile(
+    r"\b(val|valid\w*|eval\w*|test\w*|sanity|\w*load\w*|fetch\w*|map|filter|tokeniz\w*|shards?"
+    r"|sav\w+|writing|captur\w+|resolving|generating|preprocess\w*|warm-?up)\b",
+    re.IGNORECASE,
+)
+_LOSS = re.compile(
+    r"(?<![a-z_/])(?<!val )(?<!eval )(?:train(?:ing)?[_/ ])?loss(?:_step)?['\"]?[\s:=]+['\"]?"
+    r"(?:tensor\()?(-?\d|nan\b)",
+    re.IGNORECASE,
+)
+_TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
+
+
+class _Report(NamedTuple):
+    """One line's counters."""
+
+    line: str
+    step: int | None
+    steps: int | None
+    epoch: int | None
+    epochs: int | None
+    is_bar: bool
+
+
+def reports_progress(text: str) -> bool:
+    return bool(_ADVANCE.search(text)) and not _NOT_PROGRESS.search(text)
+
+
+def _advancing_lines(block: Block) -> list[int]:
+    examples = block.ends_of_shapes(_WORDS, range(len(block)))
+    return block.like(at for at in examples if reports_progress(block.text(at)))
+
+
+def last_advance(block: Block) -> int | None:
+    """The last line after which a counter still moves. A dying program redraws its bar."""
+    latest: dict[str, str] = {}
+    for at in reversed(_advancing_lines(block)):
+        for match in _ADVANCE.finditer(block.text(at)):
+            name, value = (match[1] or "").lower(), match[2] or match[3]
+            if latest.setdefault(name, value) != value:
+                return at
+    return None
+
+
+def _report(text: str) -> _Report | None:
+    epoch, bar = _EPOCH.search(text), _BAR.search(text)
+    step = bar or _STEP.search(text)
+    if not (step or (epoch and epoch[2])):
+        return None
+    if _SIDE_TASK.search(text[: (step or epoch).start()]):  # type: ignore[union-attr]
+        return None
+    done, total = (int(part.replace(",", "")) for part in step.groups()) if step else (None, None)
+    if step and not (total and (done or 0) <= total):
+        return None
+    number, count = (
+        (int(part) if part else None for part in epoch.groups()) if epoch else (None,) * 2
+    )
+    return _Report(text, done, total, number, count, bool(bar))
+
+
+def _reports(block: Block, places: Iterable[int]) -> list[_Report]:
+    return list(filter(None, (_report(block.text(at)) for at in places)))
+
+
+def progress_of(head: Block, tail: Block) -> Progress | None:
+    """From the first and the last block of a log, which may be the same."""
+    latest = _reports(tail, _advancing_lines(tail)[-LINES_READ:])
+    if not latest:
+        return None
+    in_head = _advancing_lines(head)
+    spread = in_head[:: len(in_head) // LINES_READ + 1]
+    earlier = _reports(head, spread)
+    # The longest count is the job's own, where it has several.
+    last = max(reversed(latest[-LEAST_REPORTS:]), key=lambda report: report.steps or 0)
+    early, late = ([r for r in each if r.steps == last.steps] for each in (earlier, latest))
+    epoch, epochs = _epoch(last, latest)
+    first_epoch = min(r.epoch for r in (*earlier, *latest) if r.epoch is not None) if epochs else 0
+    restarts = _restarts(early) or _restarts(late)
+    restarts |= bool(head is not tail and early and (early[-1].step or 0) > (late[0].step or 0))
+    within = (last.step or 0) / last.steps if last.steps else 1
+    left_s = _time_left(last.line)
+    if epoch is not None and epochs and (restarts or not _spans_epochs(early + late)):
+        done = (epoch - min(first_epoch, 1) + within) / epochs
+        began = max(first_epoch - 1, 0) / epochs
+        progress = Progress(last.line, min(done, 1), "job", None, began)
+    elif restarts or (last.epoch is not None and not _spans_epochs(early + late)):
+        return Progress(last.line, within, "bar" if epoch is None else "epoch", left_s)
+    else:
+        began = (early[0].step or 0) / last.steps if early and last.steps else 0
+        progress = Progress(last.line, within, "job", left_s, began)
+    if progress.left_s is None:
+        return progress._replace(left_s=_time_left_by_stamps(late, last, progress, epochs))
+    return progress
+
+
+def _epoch(last: _Report, latest: Sequence[_Report]) -> tuple[int | None, int | None]:
+    """Keras, and many scripts, name the epoch in a line of its own."""
+    if last.epoch is not None:
+        if "━" in last.line and last.epochs:  # Lightning's rich bar has the last epoch's index
+            return last.epoch + 1, last.epochs + 1
+        return last.epoch, last.epochs
+    named = next((each for each in reversed(latest) if each.epochs and not each.steps), None)
+    return (named.epoch, named.epochs) if named else (None, None)
+
+
+def _restarts(reports: Sequence[_Report]) -> bool:
+    """Ranks that each have a bar are a few steps apart, which is no restart."""
+    return any((a.step or 0) - (b.step or 0) > (a.steps or 0) / 4 for a, b in pairwise(reports))
+
+
+def _spans_epochs(reports: Sequence[_Report]) -> bool:
+    """Whether one count of steps goes on from one epoch to the next."""
+    return any(
+        a.epoch is not None and (b.epoch or 0) > a.epoch and (b.step or 0) > (a.step or 0)
+        for a, b in pairwise(reports)
+    )
+
+
+def _time_left(text: str) -> float | None:
+    match = _TIME_LEFT.search(text)
+    return parse_duration(match[1]) if match else None
+
+
+def _stamps(lines: Iterable[str]) -> Iterator[float | None]:
+    for text in lines:
+        try:
+            match = _TIME_STAMP.search(text[:80])
+            yield datetime.fromisoformat(match[0]).timestamp() if match else None
+        except (ValueError, OverflowError):
+            yield None
+
+
+def _time_left_by_stamps(
+    reports: Sequence[_Report], last: _Report, progress: Progress, epochs: int | None
+) -> float | None:
+    began, ended = _stamps((reports[0].line, last.line))
+    steps = (last.step or 0) - (reports[0].step or 0)
+    if not (began and ended and last.steps) or ended <= began or steps <= 0 or epochs:
+        return None
+    return (1 - progress.done) * last.steps * (ended - began) / steps
+
+
+def pace_of(tail: Block, share_of_log: float) -> Pace:
+    advancing = _advancing_lines(tail)
+    places = advancing if len(advancing) >= LEAST_REPORTS else range(len(tail))
+    times = list(dict.fromkeys(filter(None, _stamps(map(tail.text, places[-LINES_READ:])))))
+    gaps = tuple(later - earlier for earlier, later in pairwise(times) if later > earlier)
+    return Pace(round(len(places) / share_of_log), gaps)
+
+
+def nan_lines(tail: Block) -> tuple[str, ...]:
+    examples = tail.ends_of_shapes(["loss"], range(len(tail)))
+    places = tail.like(at for at in examples if _LOSS.search(tail.text(at)))[-LINES_READ:]
+    losses = ((text, _LOSS.search(text)) for text in map(tail.text, reversed(places)))
+    lost = takewhile(lambda pair: pair[1] and pair[1][1].lower() == "nan", losses)
+    return tuple(dict.fromkeys(text for text, _ in lost))[::-1]

@@ -1,0 +1,153 @@
+"""`gpuview log`: prints a job's log, and may follow it until the job ends."""
+
+import sys
+import time
+from dataclasses import replace
+
+from gpuview.analysis.log_paths import job_logs, with_remembered_logs
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.backend import Backend
+from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow
+from gpuview.model.log import (
+    NO_SUCH_FILE,
+    LogPartQuery,
+    LogQuery,
+    with_only_colours,
+    without_colours,
+)
+from gpuview.model.snapshot import SourceError
+from gpuview.model.source import serving
+from gpuview.model.units import MIB
+from gpuview.reports.printing import OK, SOURCE_FAILED, Output, UsageError, problems
+from gpuview.reports.reading import read_once
+from gpuview.reports.text import wants_colour
+from gpuview.views.jobs.follow import follow_job
+from gpuview.views.jobs.why import WHY_VIEW, jobs_in_question, lookup_requests, missing
+from gpuview.views.needs import Needs, queue_of
+from gpuview.views.queries import about_jobs
+from gpuview.views.view import Scope
+
+FOLLOW_EVERY_S = 0.5
+LONGEST_LINE = MIB
+
+
+def _needs(state: ClusterState, scope: Scope) -> Needs:
+    places = roles.LOG_PLACES.request(state.my_logs.told)
+    return Needs(required=lookup_requests(state, scope), unlisted=[places])
+
+
+_LOOKUP = replace(WHY_VIEW, needs=_needs)
+
+
+def _find_job(job_id: str, backend: Backend) -> Job:
+    scope = about_jobs(Scope(), [job_id])
+    state = read_once(_LOOKUP, scope, backend)
+    if not (rows := jobs_in_question(state, scope)):
+        reasons = *problems(_LOOKUP, state, scope, Output()), *missing(state, scope)
+        raise SourceError("; ".join(dict.fromkeys(reasons)))
+    if len(rows) > 1:
+        raise UsageError(f"{job_id} has several logs; name one, such as {rows[0].job.id}")
+    return with_remembered_logs(rows[0].job, state.my_logs.places)
+
+
+class _Printer:
+    """Prints the last state of each line. On a terminal, a progress bar also moves."""
+
+    def __init__(self, colour: bool) -> None:
+        self._colour = colour
+        self._open_line = b""
+        self._start = "\r\x1b[K" if sys.stdout.isatty() else ""
+        self._is_drawn = False
+
+    def _shown(self, line: bytes) -> str:
+        text = line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace")
+        text = "\t".join(map(with_only_colours, text.split("\t")))
+        start, self._is_drawn = self._start if self._is_drawn else "", False
+        return start + (text if self._colour else without_colours(text))
+
+    def write(self, data: bytes) -> None:
+        *lines, rest = (self._open_line + data).split(b"\n")
+        sys.stdout.writelines(self._shown(line) + "\n" for line in lines)
+        self._open_line = rest[rest.rstrip(b"\r").rfind(b"\r") + 1 :]
+        if len(self._open_line) > LONGEST_LINE:
+            self.finish()
+
+    def pause(self) -> None:
+        if self._start and self._open_line:
+            # Without wrapping, so that the line can be drawn over.
+            sys.stdout.write(f"\x1b[?7l{self._shown(self._open_line)}\x1b[?7h")
+            self._is_drawn = True
+        sys.stdout.flush()
+
+    def finish(self) -> None:
+        if self._open_line:
+            self.write(b"\n")
+
+
+class _Log:
+    def __init__(self, stream: str, printer: _Printer, backend: Backend) -> None:
+        (source,) = serving(backend.sources, roles.LOG_PART, None, None)
+        self._read, self._stream, self._printer = backend.open_reader(source), stream, printer
+        self._printed_bytes = 0
+        self._file: LogQuery | None = None
+
+    def print_news(self, job: Job) -> None:
+        """Where there is no stderr of its own, stdout has both."""
+        logs = job_logs(job)
+        wanted = self._file or logs.get(self._stream, logs["stdout"])
+        files = [wanted, logs["stdout"]] if wanted.search_for else [wanted]
+        for file in files:
+            try:
+                self._print_from(file)
+                return
+            except SourceError as error:
+                if file is files[-1] or str(error) != NO_SUCH_FILE:
+                    raise SourceError(f"{file.path}: {error}", error.fix) from None
+
+    def _print_from(self, file: LogQuery) -> None:
+        while data := self._read(LogPartQuery(file, self._printed_bytes)):
+            assert isinstance(data, bytes)
+            self._file = file
+            self._printed_bytes += len(data)
+            self._printer.write(data)
+
+
+def _follow(job: Job, log: _Log, printer: _Printer, backend: Backend) -> Job:
+    """Returns the job once it has ended. It waits for a job to start, and out an outage."""
+    while not job.has_ended:
+        until = time.monotonic() + backend.settings.scheduler_interval_s
+        while time.monotonic() < until:
+            try:
+                if job.state != "PENDING":  # the file may still be an earlier job's
+                    log.print_news(job)
+            except SourceError as error:
+                if not str(error).endswith(NO_SUCH_FILE):
+                    raise
+            printer.pause()
+            time.sleep(FOLLOW_EVERY_S)
+        job = _as_it_is_now(job, backend)
+    return job
+
+
+def _as_it_is_now(job: Job, backend: Backend) -> Job:
+    view = replace(_LOOKUP, needs=lambda *_: Needs(required=[queue_of(job)]), rows=lambda *_: ())
+    row = follow_job(JobRow(job), read_once(view, Scope(), backend))
+    return row.job if row else job._replace(state=LEFT_THE_QUEUE)
+
+
+def print_log(job_id: str, stream: str, follows: bool, colour: str, backend: Backend) -> int:
+    printer = _Printer(wants_colour(colour))
+    log = _Log(stream, printer, backend)
+    try:
+        job = _find_job(job_id, backend)
+        if backend.demo:
+            print("DEMO: simulated data")
+        if job.state == "PENDING" and not follows:
+            raise SourceError(f"job {job.id} has not started", "-f waits for it.")
+        log.print_news(_follow(job, log, printer, backend) if follows else job)
+    except SourceError as error:
+        print(f"gpuview: {'. '.join(filter(None, (str(error), error.fix)))}", file=sys.stderr)
+        return SOURCE_FAILED
+    printer.finish()
+    return OK

@@ -1,0 +1,72 @@
+"""The logs of the invented cluster's jobs. They are judged by the code that judges real ones."""
+
+import math
+from itertools import accumulate
+
+from gpuview.logs.scan import scanned
+from gpuview.model.log import NO_SUCH_FILE, LogPartQuery, LogQuery, LogText
+from gpuview.model.log_scan import LogScan, RunLogs, ScanQuery
+from gpuview.model.snapshot import Listing, SourceError
+from gpuview.sources.demo.cluster import BROKEN_NODE, Cluster
+
+LINE_EVERY_S, STEPS_A_LINE = 20, 50
+TRACEBACK = (
+    "Traceback (most recent call last):",
+    '  File "train.py", line 260, in <module>',
+    "    trainer.step(batch)",
+    '  File "train.py", line 212, in step',
+    "    loss.backward()",
+)
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB."
+FAULT = "RuntimeError: CUDA error: the GPU has fallen off the bus"
+
+
+class DemoLogs:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def _lines(self, path: str, now: float) -> tuple[list[str], float]:
+        """With the time at which the last one was written."""
+        digits = path.removesuffix(".out").rpartition("-")[2]
+        run = self._cluster.runs.get(int(digits)) if digits.isdecimal() else None
+        if not run or run.start > now:
+            raise SourceError(NO_SUCH_FILE)
+        job = self._cluster.job(int(digits), now)
+        written = int((min(now, run.end, run.hung_from) - run.start) / LINE_EVERY_S)
+        whole = int((run.end - run.start) / LINE_EVERY_S)
+        if job.state not in ("RUNNING", "COMPLETED"):
+            whole = 100 * math.ceil(1.4 * whole / 100)
+        lines = [
+            f"step {STEPS_A_LINE * n}/{STEPS_A_LINE * whole}  "
+            f"loss \x1b[36m{0.4 + 6 / math.sqrt(n) + math.sin(n) / 50:.4f}\x1b[0m"
+            for n in range(1, written + 1)
+        ]
+        if job.state == "FAILED":
+            lines += *TRACEBACK, FAULT if run.node == BROKEN_NODE else OUT_OF_MEMORY
+        return lines, run.start + written * LINE_EVERY_S
+
+    def _data(self, path: str, now: float) -> tuple[bytes, float]:
+        lines, written_at = self._lines(path, now)
+        return "".join(f"{line}\n" for line in lines).encode(), written_at
+
+    def text(self, query: LogQuery, now: float) -> LogText:
+        lines, _ = self._lines(query.path, now)
+        starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
+        return LogText(tuple(lines), starts, starts[-1])
+
+    def part(self, query: LogPartQuery, now: float) -> bytes:
+        return self._data(query.log.path, now)[0][query.from_byte :]
+
+    def scans(self, queries: frozenset[ScanQuery], now: float) -> Listing[RunLogs]:
+        def scan(query: ScanQuery, stream: str, file: LogQuery) -> LogScan:
+            try:
+                data, written_at = self._data(file.path, now)
+            except SourceError:
+                return LogScan(stream, file.path, "not part of the demo")
+            log = LogScan(stream, file.path, None, len(data), written_at, now)
+            return scanned(log, lambda start, end: data[start:end], query)
+
+        found = (
+            RunLogs(query, tuple(scan(query, *file) for file in query.files)) for query in queries
+        )
+        return Listing(tuple(found))

@@ -1,0 +1,97 @@
+"""A row of `gpuview why`: a job, an array's task, or a log file."""
+
+from dataclasses import replace
+from typing import Any
+
+from gpuview.analysis.diagnosis.logs import last_written, with_progress
+from gpuview.model.job import JobRow
+from gpuview.tables import column_types
+from gpuview.tables.column import Column
+from gpuview.tables.table import Table
+from gpuview.views.jobs import columns
+from gpuview.views.jobs.log_lines import seconds_to_finish
+from gpuview.views.jobs.run_columns import CAUSE, CAUSE_LINE, RUNS
+from gpuview.views.jobs.slurm_columns import SLURM_JOBS
+
+
+def is_file(row: JobRow) -> bool:
+    return not row.job.scheduler
+
+
+def _of_a_job(column: Column[JobRow]) -> Column[JobRow]:
+    def value(row: JobRow) -> Any:
+        is_an_estimate = column.key == "wait_s" and row.job.state == "PENDING"
+        return None if is_file(row) or is_an_estimate else column.value(row)
+
+    return replace(column, value=value, since=1)
+
+
+def _log_path(row: JobRow) -> str | None:
+    """Of the log that shows the cause, or else of the one that was written last."""
+    line = CAUSE_LINE.value(row)
+    showing = (
+        log for log in row.logs for event in (log.failure, log.stop) if event and event.line == line
+    )
+    log = next(showing, None) or last_written(row.logs) or next(iter(row.logs), None)
+    return log.path if log and not log.error else None
+
+
+def _progress_pct(row: JobRow, of_job: bool) -> float | None:
+    _, progress = with_progress(row.logs) or (None, None)
+    return 100 * progress.done if progress and (progress.of == "job") == of_job else None
+
+
+_JOB_COLUMNS = {
+    column.key: column for column in (*RUNS.columns, *SLURM_JOBS.columns) if column.exported
+}
+
+WHY = Table(
+    "job",
+    (
+        *(_of_a_job(column) for key, column in _JOB_COLUMNS.items() if key != columns.FINDINGS.key),
+        columns.FINDINGS,
+        CAUSE,
+        CAUSE_LINE,
+        Column[JobRow](
+            "log_path",
+            "Log",
+            help="The log that shows the cause, or else the one that was written last",
+            value=_log_path,
+            type=column_types.TEXT,
+            since=2,
+        ),
+        Column[JobRow](
+            "log_silent_s",
+            "Silent for",
+            help="Since its log was last written",
+            value=lambda row: log.silent_s if (log := last_written(row.logs)) else None,
+            type=column_types.DURATION,
+            since=2,
+        ),
+        Column[JobRow](
+            "progress_pct",
+            "Done",
+            help="How much of the whole job is done, by its log",
+            value=lambda row: _progress_pct(row, of_job=True),
+            type=column_types.PERCENT,
+            since=2,
+        ),
+        Column[JobRow](
+            "epoch_progress_pct",
+            "Of the epoch",
+            help="Where its log tells only of an epoch or of one bar, how much of that is done",
+            value=lambda row: _progress_pct(row, of_job=False),
+            type=column_types.PERCENT,
+            since=2,
+        ),
+        Column[JobRow](
+            "eta_s",
+            "To go",
+            help="How long the whole job still needs, at its pace",
+            value=seconds_to_finish,
+            type=column_types.DURATION,
+            since=2,
+        ),
+    ),
+    key=RUNS.key,
+)
