@@ -101,7 +101,8 @@ CRASH = Cause(
     "crash",
     "crashed in native code",
     "PYTHONFAULTHANDLER=1 shows where; suspect a compiled extension.",
-    r"Segmentation fault|SIGSEGV|Illegal instruction|Bus error|Floating point exception"
+    r"(^|: |\d \(?)(Segmentation fault|Illegal instruction|Bus error|Floating point exception)"
+    r"|SIGSEGV"
     r"|(exitcode ?:|return code =|with code) -(4|7|8|11)\b|signal SIG(ILL|BUS|FPE)"
     r"|double free or corruption|free\(\): invalid",
     "symptom",
@@ -118,7 +119,7 @@ CAUSES = (
     _shutdown(
         r"ChildFailedError|ProcessRaisedException|Caught \w+ in (DataLoader worker|replica|pin mem)"
         r"|SignalException|KeyboardInterrupt|SIGTERMException|[Ee]ngine (core|process) .*failed"
-        r"|EngineDeadError|WorkerProc initialization failed|RayTaskError|^\W*\w*Error: *$"
+        r"|EngineDeadError|WorkerProc initialization failed|RayTaskError"
         r"|CalledProcessError: .*\b(python|torchrun|deepspeed)[\d.]*'.* non-zero exit"
     ),
     # Causes.
@@ -213,7 +214,7 @@ CAUSES = (
         "import failed",
         "could not import a Python module",
         "Activate the right environment in the job's script, or install the package.",
-        r"\b(ModuleNotFoundError|ImportError|PackageNotFoundError): |python[\d.]*: No module named",
+        r"\b(ModuleNotFoundError|ImportError|PackageNotFoundError):|python[\d.]*: No module named",
     ),
     _environment(
         "module missing",

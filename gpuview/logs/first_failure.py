@@ -73,12 +73,20 @@ def _is_explained(final: Sequence[LogEvent], has_failed: bool) -> bool:
     return not has_failed or any(map(_is_serious, final)) or _stop(final) is not None
 
 
+def _may_be_harmless(event: LogEvent) -> bool:
+    """The program caught it, and wrote more. It seldom outlives a want of memory or disk."""
+    is_common = event.cause.kind in (EXCEPTION.kind, "missing-file", "environment")
+    return is_common and event.weight == "error" and event.lines_after > 0
+
+
 def _first_failure(final: Sequence[LogEvent], has_failed: bool) -> LogEvent | None:
     # The scheduler reports an out-of-memory kill last, after all that followed from it.
     if kill := next((event for event in final if event.cause is OOM_KILL), None):
         return kill
     events = list(takewhile(lambda event: event.cause.part != "stop", final))
     has_failed = has_failed or any(map(_shows_failure, events))
+    if not has_failed:
+        events = [event for event in events if not _may_be_harmless(event)]
     if not events or not (has_failed or events[-1].lines_after <= NEAR_LINES):
         return None
     minor = list(_minor_causes(events, NEAR_LINES if has_failed else 0))

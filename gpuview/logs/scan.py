@@ -11,6 +11,7 @@ from gpuview.model.units import KIB, MIB
 
 BLOCK_BYTES, SHORT_BLOCK_BYTES = 2 * MIB, 256 * KIB
 SEARCHED_BYTES = 512 * MIB  # from the end
+LONGEST_TRACEBACK_BYTES = 64 * KIB
 LAST_LINES = 7
 
 ReadBytes = Callable[[int, int], bytes]  # takes a start and an end
@@ -46,18 +47,14 @@ def _blocks_backwards(read: ReadBytes, first_byte: int, end: int) -> Iterator[Bl
     """The first one is short, since it is all that most logs need."""
     length = SHORT_BLOCK_BYTES
     while end > first_byte:
-        start = max(first_byte, end - length)
-        data = _from_a_line_start(_without_cut_traceback(read(start, end), start), start)
+        start = max(first_byte, _before_a_traceback(read, end - length))
+        data = _from_a_line_start(read(start, end), start)
         yield Block(data)
-        end, length = start if len(data) == 0 else end - len(data), BLOCK_BYTES
-        if start == first_byte:
-            break
+        end, length = end - len(data) if data and start > first_byte else start, BLOCK_BYTES
 
 
-def _without_cut_traceback(data: bytes, start: int) -> bytes:
-    """A traceback that began earlier is left to the block that has its start."""
-    frame_at = data.find(b'  File "', 0, 4 * KIB) if start else -1
-    next_at = data.find(b"Traceback (most", 0, 64 * KIB)
-    if frame_at < 0 or 0 <= next_at < frame_at:
-        return data
-    return data[min(len(data) // 2, 32 * KIB) if next_at < 0 else max(0, next_at - 256) :]
+def _before_a_traceback(read: ReadBytes, cut: int) -> int:
+    """A cut moves back, where it might part a traceback from its start."""
+    earliest = max(0, cut - LONGEST_TRACEBACK_BYTES)
+    at = read(earliest, max(0, cut + KIB)).find(b"Traceback (most")
+    return cut if at < 0 else earliest + at - KIB  # with its prefix, and the line before

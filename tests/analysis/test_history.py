@@ -5,7 +5,6 @@ import pytest
 
 from gpuview import config
 from gpuview.analysis.capacity import request_options
-from gpuview.analysis.log_causes import likely_cause
 from gpuview.analysis.diagnosis.ending import ending
 from gpuview.model.dates import midnight, parse_window
 from gpuview.model.history import History, HistoryQuery, Step
@@ -156,60 +155,3 @@ def test_a_failures_reason_is_credited_to_the_jobs_own_scheduler(scheduler, titl
 def test_a_step_that_ran_out_of_memory_is_named():
     step = Step("1.0", "python", "OUT_OF_MEMORY", 0, None, 5, None)
     assert "Step 1.0 ran out" in ending(ran(1, 1, 9, state="FAILED", exit_code=1), [step])
-
-
-@pytest.mark.parametrize(
-    ("log", "line", "cause"),
-    [
-        (
-            "torch.OutOfMemoryError: CUDA out of memory.|NCCL error: remote exit",
-            0,
-            "CUDA out of memory",
-        ),
-        ("ok|[rank3]: ncclInternalError: failed|bye", 1, "an NCCL error"),
-        (
-            "Traceback (most recent call last):|  File x|\x1b[31mKeyError\x1b[0m: 'lr'",
-            2,
-            "a Python exception",
-        ),
-        (
-            "Traceback (most recent call last):|OSError: [Errno 122] Disk quota exceeded",
-            1,
-            "disk quota or disk full",
-        ),
-        ("Error rate 0.3|NCCL INFO ring", None, None),
-    ],
-)
-def test_the_likely_cause(log, line, cause):
-    found = likely_cause(log.split("|"))
-    assert ((found.log_line, found.brief) if found else (None, None)) == (line, cause)
-
-
-def test_advice_needs_evidence():
-    wasteful = {
-        "mem_bytes": 64 * GIB,
-        "mem_peak_bytes": 2 * GIB,
-        "cpu_s": 60,
-        "limit_s": DAY,
-        "gpu_util_pct": 4,
-    }
-    assert [advice.split()[0] for advice in next_time(ran(1, NOW - HOUR, NOW, **wasteful))] == [
-        "3G",
-        "It",
-        "A",
-        "Its",
-    ]
-    for weak in (
-        ran(1, NOW - 60, NOW, **wasteful),
-        ran(1, NOW - HOUR, NOW, state="FAILED", **wasteful),
-        ran(1, NOW - HOUR, NOW),
-    ):
-        assert not list(next_time(weak))
-
-
-@pytest.mark.parametrize(
-    ("peak", "advice"), [(100, []), (30, []), (4, ["Its GPUs were 4% busy at most"])]
-)
-def test_only_a_low_peak_carries_advice(peak, advice):
-    run = ran(1, NOW - HOUR, NOW, gpu_util_peak_pct=peak)
-    assert [each.partition(":")[0] for each in next_time(run)] == advice

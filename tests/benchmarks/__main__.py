@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import busy, large, peers, recorder, soak
+from tests.benchmarks import busy, large, logs, peers, recorder, soak
 from tests.benchmarks.common import Bench
 
 PARTS = {
@@ -23,6 +23,7 @@ PARTS = {
     "million": large.million,
     "grid": large.grid,
     "prometheus": large.prometheus_hour,
+    "logs": logs.logs,
     "recorder": recorder.recorder,
     "soak": soak.soak,
     "lab": peers.lab,

@@ -53,7 +53,10 @@ def serve():
     sleep = time.sleep
     time.sleep = lambda seconds: sleep(min(seconds, 0.01))  # the clock would not move meanwhile
     from gpuview.__main__ import main
+    from gpuview.sources.demo.cluster import Cluster
 
+    # The golden files hold the demo's jobs as they were released, before it gained these.
+    Cluster.my_runs_in_trouble = lambda *_: {}
     warm_up(main, "--version")
     warm_up(main, "doctor", "--json")
     warm_up(main, "--demo", "jobs", "--json", "--filter", "gpus>1")

@@ -117,7 +117,9 @@ def test_a_log_whose_path_was_not_recorded_is_looked_for(tmp_path):
         os.utime(tmp_path / name, (moment, moment))
     guess = LogQuery(str(tmp_path / "slurm-33.out"), search_for=LogSearch(("33",), 1000, 2000))
     text = LogTail().read(guess)
-    assert (text.lines, text.found_at) == (("logs/t-33.err",), str(tmp_path / "logs/t-33.err"))
+    assert (text.lines, text.found_at) == (("logs/t-33.out",), str(tmp_path / "logs/t-33.out"))
+    errors = guess._replace(search_for=guess.search_for._replace(is_stderr=True))
+    assert LogTail().read(errors).lines == ("logs/t-33.err",)
     (tmp_path / "slurm-33.out").write_text("as guessed")
     assert LogTail().read(guess).lines == ("as guessed",)
 

@@ -125,8 +125,10 @@ class Driver:
 
 
 @asynccontextmanager
-async def running(backend=None, size=(80, 24), wanted="", settle=True, notifications=False):
-    app, notes = Gpuview(backend or demo(), parse_filter(wanted)), []
+async def running(
+    backend=None, size=(80, 24), wanted="", settle=True, notifications=False, job_id=None
+):
+    app, notes = Gpuview(backend or demo(), parse_filter(wanted), job_id=job_id), []
 
     def note(message):
         if isinstance(message, Notify):

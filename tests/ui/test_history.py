@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from gpuview.model import roles
 from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Listing
 from gpuview.model.units import DAY
-from tests.support.app import NOON, demo, reader, running
+from tests.support.app import NOON, Scripted, demo, reader, running
 
 HISTORY = Settings(tab="history")
 
@@ -52,25 +53,29 @@ async def test_a_long_load_says_that_it_is_incomplete_and_can_be_stopped():
         await ui.until(lambda: len(calls) > before)
 
 
-async def test_the_post_mortem():
-    async with running(demo(HISTORY), wanted="user:carol state:failed") as ui:
+async def test_anothers_log_is_read_only_when_asked_for():
+    scans = Scripted(Listing())
+    async with running(demo(HISTORY, logs=scans), wanted="user:carol state:failed") as ui:
         await ui.press("enter")
-        assert "exit code 1" in ui.text and "by its log: CUDA out of memory" in ui.text
+        assert "exit code 1" in ui.text and "not read unasked" in ui.text
+        assert not [each for asked in scans.requests for each in asked if "carol" in repr(each)]
         await ui.press("l")
         assert "following" in ui.text and "loss.backward()" in ui.text
 
 
-async def test_the_post_mortem_looks_for_the_log_where_the_newer_record_says():
+async def test_the_page_looks_for_the_log_where_the_newer_record_says():
     read = reader(demo(), "slurm_history")
 
     def before_the_folder_was_recorded(request):
         history = read(request)
         return replace(history, rows=tuple(run._replace(workdir=None) for run in history.rows))
 
-    backend = demo(HISTORY, slurm_history=before_the_folder_was_recorded)
+    settings = replace(HISTORY, read_logs=True)
+    backend = demo(settings, slurm_history=before_the_folder_was_recorded)
     async with running(backend, wanted="user:carol state:failed") as ui:
         await ui.press("enter")
         await ui.sees("/scratch/carol/rlhf-reward/rlhf-reward-43088.out")
+        assert "It ran out of GPU memory" in ui.text
         await ui.press("l")
         assert "following" in ui.text and "/scratch/carol/rlhf-reward/" in ui.text
 

@@ -7,7 +7,7 @@ from gpuview.reports.text import as_text
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.follow import follow_job
-from gpuview.views.jobs.page import _prospects
+from gpuview.views.jobs.verdict import _prospects
 from gpuview.views.view import RenderContext, Scope
 from tests.support.app import demo
 from tests.support.states import NOW, job, ok, state_of

@@ -45,9 +45,7 @@ def array_findings(tasks: Sequence[JobRow]) -> tuple[Finding, ...]:
             example = [*about_its_node, first.log_line]
         else:
             example = [*about_its_node, *([] if jobs[0].has_ended else first.evidence[:1])]
-        found.append(
-            first._replace(message=f"{count:,} {what}.", evidence=(which, *example))
-        )
+        found.append(first._replace(message=f"{count:,} {what}.", evidence=(which, *example)))
     return most_serious_first(found)
 
 

@@ -18,7 +18,7 @@ WINDOW_S, PARTS = 10 * MINUTE, 5
 START_UP_S = 5 * MINUTE
 WORKING_PCT = 5
 STARVED_PCT, UNDERUSED_PCT, FULL_CPUS = 70, 25, 0.85
-BUSY_PEERS_PCT, STRAGGLER_SHARE = 80, 0.6
+BUSY_PEERS_PCT, STRAGGLER_SHARE = 80, 0.7
 
 
 class Use(NamedTuple):
@@ -30,6 +30,11 @@ class Use(NamedTuple):
     @property
     def pct(self) -> float:
         return fmean(self.parts)
+
+    def stays_between(self, low_pct: float, high_pct: float) -> bool:
+        """Few samples scatter, so the lowest and the highest part do not count."""
+        inner = sorted(self.parts)[1:-1]
+        return low_pct <= inner[0] and inner[-1] <= high_pct
 
 
 def recent_uses(gpus: Sequence[HeldGpu], since: float) -> list[Use]:
@@ -97,7 +102,7 @@ def straggler(uses: Sequence[Use]) -> Iterator[Finding]:
         return
     slowest, *peers = sorted(uses, key=lambda use: use.pct)
     usual_pct = median(use.pct for use in peers)
-    is_apart = min(slowest.parts) > WORKING_PCT and max(slowest.parts) < STRAGGLER_SHARE * usual_pct
+    is_apart = slowest.stays_between(WORKING_PCT, STRAGGLER_SHARE * usual_pct)
     if is_apart and peers[0].pct >= BUSY_PEERS_PCT:
         if all(may_be_spinning(use.gpu.reading) for use in peers):
             return
@@ -117,9 +122,7 @@ def straggler(uses: Sequence[Use]) -> Iterator[Finding]:
 def starved(job: Job, uses: Sequence[Use], cpus: BusyCpus | None) -> Iterator[Finding]:
     """Or underused, where the CPUs do not explain it."""
     working = [use for use in uses if use.gpu.idle_s is None]
-    if not working or any(
-        min(use.parts) < WORKING_PCT or max(use.parts) > STARVED_PCT for use in working
-    ):
+    if not working or not all(use.stays_between(WORKING_PCT, STARVED_PCT) for use in working):
         return
     pct = fmean(use.pct for use in working)
     which = "its GPU was" if len(working) == 1 else f"{len(working)} GPUs were"

@@ -149,6 +149,6 @@ def _in_words(stalls: Sequence[Stall], spinning: Sequence[Stall], model: Gpu) ->
     has_no_traffic = all(each.traffic_pct is not None and each.traffic_pct < 1 for each in spinning)
     traffic = " with no memory traffic" if has_no_traffic else ""
     stopped = f", and {count} at 0%" if (count := len(stalls) - len(spinning)) else ""
-    shortest = min(stalls)
+    shortest = min(stalls, key=lambda stall: stall.seconds)
     duration = format_duration(shortest.seconds) + (" or more" if shortest.is_open_ended else "")
     return f"{plural(len(spinning), 'GPU')} at 100%{traffic}, at {power}{stopped}, for {duration}"

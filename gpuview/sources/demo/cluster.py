@@ -61,10 +61,10 @@ class Cluster:
     def runs(self) -> dict[int, Run]:
         """By raw job id, from a month ago to a month ahead."""
         runs = dict(enumerate(sorted([*self._scripted(), *self._random()]), FIRST_ID))
-        return runs | self._my_sick_runs(runs) | dict(enumerate(self._my_array(), MY_ARRAY_ID))
+        return runs | self.my_runs_in_trouble(runs)
 
-    def _my_sick_runs(self, runs: Mapping[int, Run]) -> dict[int, Run]:
-        """Two that are well under way become mine: one hangs, and one starves."""
+    def my_runs_in_trouble(self, runs: Mapping[int, Run]) -> dict[int, Run]:
+        """An array, and two of these that are well under way: one hangs, and one starves."""
         origin = self.origin
         lasting = [
             (number, run._replace(user=ME))
@@ -77,6 +77,7 @@ class Cluster:
         return {
             hangs: hung._replace(hung_from=origin - 41 * MINUTE),
             starves: starved._replace(is_starved=True),
+            **dict(enumerate(self._my_array(), MY_ARRAY_ID)),
         }
 
     def _my_array(self) -> Iterator[Run]:

@@ -63,7 +63,7 @@ def _window(context: RenderContext) -> Cell:
 
 
 def _summary(lanes: Sequence[Lane], context: RenderContext) -> Cell:
-    return join([trouble_in_words([lane.gpu for lane in lanes]), _window(context)])
+    return join([_window(context), trouble_in_words([lane.gpu for lane in lanes])])
 
 
 def _in_words(stretch: Stretch | None, lane: Lane, state: ClusterState) -> Cell:

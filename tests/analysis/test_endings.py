@@ -1,0 +1,185 @@
+"""The findings on a run that has ended, on an array, and on a job that waits for others."""
+
+import pytest
+
+from gpuview.analysis.diagnosis.array_causes import array_findings
+from gpuview.analysis.diagnosis.ended import ended_findings
+from gpuview.analysis.diagnosis.logs import own_logs
+from gpuview.analysis.diagnosis.node_blame import NodeRecords
+from gpuview.model.history import NodeEvent, NodePast, Step
+from gpuview.model.job import JobRow, Queue
+from gpuview.model.units import DAY, GIB, HOUR, MINUTE
+from gpuview.model.xid import Xid
+from gpuview.views.jobs.examine import examined
+from tests.analysis.test_health import SPINS, reading
+from tests.support.logs import ended, scan, steps, traceback
+from tests.support.states import NOW, gpu, job, state_of
+
+TIMEOUT = "[rank0]: RuntimeError: Timed out waiting 1800000ms for recv operation\n"
+OOM = traceback("torch.OutOfMemoryError: CUDA out of memory.")
+DRAINED = NodePast((NodeEvent("gpu01", NOW + 60, "drain", "Xid 79"),), ())
+
+
+def others(*users, end=NOW):
+    return NodePast((), tuple(ended(end=end)._replace(user=user) for user in users))
+
+
+def with_xid(code, ago=600):
+    return [("gpu01", gpu(0, xids=(Xid(NOW - ago, code),)))]
+
+
+@pytest.mark.parametrize(
+    ("log", "records", "expected"),
+    [
+        (TIMEOUT, NodeRecords(), ["collective"]),
+        (TIMEOUT, NodeRecords(DRAINED), ["collective", "suspect-node"]),
+        (TIMEOUT, NodeRecords(NodePast((NodeEvent("gpu01", NOW - DAY, "drain", "old"),), ())), ["collective"]),
+        (TIMEOUT, NodeRecords(others("bob", "carol")), ["collective", "suspect-node"]),
+        (TIMEOUT, NodeRecords(others("bob", "bob", "alice")), ["collective"]),
+        (TIMEOUT, NodeRecords(others("bob", "carol", end=NOW - HOUR)), ["collective"]),
+        (TIMEOUT, NodeRecords(gpus=with_xid(79)), ["hardware"]),
+        (TIMEOUT, NodeRecords(gpus=with_xid(79, ago=HOUR)), ["collective"]),
+        (TIMEOUT, NodeRecords(gpus=with_xid(31)), ["collective"]),
+        (TIMEOUT, NodeRecords(all_gpus=with_xid(79)), ["collective", "suspect-node"]),
+        (OOM, NodeRecords(DRAINED), ["gpu-oom"]),
+    ],
+)  # fmt: skip
+def test_was_it_me_or_the_node(log, records, expected):
+    found = ended_findings(ended(), [scan(log, has_failed=True)], records=records)
+    assert [each.kind for each in found] == expected
+    assert found[-1].advice.endswith("--exclude=gpu01") == (
+        expected[-1] in ("suspect-node", "hardware")
+    )
+
+
+def test_only_the_node_that_shows_the_fault_is_excluded():
+    log = scan(
+        "gpu02: RuntimeError: CUDA error: uncorrectable ECC error encountered\n", has_failed=True
+    )
+    for scheduler, option in (("slurm", "--exclude=gpu02"), ("sge", "-l 'h=!(gpu02)'")):
+        (found,) = ended_findings(ended(nodes=("gpu01", "gpu02"), scheduler=scheduler), [log])
+        assert found.advice.endswith(option)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        ({"exit_code": 127}, "environment"),
+        ({"exit_code": 139}, "crash"),
+        ({"signal": 11}, "crash"),
+        ({}, "failed"),
+    ],
+)
+def test_without_a_log(fields, kind):
+    assert ended_findings(ended(**fields))[0].kind == kind
+
+
+def test_a_killed_step_explains_a_script_that_went_on():
+    step = Step("1.0", "python", "OUT_OF_MEMORY", 0, None, 5, None)
+    assert ended_findings(ended("COMPLETED"), steps=[step])[0].kind == "host-oom"
+
+
+WASTEFUL = {
+    "mem_bytes": 64 * GIB,
+    "mem_peak_bytes": 2 * GIB,
+    "cpus": 16,
+    "cpu_s": 7200,
+    "limit_s": DAY,
+}
+
+
+def test_next_time_gives_options_to_paste():
+    utils = ("gpu01", "0", 90), ("gpu01", "1", 0)
+    (found,) = ended_findings(ended("COMPLETED", gpus=2, gpu_utils=utils, **WASTEFUL))
+    assert found.advice == "Next time: --mem=3G --cpus-per-task=2 --gres=gpu:a100:1 --time=4:00:00"
+
+
+@pytest.mark.parametrize(
+    "run",
+    [ended("COMPLETED", elapsed_s=60, **WASTEFUL), ended(**WASTEFUL), ended("COMPLETED"), ended("COMPLETED", gpu_util_peak_pct=30)],
+    ids=["short", "failed", "unmeasured", "only a peak"],
+)  # fmt: skip
+def test_next_time_needs_evidence(run):
+    assert "oversized" not in [each.kind for each in ended_findings(run)]
+
+
+def test_a_low_peak_is_evidence():
+    (found,) = ended_findings(ended("COMPLETED", gpu_util_peak_pct=4))
+    assert found.evidence == ("its GPUs were 4% busy at most",)
+
+
+def test_the_time_that_would_have_done_is_not_offered_to_a_job_that_was_stuck():
+    run = ended("TIMEOUT", limit_s=2 * HOUR)
+    assert ended_findings(run, [scan(steps(1, 501))])[0].advice.endswith("--time=4:45:00")
+    assert "stuck" in ended_findings(run, [scan(steps(1, 501), silent_s=HOUR)])[0].advice
+    records = NodeRecords(gpus=[("gpu01", reading(0, 30, SPINS))])
+    found = ended_findings(run, [scan(steps(1, 501))], records=records)
+    assert [each.kind for each in found] == ["time-limit", "hung"] and "--time" not in found[
+        0
+    ].advice
+
+
+@pytest.mark.parametrize(
+    ("path", "written_at", "is_its_own"),
+    [("/w/train.log", NOW + 9, True), ("/w/train.log", NOW + HOUR, False), ("/w/train.log", NOW - DAY, False), ("/w/slurm-1.out", NOW + HOUR, True)],
+)  # fmt: skip
+def test_another_runs_log_is_not_held_against_it(path, written_at, is_its_own):
+    (log,) = own_logs(ended(stdout=path), [scan(OOM)._replace(path=path, written_at=written_at)])
+    assert bool(log.failure) == is_its_own != bool(log.error)
+
+
+def test_an_array_is_summed_up_by_cause():
+    def task(number, log, node, gpu_type):
+        run = ended(
+            "FAILED" if log else "COMPLETED",
+            id=f"9_{number}",
+            nodes=(node,),
+            gpus_by_type={gpu_type: 1},
+        )
+        logs = (scan(log, has_failed=True),) if log else ()
+        return JobRow(run, findings=ended_findings(run, logs), logs=logs)
+
+    tasks = [task(n, "", "gpu01", "a100") for n in range(4)]
+    tasks += [task(n, OOM, f"gpu0{n}", "v100") for n in (4, 5, 6)]
+    tasks += [task(n, traceback("KeyError: 1"), "gpu09", "a100") for n in (7, 9)]
+    assert [(each.message, each.evidence[0]) for each in array_findings(tasks)] == [
+        ("3 ran out of GPU memory.", "tasks 4-6, all on v100"),
+        ("2 raised KeyError.", "tasks 7,9, all on gpu09"),
+    ]
+
+
+def waits_for(number, dependency):
+    return job(number, reason="Dependency", dependency=dependency)
+
+
+@pytest.mark.parametrize(
+    ("first", "severity", "told"),
+    [
+        (job(1, on=[0], limit_s=2 * HOUR + 30 * MINUTE), "info", "at most 30m to go"),
+        (job(1, reason="Priority"), "info", "higher priority"),
+        (job(1, reason="JobHeldUser"), "warn", "on hold"),
+        (
+            job(1, id="1_[4-9]", reason="DependencyNeverSatisfied"),
+            "warn",
+            "did not end as required",
+        ),
+    ],
+)
+def test_a_chain_of_dependencies_is_followed(first, severity, told):
+    last = waits_for(4, "afterok:3(unfulfilled),afterany:77(unfulfilled)")
+    jobs = (
+        first,
+        waits_for(2, "afterok:1_*(unfulfilled)"),
+        waits_for(3, "afterok:2(unfulfilled)"),
+        last,
+    )
+    reason = examined(JobRow(last), state_of(slurm=Queue(jobs))).row.why_waiting
+    assert (
+        reason.message == f"It is held up by job {first.id} job1." and reason.severity == severity
+    )
+    assert told in reason.evidence[0] and reason.evidence[1].endswith(f"3 → 2 → {first.id}")
+
+
+def test_a_circle_of_dependencies_ends():
+    jobs = waits_for(1, "afterok:2"), waits_for(2, "afterok:1")
+    assert "job 2" in examined(JobRow(jobs[0]), state_of(slurm=Queue(jobs))).row.why_waiting.message

@@ -1,0 +1,58 @@
+import pytest
+
+from tests.support.logs import scan, steps
+
+
+def bar(title, done, total, left="01:40"):
+    return f"\r{title}{100 * done // total:3}%|███  | {done}/{total} [00:30<{left},  2.1it/s]"
+
+
+def bars(title, upto, total):
+    return "".join(bar(title, done, total) for done in range(0, upto + 1, 5))
+
+
+@pytest.mark.parametrize(
+    ("text", "done", "of", "left_s"),
+    [
+        (steps(1, 251), 0.25, "job", None),
+        (bars("", 30, 120), 0.25, "job", 100),
+        (bars("Epoch 3: ", 30, 120), 0.25, "epoch", 100),
+        (bars("Epoch 1/4: ", 120, 120) + "\n" + bars("Epoch 2/4: ", 60, 120), 0.375, "job", None),
+        (bars("", 120, 120) + "\n" + bars("", 30, 120), 0.25, "bar", 100),
+        (bars("", 30, 120) + "\n" + bars("Validation DataLoader 0: ", 10, 20), 0.25, "job", 100),
+        ("".join(f"epoch {n // 100} step {n}/1000\n" for n in range(0, 501, 10)), 0.5, "job", None),
+        ("Epoch 2/10\n" + "".join(f"{n}/50 [====>...] - ETA: 9s - loss: 0.3\n" for n in range(1, 26)), 0.15, "job", None),
+        ("".join(f"2026-03-01 10:{n:02}:00 iter {n}/100\n" for n in range(1, 21)), 0.2, "job", 4800),
+    ],
+    ids=["steps", "tqdm", "Lightning", "epochs of", "bars in turn", "a side task", "steps span epochs", "Keras", "time stamps"],
+)  # fmt: skip
+def test_how_far_it_has_come(text, done, of, left_s):
+    progress = scan(text).progress
+    assert (progress.done, progress.of, progress.left_s) == (
+        pytest.approx(done),
+        of,
+        left_s and pytest.approx(left_s),
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        bars("Loading checkpoint shards: ", 10, 20),
+        "saved on 3/12\n",
+        "step 9/0\n",
+        "step 12/10\n",
+        "",
+    ],
+)
+def test_what_is_no_progress(text):
+    assert scan(text).progress is None
+
+
+def test_a_resumed_run_counts_from_where_it_began():
+    assert scan(steps(600, 701)).progress.done_at_first == 0.6
+
+
+def test_only_the_last_unbroken_nans_count():
+    text = "step 1 loss nan\nstep 2 loss 0.5\nstep 3 loss: nan\n{'loss': nan, 'step': 4}\nval_loss 0.2\n"
+    assert scan(text).nan_lines == ("step 3 loss: nan", "{'loss': nan, 'step': 4}")
