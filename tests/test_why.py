@@ -30,7 +30,7 @@ def test_a_file_needs_no_scheduler(commands):
     (row,) = rows("why", str(path))
     assert row.keys() >= KEYS and row["findings"][0].keys() == FINDING_KEYS
     assert (row["id"], row["cause"], row["log_path"]) == (None, "missing-file", str(path))
-    assert not commands.calls
+    assert not commands.calls()
 
 
 @pytest.mark.parametrize(

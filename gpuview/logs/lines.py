@@ -1,7 +1,10 @@
 """A block of a log's lines, and who wrote each."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from gpuview.model.log import without_escapes
@@ -50,6 +53,12 @@ def parse_line(text: str) -> Line:
     return Line(text, text[prefix.end() :], *prefix.group("task", "rank", "host", "level"))
 
 
+@cache
+def _pattern(word: str) -> re.Pattern[bytes]:
+    """It searches twice as fast as `in` does. The rest of a line is skipped."""
+    return re.compile(re.escape(word.encode()) + b".*")
+
+
 class Block:
     """Most lines of a large log differ only in their figures, so each shape is looked at once."""
 
@@ -77,7 +86,7 @@ class Block:
         """The first and the last line of each shape that has one of these lower-case words."""
         shapes = self._shapes[span.start : span.stop]
         last = dict(zip(shapes, span, strict=True))
-        found = list(self._having(words, last.values()))
+        found = self._having(words, list(last.values()))
         first = dict(zip(reversed(shapes), reversed(span), strict=True)) if found else {}
         return sorted({*found, *(first[self._shapes[at]] for at in found)})
 
@@ -86,9 +95,9 @@ class Block:
         wanted = {self._shapes[at] for at in examples}
         return [at for at, shape in enumerate(self._shapes) if shape in wanted] if wanted else []
 
-    def _having(self, words: Sequence[str], places: Iterable[int]) -> Iterator[int]:
-        lines = {at: self._lines[at].lower() for at in places}
-        joined = b"\n".join(lines.values())
-        for word in map(str.encode, words):
-            if word in joined:
-                yield from (at for at, line in lines.items() if word in line)
+    def _having(self, words: Sequence[str], places: Sequence[int]) -> set[int]:
+        lines = [self._lines[at] for at in places]
+        joined = b"\n".join(lines).lower()
+        found = [match.start() for word in words for match in _pattern(word).finditer(joined)]
+        ends = list(accumulate(len(line) + 1 for line in lines)) if found else []
+        return {places[bisect_right(ends, start)] for start in found}

@@ -1,6 +1,7 @@
 """The findings on a job that runs."""
 
 import time
+from itertools import pairwise
 
 import pytest
 
@@ -200,5 +201,5 @@ def test_the_recent_part_of_a_recording_reaches_back_ever_more_thinly():
     ages = [recording.last.time - each.time for each in recording.gpus[0].reading.trace.since(0)]
     assert ages == sorted(set(ages), reverse=True) and len(ages) < 80 and ages[0] == 24 * HOUR
     assert all(
-        older - newer < max(60, newer / 3) for older, newer in zip(ages, ages[1:], strict=False)
+        older - newer < max(60, newer / 3) for older, newer in pairwise(ages)
     )

@@ -50,13 +50,15 @@ def _findings(job: Job, observed: Observed, settings: Settings) -> Iterator[Find
     yield from filter(None, (hang, log_health.failure_so_far(logs), log_health.nan_loss(logs)))
     if hang:  # it explains all else
         return
-    yield from gpu_use.idle(job, gpus, settings.idle_below_pct)
+    is_pausing = log_health.is_pausing(logs)
+    if not is_pausing:
+        yield from gpu_use.idle(job, gpus, settings.idle_below_pct)
     if silence := log_health.unusual_silence(job, logs):
         yield log_health.silent(silence, any(map(_works, gpus)))
     else:
         yield from log_health.will_time_out(job, logs)
     yield from host_use.memory_pressure(job, recordings, live)
-    if not log_health.is_pausing(logs) and (uses := gpu_use.recent_uses(gpus, since)):
+    if not is_pausing and (uses := gpu_use.recent_uses(gpus, since)):
         yield from gpu_use.straggler(uses)
         yield from gpu_use.starved(job, uses, host_use.busy_cpus(job, recordings, live, processes))
 
