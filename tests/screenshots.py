@@ -25,7 +25,8 @@ SHOTS = {
     "idle-job": ((180, 45), "3 n"),
     "hosts": (SMALL, "4"),
     "usage": (SMALL, "5 v a"),
-    "post-mortem": (SMALL, "5 a slash f a i l e d enter enter"),
+    "post-mortem": (SMALL, "5 n i"),
+    "job": (SMALL, "3 m j enter"),
     "light": (SMALL, "3 j"),
 }
 

@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuview.analysis.arrays import fold_arrays
+from gpuview.analysis.diagnosis.ended import ended_findings
+from gpuview.analysis.diagnosis.running import Observed, running_findings
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.recorded import with_recorded_usage
 from gpuview.model import hostlist, units
@@ -19,6 +21,7 @@ from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import JobId, Span
 from gpuview.model.process import HostReading
 from gpuview.model.recording import SeriesQuery
+from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.schedulers.grid_engine.hosts import Grid
 from gpuview.sources.logs import display_line
@@ -49,6 +52,7 @@ from gpuview.views.queries import history_query
 from gpuview.views.view import Scope
 from tests.support import captures
 from tests.support.app import demo_rows
+from tests.support.logs import ended, scan
 from tests.support.recordings import context
 from tests.support.states import NOW, gpu, job, process, state_of
 
@@ -294,3 +298,22 @@ def test_limits_reservations_and_details_of_nodes(shown_limits, shown_reservatio
     limits.parse_limits(shown_limits, ("u", "1"), limits.Definitions())
     reservations.parse_reservations(shown_reservations, "u", {"g"}, list)
     node_details.parse_node_details(shown_nodes, with_owners=True)
+
+
+_LOG_PIECES = [
+    line.encode()
+    for path in sorted(Path(__file__).parent.glob("fixtures/logs/*/*.log"))
+    for line in path.read_text().splitlines()[::4]
+] + [b"step 0/0", b"Epoch 0/0: 9/9 [", b"9999-99-99 99:99:99 step 1/9", b"epoch 7/3", b"step 1,/2"]
+
+
+@given(
+    st.lists(st.sampled_from(_LOG_PIECES) | st.binary(max_size=9), max_size=30),
+    st.sampled_from([b"\n", b"\r", b" "]),
+)
+def test_any_log_can_be_judged(pieces, separator):
+    log = scan(separator.join(pieces), has_failed=True)
+    found = [*ended_findings(ended("TIMEOUT"), [log]), *ended_findings(ended(), [log])]
+    found += running_findings(ended("RUNNING", limit_s=9000), Observed(logs=[log]), Settings())
+    assert all(text.isprintable() for each in found for text in (each.message, *each.evidence))
+    assert not log.progress or 0 <= log.progress.done <= 1

@@ -16,11 +16,10 @@ _FROM_THE_GPU = ("idle", "unused-gpus", "hardware")  # its row has these already
 
 def marks_by_node(jobs: JobTables) -> Mapping[NodeId, Marks]:
     marks: dict[NodeId, dict[JobKey, list[Finding]]] = defaultdict(dict)
-    for key in jobs.with_findings:
-        row = jobs.rows[key.scheduler][jobs.positions[key]]
+    for row in jobs.troubled():
         found = [f for f in row.findings if f.severity != "info" and f.kind not in _FROM_THE_GPU]
         for node in row.job.nodes if found else ():
-            marks[key.cluster, node][key] = found
+            marks[row.job.cluster, node][row.job.key] = found
     return marks
 
 

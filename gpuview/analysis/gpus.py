@@ -65,6 +65,15 @@ class HeldGpu(NamedTuple):
         return worst_trouble(self.findings) if self.findings else None
 
     @property
+    def is_sick(self) -> bool:
+        """The GPU itself, as against its job."""
+        return any((each.kind, each.severity) == ("hardware", "bad") for each in self.findings)
+
+    @property
+    def is_hung(self) -> bool:
+        return any((each.kind, each.severity) == ("hung", "bad") for each in self.findings)
+
+    @property
     def is_held(self) -> bool:
         return self.state in ("used", "idle")
 

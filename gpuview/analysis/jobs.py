@@ -1,6 +1,6 @@
 """The rows of each scheduler's queue, with the measured use of each job's GPUs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -35,6 +35,16 @@ class JobTables:
         if key in self.positions:
             return rows[self.positions[key]]
         return next((row for row in rows if row.job.id == key.id and row.job.key == key), None)
+
+    def troubled(self) -> Iterator[JobRow]:
+        return (self.rows[key.scheduler][self.positions[key]] for key in self.with_findings)
+
+    def troubles(self) -> Mapping[Hashable, tuple[Finding, ...]]:
+        """By run. Without the evidence, whose figures change all the time."""
+        return {
+            row.job.run_key: tuple(each._replace(evidence=()) for each in row.findings)
+            for row in self.troubled()
+        }
 
     def updated(
         self,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from gpuview.analysis.availability import join_offers
 from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
-from gpuview.analysis.diagnosis.ended import with_causes
+from gpuview.analysis.diagnosis.ended import with_findings
 from gpuview.analysis.diagnosis.evidence import (
     Evidence,
     evidence_answers,
@@ -158,8 +158,13 @@ def join(
             for query, rows in runs.items()
         },
     )
+    troubles: Mapping[Hashable, tuple[Finding, ...]] = {}
+    if runs:
+        troubles = steps.run("troubles", troubles, JobTables.troubles, jobs)
     runs = {
-        query: steps.run(("causes", query), rows, with_causes, rows, evidence.ended_logs)
+        query: steps.run(
+            ("findings", query), rows, with_findings, rows, evidence.ended_logs, troubles
+        )
         for query, rows in runs.items()
     }
     past = steps.run(

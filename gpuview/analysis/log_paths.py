@@ -53,7 +53,7 @@ def with_remembered_logs(run: Job, places: LogPlaces) -> Job:
     if run.stdout is not None:
         return run
     place = places.get(run.key) or places.get(run.key._replace(id=run.number))
-    if not place or place.name != run.name:
+    if not place or run.name not in (place.name, "?"):  # accounting learns a name late
         return run
     workdir = run.workdir or place.workdir
     return run._replace(workdir=workdir, stdout=place.stdout, stderr=place.stderr)

@@ -70,7 +70,7 @@ NAN_LOSS = Cause(
 )
 EXCEPTION = Cause("exception", "exception", "raised an exception", "Its traceback shows where.")
 
-_gpu_oom = partial(Cause, "gpu-oom", "GPU out of memory", "ran out of GPU memory")
+_gpu_oom = partial(Cause, "gpu-oom", "GPU OOM", "ran out of GPU memory")
 _shared_memory = partial(
     Cause,
     "shared-memory",

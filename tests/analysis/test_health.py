@@ -200,6 +200,4 @@ def test_the_recent_part_of_a_recording_reaches_back_ever_more_thinly():
     (recording,) = reader.open_recent(recordings.context())(frozenset("1")).rows
     ages = [recording.last.time - each.time for each in recording.gpus[0].reading.trace.since(0)]
     assert ages == sorted(set(ages), reverse=True) and len(ages) < 80 and ages[0] == 24 * HOUR
-    assert all(
-        older - newer < max(60, newer / 3) for older, newer in pairwise(ages)
-    )
+    assert all(older - newer < max(60, newer / 3) for older, newer in pairwise(ages))

@@ -112,16 +112,14 @@ def test_options_as_sacct_users_expect():
 
 
 @pytest.mark.parametrize("log", ["slurm-%j.out", "own-name-%j.log"])
-def test_the_post_mortem_finds_the_cause_in_the_log(log):
+def test_the_page_finds_the_cause_in_the_log(log):
     script = "echo 'torch.OutOfMemoryError: CUDA out of memory.'; seq 20; exit 1"
     with slurm_job("alice", "-p", "cpu", "-o", log, script=script, state="FAILED") as job_id:
         eventually(lambda: recorded(job_id).get("end"))
         with app("--tab", "history", "-j", job_id, size=(100, 40)) as terminal:
-            terminal.sees("exit code 1")
+            terminal.sees("GPU OOM")
             terminal.send("\r")
-            terminal.sees(
-                "by its log: CUDA out of memory", log.replace("%j", job_id), f"{job_id}.batch"
-            )
+            terminal.sees("It ran out of GPU memory", log.replace("%j", job_id), f"{job_id}.batch")
 
 
 @pytest.mark.parametrize("outage", ["frozen", "stopped"])

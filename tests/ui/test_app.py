@@ -207,7 +207,7 @@ async def test_a_waiting_job_explains_itself():
         await ui.press("3")
         for text in (
             "higher priority",
-            " Priority ",
+            "Slurm says: Priority",
             "start estimate",
             "#3 of",
             "matching GPUs free",

@@ -1,6 +1,6 @@
 """All findings on a run that has ended, and on a log that is no job's."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from gpuview.analysis.diagnosis.ending import cause_finding, verdict_of, verdict_of_logs
 from gpuview.analysis.diagnosis.evidence import Logs
@@ -50,14 +50,20 @@ def file_findings(logs: Sequence[LogScan]) -> tuple[Finding, ...]:
     return (cause_finding(verdict),) if verdict else ()
 
 
-def with_causes(rows: Sequence[JobRow], logs: Logs) -> Sequence[JobRow]:
-    """For the runs whose logs have been read."""
+def with_findings(
+    rows: Sequence[JobRow], logs: Logs, running: Mapping[Hashable, tuple[Finding, ...]]
+) -> Sequence[JobRow]:
+    """For the runs whose logs have been read, and for those that are in trouble now."""
 
-    def explained(row: JobRow) -> JobRow:
-        own = own_logs(row.job, logs[row.job.run_key])
+    def judged(row: JobRow) -> JobRow:
+        key = row.job.run_key
+        if not row.job.has_ended:
+            return row._replace(findings=running.get(key, ()))
+        own = own_logs(row.job, logs.get(key, ()))
         return row._replace(findings=ended_findings(row.job, own), logs=own)
 
-    return [explained(row) if row.job.run_key in logs else row for row in rows] if logs else rows
+    known = {*logs, *running}
+    return [judged(row) if row.job.run_key in known else row for row in rows] if known else rows
 
 
 def findings_of(row: JobRow) -> tuple[Finding, ...]:

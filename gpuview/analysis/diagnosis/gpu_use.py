@@ -130,8 +130,8 @@ def starved(job: Job, uses: Sequence[Use], cpus: BusyCpus | None) -> Iterator[Fi
     evidence += [str(cpus)] if cpus else []
     if cpus and cpus.busy >= FULL_CPUS * cpus.held:
         options = DIALECTS[job.scheduler].size_options(job, JobSize(cpus=2 * (job.cpus or 1)))
-        more = f", such as {options[0]}" if options else ""
-        advice = f"Use more data loader workers, and ask for more CPUs{more}."
+        more = f": {options[0]}" if options else "."
+        advice = f"Use more data loader workers, and more CPUs{more}"
         message = "It looks starved: its GPUs wait for its CPUs."
         yield Finding("starved", "warn", "starved", message, advice, tuple(evidence))
     elif pct < UNDERUSED_PCT:

@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from gpuview.analysis.gpu_findings import hardware_findings
 from gpuview.model.gpu import Gpu
+from gpuview.model.power import most_power_w
 from gpuview.model.units import format_gpu_memory, format_percent, mean
 from gpuview.tables import column_types
 from gpuview.text import heat
@@ -30,7 +31,7 @@ def points(gpu: Gpu, field: str, since: float = 0) -> Points:
 def metrics(gpus: Sequence[Gpu], is_held: bool, since: float = 0) -> list[Series]:
     """Utilisation, memory, power and temperature; of several GPUs, the means."""
     memory = mean(gpu.mem_total_bytes for gpu in gpus)
-    power = mean(gpu.power_limit_w for gpu in gpus) or LEAST_POWER_SCALE_W
+    power = mean(map(most_power_w, gpus)) or LEAST_POWER_SCALE_W
     note = cell(f"mean of {len(gpus)}" if len(gpus) > 1 else "", "dim")
     listed = (
         ("Util", "util_pct", 100, format_percent, "util"),
@@ -49,8 +50,9 @@ def job_graphs(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -
     """Graphs of the means, and a lane for each GPU, so that none vanishes in a mean."""
     if not gpus:
         return []
-    util, *others = metrics([gpu for _, gpu in gpus], is_held=True, since=since)
-    series = [util, *(each for each in others if each.has_values)]
+    util, memory, power, temperature = metrics([gpu for _, gpu in gpus], is_held=True, since=since)
+    # Only the power tells a GPU that works from one that spins.
+    series = [util, *(each for each in (power, memory, temperature) if each.has_values)]
     if context.height < ALL_METRICS_FROM:
         series = series[: most_across(context.width)]
     lines = graphs(series, context.width, max(2, min(context.height // 7, 5)))

@@ -23,12 +23,10 @@ def state_cell(state: str | None) -> Cell:
 def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
     """For a heading, since the rows themselves may be out of sight."""
     states = Counter(gpu.state for gpu in gpus)
-    bad = Counter(
-        gpu.findings[0].kind for gpu in gpus if gpu.findings and gpu.findings[0].severity == "bad"
-    )
+    in_trouble = [gpu for gpu in gpus if gpu.findings]
     counts = (
-        count_badge(bad["hardware"], "sick", "bad"),
-        count_badge(bad["hung"], "hung", "bad"),
+        count_badge(sum(gpu.is_sick for gpu in in_trouble), "sick", "bad"),
+        count_badge(sum(gpu.is_hung for gpu in in_trouble), "hung", "bad"),
         count_badge(states["idle"], "idle", "warn"),
         cell(f"{states['down']:,} down" if states["down"] else "", "bad"),
     )

@@ -26,8 +26,8 @@ def _node(lane: Lane, _width: int) -> Cell:
 
 def _now(lane: Lane, _width: int) -> Cell:
     gpu, util_pct = lane.gpu, lane.gpu.reading.util_pct
-    if gpu.state == "used" and gpu.trouble == "bad":
-        return cell("sick", "bad-badge")
+    if gpu.state == "used" and gpu.trouble == "bad" and (gpu.is_sick or gpu.is_hung):
+        return cell("sick" if gpu.is_sick else "hung", "bad-badge")
     if gpu.state != "used":
         return state_cell(gpu.state)
     if util_pct is not None:

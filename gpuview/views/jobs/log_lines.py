@@ -41,10 +41,8 @@ def progress_in_words(row: JobRow) -> Cell:
 
 def _label(log: LogScan, row: JobRow) -> str:
     """One file has both streams, unless the scheduler names another."""
-    if not log.stream:
-        return ""
     has_both = len(row.logs) == 1 and log.stream == "stdout" and row.job.stdout is not None
-    return "stdout and stderr " if has_both else f"{log.stream} "
+    return "stdout and stderr" if has_both else log.stream
 
 
 def _shortened(traceback: Sequence[str]) -> Sequence[str]:
@@ -75,14 +73,13 @@ def log_lines(row: JobRow, width: int) -> list[Cell]:
     lines: list[Cell] = []
     for log in row.logs:
         is_guess = log.stream and row.job.stdout is None
+        age = f"written {format_duration(log.silent_s or 0)} ago" if log.size_bytes else "empty"
         notes = [
-            cell(_label(log, row), "head") + cell(log.path, "dim"),
+            cell(_label(log, row), "head"),
+            cell(log.error, "warn") if log.error else cell(age, "dim"),
+            cell(log.path, "dim"),
             cell("a guess: its path was not recorded" if is_guess else "", "dim"),
-            cell(log.error or "", "warn"),
         ]
-        if not log.error:
-            age = f"written {format_duration(log.silent_s or 0)} ago"
-            notes.append(cell(age if log.size_bytes else "empty", "dim"))
         lines += wrap(join(notes), width)
         if log.unread_bytes:
             read = format_size(log.size_bytes - log.unread_bytes)

@@ -10,6 +10,7 @@ from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, cell
+from gpuview.views.findings import badge
 from gpuview.views.jobs import columns
 from gpuview.views.jobs.columns import row_key
 from gpuview.views.jobs.states import job_trouble
@@ -26,10 +27,12 @@ def _exit(row: JobRow, _width: int) -> Cell:
 
 
 def _state_or_cause(row: JobRow, width: int) -> Cell:
-    """A cause from its log says more than 'failed', and corrects a 'completed'."""
+    """A cause from its log or a finding says more than 'failed' or 'running'."""
     first = next(iter(row.findings), None)
     if first and first.log_line and row.job.state in ("FAILED", "COMPLETED"):
         return cell(first.brief, "bad")
+    if first and first.severity != "info" and not row.job.has_ended:
+        return badge(first)
     return columns.STATE.cell(row, width)
 
 

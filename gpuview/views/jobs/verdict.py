@@ -12,7 +12,7 @@ from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration, format_percent, format_time
-from gpuview.schedulers.dialects import why_waiting
+from gpuview.schedulers.dialects import DIALECTS, why_waiting
 from gpuview.tables import column_types
 from gpuview.text.cells import Cell, cell, join, plain, without_middle, wrap
 from gpuview.views.findings import indented, verdict, verdict_lines
@@ -52,9 +52,11 @@ def summary(job: Job, state: ClusterState) -> Cell:
     return join([name_of(job), cell(job.user), _standing(job, state.now), cell(_holdings(job))])
 
 
-def _said_in_full(reason: Finding) -> Finding:
+def _said_in_full(reason: Finding, job: Job) -> Finding:
     never = "It will never start. " if reason.kind == "never" else ""
-    return reason._replace(message=never + reason.message)
+    says = f"{DIALECTS[job.scheduler].title} says: "
+    evidence = tuple(says + text if text == job.reason else text for text in reason.evidence)
+    return reason._replace(message=never + reason.message, evidence=evidence)
 
 
 def _prospects(job: Job, state: ClusterState) -> Cell:
@@ -70,7 +72,7 @@ def _prospects(job: Job, state: ClusterState) -> Cell:
 
 def _waiting(row: JobRow, context: RenderContext) -> Iterator[Cell]:
     reason = row.why_waiting or why_waiting(row.job)
-    yield from verdict_lines([_said_in_full(reason)], context.width)
+    yield from verdict_lines([_said_in_full(reason, row.job)], context.width)
     if reason.kind != "never" and (prospects := _prospects(row.job, context.state)):
         yield from indented(prospects, context.width)
 

@@ -25,6 +25,7 @@ SYMBOLS: dict[str | None, Segment] = {
 SHORT_S = 4 * HOUR
 BLOCKED: Segment = ("∘", "low")
 SICK: Segment = ("S", "bad-badge")
+HUNG: Segment = ("H", "bad-badge")
 NODES_LEGEND = (
     (cell(*SYMBOLS["free"]), "free"),
     (cell(*BLOCKED), "free, but out of reach"),
@@ -34,6 +35,7 @@ NODES_LEGEND = (
     (cell(*SYMBOLS["reserved"]), "reserved"),
     (cell(*SYMBOLS["down"]), "down"),
     (cell(*SICK), "sick, but in use"),
+    (cell(*HUNG), "its job looks hung"),
     (cell(*SYMBOLS["faulty"]), "faulty"),
     (cell(*SYMBOLS["lost"]), "lost"),
     (cell(*SYMBOLS[None]), "unknown whether it is free"),
@@ -47,8 +49,8 @@ def _cells(use: NodeUse, width: int) -> Cell:
     symbols = []
     for gpu in use.gpus:
         symbol = SYMBOLS[gpu.state]
-        if gpu.is_held and gpu.trouble == "bad":
-            symbol = SICK
+        if gpu.is_held and gpu.trouble == "bad" and (gpu.is_sick or gpu.is_hung):
+            symbol = SICK if gpu.is_sick else HUNG
         elif gpu.state == "used" and gpu.reading.util_pct is not None:
             symbol = spark(gpu.reading.util_pct, zero_tone="warn")
         elif gpu.state == "free":
