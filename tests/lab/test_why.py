@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from gpuview.model.history import NodePastQuery
 from gpuview.model.recording import RecordingName
 from gpuview.sources.recordings import lines
 from gpuview.sources.recordings.folder import file_name
 from gpuview.sources.recordings.lines import GpuLine, SampleLine
+from gpuview.sources.slurm import node_past
 from tests.lab.support import GPUVIEW, app, as_user, environment, rows, run, sge_job, slurm_job
 from tests.support.commands import by, eventually
 from tests.support.logs import steps, traceback
 from tests.support.prometheus import Backfill, prometheus
+from tests.support.recordings import context
 from tests.support.states import gpu
 
 pytestmark = pytest.mark.lab
@@ -119,14 +122,20 @@ def test_the_node_is_suspected_when_it_is_drained_and_others_fail_there(folder):
                 pass
         run("root", "scontrol", "update", "node=gpu03", "state=drain", "reason=Xid 79")
         try:
-            eventually(lambda: "gpu03" in run("root", "sacctmgr", "-nP", "show", "event").stdout)
-            time.sleep(1.1)  # accounting lists no event that took no time
+            eventually(lambda: len(why(job_id)["findings"][-1]["evidence"]) == 2)
+            suspect = why(job_id)["findings"][-1]
         finally:
             run("root", "scontrol", "update", "node=gpu03", "state=resume")
-        eventually(lambda: len(why(job_id)["findings"][-1]["evidence"]) == 2)
-        suspect = why(job_id)["findings"][-1]
         assert suspect["advice"].endswith("--exclude=gpu03") and "drained" in suspect["evidence"][0]
         assert "2 other users failed there" in suspect["evidence"][1]
+
+
+def test_a_nodes_events_are_read():
+    query = NodePastQuery(frozenset(["gpu05", "gpu06"]), time.time() - 60, time.time() + 60)
+    (event,) = node_past.open_reader(context())(query).events
+    assert (event.node, event.state) == ("gpu05", "drain") and event.reason.endswith(
+        "| ticket [4711]"
+    )
 
 
 def _started_long_ago(monkeypatch, folder, job_id, seconds):

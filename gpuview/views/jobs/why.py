@@ -1,7 +1,8 @@
 """`gpuview why`: the pages of the jobs and files that are named, or of my jobs that need a look."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from gpuview.analysis.diagnosis.ended import file_findings, findings_of
 from gpuview.analysis.state import ClusterState
@@ -10,6 +11,7 @@ from gpuview.model.finding import worst_trouble
 from gpuview.model.job import LEFT_THE_QUEUE, Job, JobKey, JobRow, id_order
 from gpuview.model.log import LogQuery
 from gpuview.model.log_scan import ScanQuery
+from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import Request
 from gpuview.model.units import format_size, format_time
 from gpuview.schedulers.dialects import DIALECTS
@@ -79,19 +81,20 @@ def jobs_in_question(state: ClusterState, scope: Scope) -> list[JobRow]:
 
 
 def lookup_requests(state: ClusterState, scope: Scope) -> list[Request]:
-    """Accounting is asked only for what the queue cannot tell."""
-    queue = roles.QUEUE.request(scope.queue)
-    if scope.job_ids:
-        if any(each.status == "loading" for each in state.snapshots.answering([queue]).values()):
-            return [queue]
-        candidates = _candidates(state, scope)
-        is_enough = all(
-            any(row.job.id == each and row.job.user == state.me for row in candidates)
-            for each in scope.job_ids
-        )
-        if is_enough and scope.history not in state.runs:
-            return [queue]
-    return [queue, roles.HISTORY.request(scope.history)]
+    """For jobs that are named, sources are asked in turn, until all are found to be mine."""
+    queues = [roles.QUEUE.request(scope.queue, scheduler=name) for name in DIALECTS]
+    everything = [*queues, roles.HISTORY.request(scope.history)]
+    if not scope.job_ids or scope.history in state.runs:
+        return everything
+    mine = (row.job for row in _candidates(state, scope) if row.job.user == state.me)
+    are_found = {job.id for job in mine}.issuperset(scope.job_ids)
+    answers = (state.snapshots.answering([queue]).values() for queue in queues)
+    answered = sum(1 for _ in takewhile(_have_answered, answers))
+    return everything[: answered if are_found and answered else answered + 1]
+
+
+def _have_answered(snapshots: Iterable[Snapshot[object]]) -> bool:
+    return all(each.status != "loading" for each in snapshots)
 
 
 def _file_scans(scope: Scope) -> list[Request]:
@@ -145,7 +148,8 @@ def _file_lines(row: JobRow, context: RenderContext) -> list[Cell]:
     lines = wrap(
         join([title, cell(format_size(log.size_bytes)), cell(format_time(log.written_at))]), width
     )
-    lines += verdict_lines(row.findings, width) or [cell("It shows no failure.", "good")]
+    fine = cell("It shows no failure.", "good") if log.size_bytes else cell("It is empty.", "bold")
+    lines += verdict_lines(row.findings, width) or [fine]
     if progress := progress_in_words(row):
         lines += indented(progress, width)
     return [*lines, *heading("Log", for_drawing(context).width), *log_lines(row, width)]
