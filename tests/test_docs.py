@@ -26,7 +26,7 @@ COMMANDS = sorted(
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command(command):
-    done = gpuview("--demo", *shlex.split(command)[1:])
+    done = gpuview("--demo", *shlex.split(command, comments=True)[1:])
     assert done.returncode == 0 and done.stdout and "ignored" not in done.stderr
 
 

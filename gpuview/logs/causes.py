@@ -10,6 +10,7 @@ KEYWORDS = (
     "error", "exception", "traceback", "fail", "kill", "memory", "fault", "not found", "no such",
     "no space", "quota", "nan", "finite", "abort", "cancel", "interrupt", "timeout", "timed out",
     "terminat", "denied", "dumped", "xid", "nccl warn", "exit", "unable", "fallen", "mismatch",
+    "fatal", "could not", "not enough", "loaded runtime",
 )  # fmt: skip
 
 TIME_LIMIT = Cause(
@@ -68,6 +69,7 @@ NAN_LOSS = Cause(
     r"|loss scale already at minimum|Minimum loss scale reached|returned nan values"
     r"|FloatingPointError.*nan|for gradients from .* is non-finite|Tensor had NaN values",
 )
+UNEXPLAINED = Cause("failed", "failed", "failed", "Read the end of its log.")
 EXCEPTION = Cause("exception", "exception", "raised an exception", "Its traceback shows where.")
 
 _gpu_oom = partial(Cause, "gpu-oom", "GPU OOM", "ran out of GPU memory")
@@ -152,7 +154,7 @@ CAUSES = (
         "disk full",
         "could not write: a disk or a quota is full",
         "Make room, or write elsewhere.",
-        r"(?i:disk quota exceeded)|No space left on device|PytorchStreamWriter failed writing"
+        r"(?i:disk quota exceeded|no space left on device)|PytorchStreamWriter failed writing"
         r"|enforce fail at inline_container.* unexpected pos",
     ),
     Cause(
@@ -202,6 +204,7 @@ CAUSES = (
         r"|Driver/library version mismatch|undefined symbol|version `\w+_[\d.]+' not found"
         r"|not compiled with CUDA|unsupported toolchain|CUDAMismatchException|dtype size changed"
         r"|CUDA version .* (mismatches|does not match)|cuDNN version incompatib"
+        r"|Loaded runtime CuDNN library|unsupported GNU version|Error building extension"
         r"|DNN library (initialization failed|is not found)|forward compatibility was attempted",
     ),
     _environment(
@@ -233,13 +236,13 @@ CAUSES = (
     ),
     COMMAND_MISSING,
     _missing_file(r"FileNotFoundError|\[Errno 2\]|errors_impl\.NotFoundError"),
-    _missing_file(r": No such file or directory$", is_minor=True),
+    _missing_file(r": No such file or directory$|mount source .* doesn't exist", is_minor=True),
     Cause(
         "permission",
         "permission denied",
         "lacked the permission for a file",
         "Check the file's owner and mode; a script needs chmod +x.",
-        r": Permission denied$",
+        r": Permission denied$|^PermissionError\(",
         is_minor=True,
     ),
     Cause(
@@ -247,7 +250,21 @@ CAUSES = (
         "wrong arguments",
         "gave a program wrong arguments",
         "Correct the command line in the job's script.",
-        r"^\S+: error: (unrecognized arguments|the following arguments|argument -)",
+        r"^\S+: error: (unrecognized arguments|the following arguments|argument -)"
+        r"|^Could not override '|not used by the HfArgumentParser|not enough slots available",
+    ),
+    _environment(
+        "MPI not started",
+        "could not start MPI",
+        "Use the --mpi that this MPI was built for; srun --mpi=list shows them.",
+        r"OPAL ERROR: |(error occurred|Fatal error) in P?MPI_Init",
+    ),
+    Cause(
+        "crash",
+        "check failed",
+        "failed a check in native code",
+        "",
+        r"(^|: )F(\d{4})? .*Check failed",
     ),
     # Deaths without a word.
     CRASH,
@@ -290,6 +307,13 @@ CAUSES = (
         r"|closing signal|by signal: Terminated|terminated with (exit )?code|ProcessExitedException"
         r"|DataLoader worker .* exited unexpectedly|STEP \S+ ON \S+ CANCELLED|MPI_ABORT was invoked"
         r"|\b(BrokenPipeError|ConnectionResetError)\b|^\s*traceback : "
+    ),
+    Cause(
+        "exception",
+        "fatal error",
+        "reported a fatal error",
+        "",
+        r"^(FATAL|Fatal error|fatal error)\b",
     ),
     Cause(
         "crash",

@@ -8,11 +8,14 @@ from gpuview.logs.lines import Block, Line
 from gpuview.model.log_scan import Cause, LogEvent, Weight
 
 LONGEST_TRACEBACK = 600  # lines, with those that other ranks wrote meanwhile
+LINES_BEFORE = 3  # of a line that ends no traceback
 MOST_CANDIDATES = 400  # of a block
 
 _TRACEBACK = "Traceback (most recent call last)"
 _EXCEPTION = re.compile(r"(?:[A-Za-z_]\w*\.)*([A-Za-z_]\w*)(?:\(\w+\))?(?:: |:?$)")
 _TOP_FRAME = re.compile(r"in (<module>|_run_module_as_main|_bootstrap\w*|_wrap|_worker_loop)$")
+_FRAME = re.compile(r'\s*File "|.*:\d+: \w*Warning')
+_QUOTED = re.compile(r'"[^"]*"|\[[^\]]*,[^\]]*\]')
 _CHAINED = re.compile("During handling of the above|The above exception was the direct")
 _IGNORED = re.compile("Exception ignored|Logging error|Error in atexit")
 _GOES_ON = re.compile(
@@ -44,7 +47,7 @@ def _event(block: Block, at: int) -> LogEvent | None:
     header = _start_of_traceback(block, at) if name else None
     is_exception = bool(name and (header is not None or name[1].endswith(("Error", "Exception"))))
     cause = cause_of(line.message) or (EXCEPTION if is_exception else None)
-    if not cause or (line.is_indented and _is_source_code(block, at)):
+    if not cause or _is_source_code(block, at):
         return None
     if header is None:
         weight = _weight_of_line(line, cause, is_exception)
@@ -52,7 +55,9 @@ def _event(block: Block, at: int) -> LogEvent | None:
         weight = _weight_of_traceback(block, header, at, cause)
     if not weight:
         return None
-    leading = () if header is None else _same_writer(block, line, range(header, at))
+    leading = _same_writer(
+        block, line, range(max(0, at - LINES_BEFORE) if header is None else header, at)
+    )
     introduction = "" if header is None else block.text(max(0, header - 1))
     in_text = _RANK.search(line.message) or _SPAWNED_RANK.search(introduction)
     rank = line.rank or (in_text and in_text[in_text.lastindex or 0])
@@ -92,8 +97,9 @@ def _end_of_traceback(block: Block, header: int) -> int:
 
 
 def _is_source_code(block: Block, at: int) -> bool:
-    frame = re.compile(r'\s*File "|.*:\d+: \w*Warning')
-    return any(frame.match(block.line(each).message) for each in (at, max(0, at - 1)))
+    line, before = block.line(at), block.line(max(0, at - 1))
+    is_in_a_frame = line.is_indented and any(_FRAME.match(each.message) for each in (line, before))
+    return is_in_a_frame or line.message.startswith("│")  # as Rich draws a traceback
 
 
 def _weight_of_line(line: Line, cause: Cause, is_exception: bool) -> Weight | None:
@@ -106,7 +112,8 @@ def _weight_of_line(line: Line, cause: Cause, is_exception: bool) -> Weight | No
         return "fatal"
     if not is_exception and (_WARNING.search(line.text) or _GOES_ON.search(line.message)):
         return "minor" if re.search("stopping|exiting|abort", line.message, re.I) else None
-    return "minor" if cause.is_minor or cause is EXCEPTION else "error"
+    is_only_quoted = not is_exception and not cause_of(_QUOTED.sub("", line.message))
+    return "minor" if cause.is_minor or cause is EXCEPTION or is_only_quoted else "error"
 
 
 def _weight_of_traceback(block: Block, header: int, end: int, cause: Cause) -> Weight | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from gpuview.logs.causes import EXCEPTION, OOM_KILL
+from gpuview.logs.causes import EXCEPTION, OOM_KILL, UNEXPLAINED
 from gpuview.logs.events import events_in
 from gpuview.logs.lines import Block, parse_line
 from gpuview.logs.progress import last_advance
@@ -17,6 +17,7 @@ CONTEXT_LINES = 400
 MOST_EVENTS = 2000
 
 _LAUNCHER_ENDS = re.compile("ChildFailedError|exits with return code")
+_FAILED_EXIT = re.compile(r"Exited with exit code|failed \(exitcode|exits with return code")
 _TORCHRUN_FAILURE = re.compile(
     r"host +: (?P<host>\S+)\n.*rank +: (?P<rank>\d{1,6}) .*\n.*exitcode.*\(pid: (?P<pid>\d+)"
 )
@@ -101,7 +102,9 @@ def _first_failure(final: Sequence[LogEvent], has_failed: bool) -> LogEvent | No
         return next(alike, serious)
     echoes = [event for event in events if event.cause.part == "echo" and has_failed]
     echoes.sort(key=lambda event: event.weight == "minor")
-    return next(iter(minor + echoes), None)
+    exits = (event for event in events if _FAILED_EXIT.search(event.line))
+    unexplained = [event._replace(cause=UNEXPLAINED, weight="minor") for event in exits]
+    return next(iter(minor + echoes + unexplained), None)
 
 
 def _minor_causes(events: Sequence[LogEvent], within_lines: int) -> Iterator[LogEvent]:

@@ -13,9 +13,10 @@ from gpuview.model.units import parse_duration
 LINES_READ = 300
 LEAST_REPORTS = 5
 
-_WORDS = ("step", "epoch", "iter", "batch", "loss", "it/s", "s/it", "%|", "eta")
+_WORDS = ("step", "epoch", "iter", "batch", "loss", "trial", "it/s", "s/it", "%|", "eta")
 _ADVANCE = re.compile(
-    r"(?:\b|_)(step|epoch|iter(?:ation)?|batch|loss)s?\W{1,6}(\d[\d.]*)|(?<![\d.])(\d+)/\d+ \[",
+    r"(?:\b|_)(step|epoch|iter(?:ation)?|batch|loss|trial)s?\W{1,6}(\d[\d.]*)"
+    r"|(?<![\d.])(\d+)/\d+ \[",
     re.IGNORECASE,
 )
 _NOT_PROGRESS = re.compile(
@@ -40,6 +41,7 @@ _LOSS = re.compile(
     r"(?:tensor\()?(-?\d|nan\b)",
     re.IGNORECASE,
 )
+_HIDDEN_NAN = re.compile(r"'loss': '?0(\.0)?'?, 'grad_norm': '?nan")
 _TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
 
 
@@ -103,13 +105,17 @@ def progress_of(head: Block, tail: Block) -> Progress | None:
     spread = in_head[:: len(in_head) // LINES_READ + 1]
     earlier = _reports(head, spread)
     # The longest count is the job's own, where it has several.
-    last = max(reversed(latest[-LEAST_REPORTS:]), key=lambda report: report.steps or 0)
+    newest = {report.steps: report for report in latest}.values()
+    unfinished = [report for report in newest if report.step != report.steps]
+    last = max(
+        reversed([*unfinished, *latest[-LEAST_REPORTS:]]), key=lambda report: report.steps or 0
+    )
     early, late = ([r for r in each if r.steps == last.steps] for each in (earlier, latest))
     epoch, epochs = _epoch(last, latest)
     first_epoch = min(r.epoch for r in (*earlier, *latest) if r.epoch is not None) if epochs else 0
     restarts = _restarts(early) or _restarts(late)
     restarts |= bool(head is not tail and early and (early[-1].step or 0) > (late[0].step or 0))
-    within = (last.step or 0) / last.steps if last.steps else 1
+    within = (last.step or 0) / last.steps if last.steps else int("loss" in last.line.lower())
     left_s = _time_left(last.line)
     if epoch is not None and epochs and (restarts or not _spans_epochs(early + late)):
         done = (epoch - min(first_epoch, 1) + within) / epochs
@@ -183,6 +189,10 @@ def pace_of(tail: Block, share_of_log: float) -> Pace:
 def nan_lines(tail: Block) -> tuple[str, ...]:
     examples = tail.ends_of_shapes(["loss"], range(len(tail)))
     places = tail.like(at for at in examples if _LOSS.search(tail.text(at)))[-LINES_READ:]
-    losses = ((text, _LOSS.search(text)) for text in map(tail.text, reversed(places)))
-    lost = takewhile(lambda pair: pair[1] and pair[1][1].lower() == "nan", losses)
-    return tuple(dict.fromkeys(text for text, _ in lost))[::-1]
+    return tuple(dict.fromkeys(takewhile(_has_nan_loss, map(tail.text, reversed(places)))))[::-1]
+
+
+def _has_nan_loss(text: str) -> bool:
+    """Hugging Face's Trainer reports a NaN loss as 0."""
+    loss = _LOSS.search(text)
+    return bool(loss and loss[1].lower() == "nan") or bool(_HIDDEN_NAN.search(text))

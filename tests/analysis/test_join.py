@@ -66,7 +66,7 @@ def test_a_tick_of_the_clock_redoes_nothing():
 def test_a_tick_of_this_nodes_gpus_redoes_only_this_nodes_rows():
     before = two_nodes()
     after = updated(before, nvml=NodeReading(tuple(four(gpu(0, 7, util_pct=90)))))
-    assert steps_run(before, after) == {"local", "observed", "nodes", "jobs"}
+    assert steps_run(before, after) == {"local", "observed", "nodes", "jobs", "troubles"}
     assert (utilisation(before), utilisation(after)) == ([10, 70, None], [90, 70, None])
     kept_nodes = list(map(operator.is_, before.nodes.rows, after.nodes.rows))
     kept_jobs = list(map(operator.is_, before.jobs.rows["slurm"], after.jobs.rows["slurm"]))

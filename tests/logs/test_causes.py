@@ -35,7 +35,9 @@ EXAMPLES = {
         "OSError: [Errno 116] Stale file handle",
     ],
     "device-assert": ["RuntimeError: CUDA error: device-side assert triggered"],
+    "exception": ["FATAL:   could not open image /w/a.sif: not a SIF file"],
     "crash": [
+        "2026-03-01 10:00:00.1: F tensorflow/core/util/gpu_launch_config.h:129] Check failed: count > 0",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
         "srun: error: gpu02: task 1: Segmentation fault (core dumped)",
         "/w/job.sh: line 4: 991 Aborted                 (core dumped) ./sim",
@@ -45,6 +47,7 @@ EXAMPLES = {
         "RuntimeError: Function 'LogSoftmaxBackward0' returned nan values in its 0th output.",
     ],
     "environment": [
+        "[gpu01:4410] OPAL ERROR: Unreachable in file pmix3x_client.c at line 112",
         "OSError: [Errno 98] Address already in use",
         "RuntimeError: No CUDA GPUs are available",
         "RuntimeError: CUDA error: no kernel image is available for execution on the device",
@@ -100,6 +103,8 @@ def test_every_entry_has_an_example():
         "[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 65536, reducing to 32768",
         "df: /home/ada/.triton/autotune: No such file or directory",
         "{'ddp_timeout': 1800, 'logging_nan_inf_filter': True, 'skip_memory_metrics': True}",
+        'retry_on: [OutOfMemoryError, "CUDA out of memory"]',
+        "│   86 │   except torch.cuda.OutOfMemoryError:   │",
         "Question: what does 'Segmentation fault' mean?",
     ],
 )  # fmt: skip

@@ -136,6 +136,8 @@ SHAPES = {
         "╰───────────────────────────────────────────────────────────╯\nKeyError: 'lr'\n",
         "exception", "KeyError",
     ),
+    "only an exit code": ("srun: error: gpu02: task 1: Exited with exit code 1\n", "failed", None),
+    "Trainer hides a NaN": ("".join(f"{{'loss': 0.0, 'grad_norm': nan, 'epoch': 0.{n}}}\n" for n in range(4)), "nan-loss", "nan"),
     "an assertion with no words": (traceback("AssertionError") + LAUNCHER, "exception", "AssertionError"),
     "no words, and a colon": (traceback("MemoryError: ") + LAUNCHER, "host-oom", "MemoryError"),
     "a site's summary follows": (traceback(OOM) + "".join(f"report line {'x' * n}\n" for n in range(40)), "gpu-oom", OOM),
@@ -148,7 +150,7 @@ SHAPES = {
 @pytest.mark.parametrize("state", [None, "FAILED"])
 def test_shapes(text, kind, line, state):
     found = cause(steps(1, 30) + text, state)
-    assert found.kind == kind and line in found.log_line
+    assert found.kind == kind and (not line or line in found.log_line)
 
 
 @pytest.mark.parametrize(

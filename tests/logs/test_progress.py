@@ -16,6 +16,7 @@ def bars(title, upto, total):
     [
         (steps(1, 251), 0.25, "job", None),
         (bars("", 30, 120), 0.25, "job", 100),
+        (bars("", 600, 1000) + "\n" + bars("", 40, 200), 0.6, "job", 100),
         (bars("Epoch 3: ", 30, 120), 0.25, "epoch", 100),
         (bars("Epoch 1/4: ", 120, 120) + "\n" + bars("Epoch 2/4: ", 60, 120), 0.375, "job", None),
         (bars("", 120, 120) + "\n" + bars("", 30, 120), 0.25, "bar", 100),
@@ -24,7 +25,7 @@ def bars(title, upto, total):
         ("Epoch 2/10\n" + "".join(f"{n}/50 [====>...] - ETA: 9s - loss: 0.3\n" for n in range(1, 26)), 0.15, "job", None),
         ("".join(f"2026-03-01 10:{n:02}:00 iter {n}/100\n" for n in range(1, 21)), 0.2, "job", 4800),
     ],
-    ids=["steps", "tqdm", "Lightning", "epochs of", "bars in turn", "a side task", "steps span epochs", "Keras", "time stamps"],
+    ids=["steps", "tqdm", "an inner bar", "Lightning", "epochs of", "bars in turn", "a side task", "steps span epochs", "Keras", "time stamps"],
 )  # fmt: skip
 def test_how_far_it_has_come(text, done, of, left_s):
     progress = scan(text).progress

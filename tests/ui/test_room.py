@@ -69,7 +69,7 @@ async def test_long_names_never_push_out_util_and_keep_their_ends():
 
 @pytest.mark.parametrize(
     ("keys", "sign", "told"),
-    [("", "!", "idle 42m"), ("v", "✖", "gpu03"), ("3", "!", "idle 2h25m"), ("4", "✖", "unreachable"), ("5 a", "✖", "16CD 8F")],
+    [("", "!", "idle 42m"), ("v", "✖", "gpu03"), ("3", "!", "idle 2h25m"), ("4", "✖", "unreachable"), ("5 a", "✖", "hot: throttled")],
 )  # fmt: skip
 async def test_n_goes_to_the_next_row_in_trouble(keys, sign, told):
     async with running() as ui:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuview.analysis.diagnosis.logs import first_failure
 from gpuview.logs import causes
+from gpuview.logs.causes import UNEXPLAINED
 from gpuview.model.finding import Finding, Severity
 from gpuview.model.history import Step
 from gpuview.model.hostlist import node_key
@@ -13,8 +14,6 @@ from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, RUNAWAY, Job
 from gpuview.model.log_scan import Cause, LogEvent, LogScan
 from gpuview.model.units import format_duration, format_size
 from gpuview.schedulers.dialects import DIALECTS
-
-UNEXPLAINED = Cause("failed", "failed", "failed", "Read the end of its log.")
 
 _BY_STATE = {
     "TIMEOUT": causes.TIME_LIMIT,
@@ -96,7 +95,9 @@ def verdict_of(run: Job, logs: Sequence[LogScan], steps: Sequence[Step] = ()) ->
         by_scheduler = causes.OOM_KILL
     if not by_scheduler:
         by_code = Verdict(_by_exit_code(run)) if run.state in FAILED_STATES else None
-        return verdict_of_logs(logs) or by_code
+        by_log = verdict_of_logs(logs)
+        is_explained = by_log and by_log.cause is not UNEXPLAINED
+        return by_log if is_explained else by_code or by_log
     events = filter(None, (event for log in logs for event in (log.failure, log.stop)))
     event = next((each for each in events if each.cause.kind == by_scheduler.kind), None)
     return _weighed(Verdict(by_scheduler, event), logs)

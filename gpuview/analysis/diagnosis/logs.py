@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from gpuview.analysis.log_paths import LogPlaces, job_logs, with_remembered_logs
+from gpuview.logs.causes import UNEXPLAINED
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, LogPlace
 from gpuview.model.log import NO_SUCH_FILE
@@ -84,6 +85,7 @@ def first_failure(logs: Sequence[LogScan]) -> tuple[LogScan, LogEvent] | None:
         event = found[1]
         is_echo = event.cause.part == "echo"
         return (
+            event.cause is UNEXPLAINED,
             event.weight == "minor",
             is_echo,
             event.cause.part == "symptom",
