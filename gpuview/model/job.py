@@ -201,6 +201,10 @@ class Job(NamedTuple):
         return self.state in ENDED_STATES or self.state == LEFT_THE_QUEUE or was_cut_off
 
     @property
+    def is_ending_known(self) -> bool:
+        return self.has_ended and self.state != LEFT_THE_QUEUE
+
+    @property
     def time_left_s(self) -> float | None:
         if self.state != "RUNNING" or self.limit_s is None or self.elapsed_s is None:
             return None

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.text import clean
-from gpuview.model.units import KIB
+from gpuview.model.units import KIB, MINUTE
 
 NO_SUCH_FILE = "no such file"
+CLOCK_SLACK_S = 5 * MINUTE  # for an epilog, and a file server's clock
 
 COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
 _OTHER_ESCAPE = re.compile(

@@ -1,6 +1,6 @@
 """What a log tells of its program: why it failed, and how far it has come."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
 from gpuview.model.log import LogQuery
@@ -89,3 +89,8 @@ class ScanQuery(NamedTuple):
 class RunLogs(NamedTuple):
     query: ScanQuery
     scans: tuple[LogScan, ...]
+
+
+def latest_nan_lines(logs: Iterable[LogScan]) -> tuple[str, ...]:
+    """Of the file that has the most."""
+    return max((log.nan_lines for log in logs), key=len, default=())

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from gpuview.model.log import LogSearch
+from gpuview.model.log import CLOCK_SLACK_S, LogSearch
 
 MOST_ENTRIES = 5000  # of one folder, which may hold a data set
-SLACK_S = 300  # for an epilog, and a file server's clock
 
 _LOG_FOLDER = re.compile("log|out|slurm", re.IGNORECASE)
 _LOG_FILE = re.compile(r"[._-](out|err|log|txt|stdout|stderr|[oe]\d+)$", re.IGNORECASE)
@@ -19,13 +18,14 @@ _STDERR = re.compile(r"(^|[._-])((std)?err(ors?)?|e\d+)([._-]|$)", re.IGNORECASE
 def search(folder: str, search_for: LogSearch) -> str:
     """Of the files named after the job and written while it ran, the one written last."""
     named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, search_for.ids))})(?!\d)")
+    earliest, latest = search_for.start - CLOCK_SLACK_S, search_for.end + CLOCK_SLACK_S
     found = []
     for entry in _entries(folder, deeper=True):
         is_of_stream = bool(_STDERR.search(entry.name)) == search_for.is_stderr
         if named.search(entry.name) and _LOG_FILE.search(entry.name) and is_of_stream:
             with contextlib.suppress(OSError):
                 status = entry.stat()
-                if search_for.start - SLACK_S <= status.st_mtime <= search_for.end + SLACK_S:
+                if earliest <= status.st_mtime <= latest:
                     found.append((status.st_size > 0, status.st_mtime, entry.path))
     if not found:
         raise FileNotFoundError(folder)

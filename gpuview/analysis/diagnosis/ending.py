@@ -11,7 +11,7 @@ from gpuview.model.finding import Finding, Severity
 from gpuview.model.history import Step
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, RUNAWAY, Job
-from gpuview.model.log_scan import Cause, LogEvent, LogScan
+from gpuview.model.log_scan import Cause, LogEvent, LogScan, latest_nan_lines
 from gpuview.model.units import format_duration, format_size
 from gpuview.schedulers.dialects import DIALECTS
 
@@ -119,7 +119,7 @@ def _weighed(stopped: Verdict | None, logs: Sequence[LogScan]) -> Verdict | None
 
 
 def _nan_at_the_end(logs: Sequence[LogScan]) -> Verdict | None:
-    lines = max((log.nan_lines for log in logs), key=len, default=())
+    lines = latest_nan_lines(logs)
     if len(lines) < 2:
         return None
     return Verdict(causes.NAN_LOSS, LogEvent(causes.NAN_LOSS, lines[0], "error", lines_after=0))

@@ -14,7 +14,7 @@ from gpuview.analysis.diagnosis.logs import (
 from gpuview.logs.causes import NAN_LOSS
 from gpuview.model.finding import Finding
 from gpuview.model.job import Job, JobSize
-from gpuview.model.log_scan import LogScan
+from gpuview.model.log_scan import LogScan, latest_nan_lines
 from gpuview.model.units import MINUTE, format_duration
 from gpuview.schedulers.dialects import DIALECTS
 
@@ -71,7 +71,7 @@ def silent(silence: Silence, gpus_work: bool) -> Finding:
 
 
 def nan_loss(logs: Sequence[LogScan]) -> Finding | None:
-    lines = max((log.nan_lines for log in logs), key=len, default=())
+    lines = latest_nan_lines(logs)
     if not lines:
         return None
     return Finding(

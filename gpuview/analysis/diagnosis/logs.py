@@ -8,12 +8,11 @@ from gpuview.analysis.log_paths import LogPlaces, job_logs, with_remembered_logs
 from gpuview.logs.causes import UNEXPLAINED
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, LogPlace
-from gpuview.model.log import NO_SUCH_FILE
+from gpuview.model.log import CLOCK_SLACK_S, NO_SUCH_FILE
 from gpuview.model.log_scan import LogEvent, LogScan, Progress, ScanQuery
 from gpuview.model.units import MINUTE
 
 MOST_RUNNING, MOST_FAILED = 50, 200  # of my jobs, whose logs a table reads
-CLOCK_SLACK_S = 5 * MINUTE  # for an epilog, and a file server's clock
 LEAST_DONE = 0.01  # before a pace is worked out from it
 LONGEST_START_UP_S = 15 * MINUTE
 

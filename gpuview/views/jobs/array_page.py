@@ -4,18 +4,17 @@ from collections.abc import Iterable, Sequence
 
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.diagnosis.array_causes import array_findings
-from gpuview.analysis.labels import typed_job
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.usage import counted_in
 from gpuview.model import roles
 from gpuview.model.history import HistoryQuery
-from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, Span, id_order
+from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, id_order
 from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, wrap
 from gpuview.views.findings import verdict_lines
 from gpuview.views.jobs.examine import common_requests, examined, may_read_log
+from gpuview.views.jobs.follow import ended_row
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.states import job_trouble, states_in_words
 from gpuview.views.jobs.verdict import name_of
@@ -33,8 +32,7 @@ def latest_records(
     """Each job once: as the queue has it, or else its latest run. The runs come newest first."""
     found: dict[JobKey, JobRow] = {row.job.key: row for row in queued}
     for job in (job for job in left if job.key not in found):
-        typed = typed_job(job, state.schedule.inventory, state.settings.gpu_labels)
-        found[job.key] = counted_in(Span(0, state.now), typed)
+        found[job.key] = ended_row(job, state)
     for row in runs:
         answers = state.schedule.of(row.job)
         is_outdated = answers and answers.queue and answers.queue.would_have(row.job)

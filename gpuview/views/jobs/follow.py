@@ -13,10 +13,15 @@ def run_query(job: Job) -> RunQuery:
     return RunQuery(job.raw_id, job.submit, job.start, job.end)
 
 
+def ended_row(job: Job, state: ClusterState) -> JobRow:
+    typed = typed_job(job, state.schedule.inventory, state.settings.gpu_labels)
+    return counted_in(Span(0, state.now), typed)
+
+
 def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
     """None only for an array's waiting tasks, once none of them waits any more."""
     job = row.job
-    if row.members or (job.has_ended and job.state != LEFT_THE_QUEUE):
+    if row.members or job.is_ending_known:
         return row
     if listed := state.jobs.find(job.key):
         return listed
@@ -32,8 +37,7 @@ def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
     if job.state == LEFT_THE_QUEUE:
         ended = ended or state.snapshots.first(roles.RUN_ENDING, run_query(job), job).data
     if ended:
-        typed = typed_job(ended, state.schedule.inventory, state.settings.gpu_labels)
-        return counted_in(Span(0, state.now), typed)
+        return ended_row(ended, state)
     if answers.queue.warning:  # its record may be one that could not be read
         return row
     start = None if job.state == "PENDING" else job.start  # a waiting job's is an estimate

@@ -156,8 +156,7 @@ def _requests(row: JobRow, state: ClusterState) -> list[Request]:
         return array_page.array_requests(row, state)
     job = row.job
     requests = common_requests([best_record(row, state)], state) + own_requests(job, state)
-    is_settled = job.has_ended and job.state != LEFT_THE_QUEUE
-    return requests if is_settled else [*requests, queue_of(job)]
+    return requests if job.is_ending_known else [*requests, queue_of(job)]
 
 
 JOB_PAGE = Page[JobRow](title=title_of, lines=_lines, requests=_requests, follow=follow_job)

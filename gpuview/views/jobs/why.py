@@ -128,6 +128,13 @@ def _family(row: JobRow) -> JobKey:
     return job.key._replace(id=job.array) if job.array and not is_file(row) else job.key
 
 
+def _by_family(rows: Iterable[JobRow]) -> dict[JobKey, list[JobRow]]:
+    families: dict[JobKey, list[JobRow]] = {}
+    for row in rows:
+        families.setdefault(_family(row), []).append(row)
+    return families
+
+
 def _rows(state: ClusterState, scope: Scope) -> list[JobRow]:
     """Unless they are named, those that can still be helped come first, and then the newest."""
     rows = [examined(row, state).row for row in jobs_in_question(state, scope)]
@@ -155,14 +162,11 @@ def _file_lines(row: JobRow, context: RenderContext) -> list[Cell]:
     return [*lines, *heading("Log", for_drawing(context).width), *log_lines(row, width)]
 
 
-def _page(
-    rows: Sequence[JobRow], everybody: Sequence[JobRow], context: RenderContext
-) -> list[Cell]:
-    """Of one job, one array's tasks, or one file."""
+def _page(rows: Sequence[JobRow], tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    """Of one job, one array's tasks, or one file. `tasks` has also those that are not shown."""
     first, state, is_named = rows[0], context.state, bool(context.scope.job_ids)
     if is_file(first):
         return _file_lines(first, context)
-    tasks = [row for row in everybody if _family(row) == _family(first)]
     if len(tasks) > 1:
         title = cell(f"Array {first.job.array} ", "accent") + array_page.array_summary(tasks)
         lines = [*wrap(title, context.width), *array_page.array_verdict(rows, context)]
@@ -173,13 +177,11 @@ def _page(
 
 
 def _pages(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
-    families: dict[JobKey, list[JobRow]] = {}
-    for row in rows:
-        families.setdefault(_family(row), []).append(row)
-    everybody = jobs_in_question(context.state, context.scope)
-    return [line for each in families.values() for line in ((), *_page(each, everybody, context))][
-        1:
-    ]
+    everybody = _by_family(jobs_in_question(context.state, context.scope))
+    lines: list[Cell] = []
+    for family, shown in _by_family(rows).items():
+        lines += (), *_page(shown, everybody.get(family, ()), context)
+    return lines[1:]
 
 
 def _the_others(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
