@@ -1,6 +1,7 @@
 """Words for an error that nothing expected: a limit of the user's that was reached, or a bug."""
 
 import errno
+import re
 import resource
 
 from gpuview.model.units import KIB
@@ -11,6 +12,11 @@ _LIMITS = {
     "open files": ((resource.RLIMIT_NOFILE, "-n", 1),),
 }
 _BY_ERRNO = {errno.ENOMEM: "memory", errno.EAGAIN: "processes", errno.EMFILE: "open files"}
+# Slurm also says 'temporarily unavailable' of a busy controller.
+_BY_MESSAGE = {
+    r"(pthread_create|fork).*Resource temporarily unavailable": ("processes",),
+    r"Too many open files$": ("open files",),
+}
 _THREAD_NOT_STARTED = "can't start new thread", "cannot join thread before it is started"
 
 
@@ -31,9 +37,16 @@ def limit_reached(error: BaseException | None) -> str | None:
     """An error that was raised while handling such a one counts too."""
     while error and not _exhausted(error):
         error = error.__cause__ or error.__context__
-    if not error:
-        return None
-    kinds = _exhausted(error)
+    return _too_low(_exhausted(error)) if error else None
+
+
+def limit_in_message(message: str) -> str | None:
+    """Of a command that gpuview has started, which runs under the same limits."""
+    found = (kinds for pattern, kinds in _BY_MESSAGE.items() if re.search(pattern, message))
+    return next(map(_too_low, found), None)
+
+
+def _too_low(kinds: tuple[str, ...]) -> str:
     in_force = [
         f"ulimit {flag} {soft // unit}"
         for kind in kinds

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from gpuview.model.failures import limit_in_message
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import KIB, MIB, format_size
@@ -33,7 +34,7 @@ class Result(Generic[T]):
     def error_line(self) -> str:
         """The last line of stderr: schedulers print their conclusion there."""
         if lines := self.stderr.strip().splitlines():
-            return clean(lines[-1][:300])
+            return limit_in_message(lines[-1][:300]) or clean(lines[-1][:300])
         return (
             f"killed by signal {-self.exit_code}"
             if self.exit_code < 0

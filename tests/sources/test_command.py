@@ -49,6 +49,20 @@ def test_a_failure_names_its_cause(commands, script, message):
     assert str(caught.value) == message
 
 
+@pytest.mark.parametrize(
+    ("said", "message"),
+    [
+        ("sinfo: fatal: _build_sinfo_data: pthread_create error Resource temporarily unavailable", "the limit on processes is too low"),
+        ("sinfo: error: socket: Too many open files", "the limit on open files is too low"),
+        ("slurm_load_node: Resource temporarily unavailable", "slurm_load_node: Resource temporarily"),
+    ],
+)  # fmt: skip
+def test_a_limit_that_a_command_runs_into_is_named(commands, said, message):
+    commands.add("sinfo", f"echo '{said}' >&2; exit 1")
+    with pytest.raises(SourceError, match=f"^sinfo: {message}"):
+        SLURM_COMMANDS.output("sinfo")
+
+
 def test_a_command_that_cannot_start_says_so(commands):
     commands.add("squeue", "")
     (commands.folder / "squeue").write_text("#!/no/such/shell\n")
