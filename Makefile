@@ -8,7 +8,7 @@ run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest -m 'not lab' $(ARGS)
+	$(BIN)/pytest -m 'not lab' -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # Needs root, on Debian 12 or 13.
 test-lab: $(VENV)/.test

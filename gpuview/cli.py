@@ -25,7 +25,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import parse_time_limit
-from gpuview.reports.commands import REPORTS, Options
+from gpuview.reports.commands import REPORTS, SBATCH, Options
 from gpuview.reports.printing import Output, UsageError, print_report
 from gpuview.sources import debug, ulimits
 from gpuview.sources.children import end_all
@@ -134,8 +134,10 @@ def run(argv: Sequence[str] | None) -> int:
                 return _open_app(options, wanted, backend, job_id=command)
             options["subjects"], command = [command, *options.get("subjects", ())], "why"
         if command:
-            scope_of = _scope_of_why if command == "why" else _scope
-            output, scope = _output(options), scope_of(options, wanted, backend)
+            scopes = {"why": _scope_of_why, "wait": _scope_of_why, "plan": _scope_of_plan}
+            output, scope = _output(options), scopes.get(command, _scope)(options, wanted, backend)
+            if command == "wait":
+                return _wait(scope._replace(until=options.get("until", "end")), output, backend)
             return print_report(REPORTS[command].views(options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
@@ -252,6 +254,34 @@ def _scope_of_why(options: Options, wanted: Filter, backend: Backend) -> Scope:
     )
 
 
+def _scope_of_plan(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    from gpuview.schedulers.slurm.options import read_request
+
+    given = tuple(
+        (name.removeprefix(SBATCH), clean(value))
+        for name, value in options.items()
+        if name.startswith(SBATCH)
+    )
+    try:
+        read_request((), given)
+    except ValueError as error:
+        raise UsageError(error) from None
+    subject = options.get("subject") or next(iter(wanted.wanted("job")), None)
+    scope = _scope(options, wanted.with_term("job"), backend)
+    return scope._replace(plan_options=given, plan_subject=subject and clean(subject))
+
+
+def _wait(scope: Scope, output: Output, backend: Backend) -> int:
+    from gpuview.reports.wait import wait
+
+    if scope.files:
+        raise UsageError(
+            f"'{os.path.basename(scope.files[0])}' is not a job id such as 4821 or 4821_3"
+        )
+    gc.enable()
+    return wait(scope, output, backend)
+
+
 def _print_log(options: Options, backend: Backend) -> int:
     from gpuview.reports.log import print_log
 
@@ -296,6 +326,7 @@ def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | 
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
     os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
     monitor = _start_first_polls(wanted, backend)
+    ulimits.check_room_for_the_app()  # out of memory, Python's compiler reports a syntax error
     from gpuview.ui.lifecycle import run_app
 
     ulimits.check_room_for_the_app()

@@ -6,18 +6,21 @@ from typing import NamedTuple
 
 from gpuview.analysis.routes import Route
 from gpuview.analysis.vacancies import Vacancy
+from gpuview.model.job import Job
 from gpuview.model.limits import RUNNING_JOBS, SUBMITTED_JOBS, Limit, resource_in_words
 from gpuview.model.partition import Partition, Submission
+from gpuview.model.plan import Resources
 from gpuview.model.units import MINUTE
 
 Amounts = Mapping[str, float]  # by the names that limits have for resources
 
 
 class JobRequest(NamedTuple):
-    """A job on one node, with the partition's default CPUs and memory."""
+    """A job's part on one node. What it does not name is as the partition's defaults have it."""
 
     gpu_type: str
     gpus: int
+    whole: Resources = Resources()
 
 
 class Fit(NamedTuple):
@@ -27,13 +30,18 @@ class Fit(NamedTuple):
     lasts_s: float = math.inf  # the longest time limit with which it does
     ends_with: str | None = None  # what sets that, unless it is the partition
     charges: tuple[tuple[Limit, float], ...] = ()  # what it takes of limits that other jobs share
+    limit: Limit | None = None  # that is its obstacle
 
 
 def fit(request: JobRequest, vacancy: Vacancy, route: Route) -> Fit:
-    amounts = _amounts(request, vacancy, route.partition)
+    on_node = _amounts(request, vacancy, route.partition)
+    amounts = _in_all(request, on_node, route.partition)
     submission = route.submission._replace(reservation=vacancy.reservation)
-    if obstacle := next(_obstacles(request, amounts, vacancy, route), None):
+    if obstacle := next(_obstacles(request, on_node, vacancy, route), None):
         return Fit(request, submission, obstacle)
+    for limit in route.limits:
+        if obstacle := _limit_obstacle(limit, on_node if limit.over == "node" else amounts):
+            return Fit(request, submission, obstacle, limit=limit)
     lasts_s, ends_with = min(_time_limits(amounts, vacancy, route), key=lambda each: each[0])
     if lasts_s < MINUTE:
         return Fit(request, submission, ends_with or "time limit")
@@ -46,23 +54,57 @@ def fit(request: JobRequest, vacancy: Vacancy, route: Route) -> Fit:
     return Fit(request, submission, None, lasts_s, ends_with, charges)
 
 
-def _amounts(request: JobRequest, vacancy: Vacancy, partition: Partition) -> Amounts:
-    defaults, threads = partition.defaults, vacancy.threads_per_core
-    gpus = {request.gpu_type: request.gpus}
-    cpus = math.ceil(((defaults.cpus_per_gpu or 0) * request.gpus or 1) / threads) * threads
-    if partition.gives_whole_nodes:
-        gpus, cpus = dict(vacancy.gpus), vacancy.cpus or cpus
-    memory = (
+def _cpus_and_memory(
+    request: JobRequest, vacancy: Vacancy, partition: Partition
+) -> tuple[int, int]:
+    asked, defaults, threads = request.whole, partition.defaults, vacancy.threads_per_core
+    per_gpu = asked.cpus_per_gpu or (None if asked.cpus_per_task else defaults.cpus_per_gpu)
+    cpus = max((per_gpu or 0) * request.gpus, asked.tasks_on_a_node * (asked.cpus_per_task or 1))
+    cpus = math.ceil(cpus / threads) * threads
+    if partition.gives_whole_nodes or asked.is_exclusive:
+        cpus = max(cpus, vacancy.cpus or 0)
+    if asked.mem_bytes:
+        memory = asked.mem_bytes * {"node": 1, "cpu": cpus, "gpu": request.gpus}[asked.mem_per]
+        return max(cpus, math.ceil(memory / (partition.max_mem_per_cpu_bytes or math.inf))), memory
+    return cpus, (
         (defaults.mem_per_gpu_bytes or 0) * request.gpus
         or (defaults.mem_per_cpu_bytes or 0) * cpus
         or defaults.mem_per_node_bytes
         or 1  # with no default, a job has to name its own
     )
-    amounts: dict[str, float] = {"cpu": cpus, "mem": memory, "node": 1, "gpu": sum(gpus.values())}
+
+
+def _amounts(request: JobRequest, vacancy: Vacancy, partition: Partition) -> Amounts:
+    cpus, memory = _cpus_and_memory(request, vacancy, partition)
+    takes_all = partition.gives_whole_nodes or request.whole.is_exclusive
+    gpus = dict(vacancy.gpus) if takes_all else {request.gpu_type: request.gpus}
+    return amounts_of(gpus, cpus, memory, 1, partition)
+
+
+def _in_all(request: JobRequest, amounts: Amounts, partition: Partition) -> Amounts:
+    """Of the whole job, from those on one node."""
+    if (nodes := request.whole.nodes or 1) == 1:
+        return amounts
+    gpus = request.whole.all_gpus if amounts["gpu"] == request.gpus else amounts["gpu"] * nodes
+    return amounts_of(
+        {request.gpu_type: gpus}, amounts["cpu"] * nodes, amounts["mem"] * nodes, nodes, partition
+    )
+
+
+def amounts_of(
+    gpus: Mapping[str, float], cpus: float, memory: float, nodes: int, partition: Partition
+) -> Amounts:
+    amounts = {"cpu": cpus, "mem": memory, "node": nodes, "gpu": sum(gpus.values())}
     amounts |= {f"gpu:{gpu_type.lower()}": count for gpu_type, count in gpus.items()}
     billed = [weight * amounts.get(name, 0) for name, weight in partition.billing_weights] or [cpus]
     billing = math.floor(max(billed) if partition.bills_largest else sum(billed))
     return amounts | {"billing": billing, RUNNING_JOBS: 1, SUBMITTED_JOBS: 1}
+
+
+def amounts_of_job(job: Job, partition: Partition) -> Amounts:
+    return amounts_of(
+        job.gpus_by_type, job.cpus or 0, job.mem_bytes or 0, job.node_count or 0, partition
+    )
 
 
 def _obstacles(
@@ -74,7 +116,7 @@ def _obstacles(
         route.needs_reservation and not vacancy.reservation
     ):
         yield "closed to you"
-    if partition.gives_whole_nodes and not vacancy.is_empty:
+    if (partition.gives_whole_nodes or request.whole.is_exclusive) and not vacancy.is_empty:
         yield "whole nodes only"
     if partition.one_user_a_node and vacancy.has_other_users:
         yield "another user's node"
@@ -84,17 +126,18 @@ def _obstacles(
         yield "no CPU left"
     if vacancy.mem_bytes is not None and amounts["mem"] > vacancy.mem_bytes:
         yield "no memory left"
-    for limit in route.limits:
-        amount = amounts.get(limit.resource, 0)
-        if limit.measure == "amount" and amount and limit.used + amount > limit.limit:
-            yield limit.in_words
-        # A job can always ask for more CPUs or memory than the default.
-        if (
-            limit.measure == "minimum"
-            and limit.resource not in ("cpu", "mem")
-            and amount < limit.limit
-        ):
-            yield f"{limit.name}'s {resource_in_words(limit.resource)} minimum"
+    if amounts["mem"] > (partition.max_mem_per_node_bytes or math.inf):
+        yield "the partition's memory limit"
+
+
+def _limit_obstacle(limit: Limit, amounts: Amounts) -> str | None:
+    amount = amounts.get(limit.resource, 0)
+    if limit.measure == "amount" and amount and limit.used + amount > limit.limit:
+        return limit.in_words
+    # A job can always ask for more CPUs or memory than the default.
+    if limit.measure == "minimum" and limit.resource not in ("cpu", "mem") and amount < limit.limit:
+        return f"{limit.name}'s {resource_in_words(limit.resource)} minimum"
+    return None
 
 
 def _time_limits(

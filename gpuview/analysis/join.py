@@ -21,6 +21,7 @@ from gpuview.analysis.gpu_marks import marked, marks_by_node
 from gpuview.analysis.jobs import JobTables, join_queues
 from gpuview.analysis.local import LocalNode, join_local
 from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
+from gpuview.analysis.news import my_latest_queues, troubles_of
 from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
 from gpuview.analysis.over_limit import jobs_at_limits, over_limits
 from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
@@ -29,7 +30,7 @@ from gpuview.analysis.rules import rules_by_cluster
 from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
 from gpuview.analysis.state import ClusterState, Step
 from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs, recorded_windows
-from gpuview.analysis.usage import histories_by_query, join_runs
+from gpuview.analysis.usage import histories_by_query, join_runs, with_recent_ends
 from gpuview.analysis.waiting import Waiting, join_waiting, offered_gpus
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
@@ -62,6 +63,12 @@ class _Steps:
         return cast(T, step.result)
 
 
+def _join_plan(*inputs: Any) -> Any:
+    from gpuview.analysis.planning.plan import join_plan  # few starts need it
+
+    return join_plan(*inputs)
+
+
 def join(
     previous: ClusterState, snapshots: Snapshots, now: float, record_samples: bool = True
 ) -> ClusterState:
@@ -83,6 +90,10 @@ def join(
     )
     offered = steps.run("offered", None, offered_gpus, schedule)
     waiting = steps.run("waiting", Waiting(), join_waiting, schedule.queues(), offered, inventory)
+    plans = {
+        query: steps.run(query, None, _join_plan, request, schedule, rules, me)
+        for _, query, request in snapshots.with_data(roles.PLAN_REQUEST)
+    }
 
     # Each source's readings, tied to the jobs that hold the GPUs.
     gpus, processes = snapshots.first(roles.LOCAL_GPUS), snapshots.first(roles.PROCESSES)
@@ -135,18 +146,38 @@ def join(
         "nodes", GpuNodes(), previous.nodes.updated, schedule, allocations, readings, silent
     )
 
+    latest, news = my_latest_queues(snapshots, me), previous.news
+    news = steps.run("news", news, news.updated, latest, list(troubles_of(jobs, me)), me)
+
     # The past.
+    histories = histories_by_query(snapshots)
     runs: dict[HistoryQuery, Sequence[JobRow]] = {
         query: steps.run(
             query,
             (),
             join_runs,
-            histories,
+            answers,
             inventory,
             settings,
             snapshots.first(roles.RECORDED_TOTALS, query).data,
         )
-        for query, histories in histories_by_query(snapshots).items()
+        for query, answers in histories.items()
+    }
+    runs = {
+        query: steps.run(
+            ("ends", query),
+            rows,
+            with_recent_ends,
+            rows,
+            news.ended,
+            query,
+            histories[query],
+            inventory,
+            settings,
+        )
+        if news.ended
+        else rows
+        for query, rows in runs.items()
     }
     places: LogPlaces = steps.run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
     my_logs = MyLogs(
@@ -194,6 +225,8 @@ def join(
         waiting=waiting,
         has_jobs_at_limits=bool(at_limits),
         runs=runs,
+        plans=plans,
+        news=news,
         evidence=evidence,
         my_logs=my_logs,
         probes=probes,

@@ -1,14 +1,18 @@
-"""Jobs that wait at a limit which they would exceed all by themselves."""
+"""Names the limit that a job waits at, with its figures. The job alone may exceed it."""
 
 from collections.abc import Mapping, Sequence
 
+from gpuview.analysis.fit import amounts_of_job
 from gpuview.analysis.routes import my_associations
 from gpuview.analysis.rules import Rules, RulesByCluster
 from gpuview.model.finding import Finding
 from gpuview.model.job import Job, JobKey, Queue
-from gpuview.model.limits import RUNNING_JOBS, Association, Limit, resource_in_words
-from gpuview.model.units import HOUR, format_amount, format_size
+from gpuview.model.limits import SUBMITTED_JOBS, Association, Limit
 from gpuview.schedulers.dialects import why_waiting
+
+
+def _is_a_limit(reason: Finding) -> bool:
+    return reason.kind == "limit" or (reason.kind == "never" and reason.brief.startswith("over "))
 
 
 def jobs_at_limits(queues: Sequence[tuple[str, Queue]]) -> list[Job]:
@@ -19,7 +23,7 @@ def jobs_at_limits(queues: Sequence[tuple[str, Queue]]) -> list[Job]:
         reasons = {
             reason
             for reason, job in one_of_each.items()
-            if why_waiting(job).kind == "limit" and job.unthrottled_tasks
+            if _is_a_limit(why_waiting(job)) and job.unthrottled_tasks
         }
         if reasons:
             found += (job for job in queue.rows if job.reason in reasons and job.state == "PENDING")
@@ -34,8 +38,8 @@ def over_limits(jobs: Sequence[Job], rules: RulesByCluster, me: str) -> Mapping[
             findings = [
                 _exceeded(job, name, known, me) for name in (job.partition or "").split(",")
             ]
-            if all(findings) and findings[0]:
-                found[job.key] = findings[0]
+            if all(findings):  # it may yet start in one of its partitions
+                found[job.key] = min(filter(None, findings), key=lambda each: each.kind == "never")
     return found
 
 
@@ -44,30 +48,36 @@ def _exceeded(job: Job, partition: str, rules: Rules, me: str) -> Finding | None
     association = next(
         (each for each in mine if each.account == job.account), Association(job.account or "")
     )
-    amounts = {f"gpu:{name.lower()}": count for name, count in job.gpus_by_type.items()}
-    amounts |= {"gpu": job.gpus or 0, "cpu": job.cpus or 0, "mem": job.mem_bytes or 0}
-    amounts |= {"node": job.node_count or 0, RUNNING_JOBS: 1}
-    seconds = {"amount": 1, "running seconds": job.limit_s or 0}
+    amounts = amounts_of_job(job, rules.partition(partition))
+    seconds = {"amount": 1, "running seconds": job.limit_s or 0, "budget seconds": job.limit_s or 0}
+    found = []
     for limit in rules.limits.binding(rules.partition(partition).qos, job.qos, association):
         asked = amounts.get(limit.resource, 0) * seconds.get(limit.measure, 0)
-        if limit.is_shared and asked > limit.limit:
-            return _finding(job, limit, asked)
-    return None
+        if limit.over == "node" or limit.resource == SUBMITTED_JOBS or not asked:
+            continue
+        if asked > limit.limit and limit.measure != "budget seconds":
+            return _never(job, limit, asked)
+        # Of a limit for each user, only my own use is known.
+        if limit.used + asked > limit.limit and (job.user == me or limit.over != "user"):
+            found.append(_at_limit(job, limit, asked))
+    return next(iter(found), None)
 
 
-def _finding(job: Job, limit: Limit, asked: float) -> Finding:
-    def figure(amount: float) -> str:
-        if limit.measure == "running seconds":
-            return format_amount(amount / HOUR)
-        return format_size(amount) if limit.resource == "mem" else f"{amount:,.0f}"
-
-    what = resource_in_words(limit.resource) + ("-hours" if limit.measure != "amount" else "")
-    owner = f"{'QoS' if limit.scope == 'qos' else limit.scope} {limit.name}"
+def _never(job: Job, limit: Limit, asked: float) -> Finding:
+    allowed = f"the {limit.what} limit of {limit.owner} is {limit.figure(limit.limit)}"
     return Finding(
         "never",
         "bad",
-        f"over {what} limit",
-        f"It asks for {figure(asked)}, where the {what} limit of {owner} is {figure(limit.limit)}.",
+        f"over {limit.what} limit",
+        f"It asks for {limit.figure(asked)}, where {allowed}.",
         "Ask for less, or use another account or QoS.",
         why_waiting(job).evidence,
     )
+
+
+def _at_limit(job: Job, limit: Limit, asked: float) -> Finding:
+    what = "budget" if limit.measure == "budget seconds" else "limit"
+    figures = f"{limit.figure(limit.used)} of {limit.figure(limit.limit)} are taken"
+    needs = f"it needs {limit.figure(asked)}"
+    message = f"It waits at the {limit.what} {what} of {limit.owner}: {figures}, and {needs}."
+    return why_waiting(job)._replace(message=message)

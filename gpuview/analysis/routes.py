@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from gpuview.model.limits import Association, Limit, Limits, Qos
 from gpuview.model.partition import Partition, Submission
+from gpuview.model.text import plural
+
+ANY_WAY = Submission()
 
 
 class Route(NamedTuple):
@@ -17,9 +20,13 @@ class Route(NamedTuple):
     lineage: tuple[str, ...] = ()  # its account, and that account's parents
     needs_reservation: bool = False
     preempts: frozenset[str] = frozenset()  # the jobs of these QoS
+    qos: str = ""
+    priority: float | None = None  # of a new job, but for its size; None where all are alike
 
 
-def routes(partition: Partition, limits: Limits) -> list[Route]:
+def routes(
+    partition: Partition, limits: Limits, nodes: int = 1, named: Submission = ANY_WAY
+) -> list[Route]:
     """The default way first. A closed partition has one route, which says why."""
     submission = Submission(partition.name or None)
     plain = Route(
@@ -31,15 +38,17 @@ def routes(partition: Partition, limits: Limits) -> list[Route]:
     )
     if not partition.open_to_me:
         return [plain._replace(obstacle="closed to you")]
-    if partition.min_nodes > 1:
+    if partition.min_nodes > nodes:
         return [plain._replace(obstacle=f"{partition.min_nodes} nodes or more")]
+    if nodes > (partition.max_nodes or nodes):
+        return [plain._replace(obstacle=f"{plural(partition.max_nodes or 0, 'node')} at most")]
     if not limits.rows:
         if limits.needs_association:
             return [plain._replace(obstacle="you have no account")]
         return [plain._replace(limits=limits.binding(partition.qos, None, Association("")))]
     distinct: dict[Route, Route] = {}
-    for route in _by_account_and_qos(plain, limits):
-        distinct.setdefault(route._replace(submission=submission), route)
+    for route in _by_account_and_qos(plain, limits, named):
+        distinct.setdefault(route._replace(submission=submission, qos=""), route)
     return list(distinct.values()) or [plain._replace(obstacle="closed to you")]
 
 
@@ -53,14 +62,16 @@ def my_associations(limits: Limits, partition: str) -> list[Association]:
     ]
 
 
-def _by_account_and_qos(plain: Route, limits: Limits) -> Iterator[Route]:
+def _by_account_and_qos(plain: Route, limits: Limits, named: Submission) -> Iterator[Route]:
     partition, default_account = plain.partition, limits.rows[0].account
     for association in my_associations(limits, partition.name):
+        if named.account not in (None, association.account):
+            continue
         lineage = limits.lineage(association.account)
         if not partition.accounts.admits(*lineage[: None if partition.admits_subaccounts else 1]):
             continue
         for at, name in enumerate(association.qos or [""]):
-            if name and not partition.qos_names.admits(name):
+            if name and not (partition.qos_names.admits(name) and named.qos in (None, name)):
                 continue
             qos = limits.qos.get(name, Qos())
             account = None if association.account == default_account else association.account
@@ -71,4 +82,8 @@ def _by_account_and_qos(plain: Route, limits: Limits) -> Iterator[Route]:
                 lineage=lineage,
                 needs_reservation=plain.needs_reservation or qos.needs_reservation,
                 preempts=qos.preempts,
+                qos=name,
+                priority=partition.priority + qos.priority + association.priority
+                if limits.weighs_priorities
+                else None,
             )

@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuview.analysis.cluster import GpuNodes
 from gpuview.analysis.diagnosis.evidence import Evidence
 from gpuview.analysis.diagnosis.logs import MyLogs
 from gpuview.analysis.jobs import JobTables
 from gpuview.analysis.local import LocalNode
+from gpuview.analysis.news import News
 from gpuview.analysis.readings import GpusByNode
 from gpuview.analysis.schedule import Schedule
 from gpuview.analysis.timeline import Past
@@ -16,10 +17,14 @@ from gpuview.analysis.waiting import Waiting
 from gpuview.model import roles
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import JobRow
+from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
+
+if TYPE_CHECKING:
+    from gpuview.analysis.planning.plan import PlanRow
 
 
 class Step(NamedTuple):
@@ -49,6 +54,8 @@ class ClusterState:
     waiting: Waiting = field(default_factory=Waiting)
     has_jobs_at_limits: bool = False
     runs: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
+    plans: Mapping[PlanQuery, "Sequence[PlanRow] | None"] = field(default_factory=dict)
+    news: News = field(default_factory=News)
     evidence: Evidence = field(default_factory=Evidence)
     my_logs: MyLogs = field(default_factory=MyLogs)
     my_raw_ids: frozenset[str] = frozenset()  # of my running jobs

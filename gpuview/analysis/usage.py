@@ -49,6 +49,35 @@ def join_runs(
     return sorted(rows, key=lambda row: (row.job.submit or 0, row.job.start or 0), reverse=True)
 
 
+def with_recent_ends(
+    rows: Sequence[JobRow],
+    ended: Sequence[Job],
+    query: HistoryQuery,
+    histories: Sequence[History],
+    inventory: Inventory,
+    settings: Settings,
+) -> Sequence[JobRow]:
+    """A history is read once, so my jobs that have ended since come from the queue."""
+
+    def is_asked_for(job: Job) -> bool:
+        names = (query.users, job.user), (query.jobs, job.number), (query.accounts, job.account)
+        return query.end is None and all(not wanted or name in wanted for wanted, name in names)
+
+    window = histories[0].window
+    new = {job.run_key: job for job in ended if is_asked_for(job)}
+    keys, kept = {job.key for job in new.values()}, []
+    for row in rows:
+        if row.job.key in keys and row.job.has_ended:
+            new.pop(row.job.run_key, None)
+        if row.job.key not in keys or row.job.has_ended:
+            kept.append(row)
+    recent = (
+        counted_in(window, typed_job(job, inventory, settings.gpu_labels))
+        for job in reversed(new.values())
+    )
+    return [*recent, *kept]
+
+
 def counted_in(window: Span, run: Job) -> JobRow:
     """The run, with the part of it that lies inside the window."""
     ended = run.end

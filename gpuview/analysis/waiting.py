@@ -127,4 +127,4 @@ def _suits(node: Node, job: Job) -> bool:
         return False
     if job.required_nodes and len(job.required_nodes) >= (job.node_count or 1):
         return node.name in job.required_nodes
-    return DIALECTS[job.scheduler].meets_constraint(node, job)
+    return DIALECTS[job.scheduler].meets_constraint(node, job.requests)

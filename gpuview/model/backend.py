@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from signal import Signals
 from typing import Any, NamedTuple
 
-from gpuview.model.job import Job, Verb
+from gpuview.model.actions import JobAction
+from gpuview.model.job import Job
 from gpuview.model.process import Process
 from gpuview.model.settings import Settings
 from gpuview.model.source import Reader, Source
@@ -20,7 +21,8 @@ class Outcome(NamedTuple):
 
 class Actions(NamedTuple):
     signal: Callable[[Sequence[Process], Signals], list[Outcome]]
-    control: Callable[[Sequence[Job], Verb], list[Outcome]]
+    control: Callable[[Sequence[Job], JobAction], list[Outcome]]
+    shell: Callable[[Job], list[Outcome]]  # takes over the terminal
 
 
 class Backend(NamedTuple):
@@ -33,3 +35,4 @@ class Backend(NamedTuple):
     save: Callable[[str, str, bool], str]  # takes path, text and overwrite; returns the full path
     clock: Callable[[], float] = time.time
     demo: bool = False
+    notify: Callable[[Sequence[str]], list[Outcome]] | None = None  # runs the user's own program

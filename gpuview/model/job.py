@@ -14,8 +14,6 @@ from gpuview.model.log_scan import LogScan
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import Listing
 
-Verb = Literal["cancel", "hold", "release"]
-
 UNKNOWN_TYPE = "unknown"
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 FAILED_STATES = frozenset(
@@ -352,3 +350,15 @@ class JobSize(NamedTuple):
     cpus: int | None = None
     gpus: int | None = None
     time_s: float | None = None
+
+
+class ScriptQuery(NamedTuple):
+    raw_id: str
+
+
+class JobScript(NamedTuple):
+    """How a job was submitted, as far as its scheduler has kept it."""
+
+    lines: tuple[str, ...] = ()
+    submit_line: str | None = None  # without its quoting
+    comment: str | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gpuview.model.snapshot import Listing
+from gpuview.model.units import GIB, HOUR, format_amount, format_size
 
 # The other resources are "cpu", "mem" in bytes, "node", "billing", "gpu" and "gpu:h100".
 RUNNING_JOBS, SUBMITTED_JOBS = "job", "submitted job"
@@ -23,11 +24,32 @@ class Limit(NamedTuple):
     resource: str
     limit: float
     used: float = 0
+    setting: str = ""  # the scheduler's name for it
+    promised: float = 0  # of a budget's use, what running jobs may still take
 
     @property
     def is_shared(self) -> bool:
         """Whether several jobs count against it."""
         return self.over not in ("job", "node")
+
+    @property
+    def owner(self) -> str:
+        return f"{'QoS' if self.scope == 'qos' else self.scope} {self.name}"
+
+    def figure(self, amount: float) -> str:
+        """A limit on time is told in hours."""
+        if self.measure.endswith("seconds"):
+            return format_amount(amount / HOUR / (GIB if self.resource == "mem" else 1))
+        return format_size(amount) if self.resource == "mem" else f"{amount:,.0f}"
+
+    @property
+    def what(self) -> str:
+        """Such as 'GPU' or 'GPU-hours'."""
+        if not self.measure.endswith("seconds"):
+            return resource_in_words(self.resource)
+        if self.resource == RUNNING_JOBS:
+            return "hours"
+        return f"{'GB' if self.resource == 'mem' else resource_in_words(self.resource)}-hours"
 
     @property
     def in_words(self) -> str:
@@ -45,6 +67,8 @@ class Association(NamedTuple):
     partition: str | None = None  # if it holds only there
     qos: tuple[str, ...] = ()  # the default one first
     limits: tuple[Limit, ...] = ()  # my own; those of the account come on top
+    fair_share: float | None = None  # from 0 to 1
+    priority: float = 0  # that it adds to a job's
 
 
 class Account(NamedTuple):
@@ -59,6 +83,7 @@ class Qos(NamedTuple):
     overrides_partition_time: bool = False
     needs_reservation: bool = False
     preempts: frozenset[str] = frozenset()
+    priority: float = 0  # that it adds to a job's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +93,7 @@ class Limits(Listing[Association]):
     accounts: Mapping[str, Account] = field(default_factory=dict)
     qos: Mapping[str, Qos] = field(default_factory=dict)
     needs_association: bool = False
+    weighs_priorities: bool = False  # otherwise jobs go in the order in which they came
 
     def lineage(self, account: str) -> tuple[str, ...]:
         return self.accounts[account].lineage if account in self.accounts else (account,)
@@ -80,7 +106,7 @@ class Limits(Listing[Association]):
         names = [name for name in (partition_qos, qos) if name and name in self.qos]
         if self.qos.get(qos or "", Qos()).overrides_partition_qos:
             names.reverse()
-        layers = [tuple(_for_account(self.qos[name], account)) for name in names]
+        layers = [tuple(for_account(self.qos[name], account)) for name in names]
         inherited = self.accounts[account].limits if account in self.accounts else ()
         layers.append((*association.limits, *(each for each in inherited if each.is_shared)))
         layers.append(tuple(each for each in inherited if not each.is_shared))
@@ -91,7 +117,7 @@ class Limits(Listing[Association]):
         return tuple(found)
 
 
-def _for_account(qos: Qos, account: str) -> Iterable[Limit]:
+def for_account(qos: Qos, account: str) -> Iterable[Limit]:
     for limit in qos.limits:
         if limit.over == "account":
             used = qos.used_by_account.get((account, limit.measure, limit.resource), 0)

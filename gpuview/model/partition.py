@@ -22,6 +22,8 @@ class Defaults(NamedTuple):
     mem_per_gpu_bytes: int | None = None
     mem_per_cpu_bytes: int | None = None
     mem_per_node_bytes: int | None = None
+    takes_all_memory: bool = False  # where none of those is set
+    time_s: float | None = None
 
 
 class Partition(NamedTuple):
@@ -36,6 +38,11 @@ class Partition(NamedTuple):
     billing_weights: tuple[tuple[str, float], ...] = ()
     bills_largest: bool = False  # and not the sum
     min_nodes: int = 0
+    max_nodes: int | None = None
+    max_mem_per_node_bytes: int | None = None
+    max_mem_per_cpu_bytes: int | None = None  # a job that asks for more is given more CPUs
+    tier: int = 0  # a higher one's jobs go first
+    priority: float = 0  # that it adds to a job's
     needs_reservation: bool = False
     gives_whole_nodes: bool = False
     one_user_a_node: bool = False

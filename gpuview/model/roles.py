@@ -12,12 +12,13 @@ from gpuview.model.history import (
     RunQuery,
     UtilisationQuery,
 )
-from gpuview.model.job import Job, LogPlace, Queue, WaitFacts, WaitQuery
+from gpuview.model.job import Job, JobScript, LogPlace, Queue, ScriptQuery, WaitFacts, WaitQuery
 from gpuview.model.limits import Limits
 from gpuview.model.log import LogPartQuery, LogQuery, LogText
 from gpuview.model.log_scan import RunLogs, ScanQuery
 from gpuview.model.node import HasNodes, NodeDetails
 from gpuview.model.partition import Partitions, Reservation
+from gpuview.model.plan import PlanQuery, PlanRequest
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.readings import ExporterFacts, NodeReport, WatchQuery
@@ -46,6 +47,8 @@ LIMITS = Role[None, Limits]("limits")
 PRIVACY = Role[None, Listing[str]]("privacy")  # what the site hides from me, in words
 INSTALLATION = Role[None, str]("installation")  # its version; this asks no server
 WAIT_FACTS = Role[WaitQuery, WaitFacts]("priority and limits")
+PLAN_REQUEST = Role[PlanQuery, PlanRequest]("request to plan")
+JOB_SCRIPT = Role[ScriptQuery, JobScript]("script of a job")
 LIVE_USAGE = Role[LiveUsageQuery, LiveUsage]("usage of my running job")
 
 # A scheduler's accounting.

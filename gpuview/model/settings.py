@@ -13,6 +13,10 @@ _SELECTOR = (
     'label matchers such as cluster="della"',
 )
 _HOSTS = r"\w[\w.@\[\]-]*(,\s*\w[\w.@\[\]-]*)*", "a host list such as gpu[01-08]"
+_COMMAND = (
+    r"""\s*(?=\S)(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+""",
+    "a command whose quotes are closed",
+)
 _CLUSTERS = r"\w[\w.-]*(,\s*\w[\w.-]*)*", "names of clusters, separated by commas, or all"
 
 
@@ -46,6 +50,9 @@ class Settings:
     clusters: str = _key("", "The Slurm clusters to show, or all; empty: this one", form=_CLUSTERS)
     read_only: bool = _key(False, "No signals and no job control; once on, it stays on")
     read_logs: bool = _key(False, "Judge others' jobs by their logs too, where you may read them")
+    notify_command: str = _key(
+        "", "A program to run for each event, with JSON on its input", form=_COMMAND
+    )
     idle_below_pct: float = _key(5.0, "A GPU is quiet under this utilisation", least=0, most=100)
     idle_after_s: float = _key(600.0, "A held GPU is idle once it has been quiet so long", least=1)
     idle_min_samples: int = _key(3, "... in at least so many samples", least=2, most=500)

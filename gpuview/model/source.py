@@ -77,6 +77,7 @@ class Policy(NamedTuple):
     first_timeout_s: float = 0  # where the first answer may take longer than that
     retry_s: float | None = None  # with no interval: the first delay before an error is retried
     progress_gap_s: float = 0.2  # between the parts of an answer that loads in parts
+    goes_on_while_away: bool = False  # the user is to hear of her jobs
     keeps_last_good: bool = True  # after an error, the previous data is kept as stale
 
 

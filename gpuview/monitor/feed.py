@@ -83,7 +83,7 @@ class Feed:
             stretched = usual * 2 ** min(max(self._failures - 1, 0), 10)
         longest = LONGEST_LOCAL_BACKOFF_S if policy.local else LONGEST_BACKOFF_S
         interval = max(usual, min(stretched, longest))
-        if status == "absent" or (user_is_away and not policy.local):
+        if status == "absent" or (user_is_away and not (policy.local or policy.goes_on_while_away)):
             interval = max(interval, SLOW_INTERVAL_S)
         elif user_is_away and self.is_releasable:
             interval = max(interval, RELEASED_INTERVAL_S)

@@ -12,6 +12,8 @@ from gpuview.views.loading import load
 if TYPE_CHECKING:
     from gpuview.views.view import View
 
+SBATCH = "sbatch "  # sets the options of a plan apart from the filter's
+
 Options = Mapping[str, Any]  # those that were given
 Views = Callable[[Options], Sequence["View[Any]"]]
 
@@ -90,11 +92,31 @@ def _add_why_options(parser: ArgumentParser) -> None:
     add("-S", "--start", metavar="DATE", help="without an id, how far back (default: 24h)")
 
 
+def _add_wait_options(parser: ArgumentParser) -> None:
+    parser.add_argument("subjects", nargs="+", metavar="ID", help="exit with 3 unless all end well")
+    parser.add_argument("--until", choices=("end", "start", "trouble"), help="(default: end)")
+
+
+def _add_plan_options(parser: ArgumentParser) -> None:
+    from gpuview.schedulers.slurm.options import EXCLUSIVE, OPTIONS
+
+    parser.add_argument("subject", nargs="?", metavar="SCRIPT|ID", help="take its request")
+    add = parser.add_argument_group("the request, as in sbatch").add_argument
+    for name, (_, example) in OPTIONS.items():
+        add(f"--{name}", dest=SBATCH + name, metavar=example)
+    add(f"--{EXCLUSIVE}", dest=SBATCH + EXCLUSIVE, action="store_const", const="")
+
+
 REPORTS = {
     "why": Command(
         help="what is wrong with a job, or in a log file",
         views=_view("jobs.why:WHY_VIEW"),
         add_options=_add_why_options,
+    ),
+    "wait": Command(
+        help="the verdict on jobs, once they have ended",
+        views=_view("jobs.wait:WAIT_VIEW"),
+        add_options=_add_wait_options,
     ),
     "gpus": Command(
         help="this node's GPUs and their processes",
@@ -115,6 +137,14 @@ REPORTS = {
         help="the GPUs that you could get now, by type",
         views=_view("nodes.free:FREE_VIEW"),
         add_options=_add_free_options,
+    ),
+    "plan": Command(
+        help="where a job would start soonest",
+        views=_view("plan.view:PLAN_VIEW"),
+        add_options=_add_plan_options,
+    ),
+    "limits": Command(
+        help="your limits, their use, and your fair share", views=_view("limits:LIMITS_VIEW")
     ),
     "timeline": Command(
         help="who held each GPU, and how busy it was",

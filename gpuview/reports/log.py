@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
-from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend
 from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow
@@ -23,7 +22,7 @@ from gpuview.reports.printing import OK, SOURCE_FAILED, Output, UsageError, prob
 from gpuview.reports.reading import read_once
 from gpuview.reports.text import wants_colour
 from gpuview.views.jobs.follow import follow_job
-from gpuview.views.jobs.why import WHY_VIEW, jobs_in_question, lookup_requests, missing
+from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question, missing
 from gpuview.views.needs import Needs, queue_of
 from gpuview.views.queries import about_jobs
 from gpuview.views.view import Scope
@@ -32,19 +31,11 @@ FOLLOW_EVERY_S = 0.5
 LONGEST_LINE = MIB
 
 
-def _needs(state: ClusterState, scope: Scope) -> Needs:
-    places = roles.LOG_PLACES.request(state.my_logs.told)
-    return Needs(required=lookup_requests(state, scope), unlisted=[places])
-
-
-_LOOKUP = replace(WHY_VIEW, needs=_needs)
-
-
 def _find_job(job_id: str, backend: Backend) -> Job:
     scope = about_jobs(Scope(), [job_id])
-    state = read_once(_LOOKUP, scope, backend)
+    state = read_once(LOOKUP_VIEW, scope, backend)
     if not (rows := jobs_in_question(state, scope)):
-        reasons = *problems(_LOOKUP, state, scope, Output()), *missing(state, scope)
+        reasons = *problems(LOOKUP_VIEW, state, scope, Output()), *missing(state, scope)
         raise SourceError("; ".join(dict.fromkeys(reasons)))
     if len(rows) > 1:
         raise UsageError(f"{job_id} has several logs; name one, such as {rows[0].job.id}")
@@ -131,7 +122,9 @@ def _follow(job: Job, log: _Log, printer: _Printer, backend: Backend) -> Job:
 
 
 def _as_it_is_now(job: Job, backend: Backend) -> Job:
-    view = replace(_LOOKUP, needs=lambda *_: Needs(required=[queue_of(job)]), rows=lambda *_: ())
+    view = replace(
+        LOOKUP_VIEW, needs=lambda *_: Needs(required=[queue_of(job)]), rows=lambda *_: ()
+    )
     row = follow_job(JobRow(job), read_once(view, Scope(), backend))
     return row.job if row else job._replace(state=LEFT_THE_QUEUE)
 

@@ -17,7 +17,7 @@ from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell
 from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
-OK, SOURCE_FAILED = 0, 1
+OK, SOURCE_FAILED, ANSWER_IS_NO = 0, 1, 3
 
 
 class UsageError(Exception):
@@ -65,7 +65,10 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
         is_complete &= all(each.status != "failed" for each in sources.polled.values())
     for remark in dict.fromkeys(remarks):
         print(f"gpuview: {remark}", file=sys.stderr)
-    return OK if is_complete else SOURCE_FAILED
+    if not is_complete:
+        return SOURCE_FAILED
+    is_yes = view.printed.is_yes
+    return ANSWER_IS_NO if is_yes and not is_yes(selection.rows, scope) else OK
 
 
 def _read(

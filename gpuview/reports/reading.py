@@ -49,7 +49,11 @@ class Reading:
         if not by_part:
             yield self._view.rows(self.state, self._scope)
 
-    def _read_again(self, role: Role[Any, Any], after_s: float) -> None:
+    def read_anew(self) -> ClusterState:
+        self._read_again(None, after_s=0)
+        return self.state
+
+    def _read_again(self, role: Role[Any, Any] | None, after_s: float) -> None:
         time.sleep(after_s)
         self._monitor.poll_now(role)
         list(self._rounds(joins_parts=False))

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+from gpuview.model.actions import JobAction
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize, Verb, id_order
+from gpuview.model.job import Job, JobSize, id_order
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
@@ -25,6 +26,8 @@ class Dialect(ABC):
 
     name: str  # in records and in JSON
     title: str  # for people
+    can_plan: bool = False  # whether gpuview can tell when a job would start
+    verbs: tuple[str, ...] = ("cancel", "hold", "release")
     has_queue_positions: bool  # whether the order of its waiting jobs is the order of starting
 
     @abstractmethod
@@ -46,8 +49,8 @@ class Dialect(ABC):
     def why_waiting(self, job: Job) -> Finding: ...
 
     @abstractmethod
-    def meets_constraint(self, node: Node, job: Job) -> bool:
-        """Whether the node has the features that the job asks for. True where that is unknown."""
+    def meets_constraint(self, node: Node, constraint: str | None) -> bool:
+        """Whether the node has the features that a job asks for. True where that is unknown."""
 
     @abstractmethod
     def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
@@ -74,8 +77,14 @@ class Dialect(ABC):
         """The options that ask for one GPU like this one, and for this time if it is given."""
 
     @abstractmethod
-    def command(self, verb: Verb, ids: Sequence[str], only_waiting: bool = False) -> list[str]:
-        """The command line that cancels, holds or releases these jobs."""
+    def commands(
+        self, action: JobAction, ids: Sequence[str], only_waiting: bool = False
+    ) -> list[list[str]]:
+        """The command lines that do this to these jobs, one after the other."""
+
+    def shell_command(self, job: Job) -> list[str] | None:
+        """That opens a shell in a running job."""
+        return None
 
     def queue_rank(self, job: Job) -> int:
         """Sorts waiting jobs: the eligible ones first, and then by priority."""

@@ -77,6 +77,18 @@ class Child:
             pipe.close()
 
 
+def run_in_foreground(argv: Sequence[str], env: dict[str, str]) -> int:
+    import sh
+
+    started, status = time.monotonic(), 0
+    try:
+        sh.Command(argv[0])(*argv[1:], _env=env, _fg=True)
+    except sh.ErrorReturnCode as error:
+        status = error.exit_code
+    debug.note(argv, started, f"exit {status}")
+    return status
+
+
 def _reap_failed_forks() -> None:
     """When exec fails, sh raises without waiting for its fork, which still has our process name."""
     import psutil

@@ -13,7 +13,7 @@ from gpuview.model.failures import limit_in_message
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import KIB, MIB, format_size
-from gpuview.sources.children import MAX_LINE_BYTES, Child, Stream
+from gpuview.sources.children import MAX_LINE_BYTES, Child, Stream, run_in_foreground
 
 T = TypeVar("T")
 
@@ -93,6 +93,12 @@ class Runner(NamedTuple):
 
     def stream(self, program: str, *arguments: str, on_line: Callable[[str], None]) -> Stream:
         return Stream([self.find(program), *self.options, *arguments], self._environment(), on_line)
+
+    def interact(self, program: str, *arguments: str) -> int:
+        """It gets the terminal, and the user's own locale. Returns its exit code."""
+        env = {name: value for name, value in self._environment().items() if name != "LC_ALL"}
+        locale = {name: value for name, value in os.environ.items() if name == "LC_ALL"}
+        return run_in_foreground([self.find(program), *self.options, *arguments], env | locale)
 
     def find(self, *programs: str) -> str:
         """The path of the first of these that there is."""

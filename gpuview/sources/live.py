@@ -9,9 +9,10 @@ from importlib import import_module
 from signal import Signals
 from typing import Any, cast
 
+from gpuview.model.actions import JobAction
 from gpuview.model.backend import Actions, Backend, Outcome
 from gpuview.model.hostlist import short_name
-from gpuview.model.job import Job, Verb
+from gpuview.model.job import Job
 from gpuview.model.process import Process
 from gpuview.model.settings import Settings
 from gpuview.model.source import Reader, Source
@@ -37,10 +38,22 @@ def _signal(processes: Sequence[Process], signal: Signals) -> list[Outcome]:
     return send_signal(processes, signal)
 
 
-def _control(settings: Settings, jobs: Sequence[Job], verb: Verb) -> list[Outcome]:
+def _control(settings: Settings, jobs: Sequence[Job], action: JobAction) -> list[Outcome]:
     from gpuview.sources.control import control
 
-    return control(jobs, verb, settings.cluster_names)
+    return control(jobs, action, settings.cluster_names)
+
+
+def _shell(settings: Settings, job: Job) -> list[Outcome]:
+    from gpuview.sources.shell import open_shell
+
+    return open_shell(job, settings.cluster_names)
+
+
+def _notify(command: str, events: Sequence[str]) -> list[Outcome]:
+    from gpuview.sources.notify import notify
+
+    return notify(command, events)
 
 
 def _my_name() -> str:
@@ -59,12 +72,14 @@ def _with_all_clusters(settings: Settings) -> Settings:
 def live_backend(settings: Settings) -> Backend:
     if ALL_CLUSTERS in settings.cluster_names:
         settings = _with_all_clusters(settings)
+    actions = Actions(_signal, partial(_control, settings), partial(_shell, settings))
     return Backend(
         me=_my_name(),
         hostname=clean(short_name(socket.gethostname())),
         settings=settings,
         sources=declare_sources(settings),
         open_reader=partial(_open_reader, SourceContext(settings, SharedClients())),
-        actions=None if settings.read_only else Actions(_signal, partial(_control, settings)),
+        actions=None if settings.read_only else actions,
         save=save,
+        notify=partial(_notify, settings.notify_command) if settings.notify_command else None,
     )

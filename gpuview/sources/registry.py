@@ -27,6 +27,8 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
     scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)
     scheduler_poll = Policy(settings.scheduler_interval_s)
 
+    my_jobs_poll = Policy(max(60, settings.scheduler_interval_s), goes_on_while_away=True)
+
     sge = partial(Source, label="sge", scheduler=GRID_ENGINE.name, check=_find_grid_engine)
     qacct = partial(sge, label="qacct")
     recordings = partial(Source, label="recordings")
@@ -58,7 +60,15 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
             Policy(10, local=True),
         ),
         *(each for name in settings.cluster_names or [None] for each in _slurm(settings, name)),
+        Source(
+            "plan",
+            roles.PLAN_REQUEST,
+            "slurm.plan_requests:open_reader",
+            Policy(None, True),
+            "request",
+        ),
         sge("sge", CELL, "sge.grid:open_reader", scheduler_poll),
+        sge("sge_mine", roles.MY_QUEUE, "sge.my_jobs:open_reader", my_jobs_poll),
         sge("sge_installation", roles.INSTALLATION, "sge.client:open_flavour", ONCE),
         qacct("sge_history", roles.HISTORY, "sge.history:open_history", HISTORY_LOAD),
         qacct("sge_ending", roles.RUN_ENDING, "sge.history:open_ending", UNTIL_RECORDED),
@@ -113,7 +123,13 @@ def _slurm(settings: Settings, cluster: str | None) -> tuple[Source[Any, Any], .
 
     return (
         source("slurm", roles.QUEUE, "indices:open_reader", every(30)),
-        source("slurm_mine", roles.MY_QUEUE, "queue:open_my_jobs", every(60)),
+        source(
+            "slurm_mine",
+            roles.MY_QUEUE,
+            "queue:open_my_jobs",
+            every(60)._replace(goes_on_while_away=True),
+        ),
+        source("slurm_script", roles.JOB_SCRIPT, "scripts:open_reader", ONCE, "script"),
         source("slurm_nodes", roles.NODES, "nodes:open_reader", every(30)),
         source("slurm_partitions", roles.PARTITIONS, "partitions:open_reader", ONCE, "partitions"),
         source(

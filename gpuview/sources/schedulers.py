@@ -1,5 +1,7 @@
 """How each scheduler's commands are run."""
 
+import os
+
 from gpuview.sources.command import Runner
 
 SLURM_COMMANDS = Runner(
@@ -7,6 +9,14 @@ SLURM_COMMANDS = Runner(
     drop=("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "SPRIO_", "SLURM_CLUSTERS"),
     extra={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"},
     not_set_up=("Could not establish a configuration source",),
+)
+
+# What was inherited from a job that gpuview itself runs in would be taken for the step's request.
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+SRUN = Runner(
+    fix="Try 'module load slurm'.",
+    drop=("SLURM_", "SRUN_"),
+    extra={name: os.environ[name] for name in _KEPT if name in os.environ},
 )
 
 SGE_COMMANDS = Runner(

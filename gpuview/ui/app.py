@@ -1,10 +1,12 @@
 """The app: it runs the monitor in worker threads, and passes each new state down to the screens."""
 
 import asyncio
+import os
+import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -18,30 +20,36 @@ from textual.notifications import SeverityLevel
 from textual.reactive import var
 from textual.screen import Screen
 
-from gpuview.analysis.news import news_between
+from gpuview.analysis.news import Event
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend, Outcome
-from gpuview.model.job import Job
-from gpuview.model.queue_query import QueueQuery
+from gpuview.model.finding import SEVERITIES
+from gpuview.model.job import FAILED_STATES, Job
 from gpuview.model.source import Request
 from gpuview.monitor.early import EarlyMonitor
-from gpuview.schedulers.dialects import DIALECTS
 from gpuview.tables.filter import Filter
 from gpuview.text import plain_ascii
+from gpuview.text.cells import cell
 from gpuview.ui import theme
 from gpuview.ui.base_app import BaseApp
 from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
 from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
 from gpuview.ui.user_work import UserWork, Work
-from gpuview.views.jobs.watch import can_watch
-from gpuview.views.needs import LOCAL_GPUS, my_running_logs
+from gpuview.views.jobs.watch import can_watch, shell_command
+from gpuview.views.needs import LOCAL_GPUS, my_jobs
 
 OPEN_DEMO = "demo"
 WORKER_THREADS = 32  # so that hung sources never keep a healthy one waiting
 NEWS_SHOWN = 3
 FIRST_FRAME_WAIT_S = 0.25  # for this node's readings, which spares painting the screen without them
+
+_SEVERITY_LEVELS: dict[str, SeverityLevel] = {
+    "bad": "error",
+    "warn": "warning",
+    "info": "information",
+}
 
 
 class Gpuview(BaseApp[str]):
@@ -83,6 +91,7 @@ class Gpuview(BaseApp[str]):
         self._may_probe = False
         self.has_quit = False  # then a notification would never be seen
         self._has_welcomed = False
+        self._title_restorer = ""
         self.register_theme(theme.DARK)
         self.register_theme(theme.LIGHT)
         self.theme = f"gpuview-{backend.settings.theme}"
@@ -121,6 +130,7 @@ class Gpuview(BaseApp[str]):
         if isinstance(event, events.Key | events.MouseDown):
             self.monitor.last_input = time.monotonic()
             self._show_first_frame()
+            self._restore_title()
             if self.polling == "slowed":
                 self.step()
         await super().on_event(event)
@@ -129,18 +139,8 @@ class Gpuview(BaseApp[str]):
 
     def requests(self, state: ClusterState) -> list[Request]:
         """This node's GPUs and my own jobs are polled whatever is shown."""
-        requests = [LOCAL_GPUS, *my_running_logs(state)]
-        for screen in self._full_screens():
-            requests += screen.requests(state)
-        mine = QueueQuery.of_user(state.me)
-        queues = state.snapshots.answering(
-            each
-            for each in requests
-            if isinstance(each.query, QueueQuery) and each.query.covers(mine)
-        )
-        for scheduler in DIALECTS.keys() - {source.scheduler for source in queues}:
-            requests.append(roles.MY_QUEUE.request(scheduler=scheduler))
-        return requests
+        shown = [each for screen in self._full_screens() for each in screen.requests(state)]
+        return [LOCAL_GPUS, *shown, *my_jobs(state, shown, self.monitor.user_is_away)]
 
     def step(self) -> None:
         if not self.is_running:  # a poll may return while the screens are being closed
@@ -187,7 +187,8 @@ class Gpuview(BaseApp[str]):
 
     def watch_state(self, old: ClusterState, state: ClusterState) -> None:
         self._update_screens()
-        self._announce_news(old, state)
+        if events := state.news.events[len(old.news.events) :]:
+            self._announce_news(events)
         for bug in set(state.bugs) - set(self.bugs):
             self.notify_bug(bug)
         if not self._has_welcomed and self.screen is self.main and _has_no_sources(state):
@@ -211,14 +212,41 @@ class Gpuview(BaseApp[str]):
             screen.state, screen.polling = self.state, self.polling
             screen.in_progress = next(iter(self.user_work.unreported.values()), "")
 
-    def _announce_news(self, old: ClusterState, state: ClusterState) -> None:
-        events = news_between(old.snapshots, state.snapshots, state.me)
-        events.sort(key=lambda event: event.severity != "bad")
-        for event in events[:NEWS_SHOWN]:
-            severity: SeverityLevel = "error" if event.severity == "bad" else "information"
-            self.notify(f"Your job {event.message}", severity=severity, timeout=20, markup=False)
+    def _announce_news(self, events: Sequence[Event]) -> None:
+        from gpuview.ui import alerts
+
+        worst_first = sorted(events, key=lambda event: SEVERITIES.index(event.finding.severity))
+        for event in worst_first[:NEWS_SHOWN]:
+            severity = _SEVERITY_LEVELS[event.finding.severity]
+            self.notify(f"Your job {event.text}", severity=severity, timeout=20, markup=False)
         if more := len(events[NEWS_SHOWN:]):
-            self.notify(f"and {more} more of your jobs started or ended", timeout=20)
+            self.notify(f"and news of {more} more of your jobs", timeout=20)
+        text = worst_first[0].text + (f", and {len(events) - 1} more" if events[1:] else "")
+        text = f"DEMO {text}" if self.state.demo else text
+        self.bell()
+        self.write_to_terminal(
+            ("" if self._title_restorer else alerts.SAVE_TITLE)
+            + alerts.title_sequence(text)
+            + alerts.notification_sequence(text, os.environ)
+        )
+        self._title_restorer = alerts.RESTORE_TITLE
+        if notify := self._backend.notify:
+            documents = [alerts.as_json(event, self.state.now) for event in events]
+            self._work_for_user(
+                "run notify_command", partial(notify, documents), self._show_outcomes
+            )
+
+    def _restore_title(self) -> None:
+        """Once the user has seen the news."""
+        if self._title_restorer:
+            self.write_to_terminal(self._title_restorer)
+            self._title_restorer = ""
+
+    def _show_outcomes(self, outcomes: list[Outcome]) -> None:
+        from gpuview.ui.actions import show_outcomes
+
+        if outcomes:
+            show_outcomes(self, outcomes)
 
     # Work that the screens ask for.
 
@@ -226,10 +254,8 @@ class Gpuview(BaseApp[str]):
         self.record_bug(message.description)
 
     def on_action_confirmed(self, message: ActionConfirmed) -> None:
-        from gpuview.ui.actions import show_outcomes
-
         def done(outcomes: list[Outcome]) -> None:
-            show_outcomes(self, outcomes)
+            self._show_outcomes(outcomes)
             self.monitor.poll_now()
 
         if self._backend.actions:
@@ -269,7 +295,22 @@ class Gpuview(BaseApp[str]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "open_job":
-            return isinstance(self.screen, FullScreen) and self.screen.job_to_open is not None
+            screen = self.screen
+            return (
+                isinstance(screen, FullScreen)
+                and bool(screen.job_row)
+                and not screen.is_a_jobs_page
+            )
+        if action == "act":
+            is_a_page = isinstance(self.screen, FullScreen) and self.screen.is_a_jobs_page
+            return is_a_page and not self.state.settings.read_only
+        if action == "open_script":
+            job = self._job
+            return job is not None and bool(
+                self.state.snapshots.of(roles.JOB_SCRIPT, scheduler=job.scheduler)
+            )
+        if action == "open_shell":
+            return shell_command(self._job, self.state) is not None
         if action == "open_log":
             return self._job is not None
         if action == "watch_job":
@@ -279,7 +320,7 @@ class Gpuview(BaseApp[str]):
     async def action_open_job(self) -> None:
         from gpuview.ui.screens.details import job_screen
 
-        if isinstance(self.screen, FullScreen) and (row := self.screen.job_to_open):
+        if isinstance(self.screen, FullScreen) and (row := self.screen.job_row):
             await self.push_screen(job_screen(self.state, row))
 
     async def action_open_log(self) -> None:
@@ -287,6 +328,43 @@ class Gpuview(BaseApp[str]):
 
         if job := self._job:
             await self.push_screen(LogScreen(self.state, job))
+
+    def action_act(self) -> None:
+        from gpuview.ui.job_actions import JobDialogs
+
+        if isinstance(self.screen, FullScreen) and (row := self.screen.job_row):
+            JobDialogs(self.screen, [row], self.state).open()
+
+    async def action_open_script(self) -> None:
+        from gpuview.ui.screens.script import ScriptScreen
+
+        if (
+            isinstance(self.screen, FullScreen)
+            and (row := self.screen.job_row)
+            and (job := self._job)
+        ):
+            failed = [task.job for task in row.members if task.job.state in FAILED_STATES]
+            to_rerun = failed if row.members else [job] if job.has_ended else []
+            await self.push_screen(ScriptScreen(self.state, job, to_rerun))
+
+    def action_open_shell(self) -> None:
+        from gpuview.ui.dialogs.confirm import Confirm
+
+        job, actions = self._job, self._backend.actions
+        if not (job and actions and (command := shell_command(job, self.state))):
+            return
+
+        def open_shell(allowed: bool | None) -> None:
+            if allowed:
+                with nullcontext() if self.state.demo else self.suspend():
+                    outcomes = actions.shell(job)
+                self._show_outcomes(outcomes)
+
+        lines = [
+            cell("It is a step in the job's accounting."),
+            cell(f"$ {shlex.join(command)}", "dim"),
+        ]
+        self.push_screen(Confirm(f"Open a shell in job {job.id}?", lines), open_shell)
 
     def action_watch_job(self) -> None:
         from gpuview.ui.screens.watch import WatchScreen, probe_question

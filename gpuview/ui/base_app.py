@@ -1,4 +1,4 @@
-"""Two changes to Textual's App: keys are handled strictly in order, and bugs show no variables."""
+"""Changes to Textual's App: keys are handled strictly in order, and bugs show no variables."""
 
 import asyncio
 import traceback
@@ -41,6 +41,11 @@ class BaseApp(App[T]):
 
     def on_mount(self) -> None:
         self.run_worker(self._handle_typed_input(), "keys")
+
+    def write_to_terminal(self, sequence: str) -> None:
+        """Textual has no public way to send a sequence of one's own between its frames."""
+        if self._driver and not self.is_headless:
+            self._driver.write(sequence)
 
     def record_bug(self, description: str) -> None:
         self.bugs = [*self.bugs[-9:], description]

@@ -45,6 +45,7 @@ class MainScreen(FullScreen):
         Binding("u", "pick_user", "user", tooltip="pick a user"),
         Binding("m", "only_mine", "mine", tooltip="only mine, or everybody's again"),
         Binding("t", "pick_window", "time", tooltip="choose the time window"),
+        Binding("c", "pick_plan", "choose", tooltip="choose the job to plan"),
         Binding("left", "move_time(-1)", "earlier", tooltip="move along time"),
         Binding("right", "move_time(1)", "move along time", show=False),
         Binding("d", "toggle_page", "details by the table, on or off", show=False),
@@ -107,9 +108,9 @@ class MainScreen(FullScreen):
         return self.pane.job if self.choices.draft is None else None
 
     @property
-    def job_to_open(self) -> JobRow | None:
+    def job_row(self) -> JobRow | None:
         row = self.pane.row if self.job else None
-        return row if isinstance(row, JobRow) else super().job_to_open
+        return row if isinstance(row, JobRow) else super().job_row
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
         """Each command takes some milliseconds to start, so the extras wait for the first paint."""
@@ -153,7 +154,9 @@ class MainScreen(FullScreen):
             case "move_time":
                 return self.pane.view.window == "timeline"
             case "pick_window":
-                return self.pane.view.window is not None
+                return self.pane.view.window in ("timeline", "history")
+            case "pick_plan":
+                return self.pane.view.window == "plan"
             case "all_users":
                 return self.pane.view.window == "history"
         return True
@@ -280,6 +283,15 @@ class MainScreen(FullScreen):
                 valid_window,
                 hint,
             )
+
+    def action_pick_plan(self) -> None:
+        from gpuview.ui.dialogs.plan import pick_plan
+
+        pick_plan(
+            self.app,
+            self.state,
+            lambda subject, options: self._choose(plan_subject=subject, plan_options=options),
+        )
 
     def _set_history_window(self, text: str) -> None:
         start, end = parse_window(text, self.state.now)

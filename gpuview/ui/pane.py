@@ -356,8 +356,10 @@ class Pane(Vertical):
             if not self.next_view.sources(self.state, self.scope).are_absent:
                 lines += (), cell(f"v shows the '{self.next_view.name}' view.")
             return lines
-        if not self.selection.everything and (self.scope.queue.is_whole or view.acts_on != "job"):
-            return [cell(view.empty)]
+        is_narrowed = view.acts_on == "job" and not (view.window or self.scope.queue.is_whole)
+        if not self.selection.everything and not is_narrowed:
+            empty = view.empty
+            return [cell(empty if isinstance(empty, str) else empty(self.state, self.scope))]
         mistake = view.check_filter and view.check_filter(self.state, wanted)
         why = mistake or view.nothing_matches(self.selection, self.state, self.scope)
         return [cell(why), cell("Esc clears the filter.", "dim")]

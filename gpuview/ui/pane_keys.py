@@ -29,8 +29,8 @@ class InteractivePane(Pane):
         Binding("g", "group", "group", tooltip="group, with totals"),
         Binding("e", "export", "export", tooltip="export these rows as CSV or JSON"),
         Binding("space", "mark", "mark this row", show=False),
-        Binding("x", "act", "act", tooltip="signal, cancel, hold or release the marked rows"),
-        Binding("y", "copy", "copy the id, or a node's srun options", show=False),
+        Binding("x", "act", "act", tooltip="cancel, requeue, change or signal the marked rows"),
+        Binding("y", "copy", "copy the id, or the options", show=False),
     ]
 
     @dataclass
@@ -158,13 +158,14 @@ class InteractivePane(Pane):
         self.table.toggle_mark()
 
     def action_act(self) -> None:
-        from gpuview.ui.actions import control_jobs, signal_processes
+        from gpuview.ui.actions import signal_processes
+        from gpuview.ui.job_actions import JobDialogs
 
         rows: Sequence[Any] = self.table.marked or [self.row]
         if self.view.acts_on == "process":
             signal_processes(self, rows)
         else:
-            control_jobs(self, rows, names_clusters=bool(self.state.settings.clusters))
+            JobDialogs(self, rows, self.state).open()
 
     def on_action_confirmed(self) -> None:
         self.table.marks = frozenset()

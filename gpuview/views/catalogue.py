@@ -7,6 +7,7 @@ from gpuview.tables.filter import Filter
 from gpuview.tables.filter_parser import Vocabulary, parse
 from gpuview.tables.table import Table
 from gpuview.views.doctor import DOCTOR
+from gpuview.views.jobs.why_columns import WHY
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.tabs import TABS
 from gpuview.views.view import View
@@ -18,7 +19,7 @@ VIEWS: dict[str, View[Any]] = {
 
 
 def _vocabulary() -> Vocabulary:
-    tables: list[Table[Any]] = [*(view.table for view in VIEWS.values()), FREE, DOCTOR]
+    tables: list[Table[Any]] = [*(view.table for view in VIEWS.values()), FREE, DOCTOR, WHY]
     fields = [field for table in tables for field in table.fields.items()]
     fields += ((total.key, total) for table in tables for total in table.totals)
     found: dict[str, list[ColumnType]] = {"day": [LABEL]}

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from gpuview.model.history import HistoryQuery
+from gpuview.model.plan import Options
 from gpuview.model.readings import STEPS
 from gpuview.model.units import HOUR
 from gpuview.tables.filter import Filter
@@ -24,6 +25,8 @@ class Choices(NamedTuple):
     timeline_s: int = HOUR
     timeline_cursor: float | None = None
     hides_page: bool = False
+    plan_options: Options = ()
+    plan_subject: str | None = None
 
     def with_cursor_moved(self, direction: int, now: float) -> "Choices":
         """From one round time to the next. At the present, there is no cursor."""
@@ -41,6 +44,8 @@ class Choices(NamedTuple):
             timeline_s=self.timeline_s,
             timeline_cursor=self.timeline_cursor,
             hides_page=self.hides_page,
+            plan_options=self.plan_options,
+            plan_subject=self.plan_subject,
             is_live=True,
             is_typing=self.draft is not None,
             history_is_stopped=self.history_is_stopped,

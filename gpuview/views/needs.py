@@ -89,6 +89,34 @@ def my_running_logs(state: ClusterState) -> list[Request]:
     return requests + ([roles.LOG_SCANS.request(running)] if running else [])
 
 
+def my_jobs(state: ClusterState, shown: Sequence[Request], user_is_away: bool) -> list[Request]:
+    """What it takes to hear of my jobs. What is shown is polled seldom while I am away."""
+    mine, requests = QueueQuery.of_user(state.me), my_running_logs(state)
+    queues = [each for each in shown if isinstance(each.query, QueueQuery)]
+    for source in state.snapshots.of(roles.MY_QUEUE):
+        polled = [
+            each.query
+            for each in queues
+            if each.scheduler in (None, source.scheduler)
+            and each.cluster in (None, source.cluster or each.cluster)
+        ]
+        latest = state.news.queues.get(source)
+        running = [job for job in latest.by_user.get(state.me, ()) if job.nodes] if latest else []
+        if running and not polled:  # only the queue's jobs are judged
+            requests += [
+                roles.QUEUE.about(source, mine),
+                roles.NODES.about(source)._replace(once=True),
+            ]
+            polled = [mine]
+        if any(job.gpus for job in running):
+            requests += [READINGS, *my_recordings(state)]
+        if user_is_away or not any(
+            isinstance(query, QueueQuery) and query.covers(mine) for query in polled
+        ):
+            requests.append(roles.MY_QUEUE.about(source))
+    return requests
+
+
 def reservations(state: ClusterState) -> list[Request]:
     """Only they tell how much of a reserved node is taken, and for whom."""
     return [roles.RESERVATIONS.request()] if state.schedule.has_reserved_nodes else []

@@ -35,7 +35,14 @@ TABS = (
         "processes.view:GPU_PROCESSES_VIEW",
         "processes.view:ALL_PROCESSES_VIEW",
     ),
-    Tab("jobs", "Slurm Jobs", "Slurm", "jobs.queue:SLURM_JOBS_VIEW"),
+    Tab(
+        "jobs",
+        "Slurm Jobs",
+        "Slurm",
+        "jobs.queue:SLURM_JOBS_VIEW",
+        "plan.view:PLAN_VIEW",
+        "limits:LIMITS_VIEW",
+    ),
     Tab("hosts", "SGE Hosts", "SGE", "nodes.hosts:HOSTS_VIEW", "jobs.queue:SGE_JOBS_VIEW"),
     Tab("history", "Job History", "History", "history.view:RUNS_VIEW", "history.view:USAGE_VIEW"),
 )

@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from gpuview.analysis.state import ClusterState
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job
+from gpuview.model.plan import Options
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.settings import Settings
 from gpuview.model.source import Request
@@ -40,6 +41,9 @@ class Scope(NamedTuple):
     hides_page: bool = False  # beside or below the table
     job_ids: tuple[str, ...] = ()  # that a question names
     files: tuple[str, ...] = ()  # likewise
+    until: Literal["end", "start", "trouble"] | None = None  # what those jobs were waited for
+    plan_options: Options = ()
+    plan_subject: str | None = None  # a script's path, or a job's id
 
 
 def unjudged_in_words(count: int, noun: str) -> str:
@@ -78,6 +82,7 @@ class Printed(Generic[R]):
     remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
     # What was named and not found. The report then fails.
     missing: Callable[[ClusterState, Scope], Iterable[str]] | None = None
+    is_yes: Callable[[Sequence[R], Scope], bool] | None = None  # if not, the exit code says so
     requests: Sequence[Request] = ()  # that only the remark needs
     width_in_a_pipe: int | None = None  # for a drawing, which has no natural width
     service_timeout_s: float = math.inf  # besides each command's own
@@ -99,7 +104,8 @@ class View(Generic[R]):
     # The rest is for the app.
     page: Page[R] | None = None
     is_wide: bool = False  # then its page never stands beside its table
-    empty: str = ""  # what no rows means, when the sources have answered
+    # What no rows means, when the sources have answered.
+    empty: str | Callable[[ClusterState, Scope], str] = ""
     without_sources: str = ""  # instead of a line for each absent source
     skipped_without_sources: bool = False  # then the tab opens on its next view
     row_source: Callable[[R], Request] | None = None  # to dim only the rows of a stale source
@@ -113,7 +119,7 @@ class View(Generic[R]):
     copy: Callable[[R], str] | None = None
     job: Callable[[R, ClusterState], Job | None] | None = None
     acts_on: Literal["process", "job"] | None = None
-    window: Literal["timeline", "history"] | None = None  # what `t` chooses
+    window: Literal["timeline", "history", "plan"] | None = None  # what `t` or `c` chooses
     group_by: str | None = None  # for a view of totals
     folds_arrays: bool = False
 

@@ -89,7 +89,9 @@ def test_news_of_my_jobs_only():
     )
     failed = job(2, "alice", on=[0], state="OUT_OF_MEMORY")
     after = Queue((job(1, "alice", on=[0]),), ended=(failed,))
-    assert {(each.message, each.severity == "bad") for each in news(before, after, "alice")} == {
+    assert {
+        (each.text, each.finding.severity == "bad") for each in news(before, after, "alice")
+    } == {
         ("1 job1: started", False),
         ("2 job2: out of memory after 2h", True),
         ("4 job4: ended", False),

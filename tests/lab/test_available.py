@@ -73,7 +73,11 @@ def check_by_submitting(site):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_load(site, seed):
-    rng = random.Random(seed)
+    load_at_random(site, random.Random(seed))
+    check_by_submitting(site)
+
+
+def load_at_random(site, rng):
     site.configure(partition=rng.choice(DEFAULTS))
     for entity, setting in dict(rng.sample(LIMITS, rng.randint(0, 2))).items():
         site.limit(entity, setting)
@@ -93,7 +97,6 @@ def test_a_random_load(site, seed):
         submitted.append(site.submit(rng.choice(["alice", "bob", "bob", "carol"]), options))
     site.started(*submitted)
     print(admin("squeue -O JobID:5,UserName:7,State:8,Reason,NodeList:7,SchedNodes:7,TimeLimit:9,tres-alloc:90"), admin("scontrol -o show res"))  # fmt: skip
-    check_by_submitting(site)
 
 
 def test_gpus_that_look_free_and_are_not(site):

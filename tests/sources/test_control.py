@@ -1,5 +1,6 @@
 import pytest
 
+from gpuview.model.job import Queue
 from gpuview.sources import control
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 from tests.support.states import job
@@ -14,7 +15,7 @@ class Scheduler:
             commands.add(program, "")
             runner = SLURM_COMMANDS if name == "slurm" else SGE_COMMANDS
             controller = control._Controller(
-                runner, lambda _: after if commands.calls() else before
+                runner, lambda _: Queue(tuple(after if commands.calls() else before))
             )
             monkeypatch.setitem(control._CONTROLLERS, name, lambda _, made=controller: made)
 

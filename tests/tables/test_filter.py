@@ -72,7 +72,8 @@ def test_every_field_of_every_report_can_be_named():
     for table in (FREE, DOCTOR, *(view.table for view in VIEWS.values())):
         groups = (summary_table(table, by) for by in table.groupings)
         assert {name for each in (table, *groups) for name in each.fields} <= set(VOCABULARY)
-    assert all({"user", "job"} <= set(view.table.fields) for view in VIEWS.values())
+    only_mine = {name for name, view in VIEWS.items() if {"user", "job"} - set(view.table.fields)}
+    assert only_mine == {"plan", "limits"}
 
 
 @pytest.mark.parametrize(

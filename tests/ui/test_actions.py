@@ -18,7 +18,7 @@ def recording(backend):
         sent.append((verb, [each.id for each in jobs]))
         return [Outcome(False, "1 was not cancelled: [denied]")]
 
-    return sent, backend._replace(actions=Actions(None, control))
+    return sent, backend._replace(actions=Actions(None, control, None))
 
 
 async def test_a_marked_process_is_signalled_only_after_a_yes(nvml, commands, spawn):
@@ -109,7 +109,7 @@ async def test_a_folded_array_stands_only_for_the_tasks_that_the_filter_kept():
 async def test_a_typed_range_keeps_apart_what_was_shown_running_and_waiting():
     _, backend = jobs_tab(job(17, on=[0], id="16_0"), job(16, id="16_[1-19]", tasks=19))
     sent = []
-    backend = backend._replace(actions=Actions(None, lambda jobs, _: sent.extend(jobs) or []))
+    backend = backend._replace(actions=Actions(None, lambda jobs, _: sent.extend(jobs) or [], None))
     async with running(backend) as ui:
         await ui.press("x", "c", "enter", "0", "minus", "3", "enter", "y")
         assert [(each.id, each.state, each.tasks) for each in sent] == [("16_0", "RUNNING", 1), ("16_[0-3]", "PENDING", 3)]  # fmt: skip

@@ -247,7 +247,7 @@ async def test_help_lists_the_keys_and_columns_of_this_tab():
         await ui.press("3", "question_mark")
         for text in ("the job's log", "user:alice,bob", "Time used, of its limit"):
             assert text in ui.text
-        assert "next view" not in ui.text
+        assert "move along time" not in ui.text
 
 
 async def test_a_users_own_columns_and_theme():

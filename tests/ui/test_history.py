@@ -84,6 +84,7 @@ async def test_export_saves_the_rows_shown_and_never_overwrites_unasked(tmp_path
     monkeypatch.chdir(tmp_path)
     (kept := tmp_path / "a.json").write_text("precious")
     async with running(wanted="user:carol") as ui:
+        ui.notes.clear()  # of the demo's hung job
         await ui.press("e", "enter")
         await ui.until(lambda: ui.notes)
         (saved,) = tmp_path.glob("gpuview-gpus-*.csv")

@@ -29,7 +29,9 @@ ACCOUNTED = FAILED._replace(exit_code=3, reason=None)
 async def test_a_jobs_page_says_how_it_failed(tab, accounted, said):
     queue, steps = Scripted(Queue((RUNNING,))), Scripted(RunFacts(RUNNING))
     history = Scripted(History((RUNNING,), window=Span(1, NOON)))
-    backend = demo(Settings(tab=tab), slurm=queue, slurm_run=steps, slurm_history=history)
+    backend = demo(
+        Settings(tab=tab), slurm=queue, slurm_mine=queue, slurm_run=steps, slurm_history=history
+    )
     async with running(backend) as ui:
         await ui.press("enter")
         assert "running" in ui.text

@@ -163,7 +163,7 @@ async def test_a_bug_in_a_join_that_no_tab_shows_is_told_once(monkeypatch):
     monkeypatch.setattr("gpuview.analysis.availability.vacancies", lambda *_: [][0])
     async with running() as ui:
         await ui.press("3")
-        assert "running" in ui.text and len(ui.notes) == 1 and "IndexError" in ui.notes[0]
+        assert "running" in ui.text and sum("IndexError" in note for note in ui.notes) == 1
         ui.app.bugs.clear()
 
 

@@ -17,8 +17,11 @@ MODULES = [
     for path in UI.rglob("*.py")
     if path.stem != "__init__"
 ]
-# Each has a comment that says why, and test_a_crash_report_shows_no_variables fails without it.
-ALLOWED = {("BaseApp", "_handle_exception")}
+# Each has a comment that says why. Without it, the test that is named here fails.
+ALLOWED = {
+    ("BaseApp", "_handle_exception"),  # test_a_crash_report_shows_no_variables
+    ("BaseApp", "_driver"),  # test_news_reaches_the_terminal_itself
+}
 
 
 def private_names(source):

@@ -5,8 +5,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from gpuview.model.actions import JobAction, verb_of
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize, Verb
+from gpuview.model.job import Job, JobSize
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
@@ -55,7 +56,7 @@ class GridEngineDialect(Dialect):
         message = "It waits for its turn, or for resources."
         return waits("queued", "waits its turn", message, ASK_FOR_LESS)
 
-    def meets_constraint(self, node: Node, job: Job) -> bool:
+    def meets_constraint(self, node: Node, constraint: str | None) -> bool:
         return True
 
     def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
@@ -81,11 +82,13 @@ class GridEngineDialect(Dialect):
     ) -> str:
         return self.submission_options(submission) or f"ssh {node.name}"
 
-    def command(self, verb: Verb, ids: Sequence[str], only_waiting: bool = False) -> list[str]:
+    def commands(
+        self, action: JobAction, ids: Sequence[str], only_waiting: bool = False
+    ) -> list[list[str]]:
         """Each range of an array's tasks has to be a word of its own. qdel takes no state."""
         parts = (job_id.partition(".") for job_id in ids)
         words = [number + dot + span for number, dot, spans in parts for span in spans.split(",")]
-        return [_PROGRAMS[verb], *words]
+        return [[_PROGRAMS[verb_of(action)], *words]]
 
 
 GRID_ENGINE = GridEngineDialect()

@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Sequence
 
+from gpuview.model.actions import JobAction, Signal, Update
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import compress, short_name
-from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, JobSize, Verb
+from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, JobSize
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
-from gpuview.model.units import GIB, MINUTE, format_clock
+from gpuview.model.units import GIB, MIB, MINUTE, format_clock
 from gpuview.schedulers.dialect import Dialect
 from gpuview.schedulers.slurm.reasons import explain_reason
 
@@ -23,6 +24,8 @@ class SlurmDialect(Dialect):
     name = "slurm"
     title = "Slurm"
     has_queue_positions = True
+    can_plan = True
+    verbs = (*Dialect.verbs, "requeue", "change", "signal")
 
     def process_ids(self, job: Job) -> tuple[str, ...]:
         return (job.raw_id,)
@@ -42,10 +45,10 @@ class SlurmDialect(Dialect):
             return finding._replace(message=f"It waits for another job: {job.dependency}.")
         return finding
 
-    def meets_constraint(self, node: Node, job: Job) -> bool:
-        if not job.requests or set(job.requests) & set("[]()*"):  # counts are left to Slurm
+    def meets_constraint(self, node: Node, constraint: str | None) -> bool:
+        if not constraint or set(constraint) & set("[]()*"):  # counts are left to Slurm
             return True
-        choices = (set(choice.replace(",", "&").split("&")) for choice in job.requests.split("|"))
+        choices = (set(choice.replace(",", "&").split("&")) for choice in constraint.split("|"))
         return any(choice <= set(node.features) for choice in choices)
 
     def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
@@ -88,16 +91,58 @@ class SlurmDialect(Dialect):
             options.append(f"--time={time_s // MINUTE:.0f}")
         return " ".join(filter(None, options))
 
-    def command(self, verb: Verb, ids: Sequence[str], only_waiting: bool = False) -> list[str]:
+    def commands(
+        self, action: JobAction, ids: Sequence[str], only_waiting: bool = False
+    ) -> list[list[str]]:
         # An array's throttle is no part of an id that Slurm accepts.
         ids = [f"{job_id.partition('%')[0]}]" if "%" in job_id else job_id for job_id in ids]
-        if verb == "cancel":
-            return ["scancel", "--state=PENDING", *ids] if only_waiting else ["scancel", *ids]
+        match action:
+            case "cancel":
+                return [["scancel", "--state=PENDING", *ids] if only_waiting else ["scancel", *ids]]
+            case "requeue":  # it would wait for two minutes
+                listed = ",".join(ids)
+                return [
+                    ["scontrol", "requeue", listed],
+                    ["scontrol", "update", f"JobId={listed}", "StartTime=now"],
+                ]
+            case Signal(name, to_steps):
+                return [["scancel", f"--signal={name}", *([] if to_steps else ["--batch"]), *ids]]
+            case Update(throttle=throttle):
+                arrays = dict.fromkeys(job_id.partition("_")[0] for job_id in ids)
+                listed = ",".join(ids if throttle is None else arrays)
+                return [["scontrol", "update", f"JobId={listed}", *_settings(action)]]
         # The owner can release a 'uhold', even one that an admin has set.
-        return ["scontrol", "uhold" if verb == "hold" else verb, *ids]
+        return [["scontrol", "uhold" if action == "hold" else action, *ids]]
+
+    def shell_command(self, job: Job) -> list[str] | None:
+        """A shell that ended with an error would leave a failed step in the job's record."""
+        node = job.batch_host or job.nodes[0]
+        shell = "/bin/sh", "-c", '"${SHELL:-/bin/bash}"; true'
+        return ["srun", *step_in(job.id, job.raw_id), "-w", node, "-N1", "-n1", "--pty", *shell]
 
 
 SLURM = SlurmDialect()
+
+
+def step_in(job_id: str, raw_id: str) -> list[str]:
+    """srun's options for a step beside a job's own."""
+    parts, target = JobId.parse(job_id), [f"--jobid={raw_id}"]
+    if parts.component is not None:
+        target = [f"--jobid={parts.number}", f"--het-group={parts.component}"]
+    # Without --mem=0, Slurm 24.11 refuses it while another step has the job's memory.
+    return ["--overlap", "--mem=0", "--immediate=5", *target]
+
+
+def _settings(update: Update) -> list[str]:
+    time_s = update.time_s
+    named = {
+        "TimeLimit": "UNLIMITED" if time_s == math.inf else time_s and format_clock(time_s),
+        "MinMemoryNode": update.mem_bytes and update.mem_bytes // MIB,
+        "Partition": update.partition,
+        "ArrayTaskThrottle": update.throttle,
+        "Dependency": update.dependency,
+    }
+    return [f"{name}={value}" for name, value in named.items() if value is not None]
 
 
 def _only_type(job: Job) -> str:

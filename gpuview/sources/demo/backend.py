@@ -1,25 +1,25 @@
 """The demo answers with the same records as the real sources, and acts on nothing."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from gpuview.model.backend import Actions, Backend, Outcome
 from gpuview.model.job import WaitFacts
-from gpuview.model.limits import Association, Limits
 from gpuview.model.partition import Partition, Reservation
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing
 from gpuview.model.source import Reader
 from gpuview.model.units import DAY, HOUR
-from gpuview.sources.demo.cluster import ACCOUNTS, HERE, ME, RESERVED, Cluster
+from gpuview.sources.demo.cluster import HERE, ME, RESERVED, Cluster
 from gpuview.sources.demo.grid import grid
 from gpuview.sources.demo.logs import DemoLogs
 from gpuview.sources.demo.node import DemoNode
 from gpuview.sources.demo.telemetry import recordings, telemetry
 from gpuview.sources.files import save
 from gpuview.sources.registry import declare_sources
+from gpuview.sources.slurm.plan_requests import open_reader
 
 
 def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> Backend:
@@ -34,7 +34,9 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "slurm_mine": lambda _: cluster.queue(clock()),
         "slurm_nodes": lambda _: cluster.nodes(clock()),
         "slurm_partitions": lambda _: {"gpu": Partition("gpu", True, 2 * DAY)},
-        "slurm_limits": lambda _: Limits((Association(ACCOUNTS[ME]),)),
+        "slurm_limits": lambda _: cluster.limits(clock()),
+        "slurm_script": lambda query: cluster.script(int(query.raw_id), clock()),
+        "plan": open_reader(),
         "slurm_reservations": lambda _: Listing(
             (Reservation("course", origin - DAY, nodes=RESERVED),)
         ),
@@ -62,7 +64,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         settings=settings,
         sources=declare_sources(settings),
         open_reader=lambda source: readers.get(source.name, _not_in_the_demo),
-        actions=None if settings.read_only else Actions(_refuse, _refuse),
+        actions=None if settings.read_only else Actions(_refuse, _refuse, _refuse),
         save=save,
         clock=clock,
         demo=True,
@@ -73,5 +75,5 @@ def _not_in_the_demo(_query: object) -> None:
     raise Absent("not part of the demo")
 
 
-def _refuse(_targets: Sequence[object], _what: object) -> list[Outcome]:
+def _refuse(*_targets: object) -> list[Outcome]:
     return [Outcome(False, "DEMO: nothing was sent")]

@@ -7,7 +7,8 @@ from random import Random
 from typing import NamedTuple
 
 from gpuview.model.history import History, HistoryQuery, RunFacts, Step
-from gpuview.model.job import Job, Queue, Usage
+from gpuview.model.job import Job, JobScript, Queue, Usage
+from gpuview.model.limits import Account, Association, Limit, Limits, Qos
 from gpuview.model.node import GpuSlot, Node, NodeListing
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
 from gpuview.schedulers.slurm.dialect import SLURM
@@ -201,6 +202,46 @@ class Cluster:
             )  # fmt: skip
             nodes.append(node)
         return NodeListing(tuple(nodes))
+
+    def limits(self, now: float) -> Limits:
+        """They are wide enough to keep no job of mine waiting."""
+        account, running = ACCOUNTS[ME], self.running(now).values()
+        mine = sum(len(run.gpus) for run in running if run.user == ME)
+        ours = sum(len(run.gpus) for run in running if ACCOUNTS[run.user] == account)
+        of_account = (
+            Limit("account", account, "group", "amount", "gpu", 256, ours, "GrpTRES"),
+            Limit(
+                "account",
+                account,
+                "group",
+                "budget seconds",
+                "gpu",
+                200_000 * HOUR,
+                71_300 * HOUR,
+                "GrpTRESMins",
+            ),
+        )
+        of_qos = (
+            Limit("qos", "normal", "user", "amount", "gpu", 128, mine, "MaxTRESPU"),
+            Limit("qos", "normal", "job", "amount", "node", 8, 0, "MaxTRESPJ"),
+        )
+        return Limits(
+            (Association(account, qos=("normal",), fair_share=0.54),),
+            accounts={account: Account((account,), of_account)},
+            qos={"normal": Qos(of_qos)},
+        )
+
+    def script(self, number: int, now: float) -> JobScript:
+        if number not in self.runs:
+            return JobScript()
+        job = self.job(number, now)
+        lines = (
+            "#!/bin/bash",
+            f"#SBATCH --gres=gpu:{job.gpus}",
+            "",
+            f"srun python train.py --config {job.name}.yaml",
+        )
+        return JobScript(lines, f"sbatch {'--array=0-23 ' if job.array else ''}{job.command}")
 
     def history(self, query: HistoryQuery, now: float) -> History:
         window = query.window(now)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from threading import Lock
 from typing import Literal, NamedTuple
 
+from gpuview.model.job import NOTHING
 from gpuview.model.limits import (
     RUNNING_JOBS,
     SUBMITTED_JOBS,
@@ -56,6 +57,7 @@ _FROM_THE_DATABASE = (
 )  # fmt: skip
 _FIGURE = re.compile(r"(N|\d{1,18}(?:\.\d+)?[KMGTP]?)(?:\((\d{1,18}(?:\.\d+)?)\))?")
 _ENTRY = re.compile(r"(\S+?)=\{(.*?)\}")
+_FAIR_SHARE = re.compile(r"Level/Factor=\S*/([01]\.\d+)")
 DATABASE_EVERY_S = HOUR
 
 
@@ -92,6 +94,7 @@ class LimitReader:
             are_enforced=are_enforced,
             needs_association="associations" in (enforced or ()),
             hidden=site.hidden("usage") if are_enforced else None,
+            config=site.controller.settings,
         )
         return self._latest
 
@@ -134,18 +137,27 @@ def parse_limits(
     are_enforced: bool = True,
     needs_association: bool = False,
     hidden: str | None = None,
+    config: Fields = NOTHING,
 ) -> Limits:
     """From `scontrol -o show assoc_mgr`. `me` is my name and my uid."""
     lines = text.splitlines()
-    records = [values.settings(line) for line in lines if line.startswith("ClusterName=")]
+    records = [_record(line) for line in lines if line.startswith("ClusterName=")]
     of_accounts = {each.get("Account", ""): each for each in records if not each.get("UserName")}
     mine = [each for each in records if _name(each.get("UserName", "")) in me]
     accounts = {name: _account(name, of_accounts) for name in of_accounts}
     of_qos = {
         _name(values.settings(line)["QOS"]): line for line in lines if line.startswith("QOS=")
     }
+    ranks = {
+        name: values.integer(values.settings(line).get("Priority", "")) or 0
+        for name, line in of_qos.items()
+    }
     qos = {
-        name: _qos(name, of_qos.get(name, ""), definitions.qos.get(name, {}), me)
+        name: _qos(name, of_qos.get(name, ""), definitions.qos.get(name, {}), me)._replace(
+            priority=values.weighted(
+                config, "QOS", ranks.get(name, 0), max(ranks.values(), default=0)
+            )
+        )
         for name in {*of_qos, *definitions.qos}
     }
     associations = [
@@ -153,6 +165,13 @@ def parse_limits(
             each, definitions, of_accounts, usual_qos=["normal"] if "normal" in qos else []
         )
         for each in sorted(mine, key=lambda each: each.get("DefAssoc") != "Yes")
+    ]
+    weighs_priorities = config.get("PriorityType") == "priority/multifactor"
+    associations = [
+        each._replace(priority=values.weighted(config, "FairShare", each.fair_share or 0))
+        if weighs_priorities
+        else each._replace(fair_share=None)
+        for each in associations
     ]
     if not are_enforced:
         accounts = {name: each._replace(limits=()) for name, each in accounts.items()}
@@ -164,7 +183,13 @@ def parse_limits(
         accounts=accounts,
         qos=qos,
         needs_association=needs_association,
+        weighs_priorities=weighs_priorities,
     )
+
+
+def _record(line: str) -> Fields:
+    share = _FAIR_SHARE.search(line)
+    return values.settings(line) | ({"FairShare": share[1]} if share else {})
 
 
 def _name(with_number: str) -> str:
@@ -210,6 +235,7 @@ def _association(
         partition or None,
         tuple(definitions.my_qos.get((account, partition), usual_qos)),
         tuple(_limits("user", _name(record["UserName"]), record)),
+        float(record["FairShare"]) if "FairShare" in record else None,
     )
 
 
@@ -244,9 +270,10 @@ def _limits(scope: Literal["qos", "account", "user"], name: str, fields: Fields)
     for key, (over, measure, only) in _KINDS.items():
         unit = MINUTE if measure.endswith("seconds") else 1
         for resource, limit, used in _figures(fields.get(key, ""), only):
-            used += promised.get(resource, 0) if measure == "budget seconds" else 0
+            more = promised.get(resource, 0) * unit if measure == "budget seconds" else 0
             if limit is not None:
-                yield Limit(scope, name, over, measure, resource, limit * unit, used * unit)
+                found = Limit(scope, name, over, measure, resource, limit * unit, setting=key)
+                yield found._replace(used=used * unit + more, promised=more)
 
 
 def _figures(text: str, only: str | None) -> Iterator[tuple[str, float | None, float]]:

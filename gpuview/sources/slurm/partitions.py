@@ -29,8 +29,15 @@ def parse_partitions(text: str, groups: Collection[str], cluster: Settings) -> P
     """`cluster` has the controller's own settings."""
     listed = (values.settings(line) for line in text.splitlines())
     by_name = {own["PartitionName"]: own for own in listed if own.get("PartitionName")}
+    factors = {
+        name: values.count(own.get("PriorityJobFactor", "")) or 0 for name, own in by_name.items()
+    }
     return {
-        name: _partition(own, groups, cluster, frozenset(_preempted(own, by_name, cluster)))
+        name: _partition(
+            own, groups, cluster, frozenset(_preempted(own, by_name, cluster))
+        )._replace(
+            priority=values.weighted(cluster, "Partition", factors[name], max(factors.values()))
+        )
         for name, own in by_name.items()
     }
 
@@ -49,10 +56,16 @@ def _partition(
         admits_subaccounts=values.version(cluster) >= FIRST_WITH_SUBACCOUNTS,
         qos_names=_access(own, "Qos"),
         qos=values.text(own.get("QoS", "")),
-        defaults=_defaults(own, cluster),
+        defaults=_defaults(own, cluster)._replace(
+            time_s=values.duration(own.get("DefaultTime", ""))
+        ),
         billing_weights=tuple(_billing_weights(own.get("TRESBillingWeights", ""))),
         bills_largest="MAX_TRES" in cluster.get("PriorityFlags", ""),
         min_nodes=values.count(own.get("MinNodes", "")) or 0,
+        max_nodes=values.count(own.get("MaxNodes", "")),
+        max_mem_per_node_bytes=values.memory(own.get("MaxMemPerNode", "")) or None,
+        max_mem_per_cpu_bytes=values.memory(own.get("MaxMemPerCPU", "")) or None,
+        tier=_tier(own),
         needs_reservation=own.get("ReqResv") == "YES",
         gives_whole_nodes=sharing == "EXCLUSIVE" or exclusive == "NODE" or is_linear,
         one_user_a_node=own.get("ExclusiveUser") == "YES" or exclusive == "USER",
@@ -80,7 +93,8 @@ def _defaults(own: Settings, cluster: Settings) -> Defaults:
     if "MEMORY" not in cluster.get("SelectTypeParameters", "MEMORY").upper():
         return Defaults(cpus)
     mem_per_gpu = values.memory(per_gpu.get("DefMemPerGPU", ""))
-    return Defaults(cpus, mem_per_gpu, *(memory(own) if any(memory(own)) else memory(cluster)))
+    per_cpu, per_node = memory(own) if any(memory(own)) else memory(cluster)
+    return Defaults(cpus, mem_per_gpu, per_cpu, per_node, takes_all_memory=bool(cluster))
 
 
 def _billing_weights(text: str) -> Iterator[tuple[str, float]]:
@@ -93,11 +107,12 @@ def _billing_weights(text: str) -> Iterator[tuple[str, float]]:
             yield resource, float(number) / unit
 
 
-def _preempted(own: Settings, by_name: Mapping[str, Settings], cluster: Settings) -> Iterator[str]:
-    def tier(partition: Settings) -> int:
-        return values.count(partition.get("PriorityTier", "")) or 0
+def _tier(partition: Settings) -> int:
+    return values.count(partition.get("PriorityTier", "")) or 0
 
+
+def _preempted(own: Settings, by_name: Mapping[str, Settings], cluster: Settings) -> Iterator[str]:
     if cluster.get("PreemptType") == "preempt/partition_prio":
         for name, other in by_name.items():
-            if tier(other) < tier(own) and other.get("PreemptMode") != "OFF":
+            if _tier(other) < _tier(own) and other.get("PreemptMode") != "OFF":
                 yield name

@@ -19,6 +19,7 @@ from gpuview.model.job import (
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.sources.command import Runner
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import (
@@ -69,6 +70,12 @@ def read_queue(site: Site, *selection: str) -> Queue:
         if "Invalid job id" not in str(error):
             raise
         return Queue()
+
+
+def has_steps(commands: Runner, job: Job) -> bool:
+    """Besides its script."""
+    listed = commands.output("squeue", "-h", "--steps", f"--jobs={job.id}", "-o", "%i").split()
+    return any(step.rpartition(".")[2] not in ("batch", "extern") for step in listed)
 
 
 def parse_queue(

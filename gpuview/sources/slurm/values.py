@@ -98,6 +98,14 @@ def version(config: Mapping[str, str]) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d{1,4}", config.get("SLURM_VERSION", ""))))
 
 
+def weighted(config: Mapping[str, str], factor: str, value: float, largest: float = 1) -> float:
+    """What one factor adds to a job's priority."""
+    weight = integer(config.get(f"PriorityWeight{factor}", "")) or 0
+    flags = config.get("PriorityFlags", "")
+    is_raw = "NO_NORMAL_ALL" in flags or f"NO_NORMAL_{factor[:4].upper()}" in flags
+    return weight * value / (1 if is_raw else largest or 1)
+
+
 def resource(tres_name: str) -> str:
     """'GRES/gpu:H100' as limits and requests name it."""
     return tres_name.lower().removeprefix("gres/")

@@ -4,26 +4,17 @@ import os
 import sys
 from collections.abc import Iterator
 
-from gpuview.model.job import JobId
 from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader
+from gpuview.schedulers.slurm.dialect import step_in
 from gpuview.sources.children import close_streams
-from gpuview.sources.command import Runner
 from gpuview.sources.context import SourceContext
-from gpuview.sources.schedulers import for_cluster
+from gpuview.sources.schedulers import SRUN, for_cluster
 from gpuview.sources.telemetry.links import Link, listing
 
 MAX_NODES = 8
-
-# What was inherited from a job that gpuview itself runs in would be taken for the step's request.
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-SRUN = Runner(
-    fix="Try 'module load slurm'.",
-    drop=("SLURM_", "SRUN_"),
-    extra={name: os.environ[name] for name in _KEPT if name in os.environ},
-)
 
 
 def open_reader(context: SourceContext) -> Reader[WatchQuery, Listing[NodeReport]]:
@@ -65,15 +56,9 @@ class Watch:
 
     def _commands(self, query: WatchQuery, node: str, gpus: int) -> Iterator[list[str]]:
         """A step inherits the form of its job's request, and no one recipe fits every form."""
-        job = JobId.parse(query.job_id)
-        target = [f"--jobid={query.raw_id}"]
-        if job.component is not None:
-            target = [f"--jobid={job.number}", f"--het-group={job.component}"]
         path = self._settings.remote_path
         probe = [os.path.expanduser(path)] if path else [sys.executable, "-m", "gpuview"]
-        # Without --mem=0, Slurm 24.11 refuses it while another step has the job's memory.
-        sharing = ["--overlap", "--mem=0", "--immediate=5"]
-        start = ["srun", *sharing, *target, "-J", "gpuview", "-u", "-w", node]
+        start = ["srun", *step_in(query.job_id, query.raw_id), "-J", "gpuview", "-u", "-w", node]
         for form in ([f"--gpus={gpus}"], [f"--gres=gpu:{gpus}"], []):
             yield [*start, "-N1", "-n1", *form, *probe, "probe"]
         # With --gpus spread over two types, only a step on all the job's nodes gets them all.

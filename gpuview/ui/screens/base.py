@@ -35,6 +35,8 @@ class FullScreen(Screen[None]):
         Binding("i", "app.open_job", "job", tooltip="the job's page: what is wrong with it"),
         Binding("l", "app.open_log", "log", tooltip="the job's log"),
         Binding("w", "app.watch_job", "watch", tooltip="watch my job's GPUs live"),
+        Binding("b", "app.open_script", "the job's batch script", show=False),
+        Binding("exclamation_mark", "app.open_shell", "a shell in my job", show=False),
         Binding("r", "app.refresh_now", "refresh now", show=False),
         Binding("p", "app.pause", "pause", show=False),
         Binding("question_mark", "app.help", "help"),
@@ -79,9 +81,13 @@ class FullScreen(Screen[None]):
         return None
 
     @property
-    def job_to_open(self) -> JobRow | None:
-        """For `i`."""
+    def job_row(self) -> JobRow | None:
+        """Likewise, or the array."""
         return JobRow(self.job) if self.job else None
+
+    @property
+    def is_a_jobs_page(self) -> bool:
+        return False
 
     def draw(self) -> None:
         if self.is_mounted and self.polling != "starting":

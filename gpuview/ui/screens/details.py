@@ -1,7 +1,7 @@
 """The page of one row, kept up to date."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from textual.binding import Binding, BindingType
 
@@ -11,6 +11,8 @@ from gpuview.model.source import Request
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.screens.page import PageScreen
+from gpuview.views.jobs.follow import rerun_of
+from gpuview.views.needs import queue_of
 from gpuview.views.status import ages, problems
 from gpuview.views.view import Page, RenderContext, Scope, View
 
@@ -18,7 +20,10 @@ R = TypeVar("R")
 
 
 class DetailsScreen(PageScreen, Generic[R]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "back", "back", show=False)]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "back", "back", show=False),
+        Binding("x", "app.act", "act", tooltip="cancel, requeue, change or signal this job"),
+    ]
 
     def __init__(
         self, state: ClusterState, scope: Scope, view: View[R], page: Page[R], row: R
@@ -26,18 +31,29 @@ class DetailsScreen(PageScreen, Generic[R]):
         super().__init__(state, page.title(row))
         self._scope, self._view, self._page, self._row = scope, view, page, row
         self._is_gone = False
+        self._was_acted_on = False  # then a job that has ended may run again
         self._followed_in = NO_STATE
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
-        return self._page.requests(self._row, state) if self._page.requests else ()
+        requests = self._page.requests(self._row, state) if self._page.requests else ()
+        if self._was_acted_on and isinstance(self._row, JobRow):
+            return [*requests, queue_of(self._row.job)]
+        return requests
+
+    def on_action_confirmed(self) -> None:
+        self._was_acted_on = True
 
     @property
     def job(self) -> Job | None:
         return self._view.job(self._row, self.state) if self._view.job else None
 
     @property
-    def job_to_open(self) -> JobRow | None:
-        return None if isinstance(self._row, JobRow) else super().job_to_open
+    def job_row(self) -> JobRow | None:
+        return self._row if isinstance(self._row, JobRow) else super().job_row
+
+    @property
+    def is_a_jobs_page(self) -> bool:
+        return isinstance(self._row, JobRow)
 
     def status(self) -> Cell:
         return ages(self._view.sources(self.state, self._scope), self.state.now, self.size.width)
@@ -58,7 +74,9 @@ class DetailsScreen(PageScreen, Generic[R]):
         state, before = self.state.snapshots, self._followed_in.snapshots
         requests = [*self._view.needs(self.state, self._scope).requests, *self.requests(self.state)]
         if state.answering(requests) != before.answering(requests):
-            latest = self._view.follow(self._row, self.state, self._scope)
+            latest: Any = self._view.follow(self._row, self.state, self._scope)
+            if self._was_acted_on and isinstance(latest, JobRow) and not latest.members:
+                latest = rerun_of(latest, self.state) or latest
             self._row, self._is_gone = self._row if latest is None else latest, latest is None
             self.refresh_bindings()
         self._followed_in = self.state

@@ -25,10 +25,12 @@ COLUMN_WIDTH = 38
 # The actions that serve each task. Textual's own are left out by not being here.
 TASKS = {
     "Get around": "open_tab next_tab next_view step page jump shift move_time back open_demo",
-    "Look closer": "open open_job to_trouble open_log watch_job toggle_page other_stream",
+    "Look closer": (
+        "open open_job to_trouble open_log watch_job open_script toggle_page other_stream"
+    ),
     "Find": "edit_filter pick_user only_mine filter_job clear_filter search find",
-    "Arrange": "sort reverse group pick_window all_users",
-    "Act": "mark act copy export",
+    "Arrange": "sort reverse group pick_window pick_plan all_users",
+    "Act": "mark act open_shell copy export",
     "gpuview": "refresh_now pause help command_palette suspend_process quit",
 }
 SYMBOLS: tuple[Entry, ...] = (

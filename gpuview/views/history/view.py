@@ -121,6 +121,7 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
         preview=run_preview,
         copy=lambda row: row.job.id,
         job=best_record,
+        acts_on="job",
         window="history",
         folds_arrays=True,
     )

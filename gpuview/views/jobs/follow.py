@@ -45,3 +45,12 @@ def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
         state=LEFT_THE_QUEUE, start=start, end=None, elapsed_s=None, usage=Usage()
     )
     return JobRow(unknown)
+
+
+def rerun_of(row: JobRow, state: ClusterState) -> JobRow | None:
+    """A job that has been requeued keeps its id, and may have ended again."""
+    answers = state.schedule.of(row.job)
+    ended = answers.queue.ended if answers and answers.queue else ()
+    again = (counted_in(Span(0, state.now), job) for job in ended if job.key == row.job.key)
+    latest = state.jobs.find(row.job.key) or next(again, None)
+    return latest if latest and (latest.job.submit or 0) > (row.job.submit or 0) else None

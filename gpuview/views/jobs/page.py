@@ -27,6 +27,7 @@ from gpuview.views.jobs.examine import (
 )
 from gpuview.views.jobs.follow import follow_job
 from gpuview.views.jobs.log_lines import log_lines
+from gpuview.views.jobs.remedy import remedy_requests
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.tables import queue_table
 from gpuview.views.jobs.use import (
@@ -156,6 +157,7 @@ def _requests(row: JobRow, state: ClusterState) -> list[Request]:
         return array_page.array_requests(row, state)
     job = row.job
     requests = common_requests([best_record(row, state)], state) + own_requests(job, state)
+    requests += remedy_requests(row, state)
     return requests if job.is_ending_known else [*requests, queue_of(job)]
 
 

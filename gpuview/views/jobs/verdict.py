@@ -18,6 +18,7 @@ from gpuview.text.cells import Cell, cell, join, plain, without_middle, wrap
 from gpuview.views.findings import indented, verdict, verdict_lines
 from gpuview.views.jobs.columns import GPU_UTILS
 from gpuview.views.jobs.log_lines import progress_in_words
+from gpuview.views.jobs.remedy import remedy
 from gpuview.views.jobs.states import array_in_words, state_tone
 from gpuview.views.jobs.use import how_to_get_a_reading
 from gpuview.views.view import RenderContext
@@ -72,6 +73,10 @@ def _prospects(job: Job, state: ClusterState) -> Cell:
 
 def _waiting(row: JobRow, context: RenderContext) -> Iterator[Cell]:
     reason = row.why_waiting or why_waiting(row.job)
+    if found := remedy(row, context.state):
+        may_act = found.update and context.scope.is_live and not context.state.settings.read_only
+        how = "x changes it." if may_act else f"gpuview plan {row.job.number} has the options."
+        reason = reason._replace(advice=f"{found.text[0].upper()}{found.text[1:]}. {how}")
     yield from verdict_lines([_said_in_full(reason, row.job)], context.width)
     if reason.kind != "never" and (prospects := _prospects(row.job, context.state)):
         yield from indented(prospects, context.width)

@@ -7,6 +7,7 @@ from gpuview.model.readings import WatchQuery
 from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
+from gpuview.schedulers.dialects import DIALECTS
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, dimmed, wrap
 from gpuview.text.page import heading
@@ -23,6 +24,13 @@ def can_watch(job: Job, state: ClusterState) -> bool:
     is_mine = job.user == state.me and job.state == "RUNNING"
     has_probes = state.snapshots.of(roles.PROBES, scheduler=job.scheduler)
     return is_mine and bool(job.gpu_indices and has_probes) and not state.settings.read_only
+
+
+def shell_command(job: Job | None, state: ClusterState) -> list[str] | None:
+    if not job or job.user != state.me or state.settings.read_only:
+        return None
+    is_running = job.state == "RUNNING" and job.nodes
+    return DIALECTS[job.scheduler].shell_command(job) if is_running else None
 
 
 def watch_query(job: Job) -> WatchQuery:

@@ -24,6 +24,7 @@ from gpuview.views.jobs.columns import ID
 from gpuview.views.jobs.examine import best_record, common_requests, examined, own_requests
 from gpuview.views.jobs.log_lines import log_lines, progress_in_words
 from gpuview.views.jobs.page import details, for_drawing
+from gpuview.views.jobs.remedy import remedy_requests
 from gpuview.views.jobs.states import states_in_words
 from gpuview.views.jobs.use import how_to_record, use_requests
 from gpuview.views.jobs.verdict import summary, verdict_of_job
@@ -108,7 +109,11 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     rows = jobs_in_question(state, scope)
     more = common_requests([best_record(row, state) for row in rows], state)
     if scope.job_ids and len(rows) <= MOST_IN_FULL:
-        more += (request for row in rows for request in own_requests(row.job, state))
+        more += (
+            request
+            for row in rows
+            for request in (*own_requests(row.job, state), *remedy_requests(row, state))
+        )
     else:
         telling = [row.job for row in rows if row.job.state in ("RUNNING", "FAILED", "TIMEOUT")]
         more += (each for job in telling[:MOST_IN_FULL] for each in use_requests(job, state))
@@ -164,7 +169,8 @@ def _file_lines(row: JobRow, context: RenderContext) -> list[Cell]:
 
 def _page(rows: Sequence[JobRow], tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     """Of one job, one array's tasks, or one file. `tasks` has also those that are not shown."""
-    first, state, is_named = rows[0], context.state, bool(context.scope.job_ids)
+    first, state = rows[0], context.state
+    is_named = bool(context.scope.job_ids) and not context.scope.until
     if is_file(first):
         return _file_lines(first, context)
     if len(tasks) > 1:
@@ -227,3 +233,14 @@ WHY_VIEW = View(
     needs=_needs,
     printed=Printed(table=_pages, below=_the_others, missing=missing),
 )
+
+
+def _lookup_needs(state: ClusterState, scope: Scope) -> Needs:
+    return Needs(
+        required=lookup_requests(state, scope),
+        unlisted=[roles.LOG_PLACES.request(state.my_logs.told)],
+    )
+
+
+# Finds the jobs, and judges none.
+LOOKUP_VIEW = View(name="jobs", table=WHY, rows=jobs_in_question, needs=_lookup_needs)

@@ -1,0 +1,139 @@
+"""What a node has left now, and what it will have as its jobs reach their time limits."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from gpuview.analysis import reservations
+from gpuview.analysis.rules import Rules
+from gpuview.analysis.schedule import SchedulerAnswers
+from gpuview.analysis.vacancies import Claims, Vacancy, vacancies
+from gpuview.model.job import UNKNOWN_TYPE, Job, JobKey
+from gpuview.model.node import Node, NodeDetails
+
+
+class Moment(NamedTuple):
+    time: float
+    vacancies: Sequence[Vacancy]
+
+
+def end_of(job: Job) -> float:
+    """At the latest."""
+    return (job.start or 0) + (job.limit_s or math.inf)
+
+
+class Outlook:
+    """Of one cluster. Waiting jobs count where its scheduler has planned them."""
+
+    def __init__(
+        self, answers: SchedulerAnswers, rules: Rules, me: str, planned_for: JobKey | None
+    ) -> None:
+        self.rules, self.me, self.now = rules, me, answers.nodes_read_at or 0
+        self.nodes = answers.nodes.nodes if answers.nodes else ()
+        self._queue, self._planned_for = answers.queue, planned_for
+        self._reservations = reservations.by_node(answers.reservations, answers.nodes)
+        self.sees_all_jobs = bool(answers.queue and not answers.queue.hidden)
+
+    @cached_property
+    def waiting(self) -> list[Job]:
+        jobs = self._queue.rows if self._queue else ()
+        return [job for job in jobs if job.state == "PENDING" and job.key != self._planned_for]
+
+    @cached_property
+    def running(self) -> list[Job]:
+        jobs = self._queue.rows if self._queue else ()
+        return sorted((job for job in jobs if job.nodes), key=end_of)
+
+    @cached_property
+    def _planned(self) -> dict[str, list[Job]]:
+        found = defaultdict(list)
+        for job in sorted(
+            (job for job in self.waiting if job.planned_nodes and job.start),
+            key=lambda job: job.start or 0,
+        ):
+            for name in job.planned_nodes:
+                found[name].append(job)
+        return found
+
+    def planned_on(self, node: Node) -> Sequence[Job]:
+        return self._planned.get(node.name, ())
+
+    def _jobs_on(self, node: Node) -> Sequence[Job]:
+        return self._queue.by_node.get(node.name, ()) if self._queue else ()
+
+    def _details(self, node: Node) -> NodeDetails:
+        return self.rules.node_details.get(node.name, NodeDetails())
+
+    def when_empty(self, node: Node) -> Vacancy:
+        claims = Claims(details=self._details(node)._replace(owner=None))
+        return next(vacancies(_emptied(node), claims, self.me, self.now))
+
+    def moments(self, node: Node, planned: Sequence[Job]) -> Iterator[Moment]:
+        """The present first, and then each time at which something comes free."""
+        running, reserved = list(self._jobs_on(node)), self._reservations.get(node.name, ())
+        # The mark outlasts a plan, so it counts only where the planned job may be hidden.
+        node = node._replace(planned=node.planned and not self.sees_all_jobs)
+        details = self._details(node)
+        claims = Claims(running, next(iter(planned), None), reserved, details)
+        yield Moment(self.now, tuple(vacancies(node, claims, self.me, self.now)))
+        ends = {*map(end_of, (*running, *planned)), *(each.end for each in reserved)}
+        ends.update(each.start for each in reserved if each.is_mine)
+        for time in sorted({max(end, self.now + 1) for end in ends} - {math.inf}):
+            left = node._replace(powering_down=False)
+            for job in running:
+                left = _given_back(left, job) if end_of(job) <= time else left
+            jobs = [job for job in running if end_of(job) > time]
+            if self.sees_all_jobs and not jobs:
+                left = _emptied(left)
+            for job in (job for job in planned if (job.start or 0) <= time < end_of(job)):
+                left = _taken(left, job)
+                jobs.append(job)
+            following = next((job for job in planned if (job.start or 0) > time), None)
+            claims = Claims(jobs, following, reserved, details)
+            yield Moment(time, tuple(vacancies(left, claims, self.me, time)))
+
+
+def _emptied(node: Node) -> Node:
+    return node._replace(
+        gpus=tuple(slot._replace(taken=False) if slot.taken else slot for slot in node.gpus),
+        cpus_free=node.cpus_total,
+        mem_free_bytes=node.mem_total_bytes,
+        powering_down=False,
+        planned=False,
+    )
+
+
+def _given_back(node: Node, job: Job) -> Node:
+    return _changed(node, job, len(job.nodes), is_taken=False)
+
+
+def _taken(node: Node, job: Job) -> Node:
+    return _changed(node, job, len(job.planned_nodes), is_taken=True)
+
+
+def _changed(node: Node, job: Job, nodes: int, is_taken: bool) -> Node:
+    """A job is taken to lie evenly on its nodes."""
+
+    def changed(free: int | None, total: int | None, amount: int | None) -> int | None:
+        if free is None or total is None:
+            return free
+        share = math.ceil((amount or 0) / nodes)
+        return max(0, free - share) if is_taken else min(total, free + share)
+
+    left = Counter(
+        {name.lower(): math.ceil(count / nodes) for name, count in job.gpus_by_type.items()}
+    )
+    slots = []
+    for slot in node.gpus:
+        name = slot.type.lower() if left[slot.type.lower()] else UNKNOWN_TYPE
+        if slot.taken != is_taken and left[name]:
+            left[name] -= 1
+            slot = slot._replace(taken=is_taken)
+        slots.append(slot)
+    return node._replace(
+        gpus=tuple(slots),
+        cpus_free=changed(node.cpus_free, node.cpus_total, job.cpus),
+        mem_free_bytes=changed(node.mem_free_bytes, node.mem_total_bytes, job.mem_bytes),
+    )

@@ -1,0 +1,185 @@
+"""Where a job would start soonest: a row for each partition and type of GPU."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpuview.analysis.planning.changes import Change, changes
+from gpuview.analysis.planning.outlook import Outlook
+from gpuview.analysis.planning.way import Start, Way
+from gpuview.analysis.routes import routes
+from gpuview.analysis.rules import RulesByCluster
+from gpuview.analysis.schedule import Schedule
+from gpuview.model.job import UNKNOWN_TYPE
+from gpuview.model.node import Node
+from gpuview.model.partition import Submission
+from gpuview.model.plan import PlanRequest, Resources
+from gpuview.model.text import plural
+from gpuview.model.units import format_duration
+from gpuview.schedulers.dialects import DIALECTS
+
+MOST_NODES = 64  # that a job is given which names no number
+CLOSED = "closed to you"
+
+_ON_AN_EMPTY_NODE = {
+    "reserved": "no node has so many GPUs",
+    "no CPU left": "no node has so many CPUs",
+    "no memory left": "no node has so much memory",
+}
+
+
+class PlanRow(NamedTuple):
+    cluster: str | None
+    partition: str
+    request: PlanRequest  # with this row's type of GPU, and its number of nodes
+    submission: Submission
+    reason: str | None  # why it does not start now
+    start: Start | None = None
+    starts_now: bool = False
+    can_start: bool = True
+    changes: Sequence[Change] = ()
+    is_in_my_cluster: bool = True
+
+    @property
+    def rank(self) -> tuple[bool, bool, float, float]:
+        kept = self.changes[0].kept if self.changes else 0
+        return (
+            not self.starts_now,
+            not self.can_start,
+            self.start.time if self.start else math.inf,
+            -kept,
+        )
+
+
+def join_plan(
+    request: PlanRequest, schedule: Schedule, rules: RulesByCluster, me: str
+) -> list[PlanRow] | None:
+    """Soonest first. None until all that decides whether a job can start has been read."""
+    waiting, rows = request.waiting_job, list[PlanRow]()
+    for answers in schedule.schedulers:
+        is_elsewhere = waiting and answers.cluster not in (None, waiting.key.cluster)
+        if is_elsewhere or not DIALECTS[answers.name].can_plan or answers.nodes_status == "absent":
+            continue
+        if not (known := rules[answers.name, answers.cluster]).are_known or not answers.nodes:
+            return None
+        outlook = Outlook(answers, known, me, waiting and waiting.key)
+        for (partition, gpu_type), nodes in _candidates(outlook.nodes, request).items():
+            typed = request._replace(resources=request.resources._replace(gpu_type=gpu_type))
+            rows.append(_row(outlook, typed, partition, nodes))
+    is_listed = (row for row in rows if row.reason != CLOSED or request.partitions)
+    return sorted(is_listed, key=lambda row: row.rank)
+
+
+def _candidates(nodes: Sequence[Node], request: PlanRequest) -> dict[tuple[str, str], list[Node]]:
+    """By partition and type."""
+    asked, found = request.resources, defaultdict(list)
+    is_all_named = len(request.required_nodes) >= (asked.nodes or 1)
+    for node in nodes:
+        is_barred = node.name in request.excluded_nodes or (
+            is_all_named and node.name not in request.required_nodes
+        )
+        if is_barred or not DIALECTS[node.scheduler or ""].meets_constraint(
+            node, request.constraint
+        ):
+            continue
+        types = dict.fromkeys(slot.type for slot in node.gpus) if asked.gpus else [UNKNOWN_TYPE]
+        for partition in node.partitions:
+            for gpu_type in types if partition in (request.partitions or [partition]) else ():
+                if asked.gpu_type.lower() in (UNKNOWN_TYPE, gpu_type.lower()):
+                    found[partition, gpu_type].append(node)
+    return found
+
+
+def _least_nodes(request: PlanRequest, nodes: Sequence[Node]) -> int:
+    """For a job that names no number: as few as its GPUs and its tasks take."""
+    asked = request.resources
+    most_gpus = max(sum(slot.type == asked.gpu_type for slot in node.gpus) for node in nodes)
+    by_gpus = asked.all_gpus / most_gpus if asked.gpus and asked.gpus_per in ("job", "task") else 1
+    cpus = (asked.tasks or 1) * (asked.cpus_per_task or 1)
+    by_cpus = min(asked.tasks or 1, cpus / max(node.cpus_total or cpus for node in nodes))
+    return min(MOST_NODES, math.ceil(max(by_gpus, by_cpus, len(request.required_nodes), 1)))
+
+
+def _row(outlook: Outlook, request: PlanRequest, partition: str, nodes: Sequence[Node]) -> PlanRow:
+    """By the best of my routes. Of equals, the default one."""
+    asked = request.resources._replace(
+        nodes=request.resources.nodes or _least_nodes(request, nodes)
+    )
+    request, rules = request._replace(resources=asked), outlook.rules
+    best = None
+    for route in routes(
+        rules.partition(partition), rules.limits, asked.nodes or 1, request.submission
+    ):
+        row = _judged(Way(outlook, request, nodes, route), request, outlook)
+        best = row if best is None or row.rank < best.rank else best
+        if best.starts_now:
+            break
+    assert best  # a partition has at least one route
+    return best
+
+
+def _judged(way: Way, request: PlanRequest, outlook: Outlook) -> PlanRow:
+    asked, route, node = request.resources, way.route, way.nodes[0]
+    row = PlanRow(
+        node.cluster,
+        route.partition.name,
+        request,
+        route.submission,
+        route.obstacle,
+        is_in_my_cluster=node.in_my_cluster,
+    )
+    if route.obstacle:
+        return row._replace(can_start=False)
+    if start := way.start_now(asked):
+        return row._replace(start=start, starts_now=True, submission=start.submission)
+    row = row._replace(changes=changes(way, asked))
+    if never := _why_never(way, asked):
+        return row._replace(reason=never, can_start=False)
+    start = way.start_later(asked) if outlook.sees_all_jobs else None
+    reason = ", ".join(_why_not_now(way, asked))
+    return row._replace(
+        reason=reason, start=start, submission=start.submission if start else route.submission
+    )
+
+
+def _why_never(way: Way, asked: Resources) -> str | None:
+    rooms = way.rooms_when_empty(asked)
+    if way.start_among(rooms, asked, 0):
+        return None
+    fits = [room.fit for _, room in rooms]
+    if not (fitting := [each for each in fits if not each.obstacle]):
+        # The node that comes closest has the obstacle that is looked for last.
+        order = list(_ON_AN_EMPTY_NODE)
+        closest = max(
+            fits,
+            key=lambda each: order.index(each.obstacle) if each.obstacle in order else len(order),
+        )
+        if limit := closest.limit:
+            return f"{closest.obstacle} is {limit.figure(limit.limit)}"
+        return _ON_AN_EMPTY_NODE.get(closest.obstacle or "", closest.obstacle)
+    longest = max(fitting, key=lambda each: each.lasts_s)
+    if longest.lasts_s < way.time_s(asked):
+        return f"{longest.ends_with or 'its time limit'} allows {format_duration(longest.lasts_s)}"
+    return f"too few nodes fit: {len(fitting)}"
+
+
+def _why_not_now(way: Way, asked: Resources) -> Iterator[str]:
+    in_service = [(node, room) for node, room in way.rooms_when_empty(asked) if node.in_service]
+    if not way.start_among(in_service, asked, 0):
+        yield "the nodes that fit are down"
+        return
+    obstacles = Counter[str]()
+    for _, room in way.rooms_now(asked):
+        found = room.fit
+        if limit := found.limit:
+            taken = f"{limit.figure(limit.used)} of {limit.figure(limit.limit)} taken"
+            obstacles[f"{found.obstacle}: {taken}"] += 1
+        elif found.obstacle not in (None, "reserved"):
+            obstacles[found.obstacle or ""] += 1
+        elif not found.obstacle and found.ends_with and found.lasts_s < way.time_s(asked):
+            obstacles[found.ends_with] += 1
+    too_few = "too few GPUs are free" if asked.gpus else "too few nodes are free"
+    yield obstacles.most_common(1)[0][0] if obstacles else too_few
+    if ahead := sum(job.unthrottled_tasks for job in way.jobs_ahead):
+        yield f"{plural(ahead, 'job')} ahead"

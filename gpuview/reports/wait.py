@@ -1,0 +1,111 @@
+"""Polls until some jobs have ended, started or got into trouble, and then prints their verdicts."""
+
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.backend import Backend
+from gpuview.model.job import JobRow
+from gpuview.model.queue_query import QueueQuery
+from gpuview.model.units import MINUTE
+from gpuview.reports.printing import Output, print_report
+from gpuview.reports.reading import Reading, read_once
+from gpuview.views.jobs.examine import common_requests
+from gpuview.views.jobs.wait import WAIT_VIEW, is_over
+from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question, missing
+from gpuview.views.needs import Needs
+from gpuview.views.view import Scope
+
+MOST_COMMANDS = 2  # at each poll of a cluster
+ACCOUNTING_LAG_S = 5 * MINUTE  # at most, after a job has left the queue
+
+
+class _Waiter:
+    def __init__(self, scope: Scope, backend: Backend) -> None:
+        self._scope, self._backend = scope, backend
+        self._told: set[str] = set()
+
+    def _tell(self, remark: str) -> None:
+        if remark not in self._told:
+            self._told.add(remark)
+            print(f"gpuview: {remark}", file=sys.stderr)
+
+    def _sleep(self) -> None:
+        time.sleep(self._backend.settings.scheduler_interval_s)
+
+    def find_jobs(self) -> list[JobRow] | None:
+        """None if one of them is not there. While the queue cannot be read, that is not known."""
+        while True:
+            state = read_once(LOOKUP_VIEW, self._scope, self._backend)
+            queues = state.snapshots.of(roles.QUEUE).values()
+            errors = [each.error for each in queues if each.status == "failed"]
+            rows = jobs_in_question(state, self._scope)
+            is_whole = bool(rows) and not any(missing(state, self._scope))
+            if is_whole or not errors:
+                return rows if is_whole else None
+            self._tell(f"{errors[0]}; still waiting")
+            self._sleep()
+
+    def wait_in_queue(self, rows: Sequence[JobRow]) -> None:
+        jobs, scope = [row.job for row in rows if not row.job.has_ended], self._scope
+        numbers, users = frozenset(job.number for job in jobs), frozenset(job.user for job in jobs)
+        query = QueueQuery(jobs=numbers) if len(numbers) <= MOST_COMMANDS else QueueQuery(users)
+        query = query if len(query.users) <= MOST_COMMANDS else QueueQuery()
+        queues = {
+            roles.QUEUE.about(job, query._replace(with_indices=scope.until == "trouble"))
+            for job in jobs
+        }
+        numbers_of = {(job.scheduler, job.number) for job in jobs}
+
+        def current(state: ClusterState) -> list[JobRow]:
+            return [
+                row
+                for row in jobs_in_question(state, scope)
+                if (row.job.scheduler, row.job.number) in numbers_of
+            ]
+
+        def needs(state: ClusterState, _scope: Scope) -> Needs:
+            running = [row.job for row in current(state) if row.job.state == "RUNNING"]
+            evidence = common_requests(running, state) if scope.until == "trouble" else []
+            once = [
+                each._replace(once=True) if each.role is roles.NODES else each for each in evidence
+            ]
+            return Needs(
+                required=list(queues),
+                unlisted=[*once, roles.LOG_PLACES.request(state.my_logs.told)],
+            )
+
+        reading = Reading(replace(LOOKUP_VIEW, needs=needs), scope, self._backend)
+        while True:
+            self._sleep()
+            state = reading.read_anew()
+            answers = state.snapshots.answering(queues).values()
+            if problem := next(
+                filter(None, (each.error or each.warning for each in answers)), None
+            ):
+                self._tell(f"{problem}; still waiting")
+            elif self.is_over(current(state)):
+                return
+
+    def is_over(self, rows: Sequence[JobRow]) -> bool:
+        live = [row for row in rows if not row.job.has_ended]
+        for row in live if self._scope.until != "trouble" else ():
+            if row.why_waiting and row.why_waiting.kind == "never":
+                self._tell(f"job {row.job.id} cannot start as it is. {row.why_waiting.message}")
+        return is_over(live, [row for row in rows if row.job.has_ended], self._scope)
+
+    def wait_for_accounting(self) -> None:
+        deadline = time.monotonic() + ACCOUNTING_LAG_S
+        while not self.find_jobs() and time.monotonic() < deadline:
+            self._sleep()
+
+
+def wait(scope: Scope, output: Output, backend: Backend) -> int:
+    waiter = _Waiter(scope, backend)
+    if (rows := waiter.find_jobs()) and not waiter.is_over(rows):
+        waiter.wait_in_queue(rows)
+        waiter.wait_for_accounting()
+    return print_report([WAIT_VIEW], scope, output, backend)

@@ -1,0 +1,37 @@
+"""Tells of events outside the app's own screen: to the terminal, and as JSON for a program."""
+
+import json
+from collections.abc import Mapping
+
+from gpuview.analysis.news import Event
+from gpuview.model.units import iso_time
+from gpuview.tables.column_types import FINDINGS
+from gpuview.tables.export import SCHEMA
+
+SAVE_TITLE, RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
+
+
+def title_sequence(text: str) -> str:
+    return f"\x1b]2;gpuview: {text}\x1b\\"
+
+
+def notification_sequence(text: str, env: Mapping[str, str]) -> str:
+    """Some terminals know both forms, and would show it twice."""
+    knows_only_777 = "VTE_VERSION" in env or env.get("TERM", "").startswith(("rxvt", "foot"))
+    body = (
+        f"777;notify;gpuview;{text.replace(';', ',')}" if knows_only_777 else f"9;gpuview: {text}"
+    )
+    sequence = f"\x1b]{body}\x1b\\"
+    if "TMUX" in env:
+        return "\x1bPtmux;" + sequence.replace("\x1b", "\x1b\x1b") + "\x1b\\"
+    return sequence
+
+
+def as_json(event: Event, now: float) -> str:
+    job = event.job
+    (finding,) = FINDINGS.export([event.finding])
+    named = {
+        key: getattr(job, key) for key in ("id", "name", "user", "state", "scheduler", "cluster")
+    }
+    told = {"schema": SCHEMA, "event": event.kind, "time": iso_time(now), "text": event.text}
+    return json.dumps({**told, **named, "finding": finding})

@@ -1,0 +1,54 @@
+"""How a job was submitted, and how to submit it again."""
+
+from collections.abc import Sequence
+
+from gpuview.model import roles
+from gpuview.model.hostlist import compress_numbers
+from gpuview.model.job import Job, JobId, ScriptQuery
+from gpuview.model.source import Request
+from gpuview.schedulers.slurm.options import line_to_resubmit
+from gpuview.text.cells import Cell, cell, wrap
+from gpuview.text.page import facts, heading
+from gpuview.views.view import RenderContext
+
+CHECK_IT = "Check it first: Slurm keeps neither its quoting nor its environment."
+NO_SCRIPT = (
+    "Slurm shows a script only to its owner, and keeps it after the job's end only where "
+    "AccountingStoreFlags has job_script."
+)
+
+
+def script_request(job: Job) -> Request:
+    return roles.JOB_SCRIPT.about(job, ScriptQuery(job.raw_id))
+
+
+def _task_numbers(tasks: Sequence[Job]) -> str:
+    spans = (span for task in tasks for span in JobId.parse(task.id).tasks)
+    return compress_numbers(sorted({number for span in spans for number in span}))
+
+
+def script_lines(job: Job, to_rerun: Sequence[Job], context: RenderContext) -> list[Cell]:
+    width = context.width
+    snapshot = context.state.snapshots.first(roles.JOB_SCRIPT, ScriptQuery(job.raw_id), job)
+    if not (script := snapshot.data):
+        told = cell(f"! {snapshot.error}", "warn") if snapshot.error else cell("Reading…", "dim")
+        return wrap(told, width)
+    lines: list[Cell] = []
+    if to_rerun:
+        again = line_to_resubmit(job, script.submit_line, _task_numbers(to_rerun))
+        lines += [*heading("To submit it again", width), *wrap(cell(again, "accent"), width)]
+        lines += wrap(cell(CHECK_IT, "dim"), width)
+    known = (
+        ("Submit line", script.submit_line),
+        ("Folder", job.workdir),
+        ("Comment", script.comment),
+    )
+    lines += [
+        *heading("Submitted", width),
+        *facts(known, width, across=1),
+        *heading("Script", width),
+    ]
+    for text in script.lines or [NO_SCRIPT]:
+        is_dim = not script.lines or (text.startswith("#") and not text.startswith("#SBATCH"))
+        lines += wrap(cell(text, "dim" if is_dim else ""), width)
+    return lines[1:]

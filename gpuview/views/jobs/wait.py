@@ -1,0 +1,36 @@
+"""`gpuview wait`: when the waiting is over, and whether all went well."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuview.analysis.diagnosis.ended import findings_of
+from gpuview.model.finding import worst_trouble
+from gpuview.model.job import JobRow
+from gpuview.views.jobs.why import WHY_VIEW
+from gpuview.views.view import Scope
+
+
+def is_in_trouble(row: JobRow) -> bool:
+    return worst_trouble(findings_of(row)) == "bad"
+
+
+def _have_started(rows: Sequence[JobRow]) -> bool:
+    """An array has started with its first task."""
+    started = {row.job.number for row in rows if row.job.state != "PENDING" and row.job.nodes}
+    return all(row.job.number in started for row in rows)
+
+
+def is_over(live: Sequence[JobRow], ended: Sequence[JobRow], scope: Scope) -> bool:
+    if scope.until == "start":
+        ran = [row for row in ended if row.job.nodes]
+        return _have_started([*live, *ran])
+    return not live or (scope.until == "trouble" and any(map(is_in_trouble, (*live, *ended))))
+
+
+def _went_well(rows: Sequence[JobRow], scope: Scope) -> bool:
+    if scope.until == "start":
+        return _have_started(rows)
+    return all(row.job.state == "COMPLETED" and not is_in_trouble(row) for row in rows)
+
+
+WAIT_VIEW = replace(WHY_VIEW, name="wait", printed=replace(WHY_VIEW.printed, is_yes=_went_well))

@@ -1,0 +1,176 @@
+"""Where a job would start soonest."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from gpuview.analysis.planning.changes import gpus_in_words
+from gpuview.analysis.planning.plan import PlanRow
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.model.job import is_job_id
+from gpuview.model.plan import PlanQuery, PlanRequest
+from gpuview.model.queue_query import QueueQuery
+from gpuview.model.text import plural
+from gpuview.model.units import format_duration, format_size
+from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.text.cells import Cell, cell, join, spread, wrap
+from gpuview.views.jobs.remedy import RULES, query_for
+from gpuview.views.jobs.why import jobs_in_question, lookup_requests
+from gpuview.views.jobs.why import missing as missing_jobs
+from gpuview.views.needs import Needs
+from gpuview.views.plan.columns import PLAN, options_of
+from gpuview.views.queries import about_jobs
+from gpuview.views.view import Page, Printed, RenderContext, Scope, View
+
+ESTIMATES = (
+    "~ is an estimate, for which every job runs to its time limit and no new one comes first."
+)
+
+
+def _job_scope(scope: Scope) -> Scope | None:
+    subject = scope.plan_subject
+    return about_jobs(Scope(), [subject]) if subject and is_job_id(subject) else None
+
+
+def _query(state: ClusterState, scope: Scope) -> PlanQuery | None:
+    """None until the job that it is about has been found."""
+    if not (about := _job_scope(scope)):
+        return PlanQuery(scope.plan_options, scope.plan_subject)
+    jobs = [row.job for row in jobs_in_question(state, about) if row.job.scheduler == SLURM.name]
+    job = next((each for each in jobs if each.state == "PENDING"), next(iter(jobs), None))
+    return job and query_for(job, scope.plan_options)
+
+
+def _request(state: ClusterState, scope: Scope) -> PlanRequest | None:
+    query = _query(state, scope)
+    return None if query is None else state.snapshots.first(roles.PLAN_REQUEST, query).data
+
+
+def _needs(state: ClusterState, scope: Scope) -> Needs:
+    nodes, *rules = (role.request(scheduler=SLURM.name) for role in RULES)
+    rules.append(roles.QUEUE.request(QueueQuery(with_indices=False), scheduler=SLURM.name))
+    about, query = _job_scope(scope), _query(state, scope)
+    asked = [] if query is None else [roles.PLAN_REQUEST.request(query)]
+    lookups = lookup_requests(state, about) if about else []
+    return Needs(
+        required=[nodes], optional=[*asked, *rules], depends_on=[*asked, *rules], unlisted=lookups
+    )
+
+
+def _rows(state: ClusterState, scope: Scope) -> Sequence[PlanRow]:
+    query = _query(state, scope)
+    return (None if query is None else state.plans.get(query)) or ()
+
+
+def _request_in_words(context: RenderContext) -> Cell:
+    subject, request = context.scope.plan_subject, _request(context.state, context.scope)
+    name = f"Job {subject}" if subject and is_job_id(subject) else os.path.basename(subject or "")
+    if not request:
+        return cell(name, "bold")
+    asked = request.resources
+    each = "" if asked.mem_per == "node" else f" a {asked.mem_per.upper()}"
+    parts = (
+        name,
+        gpus_in_words(asked) if asked.gpus else "no GPU",
+        (asked.nodes or 1) > 1 and plural(asked.nodes or 0, "node"),
+        asked.cpus_per_task and f"{plural(asked.cpus_per_task, 'CPU')} a task",
+        asked.mem_bytes and format_size(asked.mem_bytes) + each,
+        format_duration(asked.time_s) if asked.time_s else "the default time",
+    )
+    return join(cell(part, "bold") for part in parts if isinstance(part, str))
+
+
+def _above(_rows: Sequence[PlanRow], context: RenderContext) -> list[Cell]:
+    key = cell("c", "accent") + cell(" plans another job", "dim")
+    return [spread(_request_in_words(context), key, context.width)]
+
+
+def _to_paste(label: str, options: str, width: int, tone: str = "") -> list[Cell]:
+    indent = cell("  ")
+    return [
+        *wrap(cell(label, tone), width),
+        *(indent + line for line in wrap(cell(options, "accent"), width - 2)),
+    ]
+
+
+def _page_lines(row: PlanRow, context: RenderContext) -> list[Cell]:
+    width = context.width
+    if row.starts_now:
+        return _to_paste("It starts now with", options_of(row), width, "good")
+    lines = wrap(cell(f"{'Not now' if row.can_start else 'Never'}: {row.reason}.", "bold"), width)
+    for change in row.changes:
+        lines += _to_paste(
+            f"{change.text[0].upper()}{change.text[1:]}:", options_of(row, change), width, "good"
+        )
+    if row.can_start:
+        lines += _to_paste("To wait:", options_of(row), width)
+    return lines + (wrap(cell(ESTIMATES, "dim"), width) if row.start else [])
+
+
+def _best_options(row: PlanRow) -> str:
+    return options_of(row, row.changes[0] if row.changes else None)
+
+
+def _preview(row: PlanRow, _context: RenderContext) -> list[Cell]:
+    change = cell(row.changes[0].text if row.changes else "", "good")
+    return [change, cell("y", "accent") + cell(" copies ", "dim") + cell(_best_options(row))]
+
+
+def _printed_advice(rows: Sequence[PlanRow], context: RenderContext) -> list[Cell]:
+    if not rows:
+        return []
+    soonest, width = min(rows, key=lambda row: row.rank), context.width
+    lines: list[Cell] = [()]
+    if soonest.can_start:
+        label = "To start now:" if soonest.starts_now else "To start soonest:"
+        lines += _to_paste(label, options_of(soonest), width)
+    changed = [row for row in rows if row.changes and not soonest.starts_now]
+    if best := max(changed, key=lambda row: row.changes[0].kept, default=None):
+        text = best.changes[0].text
+        lines += _to_paste(f"{text[0].upper()}{text[1:]}:", _best_options(best), width, "good")
+    if any(row.start and not row.starts_now for row in rows):
+        lines += wrap(cell(ESTIMATES, "dim"), width)
+    return lines
+
+
+def _missing(state: ClusterState, scope: Scope) -> Iterator[str]:
+    about, query = _job_scope(scope), _query(state, scope)
+    if about and query is None:
+        yield next(missing_jobs(state, about), "only Slurm's jobs can be planned")
+    elif query is not None and state.plans.get(query) == []:
+        yield "no partition that you may use has a node with such GPUs and features"
+
+
+def _why_empty(state: ClusterState, scope: Scope) -> str:
+    if any(each.status == "loading" for each in PLAN_VIEW.sources(state, scope).polled.values()):
+        return "Reading the queue, the partitions and your limits…"
+    told = next(_missing(state, scope), None)
+    return (
+        f"{told[0].upper()}{told[1:]}."
+        if told
+        else "There is no plan without an answer from each of its sources."
+    )
+
+
+PLAN_VIEW: View[PlanRow] = View(
+    name="plan",
+    table=PLAN,
+    rows=_rows,
+    needs=_needs,
+    config_name="plan",
+    printed=Printed(
+        above=lambda _, context: [_request_in_words(context)],
+        below=_printed_advice,
+        missing=_missing,
+    ),
+    page=Page(
+        title=lambda row: " ".join(filter(None, (row.partition, PLAN.fields["type"].text(row)))),
+        lines=_page_lines,
+    ),
+    empty=_why_empty,
+    above=_above,
+    preview=_preview,
+    preview_height=3,
+    copy=_best_options,
+    window="plan",
+)
