@@ -27,6 +27,7 @@ SHOTS = {
     "usage": (SMALL, "5 v a"),
     "post-mortem": (SMALL, "5 n i"),
     "job": (SMALL, "3 m j enter"),
+    "plan": (SMALL, "3 v c minus G 2 4 enter"),
     "light": (SMALL, "3 j"),
 }
 

@@ -19,11 +19,14 @@ from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import JobId, Span
+from gpuview.model.plan import PlanQuery
 from gpuview.model.process import HostReading
 from gpuview.model.recording import SeriesQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean
 from gpuview.schedulers.grid_engine.hosts import Grid
+from gpuview.schedulers.slurm.options import OPTIONS, options_in_script, read_request
 from gpuview.sources.logs import display_line
 from gpuview.sources.recordings import reader
 from gpuview.sources.sge import details, hosts, jobs, site
@@ -48,8 +51,10 @@ from gpuview.tables.layout import render
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
 from gpuview.views.jobs.use import recorded_lines
+from gpuview.views.plan.columns import PLAN
 from gpuview.views.queries import history_query
 from gpuview.views.view import Scope
+from tests.analysis.test_plan import SCRIPT, planned
 from tests.support import captures
 from tests.support.app import demo_rows
 from tests.support.logs import ended, scan
@@ -115,6 +120,25 @@ def shows(name, made):
     json.loads(as_json(table, rows, {}, NOW), parse_constant=pytest.fail)
     for row in fold_arrays(rows, ()) if table.noun in ("job", "run") else ():
         job_logs(row.job)
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(sorted(OPTIONS)), field_values | st.sampled_from("123"), max_size=4
+    )
+)
+def test_any_request_is_refused_or_planned(options):
+    query = PlanQuery(tuple((name, clean(value)) for name, value in options.items()))
+    with contextlib.suppress(SourceError):
+        rows = planned(query).plans[query]
+        assert all(plain(line).isprintable() for line in render(PLAN, rows, 200))
+        json.loads(as_json(PLAN, rows, {}, NOW), parse_constant=pytest.fail)
+
+
+@given(damaged(SCRIPT))
+def test_a_batch_script(text):
+    with contextlib.suppress(ValueError):
+        read_request(options_in_script(text), ())
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,8 @@ def slurm(commands, count, me, first=1_000_000, node_count=None, gpuview=GPUVIEW
         "Gres": "gpu:a100:8(S:0-1)",
         "GresUsed": "gpu:a100:5(IDX:0-4)",
         "CPUsState": "40/24/0/64",
+        "Memory": "524288",
+        "AllocMem": "327680",
     }
     _replay(commands, "squeue", captures.printed(jobs, fields["squeue"]))
     _replay(

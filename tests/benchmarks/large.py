@@ -86,6 +86,20 @@ def _use_the_queue(count, app):
         return figures | {("peak memory", "MB"): peak_mb(terminal.process.pid)}
 
 
+def plan(bench):
+    """plans on 2,000 nodes and 100,000 jobs, once the queue is loaded"""
+    commands = Commands(bench.folder / "bin")
+    generated.slurm(commands, 100_000, getpass.getuser())
+    generated.check_slurm(commands, 100_000)
+    starts_now = {"-G 2 -t 60": True, "-G 8 -N 1 --mem 200G -t 1-0": False, "-N 16 --gres gpu:8 -t 1-0": False}  # fmt: skip
+    command = [bench.ours / "python", Path(__file__).with_name("plan.py"), *starts_now]
+    env = {"PATH": str(commands.folder)}
+    runs = [json.loads(subprocess.check_output(command, env=env)) for _ in range(5)]
+    for typed, expected in starts_now.items():
+        assert all(run[typed][1:] == [expected, True] for run in runs), runs
+        show_spread(typed, [run[typed][0] for run in runs], "s")
+
+
 def history(bench):
     """100,000 jobs with two steps each"""
     apps = {}

@@ -53,7 +53,7 @@ def test_a_job_that_would_wait_is_planned_changed_and_starts(site):
         terminal.send("vv")
         terminal.sees("pending")
         terminal.send("\r")
-        terminal.sees("2 × L40S start now for up to 2", "x changes it.")
+        terminal.sees("2 × L40S start now for up to 2", "x changes it.", "Priority from")
         terminal.send("x")
         choose(terminal, "start now", "start now")
         confirm(terminal, f"$ scontrol update JobId={job_id} TimeLimit=0:2")
@@ -164,7 +164,9 @@ def test_wait_rides_out_an_outage_and_tells_how_each_job_ended(public, calls):
 
 @pytest.mark.host
 def test_wait_in_grid_engine():
-    with sge_job("gvann", "-o", "/dev/null", "-j", "y", command="sleep 8; exit 4") as job_id:
+    with sge_job(
+        "gvann", "-N", "short", "-o", "/dev/null", "-j", "y", command="sleep 8; exit 4"
+    ) as job_id:
         waiter = waiting_for(f"{job_id}", "--filter", "scheduler:sge", user="gvann")
         said, remarks = waiter.communicate(timeout=200)
     assert waiter.returncode == 3 and "exit code 4" in said, remarks

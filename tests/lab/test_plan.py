@@ -28,7 +28,7 @@ def plan(options, user="alice"):
 def random_request(rng):
     name = rng.choice([*TYPES, "h100", "a100"])
     gpus = rng.choice(
-        [f"--gres=gpu:{name}:{count}" for count in (1, 1, 1, 2, 2, 3, 4)]
+        [f"--gres=gpu:{name}:{count}" for count in (1, 1, 1, 1, 1, 2, 2, 2, 3, 4)]
         + [f"--gpus={name}:2", "--gpus=a100:5", "--nodes=2 --gres=gpu:a100:1"]
     )
     return f"{gpus} {rng.choice(SIZES)} --time={rng.choice([10, 10, 45, 120, 600])}"

@@ -4,9 +4,10 @@ import threading
 from gpuview.model.backend import Actions, Outcome
 from gpuview.model.job import Queue
 from gpuview.model.settings import Settings
+from gpuview.model.snapshot import SourceError
 from gpuview.sources.live import live_backend
 from gpuview.sources.logs import LogTail
-from tests.support.app import demo, running
+from tests.support.app import Scripted, demo, running
 from tests.support.states import job
 from tests.ui.test_app import jobs_tab
 
@@ -135,3 +136,39 @@ async def test_a_large_log_scrolls_and_is_searched_beyond_what_is_loaded(tmp_pat
         await ui.press("end")
         await ui.sees("line 1999 ")
         assert "following" in ui.text and ui.app.screen.view.count < 200
+
+
+async def test_of_an_array_only_the_tasks_with_one_cause_are_requeued():
+    unknown = Scripted(SourceError("down"))  # so the controller may still know the tasks
+    sent, backend = recording(demo(Settings(tab="history"), slurm=unknown, slurm_mine=unknown))
+    async with running(backend, wanted="job:39900") as ui:
+        await ui.press("i", "x", "r", "e", "q", "enter")
+        assert "8 tasks" in ui.text and "6 tasks" in ui.text
+        await ui.type("oom")
+        await ui.press("enter")
+        assert "overwrites the log" in ui.text and "$ scontrol requeue" in ui.text
+        await ui.press("y")
+        assert [(verb, sorted(ids)) for verb, ids in sent] == [("requeue", [f"39900_{n}" for n in range(12, 18)])]  # fmt: skip
+
+
+async def test_tasks_that_slurm_has_forgotten_get_a_line_to_run_and_no_command():
+    sent, backend = recording(demo(Settings(tab="history")))
+    async with running(backend, wanted="job:39900") as ui:
+        await ui.press("x", "r", "e", "q", "enter", "f", "a", "i", "l", "enter")
+        assert "sbatch --array=12-17,19,22" in ui.text and not sent
+
+
+async def test_a_jobs_page_has_no_action_and_no_shell_when_read_only():
+    async with running(demo(Settings(read_only=True)), job_id="43229") as ui:
+        page = ui.app.screen
+        await ui.press("x", "exclamation_mark")
+        assert ui.app.screen is page and "hung" in ui.text
+
+
+async def test_a_plan_is_typed_and_a_mistake_is_told_at_once():
+    async with running(demo(Settings(tab="jobs"))) as ui:
+        await ui.press("v", "c")
+        await ui.type("--gpus x")
+        assert "'x' is not a number" in ui.text
+        await ui.press("backspace", "9", "space", "minus", "N", "1", "enter")
+        assert "9 GPUs" in ui.text and "no node has so many GPUs" in ui.text

@@ -32,7 +32,7 @@ FREE_TEXT = {
 }
 KEYS = (
     "1 2 3 4 5 v v v tab up down j pagedown end home enter enter enter escape escape escape slash u m f s S g l w t a "
-    "space x y y n e r p question_mark b N backspace colon 7 exclamation_mark"
+    "space x y y n e r p question_mark b c N backspace colon 7 exclamation_mark"
 ).split()
 
 
@@ -66,6 +66,7 @@ async def test_hostile_text_stays_text_on_every_screen():
         "3 j",
         "enter",
         "l",
+        "b",
         "x enter",
         "4 v",
         "enter",

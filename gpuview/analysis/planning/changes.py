@@ -11,7 +11,7 @@ from gpuview.model.plan import Resources
 from gpuview.model.text import plural
 from gpuview.model.units import GIB, MINUTE, format_duration, format_size
 
-LEAST_TIME_S = 5 * MINUTE
+LEAST_TIME_S, TIME_TO_ACCEPT_S = 8 * MINUTE, 3 * MINUTE
 MOST_NODES = 8  # that a job is spread over
 SPREADING_KEEPS = 0.4  # ranked against the share that a cut leaves of what was asked for
 
@@ -53,8 +53,9 @@ def _largest(
 
 def _shorter(way: Way, asked: Resources) -> Iterator[Change]:
     if start := way.start_now(asked._replace(time_s=LEAST_TIME_S)):
-        time_s = start.lasts_s // MINUTE * MINUTE
-        if time_s < way.time_s(asked):
+        is_a_gap = start.lasts_s < way.longest_s  # which shrinks while the user reads the offer
+        time_s = (start.lasts_s - (TIME_TO_ACCEPT_S if is_a_gap else 0)) // MINUTE * MINUTE
+        if start.lasts_s < way.time_s(asked):
             text = f"{_starts(asked)} for up to {format_duration(time_s)}"
             yield Change(
                 "time", asked._replace(time_s=time_s), start, time_s / way.time_s(asked), text

@@ -12,6 +12,7 @@ from gpuview.analysis.schedule import SchedulerAnswers
 from gpuview.analysis.vacancies import Claims, Vacancy, vacancies
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobKey
 from gpuview.model.node import Node, NodeDetails
+from gpuview.schedulers.dialects import DIALECTS
 
 
 class Moment(NamedTuple):
@@ -34,12 +35,22 @@ class Outlook:
         self.nodes = answers.nodes.nodes if answers.nodes else ()
         self._queue, self._planned_for = answers.queue, planned_for
         self._reservations = reservations.by_node(answers.reservations, answers.nodes)
+        self._empty: dict[str, Vacancy] = {}
         self.sees_all_jobs = bool(answers.queue and not answers.queue.hidden)
 
     @cached_property
     def waiting(self) -> list[Job]:
         jobs = self._queue.rows if self._queue else ()
         return [job for job in jobs if job.state == "PENDING" and job.key != self._planned_for]
+
+    @cached_property
+    def eligible(self) -> dict[tuple[str, tuple[str, ...]], list[Job]]:
+        """Those that wait only for their turn, by their partitions and their types of GPU."""
+        found = defaultdict(list)
+        for job in self.waiting:
+            if DIALECTS[job.scheduler].is_eligible(job):
+                found[job.partition or "", tuple(job.gpus_by_type)].append(job)
+        return found
 
     @cached_property
     def running(self) -> list[Job]:
@@ -67,8 +78,10 @@ class Outlook:
         return self.rules.node_details.get(node.name, NodeDetails())
 
     def when_empty(self, node: Node) -> Vacancy:
-        claims = Claims(details=self._details(node)._replace(owner=None))
-        return next(vacancies(_emptied(node), claims, self.me, self.now))
+        if node.name not in self._empty:
+            claims = Claims(details=self._details(node)._replace(owner=None))
+            self._empty[node.name] = next(vacancies(_emptied(node), claims, self.me, self.now))
+        return self._empty[node.name]
 
     def moments(self, node: Node, planned: Sequence[Job]) -> Iterator[Moment]:
         """The present first, and then each time at which something comes free."""

@@ -16,7 +16,6 @@ from gpuview.model.limits import SUBMITTED_JOBS, Limit
 from gpuview.model.node import Node
 from gpuview.model.partition import Submission
 from gpuview.model.plan import PlanRequest, Resources
-from gpuview.schedulers.dialects import DIALECTS
 
 PRIORITY_MARGIN = 0.02  # the scheduler tells a fair share in two digits
 
@@ -50,16 +49,19 @@ class Way:
             return waiting.priority
         return self.route.priority and self.route.priority * (1 - PRIORITY_MARGIN)
 
-    def goes_before(self, job: Job) -> bool:
-        """Whether that waiting job would go before mine. In doubt, it would."""
+    def _least_priority_ahead(self, partitions: str) -> float:
+        """From which a job that waits in these would go before mine. In doubt, any would."""
         rules, own_tier = self._outlook.rules, self.route.partition.tier
-        tier = max(rules.partition(name).tier for name in (job.partition or "").split(","))
+        tier = max(rules.partition(name).tier for name in partitions.split(","))
         if tier != own_tier:
-            return tier > own_tier
-        return self._priority is None or (job.priority or 0) >= self._priority
+            return 0 if tier > own_tier else math.inf
+        return self._priority or 0
+
+    def _goes_before(self, job: Job) -> bool:
+        return (job.priority or 0) >= self._least_priority_ahead(job.partition or "")
 
     def _moments(self, node: Node) -> Iterator[Moment]:
-        planned = list(filter(self.goes_before, self._outlook.planned_on(node)))
+        planned = list(filter(self._goes_before, self._outlook.planned_on(node)))
         return self._outlook.moments(node, planned)
 
     @cached_property
@@ -73,11 +75,16 @@ class Way:
         )
         return [(node, next(self._moments(node)).vacancies) for node in usable]
 
-    def time_s(self, resources: Resources) -> float:
-        """A job that names no time limit gets the default one, or the longest that it may have."""
+    @cached_property
+    def longest_s(self) -> float:
+        """The longest time limit that a job may have."""
         own = (each.limit for each in self.route.limits if each.setting == "MaxWallPJ")
-        longest_s = min([self.route.limit_s, *own])
-        return resources.time_s or min(self.route.partition.defaults.time_s or math.inf, longest_s)
+        return min([self.route.limit_s, *own])
+
+    def time_s(self, resources: Resources) -> float:
+        """A job that names no time limit gets the default one, or else the longest."""
+        default_s = self.route.partition.defaults.time_s or math.inf
+        return resources.time_s or min(default_s, self.longest_s)
 
     def _find_room(
         self, resources: Resources, vacancy: Vacancy, memory: int | None, route: Route
@@ -159,24 +166,15 @@ class Way:
     @cached_property
     def jobs_ahead(self) -> list[Job]:
         """That wait only for their turn at what mine needs."""
-        name, gpu_type = self.route.partition.name, self._request.resources.gpu_type.lower()
-
-        @cache
-        def competes(partitions: str | None, types: tuple[str, ...]) -> bool:
-            is_alike = not self._request.resources.gpus or any(
-                each.lower() in (gpu_type, UNKNOWN_TYPE) for each in types
+        partition, asked, found = self.route.partition, self._request.resources, list[Job]()
+        for (partitions, types), jobs in self._outlook.eligible.items():
+            is_alike = not asked.gpus or any(
+                each.lower() in (asked.gpu_type.lower(), UNKNOWN_TYPE) for each in types
             )
-            return name in (partitions or "").split(",") and (
-                is_alike or not self.route.partition.backfills
-            )
-
-        return [
-            job
-            for job in self._outlook.waiting
-            if competes(job.partition, tuple(job.gpus_by_type))
-            and DIALECTS[job.scheduler].is_eligible(job)
-            and self.goes_before(job)
-        ]
+            if partition.name in partitions.split(",") and (is_alike or not partition.backfills):
+                least = self._least_priority_ahead(partitions)
+                found += (job for job in jobs if (job.priority or 0) >= least)
+        return found
 
     def start_later(self, resources: Resources) -> Start | None:
         """If every job ran to its limit. None where the end of what holds it back is unknown."""

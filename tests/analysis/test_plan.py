@@ -1,0 +1,145 @@
+"""Plans for a node of four GPUs, 16 CPUs and 64 GB."""
+
+import shlex
+
+import pytest
+
+from gpuview.model.job import Queue
+from gpuview.model.plan import PlanQuery
+from gpuview.model.snapshot import Snapshot, SourceError
+from gpuview.model.units import GIB, HOUR, MINUTE
+from gpuview.schedulers.slurm.options import (
+    line_to_resubmit,
+    options_in_words,
+    read_request,
+    words_of,
+)
+from gpuview.sources.slurm.plan_requests import open_reader
+from gpuview.views.jobs.remedy import query_for, remedy
+from gpuview.views.plan.columns import options_of
+from tests.analysis.test_availability import SIZE, limits, site
+from tests.support.states import NOW, job, node
+
+HALF_TAKEN = node(taken=(0, 1), **SIZE | {"cpus_free": 8, "mem_free_bytes": 32 * GIB})
+HOLDER = job(1, on=[0, 1], limit_s=5 * HOUR, cpus=8, mem_bytes=32 * GIB, node_count=1)
+PLANNED = job(2, "carol", gpus=4, gpus_by_type={"a100": 4}, start=NOW + 3 * HOUR, limit_s=HOUR, planned_nodes=("gpu01",), reason="Resources", priority=9)  # fmt: skip
+
+
+def query(typed):
+    return PlanQuery(options_in_words(shlex.split(typed))[0])
+
+
+def planned(asked, **rules):
+    return site(plan=(asked, open_reader()(asked)), **rules)
+
+
+def way(typed, **rules):
+    (only,) = planned(query(typed), **rules).plans[query(typed)]
+    return only
+
+
+def half_taken(typed, *waiting, **rules):
+    return way(typed, jobs=[HOLDER, *waiting], nodes=[HALF_TAKEN], **rules)
+
+
+def test_what_fits_starts_now_with_options_to_paste():
+    found = half_taken("-G 2 --mem 32G -t 120")
+    assert found.starts_now and not found.reason
+    assert options_of(found) == "--partition=gpu --nodes=1 --gpus=a100:2 --mem=32G --time=2:00:00"
+
+
+@pytest.mark.parametrize(
+    ("typed", "reason", "change"),
+    [
+        ("--gres gpu:3 --mem 1G", "too few GPUs are free", "2 × a100 start now"),
+        ("--gres gpu:1 --mem 40G", "no memory left", "1 × a100 starts now with up to 32G"),
+        ("--gres gpu:1 --mem 1G -c 12", "no CPU left", "1 × a100 starts now with up to 8 CPUs a task"),
+    ],
+)  # fmt: skip
+def test_what_does_not_fit_starts_when_the_holder_reaches_its_limit(typed, reason, change):
+    found = half_taken(typed)
+    assert (found.starts_now, found.start.time) == (False, NOW + 3 * HOUR)
+    assert (found.reason, found.changes[0].text) == (reason, change)
+
+
+def test_a_planned_job_leaves_a_gap_and_a_longer_job_goes_after_it():
+    assert half_taken("--gres gpu:2 --mem 1G -t 170", PLANNED).starts_now
+    found = half_taken("--gres gpu:2 --mem 1G -t 600", PLANNED)
+    assert (found.start.time, found.reason) == (NOW + 4 * HOUR, "planned for job 2, 1 job ahead")
+    assert found.changes[0].resources.time_s == 176 * MINUTE
+
+
+@pytest.mark.parametrize(
+    ("typed", "rules", "reason"),
+    [
+        ("--gres gpu:5", {}, "no node has so many GPUs"),
+        ("--mem 65G", {}, "no node has so much memory"),
+        ("-t 120", {"partition": "MaxTime=00:30:00"}, "its time limit allows 30m"),
+        ("-N 2", {}, "too few nodes fit: 1"),
+        ("--gres gpu:3", {"mine": limits(user="MaxTRESPJ=gres/gpu=2")}, "your GPU limit is 2"),
+    ],
+)
+def test_why_never(typed, rules, reason):
+    found = way(typed, **rules)
+    assert (found.can_start, found.start, found.reason) == (False, None, reason)
+
+
+def test_no_plan_rests_on_a_source_that_failed_and_no_estimate_on_hidden_jobs():
+    asked = query("--gres gpu:1")
+    assert planned(asked, slurm_limits=Snapshot("failed")).plans[asked] is None
+    found = way("--gres gpu:3", nodes=[HALF_TAKEN], slurm=Queue(hidden="PrivateData"))
+    assert found.can_start and found.start is None
+
+
+def test_a_waiting_job_is_offered_the_change_that_starts_it():
+    mine = job(3, "alice", gpus=2, gpus_by_type={"a100": 2}, limit_s=10 * HOUR, mem_bytes=GIB, reason="Priority", priority=1)  # fmt: skip
+    state = planned(query_for(mine), jobs=[HOLDER, PLANNED, mine], nodes=[HALF_TAKEN])
+    offer = remedy(state.jobs.find(mine.key), state)
+    assert (offer.text, offer.update.time_s) == ("2 × a100 start now for up to 2h56m", 176 * MINUTE)
+
+
+def request_of_script(tmp_path, data, typed=""):
+    (path := tmp_path / "job.sh").write_bytes(data)
+    return " ".join(words_of(open_reader()(query(typed)._replace(script=str(path))).resources))
+
+
+SCRIPT = "#!/bin/bash\n#SBATCH -J 'a b' --gres=gpu:a100:2  # two\n\n##SBATCH --mem=1G\n#SBATCH --mem 8000\n#SBATCH -t1-12\nrun\n#SBATCH -N 9\n"  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "data", [SCRIPT.encode(), SCRIPT.replace("\n", "\r\n").encode("utf-8-sig")]
+)
+def test_a_script_is_read_as_sbatch_reads_it_and_options_override_it(tmp_path, data):
+    assert request_of_script(tmp_path, data) == "--gres=gpu:a100:2 --mem=8000M --time=36:00:00"
+    assert request_of_script(tmp_path, data, "-G 1 --mem-per-gpu 2G -t 5") == "--gpus=1 --mem-per-gpu=2G --time=0:05:00"  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("echo\n#SBATCH -G 1", "no #SBATCH line before its first command"),
+        ("#SBATCH -J 'open", "line 1: no closing quotation"),
+        ("#SBATCH --mem=lots", "--mem: "),
+        ("#SBATCH --gres=gpu:a:1,gpu:b:1", "several types"),
+        ("#SBATCH -G 1\n#SBATCH hetjob", "heterogeneous"),
+    ],
+)
+def test_a_script_that_cannot_be_planned_says_why(tmp_path, text, said):
+    with pytest.raises(SourceError, match=f"job.sh: .*{said}"):
+        request_of_script(tmp_path, text.encode())
+
+
+def test_without_options_one_gpu_is_planned():
+    assert read_request((), ()).resources.gpus == 1
+
+
+@pytest.mark.parametrize(
+    ("recorded", "line"),
+    [
+        ("sbatch -a 0-99%4 -J x run.sh 7", "sbatch --array=3,5-6 -J x run.sh 7"),
+        (None, "sbatch --array=3,5-6 --job-name=job1 --partition=gpu --gres=gpu:a100:1 --nodes=1 SCRIPT"),
+    ],
+)  # fmt: skip
+def test_the_line_that_submits_forgotten_tasks_again(recorded, line):
+    forgotten = job(1, on=[0], workdir="/a b")
+    assert line_to_resubmit(forgotten, recorded, "3,5-6") == f"cd '/a b' && {line}"
