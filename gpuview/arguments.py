@@ -134,4 +134,5 @@ def _add_output(parser: ArgumentParser) -> None:
         metavar="FIELD",
         help="numbers sort descending, text ascending; a trailing - reverses it",
     )
-    add("--by", metavar="FIELD", help="totals for each user, account, ...")
+    add("--by", metavar="FIELD", help="totals for each user, account, ...; or for two fields")
+    add("--check", action="store_true", help="exit with 3 if there are rows, 1 if it cannot tell")

@@ -41,7 +41,7 @@ WRONG_USAGE = 2
 MOST_QUEUE_COMMANDS = 16
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
-_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown", "color")
+_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown", "color", "check")
 _FILTER_FLAGS = (
     "user",
     "job",
@@ -202,13 +202,17 @@ def _output(options: Options) -> Output:
     formats: list[Any] = [form for flag, form in _FORMATS.items() if flag in options] or ["text"]
     if len(formats) > 1:
         raise UsageError("--json, --csv and -P do not go together")
+    if "type_columns" in options and formats[0] not in ("csv", "pipes"):
+        raise UsageError("--type-columns goes with --csv or -P")
     return Output(
         format=formats[0],
         header="no_header" not in options,
         sort=options.get("sort"),
-        by=options["by"].lower() if "by" in options else None,
+        by=",".join(options["by"].lower().replace(",", " ").split()) if "by" in options else None,
         columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
         colour=options.get("color", "auto"),
+        is_check="check" in options,
+        type_columns="type_columns" in options,
     )
 
 

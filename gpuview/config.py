@@ -16,6 +16,7 @@ from gpuview.model.text import clean, decode, suggest
 SITE_FILE = "/etc/gpuview.toml"
 
 MAX_SSH_HOSTS = 128
+MOST_RATE = 1e12
 
 _CREDENTIALS = ("prometheus_token_file", "prometheus_basic_auth_file")
 _FIELDS = {field.name: field for field in fields(Settings)}
@@ -155,7 +156,25 @@ def _columns(chosen: object, origin: str) -> tuple[tuple[str, tuple[str, ...]], 
     return tuple((name, tuple(keys)) for name, keys in chosen.items())
 
 
-_NESTED: dict[str, Callable[[object, str], object]] = {"gpu_labels": _labels, "columns": _columns}
+def _rates(rates: object, origin: str) -> tuple[tuple[str, float], ...]:
+    def refuse(problem: str) -> ConfigError:
+        return ConfigError(clean(f"{origin}: [gpu_rates] {problem}"))
+
+    if not isinstance(rates, dict):
+        raise refuse("must be a table, under that heading")
+    for name, rate in rates.items():
+        if isinstance(rate, dict):
+            raise refuse(f"has a type with a dot after '{name}', which needs quotes")
+        if type(rate) not in (int, float) or not 0 <= rate < MOST_RATE:
+            raise refuse(f"'{name}' must be a number such as 1.25, not {rate!r}")
+    return tuple((clean(name).strip().lower(), rate) for name, rate in rates.items())
+
+
+_NESTED: dict[str, Callable[[object, str], object]] = {
+    "gpu_labels": _labels,
+    "gpu_rates": _rates,
+    "columns": _columns,
+}
 
 
 def _unmet_rule(key: str, value: Any) -> str | None:

@@ -29,6 +29,12 @@ PROMISED_KEYS = {
     "history": "id name user group account partition qos state exit_code signal start end elapsed_s "
     "gpus gpus_by_type gpu_hours cpus mem_bytes energy_j workdir",
     "history --by account": "account jobs gpu_hours gpu_hours_by_type",
+    "history -a --by week,type": "week type measured_gpu_hours wasted_gpu_hours wait_median_s "
+    "wait_p90_s cost occupancy_pct",
+    "nodes": "node state reason reason_by reason_at partitions cpus cpus_used mem_bytes gpus "
+    "gpus_used findings",
+    "plan": "partition type start_estimate starts_now reason options",
+    "limits": "scope name resource limit used",
     "doctor": "source status detail",
 }
 
@@ -305,3 +311,38 @@ def test_hosts_has_each_users_jobs_as_slots_with_their_priority(monkeypatch):
 def test_a_name_after_an_equals_sign_is_matched_whole():
     found = [len(rows("--demo", "jobs", "--filter", term)) for term in ("name=llama", "name:llama", "name=llama-sft")]  # fmt: skip
     assert 0 == found[0] < found[1] == found[2]
+
+
+@pytest.mark.parametrize(
+    ("report", "status"),
+    [
+        ("nodes --filter finding:hardware", 3),
+        ("jobs -u nobody", 0),
+        ("history -a --by user --filter jobs>99999", 0),
+        ("why -u nobody", 0),
+        ("doctor", 0),
+    ],
+)
+def test_a_check_is_silent_exactly_when_all_is_well(report, status):
+    done = gpuview("--demo", *report.split(), "--check")
+    assert (done.returncode, bool(done.stdout + done.stderr)) == (status, bool(status))
+
+
+def test_a_check_that_cannot_tell_says_so(commands):
+    commands.replay_slurm()
+    for report in ("nodes --filter finding:hardware", "gpus --cluster --filter state:idle"):
+        done = gpuview(*report.split(), "--check")
+        assert (done.returncode, done.stdout) == (1, "") and "could not be judged" in done.stderr
+    commands.add("squeue", "echo down >&2; exit 1")
+    assert gpuview("jobs", "--check").returncode == 1
+    done = gpuview("doctor", "--check")
+    assert done.returncode == 3 and "down" in done.stdout and "absent" not in done.stdout
+
+
+@pytest.mark.parametrize(("more", "total"), [([], "gpus"), (["--by", "user"], "gpu_hours")])
+def test_type_columns_come_last_and_add_up(more, total):
+    done = gpuview("--demo", "history", "-a", "-P", "--type-columns", *more)
+    listed = list(csv.DictReader(io.StringIO(done.stdout), delimiter="|"))
+    names = [f"{total}_{name}" for name in ("a100", "h100", "v100")]
+    assert list(listed[0])[-4:] == [*names, "demo"]
+    assert [sum(float(row[name]) for name in names) for row in listed] == pytest.approx([float(row[total]) for row in listed])  # fmt: skip

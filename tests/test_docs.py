@@ -30,6 +30,15 @@ def test_a_command(command):
     assert done.returncode == 0 and done.stdout and "ignored" not in done.stderr
 
 
+@pytest.mark.parametrize("command", re.findall(r"^[\d*][\d*/ ]+ gpuview (.*)", TEXT, re.MULTILINE))
+def test_a_line_for_cron(command):
+    """The demo has idle holders and sick GPUs, and no source that fails."""
+    done = gpuview("--demo", *shlex.split(command))
+    status = 3 if command.startswith(("gpus", "nodes")) else 0
+    assert (done.returncode, bool(done.stdout)) == (status, not command.startswith("doctor"))
+    assert "ignored" not in done.stderr
+
+
 @pytest.mark.parametrize(
     "text", re.findall(r"```toml\n(.*?)```", TEXT, re.DOTALL), ids=lambda text: text[:12]
 )

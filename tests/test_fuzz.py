@@ -37,6 +37,7 @@ from gpuview.sources.slurm import (
     jobstats,
     limits,
     node_details,
+    node_past,
     nodes,
     partitions,
     queue,
@@ -55,6 +56,7 @@ from gpuview.views.plan.columns import PLAN
 from gpuview.views.queries import history_query
 from gpuview.views.view import Scope
 from tests.analysis.test_plan import SCRIPT, planned
+from tests.analysis.test_usage import totals
 from tests.support import captures
 from tests.support.app import demo_rows
 from tests.support.logs import ended, scan
@@ -322,6 +324,15 @@ def test_limits_reservations_and_details_of_nodes(shown_limits, shown_reservatio
     limits.parse_limits(shown_limits, ("u", "1"), limits.Definitions())
     reservations.parse_reservations(shown_reservations, "u", {"g"}, list)
     node_details.parse_node_details(shown_nodes, with_owners=True)
+
+
+@given(
+    damaged(
+        "|1|Unknown||gres/gpu:a100=6,gres/gpu=8|x\ngpu01|5|9|DRAIN|gres/gpu=2|a|b\ngone|7|Unknown|DOWN|gres/gpu=4|c"
+    )
+)
+def test_events_of_a_cluster(text):
+    totals([], "type,week", past=node_past.parse_events(text))
 
 
 _LOG_PIECES = [

@@ -121,6 +121,10 @@ def request_options(use: NodeUse) -> str:
     node = use.node
     if node.scheduler is None:
         return f"ssh {node.name}"
+    if not use.gpus:
+        return DIALECTS[node.scheduler].submission_options(
+            Submission(next(iter(node.partitions), None))
+        )
     best = min(use.offers, key=_rank, default=None)
     gpu = next(gpu for gpu in use.gpus if not best or gpu.type == best.type)
     submission, time_s = Submission(next(iter(node.partitions), None)), None

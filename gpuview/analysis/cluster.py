@@ -12,6 +12,7 @@ from gpuview.analysis.gpus import BROKEN, GpuState, HeldGpu
 from gpuview.analysis.offers import Offer, offer, unconditional_offer
 from gpuview.analysis.readings import GpusByNode, changed_nodes
 from gpuview.analysis.schedule import Schedule
+from gpuview.model.finding import Finding
 from gpuview.model.gpu import Gpu
 from gpuview.model.job import Job
 from gpuview.model.node import Node
@@ -20,10 +21,12 @@ from gpuview.model.node import Node
 class NodeUse(NamedTuple):
     node: Node
     gpus: tuple[HeldGpu, ...]
-    jobs: tuple[Job, ...]  # those that hold GPUs here
+    jobs: tuple[Job, ...]  # those that hold GPUs here; on a node without any, all its jobs
     offers: tuple[Offer, ...] = ()  # for each type that has free GPUs
     knows_offers: bool = True  # False where they rest on only a part of the rules
     may_preempt: bool = False  # a job of mine could take GPUs from one that runs here
+    findings: tuple[Finding, ...] = ()
+    unjudged: tuple[str, ...] = ()  # the kinds of finding that no source could tell
 
     @property
     def free(self) -> int:

@@ -124,7 +124,10 @@ def _obstacles(
         yield "reserved"
     if vacancy.cpus is not None and amounts["cpu"] > vacancy.cpus and not partition.shares_cpus:
         yield "no CPU left"
-    if vacancy.mem_bytes is not None and amounts["mem"] > vacancy.mem_bytes:
+    # Slurm wants the default for each GPU to be free even for a job that names less for its node.
+    by_default = 0 if request.whole.mem_per == "gpu" else partition.defaults.mem_per_gpu_bytes or 0
+    needed = max(amounts["mem"], by_default * request.gpus)
+    if vacancy.mem_bytes is not None and needed > vacancy.mem_bytes:
         yield "no memory left"
     if amounts["mem"] > (partition.max_mem_per_node_bytes or math.inf):
         yield "the partition's memory limit"

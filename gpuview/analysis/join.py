@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from gpuview.analysis.availability import join_offers
@@ -19,6 +20,7 @@ from gpuview.analysis.diagnosis.running import Observed
 from gpuview.analysis.frames import append_samples
 from gpuview.analysis.gpu_marks import marked, marks_by_node
 from gpuview.analysis.jobs import JobTables, join_queues
+from gpuview.analysis.labels import Inventory
 from gpuview.analysis.local import LocalNode, join_local
 from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
 from gpuview.analysis.news import my_latest_queues, troubles_of
@@ -35,9 +37,11 @@ from gpuview.analysis.waiting import Waiting, join_waiting, offered_gpus
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import Job, JobKey, JobRow
+from gpuview.model.node import NodeId
 from gpuview.model.readings import NodeReport, WatchQuery
+from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
@@ -63,10 +67,47 @@ class _Steps:
         return cast(T, step.result)
 
 
-def _join_plan(*inputs: Any) -> Any:
-    from gpuview.analysis.planning.plan import join_plan  # few starts need it
+def _lazy(module: str, function: str) -> Callable[..., Any]:
+    """For a step that few starts need, and whose module they need not import."""
+    return lambda *inputs: getattr(import_module(f"gpuview.analysis.{module}"), function)(*inputs)
 
-    return join_plan(*inputs)
+
+def _join_history(
+    steps: _Steps,
+    query: HistoryQuery,
+    histories: Sequence[History],
+    snapshots: Snapshots,
+    ended: Sequence[Job],
+    inventory: Inventory,
+    settings: Settings,
+) -> Sequence[JobRow]:
+    recordings = snapshots.first(roles.RECORDED_TOTALS, query).data
+    sums = snapshots.first(roles.GPU_TIME, query.only_window).data
+    periods = sums.rows if sums else ()
+    rows: Sequence[JobRow] = steps.run(
+        query, (), join_runs, histories, inventory, settings, recordings, periods
+    )
+    if not ended:
+        return rows
+    return steps.run(
+        ("ends", query), rows, with_recent_ends, rows, ended, query, histories, inventory, settings
+    )
+
+
+def _join_capacity(
+    steps: _Steps, query: HistoryQuery, snapshots: Snapshots, schedule: Schedule
+) -> Sequence[JobRow]:
+    """Only where everybody's runs are seen."""
+    rows: list[JobRow] = []
+    for source, past in snapshots.of(roles.CLUSTER_PAST, query.only_window).items():
+        history = snapshots.first(roles.HISTORY, query, about=source).data
+        nodes = snapshots.first(roles.NODES, about=source).data
+        if not (past.data and history and nodes and nodes.nodes) or history.hidden:
+            return ()
+        inputs = source.scheduler, nodes.nodes[0].cluster, past.data, history.window
+        build = _lazy("occupancy", "capacity_rows")
+        rows += steps.run((source, query), [], build, *inputs, schedule.inventory)
+    return steps.run(("capacity", query), (), tuple, rows)
 
 
 def join(
@@ -91,7 +132,9 @@ def join(
     offered = steps.run("offered", None, offered_gpus, schedule)
     waiting = steps.run("waiting", Waiting(), join_waiting, schedule.queues(), offered, inventory)
     plans = {
-        query: steps.run(query, None, _join_plan, request, schedule, rules, me)
+        query: steps.run(
+            query, None, _lazy("planning.plan", "join_plan"), request, schedule, rules, me
+        )
         for _, query, request in snapshots.with_data(roles.PLAN_REQUEST)
     }
 
@@ -146,38 +189,26 @@ def join(
         "nodes", GpuNodes(), previous.nodes.updated, schedule, allocations, readings, silent
     )
 
+    failing: Mapping[NodeId, Finding] = {}
+    if recent := past_jobs(snapshots):
+        failing = steps.run("failing", failing, _lazy("failing_nodes", "failing_nodes"), recent)
+    stranded: Mapping[NodeId, Finding] = {}
+    if snapshots.with_data(roles.RESERVATIONS):
+        stranded = steps.run("stranded", stranded, _lazy("stranded", "stranded_gpus"), schedule)
+
     latest, news = my_latest_queues(snapshots, me), previous.news
     news = steps.run("news", news, news.updated, latest, list(troubles_of(jobs, me)), me)
 
     # The past.
     histories = histories_by_query(snapshots)
-    runs: dict[HistoryQuery, Sequence[JobRow]] = {
-        query: steps.run(
-            query,
-            (),
-            join_runs,
-            answers,
-            inventory,
-            settings,
-            snapshots.first(roles.RECORDED_TOTALS, query).data,
-        )
+    runs = {
+        query: _join_history(steps, query, answers, snapshots, news.ended, inventory, settings)
         for query, answers in histories.items()
     }
-    runs = {
-        query: steps.run(
-            ("ends", query),
-            rows,
-            with_recent_ends,
-            rows,
-            news.ended,
-            query,
-            histories[query],
-            inventory,
-            settings,
-        )
-        if news.ended
-        else rows
-        for query, rows in runs.items()
+    capacity = {
+        query: _join_capacity(steps, query, snapshots, schedule)
+        for query in histories
+        if query.is_of_everybody
     }
     places: LogPlaces = steps.run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
     my_logs = MyLogs(
@@ -225,6 +256,9 @@ def join(
         waiting=waiting,
         has_jobs_at_limits=bool(at_limits),
         runs=runs,
+        capacity=capacity,
+        failing_nodes=failing,
+        stranded_gpus=stranded,
         plans=plans,
         news=news,
         evidence=evidence,

@@ -19,6 +19,7 @@ class Inventory(NamedTuple):
     by_node: Mapping[NodeId, Sequence[GpuSlot]] = {}
     spellings: Mapping[str, str] = {}  # of the types that have capitals, by their lower case
     divided: Mapping[str | None, frozenset[GpuSlot]] = {}  # the kinds with shares, by cluster
+    hostnames: Mapping[NodeId, str] = {}  # of the nodes that are named otherwise
 
     def spelt(self, gpu_type: str) -> str:
         return self.spellings.get(gpu_type.lower(), gpu_type)
@@ -34,7 +35,8 @@ def inventory_of(nodes: Sequence[Node]) -> Inventory:
     for cluster, slot in kinds:
         if slot.shards or slot.mps:
             divided[cluster] = divided.get(cluster, frozenset()) | {slot}
-    return Inventory(by_node, type_spellings(slot for _, slot in kinds), divided)
+    hostnames = {node.id: node.hostname for node in nodes if node.hostname != node.name}
+    return Inventory(by_node, type_spellings(slot for _, slot in kinds), divided, hostnames)
 
 
 def type_spellings(slots: Iterable[GpuSlot]) -> dict[str, str]:

@@ -15,8 +15,10 @@ from gpuview.analysis.schedule import Schedule
 from gpuview.analysis.timeline import Past
 from gpuview.analysis.waiting import Waiting
 from gpuview.model import roles
+from gpuview.model.finding import Finding
 from gpuview.model.history import HistoryQuery
 from gpuview.model.job import JobRow
+from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, WatchQuery
 from gpuview.model.settings import Settings
@@ -54,6 +56,9 @@ class ClusterState:
     waiting: Waiting = field(default_factory=Waiting)
     has_jobs_at_limits: bool = False
     runs: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
+    capacity: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
+    failing_nodes: Mapping[NodeId, Finding] = field(default_factory=dict)
+    stranded_gpus: Mapping[NodeId, Finding] = field(default_factory=dict)
     plans: Mapping[PlanQuery, "Sequence[PlanRow] | None"] = field(default_factory=dict)
     news: News = field(default_factory=News)
     evidence: Evidence = field(default_factory=Evidence)

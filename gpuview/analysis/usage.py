@@ -1,25 +1,25 @@
 """What runs used inside a window of time, and how well."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, timedelta
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date
 
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.labels import Inventory, typed_job
+from gpuview.analysis.pieces import placement, spans_by
 from gpuview.analysis.recorded import by_raw_id, with_recorded_usage
+from gpuview.analysis.waste import with_measured_time
 from gpuview.model import roles
-from gpuview.model.dates import midnight
+from gpuview.model.gpu_time import Period
 from gpuview.model.history import History, HistoryQuery
-from gpuview.model.job import ENDED_STATES, Job, JobRow, Span
+from gpuview.model.job import ENDED_STATES, Job, JobRow, Measured, Span
 from gpuview.model.recording import Recording
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
-from gpuview.model.units import HOUR, percent
+from gpuview.model.units import HOUR, known_total, percent, total
 
 ROUNDING_S = 2
-
-_ONE_DAY = timedelta(days=1)
 
 
 def histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list[History]]:
@@ -34,18 +34,20 @@ def join_runs(
     inventory: Inventory,
     settings: Settings,
     recordings: Listing[Recording] | None = None,
+    periods: Sequence[Period] = (),
 ) -> Sequence[JobRow]:
     """The newest first."""
-    recorded = by_raw_id(recordings.rows if recordings else ())
+    recorded, rates = by_raw_id(recordings.rows if recordings else ()), dict(settings.gpu_rates)
 
-    def measured(run: Job) -> Job:
-        return with_recorded_usage(run, recorded[run.raw_id]) if run.raw_id in recorded else run
+    def row_of(run: Job, window: Span) -> JobRow:
+        if run.raw_id in recorded:
+            run = with_recorded_usage(run, recorded[run.raw_id])
+        row = counted_in(window, typed_job(run, inventory, settings.gpu_labels))
+        if len(run.nodes) > 1 and run.gpus:
+            row = row._replace(placed=placement(row.job, inventory))
+        return with_measured_time(row._replace(rates=rates) if rates else row, periods, inventory)
 
-    rows = (
-        counted_in(history.window, typed_job(measured(run), inventory, settings.gpu_labels))
-        for history in histories
-        for run in history.rows
-    )
+    rows = (row_of(run, history.window) for history in histories for run in history.rows)
     return sorted(rows, key=lambda row: (row.job.submit or 0, row.job.start or 0), reverse=True)
 
 
@@ -71,10 +73,7 @@ def with_recent_ends(
             new.pop(row.job.run_key, None)
         if row.job.key not in keys or row.job.has_ended:
             kept.append(row)
-    recent = (
-        counted_in(window, typed_job(job, inventory, settings.gpu_labels))
-        for job in reversed(new.values())
-    )
+    recent = join_runs([History(tuple(new.values()), window=window)], inventory, settings)
     return [*recent, *kept]
 
 
@@ -109,6 +108,26 @@ def gpu_hours(row: JobRow) -> float | None:
     return gpus * hours(row)
 
 
+def hours_measured(share: Callable[[Measured], float | None], row: JobRow) -> float | None:
+    """That share of its GPU-hours."""
+    if row.members:
+        return known_total(hours_measured(share, member) for member in row.members)
+    part = share(row.measured) if row.measured else None
+    return None if part is None else part * (gpu_hours(row) or 0)
+
+
+def cost(row: JobRow) -> float | None:
+    """Unknown unless each of its types has a rate."""
+    if row.members:
+        return total(map(cost, row.members))
+    if not row.rates or gpu_hours(row) is None:
+        return None
+    used = gpu_hours_by_type([row])
+    if any(amount and name.lower() not in row.rates for name, amount in used.items()):
+        return None
+    return sum(amount * row.rates.get(name.lower(), 0) for name, amount in used.items())
+
+
 def cpu_hours(row: JobRow) -> float | None:
     return None if row.job.cpus is None or _has_unknown_time(row) else row.job.cpus * hours(row)
 
@@ -130,51 +149,21 @@ def gpu_hours_by_type(rows: Iterable[JobRow]) -> dict[str, float]:
     return dict(sorted(found.items()))
 
 
-def _days(span: Span) -> Iterator[tuple[date, Span]]:
-    """A part for each local day. A day may have 23 or 25 hours."""
-    day = date.fromtimestamp(span.start)
-    while (end := midnight(day + _ONE_DAY)) < span.end:
-        yield day, Span(span.start, end, span.share)
-        day, span = day + _ONE_DAY, Span(end, span.end, span.share)
-    yield day, span
-
-
-def by_day(row: JobRow) -> Iterator[tuple[str | None, JobRow]]:
-    if not row.counted:
-        yield None, row
-        return
-    for day, part in _days(row.counted):
-        yield day.isoformat(), row if part is row.counted else JobRow(row.job, part)
-
-
-def by_type(row: JobRow) -> Iterator[tuple[str | None, JobRow]]:
-    """A piece for each type: as if the whole job had run for that type's share of the time."""
-    job, counted = row.job, row.counted
-    if len(job.gpus_by_type) <= 1 or not job.gpus:
-        yield next(iter(job.gpu_amounts), None), row
-        return
-    for gpu_type, count in job.gpus_by_type.items():
-        span = counted and counted._replace(share=counted.share * count / job.gpus)
-        yield gpu_type, JobRow(job._replace(gpus_by_type={gpu_type: job.gpus}), span)
-
-
-def daily_gpu_hours(rows: Iterable[JobRow], window: Span) -> dict[date, dict[str, float]]:
-    """Every day from the window's start, or where it has none, from the first run."""
-    found: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+def daily_gpu_hours(rows: Iterable[JobRow]) -> dict[date, float]:
+    found: dict[date, float] = defaultdict(float)
     for row in rows:
-        if row.counted and row.job.gpu_amount:
-            for day, part in _days(row.counted):
-                for gpu_type, count in row.job.gpu_amounts.items():
-                    found[day][gpu_type] += count * part.seconds / HOUR
-    if not found:
-        return {}
-    first = date.fromtimestamp(window.start) if window.start else min(found)
-    count = (date.fromtimestamp(window.end - 1) - first).days + 1
-    return {(day := first + n * _ONE_DAY): dict(found[day]) for n in range(count)}
+        if row.counted and (gpus := row.job.gpu_amount):
+            for day, part in spans_by("day", row.counted):
+                found[day] += gpus * part.seconds / HOUR
+    return {day: hours for day, hours in found.items() if hours}
 
 
 def wait_s(run: Job) -> float | None:
     return None if run.start is None or run.submit is None else max(0, run.start - run.submit)
+
+
+def eligible_wait_s(run: Job) -> float | None:
+    return None if run.start is None or run.eligible is None else max(0, run.start - run.eligible)
 
 
 def cpu_efficiency_pct(run: Job) -> float | None:

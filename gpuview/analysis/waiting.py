@@ -117,12 +117,12 @@ def free_matching_gpus(nodes: Iterable[NodeUse], job: Job) -> int | None:
         gpu.state == "free"
         and bool(asked & {UNKNOWN_TYPE, gpu.type, use.node.gpus[gpu.slot or 0].type})
         for use in uses
-        if _suits(use.node, job)
+        if suits(use.node, job)
         for gpu in use.gpus
     )
 
 
-def _suits(node: Node, job: Job) -> bool:
+def suits(node: Node, job: Job) -> bool:
     if job.partition and not set(job.partition.split(",")) & set(node.partitions):
         return False
     if job.required_nodes and len(job.required_nodes) >= (job.node_count or 1):

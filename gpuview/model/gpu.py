@@ -25,7 +25,7 @@ _CEILINGS = {
     "fan_pct": 250, "power_w": MOST_POWER_W, "power_limit_w": MOST_POWER_W,
     "mem_active_pct": 100, "sm_active_pct": 100, "tensor_active_pct": 100, "dram_active_pct": 100,
     "nvlink_bytes_per_s": 2**44, "pcie_gen": 16, "pcie_best_gen": 16, "pcie_width": 64,
-    "pcie_best_width": 64,
+    "pcie_best_width": 64, "sm_clock_mhz": 20_000,
 }  # fmt: skip
 
 
@@ -166,6 +166,7 @@ class Gpu(NamedTuple):
     pcie_width: int | None = None
     pcie_best_gen: int | None = None  # that the card and its slot allow
     pcie_best_width: int | None = None
+    sm_clock_mhz: float | None = None  # it tells something only under load
     xids: tuple[Xid, ...] = ()  # the oldest first
 
     @property

@@ -1,5 +1,7 @@
 """Asking a scheduler's accounting for runs of jobs, and its answers."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +19,14 @@ class HistoryQuery(NamedTuple):
     start: float | None = None  # None: seven days before the end
     end: float | None = None  # None: now
     part_by_part: bool = False  # each answer has only the runs that are new, and the last has none
+
+    @property
+    def only_window(self) -> "HistoryQuery":
+        return HistoryQuery(start=self.start, end=self.end)
+
+    @property
+    def is_of_everybody(self) -> bool:
+        return not (self.users or self.jobs or self.accounts)
 
     def window(self, now: float) -> Span:
         """A job that is named is found however old it is."""
@@ -70,6 +80,22 @@ class NodeEvent(NamedTuple):
     time: float
     state: str
     reason: str
+    end: float = math.inf
+    gpus: int = 0
+
+
+class ClusterSize(NamedTuple):
+    """The GPUs that a cluster had for a time."""
+
+    start: float
+    end: float
+    gpus: int
+    by_type: Mapping[str, int]  # of the types that accounting tracks
+
+
+class ClusterPast(NamedTuple):
+    events: tuple[NodeEvent, ...] | None = None  # None where they are private
+    sizes: tuple[ClusterSize, ...] = ()
 
 
 class NodePastQuery(NamedTuple):

@@ -153,6 +153,7 @@ class Job(NamedTuple):
     requests: str | None = None
     # Times are epoch seconds. While a job waits, `start` is the scheduler's estimate.
     submit: float | None = None
+    eligible: float | None = None  # since when it waited only for its turn
     start: float | None = None
     end: float | None = None
     elapsed_s: float | None = None
@@ -246,6 +247,14 @@ class Job(NamedTuple):
         return self._replace(usage=self.usage._replace(**figures))
 
 
+class Measured(NamedTuple):
+    """Of the GPU time that a row counts. Each is a share of all of it."""
+
+    share: float
+    wasted: float
+    idle: float | None = None  # a mean does not tell it
+
+
 class JobRow(NamedTuple):
     """A job as a table shows it."""
 
@@ -257,6 +266,10 @@ class JobRow(NamedTuple):
     unfolded: bool = False
     findings: tuple[Finding, ...] = ()  # the most serious first
     logs: tuple[LogScan, ...] = ()  # where they have been read
+    # In a history.
+    measured: Measured | None = None
+    placed: tuple[tuple[str, str, float], ...] = ()  # of a run on several nodes: node, type, GPUs
+    rates: Mapping[str, float] = NOTHING  # of a GPU-hour, by type in lower case
 
 
 def with_throttles(jobs: Sequence[Job], throttles: Mapping[str, int]) -> Sequence[Job]:

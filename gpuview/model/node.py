@@ -37,6 +37,7 @@ class Node(NamedTuple):
     planned: bool = False  # for a job that waits
     powering_down: bool = False
     reason: str | None = None
+    reason_by: str | None = None
     reason_at: float | None = None
     partitions: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
@@ -45,6 +46,7 @@ class Node(NamedTuple):
     threads_per_core: int = 1
     cpus_total: int | None = None
     cpus_free: int | None = None
+    cpus_used: int | None = None
     mem_total_bytes: int | None = None
     mem_free_bytes: int | None = None
 

@@ -65,6 +65,7 @@ class Reservation(NamedTuple):
     is_maintenance: bool = False
     is_mine: bool = False
     accounts: AccessList = AccessList()
+    owners: tuple[str, ...] = ()  # users, groups and accounts; with a minus, all but that one
 
     @property
     def title(self) -> str:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from gpuview.model.gpu import NodeReading
+from gpuview.model.gpu_time import Period
 from gpuview.model.history import (
+    ClusterPast,
     History,
     HistoryQuery,
     NodePast,
@@ -56,6 +58,7 @@ HISTORY = Role[HistoryQuery, History]("history")
 RUN_STEPS = Role[RunQuery, RunFacts]("steps of a run")
 RUN_ENDING = Role[RunQuery, Job]("ending of a run")
 NODE_PAST = Role[NodePastQuery, NodePast]("events and failures on nodes")
+CLUSTER_PAST = Role[HistoryQuery, ClusterPast]("down times and sizes of a cluster")
 PAST_JOBS = Role[int, Listing[Job]]("everybody's recent jobs")  # the query is in seconds
 
 # Readings of other nodes.
@@ -66,6 +69,7 @@ EXPORTERS = Role[None, Listing[ExporterFacts]]("exporters")
 PAST_READINGS = Role[int, Listing[NodeReport]]("past readings")  # the query is in seconds
 PROBES = Role[WatchQuery, Listing[NodeReport]]("probes in a job")
 RUN_UTILISATION = Role[UtilisationQuery, float | None]("mean utilisation of a run")
+GPU_TIME = Role[HistoryQuery, Listing[Period]]("measured GPU time")
 
 # What `gpuview record` has kept of my jobs. The first query holds raw ids.
 RECORDED_LATELY = Role[frozenset[str], Listing[Recording]]("recent samples", merge=frozenset.union)

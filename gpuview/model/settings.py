@@ -56,6 +56,10 @@ class Settings:
     idle_below_pct: float = _key(5.0, "A GPU is quiet under this utilisation", least=0, most=100)
     idle_after_s: float = _key(600.0, "A held GPU is idle once it has been quiet so long", least=1)
     idle_min_samples: int = _key(3, "... in at least so many samples", least=2, most=500)
+    idle_cancel_after_s: float = _key(
+        0.0, "The site cancels a job whose GPUs are idle so long; 0: never", least=0
+    )
+    idle_cancel_if: str = _key("all", "... all of them, or any one", choices=("all", "any"))
     prometheus: str = _key("", "The URL of a Prometheus that scrapes the GPUs", form=_URL)
     prometheus_selector: str = _key("", "Labels that every series must have", form=_SELECTOR)
     prometheus_token_file: str = _key("", "A file that holds a bearer token")
@@ -74,6 +78,7 @@ class Settings:
     )
     sge_gpu_resource: str = _key("", "Grid Engine's consumable for GPUs; empty: find it")
     columns: tuple[tuple[str, tuple[str, ...]], ...] = _key((), "The columns of the app's tables")
+    gpu_rates: tuple[tuple[str, float], ...] = _key((), "The cost of a GPU-hour, by type or label")
     gpu_labels: tuple[GpuLabel, ...] = _key((), "Names for GPUs; the first rule that fits counts")
 
     @property

@@ -83,6 +83,7 @@ def _add_history_options(parser: ArgumentParser) -> None:
     for name in ("partition", "qos", "group", "name", "state"):
         add(f"--{name}", action="append", help="only these, separated by commas")
     add("-N", "--nodelist", dest="node", action="append", help="only runs on these nodes")
+    add("--type-columns", action="store_true", help="end CSV and -P in a column for each GPU type")
     add("--causes", action="store_true", help="read each run's log, for why it failed")
 
 
@@ -145,6 +146,10 @@ REPORTS = {
     ),
     "limits": Command(
         help="your limits, their use, and your fair share", views=_view("limits:LIMITS_VIEW")
+    ),
+    "nodes": Command(
+        help="every Slurm node, and what is wrong with it",
+        views=_view("nodes.all_nodes:ALL_NODES_VIEW"),
     ),
     "timeline": Command(
         help="who held each GPU, and how busy it was",

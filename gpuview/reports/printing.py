@@ -33,9 +33,14 @@ class Output(NamedTuple):
     by: str | None = None
     columns: tuple[str, ...] = ()
     colour: str = "auto"
+    is_check: bool = False  # then no rows is silence, and rows are the answer no
+    type_columns: bool = False
 
 
 def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backend: Backend) -> int:
+    named = {name.lower().strip("-") for name in (*output.columns, output.sort or "")}
+    named.update(term.field for term in scope.filter.terms if term.field)
+    scope = scope._replace(named=frozenset(named))
     if output.by and views[0].window == "history":  # there may be millions of runs
         scope = scope._replace(history=scope.history._replace(part_by_part=True))
     view, state, selection = _read(views, scope, output, backend)
@@ -47,28 +52,34 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     sources = view.sources(state, scope)
     if sources.statuses == {"failed"}:  # the parts that came before the failure are no answer
         selection = selection._replace(rows=())
+    if output.is_check:
+        selection = selection._replace(rows=list(filter(view.printed.alarming, selection.rows)))
+    is_silent = output.is_check and not selection.rows
     width = terminal_width() or view.printed.width_in_a_pipe or UNLIMITED
-    context = RenderContext(state, scope, width, UNLIMITED, wants_colour(output.colour))
-    if output.format == "json" or "ok" in sources.statuses or not sources.required:
+    context = RenderContext(state, scope, width, UNLIMITED, wants_colour(output.colour), output.by)
+    has_answer = "ok" in sources.statuses or not sources.required
+    if output.format == "json" or (has_answer and not is_silent):
         sys.stdout.write(_formatted(view, selection, context, output))
         sys.stdout.flush()
     is_complete = not (
         sources.are_absent or sources.lacks_dependency or "failed" in sources.statuses
     )
     remarks = list(problems(view, state, scope, output))
-    remarks += _remarks(view, selection, context, output) if is_complete else ()
+    remarks += _remarks(view, selection, context, output) if is_complete and not is_silent else ()
     if missing := list(view.printed.missing(state, scope) if view.printed.missing else ()):
         remarks, is_complete = remarks + missing, False
     if selection.unjudged:
         count = unjudged_in_words(selection.unjudged, (view.adds_up or view).table.noun)
         remarks.append(f"{count}, for want of a figure that the filter rests on")
-        is_complete &= all(each.status != "failed" for each in sources.polled.values())
+        if not output.is_check:
+            is_complete &= all(each.status != "failed" for each in sources.polled.values())
     for remark in dict.fromkeys(remarks):
         print(f"gpuview: {remark}", file=sys.stderr)
-    if not is_complete:
+    if not is_complete or (is_silent and remarks):  # whatever had to be said may hide a row
         return SOURCE_FAILED
-    is_yes = view.printed.is_yes
-    return ANSWER_IS_NO if is_yes and not is_yes(selection.rows, scope) else OK
+    if is_yes := view.printed.is_yes:
+        return OK if is_yes(selection.rows, scope) else ANSWER_IS_NO
+    return ANSWER_IS_NO if output.is_check and selection.rows else OK
 
 
 def _read(
@@ -77,12 +88,10 @@ def _read(
     """Of the first view whose sources are there. If none has any, the first says what is absent."""
     if len({view.table for view in views}) == 1:
         _sort(output, views[0].table)  # a usage error need not wait for the sources
-    named = {name.lower().strip("-") for name in (*output.columns, output.sort or "")}
-    named.update(term.field for term in scope.filter.terms if term.field)
     tried = []
     for view in views:
         view = replace(view, table=view.table.for_settings(backend.settings))
-        reading = Reading(view, scope, backend, named)
+        reading = Reading(view, scope, backend)
         parts = reading.parts()
         first = next(parts)
         tried.append((view, reading, chain([first], parts)))
@@ -100,7 +109,9 @@ def _select(
     wanted, of_summands = view.split_filter(scope.filter)
     sort = _sort(output, view.table)
     if output.by and scope.history.part_by_part:
-        selection = select_totals(view.table, parts, wanted, sort, output.by)
+        selection = select_totals(
+            view.table, parts, wanted, sort, output.by, lambda: view.capacity(reading.state, scope)
+        )
     else:
         (rows,) = parts
         selection = select(view.table, rows, wanted, sort, output.by)
@@ -109,7 +120,8 @@ def _select(
         unjudged = select(summands.table, rows, of_summands, Sort(), None).unjudged
         selection = selection._replace(unjudged=selection.unjudged + unjudged)
     if not output.columns:
-        return selection
+        shown = {sort.key: ALWAYS} if output.by and sort.key else {}
+        return selection._replace(table=selection.table.with_priorities(shown))
     try:
         return selection._replace(table=selection.table.with_columns(output.columns))
     except ValueError as error:
@@ -118,12 +130,10 @@ def _select(
 
 def _sort(output: Output, table: Table[Any]) -> Sort:
     if output.by is not None:
-        if output.by not in table.groupings:
-            choices = ", ".join(table.groupings)
-            raise UsageError(
-                f"--by takes one of {choices}" if choices else "this report has no --by"
-            )
-        table = summary_table(table, output.by)
+        try:
+            table = summary_table(table, output.by)
+        except ValueError as error:
+            raise UsageError(f"--by {error}") from None
     if output.sort is None:
         return Sort()
     name = output.sort.strip("-").lower()
@@ -146,8 +156,11 @@ def _formatted(
         return as_json(
             selection.table, selection.rows, answers, state.now, state.demo, selection.unjudged
         )
-    delimiter = "|" if output.format == "pipes" else ","
-    return as_csv(selection.table, selection.rows, state.demo, output.header, delimiter)
+    table, delimiter = selection.table, "|" if output.format == "pipes" else ","
+    if output.type_columns and view.printed.type_columns:
+        more = view.printed.type_columns(selection.rows, context)
+        table = replace(table, columns=(*table.columns, *more))
+    return as_csv(table, selection.rows, state.demo, output.header, delimiter)
 
 
 def _lines(

@@ -2,13 +2,13 @@
 
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend
-from gpuview.model.source import Role
+from gpuview.model.source import Request, Role
 from gpuview.monitor.once import OneShotMonitor
 from gpuview.views.view import Scope, View
 
@@ -17,18 +17,18 @@ PROGRESS_AFTER_S = 1
 
 
 class Reading:
-    def __init__(
-        self, view: View[Any], scope: Scope, backend: Backend, named: Collection[str] = ()
-    ) -> None:
-        """`named` has the fields that the user has asked for by name."""
+    def __init__(self, view: View[Any], scope: Scope, backend: Backend) -> None:
         self._view, self._scope = view, scope
         sampled = (column for column in view.table.columns if column.is_sampled)
-        self._samples_activity = any({each.key, *each.aliases} & set(named) for each in sampled)
-        self._monitor = OneShotMonitor(
-            backend,
-            lambda state: [*view.needs(state, scope).requests, *view.printed.requests],
-            view.printed.service_timeout_s,
-        )
+        self._samples_activity = any({each.key, *each.aliases} & scope.named for each in sampled)
+        self._holds_back_rows = False
+        self._monitor = OneShotMonitor(backend, self._requests, view.printed.service_timeout_s)
+
+    def _requests(self, state: ClusterState) -> list[Request]:
+        needs = self._view.needs(state, self._scope)
+        if self._holds_back_rows:
+            needs = needs._replace(required=())
+        return [*needs.requests, *self._view.printed.requests]
 
     @property
     def state(self) -> ClusterState:
@@ -37,6 +37,10 @@ class Reading:
     def parts(self) -> Iterator[Sequence[Any]]:
         """The view's rows: all at once, or a part at a time if the scope asks for that."""
         by_part, last = self._scope.history.part_by_part, None
+        if by_part:  # a part is added up at once, so all that adds to it has to be there first
+            self._holds_back_rows = True
+            list(self._rounds(joins_parts=False))
+            self._holds_back_rows = False
         for _ in self._rounds(by_part):
             if by_part and (rows := self._view.rows(self.state, self._scope)) is not last:
                 yield (last := rows)

@@ -10,6 +10,7 @@ from gpuview.model.settings import Settings
 
 _EXAMPLES = {
     "columns": '[columns]\njobs = ["id", "name", "user", "state", "gpus", "util", "time", "where"]',
+    "gpu_rates": "[gpu_rates]\nh100 = 2.5\na100 = 1.2",
     "gpu_labels": '[[gpu_labels]]\nlabel = "V100 32GB"\ntype = "v100"\nfeature = "32gb"',
 }
 
@@ -27,6 +28,8 @@ def _lines(settings: Settings) -> Iterator[str]:
             yield from (f"# {line}" for line in _EXAMPLES[key.name].splitlines())
         elif key.name == "columns":
             yield from ("[columns]", *(f"{table} = {_value(names)}" for table, names in value))
+        elif key.name == "gpu_rates":
+            yield from ("[gpu_rates]", *(f"{_value(name)} = {rate}" for name, rate in value))
         elif key.name == "gpu_labels":
             for rule in value:
                 given = rule._asdict() | {"nodes": rule.nodes and compress(sorted(rule.nodes))}

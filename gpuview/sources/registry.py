@@ -87,6 +87,12 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
         prometheus(
             "prometheus_exporters", roles.EXPORTERS, "telemetry.prometheus:open_exporters", ONCE
         ),
+        prometheus(
+            "prometheus_sums",
+            roles.GPU_TIME,
+            "telemetry.gpu_time:open_reader",
+            Policy(None, timeout_s=90),
+        ),
         prometheus("prometheus_run", roles.RUN_UTILISATION, "telemetry.prometheus:open_run", ONCE),
         Source(
             "gpudash",
@@ -153,6 +159,7 @@ def _slurm(settings: Settings, cluster: str | None) -> tuple[Source[Any, Any], .
         source("slurm_history", roles.HISTORY, "history:open_history", HISTORY_LOAD, "sacct"),
         source("slurm_run", roles.RUN_STEPS, "history:open_steps", ONCE, "sacct"),
         source("slurm_node_past", roles.NODE_PAST, "node_past:open_reader", ONCE, "sacct"),
+        source("slurm_events", roles.CLUSTER_PAST, "node_past:open_cluster_past", ONCE, "events"),
         source("slurm_ending", roles.RUN_ENDING, "history:open_ending", UNTIL_RECORDED, "sacct"),
         source(
             "slurm_past", roles.PAST_JOBS, "history:open_recent", Policy(300, timeout_s=60), "sacct"

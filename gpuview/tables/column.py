@@ -10,7 +10,8 @@ from gpuview.text.cells import UNKNOWN, Cell, cell
 
 R = TypeVar("R")
 
-ALWAYS = 0
+ALWAYS, LEAST = 0, 99  # priorities
+LAST = 1000  # as `since`: after the columns of any release
 
 
 @dataclass(frozen=True, eq=False, repr=False)

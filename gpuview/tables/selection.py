@@ -1,16 +1,19 @@
 """From all of a table's rows to those that are shown: filter, group and sort."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from itertools import starmap
+from typing import Any, NamedTuple, TypeVar, cast
 
 from gpuview.model.text import suggest
 from gpuview.tables import column_types
-from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.column import ALWAYS, LEAST, Column
 from gpuview.tables.filter import Filter
-from gpuview.tables.table import Group, Table, added_up
+from gpuview.tables.table import TIME_GROUPINGS, Group, Names, Table, added_up
 
 R = TypeVar("R")
+
+WHOLE = ("total",)
 
 
 class Sort(NamedTuple):
@@ -27,37 +30,72 @@ class Selection(NamedTuple):
 
 
 def select(
-    table: Table[R], everything: Sequence[R], wanted: Filter, sort: Sort, by: str | None
+    table: Table[R],
+    everything: Sequence[R],
+    wanted: Filter,
+    sort: Sort,
+    by: str | None,
+    capacity: Sequence[R] = (),
 ) -> Selection:
     rows, unjudged = _matching(table, everything, wanted)
     if by is None:
         return Selection(table, ordered(table, rows, sort), rows, everything, unjudged)
     # From the rows, since one job may be in several groups.
-    whole = Group("total", rows)
-    summary, ranked = _ranked(table, group(table, rows, by), whole, wanted, sort, by)
+    groups = _with_capacity(
+        table, [Group(WHOLE, rows), *group(table, rows, by)], capacity, wanted, by
+    )
+    summary, ranked = _ranked(table, groups, wanted, sort, by)
     return Selection(summary, ranked, rows, everything, unjudged)
 
 
 def select_totals(
-    table: Table[R], parts: Iterable[Sequence[R]], wanted: Filter, sort: Sort, by: str
+    table: Table[R],
+    parts: Iterable[Sequence[R]],
+    wanted: Filter,
+    sort: Sort,
+    by: str,
+    capacity: Callable[[], Sequence[R]] = tuple,
 ) -> Selection:
     """Like `select`, but keeps no rows. Every total must be a sum, and come from `Group.total`."""
-    groups: dict[tuple[str | None, str | None], Group[R]] = {}
+
+    def summed(new: Group[R], known: Group[R] | None) -> Group[R]:
+        for total in table.totals:
+            total.value(new)
+        return added_up(new.names, [known, new] if known else [new])
+
+    groups: dict[Names, Group[R]] = {}
+    whole, cuts_rows = None, not table.pieces.keys().isdisjoint(by.split(","))
     last: Sequence[R] = ()
     unjudged = 0
     for part in filter(None, parts):
         rows, count = _matching(table, last := part, wanted)
         unjudged += count
         for new in group(table, rows, by):
-            for total in table.totals:
-                total.value(new)
-            key = _group_key(new)
-            groups[key] = added_up(
-                new.name, [groups[key], new] if key in groups else [new], new.within
-            )
+            groups[new.names] = summed(new, groups.get(new.names))
+        if cuts_rows:
+            whole = summed(Group(WHOLE, rows), whole)
     listed = _by_name(groups.values())
-    summary, ranked = _ranked(table, listed, added_up("total", listed), wanted, sort, by)
+    listed = _with_capacity(
+        table, [whole or added_up(WHOLE, listed), *listed], capacity(), wanted, by
+    )
+    summary, ranked = _ranked(table, listed, wanted, sort, by)
     return Selection(summary, ranked, (), last, unjudged)
+
+
+def _with_capacity(
+    table: Table[R], groups: list[Group[R]], capacity: Sequence[R], wanted: Filter, by: str
+) -> list[Group[R]]:
+    """The whole comes first. What had a capacity and no use gets a group too."""
+    on_rows = set(wanted.terms).difference(wanted.ignored(table.columns))
+    if not capacity or any(term.field not in table.capacity_filters for term in on_rows):
+        return groups
+    (whole, *others), (capacity, _) = groups, _matching(table, capacity, wanted)
+    by_names = {each.names: each for each in others}
+    if set(named := by.split(",")) <= set(table.capacity_groupings):
+        for each in (each for each in group(table, capacity, by) if all(each.names[: len(named)])):
+            used = by_names.get(each.names) or Group(each.names, ())
+            by_names[each.names] = replace(used, capacity=each)
+    return [replace(whole, capacity=Group(WHOLE, capacity)), *_by_name(by_names.values())]
 
 
 def _matching(table: Table[R], rows: Sequence[R], wanted: Filter) -> tuple[Sequence[R], int]:
@@ -67,21 +105,24 @@ def _matching(table: Table[R], rows: Sequence[R], wanted: Filter) -> tuple[Seque
 
 
 def _ranked(
-    table: Table[R],
-    groups: Sequence[Group[R]],
-    whole: Group[R],
-    wanted: Filter,
-    sort: Sort,
-    by: str,
+    table: Table[R], whole_first: Sequence[Group[R]], wanted: Filter, sort: Sort, by: str
 ) -> tuple[Table[Group[R]], Sequence[Group[R]]]:
     """The terms that the rows have no field for may be about the totals."""
+    whole, *groups = whole_first
     summary = summary_table(table, by, table.more_totals(groups) if table.more_totals else ())
+    only_in_total = (
+        c for c in table.totals if c.priority and all(c.value(g) is None for g in groups)
+    )
+    summary = summary.with_priorities({column.key: LEAST for column in only_in_total})
     ranked = Filter(tuple(wanted.ignored(table.columns))).apply(summary.columns, groups)
     if table.total_row and len(ranked) == len(groups):
         summary = replace(summary, footer=lambda _: whole)
-    if by != "day":
+    if set(by.split(",")).isdisjoint(TIME_GROUPINGS):
         for total in reversed(table.totals[:2]):
             ranked = ordered(summary, ranked, Sort(total.key))
+        if "," in by:  # those with the same first name stay together
+            places = {name: at for at, name in enumerate(dict.fromkeys(g.name for g in ranked))}
+            ranked = sorted(ranked, key=lambda each: places[each.name])
     return summary, ordered(summary, ranked, sort)
 
 
@@ -102,44 +143,63 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
     return known
 
 
-def group(table: Table[R], rows: Iterable[R], by: str) -> list[Group[R]]:
-    members: dict[tuple[str | None, str | None], list[R]] = {}
-    outer = table.fields[table.within[by]] if by in table.within else None
+def group(table: Table[R], rows: Sequence[R], by: str) -> list[Group[R]]:
+    members: dict[Names, Sequence[R]] = {(): rows}
+    for field in table.grouping_fields(by):
+        only_tells_apart = field not in by.split(",")
+        members = {
+            (*names, name): found
+            for names, part in members.items()
+            for name, found in (
+                {None: part} if only_tells_apart and not any(names) else _split(table, part, field)
+            ).items()
+        }
+    return _by_name(starmap(Group, members.items()))
+
+
+def _split(table: Table[R], rows: Sequence[R], field: str) -> Mapping[str | None, Sequence[R]]:
+    members: dict[str | None, list[R]] = {}
     for row in rows:
-        within = outer.value(row) if outer else None
-        if by in table.pieces:
-            for name, piece in table.pieces[by](row):
-                members.setdefault((name, name and within), []).append(piece)
+        if field in table.pieces:
+            for name, piece in table.pieces[field](row):
+                members.setdefault(name, []).append(piece)
         else:
-            for name in table.values(row, by) or (None,):
-                members.setdefault((name, name and within), []).append(row)
-    return _by_name(Group(name, found, within) for (name, within), found in members.items())
+            for name in table.values(row, field) or (None,):
+                members.setdefault(name, []).append(row)
+    return members
 
 
 def _by_name(groups: Iterable[Group[R]]) -> list[Group[R]]:
-    return sorted(groups, key=lambda each: column_types.LABEL.order(each.name or ""))
+    return sorted(
+        groups, key=lambda each: [column_types.natural(name or "") for name in each.names]
+    )
 
 
 def summary_table(
     table: Table[R], by: str, more: tuple[Column[Group[R]], ...] = ()
 ) -> Table[Group[R]]:
-    name = Column[Group[R]](
-        by,
-        by.capitalize(),
-        help=f"The {by}",
-        value=lambda g: g.name,
-        type=column_types.LABEL,
-        priority=ALWAYS,
-        min_width=24,
-    )
-    outer: list[Any] = [table.fields[table.within[by]]] if by in table.within else []
-    within = (replace(column, value=lambda g: g.within) for column in outer)
-    columns = (name, *within, *table.totals[:1], *more, *table.totals[1:])
-    return Table(by, columns, key=_group_key)
+    """Raises ValueError."""
 
+    def name_column(at: int, field: str) -> Column[Group[R]]:
+        def value(group: Group[R]) -> str | None:
+            return group.names[at] if at < len(group.names) else None
 
-def _group_key(group: Group[Any]) -> tuple[str | None, str | None]:
-    return group.name, group.within
+        if field not in by.split(","):
+            outer: Any = table.fields[field]
+            return cast(Column[Group[R]], replace(outer, value=value))
+        return Column[Group[R]](
+            field,
+            field.capitalize(),
+            help=f"The {field}",
+            value=value,
+            type=column_types.LABEL,
+            priority=ALWAYS,
+            min_width=24,
+        )
+
+    names = starmap(name_column, enumerate(table.grouping_fields(by)))
+    columns = (*names, *table.totals[:1], *more, *table.totals[1:])
+    return Table(by.partition(",")[0], columns, key=lambda group: group.names)
 
 
 def nothing_matches(table: Table[R], everything: Sequence[R], wanted: Filter) -> str:

@@ -15,17 +15,24 @@ from gpuview.text.cells import Cell, plain
 R = TypeVar("R")
 S = TypeVar("S")
 T = TypeVar("T")
+Names = tuple[str | None, ...]
+
+TIME_GROUPINGS = ("day", "week", "month")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Group(Generic[R]):
-    """The rows that share a value."""
+    """The rows that share the values of some fields."""
 
-    name: str | None
+    names: Names
     rows: Sequence[R]
-    within: str | None = None  # the value of the field that tells groups of one name apart
+    capacity: "Group[R] | None" = None  # of rows that stand for all that there was to use
     _totals: dict[object, Any] = field(default_factory=dict)
     _derived: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str | None:
+        return self.names[0]
 
     def total(self, add_up: Callable[[Sequence[R]], T]) -> T:
         """A total is drawn many times, and a group may hold 100,000 rows."""
@@ -42,13 +49,13 @@ class Group(Generic[R]):
         return found
 
 
-def added_up(name: str | None, parts: Sequence[Group[R]], within: str | None = None) -> Group[R]:
+def added_up(names: Names, parts: Sequence[Group[R]]) -> Group[R]:
     """A group without rows, whose totals are the sums of those that the parts have worked out."""
     totals: dict[object, Any] = {}
     for part in parts:
         for add_up, value in part._totals.items():
             totals[add_up] = _plus(totals.get(add_up), value)
-    return Group(name, (), within, totals)
+    return Group(names, (), None, totals)
 
 
 def _plus(one: Any, other: Any) -> Any:
@@ -81,9 +88,22 @@ class Table(Generic[R]):
         default_factory=dict
     )
 
+    capacity_groupings: tuple[str, ...] = ()  # by which capacity can be grouped too
+    capacity_filters: tuple[str, ...] = ()  # and filtered
+
     @cached_property
     def fields(self) -> Mapping[str, Column[R]]:
         return fields_of(self.columns)
+
+    def grouping_fields(self, by: str) -> list[str]:
+        """`by` names one or two, with a comma. Raises ValueError."""
+        named = by.split(",")
+        if not self.groupings:
+            raise ValueError("is not for this report")
+        if not set(named) <= set(self.groupings) or len(set(named)) < len(named) or named[2:]:
+            raise ValueError(f"takes one of {', '.join(self.groupings)}, or two with a comma")
+        outer = (self.within[name] for name in named if name in self.within)
+        return list(dict.fromkeys((*named, *outer)))
 
     def with_columns(self, names: Sequence[str]) -> "Table[R]":
         """Only these, in this order. Raises ValueError for a name that it does not have."""
@@ -122,12 +142,14 @@ class Table(Generic[R]):
         return replace(self, columns=(*shown, *hidden))
 
     def with_priorities(self, priorities: Mapping[str, int | None]) -> "Table[R]":
+        if not priorities:
+            return self
         columns = (c.with_priority(priorities.get(c.key, c.priority)) for c in self.columns)
         return replace(self, columns=tuple(columns))
 
     def for_settings(self, settings: Settings) -> "Table[R]":
         shown = [c.key for c in self.columns if c.shown_if and c.shown_if(settings)]
-        return self.with_priorities(dict.fromkeys(shown, ALWAYS)) if shown else self
+        return self.with_priorities(dict.fromkeys(shown, ALWAYS))
 
     def without(self, key: str) -> "Table[R]":
         return replace(self, columns=tuple(column for column in self.columns if column.key != key))

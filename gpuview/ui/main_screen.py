@@ -8,6 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.reactive import var
 from textual.widgets import Label, TabbedContent, TabPane, Tabs
 
+from gpuview.analysis.pieces import days_of
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.dates import NAMED_WINDOWS, parse_window
@@ -16,6 +17,7 @@ from gpuview.model.job import Job, JobRow
 from gpuview.model.readings import WINDOWS
 from gpuview.model.source import Request
 from gpuview.tables.filter import Filter
+from gpuview.tables.table import TIME_GROUPINGS
 from gpuview.text.cells import Cell
 from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.pane_keys import InteractivePane
@@ -216,8 +218,9 @@ class MainScreen(FullScreen):
         self.remove_children("FilterEditor")
 
     def on_interactive_pane_narrowed(self, event: InteractivePane.Narrowed) -> None:
-        if event.field == "day":
-            self._set_history_window(f"{event.values[0]}..{event.values[0]}")
+        if event.field in TIME_GROUPINGS:
+            first, last = days_of(event.field, event.values[0])
+            self._set_history_window(f"{first}..{last}")
         else:
             self._set_filter(self.choices.filter.with_term(event.field, *event.values))
 

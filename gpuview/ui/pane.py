@@ -17,6 +17,7 @@ from gpuview.model.failures import describe_failure
 from gpuview.model.job import Job, JobKey
 from gpuview.model.source import Source
 from gpuview.model.units import MINUTE
+from gpuview.tables.column import ALWAYS
 from gpuview.tables.selection import Selection, Sort, select
 from gpuview.text.cells import Cell, cell, dimmed, fit, plain, wrap, wrap_within
 from gpuview.text.page import centred
@@ -182,7 +183,8 @@ class Pane(Vertical):
         room = self._room
         height = room.height - 1 if self._has_filter_line else room.height
         width = max(1, room.width - 2)
-        return RenderContext(self.state, self.scope, width, height, not self.app.no_color)
+        colour, by = not self.app.no_color, self.arrangement.group_by
+        return RenderContext(self.state, self.scope, width, height, colour, by)
 
     def _draw(self) -> None:
         context, sources = self._render_context(), self.view.sources(self.state, self.scope)
@@ -299,9 +301,12 @@ class Pane(Vertical):
             inputs.arrangement,
             self.scope,
         )
-        if everything is self.selection.everything and is_same_choice:
+        capacity = view.capacity(self.state, self.scope)
+        is_same_capacity = built and capacity is view.capacity(built.context.state, self.scope)
+        if everything is self.selection.everything and is_same_choice and is_same_capacity:
             return
-        self.selection = select(self._tables[view], everything, self.scope.filter, sort, group_by)
+        table = self._tables[view].with_priorities({sort.key: ALWAYS} if sort.key else {})
+        self.selection = select(table, everything, self.scope.filter, sort, group_by, capacity)
         self._rows = self.selection.rows
         if view.folds_arrays and not group_by:
             self._rows = fold_arrays(self._rows, unfolded, by_task=sort == Sort())

@@ -10,6 +10,7 @@ from textual.message import Message
 
 from gpuview.model.job import JobRow
 from gpuview.tables.selection import Sort
+from gpuview.tables.table import Names
 from gpuview.ui.pane import Pane
 from gpuview.ui.widgets.table import VirtualTable
 from gpuview.views.view import View
@@ -91,18 +92,23 @@ class InteractivePane(Pane):
         if row is None:
             return
         if self.arrangement.group_by:
-            self._open_group(self.arrangement.group_by, row.name)
+            self._open_group(self.arrangement.group_by.split(","), row.names)
         elif isinstance(row, JobRow) and row.members:
             self._rearrange(unfolded=self.arrangement.unfolded ^ {row.job.key})
         elif view.page:
             self.app.push_screen(DetailsScreen(self.state, self.scope, view, view.page, row))
 
-    def _open_group(self, field: str, name: str | None) -> None:
-        """Shows the group's rows. For a view of totals, they are in its tab's first view."""
-        view = self.tab.views[0] if self.view.group_by else self.view
-        self.arrangement = self.arrangements[view]._replace(group_by=None, sort=Sort())
-        if name:
-            self.post_message(self.Narrowed(field, name.split(",")))
+    def _open_group(self, fields: Sequence[str], names: Names) -> None:
+        """Shows the group's rows, in the same order if they have that figure too.
+
+        For a view of totals, they are in its tab's first view.
+        """
+        view, sort = self.tab.views[0] if self.view.group_by else self.view, self.arrangement.sort
+        sort = sort if view.table.column(sort.key) and sort.key not in fields else Sort()
+        self.arrangement = self.arrangements[view]._replace(group_by=None, sort=sort)
+        for field, name in zip(fields, names, strict=False):
+            if name:
+                self.post_message(self.Narrowed(field, name.split(",")))
 
     def _job_ids(self) -> list[str]:
         job_ids = self.view.table.values(self.row, "job")
@@ -144,7 +150,13 @@ class InteractivePane(Pane):
         ]
         if self.arrangement.group_by and not self.view.group_by:
             fields.insert(0, NO_GROUPS)
-        pick(self.app, "Group by", dict.fromkeys(fields, ""), group_by)
+
+        def two_fields(typed: str) -> str:
+            self.view.table.grouping_fields(by := typed.lower().replace(" ", ""))
+            return by
+
+        hint = "choose, or type two with a comma"
+        pick(self.app, "Group by", dict.fromkeys(fields, ""), group_by, two_fields, hint)
 
     def action_export(self) -> None:
         from gpuview.ui.export import choose_export

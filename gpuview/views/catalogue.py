@@ -3,11 +3,12 @@
 from typing import Any
 
 from gpuview.tables.column_types import LABEL, ColumnType
-from gpuview.tables.filter import Filter
+from gpuview.tables.filter import Filter, fields_of
 from gpuview.tables.filter_parser import Vocabulary, parse
-from gpuview.tables.table import Table
+from gpuview.tables.table import TIME_GROUPINGS, Table
 from gpuview.views.doctor import DOCTOR
 from gpuview.views.jobs.why_columns import WHY
+from gpuview.views.nodes.all_nodes import ALL_NODES
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.tabs import TABS
 from gpuview.views.view import View
@@ -19,10 +20,16 @@ VIEWS: dict[str, View[Any]] = {
 
 
 def _vocabulary() -> Vocabulary:
-    tables: list[Table[Any]] = [*(view.table for view in VIEWS.values()), FREE, DOCTOR, WHY]
+    tables: list[Table[Any]] = [
+        *(view.table for view in VIEWS.values()),
+        FREE,
+        ALL_NODES,
+        DOCTOR,
+        WHY,
+    ]
     fields = [field for table in tables for field in table.fields.items()]
-    fields += ((total.key, total) for table in tables for total in table.totals)
-    found: dict[str, list[ColumnType]] = {"day": [LABEL]}
+    fields += (field for table in tables for field in fields_of(table.totals).items())
+    found: dict[str, list[ColumnType]] = {name: [LABEL] for name in TIME_GROUPINGS}
     for name, column in fields:
         found.setdefault(name, []).append(column.type)
     return found

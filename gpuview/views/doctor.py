@@ -197,5 +197,9 @@ def _wrapped_table(checks: Sequence[Check], context: RenderContext) -> list[Cell
 
 
 DOCTOR_VIEW = View(
-    name="doctor", table=DOCTOR, rows=_checks, needs=_needs, printed=Printed(table=_wrapped_table)
+    name="doctor",
+    table=DOCTOR,
+    rows=_checks,
+    needs=_needs,
+    printed=Printed(table=_wrapped_table, alarming=lambda check: check.snapshot.status == "failed"),
 )

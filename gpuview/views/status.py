@@ -87,6 +87,9 @@ def problems(
     hidden = (source.attributed(each.hidden) for source, each in listed if each.hidden)
     if text := "; ".join(dict.fromkeys(hidden)):
         yield cell(f"{text}.", "warn")
+    for source, snapshot in listed:
+        if source.serves(roles.GPU_TIME) and snapshot.progress is not None:
+            yield cell(f"Prometheus is adding up utilisation: {snapshot.progress:.0%}.", "dim")
     for source, snapshot in sources.required.items():
         if has_rows and source.serves(roles.HISTORY) and snapshot.progress is not None:
             keys = "Esc stops" if still_loading and not snapshot.error else "r goes on"

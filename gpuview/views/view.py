@@ -17,6 +17,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.model.units import HOUR
+from gpuview.tables.column import Column
 from gpuview.tables.filter import Filter, Term
 from gpuview.tables.selection import Selection, nothing_matches, summary_table
 from gpuview.tables.table import Table
@@ -42,6 +43,7 @@ class Scope(NamedTuple):
     job_ids: tuple[str, ...] = ()  # that a question names
     files: tuple[str, ...] = ()  # likewise
     until: Literal["end", "start", "trouble"] | None = None  # what those jobs were waited for
+    named: frozenset[str] = frozenset()  # the fields that a report is to print or to sort by
     plan_options: Options = ()
     plan_subject: str | None = None  # a script's path, or a job's id
 
@@ -56,6 +58,7 @@ class RenderContext(NamedTuple):
     width: int
     height: int  # the lines that may be used
     colour: bool = True
+    group_by: str | None = None
 
 
 Lines = Callable[[Sequence[R], RenderContext], Sequence[Cell]]
@@ -83,6 +86,9 @@ class Printed(Generic[R]):
     # What was named and not found. The report then fails.
     missing: Callable[[ClusterState, Scope], Iterable[str]] | None = None
     is_yes: Callable[[Sequence[R], Scope], bool] | None = None  # if not, the exit code says so
+    alarming: Callable[[R], bool] = lambda _: True  # the rows that --check is about
+    # For --type-columns: of rows, or of groups of them.
+    type_columns: Callable[[Sequence[Any], RenderContext], Sequence[Column[Any]]] | None = None
     requests: Sequence[Request] = ()  # that only the remark needs
     width_in_a_pipe: int | None = None  # for a drawing, which has no natural width
     service_timeout_s: float = math.inf  # besides each command's own
@@ -98,6 +104,7 @@ class View(Generic[R]):
     needs: Callable[[ClusterState, Scope], Needs]
     config_name: str | None = None  # its key under [columns]
     adds_up: "View[Any] | None" = None  # where `rows` adds up that view's filtered rows
+    capacity: Callable[[ClusterState, Scope], Sequence[R]] = lambda *_: ()  # see Group
     check_filter: Callable[[ClusterState, Filter], str | None] | None = None  # for unknown names
     printed: Printed[R] = field(default_factory=Printed)
 

@@ -143,3 +143,9 @@ def test_without_options_one_gpu_is_planned():
 def test_the_line_that_submits_forgotten_tasks_again(recorded, line):
     forgotten = job(1, on=[0], workdir="/a b")
     assert line_to_resubmit(forgotten, recorded, "3,5-6") == f"cd '/a b' && {line}"
+
+
+def test_the_default_memory_for_each_gpu_has_to_be_free_unless_the_job_names_its_own():
+    rule = {"partition": "JobDefaults=DefMemPerGPU=40000"}
+    assert half_taken("--gres gpu:1 --mem 1G", **rule).reason == "no memory left"
+    assert half_taken("--gres gpu:1 --mem-per-gpu 1G", **rule).starts_now

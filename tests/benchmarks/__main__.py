@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import busy, large, logs, peers, recorder, soak
+from tests.benchmarks import busy, large, logs, month, peers, recorder, soak
 from tests.benchmarks.common import Bench
 
 PARTS = {
@@ -22,6 +22,7 @@ PARTS = {
     "plan": large.plan,
     "history": large.history,
     "million": large.million,
+    "month": month.month,
     "grid": large.grid,
     "prometheus": large.prometheus_hour,
     "logs": logs.logs,

@@ -292,3 +292,15 @@ def test_faults_and_the_slices_of_an_older_exporter(url):
     assert [gpu.health.is_faulty for gpu in nodes["sick01"]] == [True, True, False, False]
     assert [[part.uuid for part in card.slices] for card in nodes["mig01"]] == [["MIG-b", "MIG-c"]]
     assert {gpu.minor for gpu in nodes["odd01"]} == {None}  # 'device' only repeats the index
+
+
+@pytest.mark.parametrize("server", [prometheus, victoria_metrics])
+def test_idle_times_reach_back_over_weeks(tmp_path, server):
+    fill = Backfill(time.time() + 60, minutes=12 * 24 * 60, every_s=120)
+    for index, days in enumerate((0.5, 3, 10)):
+        labels = {"Hostname": "long01", "gpu": index, "hpc_job": 900 + index}
+        fill.dcgm(labels, lambda age, days=days: 0 if age < days * 24 * 60 else 90)
+    with server(fill, tmp_path) as url:
+        (report,) = Prometheus(Settings(prometheus=url)).read().rows
+    quiet_h = [(fill.end - gpu.trace.quiet_since) / HOUR for gpu in report.reading.gpus]
+    assert all(0 <= hours - found <= 2 for hours, found in zip((12, 72, 240), quiet_h, strict=True))

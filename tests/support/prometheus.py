@@ -69,10 +69,8 @@ class Backfill:
             file.write("# EOF\n")
 
 
-@contextmanager
-def prometheus(backfill, folder, prefix="", web_config=None):
-    backfill.write(folder / "series.txt")
-    (folder / "empty.yml").touch()
+def add_blocks(folder):
+    """From the series.txt in it."""
     create = [
         "promtool",
         "tsdb",
@@ -83,12 +81,20 @@ def prometheus(backfill, folder, prefix="", web_config=None):
         folder / "data",
     ]
     subprocess.run(create, check=True, capture_output=True)
+
+
+@contextmanager
+def prometheus(backfill, folder, prefix="", web_config=None):
+    backfill.write(folder / "series.txt")
+    add_blocks(folder)
+    (folder / "empty.yml").touch()
     address = f"127.0.0.1:{free_port()}"
     options = [f"--web.config.file={web_config}"] if web_config else []
     with open(folder / "log", "w") as log:
         server = subprocess.Popen(
             ["prometheus", f"--config.file={folder}/empty.yml", f"--storage.tsdb.path={folder}/data",
-             f"--web.listen-address={address}", f"--web.route-prefix={prefix or '/'}", *options],
+             f"--web.listen-address={address}", f"--web.route-prefix={prefix or '/'}",
+             "--storage.tsdb.retention.time=1y", *options],
             stderr=log,
         )  # fmt: skip
     try:
@@ -109,6 +115,7 @@ def victoria_metrics(backfill, folder, prefix=""):
         f"-storageDataPath={folder}/data",
         f"-httpListenAddr={address}",
         f"-http.pathPrefix={prefix}",
+        "-retentionPeriod=12",
     )
     with open(folder / "log", "w") as log:
         server = subprocess.Popen(["victoria-metrics", *options], stderr=log)

@@ -6,6 +6,7 @@ from gpuview.model import roles
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import DAY
+from gpuview.views.jobs.run_columns import RUNS
 from tests.support.app import NOON, Scripted, demo, reader, running
 
 HISTORY = Settings(tab="history")
@@ -119,3 +120,19 @@ async def test_all_users_takes_the_place_of_only_mine():
     async with running(demo(HISTORY)) as ui:
         await ui.press("m", "a")
         assert "all users · " in ui.text and "user:alice" not in ui.text
+
+
+async def test_a_persons_worst_jobs_are_one_key_from_the_top_wasters():
+    async with running(demo(HISTORY)) as ui:
+        await ui.press("v", "a", *"guser", "enter", *"swas", "enter")
+        assert "■ carol" in ui.text and "7 others" in ui.text
+        await ui.press("enter")
+        wasted = [RUNS.fields["wasted"].value(row) for row in ui.table.rows[:20]]
+        assert {row.job.user for row in ui.table.rows} == {"carol"} and "Wasted▼" in ui.text
+        assert wasted == sorted(wasted, reverse=True) and wasted[0] > 200
+
+
+async def test_a_group_of_two_fields_opens_on_both():
+    async with running(demo(HISTORY)) as ui:
+        await ui.press("v", "a", *"gweek", "comma", *"type", "enter", "enter")
+        assert "Mar 02 00:00 to Mar 09 00:00" in ui.text and "type:a100" in ui.text

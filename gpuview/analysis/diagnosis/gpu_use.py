@@ -11,6 +11,7 @@ from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.finding import Finding
 from gpuview.model.job import Job, JobSize
 from gpuview.model.power import may_be_spinning
+from gpuview.model.settings import Settings
 from gpuview.model.units import MINUTE, format_duration, mean
 from gpuview.schedulers.dialects import DIALECTS
 
@@ -76,7 +77,24 @@ def faults(job: Job, gpus: Sequence[HeldGpu]) -> Iterator[Finding]:
                 yield finding._replace(message=f"{_place(gpu)}: {finding.message}.")
 
 
-def idle(job: Job, gpus: Sequence[HeldGpu], below_pct: float) -> Iterator[Finding]:
+def idle(job: Job, gpus: Sequence[HeldGpu], rule: Settings) -> Iterator[Finding]:
+    """With a warning where the site cancels such jobs."""
+    times_s = [gpu.idle_s for gpu in gpus if gpu.idle_s is not None]
+    for finding in _idle(job, gpus, rule.idle_below_pct):
+        is_any = rule.idle_cancel_if == "any"
+        if not rule.idle_cancel_after_s or not (is_any or finding.kind == "idle"):
+            yield finding
+            continue
+        left_s = rule.idle_cancel_after_s - (max(times_s) if is_any else min(times_s))
+        when = f"in about {format_duration(left_s)}" if left_s >= MINUTE else "at any moment"
+        allowed = format_duration(rule.idle_cancel_after_s)
+        yield finding._replace(
+            severity="bad" if left_s <= rule.idle_cancel_after_s / 2 else "warn",
+            message=f"{finding.message} This site allows {allowed}, and may cancel it {when}.",
+        )
+
+
+def _idle(job: Job, gpus: Sequence[HeldGpu], below_pct: float) -> Iterator[Finding]:
     if not (unused := [gpu for gpu in gpus if gpu.idle_s is not None]):
         return
     count, held = len(unused), job.gpus or len(gpus)

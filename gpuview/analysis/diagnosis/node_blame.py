@@ -108,9 +108,10 @@ def _fatal_xids(run: Job, gpus: Sequence[tuple[str, Gpu]]) -> Iterator[tuple[str
 
 
 def _taken_out(run: Job, records: NodeRecords) -> Mapping[str, str]:
+    past_events = (records.past and records.past.events) or ()
     events = [
         *((node.name, node.reason_at, node.state, node.reason) for node in records.nodes),
-        *((records.past and records.past.events) or ()),
+        *((each.node, each.time, each.state, each.reason) for each in past_events),
     ]
     return {
         node: f"{'drained' if 'drain' in state else 'down'} at {format_time(time or 0)}: {reason}"

@@ -51,8 +51,8 @@ def _findings(job: Job, observed: Observed, settings: Settings) -> Iterator[Find
     if hang:  # it explains all else
         return
     is_pausing = log_health.is_pausing(logs)
-    if not is_pausing:
-        yield from gpu_use.idle(job, gpus, settings.idle_below_pct)
+    if not is_pausing or settings.idle_cancel_after_s:  # the site's rule knows no pauses
+        yield from gpu_use.idle(job, gpus, settings)
     if silence := log_health.unusual_silence(job, logs):
         yield log_health.silent(silence, any(map(_works, gpus)))
     else:

@@ -38,7 +38,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "slurm_script": lambda query: cluster.script(int(query.raw_id), clock()),
         "plan": open_reader(),
         "slurm_reservations": lambda _: Listing(
-            (Reservation("course", origin - DAY, nodes=RESERVED),)
+            (Reservation("course", origin - DAY, nodes=RESERVED, owners=("teaching",)),)
         ),
         "slurm_privacy": lambda _: Listing(),
         "slurm_wait": lambda _: WaitFacts(
@@ -47,6 +47,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "slurm_history": lambda query: cluster.history(query, clock()),
         "sge": lambda _: grid(origin, clock(), settings.sge_priority_baseline),
         "slurm_run": lambda query: cluster.run_facts(int(query.raw_id), clock()),
+        "slurm_events": lambda _: cluster.past(),
         "slurm_past": lambda _: Listing(),
         "slurm_ending": lambda query: cluster.run_facts(int(query.raw_id), clock()).run,
         "prometheus": lambda _: telemetry(cluster, clock(), HOUR),

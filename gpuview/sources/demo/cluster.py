@@ -6,7 +6,7 @@ from functools import cached_property
 from random import Random
 from typing import NamedTuple
 
-from gpuview.model.history import History, HistoryQuery, RunFacts, Step
+from gpuview.model.history import ClusterPast, History, HistoryQuery, NodeEvent, RunFacts, Step
 from gpuview.model.job import Job, JobScript, Queue, Usage
 from gpuview.model.limits import Account, Association, Limit, Limits, Qos
 from gpuview.model.node import GpuSlot, Node, NodeListing
@@ -135,10 +135,12 @@ class Cluster:
         ending = "FAILED" if number == self._my_last else ending  # so there is one to look into
         over, length = run.end <= now, run.end - run.start
         limit_s = length if ending == "TIMEOUT" else math.ceil(length / (12 * HOUR)) * 12 * HOUR
+        submit = run.start - random.expovariate(1 / HOUR)
         return _job(number, name, run.user, GPU_TYPES[run.node], len(run.gpus))._replace(
             id=str(number) if run.task is None else f"{array}_{run.task}",
             state=ending if over else "RUNNING",
-            submit=run.start - random.expovariate(1 / HOUR),
+            submit=submit,
+            eligible=submit,
             start=run.start,
             end=run.end if over else None,
             elapsed_s=min(now, run.end) - run.start,
@@ -198,10 +200,16 @@ class Cluster:
                 reason_at=self.origin - 5 * HOUR if reason else None,
                 reserved=name in RESERVED, partitions=("gpu",), features=(kind, "nvlink"),
                 gpus=gpus, cpus_total=12 * len(gpus), cpus_free=12 * unused,
+                cpus_used=12 * (len(gpus) - unused), reason_by="root" if reason else None,
                 mem_total_bytes=120 * GIB * len(gpus), mem_free_bytes=120 * GIB * unused,
             )  # fmt: skip
             nodes.append(node)
         return NodeListing(tuple(nodes))
+
+    def past(self) -> ClusterPast:
+        since = self.origin - 5 * HOUR
+        events = (NodeEvent(name, since, *told) for name, told in OUT_OF_SERVICE.items())
+        return ClusterPast(tuple(events))
 
     def limits(self, now: float) -> Limits:
         """They are wide enough to keep no job of mine waiting."""

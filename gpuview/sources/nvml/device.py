@@ -144,6 +144,7 @@ class Device:
         self._keep(
             health=self._links.added_to(health, now, with_errors=self._was_read),
             power_limit_w=_watts(call("GetEnforcedPowerLimit GetPowerManagementLimit", handle)),
+            sm_clock_mhz=call("GetClockInfo", handle, nv.NVML_CLOCK_SM) if is_under_load else None,
             pcie_gen=call("GetCurrPcieLinkGeneration", handle) if is_under_load else None,
             pcie_width=call("GetCurrPcieLinkWidth", handle) if is_under_load else None,
         )

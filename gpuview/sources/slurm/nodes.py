@@ -22,7 +22,7 @@ from gpuview.sources.slurm.site import Site, site_of
 
 FIELDS = (
     "NodeList", "NodeHost", "Partition", "StateLong", "StateComplete", "Gres", "GresUsed",
-    "CPUsState", "Threads", "Memory", "AllocMem", "Features", "TimeStamp", "Reason",
+    "CPUsState", "Threads", "Memory", "AllocMem", "Features", "User", "TimeStamp", "Reason",
 )  # fmt: skip
 
 _FLAGS_IN_WORDS = (
@@ -63,11 +63,11 @@ def _node(record: Record) -> Node:
         raise ValueError("a node with no name")
     # StateLong hides the reservation of a busy node, but is all that 20.11 has.
     state = values.node_state(record["StateComplete"] or record["StateLong"])
-    _, idle, _, total = map(values.count, [*record["CPUsState"].split("/"), "", "", ""][:4])
+    used, idle, _, total = map(values.count, [*record["CPUsState"].split("/"), "", "", ""][:4])
     memory, allocated = values.memory(record["Memory"]), values.memory(record["AllocMem"])
     gpus, indexed = _gpu_slots(record["Gres"], record["GresUsed"])
     partition = values.text(record["Partition"].rstrip("*"))
-    features = values.text(record["Features"])
+    features, reason = values.text(record["Features"]), values.text(record["Reason"])
     return Node(
         name=name,
         hostname=values.text(record["NodeHost"]) or name,
@@ -77,7 +77,8 @@ def _node(record: Record) -> Node:
         reserved="reserved" in (state.base, *state.flags),
         planned="planned" in (state.base, *state.flags),
         powering_down="powering_down" in state.flags,
-        reason=values.text(record["Reason"]),
+        reason=reason,
+        reason_by=values.text(record["User"]) if reason and record["User"] != "Unknown" else None,
         reason_at=values.epoch(record["TimeStamp"]),
         partitions=(partition,) if partition else (),
         features=tuple(features.split(",")) if features else (),
@@ -86,6 +87,7 @@ def _node(record: Record) -> Node:
         threads_per_core=values.count(record["Threads"]) or 1,
         cpus_total=total,
         cpus_free=None if total is not None and (idle or 0) > total else idle,
+        cpus_used=None if total is not None and (used or 0) > total else used,
         mem_total_bytes=memory,
         mem_free_bytes=None if memory is None or allocated is None else max(0, memory - allocated),
     )

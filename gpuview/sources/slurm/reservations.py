@@ -39,9 +39,8 @@ def parse_reservations(
 
 def _reservation(line: str, me: str, groups: Collection[str], lineages: Lineages) -> Reservation:
     fields = values.settings(line)
-    users, its_groups, accounts = (
-        _access(fields.get(k, "")) for k in ("Users", "Groups", "Accounts")
-    )
+    listed = [fields.get(key, "") for key in ("Users", "Groups", "Accounts")]
+    users, its_groups, accounts = map(_access, listed)
     names_anybody = any(each != AccessList() for each in (users, its_groups, accounts))
     is_mine = names_anybody and users.admits(me) and its_groups.admits(*groups)
     if is_mine and accounts != AccessList():
@@ -64,6 +63,9 @@ def _reservation(line: str, me: str, groups: Collection[str], lineages: Lineages
         is_maintenance="MAINT" in fields.get("Flags", "").split(","),
         is_mine=is_mine,
         accounts=accounts,
+        owners=tuple(
+            name for names in filter(None, map(values.text, listed)) for name in names.split(",")
+        ),
     )
 
 

@@ -35,6 +35,7 @@ FIELDS = (
     "JobIDRaw", "JobID", "User", "Group", "Account", "Partition", "QOS", "State", "ExitCode",
     "Submit", "Start", "End", "ElapsedRaw", "Timelimit", "NodeList", "AllocTRES", "ReqTRES",
     "ConsumedEnergyRaw", "TotalCPU", "TRESUsageInTot", "AdminComment", "JobName", "WorkDir",
+    "Eligible",
 )  # fmt: skip
 NEWER_FIELDS = ("StdOut", "StdErr")
 
@@ -128,6 +129,7 @@ def _runs(columns: Columns, steps: Sequence[Sequence[StepUse]], cluster: str | N
         partition=each(values.text, "Partition"),
         qos=each(values.text, "QOS"),
         submit=each(values.epoch, "Submit"),
+        eligible=each(values.epoch, "Eligible"),
         start=map(_start, each(values.epoch, "Start"), ends, nodes),
         end=ends,
         elapsed_s=elapsed,

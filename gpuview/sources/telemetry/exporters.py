@@ -8,7 +8,7 @@ from gpuview.model.units import MIB
 
 class Metric(NamedTuple):
     name: str
-    scale: float = 1  # to percent, bytes, watts or Celsius
+    scale: float = 1  # to percent, bytes, watts, Celsius or MHz
 
 
 class Symptom(NamedTuple):
@@ -136,6 +136,7 @@ EXPORTERS = (
                 Metric("DCGM_FI_PROF_NVLINK_RX_BYTES"),
                 Metric("DCGM_FI_PROF_NVLINK_TX_BYTES"),
             ),
+            "sm_clock_mhz": (Metric("DCGM_FI_DEV_SM_CLOCK"),),
             "pcie_gen": (Metric("DCGM_FI_DEV_PCIE_LINK_GEN"),),
             "pcie_width": (Metric("DCGM_FI_DEV_PCIE_LINK_WIDTH"),),
             "pcie_best_gen": (Metric("DCGM_FI_DEV_PCIE_MAX_LINK_GEN"),),
@@ -170,6 +171,7 @@ EXPORTERS = (
             "power_limit_w": (Metric("nvidia_smi_enforced_power_limit_watts"),),
             "temp_c": (Metric("nvidia_smi_temperature_gpu"),),
             "mem_active_pct": (Metric("nvidia_smi_utilization_memory_ratio", 100),),
+            "sm_clock_mhz": (Metric("nvidia_smi_clocks_current_sm_clock_hz", 1e-6),),
             "pcie_gen": (Metric("nvidia_smi_pcie_link_gen_current"),),
             "pcie_width": (Metric("nvidia_smi_pcie_link_width_current"),),
             "pcie_best_gen": (Metric("nvidia_smi_pcie_link_gen_max"),),

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gpuview.model.gpu import Gpu, Holder, NodeReading, Sample, Trace
@@ -39,13 +39,21 @@ def node_reports(devices: Devices) -> Iterator[NodeReport]:
 
 
 def hosts_that_may_spin(devices: Devices) -> dict[str, set[str]]:
+    spinning = (
+        device
+        for place, device in devices.by_place.items()
+        if (device.util_pct or 0) >= PINNED_PCT and may_be_spinning(_gpu(devices, place))
+    )
+    return hosts_of(devices.exporter, spinning)
+
+
+def hosts_of(exporter: Exporter, devices: Iterable[Device]) -> dict[str, set[str]]:
     """By the label that names them. They go into a query, so only plain names count."""
-    exporter, found = devices.exporter, defaultdict[str, set[str]](set)
-    for place, device in devices.by_place.items():
-        if (device.util_pct or 0) >= PINNED_PCT and may_be_spinning(_gpu(devices, place)):
-            label = next((each for each in exporter.hosts if each in device.labels), "")
-            if _PLAIN_HOST.fullmatch(name := device.labels.get(label, "")):
-                found[label].add(name)
+    found = defaultdict[str, set[str]](set)
+    for device in devices:
+        label = next((each for each in exporter.hosts if each in device.labels), "")
+        if _PLAIN_HOST.fullmatch(name := device.labels.get(label, "")):
+            found[label].add(name)
     return found
 
 

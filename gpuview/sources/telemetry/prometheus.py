@@ -15,16 +15,17 @@ from gpuview.model.readings import STEPS, ExporterFacts, NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader
-from gpuview.model.units import DAY, HOUR, MINUTE, mean
+from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration, mean
 from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api, Series
-from gpuview.sources.telemetry.node_reports import hosts_that_may_spin, node_reports
+from gpuview.sources.telemetry.node_reports import hosts_of, hosts_that_may_spin, node_reports
 from gpuview.sources.telemetry.promql import Queries
 from gpuview.sources.telemetry.series import Devices, Place, node_names, percentage
 from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_steps
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
+FURTHER_SEARCHES_S = WEEK, 4 * WEEK, 52 * WEEK  # in hours, while a GPU is still quiet
 QUERIES_AT_ONCE = 2
 POINTS_FOR_A_JOB = 100
 SCRAPES_SEARCH_S = 11 * MINUTE  # holds two of the slowest scrapes that Prometheus can follow
@@ -49,7 +50,7 @@ def open_exporters(context: SourceContext) -> Reader[None, Listing[ExporterFacts
 
 
 @contextmanager
-def _expected_shape() -> Iterator[None]:
+def expected_shape() -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError):
@@ -68,8 +69,8 @@ class Prometheus:
         api, now = Api(self._settings), int(self._clock())
         reports: dict[ReportKey, NodeReport] = {}
         found_quiet: dict[Place, float] = {}
-        with _expected_shape():
-            for queries in self._exporters(api, now):
+        with expected_shape():
+            for queries in self.exporters(api, now):
                 devices = self._read_hour(api, queries, now)
                 found_quiet |= {
                     p: d.quiet_since for p, d in devices.by_place.items() if d.quiet_since
@@ -83,8 +84,8 @@ class Prometheus:
         api, now, step_s = Api(self._settings), int(self._clock()), STEPS[window_s]
         over_window = partial(steps_until_now, api, now=now, window_s=window_s, step_s=step_s)
         reports: dict[ReportKey, NodeReport] = {}
-        with _expected_shape():
-            for queries in self._exporters(api, now):
+        with expected_shape():
+            for queries in self.exporters(api, now):
                 devices = Devices(queries.exporter, step_s, _ask(api, queries.directory(), now))
                 devices.add_means(over_window(queries.mean_util))
                 if queries.has_gauges:
@@ -98,8 +99,8 @@ class Prometheus:
         start, end = run.start or now, run.end or now
         step_s = max(MINUTE, (end - start) // POINTS_FOR_A_JOB)
         first = math.ceil(start / step_s + 1) * step_s  # the end of the first whole step
-        with _expected_shape():
-            for queries in self._exporters(api, now) if first <= end else ():
+        with expected_shape():
+            for queries in self.exporters(api, now) if first <= end else ():
                 for by_gauge in {False, queries.has_gauges} if queries.exporter.job else ():
                     query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
                     answer = api.over(query, first, end, step_s)
@@ -114,10 +115,12 @@ class Prometheus:
 
     def describe_exporters(self, _query: None = None) -> Listing[ExporterFacts]:
         api, now = Api(self._settings), int(self._clock())
-        with _expected_shape():
-            return Listing(tuple(_facts(api, each, now) for each in self._exporters(api, now)))
+        with expected_shape():
+            return Listing(
+                tuple(exporter_facts(api, each, now) for each in self.exporters(api, now))
+            )
 
-    def _exporters(self, api: Api, now: float) -> list[Queries]:
+    def exporters(self, api: Api, now: float) -> list[Queries]:
         if not self._found:
             selector = self._settings.prometheus_selector.strip("{}, ")
             names = {name for e in EXPORTERS for name in (*e.main_series, *e.optional_series)}
@@ -171,7 +174,28 @@ class Prometheus:
             if hosts := hosts_that_may_spin(devices):
                 devices.add_peak_powers(over_hour(partial(queries.peak_power, hosts=hosts)))
             self._extend_quiet_times(api, devices, search, now)
+        if search:
+            self._search_further_back(api, queries, devices, now)
         return devices
+
+    def _search_further_back(self, api: Api, queries: Queries, devices: Devices, now: int) -> None:
+        """Only on the hosts of the GPUs that were quiet for all of the search before."""
+        for searched_s, window_s in pairwise((QUIET_SEARCH_S, *FURTHER_SEARCHES_S)):
+            edge = now - searched_s + 2 * HOUR
+            quiet = {d for d in devices.by_place.values() if (d.quiet_since or now) < edge}
+            if not (hosts := hosts_of(queries.exporter, quiet)):
+                return
+            query = queries.quiet_on(hosts, HOUR, self._settings.idle_below_pct)
+            steps = range(int(edge - edge % HOUR) + HOUR, now - window_s, -HOUR)
+            try:
+                for device, series in devices.each(whole_steps(api, query, now, window_s, HOUR)):
+                    since = quiet_since(series["values"], steps, HOUR) if device in quiet else None
+                    if since and device.quiet_since:
+                        device.quiet_since = min(device.quiet_since, since)
+            except SourceError as error:
+                reach = format_duration(searched_s)
+                api.warnings.append(f"idle times reach back only {reach}: {error}")
+                return
 
     def _extend_quiet_times(
         self, api: Api, devices: Devices, search: Future[Iterator[Series]] | None, now: int
@@ -199,7 +223,7 @@ def _ask(api: Api, query: str | None, now: int) -> Iterable[Series]:
     return api.instant(query, now) if query else ()
 
 
-def _facts(api: Api, queries: Queries, now: int) -> ExporterFacts:
+def exporter_facts(api: Api, queries: Queries, now: int) -> ExporterFacts:
     exporter, gaps, names_jobs = queries.exporter, [], queries.has_gauges
     for series in api.instant(queries.scrapes(SCRAPES_SEARCH_S), now):
         gaps += [later - earlier for earlier, later in pairwise(series["values"])]

@@ -1,11 +1,24 @@
 """The queries for one exporter. The server sums up each step of time."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import starmap
 from typing import NamedTuple
 
 from gpuview.sources.telemetry.exporters import Exporter
 
 GROWTH_WINDOW = "10m"
+
+Hosts = Mapping[str, Collection[str]]  # by the label that names them
+
+
+class Sums(NamedTuple):
+    samples: str
+    util: str
+    idle_samples: str
+
+
+def _host_matchers(hosts: Hosts) -> Iterator[str]:
+    return (f'{label}=~"{"|".join(sorted(names))}"' for label, names in hosts.items())
 
 
 class Queries(NamedTuple):
@@ -31,22 +44,49 @@ class Queries(NamedTuple):
         labels = dict.fromkeys(filter(None, (*self.exporter.identifying_labels, *more)))
         return f"by ({','.join(labels)})"
 
-    def _util(self, function: str, step_s: float, by: str | None, also: str = "") -> str:
-        """dcgm-exporter may give a false 0 for the utilisation of a MIG slice.
+    def _util_series(self, also: str = "") -> Iterator[tuple[str, float]]:
+        """Each with its scale. dcgm-exporter may give a false 0 as a MIG slice's utilisation."""
+        e = self.exporter
+        yield self.series(e.util.name, also=f'{e.slice}="",{also}'), e.util.scale
+        if e.slice_util and e.slice_util.name in self.present:
+            yield self.series(e.slice_util.name, also=f'{e.slice}!="",{also}'), e.slice_util.scale
 
-        Without `by`, a GPU may have several series. Merging them step by step costs the server
+    def _util(self, function: str, step_s: float, by: str | None, also: str = "") -> str:
+        """Without `by`, a GPU may have several series. Merging them step by step costs the server
         three times as much as reading them, so the queries of every poll leave that to us.
         """
-        e = self.exporter
-        parts, metrics = [], [(e.util, "=")]
-        if e.slice_util and e.slice_util.name in self.present:
-            metrics.append((e.slice_util, "!="))
-        for metric, sign in metrics:
-            series = self.series(metric.name, also=f'{e.slice}{sign}"",{also}')
+        parts = []
+        for series, scale in self._util_series(also):
             series = f"{function}({series}[{step_s:.0f}s])" if function else series
             series = f"max {by} ({series})" if by else series
-            parts.append(series if metric.scale == 1 else f"{series} * {metric.scale}")
+            parts.append(series if scale == 1 else f"{series} * {scale}")
         return " or ".join(parts)
+
+    def sums(self, range_s: int, step_s: int, steps: int, below_pct: float, by_job: bool) -> Sums:
+        """For each node, or each job on a node. Idle samples are those of wholly quiet steps."""
+        e = self.exporter
+        named = f'{e.job}!="",{e.job}!="0"' if by_job else ""
+        # Before Prometheus 3, a range holds both its ends, and neighbours would share a sample.
+        whole, step = f"[{1000 * range_s - 1}ms]", f"[{1000 * step_s - 1}ms]"
+
+        def summed(of_series: Callable[[str, float], str]) -> str:
+            labels = ",".join((*e.hosts, e.job) if by_job else e.hosts)
+            return (
+                f"sum by ({labels}) ({' or '.join(starmap(of_series, self._util_series(named)))})"
+            )
+
+        def idle(series: str, scale: float) -> str:
+            quiet = f"max_over_time({series}{step}) < {below_pct / scale}"
+            counted = f"(count_over_time({series}{step}) and {quiet})"
+            return (
+                f"sum_over_time({counted}[{steps * step_s - 1}s:{step_s}s])" if by_job else counted
+            )
+
+        return Sums(
+            samples=summed(lambda series, _: f"count_over_time({series}{whole})"),
+            util=summed(lambda series, scale: f"sum_over_time({series}{whole}) * {scale}"),
+            idle_samples=summed(idle),
+        )
 
     def identities(self) -> str:
         """Each device with its jobs; the value is when it was last scraped."""
@@ -102,13 +142,17 @@ class Queries(NamedTuple):
         peaks = self._util("max_over_time", step_s, self._by() if merged else None)
         return f"({peaks}) < {below_pct}"
 
-    def peak_power(self, step_s: float, hosts: Mapping[str, Collection[str]]) -> str:
-        """Of the hosts that have these values of these labels."""
+    def quiet_on(self, hosts: Hosts, step_s: float, below_pct: float) -> str:
+        peaks = (
+            self._util("max_over_time", step_s, self._by(), each) for each in _host_matchers(hosts)
+        )
+        return f"({' or '.join(peaks)}) < {below_pct}"
+
+    def peak_power(self, step_s: float, hosts: Hosts) -> str:
         (power,) = self.exporter.readings["power_w"]
-        matchers = (f'{label}=~"{"|".join(sorted(names))}"' for label, names in hosts.items())
         peaks = (
             f"max_over_time({self.series(power.name, also=each)}[{step_s:.0f}s])"
-            for each in matchers
+            for each in _host_matchers(hosts)
         )
         return f"max {self._by()} ({' or '.join(peaks)}) * {power.scale}"
 

@@ -28,6 +28,7 @@ _OPTIONAL_FIELDS = (
     ",".join(f"clocks_throttle_reasons.{name}" for name in (*_THERMAL, *_HARDWARE)),
     "remapped_rows.pending,remapped_rows.failure",
     "gpu_recovery_action",
+    "clocks.sm",
 )
 _RECOVERY_ACTIONS = {"None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain and Reset": 4}
 
@@ -168,6 +169,7 @@ def _gpu(index: int, record: Mapping[str, str], uses: tuple[GpuProcess, ...] | N
     util_pct = _number(record.get("utilization.gpu"))
     if (util_pct or 0) >= UNDER_LOAD_PCT:
         gpu = gpu._replace(
+            sm_clock_mhz=_number(record.get("clocks.sm")),
             pcie_gen=_whole(record.get("pcie.link.gen.current")),
             pcie_width=_whole(record.get("pcie.link.width.current")),
             pcie_best_gen=_whole(record.get("pcie.link.gen.max")),

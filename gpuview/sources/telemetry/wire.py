@@ -17,7 +17,7 @@ _GPU = {
     "fault": str, "util_pct": float, "mem_used_bytes": int, "mem_total_bytes": int,
     "temp_c": float, "fan_pct": float, "power_w": float, "power_limit_w": float,
     "mem_active_pct": float, "sm_active_pct": float, "tensor_active_pct": float,
-    "dram_active_pct": float, "nvlink_bytes_per_s": float,
+    "dram_active_pct": float, "nvlink_bytes_per_s": float, "sm_clock_mhz": float,
     "pcie_gen": int, "pcie_width": int, "pcie_best_gen": int, "pcie_best_width": int,
 }  # fmt: skip
 _HEALTH = {

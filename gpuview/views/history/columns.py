@@ -1,70 +1,65 @@
-"""The history's table: a row for each run, and the totals of groups of them."""
+"""The history's table: a row for each run, and the ways to group them."""
 
-from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
+from typing import Any
 
-from gpuview.analysis import usage
-from gpuview.model.job import FAILED_STATES, JobRow
-from gpuview.model.units import known_total
+from gpuview.analysis import pieces
+from gpuview.model.job import JobRow
 from gpuview.tables import column_types
-from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.column import LAST, Column
 from gpuview.tables.filter import Filter
-from gpuview.tables.table import Group
+from gpuview.tables.table import TIME_GROUPINGS
+from gpuview.views.history.totals import TOTALS, Runs, hours_by_type
 from gpuview.views.jobs.run_columns import RUNS
+from gpuview.views.view import RenderContext
 
 
-def _hours_by_type(groups: Sequence[Group[JobRow]]) -> tuple[Column[Group[JobRow]], ...]:
-    def column(gpu_type: str) -> Column[Group[JobRow]]:
-        def value(group: Group[JobRow]) -> float | None:
-            return _by_type(group).get(gpu_type)
+def _types_of(groups: Iterable[Runs]) -> set[str]:
+    return {gpu_type for group in groups for gpu_type in hours_by_type(group)}
 
-        return Column[Group[JobRow]](
+
+def _drawn_by_type(groups: Sequence[Runs]) -> tuple[Column[Runs], ...]:
+    """None where each group has one type, which its name then tells."""
+
+    def column(gpu_type: str) -> Column[Runs]:
+        return Column[Runs](
             f"type {gpu_type}",
             gpu_type,
             help=f"GPU-hours on {gpu_type}",
-            value=value,
+            value=lambda group: hours_by_type(group).get(gpu_type),
             type=column_types.AMOUNT,
-            priority=1,
+            priority=2,
             exported=False,
         )
 
-    return tuple(
-        map(column, sorted({gpu_type for group in groups for gpu_type in _by_type(group)}))
-    )
+    if all(hours_by_type(group).keys() <= set(group.names) for group in groups):
+        return ()
+    return tuple(map(column, sorted(_types_of(groups))))
 
 
-def _by_type(group: Group[JobRow]) -> dict[str, float]:
-    return group.total(usage.gpu_hours_by_type)
+def type_columns(rows: Sequence[Any], context: RenderContext) -> list[Column[Any]]:
+    """A run's GPUs, or a group's GPU-hours. All of today's types are there, used or not."""
+    is_grouped = context.group_by is not None
+    key = "gpu_hours" if is_grouped else "gpus"
 
+    def amounts(row: Any) -> Any:
+        return hours_by_type(row) if is_grouped else row.job.gpu_amounts
 
-def _sum(figure: Callable[[JobRow], float | None]) -> Callable[[Group[JobRow]], float | None]:
-    def add_up(runs: Sequence[JobRow]) -> float | None:
-        return known_total(map(figure, runs))
+    def column(gpu_type: str) -> Column[Any]:
+        known = TOTALS[0].value if is_grouped else lambda row: row.job.gpu_amount
+        return Column[Any](
+            f"{key}_{gpu_type}",
+            gpu_type,
+            help=f"Of {gpu_type}",
+            value=lambda row: None if known(row) is None else amounts(row).get(gpu_type, 0),
+            type=column_types.AMOUNT,
+            since=LAST,
+        )
 
-    return lambda group: group.total(add_up)
-
-
-def _failed_gpu_hours(row: JobRow) -> float | None:
-    hours = usage.gpu_hours(row)
-    return 0.0 if hours and row.job.state not in FAILED_STATES else hours
-
-
-def _job_hashes(rows: Sequence[JobRow]) -> "array[int]":
-    """Unlike a count, these add up where a job has runs in several parts; a million take 8 MB."""
-    return array(
-        "q", set(map(hash, map(attrgetter("job.scheduler", "job.cluster", "job.id"), rows)))
-    )
-
-
-def _job_count(group: Group[JobRow]) -> int:
-    return group.derived(_count_distinct, _job_hashes)
-
-
-def _count_distinct(hashes: "array[int]") -> int:
-    return len(set(hashes))
+    today = (slot.shown for node in context.state.schedule.nodes for slot in node.gpus)
+    return list(map(column, sorted({*today, *(name for row in rows for name in amounts(row))})))
 
 
 def _of_type(row: JobRow, wanted: Filter) -> JobRow:
@@ -81,58 +76,19 @@ def _of_type(row: JobRow, wanted: Filter) -> JobRow:
 HISTORY = replace(
     RUNS,
     narrow=_of_type,
-    groupings=("account", "user", "partition", "type", "state", "day", "group", "qos", "cluster"),
-    pieces={"type": usage.by_type, "day": usage.by_day},
-    totals=(
-        Column[Group[JobRow]](
-            "gpu_hours",
-            "GPU-h",
-            help="GPUs times the hours that lie inside the window",
-            value=_sum(usage.gpu_hours),
-            type=column_types.AMOUNT,
-            priority=ALWAYS,
-            tone=lambda _: "bold",
-        ),
-        Column[Group[JobRow]](
-            "jobs",
-            "Jobs",
-            help="Jobs and array tasks; a requeued one counts once",
-            value=_job_count,
-            type=column_types.COUNT,
-            priority=ALWAYS,
-        ),
-        Column[Group[JobRow]](
-            "gpu_hours_by_type",
-            "By type",
-            help="GPU-hours by type",
-            value=_by_type,
-            type=column_types.BY_TYPE,
-        ),
-        Column[Group[JobRow]](
-            "failed_gpu_hours",
-            "Failed GPU-h",
-            help="GPU-hours of runs that failed or timed out",
-            value=_sum(_failed_gpu_hours),
-            type=column_types.AMOUNT,
-            priority=1,
-        ),
-        Column[Group[JobRow]](
-            "cpu_hours",
-            "CPU-h",
-            help="CPUs times hours",
-            value=_sum(usage.cpu_hours),
-            type=column_types.AMOUNT,
-            priority=2,
-        ),
-        Column[Group[JobRow]](
-            "energy_j",
-            "Energy",
-            help="Of the runs that have a figure",
-            value=_sum(usage.counted_energy_j),
-            type=column_types.ENERGY,
-            priority=3,
-        ),
+    groupings=(
+        "account", "user", "partition", "type", "node", "state", *TIME_GROUPINGS, "group", "qos",
+        "cluster",
     ),
-    more_totals=_hours_by_type,
+    within={"node": "cluster"},
+    pieces={
+        "type": pieces.by_type,
+        "node": pieces.by_node,
+        **{period: partial(pieces.by_time, period) for period in TIME_GROUPINGS},
+    },
+    capacity_groupings=("type", "node", "cluster", *TIME_GROUPINGS),
+    capacity_filters=("type", "cluster"),
+    totals=TOTALS,
+    more_totals=_drawn_by_type,
     total_row=True,
-)
+)  # fmt: skip

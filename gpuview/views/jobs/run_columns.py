@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 
 from gpuview.analysis import usage
 from gpuview.analysis.diagnosis.ended import cause_of_run
@@ -40,6 +42,39 @@ def _run_key(row: JobRow) -> Hashable:
     """A requeued job has several runs."""
     return row_key(row), None if row.members else row.job.submit, row.job.start
 
+
+WASTE = (
+    Column[JobRow](
+        "wasted_gpu_hours",
+        "Wasted",
+        help="GPU-hours held and not used, of those that were measured",
+        value=partial(usage.hours_measured, attrgetter("wasted")),
+        type=column_types.AMOUNT,
+        priority=3,
+        aliases=("wasted",),
+        label="GPU-h wasted",
+        since=2,
+    ),
+    Column[JobRow](
+        "idle_gpu_hours",
+        "Idle",
+        help="GPU-hours in which a GPU was wholly idle; only Prometheus tells them",
+        value=partial(usage.hours_measured, attrgetter("idle")),
+        type=column_types.AMOUNT,
+        priority=6,
+        label="GPU-h idle",
+        since=2,
+    ),
+    Column[JobRow](
+        "measured_gpu_hours",
+        "Measured GPU-h",
+        help="GPU-hours whose utilisation is known",
+        value=partial(usage.hours_measured, attrgetter("share")),
+        type=column_types.AMOUNT,
+        label="GPU-h measured",
+        since=2,
+    ),
+)
 
 RUNS = Table(
     "run",
@@ -95,6 +130,15 @@ RUNS = Table(
             priority=6,
             aliases=("wait",),
         ),
+        Column[JobRow](
+            "eligible_wait_s",
+            "In line",
+            help="From when it waited only for its turn to its start",
+            value=lambda row: usage.eligible_wait_s(row.job),
+            type=column_types.DURATION,
+            label="Wait once eligible",
+            since=2,
+        ),
         replace(columns.TIME, draw=None, help="How long it ran, inside the window or not"),
         columns.LIMIT,
         columns.GPUS,
@@ -108,16 +152,23 @@ RUNS = Table(
             type=column_types.AMOUNT,
             priority=2,
         ),
-        replace(
-            columns.GPU_UTIL,
-            help="Its GPUs' mean utilisation, from jobstats or a recording; ~ if partly measured",
+        *WASTE,
+        Column[JobRow](
+            "cost",
+            "Cost",
+            help="Those GPU-hours at the rates in the settings",
+            value=usage.cost,
+            type=column_types.MONEY,
+            priority=5,
+            since=2,
         ),
+        replace(columns.GPU_UTIL, help="Its GPUs' mean utilisation; ~ if partly measured"),
         columns.GPU_UTILS.with_priority(9),
         columns.GPU_ORIGIN.with_priority(7),
         Column[JobRow](
             "gpu_coverage_pct",
             "Measured",
-            help="The share of its GPU time that a recording has measured",
+            help="The share of its GPU time that a recording or Prometheus has measured",
             value=lambda row: row.job.usage.gpu_coverage_pct,
             type=column_types.PERCENT,
             label="GPU time measured",

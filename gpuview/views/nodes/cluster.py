@@ -1,11 +1,16 @@
 """Where GPUs are free: totals by type, and a row for each node."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from gpuview.analysis.capacity import request_options, type_totals
 from gpuview.analysis.cluster import NodeUse
+from gpuview.analysis.failing_nodes import WINDOW_S
+from gpuview.analysis.node_findings import examined_nodes, reservation_in_words
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.stranded import STRANDED
 from gpuview.model import roles
+from gpuview.model.hostlist import compress
 from gpuview.model.job import JobRow
 from gpuview.model.source import Request
 from gpuview.model.units import format_duration
@@ -14,6 +19,7 @@ from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import needless_on_a_page
+from gpuview.views.findings import verdict_lines
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.gpus.states import trouble_in_words
 from gpuview.views.jobs.tables import queue_table
@@ -32,13 +38,47 @@ from gpuview.views.status import how_to_get_utilisation
 from gpuview.views.view import Page, RenderContext, Scope, View
 
 PREEMPTION = "More may be had: a job of yours could preempt some that run."
+RECENT_JOBS = roles.PAST_JOBS.request(WINDOW_S, once=True)
 
 _GPUS_OF_A_NODE = CLUSTER_GPUS.without("node")
 _TOTALS = FREE.with_priorities({"available_on": 4, "blocked_by": 1, "share": 2})
 
 
+def node_rows(state: ClusterState, _scope: Scope) -> list[NodeUse]:
+    found = state.failing_nodes, state.stranded_gpus
+    return examined_nodes(state.nodes, state.schedule, *found, state.snapshots, state.now)
+
+
+def stranded_in_words(uses: Sequence[NodeUse]) -> Cell:
+    counts = Counter[str]()
+    for use in uses:
+        for each in (each for each in use.findings if each.kind == STRANDED):
+            counts[each.brief] += sum(gpu.state in ("free", "reserved") for gpu in use.gpus)
+    causes = join(
+        cell(f"{count} ", "bold") + cell(cause) for cause, count in (+counts).most_common()
+    )
+    return cell("Unused while jobs wait: ", "dim") + causes if causes else ()
+
+
+def reservation_lines(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
+    """Of those nodes. Maintenance comes first, and then what starts first."""
+    now, names = context.state.now, {use.node.name for use in uses}
+    listed = (
+        each for answers in context.state.schedule.schedulers for each in answers.reservations
+    )
+    return [
+        cell(f"{reservation_in_words(each, now)}: ", "warn" if each.is_maintenance else "dim")
+        + cell(compress(each.nodes), "dim")
+        for each in sorted(listed, key=lambda each: (not each.is_maintenance, each.start))
+        if each.end > now and not names.isdisjoint(each.nodes)
+    ]
+
+
 def _needs(state: ClusterState, scope: Scope) -> Needs:
+    """A day of everybody's runs is read only for a question about findings, or a node's page."""
     rules = roles.PARTITIONS, roles.LIMITS, roles.RESERVATIONS, roles.NODE_DETAILS
+    is_known = state.snapshots.first(roles.PAST_JOBS, WINDOW_S).status != "loading"
+    is_asked = not scope.is_typing and scope.filter.only("finding", "findings")
     return Needs(
         required=[ALL_NODES],
         fallback=[READINGS, LOCAL_GPUS],
@@ -47,6 +87,7 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
             *(role.request() for role in rules),
             *processes_and_recordings(state, scope.is_live),
         ],
+        unlisted=[RECENT_JOBS] if is_known or is_asked else [],
     )
 
 
@@ -63,7 +104,9 @@ def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
             f"and {len(totals) - room} more types: filter by type:…, or run gpuview free", "dim"
         )
         totals = sorted(totals, key=lambda each: -each.total)[:room]
-    return [*render(_TOTALS.for_settings(state.settings), totals, context.width), note]
+    notes = stranded_in_words(uses), *reservation_lines(uses, context)[: context.height // 20]
+    table = render(_TOTALS.for_settings(state.settings), totals, context.width)
+    return [*table, *filter(None, notes), note]
 
 
 def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
@@ -87,19 +130,22 @@ def _preview(use: NodeUse) -> Cell:
 
 def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
     width, me = context.width, context.state.me
-    left_out = ["node", "jobs", "users", *needless_on_a_page(context.state.settings)]
-    lines = facts(
-        NODES.facts(use, *left_out, *([] if use.available else ["available_for_s"])), width
-    )
+    left_out = ["node", "jobs", "users", "findings", *needless_on_a_page(context.state.settings)]
+    left_out += ["reason", "reason_by", "reason_at"] if not use.node.in_service else []
+    left_out += [] if use.available else ["available_for_s"]
+    left_out += [] if use.gpus else ["gpus", "available", "free"]
+    lines = [*verdict_lines(use.findings, width), ()] if use.findings else []
+    lines += facts(NODES.facts(use, *left_out), width)
     report = next((gpu.report for gpu in use.gpus if gpu.report), None)
     age = format_duration(context.state.now - report.taken_at) if report else ""
     title = f"GPUs, from {report.origin} {age} ago" if report else "GPUs"
-    lines += [*heading(title, width), *render(_GPUS_OF_A_NODE, use.gpus, width, me)]
+    if use.gpus:
+        lines += [*heading(title, width), *render(_GPUS_OF_A_NODE, use.gpus, width, me)]
     if processes := [row for gpu in use.gpus for row in gpu.processes]:
         lines += [*heading("Processes", width), *render(PROCESSES_OF_A_GPU, processes, width, me)]
     if use.jobs:
         rows = [context.state.jobs.find(job.key) or JobRow(job) for job in use.jobs]
-        lines += heading("Jobs on its GPUs", width)
+        lines += heading("Jobs on its GPUs" if use.gpus else "Jobs", width)
         lines += render(queue_table(use.jobs[0].scheduler), rows, width, me)
     return lines
 
@@ -111,11 +157,13 @@ def _source(use: NodeUse) -> Request:
 CLUSTER_VIEW = View(
     name="cluster",
     table=NODES,
-    rows=lambda state, _: state.nodes.rows,
+    rows=node_rows,
     needs=_needs,
     config_name="cluster",
-    page=Page(title=lambda use: use.node.name, lines=_page_lines),
-    empty="The scheduler has no node with GPUs.",
+    page=Page(
+        title=lambda use: use.node.name, lines=_page_lines, requests=lambda *_: [RECENT_JOBS]
+    ),
+    empty="The scheduler has no node.",
     row_source=_source,
     legend=NODES_LEGEND,
     summary=_summary,

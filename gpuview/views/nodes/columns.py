@@ -1,11 +1,15 @@
-"""A row for each node with GPUs."""
+"""A row for each node, with what I could get of its GPUs."""
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from gpuview.analysis.cluster import NodeUse
+from gpuview.analysis.failing_nodes import FAILING
 from gpuview.analysis.fit import Fit
-from gpuview.model.finding import Severity
+from gpuview.analysis.node_health import HARDWARE
+from gpuview.analysis.stranded import STRANDED
+from gpuview.model.finding import Severity, worst_trouble
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import HOUR, format_duration, mean
 from gpuview.tables import column_types
@@ -15,6 +19,7 @@ from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, join
 from gpuview.text.charts import spark, sparkline
 from gpuview.views.cluster_column import cluster_column
+from gpuview.views.findings import badge, findings_column
 from gpuview.views.gpus.columns import lacks_holder, lacks_state
 
 SYMBOLS: dict[str | None, Segment] = {
@@ -23,6 +28,7 @@ SYMBOLS: dict[str | None, Segment] = {
     "lost": ("X", "bad-badge"), None: ("?", "dim"),
 }  # fmt: skip
 SHORT_S = 4 * HOUR
+_KINDS_BY_SEVERITY = {"bad": [HARDWARE, FAILING], "warn": [HARDWARE, STRANDED], "info": [STRANDED]}
 BLOCKED: Segment = ("∘", "low")
 SICK: Segment = ("S", "bad-badge")
 HUNG: Segment = ("H", "bad-badge")
@@ -75,7 +81,7 @@ def lasting_in_words(seconds: float | None) -> Cell:
 
 
 def _available(use: NodeUse, _width: int) -> Cell:
-    return available_in_words(use.available if use.node.in_service else None, use.free)
+    return available_in_words(use.available if use.node.in_service and use.gpus else None, use.free)
 
 
 def _shortest_fit(use: NodeUse) -> Fit | None:
@@ -100,6 +106,8 @@ def node_state(use: NodeUse, _width: int = 0) -> Cell:
     node = use.node
     if not node.in_service:
         return cell(": ".join(filter(None, (node.state, node.reason))), "bad")
+    if sick := [each for each in use.findings if each.kind in (HARDWARE, FAILING)]:
+        return badge(sick[0])
     if use.obstacle:
         return cell(use.obstacle, "warn")
     if (fit := _shortest_fit(use)) and (note := fit.ends_with):
@@ -115,10 +123,18 @@ def _states(use: NodeUse) -> tuple[str, ...]:
 
 
 def _trouble(use: NodeUse) -> Severity | None:
-    troubles = {gpu.trouble for gpu in use.gpus}
-    if "bad" in troubles or not use.node.in_service:
+    sick = worst_trouble(each for each in use.findings if each.kind != STRANDED)
+    if "bad" in {sick, *(gpu.trouble for gpu in use.gpus)} or not use.node.in_service:
         return "bad"
-    return "warn" if any(gpu.state == "idle" for gpu in use.gpus) else None
+    return "warn" if any(gpu.state == "idle" for gpu in use.gpus) else sick
+
+
+def _lacks_evidence(use: NodeUse, wanted: Sequence[str]) -> bool:
+    found = {word for each in use.findings for word in (each.kind, each.severity)}
+    kinds = {
+        kind for word in wanted for kind in _KINDS_BY_SEVERITY.get(word.lower(), [word.lower()])
+    }
+    return found.isdisjoint(wanted) and not kinds.isdisjoint(use.unjudged)
 
 
 def only_wanted_types(use: NodeUse, wanted: Filter) -> NodeUse:
@@ -199,7 +215,9 @@ NODES = Table(
             type=column_types.COUNT,
             priority=3,
             draw=lambda n, _: (
-                cell(str(n.free), "" if n.free else "dim") if n.node.in_service else UNKNOWN
+                cell(str(n.free), "" if n.free else "dim")
+                if n.node.in_service and n.gpus
+                else UNKNOWN
             ),
             label="GPUs free",
         ),
@@ -292,6 +310,24 @@ NODES = Table(
             value=lambda n: n.node.reason,
             type=column_types.TEXT,
         ),
+        Column[NodeUse](
+            "reason_by",
+            "By",
+            help="Who took it out of service",
+            value=lambda n: n.node.reason_by,
+            type=column_types.USER,
+            label="Taken out by",
+            since=2,
+        ),
+        Column[NodeUse](
+            "reason_at",
+            "Since",
+            help="When that was",
+            value=lambda n: n.node.reason_at if n.node.reason else None,
+            type=column_types.TIME,
+            since=2,
+        ),
+        findings_column(lambda n: n.findings, _lacks_evidence),
         Column[NodeUse](
             "obstacle",
             "Obstacle",

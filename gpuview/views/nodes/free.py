@@ -18,9 +18,8 @@ from gpuview.views.view import Printed, RenderContext, Scope, View
 
 def free_by_type(state: ClusterState, scope: Scope) -> list[TypeTotals]:
     """Totals over the nodes that the filter keeps."""
-    nodes = select(
-        NODES, state.nodes.rows, FREE_VIEW.split_filter(scope.filter)[1], Sort(), None
-    ).rows
+    wanted = FREE_VIEW.split_filter(scope.filter)[1]
+    nodes = select(NODES, CLUSTER_VIEW.rows(state, scope), wanted, Sort(), None).rows
     return type_totals(nodes, state.waiting, state.settings.has_several_clusters, scope.job_time_s)
 
 

@@ -58,6 +58,7 @@ def gpu_fields(driver):
         "ecc.errors.uncorrected.volatile.total": lambda gpu: nv.nvmlDeviceGetTotalEccErrors(
             gpu, 1, 0
         ),
+        "clocks.sm": lambda gpu: nv.nvmlDeviceGetClockInfo(gpu, nv.NVML_CLOCK_SM),
         "pcie.link.gen.current": nv.nvmlDeviceGetCurrPcieLinkGeneration,
         "pcie.link.width.current": nv.nvmlDeviceGetCurrPcieLinkWidth,
         "pcie.link.gen.max": nv.nvmlDeviceGetMaxPcieLinkGeneration,

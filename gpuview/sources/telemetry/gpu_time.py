@@ -1,0 +1,166 @@
+"""Has Prometheus add up a long window's samples, a period at a time."""
+
+import math
+import time
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, pairwise
+from typing import Any
+
+from gpuview.model.gpu_time import GpuTime, NodeTotals, Period
+from gpuview.model.history import HistoryQuery
+from gpuview.model.settings import Settings
+from gpuview.model.snapshot import Listing
+from gpuview.model.source import Reader
+from gpuview.model.units import DAY, MINUTE
+from gpuview.sources.context import SourceContext
+from gpuview.sources.telemetry.http_api import Api, Series
+from gpuview.sources.telemetry.prometheus import (
+    QUERIES_AT_ONCE,
+    Prometheus,
+    expected_shape,
+    exporter_facts,
+)
+from gpuview.sources.telemetry.promql import Queries
+from gpuview.sources.telemetry.series import node_names
+from gpuview.sources.telemetry.steps import SHORTEST_STEP_S
+
+MOST_PERIODS, MOST_STEPS = 32, 5000
+PROGRESS_EVERY_S = 2
+
+ByJob = dict[str, list[tuple[Sequence[str], GpuTime]]]
+
+
+def open_reader(context: SourceContext) -> Reader[HistoryQuery, Listing[Period]]:
+    return _Loader(context.shared(Prometheus, context.settings), context.settings).read
+
+
+class _Loader:
+    def __init__(self, prometheus: Prometheus, settings: Settings) -> None:
+        self._prometheus, self._settings = prometheus, settings
+        self._left: list[tuple[int, int]] = []
+        self._read: list[Period] = []
+        self._step_s = 0
+        self._scrape_intervals: dict[str, float] = {}  # by exporter, as last seen
+
+    def read(self, query: HistoryQuery) -> Listing[Period]:
+        """The newest periods first. Only the last answer has any rows."""
+        api, now = Api(self._settings), int(time.time())
+        deadline = time.monotonic() + PROGRESS_EVERY_S
+        with expected_shape():
+            exporters = self._prometheus.exporters(api, now)
+            if not self._left:
+                self._begin(query, now)
+                for queries in exporters:
+                    self._scrape_interval_s(api, queries, now)
+            while self._left and time.monotonic() < deadline:
+                self._read.append(self._period(api, exporters, *self._left[-1]))
+                self._left.pop()
+        if self._left:
+            return Listing(progress=len(self._read) / (len(self._read) + len(self._left)))
+        return Listing(tuple(reversed(self._read)), next(iter(api.warnings), None))
+
+    def _begin(self, query: HistoryQuery, now: int) -> None:
+        window = query.window(now)
+        start, end = int(window.start), int(window.end)
+        least_s = max(SHORTEST_STEP_S, self._settings.idle_after_s, (end - start) / MOST_STEPS)
+        self._step_s = step_s = _rounded_up(least_s, MINUTE)
+        length_s = _rounded_up(max(DAY, (end - start) / MOST_PERIODS), step_s)
+        inner = range(start - start % length_s + length_s, end, length_s)
+        self._left, self._read = list(pairwise([start, *inner, end])) if start < end else [], []
+
+    def _scrape_interval_s(self, api: Api, queries: Queries, at: int) -> float | None:
+        if interval_s := exporter_facts(api, queries, at).scrape_interval_s:
+            self._scrape_intervals[queries.exporter.name] = interval_s
+        return self._scrape_intervals.get(queries.exporter.name)
+
+    def _period(self, api: Api, exporters: Sequence[Queries], start: int, end: int) -> Period:
+        """Where two exporters see a job or a node, the first one counts."""
+        by_job: ByJob = {}
+        by_node: dict[str, NodeTotals] = {}
+        for queries in exporters:
+            if not (interval_s := self._scrape_interval_s(api, queries, end)):
+                continue
+            sums = _Sums(api, queries, self._settings.idle_below_pct, interval_s, self._step_s)
+            if queries.exporter.job and (found := sums.by_job(start, end)):
+                by_job = found | by_job
+            elif not queries.exporter.numbers_by_job:
+                by_node = sums.by_node(start, end) | by_node
+        return Period(start, end, self._step_s, by_job, by_node)
+
+
+def _rounded_up(seconds: float, unit: int) -> int:
+    return math.ceil(seconds / unit) * unit
+
+
+class _Sums:
+    """Of one exporter. Each sample stands for one scrape interval."""
+
+    def __init__(
+        self, api: Api, queries: Queries, below_pct: float, interval_s: float, step_s: int
+    ) -> None:
+        self._api, self._queries, self._below_pct = api, queries, below_pct
+        self._interval_s, self._step_s = interval_s, step_s
+
+    def _gpu_time(self, samples: str, util: str, idle_samples: str) -> GpuTime:
+        """A mark for 'no value' spoils the sum that it is in."""
+        count, busy = float(samples), float(util) / 100
+        if not 0 <= busy <= count < math.inf:
+            return GpuTime()
+        idle = min(count, float(idle_samples))
+        return GpuTime(count * self._interval_s, busy * self._interval_s, idle * self._interval_s)
+
+    def _side_by_side(
+        self, answers: Sequence[Iterator[Series]], field: str
+    ) -> Iterator[tuple[Mapping[str, str], list[Any]]]:
+        """The labels of each series of the first answer, with that field of it in each answer."""
+        first, *others = answers
+        by_labels = [{_key(series): series[field] for series in answer} for answer in others]
+        for series in first:
+            yield series["metric"], [series[field], *(each.get(_key(series)) for each in by_labels)]
+
+    def by_job(self, start: int, end: int) -> ByJob:
+        steps = max(1, end // self._step_s - math.ceil(start / self._step_s))
+        exporter = self._queries.exporter
+        found: ByJob = defaultdict(list)
+        queries = self._queries.sums(end - start, self._step_s, steps, self._below_pct, by_job=True)
+        times = end, end, end - end % self._step_s
+        with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
+            answers = list(pool.map(self._api.instant, queries, times))
+        for labels, (samples, util, idle) in self._side_by_side(answers, "value"):
+            gpu_time = self._gpu_time(
+                samples[1], util[1] if util else "nan", idle[1] if idle else "0"
+            )
+            found[labels[exporter.job]].append((node_names(exporter, labels), gpu_time))
+        return dict(found)
+
+    def by_node(self, start: int, end: int) -> dict[str, NodeTotals]:
+        """A name that two series have may be that of two nodes, and is left out."""
+        step_s = self._step_s
+        times = range(_rounded_up(start, step_s) + step_s, end + 1, step_s)
+        if not times:
+            return {}
+        queries = self._queries.sums(step_s, step_s, 1, self._below_pct, by_job=False)
+        with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
+            answers = list(
+                pool.map(lambda q: self._api.over(q, times[0], times[-1], step_s), queries)
+            )
+        named = []
+        for labels, (samples, util, idle) in self._side_by_side(answers, "values"):
+            util, idle = util or {}, idle or {}
+            steps = (
+                self._gpu_time(samples.get(at, "0"), util.get(at, "nan"), idle.get(at, "0"))
+                for at in times
+            )
+            totals = NodeTotals(
+                *(array("d", accumulate(each, initial=0)) for each in zip(*steps, strict=True))
+            )
+            named += [(name, totals) for name in set(node_names(self._queries.exporter, labels))]
+        counts = Counter(name for name, _ in named)
+        return {name: totals for name, totals in named if counts[name] == 1}
+
+
+def _key(series: Series) -> frozenset[tuple[str, str]]:
+    return frozenset(series["metric"].items())

@@ -1,0 +1,101 @@
+"""The lines above a history: whose runs and when, and their GPU-hours over time."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+
+from gpuview.analysis import usage
+from gpuview.model import roles
+from gpuview.model.job import JobRow, Span
+from gpuview.model.units import format_amount, format_time, known_total
+from gpuview.tables.selection import group
+from gpuview.tables.table import TIME_GROUPINGS
+from gpuview.text.cells import Cell, cell, fit, join, legend, spread, width_of
+from gpuview.text.charts import category, stacked_graph
+from gpuview.views.history.columns import HISTORY
+from gpuview.views.view import RenderContext
+
+WIDEST_DAY, MOST_LAYERS = 24, 6
+
+
+def _loaded_window(context: RenderContext) -> Span | None:
+    snapshots = context.state.snapshots.of(roles.HISTORY, context.scope.history).values()
+    return next((snapshot.data.window for snapshot in snapshots if snapshot.data), None)
+
+
+def scope_line(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    if not (window := _loaded_window(context)):
+        return [()]
+    whose = ", ".join(context.scope.history.users) or "all users"
+    if any(
+        each.hidden
+        for each in context.state.snapshots.of(roles.HISTORY, context.scope.history).values()
+    ):
+        whose = "only the runs that you may see"
+    when = (
+        f"{format_time(window.start)} to {format_time(window.end)}" if window.start else "any time"
+    )
+    hours = known_total(map(usage.gpu_hours, runs))
+    total = () if hours is None else cell(format_amount(hours), "bold") + cell(" GPU-hours", "dim")
+    return [spread(join([cell(whose, "bold"), cell(when)]), total, context.width)]
+
+
+def _layers(runs: Sequence[JobRow], context: RenderContext) -> dict[str, Mapping[date, float]]:
+    """By the first field that is no time, the largest first. The smallest are taken together."""
+    by, by_cluster = context.group_by, context.state.settings.has_several_clusters
+    field = next((name for name in (by or "").split(",") if name not in TIME_GROUPINGS), None)
+    layers = {
+        " ".join(filter(None, each.names if by_cluster else [each.name]))
+        or "none": usage.daily_gpu_hours(each.rows)
+        for each in group(HISTORY, runs, field or "type")
+    }
+    names = sorted(filter(layers.get, layers), key=lambda name: -sum(layers[name].values()))
+    kept = names if len(names) <= MOST_LAYERS else names[: MOST_LAYERS - 1]
+    found: dict[str, Mapping[date, float]] = {name: layers[name] for name in kept}
+    if others := names[len(kept) :]:
+        days = {day for name in others for day in layers[name]}
+        found[f"{len(others)} others"] = {
+            day: sum(layers[name].get(day, 0) for name in others) for day in days
+        }
+    return found
+
+
+def usage_chart(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    """GPU-hours a day. Where the days outnumber the columns, a column is the mean of several."""
+    window = _loaded_window(context)
+    layers = _layers(runs, context) if window and context.height >= 16 else {}
+    if not window or not layers:
+        return scope_line(runs, context)
+    first = date.fromtimestamp(window.start) if window.start else min(map(min, layers.values()))
+    count = (date.fromtimestamp(window.end - 1) - first).days + 1
+    days, names = [first + timedelta(days=n) for n in range(count)], list(layers)
+    together = math.ceil(len(days) / context.width)
+    spans = [days[at : at + together] for at in range(0, len(days), together)]
+    bars = [
+        [sum(layer.get(day, 0) for day in span) / len(span) for layer in layers.values()]
+        for span in spans
+    ]
+    if not context.colour:  # nothing would tell the layers apart
+        bars, names = [[sum(bar)] for bar in bars], []
+    top, each = max(map(sum, bars)), min(WIDEST_DAY, context.width // len(bars))
+    gap = " " if each > 1 else ""
+    graph = [
+        tuple(
+            span for block, tone in line for span in ((block * (each - len(gap)), tone), (gap, ""))
+        )
+        for line in stacked_graph(bars, top, context.height // 4)
+    ]
+    every = math.ceil(7 / each)
+    dates = "".join(f"{span[0]:%b %d}".ljust(every * each) for span in spans[::every])
+    if len(dates.rstrip()) > context.width:
+        dates = dates[: -every * each]
+    key = legend((cell("■", category(at)), name) for at, name in enumerate(names))
+    title = cell("GPU-hours a day", "head") + cell(f", up to {format_amount(top)}", "dim")
+    is_crowded = width_of(title) + width_of(key) >= context.width
+    return [
+        *scope_line(runs, context),
+        *([title, key] if is_crowded else [spread(title, key, context.width)]),
+        *graph,
+        fit(cell(dates.rstrip(), "dim"), context.width),
+        (),
+    ]

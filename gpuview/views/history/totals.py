@@ -1,0 +1,240 @@
+"""The totals of a group of runs. Each comes from sums, so that a long history need not be kept."""
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from gpuview.analysis import usage
+from gpuview.analysis.occupancy import DOWN, UNTOLD
+from gpuview.model.job import FAILED_STATES, JobRow
+from gpuview.model.units import known_total, percent
+from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.table import Group
+from gpuview.views.jobs.run_columns import WASTE
+
+Runs = Group[JobRow]
+Figure = Callable[[Runs], float | None]
+
+
+def hours_by_type(group: Runs) -> dict[str, float]:
+    return group.total(usage.gpu_hours_by_type)
+
+
+def _sum(figure: Callable[[JobRow], float | None]) -> Figure:
+    def add_up(runs: Sequence[JobRow]) -> float | None:
+        return known_total(map(figure, runs)) if runs else 0
+
+    return lambda group: group.total(add_up)
+
+
+_gpu_hours = _sum(usage.gpu_hours)
+
+
+def _failed_gpu_hours(row: JobRow) -> float | None:
+    hours = usage.gpu_hours(row)
+    return 0.0 if hours and row.job.state not in FAILED_STATES else hours
+
+
+def _job_hashes(rows: Sequence[JobRow]) -> "array[int]":
+    """Unlike a count, these add up where a job has runs in several parts; a million take 8 MB."""
+    return array(
+        "q", set(map(hash, map(attrgetter("job.scheduler", "job.cluster", "job.id"), rows)))
+    )
+
+
+def _count_distinct(hashes: "array[int]") -> int:
+    return len(set(hashes))
+
+
+def _waste(rows: Sequence[JobRow]) -> Mapping[str, float | None]:
+    measured = [row for row in rows if row.measured]
+    return {column.key: known_total(map(column.value, measured)) for column in WASTE}
+
+
+def _waste_total(column: Column[JobRow], priority: int | None) -> Column[Runs]:
+    alike: Any = column
+    total: Column[Runs] = replace(alike, value=lambda group: group.total(_waste)[column.key])
+    return total.with_priority(priority)
+
+
+def _coverage_pct(group: Runs) -> float | None:
+    return percent(group.total(_waste)["measured_gpu_hours"], _gpu_hours(group))
+
+
+def _waits(rows: Sequence[JobRow]) -> "array[float]":
+    """Once for each run, and only in the period in which it started."""
+    waits = {
+        (job.raw_id, job.cluster, job.start): job.start - job.eligible
+        for job, counted in map(attrgetter("job", "counted"), rows)
+        if job.eligible and counted and counted.start == job.start
+    }
+    return array("f", waits.values())
+
+
+def _percentiles(waits: "array[float]") -> Mapping[int, float]:
+    """Between two waits, in proportion."""
+    in_order, found = sorted(waits), {}
+    for pct in (50, 90) if waits else ():
+        at, rest = divmod((len(waits) - 1) * pct, 100)
+        low, high = (max(0, in_order[min(each, len(waits) - 1)]) for each in (at, at + 1))
+        found[pct] = low + (high - low) * rest / 100
+    return found
+
+
+def _wait(pct: int) -> Figure:
+    return lambda group: group.derived(_percentiles, _waits).get(pct)
+
+
+def _costs(rows: Sequence[JobRow]) -> float | None:
+    """NaN, which any further sum keeps, where a type has no rate."""
+    costs = (usage.cost(row) for row in rows if row.rates and usage.gpu_hours(row) is not None)
+    return known_total(math.nan if each is None else each for each in costs)
+
+
+def _cost(group: Runs) -> float | None:
+    cost = group.total(_costs)
+    return None if cost is None or math.isnan(cost) else cost
+
+
+def _hours_by_state(rows: Sequence[JobRow]) -> dict[str, float]:
+    hours: dict[str, float] = defaultdict(float)
+    for row in rows:
+        hours[row.job.state] += usage.gpu_hours(row) or 0
+    return hours
+
+
+def _capacity(group: Runs) -> float | None:
+    if not group.capacity:
+        return None
+    hours = group.capacity.total(_hours_by_state)
+    return sum(amount for state, amount in hours.items() if state != DOWN)
+
+
+def _down(group: Runs) -> float | None:
+    hours = group.capacity.total(_hours_by_state) if group.capacity else None
+    return None if hours is None or UNTOLD in hours else hours.get(DOWN, 0)
+
+
+def _others_hours(rows: Sequence[JobRow]) -> float:
+    """Only Slurm's capacity is known."""
+    return sum(usage.gpu_hours(row) or 0 for row in rows if row.job.scheduler != SLURM.name)
+
+
+def _occupancy_pct(group: Runs) -> float | None:
+    hours, others = _gpu_hours(group), group.total(_others_hours)
+    return None if hours is None else percent(hours - others, _capacity(group))
+
+
+def _total(
+    key: str, heading: str, meaning: str, value: Figure, priority: int | None, **more: Any
+) -> Column[Runs]:
+    usual: dict[str, Any] = {"type": column_types.AMOUNT, "since": 2}
+    return Column[Runs](key, heading, help=meaning, value=value, priority=priority, **usual | more)
+
+
+_WASTED, _IDLE, _MEASURED = WASTE
+
+TOTALS = (
+    _total(
+        "gpu_hours",
+        "GPU-h",
+        "GPUs times the hours that lie inside the window",
+        _gpu_hours,
+        ALWAYS,
+        tone=lambda _: "bold",
+        since=1,
+    ),
+    Column[Runs](
+        "jobs",
+        "Jobs",
+        help="Jobs and array tasks; a requeued one counts once",
+        value=lambda group: group.derived(_count_distinct, _job_hashes),
+        type=column_types.COUNT,
+        priority=ALWAYS,
+    ),
+    Column[Runs](
+        "gpu_hours_by_type",
+        "By type",
+        help="GPU-hours by type",
+        value=hours_by_type,
+        type=column_types.BY_TYPE,
+    ),
+    _waste_total(_WASTED, priority=1),
+    _waste_total(_IDLE, priority=3),
+    _waste_total(_MEASURED, priority=None),
+    _total(
+        "gpu_coverage_pct",
+        "Measured",
+        "The share of its GPU-hours whose utilisation is known",
+        _coverage_pct,
+        1,
+        type=column_types.PERCENT,
+    ),
+    _total(
+        "occupancy_pct",
+        "Occupied",
+        "Its GPU-hours, of all that there were",
+        _occupancy_pct,
+        1,
+        type=column_types.PERCENT,
+        aliases=("occupancy",),
+    ),
+    _total(
+        "down_pct",
+        "Down",
+        "GPU-hours of nodes that were down or drained, of all that there were",
+        lambda group: percent(_down(group), _capacity(group)),
+        2,
+        type=column_types.PERCENT,
+    ),
+    _total("capacity_gpu_hours", "Capacity", "All GPU-hours that there were", _capacity, None),
+    _total("down_gpu_hours", "Down GPU-h", "Those of nodes that were down or drained", _down, None),
+    _total(
+        "wait_median_s",
+        "Wait",
+        "The median wait of the runs that started, from when they were eligible",
+        _wait(50),
+        2,
+        type=column_types.DURATION,
+    ),
+    _total(
+        "wait_p90_s",
+        "Wait 90%",
+        "Nine in ten of them waited no longer",
+        _wait(90),
+        3,
+        type=column_types.DURATION,
+    ),
+    _total(
+        "cost",
+        "Cost",
+        "Its GPU-hours at the rates in the settings",
+        _cost,
+        1,
+        type=column_types.MONEY,
+    ),
+    _total(
+        "failed_gpu_hours",
+        "Failed GPU-h",
+        "GPU-hours of runs that failed or timed out",
+        _sum(_failed_gpu_hours),
+        4,
+        since=1,
+    ),
+    _total("cpu_hours", "CPU-h", "CPUs times hours", _sum(usage.cpu_hours), 5, since=1),
+    _total(
+        "energy_j",
+        "Energy",
+        "Of the runs that have a figure",
+        _sum(usage.counted_energy_j),
+        6,
+        type=column_types.ENERGY,
+        since=1,
+    ),
+)
