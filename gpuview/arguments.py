@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuview.model.job import is_job_id
 from gpuview.model.settings import TABS
-from gpuview.reports.commands import REPORTS
+from gpuview.reports.commands import REPORTS, complete_job_ids
 
 EXAMPLES = """\
 examples:
@@ -65,7 +65,8 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
         for job_id in dict.fromkeys(filter(is_job_id, words)):
             _add_report_options(add_command(job_id), "why")
         completion = add_command("completion", help="a script that completes these options")
-        completion.add_argument("shell", choices=("bash", "zsh"))
+        completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
+        add_command("job-ids")  # what that script runs
         meaning = "keep this job's readings; put 'gpuview record &' in its script"
         record = add_command("record", help=meaning, description=f"{meaning.capitalize()}.")
         record.add_argument("--config", metavar="FILE", help="further settings")
@@ -85,7 +86,9 @@ def parse(parser: ArgumentParser, words: Sequence[str]) -> dict[str, Any]:
 def _add_report_options(parser: ArgumentParser, name: str) -> None:
     _add_common(parser, _AFTER)
     if name == "log":
-        parser.add_argument("id", metavar="ID", help="the job, or the array's task")
+        complete_job_ids(
+            parser.add_argument("id", metavar="ID", help="the job, or the array's task")
+        )
         parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
         parser.add_argument("--err", action="store_true", help="its stderr, not its stdout")
         _add_color(parser.add_argument)

@@ -9,53 +9,31 @@ import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
-from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from gpuview import arguments, config
 from gpuview.model.backend import Backend
-from gpuview.model.dates import date_reading, parse_date
 from gpuview.model.failures import limit_reached
-from gpuview.model.history import HistoryQuery
-from gpuview.model.hostlist import split_list
 from gpuview.model.job import JobId, is_job_id
-from gpuview.model.queue_query import QueueQuery
-from gpuview.model.readings import WINDOWS
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
-from gpuview.model.units import parse_time_limit
-from gpuview.reports.commands import REPORTS, SBATCH, Options
+from gpuview.options import filter_of, output_of, scope_of
+from gpuview.reports.commands import REPORTS, Options
 from gpuview.reports.printing import Output, UsageError, print_report
 from gpuview.sources import debug, ulimits
 from gpuview.sources.children import end_all
 from gpuview.tables.filter import Filter
-from gpuview.tables.filter_parser import FilterError, checked
-from gpuview.views.queries import about_jobs, history_query, queue_query
+from gpuview.tables.filter_parser import FilterError
 from gpuview.views.view import Scope
 
 if TYPE_CHECKING:
     from gpuview.monitor.early import EarlyMonitor
 
 WRONG_USAGE = 2
-MOST_QUEUE_COMMANDS = 16
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 _REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown", "color", "check")
-_FILTER_FLAGS = (
-    "user",
-    "job",
-    "queue",
-    "host",
-    "account",
-    "partition",
-    "qos",
-    "group",
-    "name",
-    "state",
-    "node",
-)
-_FORMATS = {"json": "json", "csv": "csv", "parsable": "pipes"}
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -104,9 +82,9 @@ def run(argv: Sequence[str] | None) -> int:
         print("gpuview", version("gpuview-tui"))
         return 0
     if command == "completion":
-        import shtab
+        from gpuview.reports.completion import script
 
-        print(shtab.complete(parser, options["shell"]))
+        print(script(parser, options["shell"]))
         return 0
     if command == "probe":
         from gpuview.sources.telemetry.probe import serve
@@ -125,7 +103,12 @@ def run(argv: Sequence[str] | None) -> int:
             return 0
         _open_debug_log(options.get("debug"))
         backend = _backend(settings, demo="demo" in options)
-        wanted = _filter(options, backend.me)
+        wanted = filter_of(options, backend.me)
+        if command == "job-ids":
+            from gpuview.reports.completion import my_job_ids
+
+            print(*my_job_ids(scope_of("why", options, wanted, backend), backend), sep="\n")
+            return 0
         if command == "log":
             return _print_log(options, backend)
         if command and is_job_id(command):
@@ -134,10 +117,9 @@ def run(argv: Sequence[str] | None) -> int:
                 return _open_app(options, wanted, backend, job_id=command)
             options["subjects"], command = [command, *options.get("subjects", ())], "why"
         if command:
-            scopes = {"why": _scope_of_why, "wait": _scope_of_why, "plan": _scope_of_plan}
-            output, scope = _output(options), scopes.get(command, _scope)(options, wanted, backend)
+            output, scope = output_of(options), scope_of(command, options, wanted, backend)
             if command == "wait":
-                return _wait(scope._replace(until=options.get("until", "end")), output, backend)
+                return _wait(scope, output, backend)
             return print_report(REPORTS[command].views(options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
@@ -179,109 +161,9 @@ def _backend(settings: Settings, demo: bool) -> Backend:
     return live_backend(settings)
 
 
-def _filter(options: Options, me: str) -> Filter:
-    flags = Filter()
-    for name in _FILTER_FLAGS:
-        values = [
-            clean(value).strip() for given in options.get(name, ()) for value in split_list(given)
-        ]
-        if name in options and not values:
-            raise UsageError(f"the {name} that was given is empty")
-        if name == "user" and "me" in options:
-            values.append(me)
-        flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
-    if not flags and "filter" not in options:
-        return flags
-    from gpuview.views.catalogue import VOCABULARY, parse_filter
-
-    typed = [parse_filter(text, me) for text in options.get("filter", ())]
-    return Filter(checked(flags, VOCABULARY, me).terms + sum((each.terms for each in typed), ()))
-
-
-def _output(options: Options) -> Output:
-    formats: list[Any] = [form for flag, form in _FORMATS.items() if flag in options] or ["text"]
-    if len(formats) > 1:
-        raise UsageError("--json, --csv and -P do not go together")
-    if "type_columns" in options and formats[0] not in ("csv", "pipes"):
-        raise UsageError("--type-columns goes with --csv or -P")
-    return Output(
-        format=formats[0],
-        header="no_header" not in options,
-        sort=options.get("sort"),
-        by=",".join(options["by"].lower().replace(",", " ").split()) if "by" in options else None,
-        columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
-        colour=options.get("color", "auto"),
-        is_check="check" in options,
-        type_columns="type_columns" in options,
-    )
-
-
-def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
-    now = backend.clock()
-    try:
-        start = parse_date(options["start"], now) if "start" in options else None
-        end = parse_date(options["end"], now, after=start) if "end" in options else None
-        job_time_s = parse_time_limit(options["time"]) if "time" in options else 0
-    except ValueError as error:
-        raise UsageError(error) from None
-    if start and start > (end or now):
-        raise UsageError("the start lies after the end")
-    typed_dates = (options[key] for key in ("start", "end") if key in options)
-    readings = [*wanted.readings, *filter(None, map(date_reading, typed_dates))]
-    if end and start == end:
-        readings.append(_empty_window(end))
-    for reading in readings:
-        print(f"gpuview: {clean(reading)}", file=sys.stderr)
-    me = None if "all_users" in options else backend.me
-    history = history_query(HistoryQuery(start=start, end=end), wanted, me)
-    return Scope(
-        wanted,
-        history,
-        WINDOWS[options.get("window", "1h")],
-        job_time_s,
-        queue_query(wanted, MOST_QUEUE_COMMANDS),
-    )
-
-
-def _scope_of_why(options: Options, wanted: Filter, backend: Backend) -> Scope:
-    """A file whose name reads as an id is given as ./4821."""
-    subjects = options.get("subjects", ())
-    files = (clean(os.path.abspath(each)) for each in subjects if not is_job_id(each))
-    scope = _scope({"start": "24h", **options}, wanted, backend)
-    scope = scope._replace(files=tuple(dict.fromkeys(files)))
-    if job_ids := list(filter(is_job_id, (*subjects, *wanted.wanted("job")))):
-        return about_jobs(scope, job_ids, MOST_QUEUE_COMMANDS)
-    return (
-        scope
-        if wanted.only("user", "job")
-        else scope._replace(queue=QueueQuery.of_user(backend.me))
-    )
-
-
-def _scope_of_plan(options: Options, wanted: Filter, backend: Backend) -> Scope:
-    from gpuview.schedulers.slurm.options import read_request
-
-    given = tuple(
-        (name.removeprefix(SBATCH), clean(value))
-        for name, value in options.items()
-        if name.startswith(SBATCH)
-    )
-    try:
-        read_request((), given)
-    except ValueError as error:
-        raise UsageError(error) from None
-    subject = options.get("subject") or next(iter(wanted.wanted("job")), None)
-    scope = _scope(options, wanted.with_term("job"), backend)
-    return scope._replace(plan_options=given, plan_subject=subject and clean(subject))
-
-
 def _wait(scope: Scope, output: Output, backend: Backend) -> int:
     from gpuview.reports.wait import wait
 
-    if scope.files:
-        raise UsageError(
-            f"'{os.path.basename(scope.files[0])}' is not a job id such as 4821 or 4821_3"
-        )
     gc.enable()
     return wait(scope, output, backend)
 
@@ -296,13 +178,6 @@ def _print_log(options: Options, backend: Backend) -> int:
     stream = "stderr" if "err" in options else "stdout"
     return print_log(
         options["id"], stream, "follow" in options, options.get("color", "auto"), backend
-    )
-
-
-def _empty_window(end: float) -> str:
-    next_day = date.fromtimestamp(end) + timedelta(days=1)
-    return (
-        f"a day is read as its start, so this window is empty; for all of it, write -E {next_day}"
     )
 
 

@@ -1,4 +1,4 @@
-"""Settings from the site's file, the user's, --config and the flags; the later one wins."""
+"""Settings from the site's files, the user's, --config and the flags; the later one wins."""
 
 import math
 import os
@@ -14,6 +14,7 @@ from gpuview.model.settings import GpuLabel, Settings
 from gpuview.model.text import clean, decode, suggest
 
 SITE_FILE = "/etc/gpuview.toml"
+INSTALLATION_FILE = os.path.join(sys.prefix, "etc", "gpuview.toml")
 
 MAX_SSH_HOSTS = 128
 MOST_RATE = 1e12
@@ -34,8 +35,10 @@ def user_file() -> str:
 
 
 def load(config_file: str | None, flags: Mapping[str, object]) -> Settings:
-    site = _read(SITE_FILE, required=False)
-    layers = [site, _read(user_file(), required=False)]
+    site = [_read(path, required=False) for path in (SITE_FILE, INSTALLATION_FILE)]
+    if named := os.environ.get("GPUVIEW_SITE_CONFIG"):
+        site.append(_read(named, required=True))
+    layers = [*site, _read(user_file(), required=False)]
     if config_file is not None:
         layers.append(_read(os.path.expanduser(config_file), required=True))
     if "clusters" not in flags and (clusters := os.environ.get("SLURM_CLUSTERS")):
@@ -47,7 +50,7 @@ def load(config_file: str | None, flags: Mapping[str, object]) -> Settings:
             merged = {key: value for key, value in merged.items() if key not in _CREDENTIALS}
         merged |= layer
     settings = Settings(**merged)
-    floor = site.get("scheduler_interval_s", 0)
+    floor = max(layer.get("scheduler_interval_s", 0) for layer in site)
     return replace(
         settings,
         read_only=any(layer.get("read_only") for layer in layers),

@@ -19,7 +19,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 os.environ["TZ"] = "UTC"
 os.environ["LANG"] = "C.UTF-8"
-for name in ("NO_COLOR", "FORCE_COLOR", "LC_ALL", "LC_CTYPE"):
+for name in ("NO_COLOR", "FORCE_COLOR", "LC_ALL", "LC_CTYPE", "GPUVIEW_SITE_CONFIG"):
     os.environ.pop(name, None)
 os.environ["COLUMNS"] = ""  # readline exports one that os.environ does not show
 time.tzset()

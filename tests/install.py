@@ -1,6 +1,8 @@
-"""`make test-install`: each way to install works outside the checkout, with the given Python."""
+"""`make test-install`: each way in docs/install.md works outside the checkout, with the given Python."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,10 @@ from tests.support.terminal import Terminal
 ROOT = Path(__file__).parent.parent
 
 
+def run(*argv, **options):
+    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
 def lowest_versions():
     declared = (
         (ROOT / "pyproject.toml").read_text().partition("dependencies = [")[2].partition("\n]")[0]
@@ -18,24 +24,46 @@ def lowest_versions():
     return [f"{name}=={version}" for name, version in re.findall(r'"([\w-]+)>=([\d.]+)', declared)]
 
 
-def check(python, folder, *packages):
-    subprocess.run([python, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/pip", "install", "-q", *packages], check=True, cwd=folder)
-    command = folder / "bin/gpuview"
-    subprocess.run([command, "doctor"], check=True, stdout=subprocess.DEVNULL, cwd=folder)
-    with Terminal([command, "--demo"], cwd=folder) as terminal:
+def from_wheels(work, python):
+    """With the lowest version of each dependency, and with no index."""
+    run(python, "-m", "venv", prefix := work / "venv")
+    run(prefix / "bin/pip", "wheel", "-w", work / "wheels", *work.glob("*.whl"), *lowest_versions())
+    run(prefix / "bin/pip", "install", "--no-index", "--find-links", work / "wheels", "gpuview-tui")
+    return prefix
+
+
+def with_uv(work, python):
+    run(python, "-m", "venv", work / "uv")
+    run(work / "uv/bin/pip", "install", "uv")
+    env = os.environ | {"UV_TOOL_DIR": str(work / "tools"), "UV_TOOL_BIN_DIR": str(work / "bin")}
+    run(work / "uv/bin/uv", "tool", "install", "-q", "--python", python, *work.glob("*.tar.gz"), env=env)  # fmt: skip
+    assert (work / "bin/gpuview").exists()
+    return work / "tools/gpuview-tui"
+
+
+def with_conda(work, _python):
+    conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    assert conda, "this needs micromamba, mamba or conda"
+    run(conda, "create", "-qy", "-p", prefix := work / "conda", "-c", "conda-forge", "python=3.12", "pip")  # fmt: skip
+    run(prefix / "bin/pip", "install", f"git+{ROOT.as_uri()}")
+    return prefix
+
+
+def check(prefix):
+    command = prefix / "bin/gpuview"
+    run(command, "doctor", cwd=prefix)
+    with Terminal([command, "--demo"], cwd=prefix) as terminal:
         terminal.sees("idle 42m", "q quit")
         terminal.send("3u")
         terminal.sees("╭─ User")  # the stylesheet draws this border
-    print(f"ok: {folder.name}")
+    (prefix / "etc").mkdir(exist_ok=True)
+    (prefix / "etc/gpuview.toml").write_text("idle_after_s = 77")
+    assert "\nidle_after_s = 77" in run(command, "config")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        work, python = Path(name), sys.argv[1]
-        subprocess.run(
-            [sys.executable, "-m", "build", "-o", work, ROOT], check=True, stdout=subprocess.DEVNULL
-        )
-        check(python, work / "wheel", next(work.glob("*.whl")), *lowest_versions())
-        check(python, work / "sdist", next(work.glob("*.tar.gz")))
-        check(python, work / "git", f"git+{ROOT.as_uri()}")
+        run(sys.executable, "-m", "build", "-o", name, ROOT)
+        for install in (from_wheels, with_uv, with_conda):
+            check(install(Path(name), sys.argv[1]))
+            print(f"ok: {install.__name__}")

@@ -24,6 +24,18 @@ def test_a_user_cannot_undo_the_sites_limits(user_config):
     assert config.load(None, {}) == Settings(read_only=True, scheduler_interval_s=120)
 
 
+def test_a_site_that_cannot_write_etc(user_config, tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "INSTALLATION_FILE", own := tmp_path / "own.toml")
+    monkeypatch.setenv("GPUVIEW_SITE_CONFIG", str(named := tmp_path / "named.toml"))
+    with pytest.raises(config.ConfigError, match=r"named\.toml: No such file"):
+        config.load(None, {})
+    config.SITE_FILE.write_text('tab = "hosts"\nrefresh_s = 9')
+    own.write_text("refresh_s = 8\nidle_after_s = 60\nscheduler_interval_s = 120")
+    named.write_text("idle_after_s = 70\nscheduler_interval_s = 60\nread_only = true")
+    user_config.write_text("read_only = false")
+    assert config.load(None, {}) == Settings(tab="hosts", refresh_s=8, idle_after_s=70, scheduler_interval_s=120, read_only=True)  # fmt: skip
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_a_file_as_editors_save_it(user_config, encoding, newline):
@@ -58,7 +70,7 @@ def test_the_printed_settings_read_back_the_same(user_config):
         user_config.write_text(as_toml(loaded))
         assert config.load(None, {}) == loaded
     user_config.write_text(re.sub(r"^# (\w+ = |\[)", r"\1", as_toml(Settings()), flags=re.M))
-    assert replace(config.load(None, {}), columns=(), gpu_labels=()) == Settings()
+    assert replace(config.load(None, {}), columns=(), gpu_labels=(), gpu_rates=()) == Settings()
 
 
 def test_a_password_in_the_url_is_not_printed():

@@ -1,6 +1,6 @@
 """The reports. Each is one entry: its help, its own options, and the views that it may print."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,6 +40,12 @@ def _for_each_scheduler(usual: str, **by_flag: str) -> Views:
         return list(map(_load(options, usual, by_flag), schedulers))
 
     return views
+
+
+def complete_job_ids(argument: Action, and_files: bool = False) -> None:
+    """For shtab. The functions are in completion.py."""
+    function = "_gpuview_ids_and_files" if and_files else "_gpuview_ids"
+    vars(argument)["complete"] = {"bash": function, "zsh": function, "tcsh": "`gpuview job-ids`"}
 
 
 def _add_gpus_options(parser: ArgumentParser) -> None:
@@ -89,19 +95,24 @@ def _add_history_options(parser: ArgumentParser) -> None:
 
 def _add_why_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("subjects", nargs="*", metavar="ID|FILE", help="(default: my jobs that need a look)")
+    meaning = "(default: my jobs that need a look)"
+    complete_job_ids(add("subjects", nargs="*", metavar="ID|FILE", help=meaning), and_files=True)
     add("-S", "--start", metavar="DATE", help="without an id, how far back (default: 24h)")
 
 
 def _add_wait_options(parser: ArgumentParser) -> None:
-    parser.add_argument("subjects", nargs="+", metavar="ID", help="exit with 3 unless all end well")
+    meaning = "exit with 3 unless all end well"
+    complete_job_ids(parser.add_argument("subjects", nargs="+", metavar="ID", help=meaning))
     parser.add_argument("--until", choices=("end", "start", "trouble"), help="(default: end)")
 
 
 def _add_plan_options(parser: ArgumentParser) -> None:
     from gpuview.schedulers.slurm.options import EXCLUSIVE, OPTIONS
 
-    parser.add_argument("subject", nargs="?", metavar="SCRIPT|ID", help="take its request")
+    subject = parser.add_argument(
+        "subject", nargs="?", metavar="SCRIPT|ID", help="take its request"
+    )
+    complete_job_ids(subject, and_files=True)
     add = parser.add_argument_group("the request, as in sbatch").add_argument
     for name, (_, example) in OPTIONS.items():
         add(f"--{name}", dest=SBATCH + name, metavar=example)

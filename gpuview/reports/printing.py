@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from gpuview.analysis.state import ClusterState
@@ -11,7 +11,7 @@ from gpuview.model.backend import Backend
 from gpuview.reports.reading import Reading
 from gpuview.reports.text import as_text, terminal_width, wants_colour
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.tables.layout import UNLIMITED, render
+from gpuview.tables.layout import UNLIMITED, render_lazily
 from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell
@@ -172,6 +172,7 @@ def _lines(
         yield cell("DEMO: simulated data", "warn")
     if header and printed.above:
         yield from printed.above(rows, context)
+    lines: Iterable[Cell]
     if printed.table:
         lines = printed.table(rows, context)
     else:
@@ -179,8 +180,8 @@ def _lines(
         table = replace(
             selection.table, columns=columns, footer=selection.table.footer if header else None
         )
-        lines = render(table, rows, context.width, context.state.me)
-    yield from lines if header else lines[1:]
+        lines = render_lazily(table, rows, context.width, context.state.me)
+    yield from lines if header else islice(lines, 1, None)
     if header and printed.below:
         yield from printed.below(rows, context)
 

@@ -95,10 +95,11 @@ class Runner(NamedTuple):
         return Stream([self.find(program), *self.options, *arguments], self._environment(), on_line)
 
     def interact(self, program: str, *arguments: str) -> int:
-        """It gets the terminal, and the user's own locale. Returns its exit code."""
-        env = {name: value for name, value in self._environment().items() if name != "LC_ALL"}
-        locale = {name: value for name, value in os.environ.items() if name == "LC_ALL"}
-        return run_in_foreground([self.find(program), *self.options, *arguments], env | locale)
+        """It gets the terminal, and the user's own environment. Returns its exit code."""
+        env = {name: value for name, value in os.environ.items() if not name.startswith(self.drop)}
+        return run_in_foreground(
+            [self.find(program), *self.options, *arguments], env | dict(self.extra)
+        )
 
     def find(self, *programs: str) -> str:
         """The path of the first of these that there is."""

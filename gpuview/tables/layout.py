@@ -1,6 +1,6 @@
 """Fits a table's columns to a width, and draws its lines."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -63,6 +63,10 @@ class Layout(Generic[R]):
         column = self.table.fields.get("user")
         return column if column and column.type in (USER, USERS) else None
 
+    @cached_property
+    def _gap_segments(self) -> list[Segment]:
+        return [(" " * gap, "") for gap in self.gaps]
+
     def column_at(self, x: int) -> Column[R] | None:
         for (column, width), gap in zip(self.columns, self.gaps, strict=True):
             if (x := x - width - gap) < 0:
@@ -88,7 +92,7 @@ class Layout(Generic[R]):
             first, width = self.columns[0]
             rest = fit(banner, max(self.width - width - self.gaps[0], 0))
             return self._line([fit(first.cell(row, width), width, _is_right(first)), rest])
-        return self._line(self._cell(column, row, width, me) for column, width in self.columns)
+        return self._line([self._cell(column, row, width, me) for column, width in self.columns])
 
     def lines(self, row: R, me: str | None = None) -> list[Cell]:
         """Like `line`, but a last column that wraps is not cut."""
@@ -110,8 +114,9 @@ class Layout(Generic[R]):
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
         spans: list[Segment] = []
-        for drawn, gap in zip(cells, self.gaps, strict=False):
-            spans += (*drawn, (" " * gap, ""))
+        for drawn, gap in zip(cells, self._gap_segments, strict=False):
+            spans += drawn
+            spans.append(gap)
         return tuple(spans[:-1])
 
 
@@ -184,7 +189,13 @@ def _plan(
 
 def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None) -> list[Cell]:
     """A whole table as lines, its header first."""
+    return list(render_lazily(table, rows, width, me))
+
+
+def render_lazily(table: Table[R], rows: Sequence[R], width: int, me: str | None) -> Iterator[Cell]:
+    """For a report, whose lines would take more memory than its rows."""
     rows = [*rows, table.footer(rows)] if table.footer and len(rows) > 1 else rows
     layout = plan(table, measure(table.columns, rows), width, Sort())
-    header = layout.header(Sort(), next(iter(rows), None))
-    return [header, *(line for row in rows for line in layout.lines(row, me))]
+    yield layout.header(Sort(), next(iter(rows), None))
+    for row in rows:
+        yield from layout.lines(row, me)

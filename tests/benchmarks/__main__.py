@@ -19,6 +19,7 @@ PARTS = {
     "node": peers.node,
     "queue": large.queue,
     "busy": busy.busy,
+    "report": large.report,
     "plan": large.plan,
     "history": large.history,
     "million": large.million,

@@ -96,6 +96,17 @@ def in_turn(measure, commands, runs=45):
     return measured
 
 
+def run_report(commands, *argv):
+    """Its output, its seconds and its peak memory in MB."""
+    started = time.perf_counter()
+    with subprocess.Popen(
+        argv, env={"PATH": str(commands.folder)}, stdout=subprocess.PIPE
+    ) as child:
+        text = child.stdout.read()
+        peak_kib = os.wait4(child.pid, 0)[2].ru_maxrss
+    return text, time.perf_counter() - started, peak_kib / 1024
+
+
 def peak_mb(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
@@ -114,10 +125,17 @@ def show_spread(what, values, unit):
 
 
 def compare(what, measurements, unit):
-    """The first one's median, and its ratio to each of the others."""
-    (_, ours), *others = ((name, median(values)) for name, values in measurements.items())
-    ratios = "".join(f"; {ours / theirs:.2f}x {name} ({theirs:.2f})" for name, theirs in others)
-    show(what, ours, unit + ratios)
+    """The first one's median and range, and its ratio to each of the others."""
+
+    def spread(values):
+        return f"({min(values):.4g} to {max(values):.4g})"
+
+    (_, ours), *others = measurements.items()
+    ratios = (
+        f"; {median(ours) / median(theirs):.2f}x {name}, {median(theirs):.4g} {spread(theirs)}"
+        for name, theirs in others
+    )
+    show(what, median(ours), f"{unit} {spread(ours)}{''.join(ratios)}")
 
 
 def compare_all(measurements):

@@ -11,7 +11,16 @@ from pathlib import Path
 from statistics import median
 
 from tests.benchmarks import generated
-from tests.benchmarks.common import Stopwatch, compare_all, in_turn, p95, peak_mb, show, show_spread
+from tests.benchmarks.common import (
+    Stopwatch,
+    compare_all,
+    in_turn,
+    p95,
+    peak_mb,
+    run_report,
+    show,
+    show_spread,
+)
 from tests.support import endless_sacct
 from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
@@ -86,6 +95,16 @@ def _use_the_queue(count, app):
         return figures | {("peak memory", "MB"): peak_mb(terminal.process.pid)}
 
 
+def report(bench):
+    """`gpuview jobs` as text, with 100,000 jobs"""
+    commands = Commands(bench.folder / "bin")
+    generated.slurm(commands, 100_000, getpass.getuser())
+    runs = [run_report(commands, bench.ours / "gpuview", "jobs") for _ in range(3)]
+    assert all(text.count(b"\n") == 100_001 for text, _, _ in runs)
+    show_spread("the whole report", [seconds for _, seconds, _ in runs], "s")
+    show("peak memory", max(peak for _, _, peak in runs), "MB")
+
+
 def plan(bench):
     """plans on 2,000 nodes and 100,000 jobs, once the queue is loaded"""
     commands = Commands(bench.folder / "bin")
@@ -132,24 +151,11 @@ def million(bench):
     for days in (7, 170):
         commands = Commands(bench.folder / str(days))
         endless_sacct.install(commands, 1_000_000, days)
-        argv = [
-            bench.ours / "gpuview",
-            "history",
-            "-a",
-            "-S",
-            f"{days + 1}d",
-            "--by",
-            "user",
-            "--json",
-        ]
-        started = time.perf_counter()
-        with subprocess.Popen(
-            argv, env={"PATH": str(commands.folder)}, stdout=subprocess.PIPE
-        ) as child:
-            report = json.loads(child.stdout.read())
-            peak_kib = os.wait4(child.pid, 0)[2].ru_maxrss
-        show(f"{days} days", time.perf_counter() - started, "s")
-        show(f"{days} days: peak memory", peak_kib / 1024, "MB")
+        options = "history", "-a", "-S", f"{days + 1}d", "--by", "user", "--json"
+        text, seconds, peak = run_report(commands, bench.ours / "gpuview", *options)
+        show(f"{days} days", seconds, "s")
+        show(f"{days} days: peak memory", peak, "MB")
+        report = json.loads(text)
         assert report["sources"]["slurm_history"]["error"] is None
         assert sum(row["jobs"] for row in report["rows"]) == 1_000_000
         assert round(sum(row["gpu_hours"] for row in report["rows"])) == 500_000

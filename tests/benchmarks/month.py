@@ -1,11 +1,9 @@
 """A month's waste, from a real Prometheus and a stand-in sacct."""
 
 import json
-import os
-import subprocess
 import time
 
-from tests.benchmarks.common import show, show_spread
+from tests.benchmarks.common import run_report, show, show_spread
 from tests.support import endless_sacct
 from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, add_blocks, prometheus
@@ -50,14 +48,9 @@ def month(bench):
 
 
 def _run(argv, commands):
-    started = time.perf_counter()
-    with subprocess.Popen(
-        argv, env={"PATH": str(commands.folder)}, stdout=subprocess.PIPE
-    ) as child:
-        rows = json.loads(child.stdout.read())["rows"]
-        peak_kib = os.wait4(child.pid, 0)[2].ru_maxrss
-    seconds, held = time.perf_counter() - started, JOBS * RUN_S / 3600
+    text, seconds, peak = run_report(commands, *argv)
+    rows, held = json.loads(text)["rows"], JOBS * RUN_S / 3600
     for key, share in (("measured", 1), ("wasted", 0.55), ("idle", 0.1)):
         found = sum(row[f"{key}_gpu_hours"] for row in rows)
         assert abs(found / (share * held) - 1) < 0.01, (key, found, share * held)
-    return seconds, peak_kib / 1024
+    return seconds, peak

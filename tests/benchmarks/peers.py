@@ -4,12 +4,14 @@ import os
 import shutil
 import subprocess
 import time
-from collections import defaultdict
+from functools import partial
+from pathlib import Path
 
 import psutil
 
 from tests.benchmarks.common import Stopwatch, compare, compare_all, in_turn, peak_mb, show
 from tests.lab import support as labs
+from tests.support.commands import eventually, is_gone
 
 STEADY_S = 30
 
@@ -20,10 +22,10 @@ def commands(bench, arguments, peer, *peers_arguments):
 
 
 def node(bench):
-    """8 GPUs, 64 processes and no scheduler, against nvitop"""
+    """8 GPUs, 64 processes and no scheduler, against nvitop and an empty Textual app"""
     sleepers = [subprocess.Popen(["sleep", "3600"]) for _ in range(64)]
     _, env = bench.stand_in(child.pid for child in sleepers)
-    env["PATH"], memory = str(bench.folder), defaultdict(list)
+    env["PATH"] = str(bench.folder)
 
     def one_shot(argv):
         with Stopwatch(argv, env=env) as terminal:
@@ -35,30 +37,59 @@ def node(bench):
             assert all(b"%d" % child.pid in terminal.output for child in sleepers)
             return took_ms
 
-    def first_frame(argv):
-        with Stopwatch(argv, env=env) as terminal:
-            return 1000 * terminal.until("H100", "sleep 3600")
+    def start(*awaited):
+        def measure(argv):
+            with Stopwatch(argv, env=env) as terminal:
+                return 1000 * terminal.until(*awaited)
 
-    def steady(argv):
-        with Stopwatch(argv, env=env) as terminal:
-            terminal.until("H100", "sleep 3600")
-            terminal.rest(5)
-            process = psutil.Process(terminal.process.pid)
-            before = sum(process.cpu_times()[:4])
-            terminal.rest(STEADY_S)
-            memory[argv[0]].append(process.memory_info().rss / 2**20)
-            return 100 * (sum(process.cpu_times()[:4]) - before) / STEADY_S
+        return measure
 
     try:
         compare("one report", in_turn(one_shot, commands(bench, ["gpus"], "nvitop", "-1")), "ms")
         apps = commands(bench, [], "nvitop", "--interval", "1")
-        compare("start to GPUs and processes on screen", in_turn(first_frame, apps), "ms")
-        compare("steady CPU at 1 s", in_turn(steady, apps, runs=3), "% of a core")
-        compare("resident memory", {name: memory[argv[0]] for name, argv in apps.items()}, "MB")
+        compare("start to GPUs on screen", in_turn(start("H100"), apps), "ms")
+        compare("start to processes too", in_turn(start("H100", "sleep 3600"), apps), "ms")
+        empty = [bench.ours / "python", Path(__file__).with_name("empty_app.py")]
+        both = {"gpuview": apps["gpuview"], "an empty app": empty}
+        compare("first full frame", in_turn(start("H100", "sleep 3600"), both), "ms")
+        compare_all(in_turn(partial(_at_rest_in_tmux, bench, env), apps, runs=3))
     finally:
         for child in sleepers:
             child.kill()
             child.wait()
+
+
+def _at_rest_in_tmux(bench, env, argv):
+    """Of the program itself, and of what it writes to its pane."""
+    socket, sent = bench.folder / "tmux", bench.folder / "sent"
+
+    def tmux(*arguments):
+        command = "tmux", "-u", "-S", socket, "-f", "/dev/null", *arguments
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    variables = (f"{name}={value}" for name, value in (env | {"LANG": "C.UTF-8"}).items())
+    pid = tmux(
+        "new", "-dPF", "#{pane_pid}", "-x160", "-y50", shutil.which("env"), *variables, *argv
+    )
+    try:
+        eventually(
+            lambda: all(text in tmux("capture-pane", "-p") for text in ("H100", "sleep 3600"))
+        )
+        time.sleep(5)
+        process = psutil.Process(int(pid))
+        tmux("pipe-pane", f"cat > {sent}")
+        before = sum(process.cpu_times()[:4])
+        time.sleep(STEADY_S)
+        return {
+            ("steady CPU at 1 s", "% of a core"): 100
+            * (sum(process.cpu_times()[:4]) - before)
+            / STEADY_S,
+            ("sent to the terminal", "kB/s"): sent.stat().st_size / STEADY_S / 1000,
+            ("resident memory", "MB"): process.memory_info().rss / 2**20,
+        }
+    finally:
+        tmux("kill-server")
+        eventually(lambda: is_gone(int(pid)))
 
 
 def lab(bench):
@@ -97,6 +128,14 @@ def lab(bench):
                 ("10,000 held jobs: peak memory", "MB"): peak_mb(terminal.process.pid),
             }
 
+    def report(argv):
+        started = time.perf_counter()
+        assert "train-1gpu" in labs.run("alice", *argv).stdout
+        return 1000 * (time.perf_counter() - started)
+
+    ours = apps["gpuview"][0]
+    reports = {"gpuview": [ours, "why", "11"], "jobs -j": [ours, "jobs", "-j", "11"]}
+    compare("why ID", in_turn(report, reports, runs=21), "ms")
     compare("start to first jobs on screen", in_turn(first_jobs, apps), "ms")
     compare("Slurm commands a minute, at rest", in_turn(calls_a_minute, apps, runs=1), "")
     show(

@@ -12,6 +12,7 @@ from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
 from gpuview.text.cells import cell, fit, plain, width_of, wrap
 from gpuview.text.charts import gauge, stacked_graph
+from gpuview.text.differences import differences
 from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.slurm_columns import SLURM_JOBS
 from tests.support.app import demo_rows
@@ -102,3 +103,23 @@ def test_a_stacked_bar_shows_its_parts_to_an_eighth_of_a_line():
         [("▄", "cat1"), (" ", ""), (" ", "")],
         [("▃", "cat0 on-cat1"), ("·", "track"), ("▁", "cat1")],
     ]
+
+
+@given(
+    *[
+        st.lists(
+            st.tuples(st.text("ab ", max_size=9), st.sampled_from(["", "dim"])), max_size=6
+        ).map(tuple)
+    ]
+    * 2
+)
+def test_sending_only_the_differences_gives_the_new_line(old, new):
+    def cells(line):
+        drawn = [(char, tone) for text, tone in line for char in text]
+        return drawn + [(" ", "")] * (60 - len(drawn))
+
+    screen = cells(old)
+    for start, end in differences(old, new):
+        assert screen[start] != cells(new)[start]
+        screen[start:end] = cells(new)[start:end]
+    assert screen == cells(new)

@@ -1,0 +1,143 @@
+"""What the options of the command line ask for: a filter, a scope and a form of output."""
+
+import os
+import sys
+from datetime import date, timedelta
+from typing import Any
+
+from gpuview.model.backend import Backend
+from gpuview.model.dates import date_reading, parse_date
+from gpuview.model.history import HistoryQuery
+from gpuview.model.hostlist import split_list
+from gpuview.model.job import is_job_id
+from gpuview.model.queue_query import QueueQuery
+from gpuview.model.readings import WINDOWS
+from gpuview.model.text import clean
+from gpuview.model.units import parse_time_limit
+from gpuview.reports.commands import SBATCH, Options
+from gpuview.reports.printing import Output, UsageError
+from gpuview.tables.filter import Filter
+from gpuview.tables.filter_parser import checked
+from gpuview.views.queries import about_jobs, history_query, queue_query
+from gpuview.views.view import Scope
+
+MOST_QUEUE_COMMANDS = 16
+
+_FILTER_FLAGS = (
+    "user", "job", "queue", "host", "account", "partition", "qos", "group", "name", "state", "node",
+)  # fmt: skip
+_FORMATS = {"json": "json", "csv": "csv", "parsable": "pipes"}
+
+
+def filter_of(options: Options, me: str) -> Filter:
+    flags = Filter()
+    for name in _FILTER_FLAGS:
+        values = [
+            clean(value).strip() for given in options.get(name, ()) for value in split_list(given)
+        ]
+        if name in options and not values:
+            raise UsageError(f"the {name} that was given is empty")
+        if name == "user" and "me" in options:
+            values.append(me)
+        flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
+    if not flags and "filter" not in options:
+        return flags
+    from gpuview.views.catalogue import VOCABULARY, parse_filter
+
+    typed = [parse_filter(text, me) for text in options.get("filter", ())]
+    return Filter(checked(flags, VOCABULARY, me).terms + sum((each.terms for each in typed), ()))
+
+
+def output_of(options: Options) -> Output:
+    formats: list[Any] = [form for flag, form in _FORMATS.items() if flag in options] or ["text"]
+    if len(formats) > 1:
+        raise UsageError("--json, --csv and -P do not go together")
+    if "type_columns" in options and formats[0] not in ("csv", "pipes"):
+        raise UsageError("--type-columns goes with --csv or -P")
+    return Output(
+        format=formats[0],
+        header="no_header" not in options,
+        sort=options.get("sort"),
+        by=",".join(options["by"].lower().replace(",", " ").split()) if "by" in options else None,
+        columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
+        colour=options.get("color", "auto"),
+        is_check="check" in options,
+        type_columns="type_columns" in options,
+    )
+
+
+def scope_of(command: str, options: Options, wanted: Filter, backend: Backend) -> Scope:
+    scopes = {"why": _scope_of_why, "wait": _scope_of_wait, "plan": _scope_of_plan}
+    return scopes.get(command, _scope)(options, wanted, backend)
+
+
+def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    now = backend.clock()
+    try:
+        start = parse_date(options["start"], now) if "start" in options else None
+        end = parse_date(options["end"], now, after=start) if "end" in options else None
+        job_time_s = parse_time_limit(options["time"]) if "time" in options else 0
+    except ValueError as error:
+        raise UsageError(error) from None
+    if start and start > (end or now):
+        raise UsageError("the start lies after the end")
+    typed_dates = (options[key] for key in ("start", "end") if key in options)
+    readings = [*wanted.readings, *filter(None, map(date_reading, typed_dates))]
+    if end and start == end:
+        readings.append(_empty_window(end))
+    for reading in readings:
+        print(f"gpuview: {clean(reading)}", file=sys.stderr)
+    me = None if "all_users" in options else backend.me
+    history = history_query(HistoryQuery(start=start, end=end), wanted, me)
+    return Scope(
+        wanted,
+        history,
+        WINDOWS[options.get("window", "1h")],
+        job_time_s,
+        queue_query(wanted, MOST_QUEUE_COMMANDS),
+    )
+
+
+def _scope_of_why(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    """A file whose name reads as an id is given as ./4821."""
+    subjects = options.get("subjects", ())
+    files = (clean(os.path.abspath(each)) for each in subjects if not is_job_id(each))
+    scope = _scope({"start": "24h", **options}, wanted, backend)
+    scope = scope._replace(files=tuple(dict.fromkeys(files)))
+    if job_ids := list(filter(is_job_id, (*subjects, *wanted.wanted("job")))):
+        return about_jobs(scope, job_ids, MOST_QUEUE_COMMANDS)
+    return (
+        scope
+        if wanted.only("user", "job")
+        else scope._replace(queue=QueueQuery.of_user(backend.me))
+    )
+
+
+def _scope_of_wait(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    if wrong := [each for each in options["subjects"] if not is_job_id(each)]:
+        raise UsageError(f"'{wrong[0]}' is not a job id such as 4821 or 4821_3")
+    return _scope_of_why(options, wanted, backend)._replace(until=options.get("until", "end"))
+
+
+def _scope_of_plan(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    from gpuview.schedulers.slurm.options import read_request
+
+    given = tuple(
+        (name.removeprefix(SBATCH), clean(value))
+        for name, value in options.items()
+        if name.startswith(SBATCH)
+    )
+    try:
+        read_request((), given)
+    except ValueError as error:
+        raise UsageError(error) from None
+    subject = options.get("subject") or next(iter(wanted.wanted("job")), None)
+    scope = _scope(options, wanted.with_term("job"), backend)
+    return scope._replace(plan_options=given, plan_subject=subject and clean(subject))
+
+
+def _empty_window(end: float) -> str:
+    next_day = date.fromtimestamp(end) + timedelta(days=1)
+    return (
+        f"a day is read as its start, so this window is empty; for all of it, write -E {next_day}"
+    )
