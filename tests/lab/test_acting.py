@@ -70,7 +70,7 @@ def test_the_failed_tasks_are_requeued_and_a_new_failure_rings(site, public, use
     (config := public / "c.toml").write_text(f'notify_command = "{hook}"')
     script = f"""cd {public}; echo run >> runs.$SLURM_ARRAY_TASK_ID
         case $SLURM_ARRAY_TASK_ID.$SLURM_RESTART_COUNT in 1.|3.|4.) exit 1;; 3.1) sleep 3; exit 1;; esac"""
-    options = "--array=0-5", "-p", "cpu", "--mem=10M", "-J", "flaky", "-o", f"{public}/%a.out"
+    options = "--array=0-5", "--mem=10M", "-J", "flaky", "-o", f"{public}/%a.out"
     with slurm_job("alice", *options, script=script, state="FAILED") as array:
         eventually(lambda: set(squeue(array).split()) == {"FAILED", "COMPLETED"})
         eventually(lambda: run("alice", "sacct", "-nXj", array).stdout.count("FAILED") == 3)
