@@ -27,7 +27,15 @@ def lowest_versions():
 def from_wheels(work, python):
     """With the lowest version of each dependency, and with no index."""
     run(python, "-m", "venv", prefix := work / "venv")
-    run(prefix / "bin/pip", "wheel", "-q", "-w", work / "wheels", *work.glob("*.whl"), *lowest_versions())
+    run(
+        prefix / "bin/pip",
+        "wheel",
+        "-q",
+        "-w",
+        work / "wheels",
+        *work.glob("*.whl"),
+        *lowest_versions(),
+    )
     run(prefix / "bin/pip", "install", "--no-index", "--find-links", work / "wheels", "gpuview-tui")
     return prefix
 
