@@ -20,7 +20,8 @@ def install(commands, count, days, run_s=RUN_S):
     """Returns the start of the last run."""
     last_start = int(time.time()) - run_s
     site = f"{count} {last_start} {days * 86400 / count} {run_s}"
-    commands.add("sacct", f'[ "$1" = -e ] || exec {sys.executable} -SI {__file__} {site} "$@"')
+    runs = f'exec {sys.executable} -SI {__file__} {site} "$@"'
+    commands.add("sacct", f'if [ "$1" = -e ]; then echo {" ".join(RECORD)}; else {runs}; fi')
     return last_start
 
 

@@ -32,7 +32,7 @@ DEFAULTS = {  # "=name" stands for the value of that field
         Gres=(null) GresUsed=gpu:0 CPUsState=0/64/0/64 Memory=256000 AllocMem=0 Features=(null)
         Threads=1 Reason=none""",
     "runs": """JobIDRaw=1 JobID==JobIDRaw JobName=train User=ada Group=ada Account=lab Partition=gpu
-        QOS=normal State=COMPLETED ExitCode=0:0 Submit==Start Start=@-7200 End=@-3600 ElapsedRaw=3600
+        QOS=normal State=COMPLETED ExitCode=0:0 Submit==Start Eligible==Submit Start=@-7200 End=@-3600 ElapsedRaw=3600
         Timelimit=02:00:00 NodeList=n1 AllocTRES=cpu=1,gres/gpu=1,mem=1024M,node=1
         ReqTRES==AllocTRES ConsumedEnergyRaw=0 TotalCPU=00:00:00 TRESUsageInTot= AdminComment=
         WorkDir=/home/ada StdOut= StdErr=""",

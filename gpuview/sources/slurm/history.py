@@ -22,7 +22,7 @@ from gpuview.sources.slurm.runaways import with_runaways_marked
 from gpuview.sources.slurm.runs import (
     FIELDS,
     FIRST_TO_MEASURE_ALL_GPUS,
-    NEWER_FIELDS,
+    OPTIONAL_FIELDS,
     UNKNOWN_AMOUNT,
     parse_runs,
 )
@@ -179,9 +179,9 @@ class Accounting:
 
     @cached_property
     def _fields(self) -> tuple[str, ...]:
-        """An unknown field is fatal, so the newer ones are asked for only where they exist."""
+        """An unknown field is fatal, so the optional ones are asked for only where they exist."""
         known = _checked(SLURM_COMMANDS.run("sacct", "-e")).split()
-        return (*FIELDS, *(field for field in NEWER_FIELDS if field in known))
+        return (*FIELDS, *(field for field in OPTIONAL_FIELDS if field in known))
 
     @cached_property
     def tracks_gpus(self) -> bool | None:

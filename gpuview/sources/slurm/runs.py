@@ -35,9 +35,8 @@ FIELDS = (
     "JobIDRaw", "JobID", "User", "Group", "Account", "Partition", "QOS", "State", "ExitCode",
     "Submit", "Start", "End", "ElapsedRaw", "Timelimit", "NodeList", "AllocTRES", "ReqTRES",
     "ConsumedEnergyRaw", "TotalCPU", "TRESUsageInTot", "AdminComment", "JobName", "WorkDir",
-    "Eligible",
 )  # fmt: skip
-NEWER_FIELDS = ("StdOut", "StdErr")
+OPTIONAL_FIELDS = ("Eligible", "StdOut", "StdErr")
 
 
 UNKNOWN_AMOUNT = GpuFraction()  # of a run that had GPUs, but an impossible number of them
