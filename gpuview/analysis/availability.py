@@ -4,47 +4,43 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from gpuview.analysis import reservations
 from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.fit import Fit, JobRequest, fit
 from gpuview.analysis.offers import offer
+from gpuview.analysis.outlook import Outlook
 from gpuview.analysis.routes import Route, routes
 from gpuview.analysis.rules import Rules, RulesByCluster
 from gpuview.analysis.schedule import Schedule, SchedulerAnswers
-from gpuview.analysis.vacancies import Claims, Vacancy, vacancies
+from gpuview.analysis.vacancies import Vacancy, vacancies
 from gpuview.model.job import Job
-from gpuview.model.node import NodeDetails
 
 
 def join_offers(
     allocations: Sequence[NodeUse], schedule: Schedule, rules: RulesByCluster, me: str
 ) -> list[NodeUse]:
     by_cluster = {
-        (each.name, each.cluster): _ClusterOffers(each, rules[each.name, each.cluster], me)
+        (each.name, each.cluster): _ClusterOffers(
+            schedule, each, rules[each.name, each.cluster], me
+        )
         for each in schedule.schedulers
     }
     return [
-        by_cluster[answers.name, answers.cluster].added_to(use, schedule.jobs_on(use.node))
+        by_cluster[answers.name, answers.cluster].added_to(use)
         for use in allocations
         if (answers := schedule.of(use.node))
     ]
 
 
 class _ClusterOffers:
-    def __init__(self, answers: SchedulerAnswers, rules: Rules, me: str) -> None:
-        self._rules, self._me, self._now = rules, me, answers.nodes_read_at or 0
-        self._reservations = reservations.by_node(answers.reservations, answers.nodes)
-        self._jobs = answers.queue.rows if answers.queue else ()
-        self._sees_all_jobs = bool(answers.queue and not answers.queue.hidden)
-        planned = [
-            job for job in self._jobs if job.planned_nodes and job.state == "PENDING" and job.start
-        ]
-        planned.sort(key=lambda job: -(job.start or 0))
-        self._planned = {name: job for job in planned for name in job.planned_nodes}
-        self._routes = cache(partial(_routes_into, rules, self._jobs))
+    def __init__(
+        self, schedule: Schedule, answers: SchedulerAnswers, rules: Rules, me: str
+    ) -> None:
+        self._rules, self._outlook = rules, Outlook(schedule, answers, rules, me)
+        jobs = answers.queue.rows if answers.queue else ()
+        self._routes = cache(partial(_routes_into, rules, jobs))
         self._fits = cache(partial(_all_fits, self._routes))
 
-    def added_to(self, use: NodeUse, jobs: Sequence[Job]) -> NodeUse:
+    def added_to(self, use: NodeUse) -> NodeUse:
         node = use.node
         partitions = node.partitions or ("",)
         ways = [route for name in partitions for route in self._routes(name) if not route.obstacle]
@@ -58,13 +54,9 @@ class _ClusterOffers:
         free = Counter(node.gpus[gpu.slot or 0] for gpu in use.gpus if gpu.state == "free")
         if not free:
             return use
-        details = self._rules.node_details.get(node.name, NodeDetails())
-        claims = Claims(
-            jobs, self._planned.get(node.name), self._reservations.get(node.name, ()), details
-        )
-        # The mark outlasts a plan, so it counts only where the planned job may be hidden.
-        node = node._replace(planned=node.planned and not self._sees_all_jobs)
-        left = tuple(vacancies(node, claims, self._me, self._now))
+        outlook = self._outlook
+        node, claims = outlook.at_present(node, outlook.planned_on(node))
+        left = tuple(vacancies(node, claims, outlook.me, outlook.now))
         offers = (
             offer(slot.shown, count, self._fits(JobRequest(slot.type, count), left, partitions))
             for slot, count in free.items()

@@ -11,6 +11,8 @@ from gpuview.model.partition import Reservation
 
 WHOLE_FROM = 0.75  # of its nodes' CPUs; those kept for the system may not count
 
+ReservationsByNode = Mapping[str, Sequence[Reservation]]
+
 
 class Unused(NamedTuple):
     """What a reservation has on one node that its own jobs have not taken."""
@@ -19,9 +21,7 @@ class Unused(NamedTuple):
     gpus: Mapping[str, int]  # by the scheduler's type
 
 
-def by_node(
-    reservations: Iterable[Reservation], nodes: HasNodes | None
-) -> Mapping[str, Sequence[Reservation]]:
+def by_node(reservations: Iterable[Reservation], nodes: HasNodes | None) -> ReservationsByNode:
     found, by_name = defaultdict(list), {node.name: node for node in nodes.nodes} if nodes else {}
     for reservation in reservations:
         reservation = _with_cores(reservation, by_name)

@@ -7,7 +7,7 @@ from itertools import starmap
 from typing import Any, NamedTuple
 
 from gpuview.analysis.labels import Inventory, inventory_of, labelled_node, type_spellings
-from gpuview.analysis.reservations import by_node, reserved_for_others
+from gpuview.analysis.reservations import ReservationsByNode, by_node, reserved_for_others
 from gpuview.model import roles
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job, Queue
@@ -64,6 +64,8 @@ class Schedule:
     schedulers: Sequence[SchedulerAnswers] = ()
     nodes: tuple[Node, ...] = ()  # with the site's labels for their GPUs
     nodes_by_key: Mapping[str, Sequence[Node]] = field(default_factory=dict)
+    # By scheduler and the name given with -M, and then by the node's name.
+    reservations: Mapping[tuple[str, str | None], ReservationsByNode] = field(default_factory=dict)
     inventory: Inventory = field(default_factory=Inventory)
     has_reserved_nodes: bool = False  # by the list of nodes, which does not say for whom
     has_no_scheduler: bool = False
@@ -99,7 +101,14 @@ class Schedule:
 
 
 def join_schedule(answers: Sequence[SchedulerAnswers], settings: Settings) -> Schedule:
-    nodes = tuple(node for each in answers for node in _with_reservations(each))
+    reservations = {
+        (each.name, each.cluster): by_node(each.reservations, each.nodes) for each in answers
+    }
+    nodes = tuple(
+        node
+        for each in answers
+        for node in _with_reservations(each, reservations[each.name, each.cluster])
+    )
     spellings = type_spellings(slot for slots in {node.gpus for node in nodes} for slot in slots)
     if settings.gpu_labels or spellings:
         nodes = tuple(labelled_node(node, settings.gpu_labels, spellings) for node in nodes)
@@ -117,6 +126,7 @@ def join_schedule(answers: Sequence[SchedulerAnswers], settings: Settings) -> Sc
         schedulers=answers,
         nodes=nodes,
         nodes_by_key=dict(by_key),
+        reservations=reservations,
         inventory=inventory_of(nodes),
         has_reserved_nodes=any(node.reserved and node.gpus for node in listed),
         has_no_scheduler=statuses == {"absent"},
@@ -124,8 +134,7 @@ def join_schedule(answers: Sequence[SchedulerAnswers], settings: Settings) -> Sc
     )
 
 
-def _with_reservations(answers: SchedulerAnswers) -> Iterator[Node]:
-    on_node = by_node(answers.reservations, answers.nodes)
+def _with_reservations(answers: SchedulerAnswers, on_node: ReservationsByNode) -> Iterator[Node]:
     jobs = answers.queue.by_node if answers.queue else {}
     for node in answers.nodes.nodes if answers.nodes else ():
         if here := on_node.get(node.name):

@@ -1,5 +1,6 @@
 """A job of any scheduler: waiting, running, or one finished run."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -318,6 +319,16 @@ class Queue(Listing[Job]):
         found = defaultdict(list)
         for job in self.rows:
             found[job.number].append(job)
+        return dict(found)
+
+    @cached_property
+    def planned_by_node(self) -> Mapping[str, Sequence[Job]]:
+        """The waiting jobs that the scheduler means to start on each node, the soonest first."""
+        planned = (job for job in self.rows if job.planned_nodes and job.state == "PENDING")
+        found = defaultdict(list)
+        for job in sorted(planned, key=lambda job: job.start or math.inf):
+            for node in job.planned_nodes:
+                found[node].append(job)
         return dict(found)
 
     @property

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gpuview.analysis.outlook import Outlook
 from gpuview.analysis.planning.changes import Change, changes
-from gpuview.analysis.planning.outlook import Outlook
 from gpuview.analysis.planning.way import Start, Way
 from gpuview.analysis.routes import routes
 from gpuview.analysis.rules import RulesByCluster
@@ -63,7 +63,7 @@ def join_plan(
             continue
         if not (known := rules[answers.name, answers.cluster]).are_known or not answers.nodes:
             return None
-        outlook = Outlook(answers, known, me, waiting and waiting.key)
+        outlook = Outlook(schedule, answers, known, me, waiting and waiting.key)
         for (partition, gpu_type), nodes in _candidates(outlook.nodes, request).items():
             typed = request._replace(resources=request.resources._replace(gpu_type=gpu_type))
             rows.append(_row(outlook, typed, partition, nodes))

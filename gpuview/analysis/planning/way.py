@@ -8,7 +8,7 @@ from itertools import groupby, repeat
 from typing import NamedTuple
 
 from gpuview.analysis.fit import Fit, JobRequest, amounts_of_job, fit
-from gpuview.analysis.planning.outlook import Moment, Outlook, end_of
+from gpuview.analysis.outlook import Moment, Outlook, end_of
 from gpuview.analysis.routes import Route
 from gpuview.analysis.vacancies import Vacancy
 from gpuview.model.job import UNKNOWN_TYPE, Job

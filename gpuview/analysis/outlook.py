@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from gpuview.analysis import reservations
 from gpuview.analysis.rules import Rules
-from gpuview.analysis.schedule import SchedulerAnswers
+from gpuview.analysis.schedule import Schedule, SchedulerAnswers
 from gpuview.analysis.vacancies import Claims, Vacancy, vacancies
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobKey
 from gpuview.model.node import Node, NodeDetails
@@ -29,26 +28,27 @@ class Outlook:
     """Of one cluster. Waiting jobs count where its scheduler has planned them."""
 
     def __init__(
-        self, answers: SchedulerAnswers, rules: Rules, me: str, planned_for: JobKey | None
+        self,
+        schedule: Schedule,
+        answers: SchedulerAnswers,
+        rules: Rules,
+        me: str,
+        planned_for: JobKey | None = None,
     ) -> None:
         self.rules, self.me, self.now = rules, me, answers.nodes_read_at or 0
         self.nodes = answers.nodes.nodes if answers.nodes else ()
         self._queue, self._planned_for = answers.queue, planned_for
-        self._reservations = reservations.by_node(answers.reservations, answers.nodes)
+        self._reservations = schedule.reservations[answers.name, answers.cluster]
         self._empty: dict[str, Vacancy] = {}
         self.sees_all_jobs = bool(answers.queue and not answers.queue.hidden)
-
-    @cached_property
-    def waiting(self) -> list[Job]:
-        jobs = self._queue.rows if self._queue else ()
-        return [job for job in jobs if job.state == "PENDING" and job.key != self._planned_for]
 
     @cached_property
     def eligible(self) -> dict[tuple[str, tuple[str, ...]], list[Job]]:
         """Those that wait only for their turn, by their partitions and their types of GPU."""
         found = defaultdict(list)
-        for job in self.waiting:
-            if DIALECTS[job.scheduler].is_eligible(job):
+        for job in self._queue.rows if self._queue else ():
+            is_waiting = job.state == "PENDING" and job.key != self._planned_for
+            if is_waiting and DIALECTS[job.scheduler].is_eligible(job):
                 found[job.partition or "", tuple(job.gpus_by_type)].append(job)
         return found
 
@@ -57,19 +57,10 @@ class Outlook:
         jobs = self._queue.rows if self._queue else ()
         return sorted((job for job in jobs if job.nodes), key=end_of)
 
-    @cached_property
-    def _planned(self) -> dict[str, list[Job]]:
-        found = defaultdict(list)
-        for job in sorted(
-            (job for job in self.waiting if job.planned_nodes and job.start),
-            key=lambda job: job.start or 0,
-        ):
-            for name in job.planned_nodes:
-                found[name].append(job)
-        return found
-
     def planned_on(self, node: Node) -> Sequence[Job]:
-        return self._planned.get(node.name, ())
+        """Those that have a time, the soonest first."""
+        jobs = self._queue.planned_by_node.get(node.name, ()) if self._queue else ()
+        return [job for job in jobs if job.start and job.key != self._planned_for]
 
     def _jobs_on(self, node: Node) -> Sequence[Job]:
         return self._queue.by_node.get(node.name, ()) if self._queue else ()
@@ -83,14 +74,17 @@ class Outlook:
             self._empty[node.name] = next(vacancies(_emptied(node), claims, self.me, self.now))
         return self._empty[node.name]
 
-    def moments(self, node: Node, planned: Sequence[Job]) -> Iterator[Moment]:
-        """The present first, and then each time at which something comes free."""
-        running, reserved = list(self._jobs_on(node)), self._reservations.get(node.name, ())
+    def at_present(self, node: Node, planned: Sequence[Job]) -> tuple[Node, Claims]:
         # The mark outlasts a plan, so it counts only where the planned job may be hidden.
         node = node._replace(planned=node.planned and not self.sees_all_jobs)
-        details = self._details(node)
-        claims = Claims(running, next(iter(planned), None), reserved, details)
-        yield Moment(self.now, tuple(vacancies(node, claims, self.me, self.now)))
+        first, reserved = next(iter(planned), None), self._reservations.get(node.name, ())
+        return node, Claims(self._jobs_on(node), first, reserved, self._details(node))
+
+    def moments(self, node: Node, planned: Sequence[Job]) -> Iterator[Moment]:
+        """The present first, and then each time at which something comes free."""
+        node, present = self.at_present(node, planned)
+        yield Moment(self.now, tuple(vacancies(node, present, self.me, self.now)))
+        running, reserved = present.jobs, present.reservations
         ends = {*map(end_of, (*running, *planned)), *(each.end for each in reserved)}
         ends.update(each.start for each in reserved if each.is_mine)
         for time in sorted({max(end, self.now + 1) for end in ends} - {math.inf}):
@@ -104,7 +98,7 @@ class Outlook:
                 left = _taken(left, job)
                 jobs.append(job)
             following = next((job for job in planned if (job.start or 0) > time), None)
-            claims = Claims(jobs, following, reserved, details)
+            claims = present._replace(jobs=jobs, planned=following)
             yield Moment(time, tuple(vacancies(left, claims, self.me, time)))
 
 
