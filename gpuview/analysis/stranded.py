@@ -31,16 +31,12 @@ class _Demand:
 
     def __init__(self, answers: SchedulerAnswers) -> None:
         dialect = DIALECTS[answers.name]
-        self.planned: dict[str, Job] = {}
+        self.planned = answers.queue.planned_by_node if answers.queue else {}
         # One job stands for all that can go to the same places.
         self._examples: dict[object, Job] = {}
         self._needs: dict[object, set[Need]] = defaultdict(set)
         for job in answers.queue.rows if answers.queue else ():
-            if job.state != "PENDING":
-                continue
-            for name in job.planned_nodes:
-                self.planned.setdefault(name, job)
-            if job.gpus and dialect.is_eligible(job):
+            if job.state == "PENDING" and job.gpus and dialect.is_eligible(job):
                 nodes = job.node_count or 1
                 kind = job.partition, job.requests, job.required_nodes, *job.gpus_by_type
                 self._examples.setdefault(kind, job)
@@ -71,7 +67,8 @@ def stranded_gpus(schedule: Schedule) -> dict[NodeId, Finding]:
         answers = schedule.of(node)
         demand = demands.get(answers.queue) if answers and answers.queue else None
         if demand and node.in_service and (needs := demand.needs_on(node)) is not None:
-            causes = _causes(node, needs, demand.planned.get(node.name), schedule.jobs_on(node))
+            planned = next(iter(demand.planned.get(node.name, ())), None)
+            causes = _causes(node, needs, planned, schedule.jobs_on(node))
             if finding := next(causes, None):
                 found[node.id] = finding
     return found

@@ -79,6 +79,13 @@ def test_why_gpus_stand_unused_while_jobs_wait(left, wants, expected):
     assert briefs(nodes=[node([0], **SIZE | left)], jobs=[job(1, on=[0]), wants]) == expected
 
 
+def test_gpus_are_held_for_the_job_that_is_planned_there_first():
+    later = waiting(4, planned_nodes=("gpu01",), start=NOW + 5 * HOUR)
+    sooner = later._replace(id="10", raw_id="10", start=NOW + HOUR)
+    (found,) = findings(nodes=[node([0], **SIZE)], jobs=[job(1, on=[0]), later, sooner])
+    assert found.evidence[0].startswith("job 10 of carol is planned here")
+
+
 def test_the_job_that_took_more_than_its_gpus_share_is_named():
     jobs = job(1, on=[0, 1, 2], mem_bytes=36 * GIB), job(2, "erik", on=[], mem_bytes=27 * GIB)
     (found,) = findings(nodes=[node(range(3), **SIZE | {"mem_free_bytes": GIB})], jobs=[*jobs, waiting()])  # fmt: skip
