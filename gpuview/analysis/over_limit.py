@@ -19,14 +19,10 @@ def jobs_at_limits(queues: Sequence[tuple[str, Queue]]) -> list[Job]:
     """Not those that only their array's own throttle holds back."""
     found: list[Job] = []
     for _, queue in queues:
-        one_of_each = {job.reason: job for job in queue.rows if job.state == "PENDING"}
-        reasons = {
-            reason
-            for reason, job in one_of_each.items()
-            if _is_a_limit(why_waiting(job)) and job.unthrottled_tasks
-        }
-        if reasons:
-            found += (job for job in queue.rows if job.reason in reasons and job.state == "PENDING")
+        waiting = [job for job in queue.rows if job.state == "PENDING"]
+        one_of_each = {job.reason: job for job in waiting if job.unthrottled_tasks}
+        reasons = {reason for reason, job in one_of_each.items() if _is_a_limit(why_waiting(job))}
+        found += (job for job in waiting if job.reason in reasons)
     return found
 
 

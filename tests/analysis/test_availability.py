@@ -224,6 +224,14 @@ def test_a_job_that_is_over_a_limit_by_itself_will_never_start(mine, reason, ask
     assert row.why_waiting.kind == kind
 
 
+def test_a_throttled_array_does_not_hide_the_limit_of_a_job_with_the_same_reason():
+    too_large = job(1, reason="QOSMaxGRESPerUser", qos="normal", gpus=3, gpus_by_type={"a100": 3})
+    throttled = job("2_[3-9%2]", reason="QOSMaxGRESPerUser", tasks=7, throttled_tasks=7)
+    mine = limits(defined={"normal": {"MaxTRESPU": "gres/gpu=2"}})
+    made = site(jobs=[too_large, throttled], mine=mine)
+    assert made.jobs.find(too_large.key).why_waiting.kind == "never"
+
+
 @pytest.mark.parametrize(
     ("text", "minutes"),
     [
