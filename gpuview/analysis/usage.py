@@ -1,5 +1,6 @@
 """What runs used inside a window of time, and how well."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
@@ -67,12 +68,15 @@ def with_recent_ends(
 
     window = histories[0].window
     new = {job.run_key: job for job in ended if is_asked_for(job)}
-    keys, kept = {job.key for job in new.values()}, []
+    last_starts, kept = {job.key: job.start or math.inf for job in new.values()}, []
     for row in rows:
-        if row.job.key in keys and row.job.has_ended:
-            new.pop(row.job.run_key, None)
-        if row.job.key not in keys or row.job.has_ended:
-            kept.append(row)
+        run = row.job
+        if run.key in last_starts:
+            if run.has_ended:
+                new.pop(run.run_key, None)
+            elif (run.start or run.submit or 0) <= last_starts[run.key]:
+                continue  # it has ended since; a later run is that of a requeued job
+        kept.append(row)
     recent = join_runs([History(tuple(new.values()), window=window)], inventory, settings)
     return [*recent, *kept]
 

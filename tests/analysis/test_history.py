@@ -8,7 +8,7 @@ from gpuview.analysis.capacity import request_options
 from gpuview.analysis.diagnosis.ending import ending
 from gpuview.model.dates import midnight, parse_window
 from gpuview.model.history import History, HistoryQuery, Step
-from gpuview.model.job import Span
+from gpuview.model.job import Queue, Span
 from gpuview.model.units import DAY, GIB, HOUR
 from gpuview.tables.export import records
 from gpuview.tables.selection import Sort, select
@@ -155,3 +155,19 @@ def test_a_failures_reason_is_credited_to_the_jobs_own_scheduler(scheduler, titl
 def test_a_step_that_ran_out_of_memory_is_named():
     step = Step("1.0", "python", "OUT_OF_MEMORY", 0, None, 5, None)
     assert "Step 1.0 ran out" in ending(ran(1, 1, 9, state="FAILED", exit_code=1), [step])
+
+
+def test_a_job_that_ended_and_was_requeued_keeps_its_new_run():
+    failed = ran(1, NOW - 3 * HOUR, NOW - 2 * HOUR, user="alice", state="FAILED")
+    first = failed._replace(state="RUNNING", end=None)
+    again = first._replace(submit=NOW - HOUR, start=NOW - HOUR)
+    made = updated(state_of(slurm_mine=Queue((first,))), slurm_mine=Queue((), ended=(failed,)))
+    assert made.news.ended == (failed,)
+
+    def states(*accounted):
+        history = History(accounted, window=Span(NOW - DAY, NOW))
+        return sorted(row.job.state for row in runs(updated(made, slurm_history=history)))
+
+    assert states(first) == states(first._replace(state="PENDING", start=None)) == ["FAILED"]
+    assert states(failed, again) == ["FAILED", "RUNNING"]
+    assert states(failed, again._replace(state="PENDING", start=None)) == ["FAILED", "PENDING"]
