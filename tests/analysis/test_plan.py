@@ -145,6 +145,10 @@ def test_the_line_that_submits_forgotten_tasks_again(recorded, line):
     assert line_to_resubmit(forgotten, recorded, "3,5-6") == f"cd '/a b' && {line}"
 
 
+def test_a_job_that_had_its_node_to_itself_is_submitted_again_so():
+    assert line_to_resubmit(job(1, on=[0], exclusive="job"), None, None).endswith(" --exclusive SCRIPT")  # fmt: skip
+
+
 def test_the_default_memory_for_each_gpu_has_to_be_free_unless_the_job_names_its_own():
     rule = {"partition": "JobDefaults=DefMemPerGPU=40000"}
     assert half_taken("--gres gpu:1 --mem 1G", **rule).reason == "no memory left"

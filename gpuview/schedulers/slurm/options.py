@@ -213,7 +213,9 @@ def line_to_resubmit(job: Job, submit_line: str | None, tasks: str | None) -> st
         rest = re.sub(r"(?<!\S)(--array[= ]|-a ?)\d\S* ?", "", rest, count=1) if tasks else rest
     else:
         known = {"job-name": job.name, "partition": job.partition, **dict(options_of_job(job))}
-        words = (f"--{name}={shlex.quote(value)}" for name, value in known.items() if value)
+        words = [f"--{name}={shlex.quote(value)}" for name, value in known.items() if value]
+        if EXCLUSIVE in known:
+            words.append(f"--{EXCLUSIVE}")
         program, rest = "sbatch", " ".join([*words, shlex.quote(job.command or "SCRIPT")])
     line = " ".join(filter(None, (program, tasks and f"--array={tasks}", rest)))
     return f"cd {shlex.quote(job.workdir)} && {line}" if job.workdir else line
