@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gpuview.analysis.availability import join_offers
 from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
@@ -20,10 +20,9 @@ from gpuview.analysis.diagnosis.running import Observed
 from gpuview.analysis.frames import append_samples
 from gpuview.analysis.gpu_marks import marked, marks_by_node
 from gpuview.analysis.jobs import JobTables, join_queues
-from gpuview.analysis.labels import Inventory
 from gpuview.analysis.local import LocalNode, join_local
 from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
-from gpuview.analysis.news import my_latest_queues, troubles_of
+from gpuview.analysis.news import News, my_latest_queues, troubles_of
 from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
 from gpuview.analysis.over_limit import jobs_at_limits, over_limits
 from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
@@ -40,13 +39,17 @@ from gpuview.model.finding import Finding
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.node import NodeId
-from gpuview.model.readings import NodeReport, WatchQuery
-from gpuview.model.settings import Settings
+from gpuview.model.plan import PlanQuery
+from gpuview.model.readings import Frame, NodeReport, WatchQuery
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
 
+if TYPE_CHECKING:
+    from gpuview.analysis.planning.plan import PlanRow
+
 T = TypeVar("T")
+Runs = Mapping[HistoryQuery, Sequence[JobRow]]
 
 
 class _Steps:
@@ -72,201 +75,241 @@ def _lazy(module: str, function: str) -> Callable[..., Any]:
     return lambda *inputs: getattr(import_module(f"gpuview.analysis.{module}"), function)(*inputs)
 
 
-def _join_history(
-    steps: _Steps,
-    query: HistoryQuery,
-    histories: Sequence[History],
-    snapshots: Snapshots,
-    ended: Sequence[Job],
-    inventory: Inventory,
-    settings: Settings,
-) -> Sequence[JobRow]:
-    recordings = snapshots.first(roles.RECORDED_TOTALS, query).data
-    sums = snapshots.first(roles.GPU_TIME, query.only_window).data
-    periods = sums.rows if sums else ()
-    rows: Sequence[JobRow] = steps.run(
-        query, (), join_runs, histories, inventory, settings, recordings, periods
-    )
-    if not ended:
-        return rows
-    return steps.run(
-        ("ends", query), rows, with_recent_ends, rows, ended, query, histories, inventory, settings
-    )
-
-
-def _join_capacity(
-    steps: _Steps, query: HistoryQuery, snapshots: Snapshots, schedule: Schedule
-) -> Sequence[JobRow]:
-    """Only where everybody's runs are seen."""
-    rows: list[JobRow] = []
-    for source, past in snapshots.of(roles.CLUSTER_PAST, query.only_window).items():
-        history = snapshots.first(roles.HISTORY, query, about=source).data
-        nodes = snapshots.first(roles.NODES, about=source).data
-        if not (past.data and history and nodes and nodes.nodes) or history.hidden:
-            return ()
-        inputs = source.scheduler, nodes.nodes[0].cluster, past.data, history.window
-        build = _lazy("occupancy", "capacity_rows")
-        rows += steps.run((source, query), [], build, *inputs, schedule.inventory)
-    return steps.run(("capacity", query), (), tuple, rows)
-
-
 def join(
     previous: ClusterState, snapshots: Snapshots, now: float, record_samples: bool = True
 ) -> ClusterState:
-    steps, settings = _Steps(previous.steps), previous.settings
-
-    # What the schedulers say.
-    schedule = steps.run(
-        "schedule", Schedule(), join_schedule, scheduler_answers(snapshots), settings
-    )
-    rules, inventory, me = rules_by_cluster(snapshots), schedule.inventory, previous.me
-    allocations: list[NodeUse] = steps.run("allocations", [], join_allocations, schedule)
-    allocations = steps.run("offers", allocations, join_offers, allocations, schedule, rules, me)
-    at_limits: list[Job] = steps.run("at limits", [], jobs_at_limits, schedule.queues())
-    never: Mapping[JobKey, Finding] = steps.run(
-        "over limits", {}, over_limits, at_limits, rules, me
-    )
-    queues = steps.run(
-        "queues", JobTables(), join_queues, schedule.queues(), inventory, settings, never
-    )
-    offered = steps.run("offered", None, offered_gpus, schedule)
-    waiting = steps.run("waiting", Waiting(), join_waiting, schedule.queues(), offered, inventory)
-    plans = {
-        query: steps.run(
-            query, None, _lazy("planning.plan", "join_plan"), request, schedule, rules, me
-        )
-        for _, query, request in snapshots.with_data(roles.PLAN_REQUEST)
-    }
+    parts = _Parts(previous, snapshots, now)
+    allocations, at_limits, mine = parts.allocations(), parts.jobs_at_limits(), parts.my_jobs()
 
     # Each source's readings, tied to the jobs that hold the GPUs.
-    gpus, processes = snapshots.first(roles.LOCAL_GPUS), snapshots.first(roles.PROCESSES)
-    local = steps.run(
-        "local",
-        LocalNode(),
-        join_local,
-        schedule,
-        settings,
-        previous.hostname,
-        gpus,
-        processes.data,
-    )
-    remote: dict[Source[Any, Any], GpusByNode] = {
-        source: steps.run(source, {}, join_reports, schedule, settings, snapshot.data)
-        for source, snapshot in snapshots.of(roles.READINGS).items()
-        if snapshot.data
-    }
-    probes: dict[WatchQuery, GpusByNode] = {
-        query: steps.run((source, query), {}, join_reports, schedule, settings, reports)
-        for source, query, reports in snapshots.with_data(roles.PROBES)
-    }
-    mine: list[Job] = steps.run("mine", [], my_running_jobs, schedule, me)
-    lately = snapshots.first(roles.RECORDED_LATELY).data
-    reports = steps.run("recordings", Listing[NodeReport](), current_reports, mine, lately)
-    recorded: GpusByNode = steps.run("recorded", {}, join_reports, schedule, settings, reports)
+    local, remote, probes = parts.local(), parts.remote(), parts.probes()
+    recorded = parts.recorded(mine)
     readings = freshest([*remote.values(), *probes.values(), local.current_readings, recorded], now)
 
-    # The jobs, with their findings. Only the rows whose evidence has changed are made again.
-    evidence = steps.run("evidence", Evidence(), join_evidence, *evidence_answers(snapshots))
-    examined: list[Job] = steps.run("examined", [], jobs_of_interest, queues, mine, evidence)
-    observed: Mapping[JobKey, Observed] = steps.run(
-        "observed", {}, observations, examined, evidence, local, now - now % CHECK_AGES_EVERY_S
-    )
-    jobs = steps.run(
-        "jobs", JobTables(), previous.jobs.updated, queues, readings, observed, settings
-    )
-    readings = dict(readings)
-    for name, marks in marks_by_node(jobs).items():
-        if name in readings:
-            readings[name] = steps.run(
-                ("marks", name), readings[name], marked, readings[name], marks
-            )
-        if name in local.current_readings:
-            local = local._replace(gpus=steps.run("marks", local.gpus, marked, local.gpus, marks))
-
-    # The cluster's table. Only the rows of nodes whose readings have changed are made again.
-    silent = silent_nodes(remote.values(), readings)
-    nodes = steps.run(
-        "nodes", GpuNodes(), previous.nodes.updated, schedule, allocations, readings, silent
-    )
-
-    failing: Mapping[NodeId, Finding] = {}
-    if recent := past_jobs(snapshots):
-        failing = steps.run("failing", failing, _lazy("failing_nodes", "failing_nodes"), recent)
-    stranded: Mapping[NodeId, Finding] = {}
-    if snapshots.with_data(roles.RESERVATIONS):
-        stranded = steps.run("stranded", stranded, _lazy("stranded", "stranded_gpus"), schedule)
-
-    latest, news = my_latest_queues(snapshots, me), previous.news
-    news = steps.run("news", news, news.updated, latest, list(troubles_of(jobs, me)), me)
+    # The jobs with their findings, which then mark the GPUs in the table of nodes.
+    evidence = parts.evidence()
+    jobs = parts.jobs(parts.queues(at_limits), mine, evidence, local, readings)
+    local, readings = parts.marked(jobs, local, readings)
+    nodes = parts.nodes(allocations, remote, readings)
+    news = parts.news(jobs)
 
     # The past.
     histories = histories_by_query(snapshots)
-    runs = {
-        query: _join_history(steps, query, answers, snapshots, news.ended, inventory, settings)
-        for query, answers in histories.items()
-    }
-    capacity = {
-        query: _join_capacity(steps, query, snapshots, schedule)
-        for query in histories
-        if query.is_of_everybody
-    }
-    places: LogPlaces = steps.run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
-    my_logs = MyLogs(
-        places=places,
-        told=steps.run("told", frozenset(), my_log_places, my_queues(snapshots), me),
-        running=steps.run("running logs", frozenset(), scans_of_running, mine),
-        failed={
-            query: steps.run(("failed logs", query), frozenset(), scans_of_failed, rows, me, places)
-            for query, rows in runs.items()
-        },
-    )
-    troubles: Mapping[Hashable, tuple[Finding, ...]] = {}
-    if runs:
-        troubles = steps.run("troubles", troubles, JobTables.troubles, jobs)
-    runs = {
-        query: steps.run(
-            ("findings", query), rows, with_findings, rows, evidence.ended_logs, troubles
-        )
-        for query, rows in runs.items()
-    }
-    past = steps.run(
-        "past",
-        Past(),
-        join_past,
-        schedule,
-        kept_readings(snapshots),
-        past_jobs(snapshots),
-        recorded_windows(snapshots),
-        me,
-    )
-    frames = previous.frames
-    if record_samples:
-        frames = steps.run(
-            "frames", frames, partial(append_samples, frames), schedule, nodes, past, now
-        )
+    runs = {query: parts.runs(query, answers, news.ended) for query, answers in histories.items()}
+    past = parts.past()
 
     return replace(
         previous,
         now=now,
         snapshots=snapshots,
-        schedule=schedule,
+        schedule=parts.schedule,
         local=local,
         nodes=nodes,
         jobs=jobs,
-        waiting=waiting,
+        waiting=parts.waiting(),
         has_jobs_at_limits=bool(at_limits),
-        runs=runs,
-        capacity=capacity,
-        failing_nodes=failing,
-        stranded_gpus=stranded,
-        plans=plans,
+        runs=parts.runs_with_findings(runs, jobs, evidence),
+        capacity={query: parts.capacity(query) for query in histories if query.is_of_everybody},
+        failing_nodes=parts.failing_nodes(),
+        stranded_gpus=parts.stranded_gpus(),
+        plans=parts.plans(),
         news=news,
         evidence=evidence,
-        my_logs=my_logs,
+        my_logs=parts.my_logs(mine, runs),
         probes=probes,
         my_raw_ids=frozenset(job.raw_id for job in mine),
         remote=remote,
         past=past,
-        frames=frames,
-        steps=steps.done,
+        frames=parts.frames(nodes, past) if record_samples else previous.frames,
+        steps=parts.steps.done,
     )
+
+
+class _Parts:
+    """The parts of one join. Each is made in steps, which are skipped where nothing has changed."""
+
+    def __init__(self, previous: ClusterState, snapshots: Snapshots, now: float) -> None:
+        self._previous, self._snapshots, self._now = previous, snapshots, now
+        self._me, self._settings = previous.me, previous.settings
+        self._rules = rules_by_cluster(snapshots)
+        self.steps = _Steps(previous.steps)
+        self.schedule = self.steps.run(
+            "schedule", Schedule(), join_schedule, scheduler_answers(snapshots), self._settings
+        )
+
+    def allocations(self) -> list[NodeUse]:
+        run, schedule = self.steps.run, self.schedule
+        uses: list[NodeUse] = run("allocations", [], join_allocations, schedule)
+        return run("offers", uses, join_offers, uses, schedule, self._rules, self._me)
+
+    def jobs_at_limits(self) -> list[Job]:
+        return self.steps.run("at limits", [], jobs_at_limits, self.schedule.queues())
+
+    def my_jobs(self) -> list[Job]:
+        """Those that run."""
+        return self.steps.run("mine", [], my_running_jobs, self.schedule, self._me)
+
+    def queues(self, at_limits: Sequence[Job]) -> JobTables:
+        over: Mapping[JobKey, Finding] = self.steps.run(
+            "over limits", {}, over_limits, at_limits, self._rules, self._me
+        )
+        inputs = self.schedule.queues(), self.schedule.inventory, self._settings, over
+        return self.steps.run("queues", JobTables(), join_queues, *inputs)
+
+    def waiting(self) -> Waiting:
+        offered = self.steps.run("offered", None, offered_gpus, self.schedule)
+        inputs = self.schedule.queues(), offered, self.schedule.inventory
+        return self.steps.run("waiting", Waiting(), join_waiting, *inputs)
+
+    def plans(self) -> Mapping[PlanQuery, "Sequence[PlanRow] | None"]:
+        build = _lazy("planning.plan", "join_plan")
+        return {
+            query: self.steps.run(query, None, build, request, self.schedule, self._rules, self._me)
+            for _, query, request in self._snapshots.with_data(roles.PLAN_REQUEST)
+        }
+
+    def local(self) -> LocalNode:
+        gpus = self._snapshots.first(roles.LOCAL_GPUS)
+        processes = self._snapshots.first(roles.PROCESSES).data
+        inputs = self.schedule, self._settings, self._previous.hostname, gpus, processes
+        return self.steps.run("local", LocalNode(), join_local, *inputs)
+
+    def _gpus_in(self, key: Hashable, reports: Listing[NodeReport]) -> GpusByNode:
+        return self.steps.run(key, {}, join_reports, self.schedule, self._settings, reports)
+
+    def remote(self) -> Mapping[Source[Any, Any], GpusByNode]:
+        return {
+            source: self._gpus_in(source, snapshot.data)
+            for source, snapshot in self._snapshots.of(roles.READINGS).items()
+            if snapshot.data
+        }
+
+    def probes(self) -> Mapping[WatchQuery, GpusByNode]:
+        return {
+            query: self._gpus_in((source, query), reports)
+            for source, query, reports in self._snapshots.with_data(roles.PROBES)
+        }
+
+    def recorded(self, mine: Sequence[Job]) -> GpusByNode:
+        lately = self._snapshots.first(roles.RECORDED_LATELY).data
+        reports = self.steps.run("recordings", Listing[NodeReport](), current_reports, mine, lately)
+        return self._gpus_in("recorded", reports)
+
+    def evidence(self) -> Evidence:
+        answers = evidence_answers(self._snapshots)
+        return self.steps.run("evidence", Evidence(), join_evidence, *answers)
+
+    def jobs(
+        self,
+        queues: JobTables,
+        mine: Sequence[Job],
+        evidence: Evidence,
+        local: LocalNode,
+        readings: GpusByNode,
+    ) -> JobTables:
+        """Only the rows whose evidence has changed are made again."""
+        run, checked_at = self.steps.run, self._now - self._now % CHECK_AGES_EVERY_S
+        examined: list[Job] = run("examined", [], jobs_of_interest, queues, mine, evidence)
+        observed: Mapping[JobKey, Observed] = run(
+            "observed", {}, observations, examined, evidence, local, checked_at
+        )
+        build = self._previous.jobs.updated
+        return run("jobs", JobTables(), build, queues, readings, observed, self._settings)
+
+    def marked(
+        self, jobs: JobTables, local: LocalNode, readings: GpusByNode
+    ) -> tuple[LocalNode, GpusByNode]:
+        run, readings = self.steps.run, dict(readings)
+        for name, marks in marks_by_node(jobs).items():
+            if name in readings:
+                readings[name] = run(("marks", name), readings[name], marked, readings[name], marks)
+            if name in local.current_readings:
+                local = local._replace(gpus=run("marks", local.gpus, marked, local.gpus, marks))
+        return local, readings
+
+    def nodes(
+        self,
+        allocations: Sequence[NodeUse],
+        remote: Mapping[Source[Any, Any], GpusByNode],
+        readings: GpusByNode,
+    ) -> GpuNodes:
+        """Only the rows of nodes whose readings have changed are made again."""
+        inputs = self.schedule, allocations, readings, silent_nodes(remote.values(), readings)
+        return self.steps.run("nodes", GpuNodes(), self._previous.nodes.updated, *inputs)
+
+    def failing_nodes(self) -> Mapping[NodeId, Finding]:
+        if not (recent := past_jobs(self._snapshots)):
+            return {}
+        return self.steps.run("failing", {}, _lazy("failing_nodes", "failing_nodes"), recent)
+
+    def stranded_gpus(self) -> Mapping[NodeId, Finding]:
+        if not self._snapshots.with_data(roles.RESERVATIONS):
+            return {}
+        return self.steps.run("stranded", {}, _lazy("stranded", "stranded_gpus"), self.schedule)
+
+    def news(self, jobs: JobTables) -> News:
+        before, me = self._previous.news, self._me
+        inputs = my_latest_queues(self._snapshots, me), list(troubles_of(jobs, me)), me
+        return self.steps.run("news", before, before.updated, *inputs)
+
+    def runs(
+        self, query: HistoryQuery, histories: Sequence[History], ended: Sequence[Job]
+    ) -> Sequence[JobRow]:
+        recordings = self._snapshots.first(roles.RECORDED_TOTALS, query).data
+        sums = self._snapshots.first(roles.GPU_TIME, query.only_window).data
+        inputs = histories, self.schedule.inventory, self._settings
+        rows: Sequence[JobRow] = self.steps.run(
+            query, (), join_runs, *inputs, recordings, sums.rows if sums else ()
+        )
+        if not ended:
+            return rows
+        return self.steps.run(("ends", query), rows, with_recent_ends, rows, ended, query, *inputs)
+
+    def runs_with_findings(self, runs: Runs, jobs: JobTables, evidence: Evidence) -> Runs:
+        if not runs:
+            return {}
+        troubles: Mapping[Hashable, tuple[Finding, ...]] = self.steps.run(
+            "troubles", {}, JobTables.troubles, jobs
+        )
+        return {
+            query: self.steps.run(
+                ("findings", query), rows, with_findings, rows, evidence.ended_logs, troubles
+            )
+            for query, rows in runs.items()
+        }
+
+    def capacity(self, query: HistoryQuery) -> Sequence[JobRow]:
+        """Only where everybody's runs are seen."""
+        rows: list[JobRow] = []
+        for source, past in self._snapshots.of(roles.CLUSTER_PAST, query.only_window).items():
+            history = self._snapshots.first(roles.HISTORY, query, about=source).data
+            nodes = self._snapshots.first(roles.NODES, about=source).data
+            if not (past.data and history and nodes and nodes.nodes) or history.hidden:
+                return ()
+            inputs = source.scheduler, nodes.nodes[0].cluster, past.data, history.window
+            build = _lazy("occupancy", "capacity_rows")
+            rows += self.steps.run((source, query), [], build, *inputs, self.schedule.inventory)
+        return self.steps.run(("capacity", query), (), tuple, rows)
+
+    def my_logs(self, mine: Sequence[Job], runs: Runs) -> MyLogs:
+        run, snapshots, me = self.steps.run, self._snapshots, self._me
+        places: LogPlaces = run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
+        return MyLogs(
+            places=places,
+            told=run("told", frozenset(), my_log_places, my_queues(snapshots), me),
+            running=run("running logs", frozenset(), scans_of_running, mine),
+            failed={
+                query: run(("failed logs", query), frozenset(), scans_of_failed, rows, me, places)
+                for query, rows in runs.items()
+            },
+        )
+
+    def past(self) -> Past:
+        snapshots = self._snapshots
+        answers = kept_readings(snapshots), past_jobs(snapshots), recorded_windows(snapshots)
+        return self.steps.run("past", Past(), join_past, self.schedule, *answers, self._me)
+
+    def frames(self, nodes: GpuNodes, past: Past) -> tuple[Frame, ...]:
+        before = self._previous.frames
+        inputs = self.schedule, nodes, past, self._now
+        return self.steps.run("frames", before, partial(append_samples, before), *inputs)
