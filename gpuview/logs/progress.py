@@ -53,7 +53,6 @@ class _Report(NamedTuple):
     steps: int | None
     epoch: int | None
     epochs: int | None
-    is_bar: bool
 
 
 def reports_progress(text: str) -> bool:
@@ -77,8 +76,7 @@ def last_advance(block: Block) -> int | None:
 
 
 def _report(text: str) -> _Report | None:
-    epoch, bar = _EPOCH.search(text), _BAR.search(text)
-    step = bar or _STEP.search(text)
+    epoch, step = _EPOCH.search(text), _BAR.search(text) or _STEP.search(text)
     if not (step or (epoch and epoch[2])):
         return None
     if _SIDE_TASK.search(text[: (step or epoch).start()]):  # type: ignore[union-attr]
@@ -89,7 +87,7 @@ def _report(text: str) -> _Report | None:
     number, count = (
         (int(part) if part else None for part in epoch.groups()) if epoch else (None,) * 2
     )
-    return _Report(text, done, total, number, count, bool(bar))
+    return _Report(text, done, total, number, count)
 
 
 def _reports(block: Block, places: Iterable[int]) -> list[_Report]:

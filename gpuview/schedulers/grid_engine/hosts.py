@@ -38,7 +38,6 @@ class Host(NamedTuple):
     state: str
     load: float | None = None
     cpus: int | None = None
-    ram_bytes: int | None = None
     slots_total: int | None = None
     mem_total_bytes: int | None = None
     gpus_total: int | None = None

@@ -27,9 +27,7 @@ def grid(origin: float, now: float, priority_baseline: int) -> Grid:
         states = (fault,) if fault else ()
         instance = QueueInstance(queue, states, not fault, used, 8 if number == 4 else 0, SLOTS)
         load = None if fault == "unreachable" else used * random.uniform(0.7, 1)
-        hosts.append(
-            Host(name, fault or "ok", load, SLOTS, MEMORY, SLOTS, MEMORY, gpus, (instance,))
-        )
+        hosts.append(Host(name, fault or "ok", load, SLOTS, SLOTS, MEMORY, gpus, (instance,)))
         jobs += held
     waiting = Job(
         "7190", "7190", "relion-3d", "kemi", "PENDING", "sge", partition="gpu.q", priority=0,

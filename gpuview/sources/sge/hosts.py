@@ -61,8 +61,7 @@ def _host(name: str, element: Element) -> Host:
         state = "no queues" if cpus else "unreachable"
     else:
         state = "ok" if any(queue.accepts_jobs for queue in queues) else queues[0].states[0]
-    ram = values.whole(facts.get("mem_total"))
-    return Host(name, state, load=load, cpus=cpus, ram_bytes=ram, queues=queues)
+    return Host(name, state, load=load, cpus=cpus, queues=queues)
 
 
 def _queue(element: Element) -> QueueInstance:
