@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gpuview.analysis.routes import Route
+from gpuview.analysis.routes import CLOSED, Route
 from gpuview.analysis.vacancies import Vacancy
 from gpuview.model.job import Job
 from gpuview.model.limits import RUNNING_JOBS, SUBMITTED_JOBS, Limit, resource_in_words
@@ -115,7 +115,7 @@ def _obstacles(
     if not vacancy.accounts.admits(*route.lineage) or (
         route.needs_reservation and not vacancy.reservation
     ):
-        yield "closed to you"
+        yield CLOSED
     if (partition.gives_whole_nodes or request.whole.is_exclusive) and not vacancy.is_empty:
         yield "whole nodes only"
     if partition.one_user_a_node and vacancy.has_other_users:

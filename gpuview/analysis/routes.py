@@ -9,6 +9,7 @@ from gpuview.model.partition import Partition, Submission
 from gpuview.model.text import plural
 
 ANY_WAY = Submission()
+CLOSED = "closed to you"
 
 
 class Route(NamedTuple):
@@ -37,7 +38,7 @@ def routes(
         needs_reservation=partition.needs_reservation,
     )
     if not partition.open_to_me:
-        return [plain._replace(obstacle="closed to you")]
+        return [plain._replace(obstacle=CLOSED)]
     if partition.min_nodes > nodes:
         return [plain._replace(obstacle=f"{partition.min_nodes} nodes or more")]
     if nodes > (partition.max_nodes or nodes):
@@ -49,7 +50,7 @@ def routes(
     distinct: dict[Route, Route] = {}
     for route in _by_account_and_qos(plain, limits, named):
         distinct.setdefault(route._replace(submission=submission, qos=""), route)
-    return list(distinct.values()) or [plain._replace(obstacle="closed to you")]
+    return list(distinct.values()) or [plain._replace(obstacle=CLOSED)]
 
 
 def my_associations(limits: Limits, partition: str) -> list[Association]:

@@ -35,6 +35,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def capitalised(text: str) -> str:
+    """Unlike str.capitalize, it leaves 'GPU' as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def suggest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str:
     """The end of an error message that names the nearest valid word, if one is near."""
     import difflib

@@ -32,6 +32,11 @@ def gpus_in_words(resources: Resources) -> str:
     return f"{resources.all_gpus} × {resources.gpu_type}"
 
 
+def memory_in_words(resources: Resources) -> str:
+    each = "" if resources.mem_per == "node" else f" a {resources.mem_per.upper()}"
+    return format_size(resources.mem_bytes or 0) + each
+
+
 def _starts(resources: Resources) -> str:
     if not resources.gpus:
         return "it starts now"
@@ -69,11 +74,9 @@ def _smaller(way: Way, asked: Resources) -> Iterator[Change]:
         yield Change("gpus", changed, found[1], found[0] / asked.gpus, _starts(changed))
     gib = math.ceil((asked.mem_bytes or 0) / GIB)
     if found := _largest(way, 1, gib, lambda size: asked._replace(mem_bytes=size * GIB)):
-        each = "" if asked.mem_per == "node" else f" a {asked.mem_per.upper()}"
-        text = f"{_starts(asked)} with up to {format_size(found[0] * GIB)}{each}"
-        yield Change(
-            "memory", asked._replace(mem_bytes=found[0] * GIB), found[1], found[0] / gib, text
-        )
+        changed = asked._replace(mem_bytes=found[0] * GIB)
+        text = f"{_starts(asked)} with up to {memory_in_words(changed)}"
+        yield Change("memory", changed, found[1], found[0] / gib, text)
     cpus = asked.cpus_per_task or 0
     if found := _largest(way, 1, cpus, lambda count: asked._replace(cpus_per_task=count)):
         text = f"{_starts(asked)} with up to {plural(found[0], 'CPU')} a task"

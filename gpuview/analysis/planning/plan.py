@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuview.analysis.outlook import Outlook
 from gpuview.analysis.planning.changes import Change, changes
 from gpuview.analysis.planning.way import Start, Way
-from gpuview.analysis.routes import routes
+from gpuview.analysis.routes import CLOSED, routes
 from gpuview.analysis.rules import RulesByCluster
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.job import UNKNOWN_TYPE
@@ -20,7 +20,6 @@ from gpuview.model.units import format_duration
 from gpuview.schedulers.dialects import DIALECTS
 
 MOST_NODES = 64  # that a job is given which names no number
-CLOSED = "closed to you"
 
 _ON_AN_EMPTY_NODE = {
     "reserved": "no node has so many GPUs",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.state import ClusterState
 from gpuview.model.source import Request
+from gpuview.model.text import capitalised
 from gpuview.text.cells import Cell, cell
 from gpuview.text.page import centred
 from gpuview.ui.screens.details import job_screen
@@ -31,7 +32,6 @@ class FindJobScreen(PageScreen):
             self.app.switch_screen(job_screen(self.state, fold_arrays(rows, ())[0]))
             return []
         told = why_no_data(sources) or [
-            cell(f"{text[0].upper()}{text[1:]}.", "bold")
-            for text in missing(self.state, self._scope)
+            cell(f"{capitalised(text)}.", "bold") for text in missing(self.state, self._scope)
         ]
         return centred(told, context.width, context.height)

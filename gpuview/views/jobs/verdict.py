@@ -10,7 +10,7 @@ from gpuview.analysis.waiting import free_matching_gpus
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
-from gpuview.model.text import plural
+from gpuview.model.text import capitalised, plural
 from gpuview.model.units import format_duration, format_percent, format_time
 from gpuview.schedulers.dialects import DIALECTS, why_waiting
 from gpuview.tables import column_types
@@ -76,7 +76,7 @@ def _waiting(row: JobRow, context: RenderContext) -> Iterator[Cell]:
     if found := remedy(row, context.state):
         may_act = found.update and context.scope.is_live and not context.state.settings.read_only
         how = "x changes it." if may_act else f"gpuview plan {row.job.number} has the options."
-        reason = reason._replace(advice=f"{found.text[0].upper()}{found.text[1:]}. {how}")
+        reason = reason._replace(advice=f"{capitalised(found.text)}. {how}")
     yield from verdict_lines([_said_in_full(reason, row.job)], context.width)
     if reason.kind != "never" and (prospects := _prospects(row.job, context.state)):
         yield from indented(prospects, context.width)

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from gpuview.analysis.planning.changes import gpus_in_words
+from gpuview.analysis.planning.changes import gpus_in_words, memory_in_words
 from gpuview.analysis.planning.plan import PlanRow
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import is_job_id
 from gpuview.model.plan import PlanQuery, PlanRequest
 from gpuview.model.queue_query import QueueQuery
-from gpuview.model.text import plural
-from gpuview.model.units import format_duration, format_size
+from gpuview.model.text import capitalised, plural
+from gpuview.model.units import format_duration
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.text.cells import Cell, cell, join, spread, wrap
 from gpuview.views.jobs.remedy import RULES, query_for
@@ -68,13 +68,12 @@ def _request_in_words(context: RenderContext) -> Cell:
     if not request:
         return cell(name, "bold")
     asked = request.resources
-    each = "" if asked.mem_per == "node" else f" a {asked.mem_per.upper()}"
     parts = (
         name,
         gpus_in_words(asked) if asked.gpus else "no GPU",
         (asked.nodes or 1) > 1 and plural(asked.nodes or 0, "node"),
         asked.cpus_per_task and f"{plural(asked.cpus_per_task, 'CPU')} a task",
-        asked.mem_bytes and format_size(asked.mem_bytes) + each,
+        asked.mem_bytes and memory_in_words(asked),
         format_duration(asked.time_s) if asked.time_s else "the default time",
     )
     return join(cell(part, "bold") for part in parts if isinstance(part, str))
@@ -99,9 +98,7 @@ def _page_lines(row: PlanRow, context: RenderContext) -> list[Cell]:
         return _to_paste("It starts now with", options_of(row), width, "good")
     lines = wrap(cell(f"{'Not now' if row.can_start else 'Never'}: {row.reason}.", "bold"), width)
     for change in row.changes:
-        lines += _to_paste(
-            f"{change.text[0].upper()}{change.text[1:]}:", options_of(row, change), width, "good"
-        )
+        lines += _to_paste(f"{capitalised(change.text)}:", options_of(row, change), width, "good")
     if row.can_start:
         lines += _to_paste("To wait:", options_of(row), width)
     return lines + (wrap(cell(ESTIMATES, "dim"), width) if row.start else [])
@@ -126,8 +123,8 @@ def _printed_advice(rows: Sequence[PlanRow], context: RenderContext) -> list[Cel
         lines += _to_paste(label, options_of(soonest), width)
     changed = [row for row in rows if row.changes and not soonest.starts_now]
     if best := max(changed, key=lambda row: row.changes[0].kept, default=None):
-        text = best.changes[0].text
-        lines += _to_paste(f"{text[0].upper()}{text[1:]}:", _best_options(best), width, "good")
+        label = f"{capitalised(best.changes[0].text)}:"
+        lines += _to_paste(label, _best_options(best), width, "good")
     if any(row.start and not row.starts_now for row in rows):
         lines += wrap(cell(ESTIMATES, "dim"), width)
     return lines
@@ -146,7 +143,7 @@ def _why_empty(state: ClusterState, scope: Scope) -> str:
         return "Reading the queue, the partitions and your limits…"
     told = next(_missing(state, scope), None)
     return (
-        f"{told[0].upper()}{told[1:]}."
+        f"{capitalised(told)}."
         if told
         else "There is no plan without an answer from each of its sources."
     )
