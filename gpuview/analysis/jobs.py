@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
 
 from gpuview.analysis.arrays import job_row
@@ -31,10 +32,15 @@ class JobTables:
     with_findings: frozenset[JobKey] = frozenset()
 
     def find(self, key: JobKey) -> JobRow | None:
-        rows = self.rows.get(key.scheduler, ())
         if key in self.positions:
-            return rows[self.positions[key]]
-        return next((row for row in rows if row.job.id == key.id and row.job.key == key), None)
+            return self.rows[key.scheduler][self.positions[key]]
+        return (self.without_readings or self)._without_nodes.get(key)
+
+    @cached_property
+    def _without_nodes(self) -> Mapping[JobKey, JobRow]:
+        """No reading changes these rows, so they are indexed once for each poll of the queue."""
+        rows = (row for listed in self.rows.values() for row in listed if not row.job.nodes)
+        return {row.job.key: row for row in rows}
 
     def troubled(self) -> Iterator[JobRow]:
         return (self.rows[key.scheduler][self.positions[key]] for key in self.with_findings)
