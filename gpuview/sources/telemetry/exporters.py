@@ -22,7 +22,8 @@ class Symptom(NamedTuple):
 
 
 # Double-bit ECC, remap failure, off the bus, uncontained ECC, two of the GSP, unrecovered ECC.
-# The other Xids are mostly a program's own mistakes.
+# Fewer than need a reset in model/xid.py: the gauge keeps its last code, however old, and
+# these alone make a GPU count as faulty for as long.
 FATAL_XIDS = (48, 64, 79, 95, 119, 120, 140)
 NVML_LOST_OR_RESET_REQUIRED = (15, 16)
 
