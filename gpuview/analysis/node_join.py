@@ -129,30 +129,15 @@ class NodeJoin:
         if guessed and (seen or any(row.job_id for row in rows)):
             granted, guessed = [], False  # what was seen is better evidence than an index
         holders = list({job.id: job for job in (*granted, *seen)}.values())
-        # A desktop that only draws is named where it is what keeps the GPU in use.
-        working = [row for row in rows if _computes(row)]
-        is_in_use = _is_in_use(gpu)
-        named = working if holders or working or not is_in_use else rows
-        process_owners = [Holder(row.job_id, row.user) for row in named]
-        if not node:
-            process_owners += gpu.holders or ()
+        process_owners = self._process_owners(gpu, has_jobs=bool(holders))
 
         found = findings_of(
             gpu, self._report.taken_at, max((job.start or 0 for job in holders), default=0)
         )
-        state: GpuState | None = "used"
-        idle_s = None
-        if gpu.fault == "lost":
-            state = "lost"
-        elif gpu.health.is_faulty:
-            state = "faulty"
-        elif gpu.health.mig_is_empty and not taken:
-            state = "down"
-        elif not (taken or is_in_use):
-            state = None if unplaced else self._unheld_state(gpu, slot)
-        elif self._fresh and not guessed and self._are_running(holders, seen):
+        state, idle_s = self._state(gpu, slot, taken, unplaced), None
+        if state == "used" and self._fresh and not guessed and self._are_running(holders, seen):
             idle_s = idle_seconds(gpu.trace, self._held_since(gpu, holders), self._settings)
-        if gpu.processes == () and is_in_use:
+        if gpu.processes == () and _is_in_use(gpu):
             found.append(UNSEEN_PROCESS)
         if idle_s is not None:
             state = "idle"
@@ -180,6 +165,26 @@ class NodeJoin:
             report=self._report,
             cluster=node.cluster if node else None,
         )
+
+    def _process_owners(self, gpu: Gpu, has_jobs: bool) -> list[Holder]:
+        """A desktop that only draws is named where it is what keeps the GPU in use."""
+        rows = self._rows[gpu.key]
+        working = [row for row in rows if _computes(row)]
+        named = working if has_jobs or working or not _is_in_use(gpu) else rows
+        owners = [Holder(row.job_id, row.user) for row in named]
+        return owners if self._node else [*owners, *(gpu.holders or ())]
+
+    def _state(self, gpu: Gpu, slot: Slot | None, taken: bool, unplaced: bool) -> GpuState | None:
+        """One that is used may yet turn out to be idle."""
+        if gpu.fault == "lost":
+            return "lost"
+        if gpu.health.is_faulty:
+            return "faulty"
+        if gpu.health.mig_is_empty and not taken:
+            return "down"
+        if taken or _is_in_use(gpu):
+            return "used"
+        return None if unplaced else self._unheld_state(gpu, slot)
 
     def _order_matters(self, jobs: Sequence[Job], gpu: Gpu, slot: Slot) -> bool:
         """Not if they hold this GPU in any order, or all are idle; unless the source names jobs."""

@@ -145,21 +145,7 @@ def parse_limits(
     of_accounts = {each.get("Account", ""): each for each in records if not each.get("UserName")}
     mine = [each for each in records if _name(each.get("UserName", "")) in me]
     accounts = {name: _account(name, of_accounts) for name in of_accounts}
-    of_qos = {
-        _name(values.settings(line)["QOS"]): line for line in lines if line.startswith("QOS=")
-    }
-    ranks = {
-        name: values.integer(values.settings(line).get("Priority", "")) or 0
-        for name, line in of_qos.items()
-    }
-    qos = {
-        name: _qos(name, of_qos.get(name, ""), definitions.qos.get(name, {}), me)._replace(
-            priority=values.weighted(
-                config, "QOS", ranks.get(name, 0), max(ranks.values(), default=0)
-            )
-        )
-        for name in {*of_qos, *definitions.qos}
-    }
+    qos = _all_qos(lines, definitions, me, config)
     associations = [
         _association(
             each, definitions, of_accounts, usual_qos=["normal"] if "normal" in qos else []
@@ -237,6 +223,26 @@ def _association(
         tuple(_limits("user", _name(record["UserName"]), record)),
         float(record["FairShare"]) if "FairShare" in record else None,
     )
+
+
+def _all_qos(
+    lines: Sequence[str], definitions: Definitions, me: tuple[str, str], config: Fields
+) -> dict[str, Qos]:
+    of_qos = {
+        _name(values.settings(line)["QOS"]): line for line in lines if line.startswith("QOS=")
+    }
+    ranks = {
+        name: values.integer(values.settings(line).get("Priority", "")) or 0
+        for name, line in of_qos.items()
+    }
+    return {
+        name: _qos(name, of_qos.get(name, ""), definitions.qos.get(name, {}), me)._replace(
+            priority=values.weighted(
+                config, "QOS", ranks.get(name, 0), max(ranks.values(), default=0)
+            )
+        )
+        for name in {*of_qos, *definitions.qos}
+    }
 
 
 def _qos(name: str, line: str, defined: Fields, me: tuple[str, str]) -> Qos:
