@@ -12,27 +12,21 @@ from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 
+Sources = tuple[Source[Any, Any], ...]
+
 ALL_CLUSTERS = "all"
 ONCE = Policy(None)
 HISTORY_LOAD = Policy(None, timeout_s=20)
 UNTIL_RECORDED = Policy(None, retry_s=30)
 
 
-def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
+def declare_sources(settings: Settings) -> Sources:
     """The demo has the same sources and policies. Of equally fresh readings, the later one wins."""
     # Without persistence mode, the driver can take half a minute to start.
     gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5, first_timeout_s=40)
     process_poll = Policy(2 * settings.refresh_s, local=True, timeout_s=5)
     log_poll = Policy(0.5, local=True, timeout_s=3)
     scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)
-    scheduler_poll = Policy(settings.scheduler_interval_s)
-
-    my_jobs_poll = Policy(max(60, settings.scheduler_interval_s), goes_on_while_away=True)
-
-    sge = partial(Source, label="sge", scheduler=GRID_ENGINE.name, check=_find_grid_engine)
-    qacct = partial(sge, label="qacct")
-    recordings = partial(Source, label="recordings")
-    prometheus = partial(Source, label="prom", check=_find_prometheus)
     return (
         Source("nvml", roles.LOCAL_GPUS, "nvml.local:open_reader", gpu_poll, "nvml"),
         Source("processes", roles.PROCESSES, "processes:open_reader", process_poll, "procs"),
@@ -41,6 +35,23 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
         Source("logs", roles.LOG_SCANS, "log_scans:open_reader", scan_poll, "logs"),
         Source("log_paths", roles.LOG_PLACES, "log_places:open_reader", Policy(None, True), "logs"),
         Source("versions", roles.VERSIONS, "versions:open_reader", ONCE, "versions"),
+        *_recordings(),
+        *(each for name in settings.cluster_names or [None] for each in _slurm(settings, name)),
+        Source(
+            "plan",
+            roles.PLAN_REQUEST,
+            "slurm.plan_requests:open_reader",
+            Policy(None, True),
+            "request",
+        ),
+        *_grid_engine(settings),
+        *_telemetry(),
+    )
+
+
+def _recordings() -> Sources:
+    recordings = partial(Source, label="recordings")
+    return (
         recordings(
             "recordings",
             roles.RECORDED_LATELY,
@@ -59,19 +70,26 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
             "recordings.reader:open_series",
             Policy(10, local=True),
         ),
-        *(each for name in settings.cluster_names or [None] for each in _slurm(settings, name)),
-        Source(
-            "plan",
-            roles.PLAN_REQUEST,
-            "slurm.plan_requests:open_reader",
-            Policy(None, True),
-            "request",
-        ),
+    )
+
+
+def _grid_engine(settings: Settings) -> Sources:
+    scheduler_poll = Policy(settings.scheduler_interval_s)
+    my_jobs_poll = Policy(max(60, settings.scheduler_interval_s), goes_on_while_away=True)
+    sge = partial(Source, label="sge", scheduler=GRID_ENGINE.name, check=_find_grid_engine)
+    qacct = partial(sge, label="qacct")
+    return (
         sge("sge", CELL, "sge.grid:open_reader", scheduler_poll),
         sge("sge_mine", roles.MY_QUEUE, "sge.my_jobs:open_reader", my_jobs_poll),
         sge("sge_installation", roles.INSTALLATION, "sge.client:open_flavour", ONCE),
         qacct("sge_history", roles.HISTORY, "sge.history:open_history", HISTORY_LOAD),
         qacct("sge_ending", roles.RUN_ENDING, "sge.history:open_ending", UNTIL_RECORDED),
+    )
+
+
+def _telemetry() -> Sources:
+    prometheus = partial(Source, label="prom", check=_find_prometheus)
+    return (
         prometheus(
             "prometheus",
             roles.HOUR_OF_READINGS,
@@ -113,7 +131,7 @@ def declare_sources(settings: Settings) -> tuple[Source[Any, Any], ...]:
     )
 
 
-def _slurm(settings: Settings, cluster: str | None) -> tuple[Source[Any, Any], ...]:
+def _slurm(settings: Settings, cluster: str | None) -> Sources:
     """Each cluster has sources of its own."""
 
     def every(seconds: float) -> Policy:
