@@ -4,9 +4,10 @@ import contextlib
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuview.analysis.arrays import fold_arrays
@@ -18,15 +19,21 @@ from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
-from gpuview.model.job import JobId, Span
+from gpuview.model.job import JobId, ScriptQuery, Span, WaitQuery
 from gpuview.model.plan import PlanQuery
 from gpuview.model.process import HostReading
-from gpuview.model.recording import SeriesQuery
+from gpuview.model.recording import LiveUsageQuery, SeriesQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.schedulers.grid_engine.hosts import Grid
-from gpuview.schedulers.slurm.options import OPTIONS, options_in_script, read_request
+from gpuview.schedulers.slurm.options import (
+    OPTIONS,
+    line_to_resubmit,
+    options_in_script,
+    read_request,
+)
+from gpuview.sources.command import Result, Runner
 from gpuview.sources.logs import display_line
 from gpuview.sources.recordings import reader
 from gpuview.sources.sge import details, hosts, jobs, site
@@ -36,6 +43,8 @@ from gpuview.sources.slurm import (
     indices,
     jobstats,
     limits,
+    listpids,
+    live_usage,
     node_details,
     node_past,
     nodes,
@@ -43,7 +52,9 @@ from gpuview.sources.slurm import (
     queue,
     reservations,
     runs,
+    scripts,
     values,
+    waiting,
 )
 from gpuview.sources.telemetry import gpudash, smi, wire
 from gpuview.tables.export import as_csv, as_json
@@ -53,9 +64,12 @@ from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
 from gpuview.views.jobs.use import recorded_lines
 from gpuview.views.plan.columns import PLAN
+from gpuview.views.plan.typed import typed_plan
 from gpuview.views.queries import history_query
 from gpuview.views.view import Scope
-from tests.analysis.test_plan import SCRIPT, planned
+from tests.analysis.test_availability import available
+from tests.analysis.test_availability import site as cluster
+from tests.analysis.test_plan import SCRIPT, planned, query
 from tests.analysis.test_usage import totals
 from tests.support import captures
 from tests.support.app import demo_rows
@@ -89,6 +103,8 @@ field_values = st.lists(
     tokens | st.sampled_from(["gpu:", "gres/gpu=", "(IDX:", "JS1:H4s", "now-", ".."]), max_size=4
 ).map("".join)
 CONSUMABLES = site.parse_consumables((captures.SGE / "qconf-sc.txt").read_text())
+
+fewer = settings(max_examples=settings().max_examples // 3)  # for those that make a whole join
 
 
 @st.composite
@@ -124,23 +140,52 @@ def shows(name, made):
         job_logs(row.job)
 
 
+def plans(asked, **rules):
+    rows = planned(asked, **rules).plans[asked]
+    assert all(plain(line).isprintable() for line in render(PLAN, rows, 200))
+    json.loads(as_json(PLAN, rows, {}, NOW), parse_constant=pytest.fail)
+
+
+def answer_of(module, asked, text):
+    """What the module's reader makes of it, if every command prints this text."""
+    with mock.patch.object(Runner, "run", return_value=Result(text, "", 0)):
+        return module.open_reader(context())(asked)
+
+
 @given(
     st.dictionaries(
         st.sampled_from(sorted(OPTIONS)), field_values | st.sampled_from("123"), max_size=4
     )
 )
 def test_any_request_is_refused_or_planned(options):
-    query = PlanQuery(tuple((name, clean(value)) for name, value in options.items()))
     with contextlib.suppress(SourceError):
-        rows = planned(query).plans[query]
-        assert all(plain(line).isprintable() for line in render(PLAN, rows, 200))
-        json.loads(as_json(PLAN, rows, {}, NOW), parse_constant=pytest.fail)
+        plans(PlanQuery(tuple((name, clean(value)) for name, value in options.items())))
 
 
 @given(damaged(SCRIPT))
 def test_a_batch_script(text):
     with contextlib.suppress(ValueError):
         read_request(options_in_script(text), ())
+
+
+@fewer
+@given(damaged(SCRIPT))
+def test_a_batch_script_is_refused_or_planned(tmp_path_factory, text):
+    (path := tmp_path_factory.getbasetemp() / "job.sh").write_text(text, errors="surrogateescape")
+    try:
+        plans(PlanQuery(script=str(path)))
+    except SourceError as error:
+        assert str(error).startswith(f"{path}: ") and str(error).isprintable()
+
+
+@fewer
+@given(damaged("-G a100:2 -N1 --mem=32G -t 1-12:00 -C 'a|b' -x gpu[02-03]"))
+def test_a_typed_plan(text):
+    try:
+        _, options = typed_plan(clean(text))
+    except ValueError:
+        return
+    plans(PlanQuery(options))
 
 
 @pytest.mark.parametrize(
@@ -315,15 +360,30 @@ def test_the_filter(every_table, text):
             wanted.apply(table.columns, rows)
 
 
-@given(
-    damaged("ClusterName=c Account=a UserName=u(1) GrpTRES=cpu=4(2),mem=N(9) MaxJobs=2(1)\nQOS=q(1) MaxWallPJ=9 User Limits= 1={MaxTRESPU=gres/gpu=1(0)}"),
-    damaged("ReservationName=r StartTime=1 EndTime=9 Nodes=n[1-2] NodeName=n1 CoreIDs=0-3 TRES=cpu=4,gres/gpu=2 Users=-u"),
-    damaged("NodeName=n CPUEfctv=20 CPUTot=24 MemSpecLimit=4000 Owner=u(1)"),
+ASSOC_MGR = """ClusterName=c Account=vision UserName= GrpTRESMins=gres/gpu=9000(60) GrpWall=900(1.5)
+ClusterName=c Account=vision UserName=alice(1) Level/Factor=1.0/0.25 GrpTRES=cpu=8(2),mem=N(9) MaxJobs=2(1)
+QOS=normal(1) Priority=5 MaxWallPJ=90 User Limits= 1={MaxTRESPU=gres/gpu=2(0)}"""
+RESERVATION = f"ReservationName=r StartTime={NOW + 600} EndTime={NOW + 9000} Nodes=gpu[01-02] NodeName=gpu01 CoreIDs=0-3 TRES=cpu=4,gres/gpu=2 Users=-alice"
+
+
+@pytest.mark.parametrize(
+    ("source", "shown", "parse"),
+    [
+        ("slurm_limits", ASSOC_MGR, lambda text: limits.parse_limits(text, ("alice", "1"), limits.Definitions())),
+        ("slurm_reservations", RESERVATION, lambda text: reservations.parse_reservations(text, "alice", {"g"}, list)),
+        ("slurm_node_details", "NodeName=gpu01 CPUEfctv=12 CPUTot=16 MemSpecLimit=4000 Owner=u(1)", lambda text: node_details.parse_node_details(text, with_owners=True)),
+    ],
+    ids=["assoc_mgr", "reservations", "nodes"],
 )  # fmt: skip
-def test_limits_reservations_and_details_of_nodes(shown_limits, shown_reservations, shown_nodes):
-    limits.parse_limits(shown_limits, ("u", "1"), limits.Definitions())
-    reservations.parse_reservations(shown_reservations, "u", {"g"}, list)
-    node_details.parse_node_details(shown_nodes, with_owners=True)
+@fewer
+@given(data=st.data())
+def test_the_rules_of_a_site(source, shown, parse, data):
+    rules = {source: parse(data.draw(damaged(shown)))}
+    made = cluster(**rules)
+    shows("limits", made)
+    shows("cluster", made)
+    assert 0 <= available(made)[0] <= 4
+    plans(query("-G 2 -t 60"), **rules)
 
 
 @given(
@@ -332,7 +392,33 @@ def test_limits_reservations_and_details_of_nodes(shown_limits, shown_reservatio
     )
 )
 def test_events_of_a_cluster(text):
-    totals([], "type,week", past=node_past.parse_events(text))
+    past = node_past.parse_events(text)
+    assert all((each.node + each.state + each.reason).isprintable() for each in past.events)
+    json.dumps(list(totals([], "type,week", past=past).values()), allow_nan=False, default=str)
+
+
+@given(damaged("1.batch|cpu=00:00:05,mem=1073741824\n1.0|cpu=1-00:01:00,gres/gpumem=2048,gres/gpuutil=90,mem=4096"))  # fmt: skip
+def test_sstat(text):
+    usage = answer_of(live_usage, LiveUsageQuery("1", 1), text)
+    assert all(0 <= (figure or 0) < 2**64 for figure in usage) and (usage.gpu_util_pct or 0) <= 100
+
+
+@fewer
+@given(damaged("#!/bin/sh\n#SBATCH --array=1-9\nsbatch -a 1-9 train.sh\n\tpython train.py"))
+def test_a_script_that_slurm_has_kept(text):
+    script = answer_of(scripts, ScriptQuery("1"), text)
+    again = line_to_resubmit(job(1), script.submit_line, "3")
+    assert "".join((*script.lines, script.comment or "", again)).isprintable()
+
+
+@fewer
+@given(damaged("260|5400|12|1|2600\n41 7 0 0 0\ncpu=4|gres/gpu=9|x|1|2|cpu=1|3|1-00:00:00"))
+def test_sprio_and_listpids(text):
+    factors, held_by = answer_of(waiting, WaitQuery("1", "AssocGrpGRES", "u", "a", "q"), text)
+    assert all(name.isprintable() and value.isprintable() for name, value in (*factors, *held_by))
+    assert all(
+        pid >= 0 and job_id.isdecimal() for pid, job_id in listpids.parse_listpids(text).items()
+    )
 
 
 _LOG_PIECES = [
