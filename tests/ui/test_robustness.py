@@ -29,10 +29,13 @@ FREE_TEXT = {
     "stdout",
     "group",
     "requests",
+    "comment",
+    "submit_line",
+    "reason_by",
 }
 KEYS = (
     "1 2 3 4 5 v v v tab up down j pagedown end home enter enter enter escape escape escape slash u m f s S g l w t a "
-    "space x y y n e r p question_mark b c N backspace colon 7 exclamation_mark"
+    "space x y y n e r p question_mark b c N backspace colon 7 exclamation_mark i d left right"
 ).split()
 
 
@@ -68,6 +71,9 @@ async def test_hostile_text_stays_text_on_every_screen():
         "l",
         "b",
         "x enter",
+        "i",
+        "v v",
+        "enter",
         "4 v",
         "enter",
         "5",
