@@ -7,19 +7,19 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.diagnosis.ended import ended_findings
 from gpuview.analysis.diagnosis.running import Observed, running_findings
-from gpuview.analysis.log_paths import job_logs
+from gpuview.analysis.log_paths import job_logs, with_remembered_logs
 from gpuview.analysis.recorded import with_recorded_usage
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
-from gpuview.model.job import JobId, ScriptQuery, Span, WaitQuery
+from gpuview.model.job import JobId, JobKey, LogPlace, ScriptQuery, Span, WaitQuery
 from gpuview.model.plan import PlanQuery
 from gpuview.model.process import HostReading
 from gpuview.model.recording import LiveUsageQuery, SeriesQuery
@@ -34,6 +34,7 @@ from gpuview.schedulers.slurm.options import (
     read_request,
 )
 from gpuview.sources.command import Result, Runner
+from gpuview.sources.log_places import remember
 from gpuview.sources.logs import display_line
 from gpuview.sources.recordings import reader
 from gpuview.sources.sge import details, hosts, jobs, site
@@ -419,6 +420,22 @@ def test_sprio_and_listpids(text):
     assert all(
         pid >= 0 and job_id.isdecimal() for pid, job_id in listpids.parse_listpids(text).items()
     )
+
+
+LOG_PATHS = f'{{"gpuview_log_paths": 1, "jobs": [[{NOW}, "slurm", null, "1", "job1", "/w", "%x-%4j.out", null]]}}'
+
+
+@given(damaged(LOG_PATHS))
+@example(LOG_PATHS.replace(str(NOW), "1e999"))
+@example(LOG_PATHS.replace(str(NOW), "9" * 400))
+@example(LOG_PATHS.replace("null]", "[]]"))
+def test_remembered_log_paths(tmp_path_factory, text):
+    stored = text.encode(errors="surrogateescape")
+    (path := tmp_path_factory.getbasetemp() / "paths.json").write_bytes(stored)
+    new = LogPlace(JobKey("slurm", None, "2"), "job2", "/w", "2.out", None)
+    found = remember(str(path), frozenset([new]))
+    assert new in found.rows and bool(found.warning) == (path.read_bytes() == stored)
+    job_logs(with_remembered_logs(job(1), {place.key: place for place in found.rows}))
 
 
 _LOG_PIECES = [

@@ -29,7 +29,7 @@ def remember(path: str, current: frozenset[LogPlace]) -> Listing[LogPlace]:
     """Adds these to the file, and returns all. A file that is not understood is left as it is."""
     try:
         entries = _load(path)
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         problem = f"{path} is damaged or from a newer gpuview, so no log's path is remembered"
         return Listing(tuple(current), clean(problem))
     stored = {place for _, place in entries.values()}
@@ -51,9 +51,11 @@ def _load(path: str) -> Entries:
         raise ValueError("another version")
     entries = {}
     for stored_at, *texts in document["jobs"]:
-        scheduler, cluster, job_id, *rest = (each and clean(str(each)) for each in texts)
+        if not all(isinstance(each, str | None) for each in texts):
+            raise TypeError("not text")
+        scheduler, cluster, job_id, *rest = (each and clean(each) for each in texts)
         key = JobKey(scheduler, cluster, job_id)
-        entries[key] = float(stored_at), LogPlace(key, *rest)
+        entries[key] = float(round(stored_at)), LogPlace(key, *rest)
     return entries
 
 
