@@ -2,6 +2,7 @@ import os
 import re
 import select
 import subprocess
+import sys
 import time
 from itertools import cycle, islice, permutations
 from pathlib import Path
@@ -96,15 +97,20 @@ def in_turn(measure, commands, runs=45):
     return measured
 
 
+# A child's peak starts at its parent's size, so a small process starts the report.
+_WITH_PEAK = """import os, sys
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(usage.ru_maxrss)
+sys.exit(bool(status))"""
+
+
 def run_report(commands, *argv):
     """Its output, its seconds and its peak memory in MB."""
     started = time.perf_counter()
-    with subprocess.Popen(
-        argv, env={"PATH": str(commands.folder)}, stdout=subprocess.PIPE
-    ) as child:
-        text = child.stdout.read()
-        peak_kib = os.wait4(child.pid, 0)[2].ru_maxrss
-    return text, time.perf_counter() - started, peak_kib / 1024
+    command = sys.executable, "-SIc", _WITH_PEAK, *argv
+    output = subprocess.check_output(command, env={"PATH": str(commands.folder)})
+    text, newline, peak_kib = output.removesuffix(b"\n").rpartition(b"\n")
+    return text + newline, time.perf_counter() - started, int(peak_kib) / 1024
 
 
 def peak_mb(pid):

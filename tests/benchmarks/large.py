@@ -97,12 +97,18 @@ def _use_the_queue(count, app):
 
 def report(bench):
     """`gpuview jobs` as text, with 100,000 jobs"""
-    commands = Commands(bench.folder / "bin")
-    generated.slurm(commands, 100_000, getpass.getuser())
-    runs = [run_report(commands, bench.ours / "gpuview", "jobs") for _ in range(3)]
-    assert all(text.count(b"\n") == 100_001 for text, _, _ in runs)
-    show_spread("the whole report", [seconds for _, seconds, _ in runs], "s")
-    show("peak memory", max(peak for _, _, peak in runs), "MB")
+    reports = {}
+    for name, gpuview in bench.releases.items():
+        commands = Commands(bench.folder / str(len(reports)))
+        generated.slurm(commands, 100_000, getpass.getuser(), gpuview=gpuview)
+        reports[name] = commands, gpuview, "jobs"
+
+    def measure(command):
+        text, seconds, peak = run_report(*command)
+        assert text.count(b"\n") == 100_001
+        return {("the whole report", "s"): seconds, ("peak memory", "MB"): peak}
+
+    compare_all(in_turn(measure, reports, runs=3))
 
 
 def plan(bench):

@@ -1,5 +1,6 @@
 """Run with the installed gpuview: times plans on a queue that has been loaded."""
 
+import gc
 import json
 import shlex
 import sys
@@ -14,6 +15,7 @@ from gpuview.sources.live import live_backend
 from gpuview.views.plan.view import PLAN_VIEW
 from gpuview.views.view import Scope
 
+gc.disable()  # as in a report
 state = read_once(PLAN_VIEW, Scope(), live_backend(Settings()))
 rules, found = rules_by_cluster(state.snapshots), {}
 for typed in sys.argv[1:]:

@@ -74,7 +74,8 @@ def test_the_failed_tasks_are_requeued_and_a_new_failure_rings(site, public, use
     with slurm_job("alice", *options, script=script, state="FAILED") as array:
         eventually(lambda: set(squeue(array).split()) == {"FAILED", "COMPLETED"})
         eventually(lambda: run("alice", "sacct", "-nXj", array).stdout.count("FAILED") == 3)
-        with app("--tab", "history", "-j", array, "--config", config) as terminal:
+        mine = "-u", "alice", "-j", array  # Grid Engine may have a job with that id too
+        with app("--tab", "history", *mine, "--config", config) as terminal:
             terminal.sees("flaky")
             terminal.send("x")
             choose(terminal, "requeue", "requeue")
