@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-lab test-install lint bench screenshots clean
+.PHONY: run test test-lab test-host-lab test-newer-lab test-install lint bench screenshots clean
 
 run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)
@@ -10,9 +10,15 @@ run: $(VENV)/.app
 test: $(VENV)/.test
 	$(BIN)/pytest -m 'not lab' -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-# Needs root, on Debian 12 or 13.
+# Needs root, on Debian 12 or 13. The labs mostly wait, so they run side by side.
 test-lab: $(VENV)/.test
+	tests/lab/newer-slurm install
+	$(MAKE) --jobs 2 --output-sync test-host-lab test-newer-lab
+
+test-host-lab:
 	tests/lab/run $(BIN)/pytest -m lab $(ARGS)
+
+test-newer-lab:
 	tests/lab/run-newer python3 -Pm pytest -p no:cacheprovider -m 'lab and not host' tests/lab $(ARGS)
 
 test-install: $(VENV)/.test

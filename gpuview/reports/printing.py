@@ -59,7 +59,7 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     context = RenderContext(state, scope, width, UNLIMITED, wants_colour(output.colour), output.by)
     has_answer = "ok" in sources.statuses or not sources.required
     if output.format == "json" or (has_answer and not is_silent):
-        sys.stdout.write(_formatted(view, selection, context, output))
+        sys.stdout.writelines(_formatted(view, selection, context, output))
         sys.stdout.flush()
     is_complete = not (
         sources.are_absent or sources.lacks_dependency or "failed" in sources.statuses
@@ -144,13 +144,17 @@ def _sort(output: Output, table: Table[Any]) -> Sort:
 
 def _formatted(
     view: View[Any], selection: Selection, context: RenderContext, output: Output
-) -> str:
-    state = context.state
-    if output.format == "text":
-        lines = _lines(view, selection, context, output.header)
-        return as_text(lines, state.settings.charset, context.colour)
+) -> Iterable[str]:
+    if output.format != "text":
+        return [_exported(view, selection, context, output)]
+    lines = _lines(view, selection, context, output.header)
+    return as_text(lines, context.state.settings.charset, context.colour)
+
+
+def _exported(view: View[Any], selection: Selection, context: RenderContext, output: Output) -> str:
     from gpuview.tables.export import as_csv, as_json
 
+    state = context.state
     if output.format == "json":
         answers = view.sources(state, context.scope).listed
         return as_json(

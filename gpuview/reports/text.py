@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 
 from gpuview.text import plain_ascii
@@ -27,10 +27,12 @@ def wants_colour(choice: str) -> bool:
     return is_forced or (sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
 
 
-def as_text(lines: Iterable[Cell], charset: str, colour: bool = False) -> str:
-    draw = _coloured if colour else plain
-    text = "".join(f"{draw(line).rstrip()}\n" for line in lines)
-    return text.translate(plain_ascii.SYMBOLS) if plain_ascii.is_wanted(charset) else text
+def as_text(lines: Iterable[Cell], charset: str, colour: bool = False) -> Iterator[str]:
+    """Line by line, since a long report's whole text would take much memory."""
+    draw, is_ascii = _coloured if colour else plain, plain_ascii.is_wanted(charset)
+    for line in lines:
+        text = f"{draw(line).rstrip()}\n"
+        yield text.translate(plain_ascii.SYMBOLS) if is_ascii else text
 
 
 def _coloured(line: Cell) -> str:

@@ -27,6 +27,7 @@ from gpuview.model.backend import Backend, Outcome
 from gpuview.model.finding import SEVERITIES
 from gpuview.model.job import FAILED_STATES, Job
 from gpuview.model.source import Request
+from gpuview.model.text import capitalised
 from gpuview.monitor.early import EarlyMonitor
 from gpuview.tables.filter import Filter
 from gpuview.text import plain_ascii
@@ -108,7 +109,7 @@ class Gpuview(BaseApp[str]):
         """The palette offers the keys that work here."""
         for node, binding, _, _ in screen.active_bindings.values():
             if binding.tooltip and node is not self:
-                title = binding.tooltip[0].upper() + binding.tooltip[1:]
+                title = capitalised(binding.tooltip)
                 run = partial(self.run_action, binding.action, node)
                 yield SystemCommand(title, f"key: {self.get_key_display(binding)}", run)
         yield from (c for c in super().get_system_commands(screen) if c.title in ("Theme", "Quit"))

@@ -32,7 +32,7 @@ def test_a_report_can_print_any_page(view):
     state = read_once(view, Scope(), demo())
     row = view.rows(state, Scope())[0]
     lines = view.page.lines(row, RenderContext(state, Scope(), 80, 24))
-    printed = as_text(lines, "ascii").splitlines()
+    printed = "".join(as_text(lines, "ascii")).splitlines()
     assert len(printed) > 1 and all(line.isascii() and len(line) <= 80 for line in printed)
 
 
