@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise, repeat, starmap
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.column_types import USER, USERS
@@ -29,17 +29,25 @@ NARROWEST_TEXT = 6
 IMPORTANT = 3
 
 
+class _Uncut(NamedTuple):
+    """A column's cells, as they are drawn with room to spare."""
+
+    width: int
+    cells: Sequence[Cell] | None = None  # None where they fill any width
+
+
 def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
     """The width that each column's cells would like; 0 where none of them has a value."""
-    widths = {}
-    for column in (column for column in columns if column.priority is not None):
-        if column.max_width:
-            has_value = any(_has_value(column.cell(row, column.max_width)) for row in rows)
-            widths[column.key] = column.max_width if has_value else 0
-        else:
-            cells = {column.cell(row, UNLIMITED) for row in rows}  # many are alike
-            widths[column.key] = max(map(width_of, filter(_has_value, cells)), default=0)
-    return widths
+    return {c.key: _uncut(c, rows).width for c in columns if c.priority is not None}
+
+
+def _uncut(column: Column[R], rows: Sequence[R]) -> _Uncut:
+    drawn = map(column.cell, rows, repeat(column.max_width or UNLIMITED))
+    if column.max_width:
+        return _Uncut(column.max_width if any(map(_has_value, drawn)) else 0)
+    distinct: dict[Cell, Cell] = {}  # many are alike, and are kept only once
+    cells = [distinct.setdefault(each, each) for each in drawn]
+    return _Uncut(max(map(width_of, filter(_has_value, distinct)), default=0), cells)
 
 
 def _has_value(drawn: Cell) -> bool:
@@ -94,23 +102,38 @@ class Layout(Generic[R]):
             return self._line([fit(first.cell(row, width), width, _is_right(first)), rest])
         return self._line([self._cell(column, row, width, me) for column, width in self.columns])
 
-    def lines(self, row: R, me: str | None = None) -> list[Cell]:
-        """Like `line`, but a last column that wraps is not cut."""
-        if not self.columns or not self.columns[-1][0].wraps:
-            return [self.line(row, me)]
-        *others, (last, width) = self.columns
+    def all_lines(
+        self, rows: Sequence[R], uncut: Mapping[str, _Uncut], me: str | None
+    ) -> Iterator[Cell]:
+        """Like `line` for each row, but a last column that wraps is not cut."""
+
+        def cells_of(column: Column[R], width: int) -> Iterator[Cell]:
+            wanted, cells = uncut[column.key]
+            if cells is None or (column.draw and width < wanted) or column is self._users:
+                return (self._cell(column, row, width, me) for row in rows)
+            return map(lru_cache(maxsize=1024)(partial(_fitted, column, width)), cells)
+
+        wraps = self.columns and self.columns[-1][0].wraps
+        for row, *cells in zip(rows, *starmap(cells_of, self.columns), strict=True):
+            if wraps:
+                yield from self._wrapped(row, cells[:-1])
+            elif self.table.banner and self.table.banner(row):
+                yield self.line(row, me)
+            else:
+                yield self._line(cells)
+
+    def _wrapped(self, row: R, other_cells: Sequence[Cell]) -> Iterator[Cell]:
+        last, width = self.columns[-1]
         first, *rest = (fit(part, width) for part in wrap(last.cell(row, width), width))
-        cells = [*(self._cell(column, row, room, me) for column, room in others), first]
-        return [self._line(cells), *(cell(" " * (self.width - width)) + part for part in rest)]
+        yield self._line([*other_cells, first])
+        yield from (cell(" " * (self.width - width)) + part for part in rest)
 
     def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
         drawn = column.cell(row, width)
         if column is self._users and me in self.table.values(row, "user"):
             users = self.table.values(row, "user")
             drawn = cell(f"{me}", "mine") + cell("".join(f" {u}" for u in users if u != me))
-        return (
-            fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
-        )
+        return _fitted(column, width, drawn)
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
         spans: list[Segment] = []
@@ -118,6 +141,10 @@ class Layout(Generic[R]):
             spans += drawn
             spans.append(gap)
         return tuple(spans[:-1])
+
+
+def _fitted(column: Column[Any], width: int, drawn: Cell) -> Cell:
+    return fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
 
 
 def _is_right(column: Column[Any]) -> bool:
@@ -195,7 +222,7 @@ def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None
 def render_lazily(table: Table[R], rows: Sequence[R], width: int, me: str | None) -> Iterator[Cell]:
     """For a report, whose lines would take more memory than its rows."""
     rows = [*rows, table.footer(rows)] if table.footer and len(rows) > 1 else rows
-    layout = plan(table, measure(table.columns, rows), width, Sort())
+    uncut = {c.key: _uncut(c, rows) for c in table.columns if c.priority is not None}
+    layout = plan(table, {key: each.width for key, each in uncut.items()}, width, Sort())
     yield layout.header(Sort(), next(iter(rows), None))
-    for row in rows:
-        yield from layout.lines(row, me)
+    yield from layout.all_lines(rows, uncut, me)

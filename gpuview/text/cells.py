@@ -27,7 +27,7 @@ def join(cells: Iterable[Cell], separator: str = " · ") -> Cell:
 
 
 def plain(spans: Cell) -> str:
-    return "".join([text for text, _ in spans])
+    return spans[0][0] if len(spans) == 1 else "".join([text for text, _ in spans])
 
 
 def toned(spans: Cell, tone: str) -> Cell:
