@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -53,6 +53,15 @@ def merged(spans: Iterable[Segment]) -> Cell:
 def width_of(spans: Cell) -> int:
     text = plain(spans)
     return len(text) if text.isascii() else cell_len(text)
+
+
+def changed_width(old: Cell, new: Cell) -> int:
+    """From the left edge to the end of the last segment in which two lines differ."""
+    if (width := width_of(new)) != width_of(old):
+        return max(width, width_of(old))
+    pairs = zip(reversed(old), reversed(new), strict=False)
+    same_end = takewhile(lambda pair: pair[0] == pair[1], pairs)
+    return width - width_of(tuple(segment for segment, _ in same_end))
 
 
 @lru_cache(maxsize=2048)  # most cells are as they were a second ago

@@ -10,9 +10,8 @@ from gpuview.model.settings import Settings
 from gpuview.model.text import clean
 from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
-from gpuview.text.cells import cell, fit, plain, width_of, wrap
+from gpuview.text.cells import cell, changed_width, fit, plain, width_of, wrap
 from gpuview.text.charts import gauge, stacked_graph
-from gpuview.text.differences import differences
 from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.slurm_columns import SLURM_JOBS
 from tests.support.app import demo_rows
@@ -113,13 +112,14 @@ def test_a_stacked_bar_shows_its_parts_to_an_eighth_of_a_line():
     ]
     * 2
 )
-def test_sending_only_the_differences_gives_the_new_line(old, new):
+def test_sending_only_the_changed_width_gives_the_new_line(old, new):
     def cells(line):
         drawn = [(char, tone) for text, tone in line for char in text]
         return drawn + [(" ", "")] * (60 - len(drawn))
 
-    screen = cells(old)
-    for start, end in differences(old, new):
-        assert screen[start] != cells(new)[start]
-        screen[start:end] = cells(new)[start:end]
-    assert screen == cells(new)
+    end = changed_width(old, new)
+    assert cells(new)[:end] + cells(old)[end:] == cells(new)
+
+
+def test_the_unchanged_end_of_a_line_is_not_sent():
+    assert changed_width(cell("日本 9%") + cell(" alice"), cell("日本 8%") + cell(" alice")) == 7

@@ -1,6 +1,6 @@
 """The Line API widget that draws cells. Cells become segments, never markup."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
 from typing import NamedTuple
@@ -13,13 +13,12 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gpuview.text.cells import Cell
-from gpuview.text.differences import differences
+from gpuview.text.cells import Cell, changed_width
 from gpuview.ui.theme import style
 
 
 class Canvas(Widget):
-    """Shows lines, and sends the terminal only the parts that changed."""
+    """Shows lines, and sends the terminal only those that changed."""
 
     ALLOW_SELECT = False
     HAS_ANSI_COLOURS = False  # the palette has none, and looking for them is slow
@@ -33,19 +32,18 @@ class Canvas(Widget):
         self._base = None
 
     def paint(self, lines: Sequence[Cell]) -> None:
-        pairs = enumerate(zip_longest(self._painted, lines))
+        """A line gets one region: Textual would send it from its left edge again for each."""
         regions = [
-            Region(start, y, end - start, 1)
-            for y, (old, new) in pairs
+            Region(0, y, self.changed_width(old or (), new or ()), 1)
+            for y, (old, new) in enumerate(zip_longest(self._painted, lines))
             if old != new
-            for start, end in self.differences(old or (), new or ())
         ]
         if regions:
             self.refresh(*regions)
         self._painted = lines
 
-    def differences(self, old: Cell, new: Cell) -> Iterable[tuple[int, int]]:
-        return differences(old, new)
+    def changed_width(self, old: Cell, new: Cell) -> int:
+        return changed_width(old, new)
 
     def show(self, lines: Sequence[Cell]) -> None:
         """Paint, and be as high as the lines."""

@@ -5,7 +5,7 @@ As in less, long lines wrap until the view is scrolled sideways.
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, chain, islice, takewhile
@@ -165,9 +165,9 @@ class LogView(Viewport):
         self.redraw()
         self.refresh()
 
-    def differences(self, old: Cell, new: Cell) -> Iterable[tuple[int, int]]:
+    def changed_width(self, old: Cell, new: Cell) -> int:
         """Its lines are not drawn cell for cell."""
-        return [(0, self.size.width)]
+        return self.size.width
 
     def segments(self, line: Cell, base: Style) -> list[Segment]:
         """The only escapes left in a log's lines are colours, and here they become styles."""
