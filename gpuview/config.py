@@ -12,11 +12,13 @@ from typing import Any
 from gpuview.model.hostlist import expand
 from gpuview.model.settings import GpuLabel, Settings
 from gpuview.model.text import clean, decode, suggest
+from gpuview.model.units import MIB
 
 SITE_FILE = "/etc/gpuview.toml"
 INSTALLATION_FILE = os.path.join(sys.prefix, "etc", "gpuview.toml")
 
 MAX_SSH_HOSTS = 128
+MAX_FILE_BYTES = 16 * MIB
 MOST_RATE = 1e12
 
 _CREDENTIALS = ("prometheus_token_file", "prometheus_basic_auth_file")
@@ -81,7 +83,10 @@ def _read(path: str, required: bool) -> dict[str, Any]:
         import tomli as tomllib
     try:
         with open(path, "rb") as file:
-            return _checked(tomllib.loads(decode(file.read())), path)
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ConfigError(clean(f"{path}: over {MAX_FILE_BYTES // MIB} MB, so not settings"))
+        return _checked(tomllib.loads(decode(content)), path)
     except OSError as error:
         raise ConfigError(clean(f"{path}: {error.strerror}")) from None
     except (ValueError, RecursionError) as error:

@@ -61,6 +61,11 @@ def test_a_mistake_names_the_file_and_the_key(user_config, text, error_line):
     assert str(user_config) in str(caught.value)
 
 
+def test_a_file_without_end_is_refused():
+    with pytest.raises(config.ConfigError, match="/dev/zero: over 16 MB"):
+        config.load("/dev/zero", {})
+
+
 def test_the_printed_settings_read_back_the_same(user_config):
     user_config.write_text(
         'theme = "light"\nprometheus_selector = \'a="b"\'\n[columns]\njobs = ["id", "util"]\n'

@@ -4,6 +4,8 @@ import ast
 import json
 import re
 import shlex
+import shutil
+import subprocess
 from dataclasses import fields
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,7 +21,7 @@ from gpuview.model.units import KIB, MIB
 from gpuview.reports.commands import REPORTS
 from gpuview.sources.log_places import remember
 from gpuview.ui.alerts import as_json
-from tests.support.commands import gpuview
+from tests.support.commands import GPUVIEW, gpuview
 from tests.support.states import NOW, job
 
 ROOT = Path(__file__).parent.parent
@@ -56,6 +58,18 @@ def test_a_line_for_cron(command):
 def test_a_config_file(text, user_config):
     user_config.write_text(text)
     assert config.load(None, {}) != Settings()
+
+
+@pytest.mark.skipif(not shutil.which("modulecmd"), reason="needs Environment Modules")
+def test_the_modulefile(tmp_path):
+    text = re.search(r"```tcl\n(.*?)```", page("site.md"), re.DOTALL)[1]
+    (tmp_path / "gpuview").write_text(text.replace("/apps/gpuview", str(tmp_path)))
+    (tmp_path / "site.toml").write_text("idle_after_s = 77")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/gpuview").symlink_to(GPUVIEW)
+    env = {"PATH": "/usr/bin:/bin", "MODULEPATH": str(tmp_path), "HOME": str(tmp_path)}
+    script = 'eval "$(modulecmd sh load gpuview)" && gpuview config'
+    assert "\nidle_after_s = 77" in subprocess.check_output(script, shell=True, env=env, text=True)
 
 
 def test_every_setting_is_described_and_every_link_leads_somewhere():
@@ -118,6 +132,8 @@ LIMITS = {
     "sources.slurm.plan_requests:SCRIPT_BYTES_READ": ("{:,} MB is planned", MIB),
     "sources.slurm.scripts:MOST_LINES": ("{:,} lines are shown", 1),
     "sources.recordings.reader:LONGEST_LINE": ("Lines of up to {:,} kB", KIB),
+    "config:MAX_FILE_BYTES": ("A settings file | {:,} MB", MIB),
+    "sources.log_places:MAX_FILE_BYTES": ("`log-paths.json` | {:,} MB", MIB),
     "sources.log_places:MOST_KEPT": ("{:,} are kept", 1),
 }
 

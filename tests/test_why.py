@@ -126,3 +126,4 @@ def test_paths_are_remembered_and_a_file_that_is_not_understood_is_kept(tmp_path
     for text in ('{"gpuview_log_paths": 2}', '{"gpuview_log_paths": 1, "jobs": [[1]]}', "[", "7"):
         path.write_text(text)
         assert remember(str(path), frozenset([first])).warning and path.read_text() == text
+    assert "too large" in remember("/dev/zero", frozenset([first])).warning

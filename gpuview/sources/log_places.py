@@ -11,12 +11,13 @@ from gpuview.model.job import JobKey, LogPlace
 from gpuview.model.snapshot import Listing
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, original
-from gpuview.model.units import DAY
+from gpuview.model.units import DAY, MIB
 from gpuview.sources.context import SourceContext
 from gpuview.sources.files import save, state_folder
 
 MARK, VERSION = "gpuview_log_paths", 1
 KEPT_S, MOST_KEPT = 90 * DAY, 10_000
+MAX_FILE_BYTES = 64 * MIB
 
 Entries = dict[JobKey, tuple[float, LogPlace]]  # with when each was stored
 
@@ -30,8 +31,8 @@ def remember(path: str, current: frozenset[LogPlace]) -> Listing[LogPlace]:
     try:
         entries = _load(path)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        problem = f"{path} is damaged or from a newer gpuview, so no log's path is remembered"
-        return Listing(tuple(current), clean(problem))
+        problem = "is damaged, too large or from a newer gpuview, so no log's path is remembered"
+        return Listing(tuple(current), clean(f"{path} {problem}"))
     stored = {place for _, place in entries.values()}
     if new := {place.key: (time.time(), place) for place in current - stored}:
         entries |= new
@@ -44,7 +45,7 @@ def remember(path: str, current: frozenset[LogPlace]) -> Listing[LogPlace]:
 def _load(path: str) -> Entries:
     try:
         with open(path, "rb") as file:
-            document = json.load(file)
+            document = json.loads(file.read(MAX_FILE_BYTES))
     except OSError:
         return {}
     if document[MARK] != VERSION:
