@@ -66,11 +66,14 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
             _add_report_options(add_command(job_id), "why")
         completion = add_command("completion", help="a script that completes these options")
         completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
-        add_command("job-ids")  # what that script runs
         meaning = "keep this job's readings; put 'gpuview record &' in its script"
         record = add_command("record", help=meaning, description=f"{meaning.capitalize()}.")
         record.add_argument("--config", metavar="FILE", help="further settings")
-        add_command("probe").add_argument("--only-on")  # what gpuview runs on other nodes
+        # These are not for people, so a shell is not to offer them.
+        if "job-ids" in words:  # the completion script runs it
+            add_command("job-ids")
+        if "probe" in words:  # gpuview runs it on other nodes
+            add_command("probe").add_argument("--only-on")
     return parser
 
 

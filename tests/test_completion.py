@@ -19,7 +19,8 @@ def test_options_and_my_job_ids(shell, commands, tmp_path):
     if not (path := shutil.which(shell, path="/usr/bin")):
         pytest.skip(f"{shell} is not installed")
     commands.add("gpuview", f'exec {GPUVIEW} --demo "$@"')
-    (tmp_path / "_gpuview").write_text(gpuview("completion", shell).stdout)
+    (tmp_path / "_gpuview").write_text(script := gpuview("completion", shell).stdout)
+    assert "probe" not in script
     options, load = STARTS[shell]
     env = {"PATH": f"{commands.folder}:/usr/bin:/bin", "HOME": str(tmp_path)}
     with Terminal([path, *options], size=(200, 24), env=env, cwd=tmp_path) as terminal:
