@@ -1,6 +1,9 @@
 """What can be done to a job."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
+
+from gpuview.model.job import Job, JobId
 
 Verb = Literal["cancel", "hold", "release", "requeue"]
 
@@ -27,3 +30,14 @@ def verb_of(action: JobAction) -> str:
     return (
         action if isinstance(action, str) else "change" if isinstance(action, Update) else "signal"
     )
+
+
+def task_numbers(job: Job) -> set[int]:
+    return {task for span in JobId.parse(job.id).tasks for task in span}
+
+
+def splits_a_record(target: Job, records: Iterable[Job]) -> bool:
+    """Then no command may select by state: Slurm 22.05 would cancel the record's other tasks."""
+    chosen = task_numbers(target)
+    of_its_array = (task_numbers(each) for each in records if each.number == target.number)
+    return bool(chosen) and any(tasks & chosen and tasks - chosen for tasks in of_its_array)

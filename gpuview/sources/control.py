@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gpuview.model.actions import JobAction, Signal, Update, verb_of
+from gpuview.model.actions import JobAction, Signal, Update, splits_a_record, task_numbers, verb_of
 from gpuview.model.backend import Outcome
 from gpuview.model.hostlist import compress_numbers
 from gpuview.model.job import ENDED_STATES, Job, JobId, Queue
@@ -89,8 +89,7 @@ def _control(controller: _Controller, jobs: Sequence[Job], action: JobAction) ->
             if not refusals[job.id]
             and (job_id := _waiting_part(job, before[job.id]) if only_waiting else job.id)
         ]
-        # Told to select by state, Slurm 22.05 cancels every task of a record that an id touches.
-        by_state = only_waiting and not any(_splits_a_record(job, before[job.id]) for job in jobs)
+        by_state = only_waiting and not any(splits_a_record(job, before[job.id]) for job in jobs)
         results = (
             [commands.run(*each) for each in dialect.commands(action, ids, by_state)] if ids else []
         )
@@ -131,19 +130,10 @@ def _waiting_part(target: Job, records: Sequence[Job]) -> str | None:
     waiting = [job for job in records if job.state == "PENDING"]
     if len(waiting) == len(records) or not waiting:
         return target.id if waiting else None
-    left = sorted(_tasks(target) & set().union(*map(_tasks, waiting)))
+    left = sorted(task_numbers(target) & set().union(*map(task_numbers, waiting)))
     return (
         DIALECTS[target.scheduler].tasks_id(target.number, compress_numbers(left)) if left else None
     )
-
-
-def _splits_a_record(target: Job, records: Sequence[Job]) -> bool:
-    chosen = _tasks(target)
-    return bool(chosen) and any(_tasks(record) - chosen for record in records)
-
-
-def _tasks(job: Job) -> set[int]:
-    return {task for span in JobId.parse(job.id).tasks for task in span}
 
 
 def _error_line(result: Result[str]) -> str | None:

@@ -1,6 +1,8 @@
 import signal
 import threading
 
+import pytest
+
 from gpuview.model.backend import Actions, Outcome
 from gpuview.model.job import Queue
 from gpuview.model.settings import Settings
@@ -57,6 +59,19 @@ async def test_a_typed_range_of_array_tasks():
         assert "16_[4-7]" in ui.text and "4 tasks" in ui.text
         await ui.press("y")
         await ui.until(lambda: sent == [("hold", ["16_[4-7]"])])
+
+
+@pytest.mark.parametrize(
+    ("tasks", "command"),
+    [("4-7", "scancel '16_[4-7]'"), ("1-19", "scancel --state=PENDING '16_[1-19]'")],
+)
+async def test_the_command_that_is_shown_for_a_range_is_the_one_that_will_run(tasks, command):
+    _, backend = jobs_tab(job(16, id="16_[1-19]", tasks=19))
+    async with running(recording(backend)[1]) as ui:
+        await ui.press("x", "c", "enter")
+        await ui.type(tasks)
+        await ui.press("enter")
+        assert f"$ {command}" in ui.text
 
 
 async def test_read_only_removes_the_keys():

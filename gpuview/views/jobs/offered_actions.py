@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuview.analysis.diagnosis.ended import cause_of_run
 from gpuview.analysis.log_paths import my_queues
 from gpuview.analysis.state import ClusterState
-from gpuview.model.actions import JobAction, Signal, Update
+from gpuview.model.actions import JobAction, Signal, Update, splits_a_record
 from gpuview.model.job import FAILED_STATES, Job, JobRow
 from gpuview.model.units import MINUTE, parse_time_limit
 from gpuview.schedulers.dialects import DIALECTS
@@ -153,8 +153,15 @@ def commands(action: JobAction, jobs: Sequence[Job], state: ClusterState) -> Ite
     batches = defaultdict(list)
     for job in jobs:
         only_waiting = action == "cancel" and job.state == "PENDING"
-        batches[job.scheduler, job.cluster, only_waiting].append(job.id)
-    for (scheduler, cluster, only_waiting), ids in batches.items():
+        batches[job.scheduler, job.cluster, only_waiting].append(job)
+    for (scheduler, cluster, only_waiting), chosen in batches.items():
         where = [f"--clusters={cluster}"] if cluster in state.settings.cluster_names else []
-        for program, *arguments in DIALECTS[scheduler].commands(action, ids, only_waiting):
+        arrays = [
+            row.job
+            for row in state.jobs.rows.get(scheduler, ())
+            if row.job.tasks > 1 and row.job.cluster == cluster
+        ]
+        by_state = only_waiting and not any(splits_a_record(job, arrays) for job in chosen)
+        ids = [job.id for job in chosen]
+        for program, *arguments in DIALECTS[scheduler].commands(action, ids, by_state):
             yield shlex.join([program, *where, *arguments])
