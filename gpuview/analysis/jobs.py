@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import zip_longest
 
 from gpuview.analysis.arrays import job_row
-from gpuview.analysis.diagnosis.running import Observed, running_findings
+from gpuview.analysis.diagnosis.evidence import Observed
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
@@ -78,10 +78,8 @@ class JobTables:
             at = queues.positions[key]
             job = queues.rows[key.scheduler][at].job
             known = observed.get(key, _NOTHING_OBSERVED)._replace(gpus=gpus_of(job, readings))
-            findings = running_findings(job, known, settings)
-            row = job_row(_with_gpu_use(job, known.gpus))
-            copies[key.scheduler][at] = row._replace(findings=findings, logs=tuple(known.logs))
-            if findings:
+            row = copies[key.scheduler][at] = _judged_row(job, known, settings)
+            if row.findings:
                 with_findings.add(key)
         rows = {**before.rows, **copies}
         return JobTables(
@@ -108,6 +106,14 @@ def join_queues(
         row.job.key: at for queue in rows.values() for at, row in enumerate(queue) if row.job.nodes
     }
     return JobTables(rows, positions)
+
+
+def _judged_row(job: Job, known: Observed, settings: Settings) -> JobRow:
+    # The rules take 10 ms to import, and many starts have no job to judge.
+    from gpuview.analysis.diagnosis.running import running_findings
+
+    row = job_row(_with_gpu_use(job, known.gpus))
+    return row._replace(findings=running_findings(job, known, settings), logs=tuple(known.logs))
 
 
 def _with_gpu_use(job: Job, gpus: Sequence[HeldGpu]) -> Job:

@@ -11,12 +11,12 @@ from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
 from gpuview.analysis.diagnosis.ended import with_findings
 from gpuview.analysis.diagnosis.evidence import (
     Evidence,
+    Observed,
     evidence_answers,
     join_evidence,
     join_places,
 )
 from gpuview.analysis.diagnosis.logs import MyLogs, scans_of_failed, scans_of_running
-from gpuview.analysis.diagnosis.running import Observed
 from gpuview.analysis.frames import append_samples
 from gpuview.analysis.gpu_marks import marked, marks_by_node
 from gpuview.analysis.jobs import JobTables, join_queues

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from gpuview.analysis.diagnosis.evidence import Evidence
+from gpuview.analysis.diagnosis.evidence import Evidence, Observed
 from gpuview.analysis.diagnosis.logs import own_logs
-from gpuview.analysis.diagnosis.running import Observed
 from gpuview.analysis.jobs import JobTables
 from gpuview.analysis.local import LocalNode
 from gpuview.analysis.recorded import MAX_AGE_S

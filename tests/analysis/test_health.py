@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from gpuview.analysis.diagnosis.running import Observed, running_findings
+from gpuview.analysis.diagnosis.evidence import Observed
+from gpuview.analysis.diagnosis.running import running_findings
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.gpu import Health, Sample, Trace
 from gpuview.model.recording import LiveUsage

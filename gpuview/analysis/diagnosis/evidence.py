@@ -1,8 +1,9 @@
-"""What is known of some jobs besides their scheduler's list and their GPUs' readings."""
+"""What is known of some jobs besides what their scheduler lists."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.analysis.log_paths import LogPlaces
 from gpuview.analysis.recorded import by_raw_id, of_run
 from gpuview.model import roles
@@ -16,6 +17,27 @@ from gpuview.model.snapshots import Snapshots
 Logs = Mapping[Hashable, tuple[LogScan, ...]]  # by the key of a run, or the path of a file
 
 NO_LOGS: Logs = {}
+
+# Without a reading of its GPUs, nobody can tell whether a job has one of these.
+KINDS_FROM_READINGS = (
+    "hung",
+    "idle",
+    "unused-gpus",
+    "underused",
+    "starved",
+    "straggler",
+    "hardware",
+)
+
+
+class Observed(NamedTuple):
+    """Of one job. Any of these may be missing."""
+
+    gpus: Sequence[HeldGpu] = ()
+    logs: Sequence[LogScan] = ()
+    recordings: Sequence[Recording] = ()
+    live: LiveUsage | None = None
+    processes: Sequence[ProcessRow] = ()
 
 
 class Evidence(NamedTuple):

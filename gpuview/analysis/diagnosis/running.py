@@ -1,38 +1,15 @@
 """All findings on a job that runs."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from gpuview.analysis.diagnosis import gpu_use, host_use, log_health
+from gpuview.analysis.diagnosis.evidence import Observed
 from gpuview.analysis.diagnosis.hang import hung
-from gpuview.analysis.gpus import HeldGpu, ProcessRow
+from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.job import Job
-from gpuview.model.log_scan import LogScan
 from gpuview.model.power import may_be_spinning
-from gpuview.model.recording import LiveUsage, Recording
 from gpuview.model.settings import Settings
-
-# Without a reading of its GPUs, nobody can tell whether a job has one of these.
-KINDS_FROM_READINGS = (
-    "hung",
-    "idle",
-    "unused-gpus",
-    "underused",
-    "starved",
-    "straggler",
-    "hardware",
-)
-
-
-class Observed(NamedTuple):
-    """Of one job. Any of these may be missing."""
-
-    gpus: Sequence[HeldGpu] = ()
-    logs: Sequence[LogScan] = ()
-    recordings: Sequence[Recording] = ()
-    live: LiveUsage | None = None
-    processes: Sequence[ProcessRow] = ()
 
 
 def running_findings(job: Job, observed: Observed, settings: Settings) -> tuple[Finding, ...]:

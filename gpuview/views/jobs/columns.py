@@ -7,7 +7,7 @@ from operator import attrgetter
 from gpuview.analysis.arrays import task_states
 from gpuview.analysis.diagnosis.array_causes import array_findings
 from gpuview.analysis.diagnosis.ended import KINDS_FROM_LOGS, findings_of
-from gpuview.analysis.diagnosis.running import KINDS_FROM_READINGS
+from gpuview.analysis.diagnosis.evidence import KINDS_FROM_READINGS
 from gpuview.analysis.recorded import is_partly_measured
 from gpuview.analysis.state import ClusterState
 from gpuview.model.finding import Finding, most_serious_first
