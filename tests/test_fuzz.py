@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 from unittest import mock
+from urllib.parse import parse_qs
 
 import pytest
 from hypothesis import example, given, settings
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.diagnosis.ended import ended_findings
-from gpuview.analysis.diagnosis.running import Observed, running_findings
+from gpuview.analysis.diagnosis.evidence import Observed
+from gpuview.analysis.diagnosis.running import running_findings
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
 from gpuview.analysis.recorded import with_recorded_usage
 from gpuview.model import hostlist, units
@@ -57,7 +59,11 @@ from gpuview.sources.slurm import (
     values,
     waiting,
 )
-from gpuview.sources.telemetry import gpudash, smi, wire
+from gpuview.sources.telemetry import gpu_time, gpudash, smi, wire
+from gpuview.sources.telemetry.exporters import EXPORTERS
+from gpuview.sources.telemetry.http_api import Api
+from gpuview.sources.telemetry.prometheus import Prometheus
+from gpuview.sources.telemetry.promql import Queries
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.filter_parser import FilterError
 from gpuview.tables.layout import render
@@ -70,8 +76,9 @@ from gpuview.views.queries import history_query
 from gpuview.views.view import Scope
 from tests.analysis.test_availability import available
 from tests.analysis.test_availability import site as cluster
+from tests.analysis.test_history import ran
 from tests.analysis.test_plan import SCRIPT, planned, query
-from tests.analysis.test_usage import totals
+from tests.analysis.test_usage import START, totals, waste
 from tests.support import captures
 from tests.support.app import demo_rows
 from tests.support.logs import ended, scan
@@ -455,3 +462,35 @@ def test_any_log_can_be_judged(pieces, separator):
     found += running_findings(ended("RUNNING", limit_s=9000), Observed(logs=[log]), Settings())
     assert all(text.isprintable() for each in found for text in (each.message, *each.evidence))
     assert not log.progress or 0 <= log.progress.done <= 1
+
+
+@fewer
+@given(
+    st.sampled_from([each for each in EXPORTERS if each.hosts]),
+    st.lists(st.sampled_from(ODD) | st.integers(0, 20_000).map(str), min_size=3, max_size=3),
+)
+@example(EXPORTERS[0], ["20", "0", "-1"])
+def test_the_sums_of_prometheus(exporter, sums):
+    """Whatever it adds up to, no more is wasted than was measured, nor measured than was held."""
+    labels, end = {exporter.hosts[0]: "gpu01", exporter.job: "1"}, START + units.HOUR
+
+    def post(_api, _endpoint, form):
+        value = sums[queries.index(parse_qs(form)["query"][0])]
+        series = {"metric": labels, "value": [end, value], "values": [[end, value]]}
+        return 200, json.dumps({"status": "success", "data": {"result": [series]}})
+
+    queries = ["samples", "utilisation", "idle samples"]
+    with (
+        mock.patch.object(Api, "_post", post),
+        mock.patch.object(Queries, "sums", return_value=queries),
+        mock.patch.object(Prometheus, "exporters", return_value=[Queries(exporter, "")]),
+        mock.patch.object(gpu_time, "exporter_facts", return_value=mock.Mock(scrape_interval_s=30)),
+        mock.patch("time.time", return_value=end),
+    ):
+        try:
+            periods = gpu_time.open_reader(context())(HistoryQuery(start=START, end=end)).rows
+        except SourceError:
+            return
+    row = totals([ran(1, START, end, gpus=4)], "user", periods=periods)["bob"]
+    measured, wasted, idle = (hours or 0 for hours in waste(row))
+    assert 0 <= min(wasted, idle) <= max(wasted, idle) <= measured <= row["gpu_hours"] + 1e-9

@@ -106,10 +106,10 @@ class _Sums:
 
     def _gpu_time(self, samples: str, util: str, idle_samples: str) -> GpuTime:
         """A mark for 'no value' spoils the sum that it is in."""
-        count, busy = float(samples), float(util) / 100
-        if not 0 <= busy <= count < math.inf:
+        count, busy, idle = float(samples), float(util) / 100, float(idle_samples)
+        if not (0 <= busy <= count < math.inf and idle >= 0):
             return GpuTime()
-        idle = min(count, float(idle_samples))
+        idle = min(count, idle)
         return GpuTime(count * self._interval_s, busy * self._interval_s, idle * self._interval_s)
 
     def _side_by_side(
