@@ -63,6 +63,8 @@ def ask_to_confirm(
 
 
 def show_outcomes(app: App[Any], outcomes: Sequence[Outcome]) -> None:
+    if not outcomes:
+        return
     failed = [outcome for outcome in outcomes if not outcome.done]
     lines = [outcome.message for outcome in sorted(outcomes)][:OUTCOMES_SHOWN]
     if len(outcomes) > len(lines):

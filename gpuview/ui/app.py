@@ -2,11 +2,10 @@
 
 import asyncio
 import os
-import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -25,20 +24,17 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend, Outcome
 from gpuview.model.finding import SEVERITIES
-from gpuview.model.job import FAILED_STATES, Job
 from gpuview.model.source import Request
 from gpuview.model.text import capitalised
 from gpuview.monitor.early import EarlyMonitor
 from gpuview.tables.filter import Filter
 from gpuview.text import plain_ascii
-from gpuview.text.cells import cell
 from gpuview.ui import theme
-from gpuview.ui.base_app import BaseApp
+from gpuview.ui.job_keys import AppWithJobKeys
 from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
 from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
 from gpuview.ui.user_work import UserWork, Work
-from gpuview.views.jobs.watch import can_watch, shell_command
 from gpuview.views.needs import LOCAL_GPUS, my_jobs
 
 OPEN_DEMO = "demo"
@@ -53,7 +49,7 @@ _SEVERITY_LEVELS: dict[str, SeverityLevel] = {
 }
 
 
-class Gpuview(BaseApp[str]):
+class Gpuview(AppWithJobKeys):
     TITLE = "gpuview"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -81,7 +77,7 @@ class Gpuview(BaseApp[str]):
         self._first_job_id = job_id
         self._is_ascii = plain_ascii.is_wanted(backend.settings.charset)
         self._ascii_filter = theme.AsciiFilter()
-        super().__init__()
+        super().__init__(backend.actions)
         self.monitor = monitor or EarlyMonitor(backend, self.requests)
         self.set_reactive(Gpuview.state, self.monitor.state)
         self.main = MainScreen(self.state, wanted)
@@ -89,7 +85,6 @@ class Gpuview(BaseApp[str]):
         self._backend = backend
         self._next_step: asyncio.TimerHandle | None = None
         self._first_frame = ExitStack()  # holds back painting, until it is closed
-        self._may_probe = False
         self.has_quit = False  # then a notification would never be seen
         self._has_welcomed = False
         self._title_restorer = ""
@@ -246,8 +241,7 @@ class Gpuview(BaseApp[str]):
     def _show_outcomes(self, outcomes: list[Outcome]) -> None:
         from gpuview.ui.actions import show_outcomes
 
-        if outcomes:
-            show_outcomes(self, outcomes)
+        show_outcomes(self, outcomes)
 
     # Work that the screens ask for.
 
@@ -289,99 +283,6 @@ class Gpuview(BaseApp[str]):
         self.exit()
 
     # Keys that work on every full screen.
-
-    @property
-    def _job(self) -> Job | None:
-        return self.screen.job if isinstance(self.screen, FullScreen) else None
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "open_job":
-            screen = self.screen
-            return (
-                isinstance(screen, FullScreen)
-                and bool(screen.job_row)
-                and not screen.is_a_jobs_page
-            )
-        if action == "act":
-            is_a_page = isinstance(self.screen, FullScreen) and self.screen.is_a_jobs_page
-            return is_a_page and not self.state.settings.read_only
-        if action == "open_script":
-            job = self._job
-            return job is not None and bool(
-                self.state.snapshots.of(roles.JOB_SCRIPT, scheduler=job.scheduler)
-            )
-        if action == "open_shell":
-            return shell_command(self._job, self.state) is not None
-        if action == "open_log":
-            return self._job is not None
-        if action == "watch_job":
-            return (job := self._job) is not None and can_watch(job, self.state)
-        return True
-
-    async def action_open_job(self) -> None:
-        from gpuview.ui.screens.details import job_screen
-
-        if isinstance(self.screen, FullScreen) and (row := self.screen.job_row):
-            await self.push_screen(job_screen(self.state, row))
-
-    async def action_open_log(self) -> None:
-        from gpuview.ui.screens.log import LogScreen
-
-        if job := self._job:
-            await self.push_screen(LogScreen(self.state, job))
-
-    def action_act(self) -> None:
-        from gpuview.ui.job_actions import JobDialogs
-
-        if isinstance(self.screen, FullScreen) and (row := self.screen.job_row):
-            JobDialogs(self.screen, [row], self.state).open()
-
-    async def action_open_script(self) -> None:
-        from gpuview.ui.screens.script import ScriptScreen
-
-        if (
-            isinstance(self.screen, FullScreen)
-            and (row := self.screen.job_row)
-            and (job := self._job)
-        ):
-            failed = [task.job for task in row.members if task.job.state in FAILED_STATES]
-            to_rerun = failed if row.members else [job] if job.has_ended else []
-            await self.push_screen(ScriptScreen(self.state, job, to_rerun))
-
-    def action_open_shell(self) -> None:
-        from gpuview.ui.dialogs.confirm import Confirm
-
-        job, actions = self._job, self._backend.actions
-        if not (job and actions and (command := shell_command(job, self.state))):
-            return
-
-        def open_shell(allowed: bool | None) -> None:
-            if allowed:
-                with nullcontext() if self.state.demo else self.suspend():
-                    outcomes = actions.shell(job)
-                self._show_outcomes(outcomes)
-
-        lines = [
-            cell("It is a step in the job's accounting."),
-            cell(f"$ {shlex.join(command)}", "dim"),
-        ]
-        self.push_screen(Confirm(f"Open a shell in job {job.id}?", lines), open_shell)
-
-    def action_watch_job(self) -> None:
-        from gpuview.ui.screens.watch import WatchScreen, probe_question
-
-        if not (job := self._job):
-            return
-
-        def watch(allowed: bool | None) -> None:
-            if allowed:
-                self._may_probe = True
-                self.push_screen(WatchScreen(self.state, job))
-
-        if self._may_probe:
-            watch(True)
-        else:
-            self.push_screen(probe_question(job), watch)
 
     def action_refresh_now(self) -> None:
         self.main.resume_history()
