@@ -21,6 +21,7 @@ os.environ["TZ"] = "UTC"
 os.environ["LANG"] = "C.UTF-8"
 for name in ("NO_COLOR", "FORCE_COLOR", "LC_ALL", "LC_CTYPE", "GPUVIEW_SITE_CONFIG"):
     os.environ.pop(name, None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of starts compiles gpuview
 os.environ["COLUMNS"] = ""  # readline exports one that os.environ does not show
 time.tzset()
 

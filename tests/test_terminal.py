@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import termios
 
 import psutil
@@ -78,7 +79,8 @@ def test_keys_that_arrive_all_at_once_keep_their_order():
 
 
 def test_a_long_silence_is_told_and_the_app_stays_alive(everything_hangs):
-    with Terminal([GPUVIEW]) as terminal:
+    hurried = "from gpuview.sources import registry; registry.DRIVER_START_S = 0; import gpuview.__main__ as m; m.main()"
+    with Terminal([sys.executable, "-c", hurried]) as terminal:
         terminal.sees("nvml failed: no answer for")
         terminal.send("3")
         terminal.sees("queue")

@@ -15,6 +15,7 @@ from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 Sources = tuple[Source[Any, Any], ...]
 
 ALL_CLUSTERS = "all"
+DRIVER_START_S = 40  # without persistence mode, it can take half a minute
 ONCE = Policy(None)
 HISTORY_LOAD = Policy(None, timeout_s=20)
 UNTIL_RECORDED = Policy(None, retry_s=30)
@@ -22,8 +23,7 @@ UNTIL_RECORDED = Policy(None, retry_s=30)
 
 def declare_sources(settings: Settings) -> Sources:
     """The demo has the same sources and policies. Of equally fresh readings, the later one wins."""
-    # Without persistence mode, the driver can take half a minute to start.
-    gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5, first_timeout_s=40)
+    gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5, first_timeout_s=DRIVER_START_S)
     process_poll = Policy(2 * settings.refresh_s, local=True, timeout_s=5)
     log_poll = Policy(0.5, local=True, timeout_s=3)
     scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)

@@ -206,6 +206,7 @@ def test_probes_end_as_soon_as_nobody_wants_them():
 
 def test_a_report_gives_up_on_a_driver_that_hangs(monkeypatch):
     monkeypatch.setattr("gpuview.monitor.once.LOCAL_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("gpuview.sources.registry.DRIVER_START_S", 0)
     gate = threading.Event()
     try:
         state = read_once(NODE_VIEW, Scope(), demo(nvml=lambda _: gate.wait()))
