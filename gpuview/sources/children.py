@@ -29,7 +29,11 @@ class Child:
     """
 
     def __init__(self, argv: Sequence[str], env: dict[str, str], merged: bool = False) -> None:
-        import sh  # not before it is needed: most GPU workstations have no scheduler
+        # Not before they are needed: most GPU workstations have no scheduler. The first hooks into
+        # fork, and would release a lock that it never took if a thread imported it during ours.
+        import concurrent.futures.thread  # noqa: F401
+
+        import sh
 
         self.program, self._argv, self._started = os.path.basename(argv[0]), argv, time.monotonic()
         their_in, self.stdin = _pipe()

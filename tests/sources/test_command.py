@@ -1,4 +1,6 @@
 import select
+import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
@@ -14,6 +16,17 @@ from tests.support.commands import eventually, is_gone
 def test_arguments_never_meet_a_shell(commands):
     commands.add("squeue", 'printf "%s|" "$@"')
     assert SLURM_COMMANDS.output("squeue", "a b", "$(id)", "*", ";x") == "a b|$(id)|*|;x|"
+
+
+def test_a_thread_may_import_the_thread_pool_while_a_command_is_forked():
+    program = """
+import os
+from gpuview.sources.children import Child
+os.register_at_fork(before=lambda: __import__("concurrent.futures.thread"))
+Child(["/bin/true"], {}).reap()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_variables_that_would_filter_are_dropped(commands, monkeypatch):
