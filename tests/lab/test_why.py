@@ -47,6 +47,15 @@ def kinds(row):
     return [each["kind"] for each in row["findings"]]
 
 
+@pytest.mark.parametrize("options", [(), ("-o", "slurm-%j.out")], ids=["default", "by raw id"])
+def test_the_log_of_an_arrays_task_is_the_file_that_it_wrote(folder, options):
+    script = "echo task $SLURM_ARRAY_TASK_ID; exit 1"
+    options = "-p", "cpu", "-a", "1-2", "-D", folder, *options
+    with slurm_job("alice", *options, script=script, state="FAILED\nFAILED") as job_id:
+        for task in "12":
+            assert Path(why(f"{job_id}_{task}")["log_path"]).read_text() == f"task {task}\n"
+
+
 def test_my_failed_job_is_explained_in_five_lines_from_its_stderr(folder):
     options = "-p", "cpu", "-o", folder / "%j.out", "-e", folder / "%j.err"
     script = printing(steps(1, 9)) + printing(TORCH_LOG.read_text(), ">&2") + "exit 1"

@@ -147,13 +147,20 @@ def _jobs(cluster: str | None, columns: Columns) -> list[Job]:
         batch_host=each(values.text, "BatchHost"),
         workdir=each(values.text, "WorkDir"),
         command=each(values.text, "Command"),
-        stdout=each(values.text, "STDOUT"),
-        stderr=each(values.text, "STDERR"),
+        stdout=each(_log_pattern, "STDOUT", "WorkDir", "JobID", "JobArrayID"),
+        stderr=each(_log_pattern, "STDERR", "WorkDir", "JobID", "JobArrayID"),
     )
 
 
 def _shown_id(raw_id: str, array_id: str) -> str:
     return raw_id if array_id in ("", raw_id) else array_id
+
+
+def _log_pattern(path: str, workdir: str, raw_id: str, array_id: str) -> str | None:
+    """Slurm 22.05 tells a plain job's default for an array's task too, which writes elsewhere."""
+    if "_" in array_id and path == f"{workdir}/slurm-{raw_id}.out":
+        return "slurm-%A_%a.out"
+    return values.text(path)
 
 
 def _task_count(job_id: str) -> int:
