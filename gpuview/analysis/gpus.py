@@ -92,7 +92,7 @@ def idle_seconds(trace: Trace, held_since: float | None, rule: Settings) -> floa
         return None
     since = max(trace.quiet_since, held_since)
     seconds = trace.samples[-1].time - since
-    enough = trace.samples[-rule.idle_min_samples :]
+    enough = trace.latest(rule.idle_min_samples)
     if len(enough) < rule.idle_min_samples or enough[0].time < since:
         return None
     return seconds if seconds >= rule.idle_after_s else None

@@ -38,7 +38,7 @@ def coverage(gpus: Iterable[HeldGpu]) -> tuple[int, int]:
 
 
 def is_judged(gpu: HeldGpu) -> bool:
-    has_past = len(gpu.reading.trace.samples) > 1
+    has_past = len(gpu.reading.trace.latest(2)) > 1
     has_hidden_job = (
         gpu.state == "used" and gpu.slot is not None and not (gpu.jobs or gpu.processes)
     )

@@ -37,6 +37,7 @@ from gpuview.model import roles
 from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
 from gpuview.model.history import History, HistoryQuery
+from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
@@ -82,8 +83,8 @@ def join(
     allocations, at_limits, mine = parts.allocations(), parts.jobs_at_limits(), parts.my_jobs()
 
     # Each source's readings, tied to the jobs that hold the GPUs.
-    local, remote, probes = parts.local(), parts.remote(), parts.probes()
-    recorded = parts.recorded(mine)
+    remote, probes, recorded = parts.remote(), parts.probes(), parts.recorded(mine)
+    local = parts.local([recorded, *remote.values()])
     readings = freshest([*remote.values(), *probes.values(), local.current_readings, recorded], now)
 
     # The jobs with their findings, which then mark the GPUs in the table of nodes.
@@ -168,10 +169,14 @@ class _Parts:
             for _, query, request in self._snapshots.with_data(roles.PLAN_REQUEST)
         }
 
-    def local(self) -> LocalNode:
+    def local(self, other_sources: Sequence[GpusByNode]) -> LocalNode:
         gpus = self._snapshots.first(roles.LOCAL_GPUS)
         processes = self._snapshots.first(roles.PROCESSES).data
-        inputs = self.schedule, self._settings, self._previous.hostname, gpus, processes
+        hostname = self._previous.hostname
+        node = self.schedule.local_node(hostname)
+        here = node.id if node else (None, node_key(hostname))
+        seen = [gpu for by_node in other_sources for gpu in by_node.get(here, ())]
+        inputs = self.schedule, self._settings, hostname, gpus, processes, seen
         return self.steps.run("local", LocalNode(), join_local, *inputs)
 
     def _gpus_in(self, key: Hashable, reports: Listing[NodeReport]) -> GpusByNode:

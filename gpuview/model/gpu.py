@@ -85,6 +85,21 @@ class Trace(NamedTuple):
                 earlier = (*earlier[1 - TRACE_LENGTH :], dropped)
         return Trace((*self.samples[1 - TRACE_LENGTH :], sample), quiet_since, earlier)
 
+    def preceded_by(self, other: "Trace") -> "Trace":
+        """With what another source knows of the time before its own first sample."""
+        own = self.earlier + self.samples
+        before = tuple(each for each in other.since(0) if own and each.time < own[0].time)
+        if not before:
+            return self
+        quiet_since = self.quiet_since
+        is_unbroken = own[0].time - before[-1].time <= LONGEST_GAP_S
+        if is_unbroken and quiet_since == own[0].time and other.quiet_since is not None:
+            quiet_since = min(own[0].time, other.quiet_since)
+        return Trace(self.samples, quiet_since, before + self.earlier)
+
+    def latest(self, count: int) -> tuple[Sample, ...]:
+        return (self.earlier[-count:] + self.samples[-count:])[-count:]
+
     def since(self, time: float) -> tuple[Sample, ...]:
         """With the earlier ones."""
         samples = self.earlier + self.samples

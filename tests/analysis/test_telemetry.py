@@ -19,6 +19,7 @@ from gpuview.views.gpus.timeline_columns import TIMELINE
 from gpuview.views.view import Scope
 from tests.support.states import (
     NOW,
+    gpu,
     job,
     jobs_of,
     node,
@@ -205,3 +206,21 @@ def test_where_minor_numbers_are_unknown_no_index_is_certain():
     gpus[1] = remote(1, holders=None, minor=None, samples=trace(90, 90), util_pct=90)
     made = cluster([job(1, on=[0])], prometheus=reported(gpus))
     assert (accused(made), jobs_of(made)[0].usage.gpu_util_pct) == ([], None)
+
+
+@pytest.mark.parametrize(
+    ("uuid", "age_s", "util_now", "idle_s"),
+    [("GPU-0", 60, 0, 1860), ("GPU-0", 60, 90, None), ("GPU-0", 200, 0, None), ("other", 60, 0, None)],
+)  # fmt: skip
+def test_on_its_own_node_a_gpu_is_as_idle_as_from_elsewhere(uuid, age_s, util_now, idle_s):
+    """The driver has one sample. The past counts if it is that GPU's, and reaches the present."""
+    samples = tuple(each._replace(time=each.time - age_s) for each in QUIET.samples)
+    past = Trace(samples, quiet_since=samples[0].time)
+    made = cluster(
+        [job(1, on=[0])],
+        prometheus=reported([remote(0, 1, past, uuid=uuid)], age_s),
+        nvml=NodeReading(tuple(gpu(at, util_pct=util_now, trace=trace(util_now)) for at in range(4))),
+    )  # fmt: skip
+    assert made.local.gpus[0].idle_s == made.nodes.gpus[0].idle_s == idle_s
+    kinds = [each.kind for each in made.jobs.rows["slurm"][0].findings]
+    assert kinds == (["idle"] if idle_s else [])
