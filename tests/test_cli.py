@@ -346,3 +346,16 @@ def test_type_columns_come_last_and_add_up(more, total):
     names = [f"{total}_{name}" for name in ("a100", "h100", "v100")]
     assert list(listed[0])[-4:] == [*names, "demo"]
     assert [sum(float(row[name]) for name in names) for row in listed] == pytest.approx([float(row[total]) for row in listed])  # fmt: skip
+
+
+def test_a_sort_by_a_figure_that_no_row_has_is_not_passed_off_as_an_order():
+    done = gpuview("--demo", "jobs", "--filter", "state:pending", "--sort", "util")
+    assert done.returncode == 0 and "not sorted by gpu_util_pct" in done.stderr
+    assert "not sorted" not in gpuview("--demo", "jobs", "--sort", "util").stderr
+
+
+def test_a_history_tells_its_window_except_in_a_pipe():
+    arguments = "--demo history -a -S 2026-03-01 -E 2026-03-02T12:00 --by user".split()
+    window = "all users · Mar 01 00:00 to Mar 02 12:00"
+    assert window in gpuview(*arguments, env=os.environ | {"COLUMNS": "80"}).stdout
+    assert window not in gpuview(*arguments).stdout

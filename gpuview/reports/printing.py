@@ -14,7 +14,7 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.layout import UNLIMITED, render_lazily
 from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
 from gpuview.tables.table import Table
-from gpuview.text.cells import Cell, cell
+from gpuview.text.cells import Cell, cell, wrap
 from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
 OK, SOURCE_FAILED, ANSWER_IS_NO = 0, 1, 3
@@ -70,7 +70,7 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
         remarks, is_complete = remarks + missing, False
     if selection.unjudged:
         count = unjudged_in_words(selection.unjudged, (view.adds_up or view).table.noun)
-        remarks.append(f"{count}, for want of a figure that the filter rests on")
+        remarks.append(f"{count}, for want of a reading or a log; see gpuview doctor")
         if not output.is_check:
             is_complete &= all(each.status != "failed" for each in sources.polled.values())
     for remark in dict.fromkeys(remarks):
@@ -120,7 +120,9 @@ def _select(
         unjudged = select(summands.table, rows, of_summands, Sort(), None).unjudged
         selection = selection._replace(unjudged=selection.unjudged + unjudged)
     if not output.columns:
-        shown = {sort.key: ALWAYS} if output.by and sort.key else {}
+        column = selection.table.column(sort.key)
+        is_shown = column and (output.by or column.priority is not None)
+        shown = {column.key: ALWAYS} if column and is_shown else {}
         return selection._replace(table=selection.table.with_priorities(shown))
     try:
         return selection._replace(table=selection.table.with_columns(output.columns))
@@ -174,6 +176,8 @@ def _lines(
     rows, printed = selection.rows, view.printed if selection.table is view.table else Printed()
     if context.state.demo:
         yield cell("DEMO: simulated data", "warn")
+    if header and view.printed.caption and context.width != UNLIMITED:
+        yield from wrap(view.printed.caption(context), context.width)
     if header and printed.above:
         yield from printed.above(rows, context)
     lines: Iterable[Cell]
@@ -213,5 +217,8 @@ def _remarks(
     state, scope = context.state, context.scope
     if scope.filter and not selection.rows and output.format == "text":
         yield view.nothing_matches(selection, state, scope)
+    column = selection.table.column(_sort(output, view.table).key)
+    if column and selection.rows and all(column.value(row) is None for row in selection.rows):
+        yield f"not sorted by {column.key}, which is unknown in every row"
     if view.printed.remark and (remark := view.printed.remark(state, scope)):
         yield remark

@@ -79,6 +79,7 @@ class Page(Generic[R]):
 class Printed(Generic[R]):
     """What a text report adds to the table."""
 
+    caption: Callable[[RenderContext], Cell] | None = None  # not in a pipe; stays with --by
     above: Lines[R] | None = None
     table: Lines[R] | None = None  # instead of the usual layout; its first line is the header
     below: Lines[R] | None = None

@@ -23,9 +23,9 @@ def _loaded_window(context: RenderContext) -> Span | None:
     return next((snapshot.data.window for snapshot in snapshots if snapshot.data), None)
 
 
-def scope_line(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+def whose_and_when(context: RenderContext) -> Cell:
     if not (window := _loaded_window(context)):
-        return [()]
+        return ()
     whose = ", ".join(context.scope.history.users) or "all users"
     if any(
         each.hidden
@@ -35,9 +35,15 @@ def scope_line(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     when = (
         f"{format_time(window.start)} to {format_time(window.end)}" if window.start else "any time"
     )
+    return join([cell(whose, "bold"), cell(when)])
+
+
+def scope_line(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    if not (scope := whose_and_when(context)):
+        return [()]
     hours = known_total(map(usage.gpu_hours, runs))
     total = () if hours is None else cell(format_amount(hours), "bold") + cell(" GPU-hours", "dim")
-    return [spread(join([cell(whose, "bold"), cell(when)]), total, context.width)]
+    return [spread(scope, total, context.width)]
 
 
 def _layers(runs: Sequence[JobRow], context: RenderContext) -> dict[str, Mapping[date, float]]:

@@ -11,7 +11,7 @@ from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.filter import fields_of
 from gpuview.text.cells import cell
 from gpuview.text.charts import category
-from gpuview.views.history.chart import scope_line, usage_chart
+from gpuview.views.history.chart import scope_line, usage_chart, whose_and_when
 from gpuview.views.history.columns import HISTORY, type_columns
 from gpuview.views.jobs.columns import STATE
 from gpuview.views.jobs.examine import best_record, log_request
@@ -69,7 +69,10 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
         capacity=lambda state, scope: state.capacity.get(scope.history, ()),
         config_name="history",
         printed=replace(
-            with_other_schedulers(scheduler), below=how_to_record, type_columns=type_columns
+            with_other_schedulers(scheduler),
+            caption=whose_and_when,
+            below=how_to_record,
+            type_columns=type_columns,
         ),
         page=JOB_PAGE,
         empty="No job ran in this time. t chooses another; a shows all users.",
