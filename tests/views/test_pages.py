@@ -1,16 +1,20 @@
 import pytest
 
+from gpuview.model.finding import Finding
+from gpuview.model.gpu import NodeReading
 from gpuview.model.job import JobRow, Queue
-from gpuview.model.snapshot import Snapshot
+from gpuview.model.recording import HostSample, RecordedGpu, Recording, RecordingName
+from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.reports.reading import read_once
 from gpuview.reports.text import as_text
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS
+from gpuview.views.jobs.columns import WHERE
 from gpuview.views.jobs.follow import follow_job
-from gpuview.views.jobs.verdict import _prospects
+from gpuview.views.jobs.verdict import _prospects, verdict_of_job
 from gpuview.views.view import RenderContext, Scope
 from tests.support.app import demo
-from tests.support.states import NOW, job, ok, state_of
+from tests.support.states import NOW, gpu, job, node, nodes_of, ok, state_of, trace
 
 
 @pytest.mark.parametrize(
@@ -54,3 +58,37 @@ def test_an_arrays_waiting_tasks_are_followed_while_their_id_changes():
     row, fewer = JobRow(job(16, id="16_[2-19]", tasks=18)), job(16, id="16_[5-19]", tasks=15)
     assert follow_job(row, state_of(slurm=Queue((fewer,)))).job == fewer
     assert follow_job(row, state_of(slurm=Queue())) is None
+
+
+def verdict_on_its_node(util_pct, **answers):
+    """Of my job, by one reading from the driver."""
+    reading = NodeReading((gpu(0, util_pct=util_pct, trace=trace(util_pct)),))
+    queue = Queue((job(1, "alice", on=[0]),))
+    state = state_of(nvml=reading, slurm=queue, slurm_nodes=nodes_of(node([0], 1)), **answers)
+    (row,) = state.jobs.rows["slurm"]
+    return plain(verdict_of_job(row, RenderContext(state, Scope(), 80, 24))[0])
+
+
+def test_a_job_at_zero_is_never_said_to_look_fine():
+    assert verdict_on_its_node(90) == "Nothing looks wrong."
+    assert verdict_on_its_node(0) == "Its GPUs are unused now, but it is too early for a verdict."
+
+
+def test_on_its_own_node_a_job_is_judged_by_its_recording_too():
+    recorded = RecordedGpu(gpu(0, trace=trace(*[0] * 21)), 1200, 0, None)
+    name = RecordingName("slurm", "", "1", "gpu01", NOW - 7200)
+    recordings = Listing((Recording(name, (recorded,), (HostSample(NOW, 0, 0),), 0),))
+    assert verdict_on_its_node(0, recordings=recordings) == "! It has left its GPU idle for 20m."
+
+
+@pytest.mark.parametrize(("elapsed_s", "is_told"), [(120, True), (3600, False)])
+def test_a_run_that_is_too_short_for_advice_says_so(elapsed_s, is_told):
+    row = JobRow(job(1, on=[0], state="COMPLETED", elapsed_s=elapsed_s))
+    lines = verdict_of_job(row, RenderContext(state_of(), Scope(), 80, 24))
+    assert ("too short" in plain(lines[-1])) == is_told
+
+
+@pytest.mark.parametrize(("width", "drawn"), [(19, "gpu01 will time out"), (17, "will time out")])
+def test_a_node_is_left_out_rather_than_cut_to_nothing(width, drawn):
+    finding = Finding("will-time-out", "warn", "will time out", "")
+    assert plain(WHERE.cell(JobRow(job(1, on=[0]), findings=(finding,)), width)) == drawn

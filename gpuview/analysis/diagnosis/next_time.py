@@ -66,9 +66,13 @@ def _gpu_savings(run: Job) -> Iterator[Saving]:
         yield Saving(f"its GPUs were {usage.gpu_util_peak_pct:.0f}% busy at most")
 
 
+def is_too_short_to_size(run: Job) -> bool:
+    return (run.elapsed_s or 0) < LONG_ENOUGH_S
+
+
 def oversized(run: Job) -> Finding | None:
     """Of a run that ended well."""
-    if (run.elapsed_s or 0) < LONG_ENOUGH_S or not (savings := list(_savings(run))):
+    if is_too_short_to_size(run) or not (savings := list(_savings(run))):
         return None
     dialect = DIALECTS[run.scheduler]
     options = " ".join(

@@ -22,6 +22,8 @@ from gpuview.views.cluster_column import cluster_column, needless_on_a_page
 from gpuview.views.findings import badge, findings_column
 from gpuview.views.jobs.states import state_tone
 
+SHORTEST_CUT_NODES = 7
+
 _CODES = {state: code for code, state in STATE_CODES.items()}
 
 
@@ -112,7 +114,8 @@ def _where(row: JobRow, width: int) -> Cell:
     if first := next(iter(row.findings), None) or _first_of_tasks(row):
         finding = badge(first)
         room = width - width_of(finding) - 1
-        return join([without_middle(nodes, room), finding], " ") if room >= 3 else finding
+        is_legible = room >= min(width_of(nodes), SHORTEST_CUT_NODES)
+        return join([without_middle(nodes, room), finding], " ") if is_legible else finding
     return without_middle(nodes, width) if row.job.nodes else UNKNOWN
 
 

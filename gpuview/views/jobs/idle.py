@@ -34,7 +34,11 @@ def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
         f"Under {rule.idle_below_pct:g}% for {format_duration(rule.idle_after_s)} or more. "
         f"{judged} of {plural(held, 'held GPU')} have a reading."
     )
-    return [cell(text, "dim"), *how_to_get_utilisation(context.state)]
+    lines = [cell(text, "dim")]
+    if doubtful := sum(gpu.is_held and gpu.inferred for gpu in context.state.nodes.gpus):
+        why = "the source does not say which job has which GPU"
+        lines.append(cell(f"For {doubtful} more, {why}.", "dim"))
+    return [*lines, *how_to_get_utilisation(context.state)]
 
 
 def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:

@@ -67,7 +67,7 @@ def details(found: Examined, context: RenderContext) -> list[Cell]:
         lines = ([(), *lines] if lines else []) + _log_section(row, context)
     known = _run_facts(row, state) if job.has_ended else list(_job_facts(row, state))
     lines += [*heading("Run" if job.has_ended else "Job", width), *facts(known, width)]
-    if job.has_ended and (hint := how_to_get_a_reading(job, state)):
+    if job.has_ended and (hint := how_to_get_a_reading(job, context)):
         lines += wrap(hint, width)
     if steps:
         lines += [*heading("Steps", width), *facts(_steps(steps), width, across=1)]

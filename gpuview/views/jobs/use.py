@@ -35,15 +35,17 @@ def _lacks_a_reading(job: Job) -> bool:
     return job.usage.gpu_util_pct is None and bool(job.nodes and job.gpu_amount)
 
 
-def how_to_get_a_reading(job: Job, state: ClusterState) -> Cell:
+def how_to_get_a_reading(job: Job, context: RenderContext) -> Cell:
     """Empty for a job that has one, or has held no GPU."""
     if not _lacks_a_reading(job):
         return ()
+    state = context.state
     if job.user != state.me:
         lacks_telemetry = state.snapshots.are_absent(roles.READINGS) and job.state == "RUNNING"
         text = "No GPU reading: others' jobs need --prometheus, --gpudash or --ssh."
         return cell(text, "dim") if lacks_telemetry else ()
-    live = cell(", or press ", "dim") + cell("w", "accent") if can_watch(job, state) else ()
+    has_key = context.scope.is_live and can_watch(job, state)
+    live = cell(", or press ", "dim") + cell("w", "accent") if has_key else ()
     return _HOW_TO_RECORD + live + cell(".", "dim")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpuview.analysis.diagnosis.ended import findings_of
 from gpuview.analysis.diagnosis.ending import ending
 from gpuview.analysis.diagnosis.logs import last_written
+from gpuview.analysis.diagnosis.next_time import is_too_short_to_size
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.waiting import free_matching_gpus
 from gpuview.model.finding import Finding
@@ -89,6 +90,15 @@ def _signs_of_life(row: JobRow) -> Cell:
     return join([cell(gpus), cell(written)])
 
 
+def _without_findings(job: Job, state: ClusterState) -> Cell:
+    pct = job.usage.gpu_util_pct
+    if pct is None and job.gpu_amount:
+        return cell("Nothing looks wrong in its log.", "good")
+    if pct is not None and pct < state.settings.idle_below_pct:
+        return cell("Its GPUs are unused now, but it is too early for a verdict.", "bold")
+    return cell("Nothing looks wrong.", "good")
+
+
 def _running(row: JobRow, context: RenderContext) -> Iterator[Cell]:
     job, width = row.job, context.width
     if row.findings:
@@ -96,14 +106,11 @@ def _running(row: JobRow, context: RenderContext) -> Iterator[Cell]:
     elif job.state != "RUNNING":
         yield cell(f"It is {column_types.STATE.format(job.state)}.", "bold")
     elif signs := _signs_of_life(row):
-        is_whole = job.usage.gpu_util_pct is not None or not job.gpu_amount
-        yield cell(
-            "Nothing looks wrong." if is_whole else "Nothing looks wrong in its log.", "good"
-        )
+        yield from wrap(_without_findings(job, context.state), width)
         yield from indented(signs, width)
     else:
         yield from wrap(cell("It runs, and nothing here tells how well.", "bold"), width)
-    for note in filter(plain, (progress_in_words(row), how_to_get_a_reading(job, context.state))):
+    for note in filter(plain, (progress_in_words(row), how_to_get_a_reading(job, context))):
         yield from indented(note, width)
 
 
@@ -111,6 +118,8 @@ def _ended(row: JobRow, context: RenderContext) -> Iterator[Cell]:
     if not row.findings or row.findings[0].kind == "oversized":
         tone = "good" if row.job.state == "COMPLETED" else "bold"
         yield from wrap(cell(ending(row.job), tone), context.width)
+    if not row.findings and row.job.state == "COMPLETED" and is_too_short_to_size(row.job):
+        yield from indented(cell("too short a run to tell what to ask for", "dim"), context.width)
     yield from verdict_lines(row.findings, context.width)
 
 
@@ -145,7 +154,7 @@ def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
     origin = cell(f"from {job.usage.gpu_origin}" if job.usage.gpu_origin else "", "dim")
     last_line = (
         join([each_gpu, origin])
-        or how_to_get_a_reading(job, state)
+        or how_to_get_a_reading(job, context)
         or cell(job.requests or "", "dim")
     )
     second_line = verdict(row.findings[0]) if row.findings else progress_in_words(row)
