@@ -72,9 +72,8 @@ def _at_rest_in_tmux(bench, env, argv):
         "new", "-dPF", "#{pane_pid}", "-x160", "-y50", shutil.which("env"), *variables, *argv
     )
     try:
-        eventually(
-            lambda: all(text in tmux("capture-pane", "-p") for text in ("H100", "sleep 3600"))
-        )
+        # Not for the GPUs' names: nvitop drops them to make room for the processes.
+        eventually(lambda: "sleep 3600" in tmux("capture-pane", "-p"))
         time.sleep(5)
         process = psutil.Process(int(pid))
         tmux("pipe-pane", f"cat > {sent}")
