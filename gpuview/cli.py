@@ -187,7 +187,7 @@ def _start_first_polls(wanted: Filter, backend: Backend) -> "EarlyMonitor":
     from gpuview.views.choices import Choices
     from gpuview.views.tabs import tab_named
 
-    view, scope = tab_named(backend.settings.tab).views[0], Choices(wanted).scope(backend.me)
+    view, scope = tab_named(backend.settings.tab).first_view, Choices(wanted).scope(backend.me)
     monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).requests)
     monitor.start_due_polls()
     return monitor

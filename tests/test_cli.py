@@ -62,6 +62,13 @@ def test_reports_do_not_import_textual():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, env={}).returncode == 0
 
 
+def test_the_first_view_imports_neither_the_other_views_nor_the_rules_for_jobs():
+    code = "import sys, gpuview.cli, gpuview.ui.lifecycle; from gpuview.views.tabs import TABS; TABS[0].first_view; print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "gpuview.views.gpus.node" in imported
+    assert imported.isdisjoint({"gpuview.views.nodes.cluster", "gpuview.analysis.diagnosis.hang"})
+
+
 @pytest.mark.skipif(bool(find_library("nvidia-ml")), reason="this machine has the driver")
 def test_without_a_driver_its_binding_is_not_imported():
     code = (

@@ -109,7 +109,7 @@ def join_queues(
 
 
 def _judged_row(job: Job, known: Observed, settings: Settings) -> JobRow:
-    # The rules take 10 ms to import, and many starts have no job to judge.
+    # The rules are slow to import, and many starts have no job to judge.
     from gpuview.analysis.diagnosis.running import running_findings
 
     row = job_row(_with_gpu_use(job, known.gpus))

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gpuview.analysis.availability import join_offers
 from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
-from gpuview.analysis.diagnosis.ended import with_findings
 from gpuview.analysis.diagnosis.evidence import (
     Evidence,
     Observed,
@@ -276,9 +275,10 @@ class _Parts:
         troubles: Mapping[Hashable, tuple[Finding, ...]] = self.steps.run(
             "troubles", {}, JobTables.troubles, jobs
         )
+        build = _lazy("diagnosis.ended", "with_findings")
         return {
             query: self.steps.run(
-                ("findings", query), rows, with_findings, rows, evidence.ended_logs, troubles
+                ("findings", query), rows, build, rows, evidence.ended_logs, troubles
             )
             for query, rows in runs.items()
         }

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby, takewhile
-from operator import itemgetter
+from itertools import groupby, starmap, takewhile
+from operator import eq, itemgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -57,11 +57,10 @@ def width_of(spans: Cell) -> int:
 
 def changed_width(old: Cell, new: Cell) -> int:
     """From the left edge to the end of the last segment in which two lines differ."""
-    if (width := width_of(new)) != width_of(old):
-        return max(width, width_of(old))
     pairs = zip(reversed(old), reversed(new), strict=False)
-    same_end = takewhile(lambda pair: pair[0] == pair[1], pairs)
-    return width - width_of(tuple(segment for segment, _ in same_end))
+    same = sum(takewhile(bool, starmap(eq, pairs)))
+    before, after = (width_of(line[: len(line) - same]) for line in (old, new))
+    return after if before == after else max(width_of(old), width_of(new))
 
 
 @lru_cache(maxsize=2048)  # most cells are as they were a second ago

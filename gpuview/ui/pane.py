@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -66,7 +67,9 @@ class Pane(Vertical):
     state: var[ClusterState] = var(NO_STATE, init=False)
     scope = var(Scope(), init=False)
     is_shown = var(True, init=False)
-    arrangement = var[Arrangement](lambda: Arrangement(TABS[0].views[0]), init=False, bindings=True)
+    arrangement = var[Arrangement](
+        lambda: Arrangement(TABS[0].first_view), init=False, bindings=True
+    )
     # Which keys work depends on these two.
     job: var[Job | None] = var[Job | None](None, init=False, bindings=True)
     has_rows = var(False, init=False, bindings=True)
@@ -80,15 +83,15 @@ class Pane(Vertical):
             self._top, self.table, self._below, self._page, self._preview, self._filter_line
         )
         self.tab = tab
-        self.arrangements = {view: Arrangement(view, view.group_by) for view in tab.views}
+        self._arrangements: dict[View[Any], Arrangement] = {}
         self.view_was_chosen = False
         self.set_reactive(Pane.state, state)
         self.set_reactive(Pane.scope, scope)
-        self.set_reactive(Pane.arrangement, self.arrangements[tab.views[0]])
+        self.set_reactive(Pane.arrangement, self.arrangement_of(tab.first_view))
         self.selection = Selection(self.view.table, (), (), ())
-        self._tables = {view: view.shown_table(state.settings) for view in tab.views}
+        self._table_of = cache(partial(View.shown_table, settings=state.settings))
         self._rows: Sequence[Any] = ()  # the selection's, with arrays folded
-        self.view_bar = ViewBar(tab.views, self.view)
+        self.view_bar = ViewBar(tab.view_names, self.view)
         self._above: Sequence[Cell] = ()
         self._built: _Built | None = None
         self._throttled_until = 0.0
@@ -99,8 +102,12 @@ class Pane(Vertical):
 
     @property
     def next_view(self) -> View[Any]:
-        views = self.tab.views
-        return views[(views.index(self.view) + 1) % len(views)]
+        names = self.tab.view_names
+        return self.tab.view(names[(names.index(self.view.name) + 1) % len(names)])
+
+    def arrangement_of(self, view: View[Any]) -> Arrangement:
+        """As the user has left it."""
+        return self._arrangements.get(view) or Arrangement(view, view.group_by)
 
     @property
     def row(self) -> Any | None:
@@ -137,7 +144,7 @@ class Pane(Vertical):
         self.draw()
 
     def watch_arrangement(self, old: Arrangement, new: Arrangement) -> None:
-        self.arrangements[new.view] = new
+        self._arrangements[new.view] = new
         if not self.is_shown:  # it is not drawn now, and no key may act on the old rows
             self._drop_rows([])
         self.draw()
@@ -169,7 +176,7 @@ class Pane(Vertical):
         except Exception as error:
             lines = wrap(cell(describe_failure(error), "bad"), self._room.width - 2)
             self._drop_rows([(), *_indented(lines, self._room.width - 2)])
-            self.view_bar = ViewBar(self.tab.views, self.view)
+            self.view_bar = ViewBar(self.tab.view_names, self.view)
             self._top.show([cell(" ") + self.view_bar.line(self._room.width - 2)])
             self._tell_app(BugFound(describe_failure(error)))
 
@@ -189,7 +196,7 @@ class Pane(Vertical):
     def _draw(self) -> None:
         context, sources = self._render_context(), self.view.sources(self.state, self.scope)
         if sources.are_absent and self.view.skipped_without_sources and not self.view_was_chosen:
-            self.arrangement = self.arrangements[self.next_view]
+            self.arrangement = self.arrangement_of(self.next_view)
             return
         has_rows = bool(self.selection.everything) or why_no_data(sources) is None
         still_loading = not self.scope.history_is_stopped
@@ -291,7 +298,9 @@ class Pane(Vertical):
         view, matched = self.view, self.selection.matched
         summary = view.summary(matched, context) if view.summary else ()
         shared = self.selection.table.shared_by(self.selection.rows)
-        self.view_bar = ViewBar(self.tab.views, view, self.arrangement.group_by, summary, shared)
+        self.view_bar = ViewBar(
+            self.tab.view_names, view, self.arrangement.group_by, summary, shared
+        )
         self._above = _dimmed(view.above(matched, context) if view.above else (), is_stale)
 
     def _select(self, inputs: _Built) -> None:
@@ -305,7 +314,7 @@ class Pane(Vertical):
         is_same_capacity = built and capacity is view.capacity(built.context.state, self.scope)
         if everything is self.selection.everything and is_same_choice and is_same_capacity:
             return
-        table = self._tables[view].with_priorities({sort.key: ALWAYS} if sort.key else {})
+        table = self._table_of(view).with_priorities({sort.key: ALWAYS} if sort.key else {})
         self.selection = select(table, everything, self.scope.filter, sort, group_by, capacity)
         self._rows = self.selection.rows
         if view.folds_arrays and not group_by:

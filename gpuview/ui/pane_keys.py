@@ -44,7 +44,7 @@ class InteractivePane(Pane):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         match action:
             case "next_view":
-                return len(self.tab.views) > 1
+                return len(self.tab.view_names) > 1
             case "open" | "sort" | "reverse" | "export":
                 return self.has_rows
             case "group":
@@ -71,12 +71,12 @@ class InteractivePane(Pane):
 
     def on_click(self, event: events.Click) -> None:
         x, y = event.screen_offset - self.region.offset
-        if y == 0 and (view := self.view_bar.view_at(x - 1)):
-            self._open_view(view)
+        if y == 0 and (name := self.view_bar.name_at(x - 1)):
+            self._open_view(self.tab.view(name))
 
     def _open_view(self, view: View[Any]) -> None:
         self.view_was_chosen = True
-        self.arrangement = self.arrangements[view]
+        self.arrangement = self.arrangement_of(view)
 
     def action_to_trouble(self, direction: int) -> None:
         if not self.table.step_to_trouble(direction):
@@ -103,9 +103,9 @@ class InteractivePane(Pane):
 
         For a view of totals, they are in its tab's first view.
         """
-        view, sort = self.tab.views[0] if self.view.group_by else self.view, self.arrangement.sort
+        view, sort = self.tab.first_view if self.view.group_by else self.view, self.arrangement.sort
         sort = sort if view.table.column(sort.key) and sort.key not in fields else Sort()
-        self.arrangement = self.arrangements[view]._replace(group_by=None, sort=sort)
+        self.arrangement = self.arrangement_of(view)._replace(group_by=None, sort=sort)
         for field, name in zip(fields, names, strict=False):
             if name:
                 self.post_message(self.Narrowed(field, name.split(",")))

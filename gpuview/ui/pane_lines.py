@@ -13,7 +13,7 @@ SEPARATOR, GAP = " · ", "   "
 
 
 class ViewBar(NamedTuple):
-    views: Sequence[View[Any]]
+    names: Sequence[str]  # of the tab's views
     current: View[Any]
     group_by: str | None = None
     summary: Cell = ()
@@ -26,15 +26,17 @@ class ViewBar(NamedTuple):
         """The keys of the columns whose value this line tells."""
         return self._left(width)[1]
 
-    def view_at(self, x: int) -> View[Any] | None:
-        for view in self.views:
-            if 0 <= x < len(view.name):
-                return view
-            x -= len(view.name) + len(SEPARATOR)
+    def name_at(self, x: int) -> str | None:
+        for name in self.names:
+            if 0 <= x < len(name):
+                return name
+            x -= len(name) + len(SEPARATOR)
         return None
 
     def _left(self, width: int) -> tuple[Cell, frozenset[str]]:
-        names = (cell(v.name, "accent" if v is self.current else "dim") for v in self.views)
+        names = (
+            cell(name, "accent" if name == self.current.name else "dim") for name in self.names
+        )
         line = join(names, SEPARATOR) + cell(f"{GAP}by {self.group_by}" if self.group_by else "")
         keys = set()
         for column, text in self.shared:

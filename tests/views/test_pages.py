@@ -12,6 +12,7 @@ from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.columns import WHERE
 from gpuview.views.jobs.follow import follow_job
 from gpuview.views.jobs.verdict import _prospects, verdict_of_job
+from gpuview.views.tabs import TABS
 from gpuview.views.view import RenderContext, Scope
 from tests.support.app import demo
 from tests.support.states import NOW, gpu, job, node, nodes_of, ok, state_of, trace
@@ -92,3 +93,7 @@ def test_a_run_that_is_too_short_for_advice_says_so(elapsed_s, is_told):
 def test_a_node_is_left_out_rather_than_cut_to_nothing(width, drawn):
     finding = Finding("will-time-out", "warn", "will time out", "")
     assert plain(WHERE.cell(JobRow(job(1, on=[0]), findings=(finding,)), width)) == drawn
+
+
+def test_each_view_is_listed_under_its_own_name():
+    assert all([view.name for view in tab.views] == tab.view_names for tab in TABS)
