@@ -7,7 +7,7 @@ from itertools import compress, count
 from typing import Any, NamedTuple, TypeVar
 
 from gpuview.tables.column import Column
-from gpuview.tables.column_types import JOB, NAME, TEXT, WORD, ColumnType, Predicate
+from gpuview.tables.column_types import JOB, NAME, PERCENTS, TEXT, WORD, ColumnType, Predicate
 
 R = TypeVar("R")
 
@@ -155,7 +155,8 @@ def _test_each(value_of: Callable[[R], Any], rows: Sequence[R], predicate: Predi
 def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[bool]:
     found = [False] * len(rows)
     for column in columns:
-        is_text = not (column.max_width or column.live or column.is_number) or column.key == "pid"
+        is_figure = column.is_number or column.type is PERCENTS
+        is_text = not (column.max_width or column.live or is_figure) or column.key == "pid"
         if column.priority is not None and is_text and _could_hold(column, word):
             for at in compress(count(), _holds_word(column, rows, word)):
                 found[at] = True
