@@ -93,6 +93,9 @@ def my_jobs(state: ClusterState, shown: Sequence[Request], user_is_away: bool) -
     """What it takes to hear of my jobs. What is shown is polled seldom while I am away."""
     mine, requests = QueueQuery.of_user(state.me), my_running_logs(state)
     queues = [each for each in shown if isinstance(each.query, QueueQuery)]
+    queues += (
+        each._replace(query=QueueQuery()) for each in shown if roles.QUEUE in each.role.includes
+    )
     for source in state.snapshots.of(roles.MY_QUEUE):
         polled = [
             each.query

@@ -12,6 +12,8 @@ from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.columns import WHERE
 from gpuview.views.jobs.follow import follow_job
 from gpuview.views.jobs.verdict import _prospects, verdict_of_job
+from gpuview.views.needs import my_jobs
+from gpuview.views.nodes.hosts import HOSTS_VIEW
 from gpuview.views.tabs import TABS
 from gpuview.views.view import RenderContext, Scope
 from tests.support.app import demo
@@ -97,3 +99,9 @@ def test_a_node_is_left_out_rather_than_cut_to_nothing(width, drawn):
 
 def test_each_view_is_listed_under_its_own_name():
     assert all([view.name for view in tab.views] == tab.view_names for tab in TABS)
+
+
+def test_the_hosts_view_has_my_grid_engine_jobs_so_only_slurm_is_asked_for_them():
+    state = state_of()
+    shown = HOSTS_VIEW.needs(state, Scope()).requests
+    assert [each.scheduler for each in my_jobs(state, shown, user_is_away=False)] == ["slurm"]

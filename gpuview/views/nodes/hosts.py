@@ -8,6 +8,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model.job import JobRow
 from gpuview.model.text import plural
 from gpuview.model.units import format_time
+from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.grid_engine.hosts import HostUse
 from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.tables.layout import render
@@ -72,7 +73,7 @@ HOSTS_VIEW = View(
     name="hosts",
     table=HOSTS,
     rows=_rows,
-    needs=lambda _state, _scope: Needs(required=[CELL.request()]),
+    needs=lambda _state, _scope: Needs(required=[CELL.request(scheduler=GRID_ENGINE.name)]),
     config_name="hosts",
     check_filter=unknown_queue_or_host,
     page=Page(title=lambda use: use.host.name, lines=_page_lines),
