@@ -2,6 +2,7 @@ import pytest
 
 from gpuview.model.finding import Finding
 from gpuview.model.gpu import NodeReading
+from gpuview.model.history import RunFacts
 from gpuview.model.job import JobRow, Queue
 from gpuview.model.recording import HostSample, RecordedGpu, Recording, RecordingName
 from gpuview.model.snapshot import Listing, Snapshot
@@ -10,7 +11,8 @@ from gpuview.reports.text import as_text
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.columns import WHERE
-from gpuview.views.jobs.follow import follow_job
+from gpuview.views.jobs.examine import best_record
+from gpuview.views.jobs.follow import follow_job, run_query
 from gpuview.views.jobs.verdict import _prospects, verdict_of_job
 from gpuview.views.needs import my_jobs
 from gpuview.views.nodes.hosts import HOSTS_VIEW
@@ -105,3 +107,10 @@ def test_the_hosts_view_has_my_grid_engine_jobs_so_only_slurm_is_asked_for_them(
     state = state_of()
     shown = HOSTS_VIEW.needs(state, Scope()).requests
     assert [each.scheduler for each in my_jobs(state, shown, user_is_away=False)] == ["slurm"]
+
+
+def test_a_record_that_accounting_has_only_begun_does_not_replace_the_queues():
+    task = job(35, on=[0], id="34_1", state="FAILED", end=NOW)
+    state = state_of(slurm_run=(run_query(task), RunFacts(task._replace(id="35", name="?"), ())))
+    best = best_record(JobRow(task), state)
+    assert (best.id, best.name) == ("34_1", "job35")

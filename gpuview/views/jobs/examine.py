@@ -127,8 +127,10 @@ def _utilisation_query(run: Job, state: ClusterState) -> UtilisationQuery:
 def _with_steps(run: Job, state: ClusterState) -> RunFacts:
     best, steps = run, tuple[Step, ...]()
     accounted = state.snapshots.first(roles.RUN_STEPS, run_query(run), run).data
-    # Accounting may hear of a job's end later than the queue does.
-    if accounted and accounted.run.end is not None:
+    # Accounting may hear of a job's end later than the queue does, and later still of its name,
+    # its array and its limits.
+    is_incomplete = accounted and accounted.run.name == "?" and run.name != "?"
+    if accounted and accounted.run.end is not None and not is_incomplete:
         best = accounted.run._replace(
             gpus=run.gpus,
             gpus_by_type=run.gpus_by_type,
