@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)
 
+# Many tests wait for a child or a timer, so four at once are quicker even on two cores.
 test: $(VENV)/.test
-	$(BIN)/pytest -m 'not lab' -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -m 'not lab' -n 4 --dist worksteal $(ARGS)
 
 # Needs root, on Debian 12 or 13. The labs mostly wait, so they run side by side.
 test-lab: $(VENV)/.test
