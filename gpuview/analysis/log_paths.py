@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from gpuview.model import roles
-from gpuview.model.job import Job, JobKey, LogPlace, Queue
+from gpuview.model.job import UNKNOWN_NAME, Job, JobKey, LogPlace, Queue
 from gpuview.model.log import LogQuery, LogSearch
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.text import original
@@ -53,7 +53,7 @@ def with_remembered_logs(run: Job, places: LogPlaces) -> Job:
     if run.stdout is not None:
         return run
     place = places.get(run.key) or places.get(run.key._replace(id=run.number))
-    if not place or run.name not in (place.name, "?"):  # accounting learns a name late
+    if not place or run.name not in (place.name, UNKNOWN_NAME):
         return run
     workdir = run.workdir or place.workdir
     return run._replace(workdir=workdir, stdout=place.stdout, stderr=place.stderr)

@@ -39,5 +39,4 @@ def task_numbers(job: Job) -> set[int]:
 def splits_a_record(target: Job, records: Iterable[Job]) -> bool:
     """Then no command may select by state: Slurm 22.05 would cancel the record's other tasks."""
     chosen = task_numbers(target)
-    of_its_array = (task_numbers(each) for each in records if each.number == target.number)
-    return bool(chosen) and any(tasks & chosen and tasks - chosen for tasks in of_its_array)
+    return any(tasks & chosen and tasks - chosen for tasks in map(task_numbers, records))

@@ -16,6 +16,7 @@ from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import Listing
 
 UNKNOWN_TYPE = "unknown"
+UNKNOWN_NAME = "?"  # of a run whose record accounting has only begun
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 FAILED_STATES = frozenset(
     {"FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"}

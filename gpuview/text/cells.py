@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby, starmap, takewhile
-from operator import eq, itemgetter
+from itertools import groupby, takewhile
+from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -58,7 +58,7 @@ def width_of(spans: Cell) -> int:
 def changed_width(old: Cell, new: Cell) -> int:
     """From the left edge to the end of the last segment in which two lines differ."""
     pairs = zip(reversed(old), reversed(new), strict=False)
-    same = sum(takewhile(bool, starmap(eq, pairs)))
+    same = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
     before, after = (width_of(line[: len(line) - same]) for line in (old, new))
     return after if before == after else max(width_of(old), width_of(new))
 

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from gpuview.model.history import RunFacts, Step
-from gpuview.model.job import GpuFraction, Job, JobId, Usage
+from gpuview.model.job import UNKNOWN_NAME, GpuFraction, Job, JobId, Usage
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import DAY, known_total
@@ -99,7 +99,7 @@ def _energy(text: str) -> int | None:
 def _without_placeholders(run: Job) -> Job:
     """When a job starts at once, the database may hear of its step seconds before the job itself.
     Until then it calls the job 'allocation' and puts it in group 0."""
-    return run if run.partition or run.workdir else run._replace(name="?", group=None)
+    return run if run.partition or run.workdir else run._replace(name=UNKNOWN_NAME, group=None)
 
 
 def _runs(columns: Columns, steps: Sequence[Sequence[StepUse]], cluster: str | None) -> list[Job]:

@@ -17,7 +17,7 @@ from gpuview.model import roles
 from gpuview.model.gpu import XIDS_KEPT_S
 from gpuview.model.history import RunFacts, Step, UtilisationQuery
 from gpuview.model.hostlist import node_key
-from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, Job, JobRow, WaitQuery
+from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, UNKNOWN_NAME, Job, JobRow, WaitQuery
 from gpuview.model.process import ProcessQuery
 from gpuview.model.source import Request
 from gpuview.schedulers.dialects import why_waiting
@@ -129,7 +129,7 @@ def _with_steps(run: Job, state: ClusterState) -> RunFacts:
     accounted = state.snapshots.first(roles.RUN_STEPS, run_query(run), run).data
     # Accounting may hear of a job's end later than the queue does, and later still of its name,
     # its array and its limits.
-    is_incomplete = accounted and accounted.run.name == "?" and run.name != "?"
+    is_incomplete = accounted and accounted.run.name == UNKNOWN_NAME and run.name != UNKNOWN_NAME
     if accounted and accounted.run.end is not None and not is_incomplete:
         best = accounted.run._replace(
             gpus=run.gpus,

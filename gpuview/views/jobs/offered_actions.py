@@ -149,6 +149,11 @@ def warnings(action: JobAction, jobs: Sequence[Job]) -> Iterator[str]:
         yield f"{who} dies of {action.name}, and the job with it."
 
 
+def _records_of(job: Job, state: ClusterState) -> Sequence[Job]:
+    answers = state.schedule.of(job)
+    return answers.queue.by_number.get(job.number, ()) if answers and answers.queue else ()
+
+
 def commands(action: JobAction, jobs: Sequence[Job], state: ClusterState) -> Iterator[str]:
     batches = defaultdict(list)
     for job in jobs:
@@ -156,12 +161,9 @@ def commands(action: JobAction, jobs: Sequence[Job], state: ClusterState) -> Ite
         batches[job.scheduler, job.cluster, only_waiting].append(job)
     for (scheduler, cluster, only_waiting), chosen in batches.items():
         where = [f"--clusters={cluster}"] if cluster in state.settings.cluster_names else []
-        arrays = [
-            row.job
-            for row in state.jobs.rows.get(scheduler, ())
-            if row.job.tasks > 1 and row.job.cluster == cluster
-        ]
-        by_state = only_waiting and not any(splits_a_record(job, arrays) for job in chosen)
+        by_state = only_waiting and not any(
+            splits_a_record(job, _records_of(job, state)) for job in chosen
+        )
         ids = [job.id for job in chosen]
         for program, *arguments in DIALECTS[scheduler].commands(action, ids, by_state):
             yield shlex.join([program, *where, *arguments])
