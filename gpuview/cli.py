@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import TYPE_CHECKING, NoReturn
 
 from gpuview import arguments, config
@@ -94,7 +93,7 @@ def run(argv: Sequence[str] | None) -> int:
     if command == "record":
         return _record(options)
     try:
-        flags = {key.name: options[key.name] for key in fields(Settings) if key.name in options}
+        flags = {key: options[key] for key in Settings._fields if key in options}
         settings = config.load(options.get("config"), flags)
         if command == "config":
             from gpuview.reports.settings import as_toml

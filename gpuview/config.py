@@ -6,11 +6,10 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
 from typing import Any
 
 from gpuview.model.hostlist import expand
-from gpuview.model.settings import GpuLabel, Settings
+from gpuview.model.settings import DEFAULTS, KEYS, GpuLabel, Settings
 from gpuview.model.text import clean, decode, suggest
 from gpuview.model.units import MIB
 
@@ -22,7 +21,6 @@ MAX_FILE_BYTES = 16 * MIB
 MOST_RATE = 1e12
 
 _CREDENTIALS = ("prometheus_token_file", "prometheus_basic_auth_file")
-_FIELDS = {field.name: field for field in fields(Settings)}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _IN_EMOJI = re.compile("[\u200d\U000e0020-\U000e007f]")
 
@@ -53,8 +51,7 @@ def load(config_file: str | None, flags: Mapping[str, object]) -> Settings:
         merged |= layer
     settings = Settings(**merged)
     floor = max(layer.get("scheduler_interval_s", 0) for layer in site)
-    return replace(
-        settings,
+    return settings._replace(
         read_only=any(layer.get("read_only") for layer in layers),
         scheduler_interval_s=max(settings.scheduler_interval_s, floor),
     )
@@ -99,8 +96,8 @@ def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
     for key, value in values.items():
         if key in nested:
             continue
-        if key not in _FIELDS:
-            raise ConfigError(clean(f"{origin}: unknown key '{key}'{suggest(key, _FIELDS)}"))
+        if key not in KEYS:
+            raise ConfigError(clean(f"{origin}: unknown key '{key}'{suggest(key, KEYS)}"))
         if expected := _unmet_rule(key, value):
             given = "" if key == "prometheus" else f", not {value!r}"  # a URL may hold a password
             raise ConfigError(clean(f"{origin}: '{key}' must be {expected}{given}"))
@@ -108,7 +105,7 @@ def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
 
 
 def _as_meant(key: str, value: object) -> object:
-    is_choice = key in _FIELDS and "choices" in _FIELDS[key].metadata
+    is_choice = key in KEYS and KEYS[key].choices
     return value.strip().lower() if is_choice and isinstance(value, str) else value
 
 
@@ -186,17 +183,17 @@ _NESTED: dict[str, Callable[[object, str], object]] = {
 
 
 def _unmet_rule(key: str, value: Any) -> str | None:
-    kind, rules = type(_FIELDS[key].default), _FIELDS[key].metadata
+    kind, rules = type(DEFAULTS[key]), KEYS[key]
     if type(value) is not kind and (kind, type(value)) != (float, int):
         return _TYPE_NAMES[kind]
-    if "choices" in rules and value not in rules["choices"]:
-        return "one of " + ", ".join(rules["choices"])
-    if "form" in rules and value and not re.fullmatch(rules["form"][0], value):
-        return str(rules["form"][1])
+    if rules.choices and value not in rules.choices:
+        return "one of " + ", ".join(rules.choices)
+    if rules.form and value and not re.fullmatch(rules.form[0], value):
+        return rules.form[1]
     if key == "ssh" and (problem := _hosts_problem(value)):
         return f"a host list ({problem})"
-    if "least" in rules and not rules["least"] <= value < math.inf:
-        return f"at least {rules['least']}"
-    if "most" in rules and value > rules["most"]:
-        return f"at most {rules['most']}"
+    if rules.least is not None and not rules.least <= value < math.inf:
+        return f"at least {rules.least}"
+    if rules.most is not None and value > rules.most:
+        return f"at most {rules.most}"
     return None

@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -75,7 +74,7 @@ def test_the_printed_settings_read_back_the_same(user_config):
         user_config.write_text(as_toml(loaded))
         assert config.load(None, {}) == loaded
     user_config.write_text(re.sub(r"^# (\w+ = |\[)", r"\1", as_toml(Settings()), flags=re.M))
-    assert replace(config.load(None, {}), columns=(), gpu_labels=(), gpu_rates=()) == Settings()
+    assert config.load(None, {})._replace(columns=(), gpu_labels=(), gpu_rates=()) == Settings()
 
 
 def test_a_password_in_the_url_is_not_printed():

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-from dataclasses import fields
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -73,7 +72,7 @@ def test_the_modulefile(tmp_path):
 
 
 def test_every_setting_is_described_and_every_link_leads_somewhere():
-    assert not [key.name for key in fields(Settings) if key.name not in TEXT]
+    assert not [key for key in Settings._fields if key not in TEXT]
     links = [
         page.parent / link
         for page, text in PAGES.items()

@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import starmap
+from types import MappingProxyType
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import BROKEN, GpuState, HeldGpu
@@ -16,6 +16,7 @@ from gpuview.model.finding import Finding
 from gpuview.model.gpu import Gpu
 from gpuview.model.job import Job
 from gpuview.model.node import Node
+from gpuview.model.record import Record
 
 
 class NodeUse(NamedTuple):
@@ -53,13 +54,12 @@ class NodeUse(NamedTuple):
         return tuple(dict.fromkeys((*holders, *(job.user for job in self.jobs))))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class GpuNodes:
+class GpuNodes(Record):
     """Every node that has GPUs, with their holders and readings."""
 
     rows: tuple[NodeUse, ...] = ()  # the schedulers' nodes, then those that only a reading knows
     allocations: Sequence[NodeUse] = ()  # the schedulers' nodes without readings
-    readings: GpusByNode = field(default_factory=dict)
+    readings: GpusByNode = MappingProxyType({})
 
     @property
     def gpus(self) -> list[HeldGpu]:

@@ -1,9 +1,9 @@
 """The rows of each scheduler's queue, with the measured use of each job's GPUs."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
+from types import MappingProxyType
 
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.diagnosis.evidence import Observed
@@ -12,6 +12,7 @@ from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
 from gpuview.model.finding import Finding
 from gpuview.model.job import Job, JobKey, JobRow, Queue
+from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 from gpuview.model.units import mean, percent
 
@@ -20,15 +21,14 @@ RECENT_SAMPLES = 16
 _NOTHING_OBSERVED = Observed()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class JobTables:
+class JobTables(Record):
     """Each scheduler's current jobs, as rows."""
 
-    rows: Mapping[str, Sequence[JobRow]] = field(default_factory=dict)  # by scheduler
-    positions: Mapping[JobKey, int] = field(default_factory=dict)  # of the jobs that have nodes
-    readings: GpusByNode = field(default_factory=dict)
+    rows: Mapping[str, Sequence[JobRow]] = {}  # by scheduler
+    positions: Mapping[JobKey, int] = {}  # of the jobs that have nodes
+    readings: GpusByNode = MappingProxyType({})
     without_readings: "JobTables | None" = None
-    observed: Mapping[JobKey, Observed] = field(default_factory=dict)  # besides those readings
+    observed: Mapping[JobKey, Observed] = {}  # besides those readings
     with_findings: frozenset[JobKey] = frozenset()
 
     def find(self, key: JobKey) -> JobRow | None:

@@ -1,7 +1,6 @@
 """The one join: from snapshots to a ClusterState. It is pure, and runs in a worker thread."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -41,6 +40,7 @@ from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, NodeReport, WatchQuery
+from gpuview.model.record import replace
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source

@@ -1,7 +1,6 @@
 """This node's GPUs and processes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
@@ -12,6 +11,7 @@ from gpuview.model.gpu import Gpu, NodeReading
 from gpuview.model.hostlist import node_key
 from gpuview.model.process import HostReading
 from gpuview.model.readings import NodeReport
+from gpuview.model.record import replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Snapshot
 

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.gpu import Holder, NodeReading
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job
 from gpuview.model.readings import NodeReport
+from gpuview.model.record import replace
 from gpuview.model.recording import RecordedGpu, Recording, RecordingName
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import mean, percent

@@ -1,7 +1,6 @@
 """Everything that is known at one moment. The join makes it, and every view reads it."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuview.analysis.cluster import GpuNodes
@@ -21,6 +20,7 @@ from gpuview.model.job import JobRow
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, WatchQuery
+from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
@@ -37,9 +37,7 @@ class Step(NamedTuple):
     bug: str | None = None
 
 
-# Compared by identity: a reactive compares on assignment, and there may be 100,000 jobs.
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ClusterState:
+class ClusterState(Record, kw_only=True):
     """The result of one join."""
 
     me: str
@@ -49,27 +47,27 @@ class ClusterState:
     now: float
     snapshots: Snapshots  # what each source answered, and its status
 
-    schedule: Schedule = field(default_factory=Schedule)
-    local: LocalNode = field(default_factory=LocalNode)
-    nodes: GpuNodes = field(default_factory=GpuNodes)
-    jobs: JobTables = field(default_factory=JobTables)
-    waiting: Waiting = field(default_factory=Waiting)
+    schedule: Schedule = Schedule()
+    local: LocalNode = LocalNode()
+    nodes: GpuNodes = GpuNodes()
+    jobs: JobTables = JobTables()
+    waiting: Waiting = Waiting()
     has_jobs_at_limits: bool = False
-    runs: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
-    capacity: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
-    failing_nodes: Mapping[NodeId, Finding] = field(default_factory=dict)
-    stranded_gpus: Mapping[NodeId, Finding] = field(default_factory=dict)
-    plans: Mapping[PlanQuery, "Sequence[PlanRow] | None"] = field(default_factory=dict)
-    news: News = field(default_factory=News)
-    evidence: Evidence = field(default_factory=Evidence)
-    my_logs: MyLogs = field(default_factory=MyLogs)
+    runs: Mapping[HistoryQuery, Sequence[JobRow]] = {}
+    capacity: Mapping[HistoryQuery, Sequence[JobRow]] = {}
+    failing_nodes: Mapping[NodeId, Finding] = {}
+    stranded_gpus: Mapping[NodeId, Finding] = {}
+    plans: Mapping[PlanQuery, "Sequence[PlanRow] | None"] = {}
+    news: News = News()
+    evidence: Evidence = Evidence()
+    my_logs: MyLogs = MyLogs()
     my_raw_ids: frozenset[str] = frozenset()  # of my running jobs
-    remote: Mapping[Source[Any, Any], GpusByNode] = field(default_factory=dict)  # however old
-    probes: Mapping[WatchQuery, GpusByNode] = field(default_factory=dict)
-    past: Past = field(default_factory=Past)
+    remote: Mapping[Source[Any, Any], GpusByNode] = {}  # however old
+    probes: Mapping[WatchQuery, GpusByNode] = {}
+    past: Past = Past()
     frames: tuple[Frame, ...] = ()  # the samples that gpuview has taken itself since it started
 
-    steps: Mapping[Hashable, Step] = field(default_factory=dict)
+    steps: Mapping[Hashable, Step] = {}
 
     @property
     def bugs(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from gpuview.model.gpu import NOBODY, OFFLINE, RESERVED, Gpu, Holder, Sample
 from gpuview.model.job import Job, JobKey
 from gpuview.model.node import Node, NodeId
 from gpuview.model.readings import WINDOWS, Frame, NodeReport
+from gpuview.model.record import Record
 from gpuview.model.recording import Recording
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
@@ -40,8 +40,7 @@ class RunSamples(NamedTuple):
     samples: Sequence[Sample]  # never empty
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class NodePast:
+class NodePast(Record):
     """Its samples are computed only for the nodes that are drawn or searched."""
 
     node: Node
@@ -139,18 +138,15 @@ def past_jobs(snapshots: Snapshots) -> list[Listing[Job]]:
     return [jobs for _, _, jobs in snapshots.with_data(roles.PAST_JOBS)]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Past:
+class Past(Record):
     """Earlier readings and jobs, for the timeline."""
 
-    reports: Mapping[int, Mapping[NodeId, NodeReport]] = field(
-        default_factory=dict
-    )  # by window, node
-    jobs: Mapping[JobKey, Job] = field(default_factory=dict)  # those that they name, by raw id
+    reports: Mapping[int, Mapping[NodeId, NodeReport]] = {}  # by window, node
+    jobs: Mapping[JobKey, Job] = {}  # those that they name, by raw id
     # dcgm-exporter names a job but not its user. Once the job has ended, only accounting can.
     lacks_owners: bool = False
     # By the window's length and the node.
-    runs: Mapping[tuple[int, NodeId], Sequence[RunSamples]] = field(default_factory=dict)
+    runs: Mapping[tuple[int, NodeId], Sequence[RunSamples]] = {}
 
 
 def join_past(

@@ -4,10 +4,10 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
+from gpuview.model.record import Record, replace
 from gpuview.model.xid import Xid
 
 TRACE_LENGTH = 600
@@ -224,8 +224,7 @@ class Gpu(NamedTuple):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class NodeReading:
+class NodeReading(Record):
     """One reading of all of a node's GPUs."""
 
     gpus: tuple[Gpu, ...]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.job import Job, Span
@@ -35,8 +34,7 @@ class HistoryQuery(NamedTuple):
         return Span(0 if unbounded else self.start or end - WEEK, end)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class History(Listing[Job]):
+class History(Listing[Job], kw_only=True):
     """The runs of one query. A long history arrives in parts."""
 
     window: Span

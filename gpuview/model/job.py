@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -296,23 +295,30 @@ def id_order(job_id: str) -> float:
     return int(number) + int(task) / (int(task) + 100_000)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Queue(Listing[Job]):
     """A scheduler's current jobs, in order, and those that it still remembers ending."""
 
     ended: tuple[Job, ...] = ()
-    query: QueueQuery = field(default_factory=QueueQuery)  # the part that was read
-    by_node: Mapping[str, Sequence[Job]] = field(init=False)
-    by_user: Mapping[str, Sequence[Job]] = field(init=False)
+    query: QueueQuery = QueueQuery()  # the part that was read
 
     def __post_init__(self) -> None:
         """Indexed here, in the thread that read it, so that the screen need not wait for that."""
-        by_node, by_user = defaultdict(list), defaultdict(list)
+        _ = self.by_node, self.by_user
+
+    @cached_property
+    def by_node(self) -> Mapping[str, Sequence[Job]]:
+        found = defaultdict(list)
         for job in self.rows:
-            by_user[job.user].append(job)
             for node in job.nodes:
-                by_node[node].append(job)
-        vars(self).update(by_node=dict(by_node), by_user=dict(by_user))
+                found[node].append(job)
+        return dict(found)
+
+    @cached_property
+    def by_user(self) -> Mapping[str, Sequence[Job]]:
+        found = defaultdict(list)
+        for job in self.rows:
+            found[job.user].append(job)
+        return dict(found)
 
     @cached_property
     def by_number(self) -> Mapping[str, Sequence[Job]]:

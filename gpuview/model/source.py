@@ -1,10 +1,10 @@
 """How a source is declared, and how a view asks for one without knowing its name."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
+from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 
 Query = TypeVar("Query", bound=Hashable)
@@ -38,8 +38,7 @@ class Scheduled(Protocol):
     def cluster(self) -> str | None: ...
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Role(Generic[Query, Data]):
+class Role(Record, Generic[Query, Data]):
     """What a source can be asked, and what it answers. Several sources may have one role."""
 
     name: str
@@ -81,8 +80,7 @@ class Policy(NamedTuple):
     keeps_last_good: bool = True  # after an error, the previous data is kept as stale
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Source(Generic[Query, Data]):
+class Source(Record, Generic[Query, Data]):
     """A source, as the registry declares it."""
 
     name: str  # in JSON and in `gpuview doctor`

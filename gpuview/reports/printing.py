@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
+from gpuview.model.record import replace
 from gpuview.reports.reading import Reading
 from gpuview.reports.text import as_text, terminal_width, wants_colour
 from gpuview.tables.column import ALWAYS, Column

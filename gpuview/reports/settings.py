@@ -3,10 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import fields
 
 from gpuview.model.hostlist import compress
-from gpuview.model.settings import Settings
+from gpuview.model.settings import DEFAULTS, KEYS, Settings
 
 _EXAMPLES = {
     "columns": '[columns]\njobs = ["id", "name", "user", "state", "gpus", "util", "time", "where"]',
@@ -21,16 +20,16 @@ def as_toml(settings: Settings) -> str:
 
 
 def _lines(settings: Settings) -> Iterator[str]:
-    for key in fields(settings):
-        value, choices = getattr(settings, key.name), key.metadata.get("choices")
-        yield f"# {key.metadata['meaning']}" + (f": {', '.join(choices)}." if choices else ".")
-        if key.name in _EXAMPLES and not value:
-            yield from (f"# {line}" for line in _EXAMPLES[key.name].splitlines())
-        elif key.name == "columns":
+    for key, value in settings._asdict().items():
+        choices = KEYS[key].choices
+        yield f"# {KEYS[key].meaning}" + (f": {', '.join(choices)}." if choices else ".")
+        if key in _EXAMPLES and not value:
+            yield from (f"# {line}" for line in _EXAMPLES[key].splitlines())
+        elif key == "columns":
             yield from ("[columns]", *(f"{table} = {_value(names)}" for table, names in value))
-        elif key.name == "gpu_rates":
+        elif key == "gpu_rates":
             yield from ("[gpu_rates]", *(f"{_value(name)} = {rate}" for name, rate in value))
-        elif key.name == "gpu_labels":
+        elif key == "gpu_labels":
             for rule in value:
                 given = rule._asdict() | {"nodes": rule.nodes and compress(sorted(rule.nodes))}
                 yield from (
@@ -38,9 +37,9 @@ def _lines(settings: Settings) -> Iterator[str]:
                     *(f"{k} = {_value(v)}" for k, v in given.items() if v),
                 )
         else:
-            shown = re.sub(r"//[^/]*@", "//", value) if key.name == "prometheus" else value
-            line = f"{key.name} = {_value(shown)}"
-            yield f"# {line}" if value == key.default else line
+            shown = re.sub(r"//[^/]*@", "//", value) if key == "prometheus" else value
+            line = f"{key} = {_value(shown)}"
+            yield f"# {line}" if value == DEFAULTS[key] else line
         yield ""
 
 

@@ -3,10 +3,10 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
 
 from gpuview.text import plain_ascii
+from gpuview.text.ansi import coloured
 from gpuview.text.cells import Cell, plain
 
 
@@ -29,22 +29,7 @@ def wants_colour(choice: str) -> bool:
 
 def as_text(lines: Iterable[Cell], charset: str, colour: bool = False) -> Iterator[str]:
     """Line by line, since a long report's whole text would take much memory."""
-    draw, is_ascii = _coloured if colour else plain, plain_ascii.is_wanted(charset)
+    draw, is_ascii = coloured if colour else plain, plain_ascii.is_wanted(charset)
     for line in lines:
         text = f"{draw(line).rstrip()}\n"
         yield text.translate(plain_ascii.SYMBOLS) if is_ascii else text
-
-
-def _coloured(line: Cell) -> str:
-    return "".join(_painter(tones)(text) if tones else text for text, tones in line)
-
-
-@cache
-def _painter(tones: str) -> Callable[[str], str]:
-    from rich.color import ColorSystem
-    from rich.style import Style
-
-    from gpuview.text.palette import TONES
-
-    style = sum((Style.parse(TONES[tone].printed) for tone in tones.split()), Style())
-    return partial(style.render, color_system=ColorSystem.EIGHT_BIT)

@@ -3,13 +3,13 @@
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend
 from gpuview.model.job import JobRow
 from gpuview.model.queue_query import QueueQuery
+from gpuview.model.record import replace
 from gpuview.model.units import MINUTE
 from gpuview.reports.printing import Output, print_report
 from gpuview.reports.reading import Reading, read_once

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from gpuview.model.actions import JobAction, Signal, Update, splits_a_record, ta
 from gpuview.model.backend import Outcome
 from gpuview.model.hostlist import compress_numbers
 from gpuview.model.job import ENDED_STATES, Job, JobId, Queue
+from gpuview.model.record import replace
 from gpuview.model.snapshot import SourceError
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE

@@ -3,7 +3,6 @@
 import os
 import socket
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from signal import Signals
@@ -66,7 +65,7 @@ def _with_all_clusters(settings: Settings) -> Settings:
     """If they cannot be listed, 'all' stays, and Slurm's sources say what to do."""
     from gpuview.sources.slurm.site import registered_clusters
 
-    return replace(settings, clusters=",".join(registered_clusters()) or ALL_CLUSTERS)
+    return settings._replace(clusters=",".join(registered_clusters()) or ALL_CLUSTERS)
 
 
 def live_backend(settings: Settings) -> Backend:

@@ -1,9 +1,9 @@
 """One definition of a field serves the table, sorting, the filter, export and the help."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from gpuview.model.record import Record, replace
 from gpuview.model.settings import Settings
 from gpuview.tables.column_types import WORD, ColumnType
 from gpuview.text.cells import UNKNOWN, Cell, cell
@@ -14,13 +14,11 @@ ALWAYS, LEAST = 0, 99  # priorities
 LAST = 1000  # as `since`: after the columns of any release
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Column(Generic[R]):
+class Column(Record, Generic[R]):
     """One field: how it is read, drawn, sorted, matched and exported."""
 
     key: str  # in JSON, CSV, --sort and the filter
     heading: str
-    _: KW_ONLY
     help: str
     value: Callable[[R], Any]
     type: ColumnType = WORD

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import compress, count
 from typing import Any, NamedTuple, TypeVar
 
@@ -62,8 +61,7 @@ def fields_of(columns: Iterable[Column[R]]) -> dict[str, Column[R]]:
     return by_key | {term: column for column in listed for term in column.aliases}
 
 
-@dataclass(frozen=True)
-class Filter:
+class Filter(NamedTuple):
     """A row is kept if it matches every term."""
 
     terms: tuple[Term, ...] = ()

@@ -1,10 +1,10 @@
 """From all of a table's rows to those that are shown: filter, group and sort."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import starmap
 from typing import Any, NamedTuple, TypeVar, cast
 
+from gpuview.model.record import replace
 from gpuview.model.text import suggest
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, LEAST, Column
@@ -94,8 +94,8 @@ def _with_capacity(
     if set(named := by.split(",")) <= set(table.capacity_groupings):
         for each in (each for each in group(table, capacity, by) if all(each.names[: len(named)])):
             used = by_names.get(each.names) or Group(each.names, ())
-            by_names[each.names] = replace(used, capacity=each)
-    return [replace(whole, capacity=Group(WHOLE, capacity)), *_by_name(by_names.values())]
+            by_names[each.names] = used.with_capacity(each)
+    return [whole.with_capacity(Group(WHOLE, capacity)), *_by_name(by_names.values())]
 
 
 def _matching(table: Table[R], rows: Sequence[R], wanted: Filter) -> tuple[Sequence[R], int]:

@@ -1,11 +1,11 @@
 """A table's definition: its columns, the identity of its rows, and how they are grouped."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from gpuview.model.finding import Severity
+from gpuview.model.record import Record, replace
 from gpuview.model.settings import Settings
 from gpuview.model.text import suggest
 from gpuview.tables.column import ALWAYS, Column
@@ -20,15 +20,21 @@ Names = tuple[str | None, ...]
 TIME_GROUPINGS = ("day", "week", "month")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Group(Generic[R]):
-    """The rows that share the values of some fields."""
+    """The rows that share the values of some fields, and the totals worked out so far."""
 
-    names: Names
-    rows: Sequence[R]
-    capacity: "Group[R] | None" = None  # of rows that stand for all that there was to use
-    _totals: dict[object, Any] = field(default_factory=dict)
-    _derived: dict[object, Any] = field(default_factory=dict)
+    def __init__(self, names: Names, rows: Sequence[R], capacity: "Group[R] | None" = None) -> None:
+        self.names = names
+        self.rows = rows
+        self.capacity = capacity  # of rows that stand for all that there was to use
+        self._totals: dict[object, Any] = {}
+        self._derived: dict[object, Any] = {}
+
+    def with_capacity(self, capacity: "Group[R]") -> "Group[R]":
+        """The totals are kept: the rows that they came from may be gone."""
+        group = Group(self.names, self.rows, capacity)
+        group._totals |= self._totals
+        return group
 
     @property
     def name(self) -> str | None:
@@ -51,11 +57,11 @@ class Group(Generic[R]):
 
 def added_up(names: Names, parts: Sequence[Group[R]]) -> Group[R]:
     """A group without rows, whose totals are the sums of those that the parts have worked out."""
-    totals: dict[object, Any] = {}
+    whole = Group[R](names, ())
     for part in parts:
         for add_up, value in part._totals.items():
-            totals[add_up] = _plus(totals.get(add_up), value)
-    return Group(names, (), None, totals)
+            whole._totals[add_up] = _plus(whole._totals.get(add_up), value)
+    return whole
 
 
 def _plus(one: Any, other: Any) -> Any:
@@ -66,8 +72,7 @@ def _plus(one: Any, other: Any) -> Any:
     return one + other
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Table(Generic[R]):
+class Table(Record, Generic[R]):
     """The columns of one type of row, with its order and groupings."""
 
     noun: str
@@ -82,11 +87,9 @@ class Table(Generic[R]):
     more_totals: Callable[[Sequence[Group[R]]], tuple[Column[Group[R]], ...]] | None = None
     total_row: bool = False
     # For a grouping whose names are unique only within another field, such as the cluster.
-    within: Mapping[str, str] = field(default_factory=dict)
+    within: Mapping[str, str] = {}
     # For a grouping that cuts a row into pieces, each of another group.
-    pieces: Mapping[str, Callable[[R], Iterable[tuple[str | None, R]]]] = field(
-        default_factory=dict
-    )
+    pieces: Mapping[str, Callable[[R], Iterable[tuple[str | None, R]]]] = {}
 
     capacity_groupings: tuple[str, ...] = ()  # by which capacity can be grouped too
     capacity_filters: tuple[str, ...] = ()  # and filtered

@@ -10,6 +10,7 @@ class Look(NamedTuple):
     dark: str
     light: str
     # A report cannot know the terminal's background, so its text takes the terminal's own colours.
+    # Any other colour must be one of the 256.
     printed: str = "none"
     without_colour: str = "none"
 
@@ -61,7 +62,7 @@ TONES = {
     "bad-area": Look("#c94a50", "#e87777", "red"),
     "low": Look("#b5b58a", "#857a2e", "#afaf87"),
     # The less a held GPU is used, the more it stands out. Lightness alone orders these, so they
-    # hold under colour blindness; and all are among the 256 colours that a report can print.
+    # hold under colour blindness.
     **_heat("heat4", "#005f5f", "#cbe6e3", "#d7ffff"),
     **_heat("heat3", "#008787", "#9fcfca", "#ffffff"),
     **_heat("heat2", "#5fafaf", "#5fafaf", "#000000"),

@@ -5,7 +5,6 @@ Views are plain data and pure functions. The app draws them live, and a report p
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpuview.analysis.state import ClusterState
@@ -13,6 +12,7 @@ from gpuview.model.history import HistoryQuery
 from gpuview.model.job import Job
 from gpuview.model.plan import Options
 from gpuview.model.queue_query import QueueQuery
+from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 from gpuview.model.source import Request
 from gpuview.model.text import plural
@@ -64,8 +64,7 @@ class RenderContext(NamedTuple):
 Lines = Callable[[Sequence[R], RenderContext], Sequence[Cell]]
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Page(Generic[R]):
+class Page(Record, Generic[R], kw_only=True):
     """One row in full."""
 
     title: Callable[[R], str]
@@ -75,8 +74,7 @@ class Page(Generic[R]):
     follow: Callable[[R, ClusterState], R | None] | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Printed(Generic[R]):
+class Printed(Record, Generic[R], kw_only=True):
     """What a text report adds to the table."""
 
     caption: Callable[[RenderContext], Cell] | None = None  # not in a pipe; stays with --by
@@ -95,8 +93,7 @@ class Printed(Generic[R]):
     service_timeout_s: float = math.inf  # besides each command's own
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class View(Generic[R]):
+class View(Record, Generic[R], kw_only=True):
     """A table with its rows, its sources and the lines around it."""
 
     name: str
@@ -107,7 +104,7 @@ class View(Generic[R]):
     adds_up: "View[Any] | None" = None  # where `rows` adds up that view's filtered rows
     capacity: Callable[[ClusterState, Scope], Sequence[R]] = lambda *_: ()  # see Group
     check_filter: Callable[[ClusterState, Filter], str | None] | None = None  # for unknown names
-    printed: Printed[R] = field(default_factory=Printed)
+    printed: Printed[R] = Printed()
 
     # The rest is for the app.
     page: Page[R] | None = None

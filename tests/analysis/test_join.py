@@ -1,7 +1,6 @@
 """What the join does again, and what it leaves as it is."""
 
 import operator
-from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +10,7 @@ from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import Queue, Span
 from gpuview.model.readings import NodeReport
+from gpuview.model.record import replace
 from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.reports.printing import Output, print_report
 from gpuview.views.nodes.free import FREE_VIEW

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -13,6 +12,7 @@ from gpuview.model.job import Job, Queue, Span
 from gpuview.model.log import LogQuery
 from gpuview.model.process import ProcessQuery
 from gpuview.model.readings import WatchQuery
+from gpuview.model.record import replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Closable, Releasable

@@ -1,14 +1,13 @@
-import dataclasses
 import gc
 import os
 import random
 import weakref
 from collections.abc import Mapping
-from dataclasses import replace
 
 import pytest
 
 from gpuview.model import roles
+from gpuview.model.record import Record, replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
@@ -41,18 +40,15 @@ KEYS = (
 
 def hostile(value):
     """The same records, with every free text as an attacker would write it."""
-    if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        names = getattr(value, "_fields", None) or [
-            field.name for field in dataclasses.fields(value) if field.init
-        ]
+    if hasattr(value, "_fields"):
         changed = {
             n: HOSTILE
             if n in FREE_TEXT and isinstance(getattr(value, n), str | None)
             else hostile(getattr(value, n))
-            for n in names
+            for n in value._fields
             if n not in ("samples", "trace")
         }
-        return value._replace(**changed) if hasattr(value, "_fields") else replace(value, **changed)
+        return replace(value, **changed) if isinstance(value, Record) else value._replace(**changed)
     if isinstance(value, Mapping):
         return {key: hostile(item) for key, item in value.items()}
     return tuple(map(hostile, value)) if isinstance(value, tuple) else value

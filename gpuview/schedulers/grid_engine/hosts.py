@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -100,19 +100,23 @@ class HostUse(NamedTuple):
         return percent(self.mem_used_bytes, self.mem_requested_bytes)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Grid(Queue):
     """One reading of a Grid Engine cell. Its rows are the jobs."""
 
     hosts: tuple[Host, ...] = ()
     missing: tuple[str, ...] = ()  # what this site does not count, in words
-    uses: tuple[HostUse, ...] = field(init=False)
-    nodes: tuple[Node, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        uses = tuple(_host_use(host, self.by_node.get(host.name, ())) for host in self.hosts)
-        vars(self).update(uses=uses, nodes=tuple(map(_as_node, uses)))
+        _ = self.nodes
+
+    @cached_property
+    def uses(self) -> tuple[HostUse, ...]:
+        return tuple(_host_use(host, self.by_node.get(host.name, ())) for host in self.hosts)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(map(_as_node, self.uses))
 
 
 def _whole_gpus(amount: float) -> int:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from gpuview.model.backend import Actions, Backend, Outcome
@@ -23,7 +22,7 @@ from gpuview.sources.slurm.plan_requests import open_reader
 
 
 def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> Backend:
-    settings = replace(settings, clusters="")
+    settings = settings._replace(clusters="")
     origin = clock()
     cluster = Cluster(origin)
     node, logs = DemoNode(cluster), DemoLogs(cluster)

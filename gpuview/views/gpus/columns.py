@@ -1,7 +1,6 @@
 """A row for each GPU: of this node, or of the whole cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
@@ -9,6 +8,7 @@ from gpuview.analysis.gpu_findings import NEARLY_FULL_PCT
 from gpuview.analysis.gpus import BROKEN, HeldGpu
 from gpuview.analysis.idle import is_judged
 from gpuview.model.gpu import Gpu
+from gpuview.model.record import replace
 from gpuview.model.units import (
     HOUR,
     format_gpu_memory,

@@ -1,12 +1,12 @@
 """The history's table: a row for each run, and the ways to group them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from gpuview.analysis import pieces
 from gpuview.model.job import JobRow
+from gpuview.model.record import replace
 from gpuview.tables import column_types
 from gpuview.tables.column import LAST, Column
 from gpuview.tables.filter import Filter

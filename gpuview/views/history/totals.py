@@ -4,13 +4,13 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
 from gpuview.analysis import usage
 from gpuview.analysis.occupancy import DOWN, UNTOLD
 from gpuview.model.job import FAILED_STATES, JobRow
+from gpuview.model.record import replace
 from gpuview.model.units import known_total, percent
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables import column_types

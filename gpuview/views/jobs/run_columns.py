@@ -1,13 +1,13 @@
 """The columns of one run of a job, for the history and for the page of a job that has ended."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
 from gpuview.analysis import usage
 from gpuview.analysis.diagnosis.ended import cause_of_run
 from gpuview.model.job import JobRow
+from gpuview.model.record import replace
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table

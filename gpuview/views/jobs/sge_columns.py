@@ -1,10 +1,9 @@
 """The columns of Grid Engine's queue."""
 
-from dataclasses import replace
-
 from gpuview.analysis.state import ClusterState
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import JobRow
+from gpuview.model.record import replace
 from gpuview.model.text import suggest
 from gpuview.model.units import known_total
 from gpuview.schedulers.grid_engine.roles import CELL

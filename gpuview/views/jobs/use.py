@@ -1,7 +1,6 @@
 """What a job's page says of its use: from readings, its recording and the scheduler."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from gpuview.analysis.gpus import HeldGpu, idle_seconds
@@ -139,7 +138,7 @@ def reading_lines(job: Job, context: RenderContext) -> list[Cell]:
 
 
 def _caption(job: Job, gpus: Sequence[HeldGpu], state: ClusterState) -> Cell:
-    rule = replace(state.settings, idle_after_s=UNUSED_AFTER_S)
+    rule = state.settings._replace(idle_after_s=UNUSED_AFTER_S)
     quiet = [s for gpu in gpus if (s := idle_seconds(gpu.reading.trace, job.start, rule))]
     parts = []
     if len(quiet) > sum(gpu.state == "idle" for gpu in gpus):

@@ -1,10 +1,10 @@
 """A row of `gpuview why`: a job, an array's task, or a log file."""
 
-from dataclasses import replace
 from typing import Any
 
 from gpuview.analysis.diagnosis.logs import last_written, with_progress
 from gpuview.model.job import JobRow
+from gpuview.model.record import replace
 from gpuview.tables import column_types
 from gpuview.tables.column import Column
 from gpuview.tables.table import Table

@@ -1,12 +1,12 @@
 """The report of every Slurm node: its state, its use and its findings."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.node import Node
+from gpuview.model.record import replace
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column

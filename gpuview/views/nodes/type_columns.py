@@ -1,8 +1,7 @@
 """A row for each type of GPU: how many I could get, and how many are used and wanted."""
 
-from dataclasses import replace
-
 from gpuview.analysis.capacity import TypeTotals
+from gpuview.model.record import replace
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
