@@ -19,11 +19,10 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.options import filter_of, output_of, scope_of
 from gpuview.reports.commands import REPORTS, Options
-from gpuview.reports.printing import Output, UsageError, print_report
+from gpuview.reports.output import Output, UsageError
 from gpuview.sources import debug, ulimits
 from gpuview.sources.children import end_all
-from gpuview.tables.filter import Filter
-from gpuview.tables.filter_parser import FilterError
+from gpuview.tables.filter import Filter, FilterError
 from gpuview.views.view import Scope
 
 if TYPE_CHECKING:
@@ -119,6 +118,8 @@ def run(argv: Sequence[str] | None) -> int:
             output, scope = output_of(options), scope_of(command, options, wanted, backend)
             if command == "wait":
                 return _wait(scope, output, backend)
+            from gpuview.reports.printing import print_report
+
             return print_report(REPORTS[command].views(options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
@@ -187,8 +188,9 @@ def _start_first_polls(wanted: Filter, backend: Backend) -> "EarlyMonitor":
     from gpuview.views.tabs import tab_named
 
     view, scope = tab_named(backend.settings.tab).first_view, Choices(wanted).scope(backend.me)
-    monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).requests)
-    monitor.start_due_polls()
+    monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).first_requests)
+    monitor.preload_local_sources()
+    monitor.catch_up()
     return monitor
 
 
@@ -208,6 +210,7 @@ def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | 
     from gpuview.ui.lifecycle import run_app
 
     ulimits.check_room_for_the_app()
+    monitor.catch_up()  # the first frame is then drawn once, with what has answered
     settings = backend.settings
     return run_app(
         backend, wanted, monitor, lambda: _backend(settings, demo=True), exit_now, job_id

@@ -15,9 +15,8 @@ from gpuview.model.readings import WINDOWS
 from gpuview.model.text import clean
 from gpuview.model.units import parse_time_limit
 from gpuview.reports.commands import SBATCH, Options
-from gpuview.reports.printing import Output, UsageError
+from gpuview.reports.output import Output, UsageError
 from gpuview.tables.filter import Filter
-from gpuview.tables.filter_parser import checked
 from gpuview.views.queries import about_jobs, history_query, queue_query
 from gpuview.views.view import Scope
 
@@ -42,6 +41,7 @@ def filter_of(options: Options, me: str) -> Filter:
         flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
     if not flags and "filter" not in options:
         return flags
+    from gpuview.tables.filter_parser import checked
     from gpuview.views.catalogue import VOCABULARY, parse_filter
 
     typed = [parse_filter(text, me) for text in options.get("filter", ())]

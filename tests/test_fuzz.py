@@ -65,7 +65,7 @@ from gpuview.sources.telemetry.http_api import Api
 from gpuview.sources.telemetry.prometheus import Prometheus
 from gpuview.sources.telemetry.promql import Queries
 from gpuview.tables.export import as_csv, as_json
-from gpuview.tables.filter_parser import FilterError
+from gpuview.tables.filter import FilterError
 from gpuview.tables.layout import render
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter

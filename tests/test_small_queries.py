@@ -8,7 +8,8 @@ import pytest
 from gpuview.model.history import HistoryQuery
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.settings import Settings
-from gpuview.reports.printing import Output, print_report
+from gpuview.reports.output import Output
+from gpuview.reports.printing import print_report
 from gpuview.sources.live import live_backend
 from gpuview.sources.slurm import history, queue_parts
 from gpuview.sources.slurm.indices import IndexedQueue

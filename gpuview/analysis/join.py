@@ -1,11 +1,11 @@
 """The one join: from snapshots to a ClusterState. It is pure, and runs in a worker thread."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from gpuview.analysis.availability import join_offers
 from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
 from gpuview.analysis.diagnosis.evidence import (
     Evidence,
@@ -14,7 +14,6 @@ from gpuview.analysis.diagnosis.evidence import (
     join_evidence,
     join_places,
 )
-from gpuview.analysis.diagnosis.logs import MyLogs, scans_of_failed, scans_of_running
 from gpuview.analysis.frames import append_samples
 from gpuview.analysis.gpu_marks import marked, marks_by_node
 from gpuview.analysis.jobs import JobTables, join_queues
@@ -22,15 +21,13 @@ from gpuview.analysis.local import LocalNode, join_local
 from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
 from gpuview.analysis.news import News, my_latest_queues, troubles_of
 from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
-from gpuview.analysis.over_limit import jobs_at_limits, over_limits
 from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
 from gpuview.analysis.recorded import current_reports, my_running_jobs
 from gpuview.analysis.rules import rules_by_cluster
 from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
-from gpuview.analysis.state import ClusterState, Step
+from gpuview.analysis.state import ClusterState, MyLogs, Step
 from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs, recorded_windows
-from gpuview.analysis.usage import histories_by_query, join_runs, with_recent_ends
-from gpuview.analysis.waiting import Waiting, join_waiting, offered_gpus
+from gpuview.analysis.waiting import Waiting, jobs_at_limits, join_waiting, offered_gpus
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
@@ -75,6 +72,13 @@ def _lazy(module: str, function: str) -> Callable[..., Any]:
     return lambda *inputs: getattr(import_module(f"gpuview.analysis.{module}"), function)(*inputs)
 
 
+def _histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list[History]]:
+    found = defaultdict(list)
+    for _, query, history in snapshots.with_data(roles.HISTORY):
+        found[query].append(history)
+    return found
+
+
 def join(
     previous: ClusterState, snapshots: Snapshots, now: float, record_samples: bool = True
 ) -> ClusterState:
@@ -94,7 +98,7 @@ def join(
     news = parts.news(jobs)
 
     # The past.
-    histories = histories_by_query(snapshots)
+    histories = _histories_by_query(snapshots)
     runs = {query: parts.runs(query, answers, news.ended) for query, answers in histories.items()}
     past = parts.past()
 
@@ -140,7 +144,10 @@ class _Parts:
     def allocations(self) -> list[NodeUse]:
         run, schedule = self.steps.run, self.schedule
         uses: list[NodeUse] = run("allocations", [], join_allocations, schedule)
-        return run("offers", uses, join_offers, uses, schedule, self._rules, self._me)
+        if not uses:
+            return uses
+        build = _lazy("availability", "join_offers")
+        return run("offers", uses, build, uses, schedule, self._rules, self._me)
 
     def jobs_at_limits(self) -> list[Job]:
         return self.steps.run("at limits", [], jobs_at_limits, self.schedule.queues())
@@ -150,9 +157,10 @@ class _Parts:
         return self.steps.run("mine", [], my_running_jobs, self.schedule, self._me)
 
     def queues(self, at_limits: Sequence[Job]) -> JobTables:
-        over: Mapping[JobKey, Finding] = self.steps.run(
-            "over limits", {}, over_limits, at_limits, self._rules, self._me
-        )
+        over: Mapping[JobKey, Finding] = {}
+        if at_limits:
+            build = _lazy("over_limit", "over_limits")
+            over = self.steps.run("over limits", over, build, at_limits, self._rules, self._me)
         inputs = self.schedule.queues(), self.schedule.inventory, self._settings, over
         return self.steps.run("queues", JobTables(), join_queues, *inputs)
 
@@ -263,11 +271,12 @@ class _Parts:
         sums = self._snapshots.first(roles.GPU_TIME, query.only_window).data
         inputs = histories, self.schedule.inventory, self._settings
         rows: Sequence[JobRow] = self.steps.run(
-            query, (), join_runs, *inputs, recordings, sums.rows if sums else ()
+            query, (), _lazy("usage", "join_runs"), *inputs, recordings, sums.rows if sums else ()
         )
         if not ended:
             return rows
-        return self.steps.run(("ends", query), rows, with_recent_ends, rows, ended, query, *inputs)
+        build = _lazy("usage", "with_recent_ends")
+        return self.steps.run(("ends", query), rows, build, rows, ended, query, *inputs)
 
     def runs_with_findings(self, runs: Runs, jobs: JobTables, evidence: Evidence) -> Runs:
         if not runs:
@@ -299,12 +308,14 @@ class _Parts:
     def my_logs(self, mine: Sequence[Job], runs: Runs) -> MyLogs:
         run, snapshots, me = self.steps.run, self._snapshots, self._me
         places: LogPlaces = run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
+        of_running = _lazy("diagnosis.logs", "scans_of_running")
+        of_failed = _lazy("diagnosis.logs", "scans_of_failed")
         return MyLogs(
             places=places,
             told=run("told", frozenset(), my_log_places, my_queues(snapshots), me),
-            running=run("running logs", frozenset(), scans_of_running, mine),
+            running=run("running logs", frozenset(), of_running, mine) if mine else frozenset(),
             failed={
-                query: run(("failed logs", query), frozenset(), scans_of_failed, rows, me, places)
+                query: run(("failed logs", query), frozenset(), of_failed, rows, me, places)
                 for query, rows in runs.items()
             },
         )

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from gpuview.analysis.diagnosis.evidence import Evidence, Observed
-from gpuview.analysis.diagnosis.logs import own_logs
 from gpuview.analysis.jobs import JobTables
 from gpuview.analysis.local import LocalNode
 from gpuview.analysis.recorded import MAX_AGE_S
@@ -24,16 +23,7 @@ def jobs_of_interest(queues: JobTables, mine: Sequence[Job], evidence: Evidence)
 def observations(
     jobs: Sequence[Job], evidence: Evidence, local: LocalNode, now: float
 ) -> Mapping[JobKey, Observed]:
-    found = {
-        job.key: Observed(
-            logs=own_logs(job, evidence.logs_of(job)),
-            recordings=[
-                each for each in evidence.recordings_of(job) if now - each.last.time <= MAX_AGE_S
-            ],
-            live=evidence.live_usage.get(job.raw_id),
-        )
-        for job in jobs
-    }
+    found = {job.key: _observed(job, evidence, now) for job in jobs}
     # Only the list of all processes has a job's data loaders.
     processes = defaultdict(list)
     for row in (*local.gpu_processes, *local.other_processes) if local.other_processes else ():
@@ -42,3 +32,14 @@ def observations(
     for key, rows in processes.items():
         found[key] = found.get(key, Observed())._replace(processes=rows)
     return found
+
+
+def _observed(job: Job, evidence: Evidence, now: float) -> Observed:
+    from gpuview.analysis.diagnosis.logs import own_logs  # many starts have no job to judge
+
+    recordings = evidence.recordings_of(job)
+    return Observed(
+        logs=own_logs(job, evidence.logs_of(job)),
+        recordings=[each for each in recordings if now - each.last.time <= MAX_AGE_S],
+        live=evidence.live_usage.get(job.raw_id),
+    )

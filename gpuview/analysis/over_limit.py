@@ -6,24 +6,9 @@ from gpuview.analysis.fit import amounts_of_job
 from gpuview.analysis.routes import my_associations
 from gpuview.analysis.rules import Rules, RulesByCluster
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobKey, Queue
+from gpuview.model.job import Job, JobKey
 from gpuview.model.limits import SUBMITTED_JOBS, Association, Limit
 from gpuview.schedulers.dialects import why_waiting
-
-
-def _is_a_limit(reason: Finding) -> bool:
-    return reason.kind == "limit" or (reason.kind == "never" and reason.brief.startswith("over "))
-
-
-def jobs_at_limits(queues: Sequence[tuple[str, Queue]]) -> list[Job]:
-    """Not those that only their array's own throttle holds back."""
-    found: list[Job] = []
-    for _, queue in queues:
-        waiting = [job for job in queue.rows if job.state == "PENDING"]
-        one_of_each = {job.reason: job for job in waiting if job.unthrottled_tasks}
-        reasons = {reason for reason, job in one_of_each.items() if _is_a_limit(why_waiting(job))}
-        found += (job for job in waiting if job.reason in reasons)
-    return found
 
 
 def over_limits(jobs: Sequence[Job], rules: RulesByCluster, me: str) -> Mapping[JobKey, Finding]:

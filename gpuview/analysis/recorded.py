@@ -1,7 +1,10 @@
 """Ties my recordings to their runs."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.gpu import Holder, NodeReading
@@ -9,9 +12,11 @@ from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job
 from gpuview.model.readings import NodeReport
 from gpuview.model.record import replace
-from gpuview.model.recording import RecordedGpu, Recording, RecordingName
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import mean, percent
+
+if TYPE_CHECKING:
+    from gpuview.model.recording import RecordedGpu, Recording, RecordingName
 
 ORIGIN = "recording"
 MAX_AGE_S = 120  # NFS may show a file's new end a minute late
@@ -85,11 +90,12 @@ def _gpus(recordings: Iterable[Recording]) -> Iterator[tuple[str, RecordedGpu]]:
             found[recording.name.node, gpu.reading.key].append(gpu)
     for (node, _), parts in found.items():
         peaks = [part.mem_peak_bytes for part in parts if part.mem_peak_bytes is not None]
-        measured_s, busy_s = (
-            sum(part.measured_s for part in parts),
-            sum(part.busy_s for part in parts),
+        whole = parts[-1]._replace(
+            measured_s=sum(part.measured_s for part in parts),
+            busy_s=sum(part.busy_s for part in parts),
+            mem_peak_bytes=max(peaks, default=None),
         )
-        yield node, RecordedGpu(parts[-1].reading, measured_s, busy_s, max(peaks, default=None))
+        yield node, whole
 
 
 def _mean_util(gpu: RecordedGpu) -> float | None:

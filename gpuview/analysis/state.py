@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuview.analysis.cluster import GpuNodes
 from gpuview.analysis.diagnosis.evidence import Evidence
-from gpuview.analysis.diagnosis.logs import MyLogs
 from gpuview.analysis.jobs import JobTables
 from gpuview.analysis.local import LocalNode
 from gpuview.analysis.news import News
@@ -16,7 +15,7 @@ from gpuview.analysis.waiting import Waiting
 from gpuview.model import roles
 from gpuview.model.finding import Finding
 from gpuview.model.history import HistoryQuery
-from gpuview.model.job import JobRow
+from gpuview.model.job import JobKey, JobRow, LogPlace
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, WatchQuery
@@ -27,6 +26,7 @@ from gpuview.model.source import Source
 
 if TYPE_CHECKING:
     from gpuview.analysis.planning.plan import PlanRow
+    from gpuview.model.log_scan import ScanQuery
 
 
 class Step(NamedTuple):
@@ -35,6 +35,15 @@ class Step(NamedTuple):
     inputs: tuple[object, ...]
     result: Any
     bug: str | None = None
+
+
+class MyLogs(NamedTuple):
+    """What a view may ask about my logs. The join works it out, since views ask very often."""
+
+    places: Mapping[JobKey, LogPlace] = {}  # that are remembered
+    told: frozenset[LogPlace] = frozenset()  # by the queues now
+    running: frozenset["ScanQuery"] = frozenset()
+    failed: Mapping[HistoryQuery, frozenset["ScanQuery"]] = {}
 
 
 class ClusterState(Record, kw_only=True):

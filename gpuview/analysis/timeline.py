@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuview.analysis.cluster import GpuNodes
 from gpuview.analysis.gpus import HeldGpu
@@ -17,10 +17,12 @@ from gpuview.model.job import Job, JobKey
 from gpuview.model.node import Node, NodeId
 from gpuview.model.readings import WINDOWS, Frame, NodeReport
 from gpuview.model.record import Record
-from gpuview.model.recording import Recording
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.units import HOUR, MINUTE, mean
+
+if TYPE_CHECKING:
+    from gpuview.model.recording import Recording
 
 FRAME_EVERY_S = MINUTE
 
@@ -129,7 +131,7 @@ def kept_readings(snapshots: Snapshots) -> list[KeptReadings]:
     return hours + [KeptReadings(reports, window_s) for _, window_s, reports in longer]
 
 
-def recorded_windows(snapshots: Snapshots) -> list[tuple[int, Listing[Recording]]]:
+def recorded_windows(snapshots: Snapshots) -> list[tuple[int, Listing["Recording"]]]:
     answers = snapshots.with_data(roles.RECORDED_SERIES)
     return [(query.window_s, recordings) for _, query, recordings in answers if query.window_s]
 
@@ -153,7 +155,7 @@ def join_past(
     schedule: Schedule,
     kept: Sequence[KeptReadings],
     accounted: Sequence[Listing[Job]],
-    recorded: Sequence[tuple[int, Listing[Recording]]],
+    recorded: Sequence[tuple[int, Listing["Recording"]]],
     me: str,
 ) -> Past:
     reports: dict[int, dict[NodeId, NodeReport]] = {window_s: {} for window_s in WINDOWS.values()}

@@ -10,24 +10,15 @@ from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.pieces import placement, spans_by
 from gpuview.analysis.recorded import by_raw_id, with_recorded_usage
 from gpuview.analysis.waste import with_measured_time
-from gpuview.model import roles
 from gpuview.model.gpu_time import Period
 from gpuview.model.history import History, HistoryQuery
 from gpuview.model.job import ENDED_STATES, Job, JobRow, Measured, Span
 from gpuview.model.recording import Recording
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
-from gpuview.model.snapshots import Snapshots
 from gpuview.model.units import HOUR, known_total, percent, total
 
 ROUNDING_S = 2
-
-
-def histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list[History]]:
-    found = defaultdict(list)
-    for _, query, history in snapshots.with_data(roles.HISTORY):
-        found[query].append(history)
-    return found
 
 
 def join_runs(

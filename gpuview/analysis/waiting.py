@@ -8,9 +8,10 @@ from typing import NamedTuple
 from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.labels import Inventory, typed_job
 from gpuview.analysis.schedule import Schedule
+from gpuview.model.finding import Finding
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue, id_order
 from gpuview.model.node import Node
-from gpuview.schedulers.dialects import DIALECTS
+from gpuview.schedulers.dialects import DIALECTS, why_waiting
 
 ANY_TYPE = "any"
 
@@ -104,6 +105,21 @@ def _wanted(asked: Iterable[tuple[Job, Mapping[str, float]]], offered: Offered) 
         } or {gpu_type}
         wanted[cluster, fitting.pop() if len(fitting) == 1 else ANY_TYPE] += count
     return dict(wanted)
+
+
+def _is_a_limit(reason: Finding) -> bool:
+    return reason.kind == "limit" or (reason.kind == "never" and reason.brief.startswith("over "))
+
+
+def jobs_at_limits(queues: Sequence[tuple[str, Queue]]) -> list[Job]:
+    """Not those that only their array's own throttle holds back."""
+    found: list[Job] = []
+    for _, queue in queues:
+        waiting = [job for job in queue.rows if job.state == "PENDING"]
+        one_of_each = {job.reason: job for job in waiting if job.unthrottled_tasks}
+        reasons = {reason for reason, job in one_of_each.items() if _is_a_limit(why_waiting(job))}
+        found += (job for job in waiting if job.reason in reasons)
+    return found
 
 
 def free_matching_gpus(nodes: Iterable[NodeUse], job: Job) -> int | None:

@@ -36,3 +36,4 @@ class Backend(NamedTuple):
     clock: Callable[[], float] = time.time
     demo: bool = False
     notify: Callable[[Sequence[str]], list[Outcome]] | None = None  # runs the user's own program
+    preload: Callable[[Source[Any, Any]], None] = lambda _: None  # imports what its reader needs

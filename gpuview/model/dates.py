@@ -22,12 +22,10 @@ _MONTHS = (
 )  # fmt: skip
 _DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[a-z]{3,9})\.?"
 _YEAR_AND_TIME = r"(?:,? (?P<year>\d{4}))?(?P<time> \d\d?:\d\d(?::\d\d)?)?"
-_MONTH_FIRST = re.compile(f"{_MONTH}(?: ?{_DAY})?{_YEAR_AND_TIME}")
-_DAY_FIRST = re.compile(f"{_DAY} ?{_MONTH}{_YEAR_AND_TIME}")
-_AGO = re.compile(r"(?:now\s*-\s*)?(\d{1,6})\s*([a-z]+?)(?:\s+ago)?")
-_ISO = re.compile(
-    r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[t ]+(\d\d?):(\d\d)(?::(\d\d))?)?(z|[+-]\d\d:\d\d)?"
-)
+_MONTH_FIRST = f"{_MONTH}(?: ?{_DAY})?{_YEAR_AND_TIME}"
+_DAY_FIRST = f"{_DAY} ?{_MONTH}{_YEAR_AND_TIME}"
+_AGO = r"(?:now\s*-\s*)?(\d{1,6})\s*([a-z]+?)(?:\s+ago)?"
+_ISO = r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[t ]+(\d\d?):(\d\d)(?::(\d\d))?)?(z|[+-]\d\d:\d\d)?"
 
 
 @lru_cache(maxsize=1024)
@@ -61,7 +59,7 @@ def _named_day(typed: str, today: date) -> date | None:
 
 def _with_month_in_digits(typed: str, today: date, after: float | None) -> str:
     """'dec 1' as 2026-12-1. With no year it is the latest such day, or the first one `after`."""
-    match = _MONTH_FIRST.fullmatch(typed) or _DAY_FIRST.fullmatch(typed)
+    match = re.fullmatch(_MONTH_FIRST, typed) or re.fullmatch(_DAY_FIRST, typed)
     if not match or not (
         months := [at for at, name in enumerate(_MONTHS, 1) if name.startswith(match["month"])]
     ):
@@ -77,7 +75,7 @@ def _with_month_in_digits(typed: str, today: date, after: float | None) -> str:
 
 def date_reading(text: str) -> str | None:
     """How a date is read that can be meant in two ways."""
-    if (ago := _AGO.fullmatch(text.strip().lower())) and ago[2] == "m":
+    if (ago := re.fullmatch(_AGO, text.strip().lower())) and ago[2] == "m":
         return f"{text} is read as {ago[1]} minutes ago; for months, write {ago[1]}months"
     return None
 
@@ -90,7 +88,7 @@ def parse_date(text: str, now: float | None = None, after: float | None = None) 
         return now
     if named := _named_day(typed, today):
         return midnight(named)
-    if ago := _AGO.fullmatch(typed):
+    if ago := re.fullmatch(_AGO, typed):
         for name, seconds in _UNITS.items():
             if name.startswith(ago[2]):
                 return max(DAY, now - int(ago[1]) * seconds)
@@ -100,7 +98,7 @@ def parse_date(text: str, now: float | None = None, after: float | None = None) 
     typed = _with_month_in_digits(typed, today, after)
     if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", typed):
         typed = f"{today} {typed}"
-    if iso := _ISO.fullmatch(typed):
+    if iso := re.fullmatch(_ISO, typed):
         year, month, day, hour, minute, second = (int(part or 0) for part in iso.groups()[:6])
         zone = (iso[7] or "").replace("z", "+00:00")
         try:

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import ranges
-from gpuview.model.log_scan import LogScan
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import Listing
+
+if TYPE_CHECKING:
+    from gpuview.model.log_scan import LogScan
 
 UNKNOWN_TYPE = "unknown"
 UNKNOWN_NAME = "?"  # of a run whose record accounting has only begun
@@ -266,7 +268,7 @@ class JobRow(NamedTuple):
     members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
     unfolded: bool = False
     findings: tuple[Finding, ...] = ()  # the most serious first
-    logs: tuple[LogScan, ...] = ()  # where they have been read
+    logs: tuple["LogScan", ...] = ()  # where they have been read
     # In a history.
     measured: Measured | None = None
     placed: tuple[tuple[str, str, float], ...] = ()  # of a run on several nodes: node, type, GPUs

@@ -1,31 +1,54 @@
 """Starts the app's first polls while the app itself is still being imported."""
 
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 from gpuview.model.backend import Backend
 from gpuview.monitor.monitor import Monitor, RunInThread, Wanted
 
+LONGEST_CATCH_UP_S = 0.1
+CHECK_EVERY_S = 0.005
+LEAST_BUSY_CPU_S = 0.0005  # in that time
+
 
 class EarlyMonitor(Monitor):
-    """Its polls run in plain threads, and their results wait until `hand_over`."""
+    """Its polls run in plain threads until `hand_over`."""
 
     def __init__(self, backend: Backend, wanted: Wanted) -> None:
         super().__init__(backend, wanted, self._start_thread)
-        self._started: list[tuple[Future[Any], Callable[[Any], None]]] = []
+        self._started: dict[Future[Any], Callable[[Any], None]] = {}
+
+    def catch_up(self) -> None:
+        """Polls and joins until its threads are done, or only wait for a driver or a command.
+
+        The caller waits, since two threads that compute at once take longer than in turn.
+        """
+        deadline, is_busy = time.monotonic() + LONGEST_CATCH_UP_S, True
+        self._take_results()
+        self.step()
+        while self._started and is_busy and time.monotonic() < deadline:
+            cpu_before = time.process_time()
+            finished, _ = wait(self._started, CHECK_EVERY_S, FIRST_COMPLETED)
+            is_busy = bool(finished) or time.process_time() - cpu_before > LEAST_BUSY_CPU_S
+            if finished:
+                self._take_results()
+                self.step()
 
     def hand_over(self, wanted: Wanted, run_in_thread: RunInThread) -> None:
         self._wanted, self._run_in_thread = wanted, run_in_thread
+        self._take_results()
         while self._started:
-            result, done = self._started.pop()
-            if result.done():
-                done(result.result())
-            else:
-                run_in_thread(result.result, done)
+            result, done = self._started.popitem()
+            run_in_thread(result.result, done)
+
+    def _take_results(self) -> None:
+        for result in list(filter(Future.done, self._started)):
+            self._started.pop(result)(result.result())
 
     def _start_thread(self, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
         result = Future[Any]()
         threading.Thread(target=lambda: result.set_result(work()), daemon=True).start()
-        self._started.append((result, done))
+        self._started[result] = done

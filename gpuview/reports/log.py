@@ -18,7 +18,8 @@ from gpuview.model.record import replace
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import serving
 from gpuview.model.units import MIB
-from gpuview.reports.printing import OK, SOURCE_FAILED, Output, UsageError, problems
+from gpuview.reports.output import Output, UsageError
+from gpuview.reports.printing import OK, SOURCE_FAILED, problems
 from gpuview.reports.reading import read_once
 from gpuview.reports.text import wants_colour
 from gpuview.views.jobs.follow import follow_job

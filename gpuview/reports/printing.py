@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
 from gpuview.model.record import replace
+from gpuview.reports.output import Output, UsageError
 from gpuview.reports.reading import Reading
 from gpuview.reports.text import as_text, terminal_width, wants_colour
 from gpuview.tables.column import ALWAYS, Column
@@ -18,23 +19,6 @@ from gpuview.text.cells import Cell, cell, wrap
 from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
 OK, SOURCE_FAILED, ANSWER_IS_NO = 0, 1, 3
-
-
-class UsageError(Exception):
-    """The command line asks for something that does not exist."""
-
-
-class Output(NamedTuple):
-    """How the rows are to be arranged and printed."""
-
-    format: Literal["text", "json", "csv", "pipes"] = "text"
-    header: bool = True
-    sort: str | None = None
-    by: str | None = None
-    columns: tuple[str, ...] = ()
-    colour: str = "auto"
-    is_check: bool = False  # then no rows is silence, and rows are the answer no
-    type_columns: bool = False
 
 
 def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backend: Backend) -> int:

@@ -11,7 +11,8 @@ from gpuview.model.job import JobRow
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.record import replace
 from gpuview.model.units import MINUTE
-from gpuview.reports.printing import Output, print_report
+from gpuview.reports.output import Output
+from gpuview.reports.printing import print_report
 from gpuview.reports.reading import Reading, read_once
 from gpuview.views.jobs.examine import common_requests
 from gpuview.views.jobs.wait import WAIT_VIEW, is_over

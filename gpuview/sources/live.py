@@ -1,7 +1,7 @@
 """The real sources and actions, wired together."""
 
+import contextlib
 import os
-import socket
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -22,12 +22,20 @@ from gpuview.sources.registry import ALL_CLUSTERS, declare_sources
 from gpuview.sources.users import user_name
 
 
-def _open_reader(context: SourceContext, source: Source[Any, Any]) -> Reader[Any, object]:
-    """This runs in the source's own thread, so the start waits for no import."""
+def _opener(settings: Settings, source: Source[Any, Any]) -> Any:
     if source.check:
-        source.check(context.settings)
+        source.check(settings)
     module, _, function = source.opener.partition(":")
-    opener = getattr(import_module(f"gpuview.sources.{module}"), function)
+    return getattr(import_module(f"gpuview.sources.{module}"), function)
+
+
+def _preload(settings: Settings, source: Source[Any, Any]) -> None:
+    with contextlib.suppress(Exception):  # its poll meets the same error, and reports it
+        _opener(settings, source)
+
+
+def _open_reader(context: SourceContext, source: Source[Any, Any]) -> Reader[Any, object]:
+    opener = _opener(context.settings, source)
     return cast(Reader[Any, object], opener(context._replace(cluster=source.cluster)))
 
 
@@ -74,10 +82,11 @@ def live_backend(settings: Settings) -> Backend:
     actions = Actions(_signal, partial(_control, settings), partial(_shell, settings))
     return Backend(
         me=_my_name(),
-        hostname=clean(short_name(socket.gethostname())),
+        hostname=clean(short_name(os.uname().nodename)),
         settings=settings,
         sources=declare_sources(settings),
         open_reader=partial(_open_reader, SourceContext(settings, SharedClients())),
+        preload=partial(_preload, settings),
         actions=None if settings.read_only else actions,
         save=save,
         notify=partial(_notify, settings.notify_command) if settings.notify_command else None,

@@ -28,7 +28,9 @@ def declare_sources(settings: Settings) -> Sources:
     log_poll = Policy(0.5, local=True, timeout_s=3)
     scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)
     return (
-        Source("nvml", roles.LOCAL_GPUS, "nvml.local:open_reader", gpu_poll, "nvml"),
+        Source(
+            "nvml", roles.LOCAL_GPUS, "nvml.node:open_reader", gpu_poll, "nvml", check=_find_nvml
+        ),
         Source("processes", roles.PROCESSES, "processes:open_reader", process_poll, "procs"),
         Source("log", roles.LOG, "logs:open_reader", log_poll, "log"),
         Source("log_part", roles.LOG_PART, "logs:open_parts", log_poll, "log"),
@@ -192,6 +194,12 @@ def _slurm(settings: Settings, cluster: str | None) -> Sources:
             cluster,
         ),
     )
+
+
+def _find_nvml(_settings: Settings) -> None:
+    from gpuview.sources.nvml.library import require_library
+
+    require_library()
 
 
 def _find_slurm(settings: Settings) -> None:

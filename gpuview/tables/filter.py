@@ -16,6 +16,10 @@ _COMPARE = {
 }  # fmt: skip
 
 
+class FilterError(ValueError):
+    """The message is a hint for whoever typed the filter."""
+
+
 class Term(NamedTuple):
     text: str  # as typed
     field: str | None  # None for a bare word

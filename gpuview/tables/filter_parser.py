@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from gpuview.model.hostlist import split_list
 from gpuview.model.text import clean, suggest
 from gpuview.tables.column_types import USER, ColumnType
-from gpuview.tables.filter import Filter, Term
+from gpuview.tables.filter import Filter, FilterError, Term
 
 Vocabulary = Mapping[str, Sequence[ColumnType]]  # each field's types, in all tables
 
@@ -27,10 +27,6 @@ _TERM = re.compile(rf"([A-Za-z_]+)({_SIGN.pattern})(.*)")
 _UNIT = re.compile(
     r"%|[kmgtp](i?b)?|[sdhw]|(sec|second|min|minute|hr|hour|day|week)s?", re.IGNORECASE
 )
-
-
-class FilterError(ValueError):
-    """The message is a hint for whoever typed the filter."""
 
 
 def parse(text: str, vocabulary: Vocabulary, me: str) -> Filter:

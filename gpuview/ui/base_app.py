@@ -42,6 +42,13 @@ class BaseApp(App[T]):
     def on_mount(self) -> None:
         self.run_worker(self._handle_typed_input(), "keys")
 
+    def refresh_css(self, animate: bool = True) -> None:
+        """Setting the first theme would have all CSS parsed twice, with nothing to style yet."""
+        if self.screen_stack:
+            super().refresh_css(animate)
+        else:
+            self.stylesheet.set_variables(self.get_css_variables())
+
     def write_to_terminal(self, sequence: str) -> None:
         """Textual has no public way to send a sequence of one's own between its frames."""
         if self._driver and not self.is_headless:

@@ -1,6 +1,7 @@
 """Saves the rows that are shown, as CSV or JSON."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -10,7 +11,6 @@ from textual.widget import Widget
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Outcome
-from gpuview.model.record import replace
 from gpuview.model.text import clean, plural
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.table import Table

@@ -34,12 +34,13 @@ def run_app(
 ) -> int:
     """`exit_now` kills our children and ends the process without waiting for any thread."""
     gc.freeze()
+    sys.setswitchinterval(0.0005)  # keys and paints stay quick while another thread computes
     threading.Thread(target=_exit_on_hangup, args=[exit_now], daemon=True).start()
     while True:
         app = Gpuview(backend, wanted, monitor, job_id)
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
-        loop.call_later(START_UP_S, _favour_latency)
+        loop.call_later(START_UP_S, _collect_garbage)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
             signal.signal(number, partial(_exit_after_grace, app, exit_now))
@@ -64,11 +65,10 @@ def _terminal_restored(app: Gpuview) -> Iterator[None]:
             print(_LEAVE_FULL_SCREEN, end="", file=sys.stderr, flush=True)
 
 
-def _favour_latency() -> None:
-    """These cost throughput, so they wait until the app has started."""
+def _collect_garbage() -> None:
+    """That costs time, so it waits until the app has started."""
     gc.set_threshold(5000, 2, 150)  # short pauses, and seldom a long one
     gc.enable()
-    sys.setswitchinterval(0.0005)  # keys stay quick while a thread parses a large queue
 
 
 def _exit_after_grace(

@@ -115,9 +115,8 @@ class MainScreen(FullScreen):
         return row if isinstance(row, JobRow) else super().job_row
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
-        """Each command takes some milliseconds to start, so the extras wait for the first paint."""
         needs = self.pane.view.needs(state, self.scope)
-        return (needs if self._has_painted else needs._replace(unlisted=())).requests
+        return needs.requests if self._has_painted else needs.first_requests
 
     def status(self) -> Cell:
         return ages(self.pane.view.sources(self.state, self.scope), self.state.now, self.size.width)

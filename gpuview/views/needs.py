@@ -38,8 +38,13 @@ class Needs(NamedTuple):
     unlisted: Sequence[Request] = ()  # these add to the rows too, but their status is not shown
 
     @property
+    def first_requests(self) -> list[Request]:
+        """Before the first paint, which each command's start would delay by some milliseconds."""
+        return [*self.required, *self.fallback, *self.optional]
+
+    @property
     def requests(self) -> list[Request]:
-        return [*self.required, *self.fallback, *self.optional, *self.unlisted]
+        return [*self.first_requests, *self.unlisted]
 
     def look_up(self, snapshots: Snapshots) -> ViewSources:
         required, fallback = snapshots.answering(self.required), snapshots.answering(self.fallback)

@@ -12,7 +12,8 @@ from gpuview.model.job import Queue, Span
 from gpuview.model.readings import NodeReport
 from gpuview.model.record import replace
 from gpuview.model.snapshot import Listing, Snapshot
-from gpuview.reports.printing import Output, print_report
+from gpuview.reports.output import Output
+from gpuview.reports.printing import print_report
 from gpuview.views.nodes.free import FREE_VIEW
 from gpuview.views.view import Scope
 from tests.analysis.test_local import four

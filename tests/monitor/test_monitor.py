@@ -16,6 +16,7 @@ from gpuview.model.record import replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Closable, Releasable
+from gpuview.monitor import early
 from gpuview.monitor.early import EarlyMonitor
 from gpuview.monitor.monitor import AWAY_AFTER_S, SLOW_POLL_S, Monitor
 from gpuview.reports.reading import read_once
@@ -24,7 +25,7 @@ from gpuview.sources.registry import declare_sources
 from gpuview.views.gpus.node import NODE_VIEW
 from gpuview.views.history.view import RUNS_VIEW
 from gpuview.views.jobs.queue import SLURM_JOBS_VIEW
-from gpuview.views.needs import LOCAL_GPUS
+from gpuview.views.needs import LOCAL_GPUS, gpu_processes
 from gpuview.views.view import Scope
 from tests.support.app import Scripted, demo, feeds, reader, wrapped
 from tests.support.states import gpu, job, on_node, state_of
@@ -312,7 +313,7 @@ def test_polls_that_start_before_the_app_are_not_made_again():
 
     wanted = [roles.QUEUE.request(scheduler="slurm")]
     monitor = EarlyMonitor(wrapped(demo(), counted), lambda _: wanted)
-    monitor.start_due_polls()
+    monitor.catch_up()  # it returns, although Slurm does not answer
     monitor.hand_over(lambda _: wanted, lambda work, done: pending.append((work, done)))
     may_answer.set()
     while pending:
@@ -320,6 +321,21 @@ def test_polls_that_start_before_the_app_are_not_made_again():
         done(work())
         monitor.step()
     assert calls == ["slurm"] and monitor.state.jobs.rows["slurm"]
+
+
+def test_before_the_app_starts_the_gpus_processes_are_read_too(monkeypatch):
+    monkeypatch.setattr(early, "LONGEST_CATCH_UP_S", 60)
+    monkeypatch.setattr(early, "CHECK_EVERY_S", 60)
+    monitor = EarlyMonitor(demo(), lambda state: [LOCAL_GPUS, gpu_processes(state)])
+    monitor.catch_up()
+    assert monitor.state.gpu_pids and not monitor.awaits_local_answer
+    assert monitor.state.local.host.processes.keys() == monitor.state.gpu_pids
+
+
+def test_only_wanted_local_sources_are_preloaded():
+    loaded, wanted = [], [LOCAL_GPUS, roles.QUEUE.request()]
+    EarlyMonitor(demo()._replace(preload=loaded.append), lambda _: wanted).preload_local_sources()
+    assert [source.name for source in loaded] == ["nvml"]
 
 
 def test_on_a_login_node_the_app_reads_no_process_for_the_queue():

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuview.tables.column_types import DURATION
-from gpuview.tables.filter_parser import FilterError
+from gpuview.tables.filter import FilterError
 from gpuview.tables.selection import Sort, select, summary_table
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
 from gpuview.views.doctor import DOCTOR

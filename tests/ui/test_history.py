@@ -71,7 +71,7 @@ async def test_the_page_looks_for_the_log_where_the_newer_record_says():
         history = read(request)
         return replace(history, rows=tuple(run._replace(workdir=None) for run in history.rows))
 
-    settings = replace(HISTORY, read_logs=True)
+    settings = HISTORY._replace(read_logs=True)
     backend = demo(settings, slurm_history=before_the_folder_was_recorded)
     async with running(backend, wanted="user:carol state:failed") as ui:
         await ui.press("enter")

@@ -1,7 +1,7 @@
 """What is known of some jobs besides what their scheduler lists."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.analysis.log_paths import LogPlaces
@@ -9,12 +9,14 @@ from gpuview.analysis.recorded import by_raw_id, of_run
 from gpuview.model import roles
 from gpuview.model.history import NodePast, NodePastQuery
 from gpuview.model.job import Job, LogPlace
-from gpuview.model.log_scan import LogScan, RunLogs
-from gpuview.model.recording import LiveUsage, Recording
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 
-Logs = Mapping[Hashable, tuple[LogScan, ...]]  # by the key of a run, or the path of a file
+if TYPE_CHECKING:
+    from gpuview.model.log_scan import LogScan, RunLogs
+    from gpuview.model.recording import LiveUsage, Recording
+
+Logs = Mapping[Hashable, tuple["LogScan", ...]]  # by the key of a run, or the path of a file
 
 NO_LOGS: Logs = {}
 
@@ -34,23 +36,23 @@ class Observed(NamedTuple):
     """Of one job. Any of these may be missing."""
 
     gpus: Sequence[HeldGpu] = ()
-    logs: Sequence[LogScan] = ()
-    recordings: Sequence[Recording] = ()
-    live: LiveUsage | None = None
+    logs: Sequence["LogScan"] = ()
+    recordings: Sequence["Recording"] = ()
+    live: "LiveUsage | None" = None
     processes: Sequence[ProcessRow] = ()
 
 
 class Evidence(NamedTuple):
     running_logs: Logs = NO_LOGS
     ended_logs: Logs = NO_LOGS
-    recordings: Mapping[str, Sequence[Recording]] = {}  # of running jobs, by raw id
-    live_usage: Mapping[str, LiveUsage] = {}  # by raw id
+    recordings: Mapping[str, Sequence["Recording"]] = {}  # of running jobs, by raw id
+    live_usage: Mapping[str, "LiveUsage"] = {}  # by raw id
     node_pasts: Sequence[tuple[str | None, NodePastQuery, NodePast]] = ()  # with their cluster
 
-    def logs_of(self, job: Job) -> tuple[LogScan, ...]:
+    def logs_of(self, job: Job) -> tuple["LogScan", ...]:
         return (self.ended_logs if job.has_ended else self.running_logs).get(job.run_key, ())
 
-    def recordings_of(self, job: Job) -> list[Recording]:
+    def recordings_of(self, job: Job) -> list["Recording"]:
         return of_run(job, self.recordings.get(job.raw_id, ()))
 
     def node_past_of(self, run: Job) -> NodePast | None:
@@ -72,9 +74,9 @@ def evidence_answers(snapshots: Snapshots) -> tuple[object, ...]:
 
 
 def join_evidence(
-    scans: Listing[RunLogs] | None,
-    recordings: Listing[Recording] | None,
-    live_usage: Mapping[str, LiveUsage],
+    scans: Listing["RunLogs"] | None,
+    recordings: Listing["Recording"] | None,
+    live_usage: Mapping[str, "LiveUsage"],
     node_pasts: Sequence[tuple[str | None, NodePastQuery, NodePast]],
 ) -> Evidence:
     # Two records of a run may disagree on where its log is. The one that found it counts.

@@ -1,13 +1,12 @@
 """Which logs to read for a job, and what the streams of one job say together."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from gpuview.analysis.log_paths import LogPlaces, job_logs, with_remembered_logs
 from gpuview.logs.causes import UNEXPLAINED
-from gpuview.model.history import HistoryQuery
-from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, LogPlace
+from gpuview.model.job import FAILED_STATES, Job, JobRow
 from gpuview.model.log import CLOCK_SLACK_S, NO_SUCH_FILE
 from gpuview.model.log_scan import LogEvent, LogScan, Progress, ScanQuery
 from gpuview.model.units import MINUTE
@@ -15,15 +14,6 @@ from gpuview.model.units import MINUTE
 MOST_RUNNING, MOST_FAILED = 50, 200  # of my jobs, whose logs a table reads
 LEAST_DONE = 0.01  # before a pace is worked out from it
 LONGEST_START_UP_S = 15 * MINUTE
-
-
-class MyLogs(NamedTuple):
-    """What a view may ask about my logs. The join works it out, since views ask very often."""
-
-    places: Mapping[JobKey, LogPlace] = {}  # that are remembered
-    told: frozenset[LogPlace] = frozenset()  # by the queues now
-    running: frozenset[ScanQuery] = frozenset()
-    failed: Mapping[HistoryQuery, frozenset[ScanQuery]] = {}
 
 
 class TimeLeft(NamedTuple):

@@ -12,8 +12,10 @@ import pynvml as nv
 from gpuview.model.gpu import XIDS_KEPT_S, Gpu, NodeReading
 from gpuview.model.record import replace
 from gpuview.model.snapshot import Absent, SourceError
+from gpuview.model.source import Reader
 from gpuview.model.text import clean
 from gpuview.model.xid import Xid
+from gpuview.sources.context import SourceContext
 from gpuview.sources.nvml.device import Device
 from gpuview.sources.nvml.events import XidEvents
 from gpuview.sources.nvml.library import CHECK_DRIVER, no_library
@@ -24,6 +26,10 @@ WAIT_S, FIRST_WAIT_S = 1, 3
 ATTACH_WAIT_S, FIRST_ATTACH_WAIT_S = 8, 30
 ATTACH_CHECK_S = 0.1
 NEXT_THREAD_AFTER_S = 0.02
+
+
+def open_reader(context: SourceContext) -> Reader[frozenset[str], NodeReading]:
+    return Nvml(context.settings.idle_below_pct)
 
 
 class _DeviceReader:

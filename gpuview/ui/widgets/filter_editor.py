@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
-from gpuview.tables.filter import Filter
-from gpuview.tables.filter_parser import FilterError
+from gpuview.tables.filter import Filter, FilterError
 from gpuview.text.cells import cell
 from gpuview.ui.widgets.prompt import Prompt
 from gpuview.views.catalogue import parse_filter

@@ -1,0 +1,20 @@
+"""What the command line asks of a report's output."""
+
+from typing import Literal, NamedTuple
+
+
+class UsageError(Exception):
+    """The command line asks for something that does not exist."""
+
+
+class Output(NamedTuple):
+    """How the rows are to be arranged and printed."""
+
+    format: Literal["text", "json", "csv", "pipes"] = "text"
+    header: bool = True
+    sort: str | None = None
+    by: str | None = None
+    columns: tuple[str, ...] = ()
+    colour: str = "auto"
+    is_check: bool = False  # then no rows is silence, and rows are the answer no
+    type_columns: bool = False
