@@ -107,12 +107,13 @@ class BaseApp(App[T]):
 async def _process_messages(nodes: Iterable[MessagePump]) -> None:
     """Waits until each node in turn has handled the messages that it has now, or is removed."""
     for node in nodes:
-        handled = asyncio.get_running_loop().create_future()
-        if node.call_later(_resolve, handled):
+        handled = _Handled()
+        if node.post_message(events.Callback(handled.resolve)):
             removed = [node.task] if isinstance(node, Widget) else []
             await asyncio.wait([handled, *removed], return_when=asyncio.FIRST_COMPLETED)
 
 
-def _resolve(future: asyncio.Future[None]) -> None:
-    """Textual inspects each callback's signature, which is slow for a built-in method."""
-    future.set_result(None)
+class _Handled(asyncio.Future[None]):
+    def resolve(self) -> None:
+        """Textual inspects a method's signature once, but that of a partial at every call."""
+        self.set_result(None)

@@ -33,7 +33,6 @@ def run_app(
     job_id: str | None = None,
 ) -> int:
     """`exit_now` kills our children and ends the process without waiting for any thread."""
-    gc.freeze()
     sys.setswitchinterval(0.0005)  # keys and paints stay quick while another thread computes
     threading.Thread(target=_exit_on_hangup, args=[exit_now], daemon=True).start()
     while True:
@@ -67,7 +66,11 @@ def _terminal_restored(app: Gpuview) -> Iterator[None]:
 
 def _collect_garbage() -> None:
     """That costs time, so it waits until the app has started."""
-    gc.set_threshold(5000, 2, 150)  # short pauses, and seldom a long one
+    # All that exists goes to the oldest generation unexamined: with a large answer, that would
+    # hold the keys up twice for 50 ms.
+    gc.freeze()
+    gc.unfreeze()
+    gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
     gc.enable()
 
 

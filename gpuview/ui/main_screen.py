@@ -129,7 +129,8 @@ class MainScreen(FullScreen):
 
     def watch_polling(self) -> None:
         super().watch_polling()
-        self.call_after_refresh(self._note_paint)
+        if not self._has_painted:
+            self.call_after_refresh(self._note_paint)
 
     def _note_paint(self) -> None:
         self._has_painted = True

@@ -7,9 +7,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from textual.containers import Vertical
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.reactive import var
+from textual.strip import Strip
 
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.state import ClusterState
@@ -61,8 +62,6 @@ class _Built(NamedTuple):
 
 class Pane(Vertical):
     """Its screen sets `state`, `scope` and `is_shown`."""
-
-    BLANK = True
 
     state: var[ClusterState] = var(NO_STATE, init=False)
     scope = var(Scope(), init=False)
@@ -156,12 +155,17 @@ class Pane(Vertical):
         self.post_message(message.set_sender(self))
 
     def on_mount(self) -> None:
+        self.table.cursor_moved.subscribe(self, lambda _: self._follow_cursor(), immediate=True)
         self.draw()
 
     def on_resize(self) -> None:
         self.draw()
 
-    def on_virtual_table_moved(self) -> None:
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Its parts cover it, and Textual would cut even blank lines to fit them."""
+        return []
+
+    def _follow_cursor(self) -> None:
         self._guarded(self._draw_preview)
         self._guarded(self._draw_page)
 

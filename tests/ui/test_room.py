@@ -1,6 +1,7 @@
 """How a tab uses its room, and leads to what is wrong."""
 
 import re
+import sys
 
 import pytest
 
@@ -45,6 +46,22 @@ async def test_moving_with_the_page_in_sight_asks_no_source_for_anything(keys):
             await ui.press(key)
             pages.add(ui.lines[1].partition("│")[2])
         assert asked == before and len(pages) >= 3
+
+
+async def test_the_page_follows_the_cursor_before_a_frame_can_be_painted():
+    async with running(size=(160, 24)) as ui:
+        await ui.press("3")
+        ui.table.action_step(1)
+        assert "Job 43162 ─" in ui.lines[1]
+
+
+async def test_a_painted_line_is_freed_without_the_garbage_collector():
+    async with running() as ui:
+        line = ui.table.render_line(1)
+        references = sys.getrefcount(line)
+        assert [part.text for part in line.divide([80])] == [line.text]
+        assert sys.getrefcount(line) == references
+        assert [part.text for part in line.divide([9, 80])] == [line.text[:9], line.text[9:]]
 
 
 async def test_an_empty_column_gives_way_and_a_constant_one_moves_up():

@@ -1,6 +1,6 @@
 """The Line API widget that draws cells. Cells become segments, never markup."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
 from typing import NamedTuple
@@ -32,15 +32,17 @@ class Canvas(Widget):
         self._base = None
 
     def paint(self, lines: Sequence[Cell]) -> None:
+        if regions := self.changed_regions(lines):
+            self.refresh(*regions)
+        self._painted = lines
+
+    def changed_regions(self, lines: Sequence[Cell]) -> list[Region]:
         """A line gets one region: Textual would send it from its left edge again for each."""
-        regions = [
+        return [
             Region(0, y, self.changed_width(old or (), new or ()), 1)
             for y, (old, new) in enumerate(zip_longest(self._painted, lines))
             if old != new
         ]
-        if regions:
-            self.refresh(*regions)
-        self._painted = lines
 
     def changed_width(self, old: Cell, new: Cell) -> int:
         return changed_width(old, new)
@@ -70,12 +72,12 @@ class Canvas(Widget):
     def render_line(self, y: int) -> Strip:
         base, _, width, _ = self._appearance
         line = self._painted[y] if y < len(self._painted) else ()
-        strip = Strip(self.segments(line, base)).adjust_cell_length(width, base)
+        segments = Segment.adjust_line_length(self.segments(line, base), width, base)
         background = Color.from_rich_color(base.bgcolor)
         for line_filter in self.app.get_line_filters():
             if self.HAS_ANSI_COLOURS or not isinstance(line_filter, ANSIToTruecolor):
-                strip = strip.apply_filter(line_filter, background)
-        return strip
+                segments = line_filter.apply(segments, background)
+        return _Line(segments, width)
 
     @property
     def variant(self) -> object:
@@ -96,6 +98,15 @@ class Canvas(Widget):
                 texts.append(text)
                 styles.append((last := look).style)
         return list(map(Segment, texts, styles))
+
+
+class _Line(Strip):
+    __slots__ = ()
+
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        """A Strip that stays whole keeps a reference to itself, and so outlives its use."""
+        cuts = list(cuts)
+        return [self] if cuts == [self.cell_length] else super().divide(cuts)
 
 
 class _Look(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from textual import events
 from textual.message import Message
 from textual.reactive import var
+from textual.signal import Signal
 
 from gpuview.tables.layout import Layout, measure, plan
 from gpuview.tables.selection import Sort
@@ -31,9 +32,6 @@ class TableContent(NamedTuple):
 
 
 class VirtualTable(Viewport):
-    class Moved(Message):
-        pass
-
     class Opened(Message):
         pass
 
@@ -49,6 +47,8 @@ class VirtualTable(Viewport):
         super().__init__()
         self.content: TableContent | None = None
         self.cursor = 0
+        # A message would arrive after the table is painted, and each key would cost two frames.
+        self.cursor_moved = Signal[None](self, "cursor_moved")
         self._columns_layout: Layout[Any] | None = None
         # Widths only grow, so that columns do not shift as values come and go.
         self._widths: dict[str, int] = {}
@@ -125,7 +125,7 @@ class VirtualTable(Viewport):
     def action_step(self, lines: int) -> None:
         self._place_cursor(self.cursor + lines)
         self.redraw()
-        self.post_message(self.Moved())
+        self.cursor_moved.publish(None)
 
     def scroll_by_lines(self, lines: int) -> None:
         """The cursor stays in view."""

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 
 from gpuview.text.cells import Cell
@@ -26,6 +26,7 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
     ]
 
     top = 0  # the index of the first visible line
+    _painted_top = 0
 
     @property
     def count(self) -> int:
@@ -60,6 +61,11 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
         self.virtual_size = Size(0, last_top + self.size.height if last_top else 0)
         self.scroll_target_y = self.scroll_y = top
         return range(top, min(self.count, top + self.page_height))
+
+    def changed_regions(self, lines: Sequence[Cell]) -> list[Region]:
+        """After scrolling every line differs, and comparing them would be wasted."""
+        has_scrolled, self._painted_top = self.top != self._painted_top, self.top
+        return [self.size.region] if has_scrolled else super().changed_regions(lines)
 
     def redraw(self) -> None:
         self.paint([self.line(at) for at in self.visible_range()])
