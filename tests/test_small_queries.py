@@ -11,7 +11,7 @@ from gpuview.model.settings import Settings
 from gpuview.reports.output import Output
 from gpuview.reports.printing import print_report
 from gpuview.sources.live import live_backend
-from gpuview.sources.slurm import history, queue_parts
+from gpuview.sources.slurm import history, queue_parts, values
 from gpuview.sources.slurm.indices import IndexedQueue
 from gpuview.sources.slurm.site import Site
 from gpuview.views.history.view import runs_view
@@ -78,6 +78,17 @@ def test_this_nodes_jobs_are_asked_for_once_and_then_one_at_a_time(commands, mon
         asked[:3] == ["--jobs=1", "--jobs=2", "--jobs=3"]
         and len({*asked[3:]}) == len(asked[3:]) == 2
     )
+
+
+def test_two_readings_of_the_queue_share_their_paths(commands):
+    parts, readings = queue_parts.QueueParts(Site()), []
+    for priority, log in (("1", "/a/old.out"), ("2", "/a/new.out")):
+        Case(commands, jobs=[{"WorkDir": "/a/b", "STDOUT": log, "PriorityLong": priority}])
+        values.text.cache_clear()  # as a large queue does
+        readings += parts.read(QueueQuery()).rows
+    old, new = readings
+    assert (new.priority, new.workdir, new.stdout) == (2, "/a/b", "/a/new.out")
+    assert new.workdir is old.workdir
 
 
 async def test_the_app_widens_its_query_only_when_a_view_needs_more(commands):

@@ -54,7 +54,7 @@ def open_my_jobs(context: SourceContext) -> Reader[None, Queue]:
     return lambda _: read_queue(site_of(context), "--me")
 
 
-def read_queue(site: Site, *selection: str) -> Queue:
+def read_queue(site: Site, *selection: str, earlier: Sequence[Job] = ()) -> Queue:
     """With '-t all', jobs that ended in the last minutes say how, at no cost to the controller."""
     separator = new_separator()
     layout = long_format(FIELDS, separator)
@@ -62,7 +62,8 @@ def read_queue(site: Site, *selection: str) -> Queue:
 
     def parser(text: Text) -> Queue:
         # The first time, the site's settings are read while squeue is already running.
-        return parse_queue(text, separator, site.name, None if selection else site.hidden("jobs"))
+        hidden = None if selection else site.hidden("jobs")
+        return parse_queue(text, separator, site.name, hidden, earlier)
 
     try:
         return ask(site.commands, parser, "squeue", *options)
@@ -79,9 +80,15 @@ def has_steps(commands: Runner, job: Job) -> bool:
 
 
 def parse_queue(
-    text: Text, separator: str, cluster: str | None = None, hidden: str | None = None
+    text: Text,
+    separator: str,
+    cluster: str | None = None,
+    hidden: str | None = None,
+    earlier: Sequence[Job] = (),
 ) -> Queue:
-    listing = parse_batches(text, FIELDS, separator, partial(_jobs, cluster))
+    """The `earlier` jobs are still in memory, so the new ones share their paths with them."""
+    paths = {path: path for job in earlier for path in (job.workdir, job.stdout)}
+    listing = parse_batches(text, FIELDS, separator, partial(_jobs, cluster, paths))
     jobs = with_throttles(listing.rows, _throttles(listing.rows))
     return Queue(
         SLURM.in_queue_order(job for job in jobs if job.state not in ENDED_STATES),
@@ -102,9 +109,14 @@ def _throttles(jobs: Sequence[Job]) -> dict[str, int]:
     return throttles
 
 
-def _jobs(cluster: str | None, columns: Columns) -> list[Job]:
+def _jobs(
+    cluster: str | None, known_paths: Mapping[str | None, str | None], columns: Columns
+) -> list[Job]:
     def each(parse: Callable[..., Any], *fields: str) -> Iterator[Any]:
         return map(parse, *(columns[field] for field in fields))
+
+    def shared(paths: Iterator[str | None]) -> Iterator[str | None]:
+        return (known_paths.get(path, path) for path in paths) if known_paths else paths
 
     raw_ids = list(map(str, each(int, "JobID")))
     ids = list(map(_shown_id, raw_ids, columns["JobArrayID"]))
@@ -145,9 +157,9 @@ def _jobs(cluster: str | None, columns: Columns) -> list[Job]:
         gpus_by_type=gpus_by_type,
         gpu_fraction=gpu_fraction,
         batch_host=each(values.text, "BatchHost"),
-        workdir=each(values.text, "WorkDir"),
+        workdir=shared(each(values.text, "WorkDir")),
         command=each(values.text, "Command"),
-        stdout=each(_log_pattern, "STDOUT", "WorkDir", "JobID", "JobArrayID"),
+        stdout=shared(each(_log_pattern, "STDOUT", "WorkDir", "JobID", "JobArrayID")),
         stderr=each(_log_pattern, "STDERR", "WorkDir", "JobID", "JobArrayID"),
     )
 

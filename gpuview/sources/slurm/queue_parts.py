@@ -38,7 +38,7 @@ class QueueParts:
         now = time.monotonic()
         queue = None if query.is_whole else self._read_part(query, now)
         if queue is None:
-            queue, self._kept = read_queue(self._site), {}
+            queue, self._kept = read_queue(self._site, earlier=self._last.rows), {}
         self._last, self._last_read_at = queue, now
         return queue
 
