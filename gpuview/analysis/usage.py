@@ -95,12 +95,13 @@ def _has_unknown_time(row: JobRow) -> bool:
 
 
 def gpu_hours(row: JobRow) -> float | None:
-    gpus = row.job.gpu_amount
-    if gpus is None or _has_unknown_time(row):
+    if (gpus := row.job.gpu_amount) is None:
         return None
     if row.members:
         return sum(gpu_hours(member) or 0 for member in row.members)
-    return gpus * hours(row)
+    if row.counted:
+        return gpus * (row.counted.seconds / HOUR)
+    return None if _has_unknown_time(row) else 0
 
 
 def hours_measured(share: Callable[[Measured], float | None], row: JobRow) -> float | None:

@@ -22,7 +22,7 @@ else:
 class Record:
     """Declared like a dataclass. It compares by identity, as it may hold 100,000 rows.
 
-    Dataclasses compile methods for each class, which made a report take a sixth longer.
+    Dataclasses compile methods for each class, which slows every start down.
     """
 
     _fields: ClassVar[tuple[str, ...]] = ()

@@ -10,6 +10,8 @@ from gpuview.tables.column_types import JOB, NAME, PERCENTS, TEXT, WORD, ColumnT
 
 R = TypeVar("R")
 
+SEARCH_BATCH = 4096  # rows, which stay in the processor's cache from one column to the next
+
 _COMPARE = {
     ":": operator.eq, "=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt,
     ">=": operator.ge,
@@ -155,14 +157,20 @@ def _test_each(value_of: Callable[[R], Any], rows: Sequence[R], predicate: Predi
 
 
 def _search(columns: Sequence[Column[R]], rows: Sequence[R], word: str) -> list[bool]:
+    searched = [column for column in columns if _is_text(column) and _could_hold(column, word)]
     found = [False] * len(rows)
-    for column in columns:
-        is_figure = column.is_number or column.type is PERCENTS
-        is_text = not (column.max_width or column.live or is_figure) or column.key == "pid"
-        if column.priority is not None and is_text and _could_hold(column, word):
-            for at in compress(count(), _holds_word(column, rows, word)):
+    for start in range(0, len(rows), SEARCH_BATCH):
+        batch = rows[start : start + SEARCH_BATCH]
+        for column in searched:
+            for at in compress(count(start), _holds_word(column, batch, word)):
                 found[at] = True
     return found
+
+
+def _is_text(column: Column[R]) -> bool:
+    is_figure = column.is_number or column.type is PERCENTS
+    is_text = not (column.max_width or column.live or is_figure) or column.key == "pid"
+    return is_text and column.priority is not None
 
 
 def _holds_word(column: Column[R], rows: Sequence[R], word: str) -> Iterable[bool]:

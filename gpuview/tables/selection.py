@@ -1,6 +1,7 @@
 """From all of a table's rows to those that are shown: filter, group and sort."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import starmap
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -136,9 +137,9 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
         unknown = [row for row, value in zip(rows, values, strict=True) if value is None]
         rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
         values = [value for value in values if value is not None]
-    # sorted asks for each row's key once, and in order.
+    # sorted asks for each row's key once, and in order. `next` takes the row as its unused default.
     keys = iter(values) if column.is_number else map(column.type.order, values)
-    known = sorted(rows, key=lambda _: next(keys), reverse=column.is_number != sort.reverse)
+    known = sorted(rows, key=partial(next, keys), reverse=column.is_number != sort.reverse)
     known += unknown
     return known
 

@@ -165,6 +165,8 @@ class Table(Record, Generic[R]):
         value = self.fields[name].value(row) if name in self.fields else None
         if value is None:
             return ()
+        if isinstance(value, str):  # the usual case, and the test for a Mapping is slow
+            return (value,)
         return tuple(value) if isinstance(value, tuple | Mapping) else (value,)
 
     def facts(self, row: R, *without: str) -> list[tuple[str, str | None]]:

@@ -1,4 +1,4 @@
-"""Colours a line for a terminal. Importing rich for this made a report take a tenth longer."""
+"""Colours a line for a terminal. Importing rich for this would slow every report down."""
 
 from collections.abc import Iterator
 from functools import cache

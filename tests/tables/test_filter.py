@@ -49,6 +49,13 @@ def test_the_language(text, expected):
     assert ids(text) == expected
 
 
+@pytest.mark.parametrize("word", ["sweep", "carol", "!running", "16"])
+def test_a_word_finds_the_same_rows_in_batches_of_any_size(word, monkeypatch):
+    at_once = ids(word)
+    monkeypatch.setattr("gpuview.tables.filter.SEARCH_BATCH", 3)
+    assert at_once and ids(word) == at_once
+
+
 @pytest.mark.parametrize(
     ("text", "hint"),
     [
