@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuview.model.backend import Backend
 from gpuview.model.dates import date_reading, parse_date
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.hostlist import split_list
 from gpuview.model.job import is_job_id
 from gpuview.model.queue_query import QueueQuery

@@ -11,7 +11,7 @@ from functools import partial
 import psutil
 import pytest
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.monitor.feed import Feed

@@ -20,7 +20,8 @@ from gpuview.analysis.recorded import with_recorded_usage
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
-from gpuview.model.history import History, HistoryQuery
+from gpuview.model.history import History
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import JobId, JobKey, LogPlace, ScriptQuery, Span, WaitQuery
 from gpuview.model.plan import PlanQuery
 from gpuview.model.process import HostReading

@@ -6,7 +6,8 @@ import pytest
 
 from gpuview import cli
 from gpuview.model.actions import Signal, Update
-from gpuview.model.history import HistoryQuery, NodePastQuery
+from gpuview.model.history import NodePastQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Queue, ScriptQuery, WaitQuery
 from gpuview.model.recording import LiveUsageQuery
 from gpuview.model.settings import Settings

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.settings import Settings
 from gpuview.reports.output import Output

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from gpuview.analysis.cluster import NodeUse
-from gpuview.analysis.fit import Fit, JobRequest, fit
-from gpuview.analysis.offers import offer
+from gpuview.analysis.fit import fit
+from gpuview.analysis.offers import Fit, JobRequest, offer
 from gpuview.analysis.outlook import Outlook
 from gpuview.analysis.routes import Route, routes
 from gpuview.analysis.rules import Rules, RulesByCluster

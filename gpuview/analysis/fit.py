@@ -2,35 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
+from gpuview.analysis.offers import Fit, JobRequest
 from gpuview.analysis.routes import CLOSED, Route
 from gpuview.analysis.vacancies import Vacancy
 from gpuview.model.job import Job
 from gpuview.model.limits import RUNNING_JOBS, SUBMITTED_JOBS, Limit, resource_in_words
-from gpuview.model.partition import Partition, Submission
-from gpuview.model.plan import Resources
+from gpuview.model.partition import Partition
 from gpuview.model.units import MINUTE
 
 Amounts = Mapping[str, float]  # by the names that limits have for resources
-
-
-class JobRequest(NamedTuple):
-    """A job's part on one node. What it does not name is as the partition's defaults have it."""
-
-    gpu_type: str
-    gpus: int
-    whole: Resources = Resources()
-
-
-class Fit(NamedTuple):
-    request: JobRequest
-    submission: Submission = Submission()
-    obstacle: str | None = None  # None: it can start now
-    lasts_s: float = math.inf  # the longest time limit with which it does
-    ends_with: str | None = None  # what sets that, unless it is the partition
-    charges: tuple[tuple[Limit, float], ...] = ()  # what it takes of limits that other jobs share
-    limit: Limit | None = None  # that is its obstacle
 
 
 def fit(request: JobRequest, vacancy: Vacancy, route: Route) -> Fit:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -23,7 +23,6 @@ from gpuview.analysis.news import News, my_latest_queues, troubles_of
 from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
 from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
 from gpuview.analysis.recorded import current_reports, my_running_jobs
-from gpuview.analysis.rules import rules_by_cluster
 from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
 from gpuview.analysis.state import ClusterState, MyLogs, Step
 from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs, recorded_windows
@@ -31,7 +30,7 @@ from gpuview.analysis.waiting import Waiting, jobs_at_limits, join_waiting, offe
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
-from gpuview.model.history import History, HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.node import NodeId
@@ -44,6 +43,7 @@ from gpuview.model.source import Source
 
 if TYPE_CHECKING:
     from gpuview.analysis.planning.plan import PlanRow
+    from gpuview.model.history import History
 
 T = TypeVar("T")
 Runs = Mapping[HistoryQuery, Sequence[JobRow]]
@@ -72,7 +72,7 @@ def _lazy(module: str, function: str) -> Callable[..., Any]:
     return lambda *inputs: getattr(import_module(f"gpuview.analysis.{module}"), function)(*inputs)
 
 
-def _histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list[History]]:
+def _histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list["History"]]:
     found = defaultdict(list)
     for _, query, history in snapshots.with_data(roles.HISTORY):
         found[query].append(history)
@@ -135,11 +135,14 @@ class _Parts:
     def __init__(self, previous: ClusterState, snapshots: Snapshots, now: float) -> None:
         self._previous, self._snapshots, self._now = previous, snapshots, now
         self._me, self._settings = previous.me, previous.settings
-        self._rules = rules_by_cluster(snapshots)
         self.steps = _Steps(previous.steps)
         self.schedule = self.steps.run(
             "schedule", Schedule(), join_schedule, scheduler_answers(snapshots), self._settings
         )
+
+    @cached_property
+    def _rules(self) -> object:
+        return _lazy("rules", "rules_by_cluster")(self._snapshots)
 
     def allocations(self) -> list[NodeUse]:
         run, schedule = self.steps.run, self.schedule
@@ -265,7 +268,7 @@ class _Parts:
         return self.steps.run("news", before, before.updated, *inputs)
 
     def runs(
-        self, query: HistoryQuery, histories: Sequence[History], ended: Sequence[Job]
+        self, query: HistoryQuery, histories: Sequence["History"], ended: Sequence[Job]
     ) -> Sequence[JobRow]:
         recordings = self._snapshots.first(roles.RECORDED_TOTALS, query).data
         sums = self._snapshots.first(roles.GPU_TIME, query.only_window).data

@@ -1,10 +1,32 @@
 """Of a node's free GPUs of one type, how many one job of mine could get."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from gpuview.analysis.fit import Fit, JobRequest
-from gpuview.model.limits import Limit
+from gpuview.model.partition import Submission
+from gpuview.model.plan import Resources
+
+if TYPE_CHECKING:
+    from gpuview.model.limits import Limit
+
+
+class JobRequest(NamedTuple):
+    """A job's part on one node. What it does not name is as the partition's defaults have it."""
+
+    gpu_type: str
+    gpus: int
+    whole: Resources = Resources()
+
+
+class Fit(NamedTuple):
+    request: JobRequest
+    submission: Submission = Submission()
+    obstacle: str | None = None  # None: it can start now
+    lasts_s: float = math.inf  # the longest time limit with which it does
+    ends_with: str | None = None  # what sets that, unless it is the partition
+    charges: tuple[tuple["Limit", float], ...] = ()  # what it takes of limits that other jobs share
+    limit: "Limit | None" = None  # that is its obstacle
 
 
 class Offer(NamedTuple):
@@ -24,7 +46,7 @@ def offer(
     free: int,
     fits: Sequence[Fit],
     time_s: float = 0,
-    charged: Mapping[Limit, float] | None = None,
+    charged: Mapping["Limit", float] | None = None,
 ) -> Offer:
     """`charged` is what jobs on other nodes would take of my limits."""
     obstacles: dict[int, str] = {}
@@ -41,7 +63,7 @@ def unconditional_offer(gpu_type: str, free: int) -> Offer:
     return offer(gpu_type, free, [Fit(JobRequest(gpu_type, free))])
 
 
-def _obstacle(fit: Fit, time_s: float, charged: Mapping[Limit, float]) -> str | None:
+def _obstacle(fit: Fit, time_s: float, charged: Mapping["Limit", float]) -> str | None:
     if fit.obstacle or fit.lasts_s < time_s:
         return fit.obstacle or fit.ends_with or "time limit"
     for limit, amount in fit.charges:

@@ -14,7 +14,7 @@ from gpuview.analysis.timeline import Past
 from gpuview.analysis.waiting import Waiting
 from gpuview.model import roles
 from gpuview.model.finding import Finding
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import JobKey, JobRow, LogPlace
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery

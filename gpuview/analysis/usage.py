@@ -11,7 +11,8 @@ from gpuview.analysis.pieces import placement, spans_by
 from gpuview.analysis.recorded import by_raw_id, with_recorded_usage
 from gpuview.analysis.waste import with_measured_time
 from gpuview.model.gpu_time import Period
-from gpuview.model.history import History, HistoryQuery
+from gpuview.model.history import History
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import ENDED_STATES, Job, JobRow, Measured, Span
 from gpuview.model.recording import Recording
 from gpuview.model.settings import Settings

@@ -16,13 +16,13 @@ if TYPE_CHECKING:  # most starts need few of these records
     from gpuview.model.history import (
         ClusterPast,
         History,
-        HistoryQuery,
         NodePast,
         NodePastQuery,
         RunFacts,
         RunQuery,
         UtilisationQuery,
     )
+    from gpuview.model.history_query import HistoryQuery
     from gpuview.model.job import Job, JobScript, LogPlace, Queue, ScriptQuery, WaitFacts, WaitQuery
     from gpuview.model.limits import Limits
     from gpuview.model.log import LogPartQuery, LogQuery, LogText

@@ -12,7 +12,7 @@ from gpuview.analysis.pieces import days_of
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.dates import NAMED_WINDOWS, parse_window
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, JobRow
 from gpuview.model.readings import WINDOWS
 from gpuview.model.source import Request

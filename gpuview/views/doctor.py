@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.gpu import NodeReading
-from gpuview.model.history import History, HistoryQuery
+from gpuview.model.history import History
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.hostlist import compress
 from gpuview.model.job import Queue
 from gpuview.model.limits import Limits

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import JobId
 from gpuview.model.queue_query import QueueQuery
 from gpuview.tables.filter import Filter

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpuview.analysis.state import ClusterState
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job
 from gpuview.model.plan import Options
 from gpuview.model.queue_query import QueueQuery

@@ -7,7 +7,8 @@ from gpuview import config
 from gpuview.analysis.capacity import request_options
 from gpuview.analysis.diagnosis.ending import ending
 from gpuview.model.dates import midnight, parse_window
-from gpuview.model.history import History, HistoryQuery, Step
+from gpuview.model.history import History, Step
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Queue, Span
 from gpuview.model.units import DAY, GIB, HOUR
 from gpuview.tables.export import records

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from gpuview.analysis.join import join
 from gpuview.model.gpu import NodeReading
-from gpuview.model.history import History, HistoryQuery
+from gpuview.model.history import History
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Queue, Span
 from gpuview.model.readings import NodeReport
 from gpuview.model.record import replace

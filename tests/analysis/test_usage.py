@@ -4,7 +4,8 @@ import pytest
 
 from gpuview import config
 from gpuview.model.gpu_time import GpuTime, NodeTotals, Period
-from gpuview.model.history import ClusterPast, ClusterSize, History, HistoryQuery, NodeEvent
+from gpuview.model.history import ClusterPast, ClusterSize, History, NodeEvent
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Span
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.reports.reading import read_once
 from gpuview.sources.live import live_backend

@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.units import DAY, HOUR
 from gpuview.sources.recordings import reader
 from tests.benchmarks.common import peak_mb, show

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuview.model import roles
-from gpuview.model.history import History, HistoryQuery
+from gpuview.model.history import History
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, Queue, Span
 from gpuview.model.log import LogQuery
 from gpuview.model.process import ProcessQuery

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from gpuview.model.history import HistoryQuery, RunQuery
+from gpuview.model.history import RunQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import DAY, GIB
 from gpuview.sources.slurm.history import Accounting, HistoryLoader

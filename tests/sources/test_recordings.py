@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.recording import SeriesQuery
 from gpuview.model.units import DAY, GIB, KIB, MIB
 from gpuview.model.xid import Xid

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import GIB, MIB

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.schedulers.grid_engine.hosts import Grid, Host
 from gpuview.sources.sge import site

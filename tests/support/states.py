@@ -3,7 +3,7 @@
 from gpuview.analysis.join import join
 from gpuview.analysis.state import ClusterState
 from gpuview.model.gpu import Gpu, GpuProcess, NodeReading, Sample, Trace
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, Queue, Usage
 from gpuview.model.node import GpuSlot, Node, NodeListing
 from gpuview.model.process import HostReading, JobRef, Process

@@ -7,12 +7,12 @@ from gpuview.analysis.gpus import HeldGpu, ProcessRow
 from gpuview.analysis.log_paths import LogPlaces
 from gpuview.analysis.recorded import by_raw_id, of_run
 from gpuview.model import roles
-from gpuview.model.history import NodePast, NodePastQuery
 from gpuview.model.job import Job, LogPlace
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 
 if TYPE_CHECKING:
+    from gpuview.model.history import NodePast, NodePastQuery
     from gpuview.model.log_scan import LogScan, RunLogs
     from gpuview.model.recording import LiveUsage, Recording
 
@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
     ended_logs: Logs = NO_LOGS
     recordings: Mapping[str, Sequence["Recording"]] = {}  # of running jobs, by raw id
     live_usage: Mapping[str, "LiveUsage"] = {}  # by raw id
-    node_pasts: Sequence[tuple[str | None, NodePastQuery, NodePast]] = ()  # with their cluster
+    node_pasts: "Sequence[tuple[str | None, NodePastQuery, NodePast]]" = ()  # with their cluster
 
     def logs_of(self, job: Job) -> tuple["LogScan", ...]:
         return (self.ended_logs if job.has_ended else self.running_logs).get(job.run_key, ())
@@ -55,7 +55,7 @@ class Evidence(NamedTuple):
     def recordings_of(self, job: Job) -> list["Recording"]:
         return of_run(job, self.recordings.get(job.raw_id, ()))
 
-    def node_past_of(self, run: Job) -> NodePast | None:
+    def node_past_of(self, run: Job) -> "NodePast | None":
         for cluster, query, past in self.node_pasts:
             is_in_time = query.start <= (run.end or 0) <= query.end
             if cluster in (None, run.cluster) and is_in_time and query.nodes >= set(run.nodes):
@@ -77,7 +77,7 @@ def join_evidence(
     scans: Listing["RunLogs"] | None,
     recordings: Listing["Recording"] | None,
     live_usage: Mapping[str, "LiveUsage"],
-    node_pasts: Sequence[tuple[str | None, NodePastQuery, NodePast]],
+    node_pasts: "Sequence[tuple[str | None, NodePastQuery, NodePast]]",
 ) -> Evidence:
     # Two records of a run may disagree on where its log is. The one that found it counts.
     scanned = sorted(

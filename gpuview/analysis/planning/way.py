@@ -7,7 +7,8 @@ from functools import cache, cached_property
 from itertools import groupby, repeat
 from typing import NamedTuple
 
-from gpuview.analysis.fit import Fit, JobRequest, amounts_of_job, fit
+from gpuview.analysis.fit import amounts_of_job, fit
+from gpuview.analysis.offers import Fit, JobRequest
 from gpuview.analysis.outlook import Moment, Outlook, end_of
 from gpuview.analysis.routes import Route
 from gpuview.analysis.vacancies import Vacancy

@@ -6,7 +6,8 @@ from functools import cached_property
 from random import Random
 from typing import NamedTuple
 
-from gpuview.model.history import ClusterPast, History, HistoryQuery, NodeEvent, RunFacts, Step
+from gpuview.model.history import ClusterPast, History, NodeEvent, RunFacts, Step
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, JobScript, Queue, Usage
 from gpuview.model.limits import Account, Association, Limit, Limits, Qos
 from gpuview.model.node import GpuSlot, Node, NodeListing

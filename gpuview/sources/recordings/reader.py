@@ -8,7 +8,7 @@ from functools import partial
 from typing import BinaryIO
 
 from gpuview.model.gpu import Gpu, Health, Sample, Trace
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.record import replace
 from gpuview.model.recording import HostSample, RecordedGpu, Recording, RecordingName, SeriesQuery
 from gpuview.model.snapshot import Listing, SourceError

@@ -8,7 +8,8 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from gpuview.model.history import History, HistoryQuery, RunQuery
+from gpuview.model.history import History, RunQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, JobId, Span, Usage
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader

@@ -7,7 +7,8 @@ from datetime import datetime, timezone
 from functools import cached_property, partial
 from typing import TypeVar
 
-from gpuview.model.history import History, HistoryQuery, RunFacts, RunQuery
+from gpuview.model.history import History, RunFacts, RunQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import RUNAWAY, Job
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Reader

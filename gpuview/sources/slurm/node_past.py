@@ -4,14 +4,8 @@ import math
 import time
 from functools import partial
 
-from gpuview.model.history import (
-    ClusterPast,
-    ClusterSize,
-    HistoryQuery,
-    NodeEvent,
-    NodePast,
-    NodePastQuery,
-)
+from gpuview.model.history import ClusterPast, ClusterSize, NodeEvent, NodePast, NodePastQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.hostlist import compress
 from gpuview.model.job import UNKNOWN_TYPE
 from gpuview.model.snapshot import Absent, SourceError

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from gpuview.model.gpu_time import GpuTime, NodeTotals, Period
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
 from gpuview.model.source import Reader

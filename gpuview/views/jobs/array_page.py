@@ -6,7 +6,7 @@ from gpuview.analysis.arrays import job_row
 from gpuview.analysis.diagnosis.array_causes import array_findings
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
-from gpuview.model.history import HistoryQuery
+from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, id_order
 from gpuview.model.source import Request
 from gpuview.model.text import plural

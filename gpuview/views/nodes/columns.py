@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.failing_nodes import FAILING
-from gpuview.analysis.fit import Fit
 from gpuview.analysis.node_health import HARDWARE
+from gpuview.analysis.offers import Fit
 from gpuview.analysis.stranded import STRANDED
 from gpuview.model.finding import Severity, worst_trouble
 from gpuview.model.hostlist import short_name

@@ -1,0 +1,31 @@
+"""Which runs of jobs are wanted from a scheduler's accounting."""
+
+from typing import NamedTuple
+
+from gpuview.model.job import Span
+from gpuview.model.units import WEEK
+
+
+class HistoryQuery(NamedTuple):
+    """With no users and no jobs: everybody's."""
+
+    users: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    start: float | None = None  # None: seven days before the end
+    end: float | None = None  # None: now
+    part_by_part: bool = False  # each answer has only the runs that are new, and the last has none
+
+    @property
+    def only_window(self) -> "HistoryQuery":
+        return HistoryQuery(start=self.start, end=self.end)
+
+    @property
+    def is_of_everybody(self) -> bool:
+        return not (self.users or self.jobs or self.accounts)
+
+    def window(self, now: float) -> Span:
+        """A job that is named is found however old it is."""
+        end = min(self.end or now, now)
+        unbounded = self.jobs and self.start is None and self.end is None
+        return Span(0 if unbounded else self.start or end - WEEK, end)
