@@ -4,6 +4,7 @@ import select
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice, permutations
 from pathlib import Path
 from statistics import median, quantiles
@@ -95,6 +96,13 @@ def in_turn(measure, commands, runs=45):
         for name in order:
             measured[name].append(measure(commands[name]))
     return measured
+
+
+def side_by_side(measure, commands, runs):
+    """For programs at rest, which leave each other room, and so meet the same machine."""
+    with ThreadPoolExecutor(len(commands)) as pool:
+        rounds = [list(pool.map(measure, commands.values())) for _ in range(runs)]
+    return dict(zip(commands, zip(*rounds, strict=True), strict=True))
 
 
 # A child's peak starts at its parent's size, so a small process starts the report.

@@ -3,13 +3,22 @@
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
 import psutil
 
-from tests.benchmarks.common import Stopwatch, compare, compare_all, in_turn, peak_mb, show
+from tests.benchmarks.common import (
+    Stopwatch,
+    compare,
+    compare_all,
+    in_turn,
+    peak_mb,
+    show,
+    side_by_side,
+)
 from tests.lab import support as labs
 from tests.support.commands import eventually, is_gone
 
@@ -52,7 +61,7 @@ def node(bench):
         empty = [bench.ours / "python", Path(__file__).with_name("empty_app.py")]
         both = {"gpuview": apps["gpuview"], "an empty app": empty}
         compare("first full frame", in_turn(start("H100", "sleep 3600"), both), "ms")
-        compare_all(in_turn(partial(_at_rest_in_tmux, bench, env), apps, runs=3))
+        compare_all(side_by_side(partial(_at_rest_in_tmux, bench, env), apps, runs=5))
     finally:
         for child in sleepers:
             child.kill()
@@ -61,7 +70,8 @@ def node(bench):
 
 def _at_rest_in_tmux(bench, env, argv):
     """Of the program itself, and of what it writes to its pane."""
-    socket, sent = bench.folder / "tmux", bench.folder / "sent"
+    folder = Path(tempfile.mkdtemp(dir=bench.folder))
+    socket, sent = folder / "tmux", folder / "sent"
 
     def tmux(*arguments):
         command = "tmux", "-u", "-S", socket, "-f", "/dev/null", *arguments
