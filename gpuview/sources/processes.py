@@ -56,10 +56,10 @@ class Processes:
         pids = query.gpu_pids | set(psutil.pids() if query.everything else ())
         pids |= query.details_of
         self._tracked = {pid: known for pid, known in self._tracked.items() if pid in pids}
-        found = {}
+        found, in_container = {}, _is_in_container()
         for pid in sorted(pids):
             on_gpu = pid in query.gpu_pids
-            process = self._read(pid, on_gpu)
+            process = self._read(pid, on_gpu, in_container)
             if on_gpu or not process.unseen:
                 found[pid] = process
         self._trace(found, query)
@@ -77,9 +77,9 @@ class Processes:
             own_job=self._jobs.own_job,
         )
 
-    def _read(self, pid: int, on_gpu: bool) -> Process:
+    def _read(self, pid: int, on_gpu: bool, in_container: bool) -> Process:
         try:
-            if on_gpu and _is_other_namespaces_pid(pid):
+            if on_gpu and in_container and _has_no_gpu_open(pid):
                 return Process(pid, unseen="in another pid namespace")
             return self._measure(pid)
         except (psutil.Error, OSError):
@@ -156,13 +156,17 @@ def _is_hidden(pid: int) -> bool:
     return False
 
 
-def _is_other_namespaces_pid(pid: int) -> bool:
-    """In a container NVML may give the host's pid, which here is some other process."""
+def _is_in_container() -> bool:
+    """There NVML may give the host's pid, which here is some other process."""
     try:
-        if os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE:
-            return False
-        if not os.path.exists(DRIVER_DEVICE):
-            return False
+        is_hosts = os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
+    except OSError:
+        return False
+    return not is_hosts and os.path.exists(DRIVER_DEVICE)
+
+
+def _has_no_gpu_open(pid: int) -> bool:
+    try:
         with os.scandir(f"/proc/{pid}/fd") as files:
             return not any(os.readlink(file).startswith("/dev/nvidia") for file in files)
     except OSError:

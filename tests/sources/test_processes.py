@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -8,7 +9,7 @@ import pytest
 from gpuview.model.process import Process, ProcessQuery
 from gpuview.sources.process_jobs import JobFinder, slurm_cgroup_job
 from gpuview.sources.processes import Processes, send_signal
-from gpuview.sources.procfs import read_stat
+from gpuview.sources.procfs import read_proc, read_stat
 from gpuview.sources.slurm.listpids import parse_listpids
 from gpuview.sources.users import user_name
 from tests.support import captures
@@ -138,3 +139,9 @@ def test_times_agree_with_psutil_whatever_the_name(spawn, tmp_path):
     eventually(lambda: theirs.status() == "stopped")
     assert read_stat(child.pid)[:2] == (os.getpid(), pytest.approx(sum(theirs.cpu_times()[:2])))
     assert look_up(child.pid).started == pytest.approx(theirs.create_time(), abs=2)
+
+
+def test_a_long_file_in_proc_is_read_whole():
+    env = {"LONG": "x" * 100_000, "LAST": "1"}
+    with subprocess.Popen(["/bin/cat"], env=env, stdin=subprocess.PIPE) as child:
+        eventually(lambda: read_proc(child.pid, "environ") == f"LONG={env['LONG']}\0LAST=1\0")

@@ -77,6 +77,8 @@ class FittingFooter(Footer):
 
 
 class StatusBar(Horizontal):
+    BLANK = True
+
     def __init__(self) -> None:
         self._status, self._footer = Canvas(), FittingFooter()
         super().__init__(self._status, self._footer)

@@ -179,12 +179,12 @@ class VirtualTable(Viewport):
     def _fit_columns(self, content: TableContent, visible: range) -> Layout[Any]:
         """Measure every row that becomes visible, so that no number is ever cut."""
         wanted = set(visible)
-        if self._columns_layout is None:
+        columns = [column for column in content.table.columns if column.key not in content.hidden]
+        if any(c.priority is not None and c.key not in self._widths for c in columns):
             wanted.update(range(0, self.count, self.count // SAMPLE_SIZE + 1))
         rows = [content.rows[at] for at in wanted - self._measured]
         self._measured = wanted
         self._drawn = {at: line for at, line in self._drawn.items() if at in wanted}
-        columns = (column for column in content.table.columns if column.key not in content.hidden)
         measured = measure(columns, [*rows, content.footer] if content.footer else rows)
         widths = {key: max(width, self._widths.get(key, 0)) for key, width in measured.items()}
         if self._columns_layout and widths == self._widths:
