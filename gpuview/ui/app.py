@@ -136,6 +136,8 @@ class Gpuview(AppWithJobKeys):
     def requests(self, state: ClusterState) -> list[Request]:
         """This node's GPUs and my own jobs are polled whatever is shown."""
         shown = [each for screen in self._full_screens() for each in screen.requests(state)]
+        if self.polling == "starting":  # news of my jobs can wait for the first frame
+            return [LOCAL_GPUS, *shown]
         return [LOCAL_GPUS, *shown, *my_jobs(state, shown, self.monitor.user_is_away)]
 
     def step(self) -> None:
