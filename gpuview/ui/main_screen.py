@@ -141,7 +141,7 @@ class MainScreen(FullScreen):
 
     def watch_choices(self, choices: Choices) -> None:
         self.scope = choices.scope(self.state.me)
-        self.post_message(RequestsChanged())
+        self.call_after_refresh(self.post_message, RequestsChanged())
 
     def _choose(self, **changes: Any) -> None:
         self.choices = self.choices._replace(**changes)

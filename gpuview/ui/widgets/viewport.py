@@ -26,7 +26,7 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
     ]
 
     top = 0  # the index of the first visible line
-    _painted_top = 0
+    _painted_range = (0, 0)
 
     @property
     def count(self) -> int:
@@ -59,13 +59,16 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
         last_top = self.last_top
         self.top = top = max(0, min(self.top, last_top))
         self.virtual_size = Size(0, last_top + self.size.height if last_top else 0)
+        self.show_vertical_scrollbar = bool(last_top)  # Textual would find out a layout later
         self.scroll_target_y = self.scroll_y = top
         return range(top, min(self.count, top + self.page_height))
 
     def changed_regions(self, lines: Sequence[Cell]) -> list[Region]:
-        """After scrolling every line differs, and comparing them would be wasted."""
-        has_scrolled, self._painted_top = self.top != self._painted_top, self.top
-        return [self.size.region] if has_scrolled else super().changed_regions(lines)
+        """After scrolling or filtering most lines differ, and comparing them would be wasted."""
+        before, self._painted_range = self._painted_range, (self.top, len(lines))
+        if before != self._painted_range:
+            return [self.size.region]
+        return super().changed_regions(lines)
 
     def redraw(self) -> None:
         self.paint([self.line(at) for at in self.visible_range()])
