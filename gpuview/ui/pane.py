@@ -244,10 +244,11 @@ class Pane(Vertical):
     def _rebuild(self, inputs: _Built) -> None:
         self._select(inputs)
         is_stale = "stale" in inputs.sources.statuses
-        place_before, row_before = self._page.place, self._row_key
+        place_before, row_before, shown_before = self._page.place, self._row_key, self.row
         context, room = self._share_out_room(inputs, is_stale)
         is_routine = place_before == self._page.place and self._only_local_figures_changed(inputs)
         changed = self._changed_sources(inputs)
+        is_refiltered = place_before == self._page.place and self._only_the_filter_changed(inputs)
         # Processes are read half as often as GPUs, and the lines below wait for them.
         if not (is_routine and all(source.serves(roles.LOCAL_GPUS) for source in changed)):
             has_room = self._rows and room > 2 * LEAST_BELOW
@@ -256,7 +257,8 @@ class Pane(Vertical):
         self._built = inputs
         self._load_table(inputs.sources, context._replace(height=room))
         self._draw_preview()
-        if not is_routine or self._row_key != row_before or self._page.is_old:
+        keeps_page = is_routine or (is_refiltered and self.row is shown_before)
+        if not keeps_page or self._row_key != row_before or self._page.is_old:
             self._draw_page()
         by = self.arrangement.group_by
         self._filter_line.show(
@@ -333,6 +335,13 @@ class Pane(Vertical):
         )
         return _shape(resorted) == _shape(inputs) and not self._changed_sources(inputs)
 
+    def _only_the_filter_changed(self, inputs: _Built) -> bool:
+        """Then the page of a row that is still under the cursor holds."""
+        if not (built := self._built) or built.arrangement != inputs.arrangement:
+            return False
+        is_refiltered = built.context.scope.filter != inputs.context.scope.filter
+        return is_refiltered and not self._changed_sources(inputs)
+
     def _only_local_figures_changed(self, inputs: _Built) -> bool:
         """Then the page and the lines below the table can wait a little."""
         if not self._built or _shape(inputs) != _shape(self._built):
@@ -362,7 +371,9 @@ class Pane(Vertical):
     def _draw_page(self) -> None:
         page, row, content = self.view.page, self.row, self.table.content
         if page and row is not None and content and self._page.place.is_shown:
-            self._page.draw(page, row, self._render_context(), content.is_stale(row))
+            # Beside the table, it reaches down past the filter's line.
+            context = self._render_context()._replace(height=self._room.height)
+            self._page.draw(page, row, context, content.is_stale(row))
 
     def _why_empty(self, sources: ViewSources) -> list[Cell]:
         view, wanted = self.view, self.scope.filter

@@ -157,6 +157,6 @@ def lab(bench):
     subprocess.run(submit, shell=True, check=True, stdout=subprocess.DEVNULL, **labs.as_user("bob"))
     try:
         del apps["lazyslurm"]
-        compare_all(in_turn(large_queue, apps, runs=9))
+        compare_all(in_turn(large_queue, apps, runs=21))
     finally:
         labs.run("root", "scancel", "-n", "bench")

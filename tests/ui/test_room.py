@@ -55,6 +55,15 @@ async def test_the_page_follows_the_cursor_before_a_frame_can_be_painted():
         assert "Job 43162 ─" in ui.lines[1]
 
 
+async def test_the_page_follows_the_filter_and_keeps_its_full_height():
+    async with running(size=(160, 24)) as ui:
+        await ui.press("3")
+        for _ in range(4):
+            await ui.press("m")
+            assert f"Job {ui.table.current.job.id} ─" in ui.lines[1]
+            assert all("│" in line for line in ui.lines[1:-1])
+
+
 async def test_a_painted_line_is_freed_without_the_garbage_collector():
     async with running() as ui:
         line = ui.table.render_line(1)
