@@ -125,7 +125,7 @@ def percent(part: float | None, whole: float | None) -> float | None:
 def total(amounts: Iterable[Number | None]) -> Number | None:
     """The sum, which is unknown if a part is."""
     listed = list(amounts)
-    return None if None in listed else sum(amount or 0 for amount in listed)
+    return None if None in listed else sum(filter(None, listed))
 
 
 def known_total(amounts: Iterable[float | None]) -> float | None:

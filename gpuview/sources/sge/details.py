@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -54,7 +54,7 @@ def parse_details(text: str) -> dict[str, Details]:
             continue
         stdout = field(job, "JB_stdout_path_list//PN_path")
         merged = field(job, "JB_merge_stderr") in ("true", "1")
-        reservation = field(job, "JB_ar")
+        reservation, tasks = field(job, "JB_ar"), _tasks(job)
         found[number] = Details(
             submit=values.epoch(field(job, "JB_submission_time")),
             group=field(job, "JB_group"),
@@ -64,9 +64,9 @@ def parse_details(text: str) -> dict[str, Details]:
             stdout=stdout or "",
             stderr=None if merged else field(job, "JB_stderr_path_list//PN_path") or "",
             reason=_error(job),
-            usage=_usage_by_task(job),
+            usage=_usage_by_task(tasks),
             throttle=values.whole(field(job, "JB_ja_task_concurrency")),
-            granted=_granted_by_task(job),
+            granted=_granted_by_task(tasks),
             consumables={
                 field(request, "CE_name") or "": kind
                 for path in _REQUESTS
@@ -97,7 +97,7 @@ def _tasks(job: Element) -> list[Element]:
     return job.findall("JB_ja_tasks[JAT_task_number]") or job.findall("JB_ja_tasks/*")
 
 
-def _granted_by_task(job: Element) -> dict[str, Granted]:
+def _granted_by_task(tasks: Iterable[Element]) -> dict[str, Granted]:
     return {
         field(task, "JAT_task_number") or "1": {
             (field(each, "GRU_name") or "", field(each, "GRU_host") or ""): tuple(
@@ -105,19 +105,20 @@ def _granted_by_task(job: Element) -> dict[str, Granted]:
             )
             for each in listed
         }
-        for task in _tasks(job)
+        for task in tasks
         if (listed := task.find("JAT_granted_resources_list")) is not None
     }
 
 
-def _usage_by_task(job: Element) -> dict[str, TaskMemory]:
+def _usage_by_task(tasks: Iterable[Element]) -> dict[str, TaskMemory]:
     found = {}
-    for task in _tasks(job):
+    for task in tasks:
         # The tasks of a tight parallel job count apart from their master.
         parts = [(MASTER, _counters(task.find("JAT_scaled_usage_list")))]
         parts += [
             (field(part, ".//JG_qhostname") or MASTER, _counters(part.find("PET_scaled_usage")))
-            for part in task.iterfind("JAT_task_list/*")
+            for listed in task.findall("JAT_task_list")
+            for part in listed
         ]
         by_host: dict[str, int] = {}
         for host, counters in parts:

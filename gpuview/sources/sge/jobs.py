@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from gpuview.model.job import NOTHING, Job, JobId, Share, Usage, with_throttles
+from gpuview.model.hostlist import ranges
+from gpuview.model.job import NOTHING, Job, Share, Usage, with_throttles
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import total
@@ -87,6 +89,8 @@ def _job(
     job_id: str, places: list[Placement], consumables: Consumables, details: Details, now: float
 ) -> Job:
     instance, (entry, requests, scoped) = places[0]
+    if not entry.get("JB_job_number", "").isdecimal():
+        raise ValueError("the job has no number")
     state, flags = values.job_state(entry.get("state") or "")
     usage = details.usage.get(entry.get("tasks") or "1") if instance else None
     shares = _shares(places, requests, consumables, usage.by_host if usage else None)
@@ -116,7 +120,7 @@ def _job(
         start=start,
         elapsed_s=max(0, now - start) if start else None,
         limit_s=values.amount(requests.get("h_rt")),
-        tasks=sum(map(len, JobId.parse(job_id).tasks)) or 1,
+        tasks=_task_count(entry.get("tasks")),
         nodes=hosts,
         node_count=len(hosts) or None,
         cpus=sum(share.slots for share in shares),
@@ -132,6 +136,11 @@ def _job(
         if usage
         else Usage(),
     )
+
+
+@lru_cache(maxsize=4096)
+def _task_count(tasks: str | None) -> int:
+    return sum(map(len, ranges(tasks))) if tasks else 1
 
 
 def _name(entry: Mapping[str, str]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpuview.model.job import NOTHING, UNKNOWN_TYPE, GpuFraction, Share
@@ -161,7 +162,8 @@ def parse_reservations(text: str, consumables: Consumables) -> tuple[Reservation
     return tuple(found)
 
 
-def gpu_fields(amount: float | None) -> dict[str, Any]:
+@lru_cache(maxsize=256)
+def gpu_fields(amount: float | None) -> Mapping[str, Any]:
     """The fields of a job that has so many GPUs. A consumable may be asked for in fractions."""
     if amount is None:
         return {}
