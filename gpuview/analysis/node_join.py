@@ -135,7 +135,8 @@ class NodeJoin:
             gpu, self._report.taken_at, max((job.start or 0 for job in holders), default=0)
         )
         state, idle_s = self._state(gpu, slot, taken, unplaced), None
-        if state == "used" and self._fresh and not guessed and self._are_running(holders, seen):
+        may_be_idle = state == "used" and gpu.trace.quiet_since is not None
+        if may_be_idle and self._fresh and not guessed and self._are_running(holders, seen):
             idle_s = idle_seconds(gpu.trace, self._held_since(gpu, holders), self._settings)
         if gpu.processes == () and _is_in_use(gpu):
             found.append(UNSEEN_PROCESS)

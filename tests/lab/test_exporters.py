@@ -43,6 +43,9 @@ def series():
     fill.add("DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL", labels, lambda age: 9 if age < 4 else 2)
     fill.add("DCGM_FI_DEV_FB_USED", {"Hostname": "spare01", "gpu": 0, "cluster": "memory"}, 512)
     fill.add("DCGM_FI_DEV_FB_USED", {"Hostname": "gpu04", "gpu": 0, "cluster": "memory"}, 512)
+
+    for name, value in {"GPU_UTIL": 70, "FB_FREE": 61_000, "FB_RESERVED": 920}.items():
+        fill.add(f"DCGM_FI_DEV_{name}", {"Hostname": "gpu04", "gpu": 0, "cluster": "part"}, value)
     return fill
 
 
@@ -89,6 +92,11 @@ def test_dcgm_exporters_profiling_series_xids_and_nvlink_errors(report):
     has(gpu, util_pct=100, sm_active_pct=12, tensor_active_pct=3, dram_active_pct=25)
     has(gpu, mem_active_pct=31, nvlink_bytes_per_s=120)
     assert "Xid 74" in str(gpu["alerts"]) and "7 new NVLink errors" in str(gpu["alerts"])
+
+
+def test_an_exporter_without_used_memory_is_found_and_gives_no_total(report):
+    (gpu,) = (row for row in report("part", "gpus --cluster") if row["origin"])
+    assert (gpu["util_pct"], gpu["mem_used_bytes"], gpu["mem_total_bytes"]) == (70, None, None)
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ class Exporter(NamedTuple):
     info: str | None = None
     index_gauge: str | None = None
     uuid_prefix: str = ""  # that it leaves out
+    needs_uuid: bool = False  # its other labels do not tell all cards and slices apart
     numbers_by_job: bool = False  # it has only jobs' GPUs, and counts each job's from 0
 
     @property
@@ -68,12 +69,15 @@ class Exporter(NamedTuple):
     def optional_series(self) -> list[str]:
         """Each of these costs a query, or a part of one, and so is asked for only if it exists."""
         growing = (each.name for each in self.symptoms if each.by_growth)
-        return list(filter(None, (self.job_gauge, self.last_xid, self.xid_times, *growing)))
+        of_slices = self.slice_util.name if self.slice_util else None
+        names = of_slices, self.job_gauge, self.last_xid, self.xid_times, *growing
+        return list(filter(None, names))
 
     @property
     def identifying_labels(self) -> list[str]:
         job = self.job if self.numbers_by_job else ""
-        return list(filter(None, (*self.hosts, self.card, self.minor, self.slice, self.uuid, job)))
+        uuid = self.uuid if self.needs_uuid else ""
+        return list(filter(None, (*self.hosts, self.card, self.minor, self.slice, uuid, job)))
 
 
 EXPORTERS = (
@@ -107,6 +111,7 @@ EXPORTERS = (
         ),
         job_gauge="nvidia_gpu_jobId",
         uid_gauge="nvidia_gpu_jobUid",
+        needs_uuid=True,
     ),
     Exporter(
         "dcgm-exporter",
@@ -187,6 +192,7 @@ EXPORTERS = (
         info="nvidia_smi_gpu_info",
         index_gauge="nvidia_smi_index",
         uuid_prefix="GPU-",
+        needs_uuid=True,
     ),
     Exporter(
         "slurm-job-exporter",

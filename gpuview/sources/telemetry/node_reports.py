@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -92,24 +93,26 @@ def _jobs_gpus(listed: Sequence[tuple[Place, Gpu]]) -> Iterator[Gpu]:
 
 def _figures(exporter: Exporter, device: Device) -> dict[str, Any]:
     figures: dict[str, Any] = {}
+    values = device.values
     for name, metrics in exporter.readings.items():
-        parts = [device.values[m.name] * m.scale for m in metrics if m.name in device.values]
         # A total needs its first two parts; a site may leave the driver's reserve out.
-        if parts and len(parts) >= len(metrics[:2]) and math.isfinite(total := sum(parts)):
+        if metrics[0].name not in values or (len(metrics) > 1 and metrics[1].name not in values):
+            continue
+        total = sum([values.get(metric.name, 0) * metric.scale for metric in metrics])
+        if math.isfinite(total):
             is_whole = name.endswith("bytes") or name.startswith("pcie")
             figures[name] = round(total) if is_whole else total
     return figures
 
 
 def _samples(device: Device, names_jobs: bool) -> tuple[Sample, ...]:
-    samples = [device.steps[time] for time in sorted(device.steps)]
+    times, scraped_at = sorted(device.steps), device.scraped_at
+    samples = list(map(device.steps.__getitem__, times))
     if not names_jobs:
         samples = [sample._replace(holder=None) for sample in samples]
     # No step is later than the last scrape that it rests on.
-    if samples and device.scraped_at and samples[-1].time > device.scraped_at:
-        late = samples.pop()
-        samples = [each for each in samples if each.time < device.scraped_at]
-        samples.append(late._replace(time=device.scraped_at))
+    if times and scraped_at and times[-1] > scraped_at:
+        samples[bisect_left(times, scraped_at) :] = [samples[-1]._replace(time=scraped_at)]
     return tuple(samples)
 
 

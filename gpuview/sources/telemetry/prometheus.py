@@ -123,10 +123,7 @@ class Prometheus:
     def exporters(self, api: Api, now: float) -> list[Queries]:
         if not self._found:
             selector = self._settings.prometheus_selector.strip("{}, ")
-            names = {name for e in EXPORTERS for name in (*e.main_series, *e.optional_series)}
-            any_of_them = Queries(EXPORTERS[0], selector).series(*sorted(names))
-            answer = api.instant(f"count by (__name__) ({any_of_them})", now)
-            present = frozenset(series["metric"]["__name__"] for series in answer)
+            present = _present_series(api, selector, now)
             self._found = [
                 Queries(e, selector, present)
                 for e in EXPORTERS
@@ -217,6 +214,19 @@ class Prometheus:
         for device, since in earlier:
             if since and device.quiet_since and device.quiet_since < now - HOUR + step_s:
                 device.quiet_since = min(device.quiet_since, since)
+
+
+def _present_series(api: Api, selector: str, now: float) -> frozenset[str]:
+    """The server reads all that it counts, so one main series of an exporter is enough."""
+
+    def among(names: Iterable[str]) -> frozenset[str]:
+        any_of_them = Queries(EXPORTERS[0], selector).series(*sorted(names))
+        answer = api.instant(f"count by (__name__) ({any_of_them})", now)
+        return frozenset(series["metric"]["__name__"] for series in answer)
+
+    present = among(name for e in EXPORTERS for name in (e.main_series[0], *e.optional_series))
+    unseen = [e for e in EXPORTERS if e.main_series[0] not in present]
+    return present | among(name for e in unseen for name in e.main_series) if unseen else present
 
 
 def _ask(api: Api, query: str | None, now: int) -> Iterable[Series]:

@@ -91,7 +91,7 @@ class Queries(NamedTuple):
     def identities(self) -> str:
         """Each device with its jobs; the value is when it was last scraped."""
         e = self.exporter
-        labels = self._by(e.model, e.profile, e.job, e.uid, e.user)
+        labels = self._by(e.uuid, e.model, e.profile, e.job, e.uid, e.user)
         return f"max {labels} (timestamp({self._presence}))"
 
     def scrapes(self, window_s: int) -> str:

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpuview.model.gpu import MOST_POWER_W, NOBODY, Health, Holder, Sample
@@ -17,7 +17,8 @@ from gpuview.sources.users import user_name
 
 SCRAPE_SKEW_S = 5
 DCGM_NO_VALUE = 0x7FFFFFF0  # the lowest of its marks for that
-_sample = partial(tuple.__new__, Sample)  # in half the time of Sample(); an hour has 240,000
+HEALTHY = Health()
+_new = tuple.__new__  # makes a Sample in half the time of Sample(); an hour has 240,000
 
 
 class Place(NamedTuple):
@@ -42,13 +43,13 @@ class Device:
     steps: dict[float, Sample] = field(default_factory=dict)
     series: list[Series] = field(default_factory=list)  # that its steps are from
     quiet_since: float | None = None
-    health: Health = field(default_factory=Health)
+    health: Health = HEALTHY
     xids: list[Xid] = field(default_factory=list)
 
 
 @lru_cache(maxsize=4096)
-def _number(label: str) -> int | None:
-    digits = re.fullmatch(r"(?:nvidia)?(\d{1,4})", label)
+def _number(label: str | None) -> int | None:
+    digits = re.fullmatch(r"(?:nvidia)?(\d{1,4})", label or "")
     return int(digits[1]) if digits else None
 
 
@@ -109,7 +110,7 @@ class Devices:
     def _device(self, labels: Mapping[str, str]) -> Device | None:
         e = self.exporter
         names = node_names(e, labels)
-        index, minor, slice_id = (_number(labels.get(n, "")) for n in (e.card, e.minor, e.slice))
+        index, minor, slice_id = map(_number, map(labels.get, (e.card, e.minor, e.slice)))
         uuid = labels.get(e.uuid, "")
         part = uuid if slice_id is None and uuid.startswith("MIG-") else slice_id
         card = minor if index is None else index
@@ -192,10 +193,10 @@ class Devices:
             if any(self._are_two_gpus(series, other) for other in device.series):
                 self._ambiguous.add(device)
             device.series.append(series)
-            for time, value in series["values"].items():
-                device.steps[time] = _sample(
-                    (time, percentage(value), None, None, None, holder, None, None)
-                )
+            device.steps |= {
+                time: _new(Sample, (time, percentage(text), None, None, None, holder, None, None))
+                for time, text in series["values"].items()
+            }
 
     def add_peak_powers(self, answer: Iterable[Series]) -> None:
         for device, series in self.each(answer):
