@@ -205,6 +205,7 @@ def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | 
     if not _has_a_terminal():
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
     os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
+    ulimits.share_one_heap()
     monitor = _start_first_polls(wanted, backend)
     ulimits.check_room_for_the_app()  # out of memory, Python's compiler reports a syntax error
     from gpuview.ui.lifecycle import run_app

@@ -16,10 +16,15 @@ def keep_address_space_small() -> None:
     """Each thread would reserve 8 MB for its stack, and with glibc 64 MB for a heap of its own."""
     threading.stack_size(MIB)
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        import ctypes
+        share_one_heap()
 
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(M_ARENA_MAX, 1)
+
+def share_one_heap() -> None:
+    """With a heap for each thread, glibc keeps the room for a large answer in every one of them."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_ARENA_MAX, 1)
 
 
 def check_room_for_the_app() -> None:
