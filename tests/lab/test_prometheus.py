@@ -306,3 +306,13 @@ def test_idle_times_reach_back_over_weeks(tmp_path, server):
         (report,) = Prometheus(Settings(prometheus=url)).read().rows
     quiet_h = [(fill.end - gpu.trace.quiet_since) / HOUR for gpu in report.reading.gpus]
     assert all(0 <= hours - found <= 2 for hours, found in zip((12, 72, 240), quiet_h, strict=True))
+
+
+@pytest.mark.parametrize("server", [prometheus, victoria_metrics])
+def test_past_four_weeks_an_idle_time_is_at_most_two_days_short(tmp_path, server):
+    fill = Backfill(time.time() + 60, minutes=40 * 24 * 60, every_s=120)
+    fill.dcgm({"Hostname": "long01", "gpu": 0}, lambda age: 0 if age < 35 * 24 * 60 else 90)
+    with server(fill, tmp_path) as url:
+        (report,) = Prometheus(Settings(prometheus=url)).read().rows
+    (gpu,) = report.reading.gpus
+    assert 33 * 24 <= (fill.end - gpu.trace.quiet_since) / HOUR <= 35 * 24

@@ -25,7 +25,8 @@ from gpuview.sources.telemetry.series import Devices, Place, node_names, percent
 from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_steps
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
-FURTHER_SEARCHES_S = WEEK, 4 * WEEK, 52 * WEEK  # in hours, while a GPU is still quiet
+# Windows and their steps, while a GPU is still quiet. A year in hours is 130 kB for each GPU.
+FURTHER_SEARCHES_S = (WEEK, HOUR), (4 * WEEK, HOUR), (52 * WEEK, DAY)
 QUERIES_AT_ONCE = 2
 POINTS_FOR_A_JOB = 100
 SCRAPES_SEARCH_S = 11 * MINUTE  # holds two of the slowest scrapes that Prometheus can follow
@@ -177,16 +178,17 @@ class Prometheus:
 
     def _search_further_back(self, api: Api, queries: Queries, devices: Devices, now: int) -> None:
         """Only on the hosts of the GPUs that were quiet for all of the search before."""
-        for searched_s, window_s in pairwise((QUIET_SEARCH_S, *FURTHER_SEARCHES_S)):
+        searches = (QUIET_SEARCH_S, QUIET_SEARCH_STEP_S), *FURTHER_SEARCHES_S
+        for (searched_s, _), (window_s, step_s) in pairwise(searches):
             edge = now - searched_s + 2 * HOUR
             quiet = {d for d in devices.by_place.values() if (d.quiet_since or now) < edge}
             if not (hosts := hosts_of(queries.exporter, quiet)):
                 return
-            query = queries.quiet_on(hosts, HOUR, self._settings.idle_below_pct)
-            steps = range(int(edge - edge % HOUR) + HOUR, now - window_s, -HOUR)
+            query = queries.quiet_on(hosts, step_s, self._settings.idle_below_pct)
+            steps = range(edge - edge % step_s + step_s, now - window_s, -step_s)
             try:
-                for device, series in devices.each(whole_steps(api, query, now, window_s, HOUR)):
-                    since = quiet_since(series["values"], steps, HOUR) if device in quiet else None
+                for device, series in devices.each(whole_steps(api, query, now, window_s, step_s)):
+                    since = device in quiet and quiet_since(series["values"], steps, step_s)
                     if since and device.quiet_since:
                         device.quiet_since = min(device.quiet_since, since)
             except SourceError as error:
