@@ -43,6 +43,7 @@ from gpuview.model.source import Source
 
 if TYPE_CHECKING:
     from gpuview.analysis.planning.plan import PlanRow
+    from gpuview.analysis.rules import RulesByCluster
     from gpuview.model.history import History
 
 T = TypeVar("T")
@@ -141,8 +142,10 @@ class _Parts:
         )
 
     @cached_property
-    def _rules(self) -> object:
-        return _lazy("rules", "rules_by_cluster")(self._snapshots)
+    def _rules(self) -> "RulesByCluster":
+        from gpuview.analysis.rules import rules_by_cluster
+
+        return rules_by_cluster(self._snapshots)
 
     def allocations(self) -> list[NodeUse]:
         run, schedule = self.steps.run, self.schedule

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from functools import partial
 from typing import NamedTuple
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
@@ -40,13 +39,9 @@ class CpuRate:
 
 
 def read_proc(pid: int, name: str) -> str:
-    """With half the system calls that `open` would make."""
     try:
-        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-        try:
-            return b"".join(iter(partial(os.read, descriptor, 4096), b"")).decode(errors="replace")
-        finally:
-            os.close(descriptor)
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
 

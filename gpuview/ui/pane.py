@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from textual.containers import Vertical
 from textual.geometry import Region, Size
@@ -16,14 +16,13 @@ from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
-from gpuview.model.job import Job, JobKey
-from gpuview.model.source import Source
-from gpuview.model.units import MINUTE
+from gpuview.model.job import Job
 from gpuview.tables.column import ALWAYS
 from gpuview.tables.selection import Selection, Sort, select
 from gpuview.text.cells import Cell, cell, dimmed, fit, plain, wrap, wrap_within
 from gpuview.text.page import centred
 from gpuview.ui.messages import BugFound, RequestsChanged
+from gpuview.ui.pane_changes import Arrangement, Change, Inputs
 from gpuview.ui.pane_lines import ViewBar, filter_line
 from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.widgets.canvas import Canvas
@@ -40,24 +39,6 @@ TABLE_FRAME = 2  # its header, and its totals or a blank line
 SCREEN_BARS = 2  # the tabs and the status bar
 # A table of so many rows, if little has changed, waits so many times as long as it took to build.
 LARGE_TABLE, REBUILD_COST_FACTOR, LONGEST_REBUILD_WAIT_S = 200, 500, 30
-
-
-class Arrangement(NamedTuple):
-    """A view, as the user has arranged it."""
-
-    view: View[Any]
-    group_by: str | None = None
-    sort: Sort = Sort()
-    unfolded: frozenset[JobKey] = frozenset()  # arrays
-
-
-class _Built(NamedTuple):
-    """What the table was last built from."""
-
-    arrangement: Arrangement
-    context: RenderContext
-    sources: ViewSources
-    problem_count: int
 
 
 class Pane(Vertical):
@@ -92,7 +73,7 @@ class Pane(Vertical):
         self._rows: Sequence[Any] = ()  # the selection's, with arrays folded
         self.view_bar = ViewBar(tab.view_names, self.view)
         self._above: Sequence[Cell] = ()
-        self._built: _Built | None = None
+        self._built: Inputs | None = None
         self._throttled_until = 0.0
 
     @property
@@ -209,10 +190,11 @@ class Pane(Vertical):
         problem_lines = [
             line for each in listed for line in wrap_within(each, width, PROBLEM_LINES)
         ]
-        inputs = _Built(self.arrangement, context, sources, len(problem_lines))
-        if self._needs_rebuild(inputs):
+        change = Change(self._built, Inputs(self.arrangement, context, sources, len(problem_lines)))
+        is_throttled = time.monotonic() < self._throttled_until
+        if change.is_urgent or (change.has_newer_data and not is_throttled):
             cpu_before = time.thread_time()
-            self._rebuild(inputs)
+            self._rebuild(change)
             cost_s = time.thread_time() - cpu_before
             wait_s = min(REBUILD_COST_FACTOR * cost_s, LONGEST_REBUILD_WAIT_S)
             is_large = len(self.selection.everything) > LARGE_TABLE
@@ -224,56 +206,42 @@ class Pane(Vertical):
     def _beside_page(self, context: RenderContext) -> RenderContext:
         return context._replace(width=max(1, context.width - self._page.place.width))
 
-    def _needs_rebuild(self, inputs: _Built) -> bool:
-        """A large table is not sorted again each second for the sake of this node's few GPUs."""
-        if not self._built or _shape(inputs) != _shape(self._built):
-            return True
-        changed = self._changed_sources(inputs)
-        if any(source in inputs.sources.required or not source.policy.local for source in changed):
-            return True
-        # With time alone, readings expire and the timeline moves on.
-        is_new_minute = self.state.now // MINUTE != self._built.context.state.now // MINUTE
-        return bool(changed or is_new_minute) and time.monotonic() >= self._throttled_until
-
-    def _changed_sources(self, inputs: _Built) -> list[Source[Any, Any]]:
-        before = self._built.sources.polled if self._built else {}
-        return [
-            source for source, now in inputs.sources.polled.items() if now is not before.get(source)
-        ]
-
-    def _rebuild(self, inputs: _Built) -> None:
+    def _rebuild(self, change: Change) -> None:
+        inputs = change.after
         self._select(inputs)
         is_stale = "stale" in inputs.sources.statuses
-        place_before, row_before, shown_before = self._page.place, self._row_key, self.row
-        context, room = self._share_out_room(inputs, is_stale)
-        is_routine = place_before == self._page.place and self._only_local_figures_changed(inputs)
-        changed = self._changed_sources(inputs)
-        is_refiltered = place_before == self._page.place and self._only_the_filter_changed(inputs)
+        place_before, key_before, row_before = self._page.place, self._row_key, self.row
+        context, room = self._share_out_room(change, is_stale)
+        page_stays = place_before == self._page.place
+        is_routine = page_stays and change.is_only_of_local_figures
         # Processes are read half as often as GPUs, and the lines below wait for them.
-        if not (is_routine and all(source.serves(roles.LOCAL_GPUS) for source in changed)):
+        if not (is_routine and all(source.serves(roles.LOCAL_GPUS) for source in change.sources)):
             has_room = self._rows and room > 2 * LEAST_BELOW
             height = max(LEAST_BELOW, room - len(self._rows) - 1) if has_room else 0
             self._draw_below(context._replace(height=height), is_stale)
         self._built = inputs
         self._load_table(inputs.sources, context._replace(height=room))
         self._draw_preview()
-        keeps_page = is_routine or (is_refiltered and self.row is shown_before)
-        if not keeps_page or self._row_key != row_before or self._page.is_old:
+        if is_routine:
+            page_holds = self._row_key == key_before
+        else:
+            page_holds = page_stays and change.is_only_of_filter and self.row is row_before
+        if not page_holds or self._page.is_old:
             self._draw_page()
         by = self.arrangement.group_by
         self._filter_line.show(
             [filter_line(self.view, by, self.selection, context)] if self._has_filter_line else []
         )
 
-    def _share_out_room(self, inputs: _Built, is_stale: bool) -> tuple[RenderContext, int]:
+    def _share_out_room(self, change: Change, is_stale: bool) -> tuple[RenderContext, int]:
         """Places the page and the lines above. Returns what is left: a context, and its lines."""
-        view, rows, whole = self.view, self._rows, inputs.context
+        view, rows, whole = self.view, self._rows, change.after.context
         has_page = view.page and rows and not (self.arrangement.group_by or self.scope.hides_page)
         place = place_for(view, whole, spare_lines=0) if has_page else Place()
         context = whole._replace(width=max(1, whole.width - place.width))
-        if not self._only_the_order_changed(inputs):
+        if not change.is_only_of_order:
             self._sum_up(context, is_stale)
-        room = context.height - 1 - inputs.problem_count - len(self._above)
+        room = context.height - 1 - change.after.problem_count - len(self._above)
         if has_page:
             spare = room - len(rows) - TABLE_FRAME - (view.preview_height if view.legend else 0)
             place = place_for(view, whole, spare)
@@ -309,7 +277,7 @@ class Pane(Vertical):
         )
         self._above = _dimmed(view.above(matched, context) if view.above else (), is_stale)
 
-    def _select(self, inputs: _Built) -> None:
+    def _select(self, inputs: Inputs) -> None:
         view, group_by, sort, unfolded = inputs.arrangement
         everything, built = view.rows(self.state, self.scope), self._built
         is_same_choice = built and (built.arrangement, built.context.scope) == (
@@ -325,32 +293,6 @@ class Pane(Vertical):
         self._rows = self.selection.rows
         if view.folds_arrays and not group_by:
             self._rows = fold_arrays(self._rows, unfolded, by_task=sort == Sort())
-
-    def _only_the_order_changed(self, inputs: _Built) -> bool:
-        """Then the totals of what may be 100,000 rows still hold."""
-        if not (built := self._built) or built.arrangement.sort == inputs.arrangement.sort:
-            return False
-        resorted = built._replace(
-            arrangement=built.arrangement._replace(sort=inputs.arrangement.sort)
-        )
-        return _shape(resorted) == _shape(inputs) and not self._changed_sources(inputs)
-
-    def _only_the_filter_changed(self, inputs: _Built) -> bool:
-        """Then the page of a row that is still under the cursor holds."""
-        if not (built := self._built) or built.arrangement != inputs.arrangement:
-            return False
-        is_refiltered = built.context.scope.filter != inputs.context.scope.filter
-        return is_refiltered and not self._changed_sources(inputs)
-
-    def _only_local_figures_changed(self, inputs: _Built) -> bool:
-        """Then the page and the lines below the table can wait a little."""
-        if not self._built or _shape(inputs) != _shape(self._built):
-            return False
-        if self.state.gpu_pids != self._built.context.state.gpu_pids:
-            return False
-        if inputs.sources.statuses != self._built.sources.statuses:
-            return False
-        return all(source.policy.local for source in self._changed_sources(inputs))
 
     def _draw_below(self, context: RenderContext, is_stale: bool) -> None:
         lines: list[Cell] = []
@@ -392,12 +334,6 @@ class Pane(Vertical):
         mistake = view.check_filter and view.check_filter(self.state, wanted)
         why = mistake or view.nothing_matches(self.selection, self.state, self.scope)
         return [cell(why), cell("Esc clears the filter.", "dim")]
-
-
-def _shape(built: _Built) -> tuple[object, ...]:
-    """Everything but the data."""
-    context = built.context
-    return built.arrangement, context.scope, context.width, context.height, built.problem_count
 
 
 def _indented(lines: Sequence[Cell], width: int) -> list[Cell]:
