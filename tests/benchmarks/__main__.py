@@ -1,7 +1,7 @@
 """`make bench`, or `make bench ARGS='node queue'` for some. It prints medians and ratios.
 
 With BENCH_OTHER=/path/to/gpuview, that executable is measured too, in the parts that know gpuview
-only by its screen.
+only by its screen. With BENCH_OTHER_CHECKOUT=/path/to/its/source as well, so are its large loads.
 """
 
 import os
@@ -53,6 +53,8 @@ def main():
     if other and not shutil.which(other):
         sys.exit(f"BENCH_OTHER: {other} is not an executable")
     other = other and os.path.abspath(shutil.which(other))  # the parts set a PATH of their own
+    checkout = os.environ.get("BENCH_OTHER_CHECKOUT")
+    checkout = Path(checkout).resolve(strict=True) if other and checkout else None
     print(
         f"{os.cpu_count()} cores, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
     )
@@ -67,7 +69,7 @@ def main():
         for part in chosen:
             print(f"\n{part}: {PARTS[part].__doc__}", flush=True)
             (work / part).mkdir()
-            PARTS[part](Bench(work / part, ours, theirs, other))
+            PARTS[part](Bench(work / part, ours, theirs, other, checkout))
 
 
 main()

@@ -21,11 +21,17 @@ class Bench(NamedTuple):
     ours: Path
     theirs: Path | None
     other: str | None = None  # another release's executable, to run in turn with ours
+    other_checkout: Path | None = None  # its source
 
     @property
     def releases(self):
         other = {"other release": self.other} if self.other else {}
         return {"gpuview": str(self.ours / "gpuview")} | other
+
+    @property
+    def checkouts(self):
+        other = {"other release": self.other_checkout} if self.other_checkout else {}
+        return {"gpuview": Path(__file__).parents[2]} | other
 
     def stand_in(self, pids):
         subprocess.run([STAND_IN / "build", self.folder], check=True)

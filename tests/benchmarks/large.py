@@ -28,15 +28,22 @@ from tests.support.prometheus import Backfill, prometheus
 APP_RUNS = 5
 
 
-def load(bench, table, rows, *prometheus_url, path=None, slots=0):
-    """From the first command or query to the joined rows, which must all have their figures."""
-    command = [bench.ours / "python", Path(__file__).with_name("load.py"), table, *prometheus_url]
-    env = os.environ | {"PATH": str(path or bench.folder)}
-    runs = [json.loads(subprocess.check_output(command, env=env)) for _ in range(11)]
-    seconds, peaks, counts = zip(*runs, strict=True)
-    assert set(map(tuple, counts)) == {(rows, slots)}, counts
-    show_spread("read, parse and join", seconds, "s")
-    show("peak memory", max(peaks), "MB")
+def load(bench, table, rows, *prometheus_url, paths=None, slots=0):
+    """From the first command or query to the joined rows, which must all have their figures.
+
+    It uses gpuview's modules, so each release runs the script of its own checkout.
+    """
+
+    def measure(name):
+        python = Path(bench.releases[name]).with_name("python")
+        script = bench.checkouts[name] / "tests/benchmarks/load.py"
+        env = os.environ | {"PATH": str(paths[name] if paths else bench.folder)}
+        output = subprocess.check_output([python, script, table, *prometheus_url], env=env)
+        seconds, peak, counts = json.loads(output)
+        assert counts == [rows, slots], (name, counts)
+        return {("read, parse and join", "s"): seconds, ("peak memory", "MB"): peak}
+
+    compare_all(in_turn(measure, {name: name for name in bench.checkouts}, runs=11))
 
 
 def queue(bench):
@@ -132,7 +139,7 @@ def history(bench):
         commands = Commands(bench.folder / str(len(apps)))
         generated.sacct(commands, 100_000, getpass.getuser(), gpuview)
         apps[name] = [gpuview, "--tab", "history"], {"PATH": str(commands.folder)}
-    load(bench, "history", 100_000, path=bench.folder / "0")
+    load(bench, "history", 100_000, paths={name: env["PATH"] for name, (_, env) in apps.items()})
     compare_all(in_turn(_use_the_history, apps, APP_RUNS))
 
 
@@ -171,7 +178,7 @@ def grid(bench):
     """2,000 Grid Engine hosts with 20,000 tasks"""
     commands = Commands(bench.folder / "bin")
     generated.grid_engine(commands, 2000, 20_000)
-    load(bench, "hosts", 2000, path=commands.folder, slots=20_000)
+    load(bench, "hosts", 2000, paths=dict.fromkeys(bench.releases, commands.folder), slots=20_000)
 
 
 def prometheus_hour(bench):
