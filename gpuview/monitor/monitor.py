@@ -18,6 +18,7 @@ AWAY_AFTER_S = 15 * 60
 TICK_S = 1  # the state's clock advances at least this often
 TOGETHER_S = 0.05  # local polls that are this close start together, and are joined together
 SLOW_POLL_S = 3  # nothing waits for a service's poll that has taken longer
+REFRESHES_AT_ONCE = 2  # of one service: the queue and the nodes. Each fork holds up the keys.
 
 Wanted = Callable[[ClusterState], Iterable[Request]]
 # Calls its first argument in a worker thread, then the second with the result in the owner's.
@@ -182,8 +183,11 @@ class Monitor:
         source, _ = key
         if self._is_frozen(key) or any(feed.in_flight for feed in self._feeds_of(source)):
             return False
-        others = (each for each in self._being_polled() if each.scheduler != source.scheduler)
-        return not (self._is_refreshed(key) and any(others))
+        if not self._is_refreshed(key):
+            return True
+        polled = self._being_polled()
+        is_its_turn = all(each.scheduler == source.scheduler for each in polled)
+        return is_its_turn and len(polled) < REFRESHES_AT_ONCE
 
     def _awaits_others(self, key: AnswerKey) -> bool:
         """The queue, the nodes and the readings then change at once, in one join."""

@@ -124,6 +124,22 @@ def test_services_are_refreshed_in_turn_and_their_answers_shown_together():
     assert bench.settle().snapshots.first(roles.QUEUE) is slurm.snapshot
 
 
+def test_a_service_is_refreshed_with_two_commands_at_once():
+    wanted = roles.QUEUE, roles.NODES, roles.RESERVATIONS
+    bench = Bench(*(role.request(scheduler="slurm") for role in wanted))
+    bench.monitor.step()
+    polled = list(bench.monitor.feeds.values())
+    assert [feed.in_flight for feed in polled] == [True] * 3  # first answers wait for nothing
+    bench.settle()
+    for feed in polled:
+        feed._finished -= 10_000
+    bench.calls.clear()
+    bench.monitor.step()
+    assert [feed.in_flight for feed in polled] == [True, True, False]
+    bench.settle()
+    assert len(bench.calls) == 3
+
+
 def test_nothing_waits_for_a_slow_service():
     bench, slurm, prometheus = refreshing()
     slurm._started -= SLOW_POLL_S
