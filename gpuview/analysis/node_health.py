@@ -32,9 +32,10 @@ def out_of_service(node: Node) -> Iterator[Finding]:
 def gpu_health(node: Node, gpus: Sequence[HeldGpu]) -> Iterator[Finding]:
     """`gpus` are those that were read, which the scheduler's need not match."""
     cards = [gpu for gpu in gpus if gpu.reading.slice_index is None]
+    busy = list(filter(_is_busy, cards))
     for gpu in cards:
         own = [each for each in gpu.findings if each.kind == HARDWARE]
-        for each in own or _apart_from_its_neighbours(gpu, cards):
+        for each in own or (_apart_from_its_neighbours(gpu, busy) if _is_busy(gpu) else ()):
             label = gpu.reading.label
             yield each._replace(message=f"GPU {label}: {each.message}.", node=node.name, gpu=label)
     yield from _missing(node, gpus)
@@ -67,14 +68,15 @@ def _sees_whole_node(gpu: HeldGpu) -> bool:
     return not report.from_driver or bool(host and host.names_every_job and not host.own_job)
 
 
-def _apart_from_its_neighbours(gpu: HeldGpu, cards: Sequence[HeldGpu]) -> Iterator[Finding]:
+def _is_busy(gpu: HeldGpu) -> bool:
+    return (gpu.reading.util_pct or 0) >= BUSY_PCT and bool(gpu.reading.power_w)
+
+
+def _apart_from_its_neighbours(gpu: HeldGpu, busy: Sequence[HeldGpu]) -> Iterator[Finding]:
     """Under the same load: all are busy, and it draws no more power than they do."""
     own = gpu.reading
-    busy = [
-        each for each in cards if (each.reading.util_pct or 0) >= BUSY_PCT and each.reading.power_w
-    ]
     peers = [each for each in busy if each is not gpu and each.reading.name == own.name]
-    if len(peers) < LEAST_PEERS or not any(each is gpu for each in busy):
+    if len(peers) < LEAST_PEERS:
         return
     if (own.power_w or 0) > SAME_POWER * median(each.reading.power_w or 0 for each in peers):
         return

@@ -40,6 +40,12 @@ class Snapshot(Record, Generic[T_co]):
     def age_s(self, now: float) -> float | None:
         return None if self.taken_at is None else max(0.0, now - self.taken_at)
 
+    def repeats(self, earlier: "Snapshot[object] | None") -> bool:
+        """Whether both are good answers that say the same."""
+        if earlier is None or not self.status == earlier.status == "ok":
+            return False
+        return self.data == earlier.data
+
     @property
     def progress(self) -> float | None:
         return self.data.progress if isinstance(self.data, Listing) else None

@@ -48,11 +48,15 @@ class Change:
 
     @property
     def is_urgent(self) -> bool:
-        """A large table is not sorted again each second for the sake of this node's few GPUs."""
+        """A large table is not built again for this node's few GPUs, or for a repeated answer."""
         if not self.before or self.before.shape != self.after.shape:
             return True
-        required = self.after.sources.required
-        return any(source in required or not source.policy.local for source in self.sources)
+        before, after = self.before.sources, self.after.sources
+        return any(
+            source in after.required
+            or not (source.policy.local or after.polled[source].repeats(before.polled.get(source)))
+            for source in self.sources
+        )
 
     @property
     def has_newer_data(self) -> bool:
