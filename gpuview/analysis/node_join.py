@@ -80,10 +80,12 @@ class NodeJoin:
         unplaced = not slots and taken > sum(map(_is_in_use, self._report.reading.devices()))
         rows: list[HeldGpu] = []
         for card in self._report.reading.gpus:
-            held, *slices = (
-                self._held_gpu(gpu, slots.get(gpu.key), unplaced) for gpu in _with_slices(card)
-            )
-            rows += [_card_with_slices(held, slices) if slices else held, *slices]
+            held = self._held_gpu(card, slots.get(card.key), unplaced)
+            if not card.slices:
+                rows.append(held)
+                continue
+            slices = [self._held_gpu(gpu, slots.get(gpu.key), unplaced) for gpu in _slices(card)]
+            rows += _card_with_slices(held, slices), *slices
         return tuple(rows)
 
     def _slots_of(self, job: Job | None) -> tuple[int, ...]:
@@ -131,9 +133,8 @@ class NodeJoin:
         holders = list({job.id: job for job in (*granted, *seen)}.values())
         process_owners = self._process_owners(gpu, has_jobs=bool(holders))
 
-        found = findings_of(
-            gpu, self._report.taken_at, max((job.start or 0 for job in holders), default=0)
-        )
+        newest_start = max([job.start or 0 for job in holders], default=0)
+        found = findings_of(gpu, self._report.taken_at, newest_start)
         state, idle_s = self._state(gpu, slot, taken, unplaced), None
         may_be_idle = state == "used" and gpu.trace.quiet_since is not None
         if may_be_idle and self._fresh and not guessed and self._are_running(holders, seen):
@@ -145,16 +146,16 @@ class NodeJoin:
             found.append(idle_for(idle_s))
         if slot and not slot.inferred and self._scheduler and self._scheduler.is_current:
             found += self._allocation_findings(gpu, granted, taken, self._scheduler)
-        findings = tuple(each._replace(node=self._node_name, gpu=gpu.label) for each in found)
+        findings = tuple([each._replace(node=self._node_name, gpu=gpu.label) for each in found])
         return HeldGpu(
             node=self._node_name,
             reading=gpu,
             state=state,
             type=type_of(gpu, node, slot.number if slot else None),
             jobs=tuple(holders),
-            job_ids=_distinct(*(job.id for job in holders), *(each.job for each in process_owners)),
+            job_ids=_distinct(*[job.id for job in holders], *[each.job for each in process_owners]),
             users=_distinct(
-                *(job.user for job in holders), *(each.user for each in process_owners)
+                *[job.user for job in holders], *[each.user for each in process_owners]
             ),
             slot=slot.number if slot else None,
             inferred=guessed,
@@ -251,8 +252,7 @@ class NodeJoin:
             yield OUTSIDE_ANY_JOB
 
 
-def _with_slices(card: Gpu) -> Iterator[Gpu]:
-    yield card
+def _slices(card: Gpu) -> Iterator[Gpu]:
     for part in card.slices:
         yield part._replace(health=card.health) if card.health.is_faulty else part
 

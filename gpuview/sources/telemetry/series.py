@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -31,20 +30,20 @@ class Place(NamedTuple):
     job: str = ""  # where each job's GPUs are counted from 0
 
 
-@dataclass(eq=False, slots=True)
 class Device:
     """What is gathered about one card or slice."""
 
-    labels: Mapping[str, str] = field(default_factory=dict)
-    scraped_at: float = 0
-    holders: list[Holder] = field(default_factory=list)
-    util_pct: float | None = None
-    values: dict[str, float] = field(default_factory=dict)
-    steps: dict[float, Sample] = field(default_factory=dict)
-    series: list[Series] = field(default_factory=list)  # that its steps are from
-    quiet_since: float | None = None
-    health: Health = HEALTHY
-    xids: list[Xid] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.labels: Mapping[str, str] = {}
+        self.scraped_at: float = 0
+        self.holders: list[Holder] = []
+        self.util_pct: float | None = None
+        self.values: dict[str, float] = {}
+        self.steps: dict[float, Sample] = {}
+        self.series: list[Series] = []  # that its steps are from
+        self.quiet_since: float | None = None
+        self.health = HEALTHY
+        self.xids: list[Xid] = []
 
 
 @lru_cache(maxsize=4096)
