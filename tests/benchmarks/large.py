@@ -25,7 +25,7 @@ from tests.support import endless_sacct
 from tests.support.commands import Commands
 from tests.support.prometheus import Backfill, prometheus
 
-APP_RUNS = 5
+APP_RUNS = 9
 
 
 def load(bench, table, rows, *prometheus_url, paths=None, slots=0):
