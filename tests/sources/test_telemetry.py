@@ -75,7 +75,8 @@ def test_a_server_that_fails(answer, error_line, monkeypatch):
     with server(**answer) as (url, requests):
         with pytest.raises(SourceError, match=error_line):
             Prometheus(Settings(prometheus=url, prometheus_timeout_s=timeout)).read()
-        assert set(eventually(lambda: requests)) == {("/api/v1/query", "Bearer s3cret")}
+        count = 1 if answer else 2  # only a good reply is followed by the search for other series
+        assert eventually(lambda: requests) == [("/api/v1/query", "Bearer s3cret")] * count
 
 
 def test_a_whole_poll_of_a_stand_in_server(tmp_path):
