@@ -66,7 +66,7 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
             _add_report_options(add_command(job_id), "why")
         completion = add_command("completion", help="a script that completes these options")
         completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
-        meaning = "keep this job's readings; put 'gpuview record &' in its script"
+        meaning = "keep this job's readings; put 'gpuview record' in its script"
         record = add_command("record", help=meaning, description=f"{meaning.capitalize()}.")
         record.add_argument("--config", metavar="FILE", help="further settings")
         # These are not for people, so a shell is not to offer them.

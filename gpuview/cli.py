@@ -128,7 +128,7 @@ def run(argv: Sequence[str] | None) -> int:
 
 
 def _record(options: Options) -> int:
-    from gpuview.sources.recordings.recorder import NOT_IN_A_JOB, record
+    from gpuview.sources.recordings.command import NOT_IN_A_JOB, record
 
     def load_settings() -> Settings:
         try:
@@ -137,7 +137,9 @@ def _record(options: Options) -> int:
             raise SourceError(str(error)) from None
 
     gc.enable()
-    if record(load_settings):
+    named = options.get("config")
+    same_settings = ["--config", os.path.abspath(os.path.expanduser(named))] if named else []
+    if record(load_settings, same_settings):
         return 0
     print(f"gpuview: {NOT_IN_A_JOB}", file=sys.stderr)
     return WRONG_USAGE

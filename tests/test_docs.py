@@ -18,7 +18,9 @@ from gpuview.model.finding import Finding
 from gpuview.model.settings import Settings
 from gpuview.model.units import KIB, MIB
 from gpuview.reports.commands import REPORTS
+from gpuview.sources.log_places import FILE as LOG_PATHS
 from gpuview.sources.log_places import remember
+from gpuview.sources.state_files import make_state_folder
 from gpuview.ui.alerts import as_json
 from tests.support.commands import GPUVIEW, gpuview
 from tests.support.states import NOW, job
@@ -132,7 +134,7 @@ LIMITS = {
     "sources.slurm.scripts:MOST_LINES": ("{:,} lines are shown", 1),
     "sources.recordings.reader:LONGEST_LINE": ("Lines of up to {:,} kB", KIB),
     "config:MAX_FILE_BYTES": ("A settings file | {:,} MB", MIB),
-    "sources.log_places:MAX_FILE_BYTES": ("`log-paths.json` | {:,} MB", MIB),
+    "sources.state_files:MAX_FILE_BYTES": ("`notified.json` | {:,} MB", MIB),
     "sources.log_places:MOST_KEPT": ("{:,} are kept", 1),
 }
 
@@ -145,9 +147,10 @@ def test_the_limits_are_those_of_the_code():
     assert not [text for text in said if text not in page("files.md")]
 
 
-def test_the_remembered_log_paths_are_read(tmp_path):
-    (path := tmp_path / "paths").write_text(re.search(r"```json\n(.*)", page("files.md"))[1])
-    (place,) = remember(str(path), frozenset()).rows
+def test_the_remembered_log_paths_are_read():
+    make_state_folder()
+    Path(LOG_PATHS.path).write_text(re.search(r"```json\n(.*)", page("files.md"))[1])
+    (place,) = remember(frozenset()).rows
     assert (place.key.id, place.workdir, place.stdout) == ("4821", "/home/alice", "logs/%j.out")
 
 

@@ -36,8 +36,8 @@ from gpuview.schedulers.slurm.options import (
     options_in_script,
     read_request,
 )
+from gpuview.sources import log_places
 from gpuview.sources.command import Result, Runner
-from gpuview.sources.log_places import remember
 from gpuview.sources.logs import display_line
 from gpuview.sources.recordings import reader
 from gpuview.sources.sge import details, hosts, jobs, site
@@ -60,6 +60,7 @@ from gpuview.sources.slurm import (
     values,
     waiting,
 )
+from gpuview.sources.state_files import make_state_folder
 from gpuview.sources.telemetry import gpu_time, gpudash, smi, wire
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api
@@ -437,11 +438,12 @@ LOG_PATHS = f'{{"gpuview_log_paths": 1, "jobs": [[{NOW}, "slurm", null, "1", "jo
 @example(LOG_PATHS.replace(str(NOW), "1e999"))
 @example(LOG_PATHS.replace(str(NOW), "9" * 400))
 @example(LOG_PATHS.replace("null]", "[]]"))
-def test_remembered_log_paths(tmp_path_factory, text):
+def test_remembered_log_paths(text):
     stored = text.encode(errors="surrogateescape")
-    (path := tmp_path_factory.getbasetemp() / "paths.json").write_bytes(stored)
+    make_state_folder()
+    (path := Path(log_places.FILE.path)).write_bytes(stored)
     new = LogPlace(JobKey("slurm", None, "2"), "job2", "/w", "2.out", None)
-    found = remember(str(path), frozenset([new]))
+    found = log_places.remember(frozenset([new]))
     assert new in found.rows and bool(found.warning) == (path.read_bytes() == stored)
     job_logs(with_remembered_logs(job(1), {place.key: place for place in found.rows}))
 

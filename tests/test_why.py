@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from gpuview.model.job import JobKey, LogPlace
-from gpuview.sources.log_places import remember
 from tests.support.commands import by, gpuview, rows
 from tests.support.logs import steps, traceback
 
@@ -113,17 +111,3 @@ def test_log_prints_one_jobs_log():
     assert "\x1b" not in printed and printed.endswith("Tried to allocate 2.50 GiB.\n")
     several = gpuview("log", "39900", "--demo")
     assert several.returncode == 2 and "such as 39900_0" in several.stderr
-
-
-def test_paths_are_remembered_and_a_file_that_is_not_understood_is_kept(tmp_path):
-    path = tmp_path / "state/log-paths.json"
-    first, second = (
-        LogPlace(JobKey("slurm", None, n), "a", "/w", f"/logs/{n}", None) for n in "12"
-    )
-    remember(str(path), frozenset([first]))
-    assert set(remember(str(path), frozenset([second])).rows) == {first, second}
-    assert json.loads(path.read_text())["gpuview_log_paths"] == 1
-    for text in ('{"gpuview_log_paths": 2}', '{"gpuview_log_paths": 1, "jobs": [[1]]}', "[", "7"):
-        path.write_text(text)
-        assert remember(str(path), frozenset([first])).warning and path.read_text() == text
-    assert "too large" in remember("/dev/zero", frozenset([first])).warning

@@ -31,6 +31,12 @@ class Event(NamedTuple):
         return self.kind, self.job.run_key, end, self.finding.kind
 
     @property
+    def identity(self) -> str:
+        """Names the event alike in every app, also in one that has not seen how the job ended."""
+        job = self.job
+        return f"{self.kind} {self.finding.kind} {tuple(job.key)} {job.submit} {job.start}"
+
+    @property
     def text(self) -> str:
         return f"{self.job.id} {self.job.name}: {self.finding.brief}"
 

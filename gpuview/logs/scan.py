@@ -6,7 +6,8 @@ from itertools import islice
 from gpuview.logs.first_failure import ending_of
 from gpuview.logs.lines import Block
 from gpuview.logs.progress import nan_lines, pace_of, progress_of
-from gpuview.model.log_scan import LogScan, ScanQuery
+from gpuview.model.log_scan import LogEvent, LogScan, ScanQuery
+from gpuview.model.secrets import masked
 from gpuview.model.units import KIB, MIB
 
 BLOCK_BYTES, SHORT_BLOCK_BYTES = 2 * MIB, 256 * KIB
@@ -26,14 +27,21 @@ def scanned(log: LogScan, read: ReadBytes, query: ScanQuery) -> LogScan:
     tail = Block(_from_a_line_start(read(tail_start, size), tail_start))
     head = Block(read(0, min(tail_start, SHORT_BLOCK_BYTES))) if tail_start else tail
     last_lines = filter(None, map(tail.text, reversed(range(len(tail)))))
+    progress = progress_of(head, tail)
     return log._replace(
         unread_bytes=0 if ending.is_settled or query.is_running else first_byte,
-        failure=ending.failure,
-        stop=ending.stop,
-        last_lines=tuple(islice(last_lines, LAST_LINES))[::-1],
-        progress=progress_of(head, tail),
+        failure=_without_secrets(ending.failure),
+        stop=_without_secrets(ending.stop),
+        last_lines=tuple(map(masked, islice(last_lines, LAST_LINES)))[::-1],
+        progress=progress and progress._replace(line=masked(progress.line)),
         pace=pace_of(tail, share_of_log=1 - tail_start / max(size, 1)),
-        nan_lines=nan_lines(tail),
+        nan_lines=tuple(map(masked, nan_lines(tail))),
+    )
+
+
+def _without_secrets(event: LogEvent | None) -> LogEvent | None:
+    return event and event._replace(
+        line=masked(event.line), traceback=tuple(map(masked, event.traceback))
     )
 
 

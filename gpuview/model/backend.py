@@ -1,7 +1,7 @@
 """What the app and the reports are given: sources to read, and actions to take."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from signal import Signals
 from typing import Any, NamedTuple
 
@@ -35,5 +35,6 @@ class Backend(NamedTuple):
     save: Callable[[str, str, bool], str]  # takes path, text and overwrite; returns the full path
     clock: Callable[[], float] = time.time
     demo: bool = False
-    notify: Callable[[Sequence[str]], list[Outcome]] | None = None  # runs the user's own program
+    # Runs the user's own program. It takes the JSON of each event, by the event's identity.
+    notify: Callable[[Mapping[str, str]], list[Outcome]] | None = None
     preload: Callable[[Source[Any, Any]], None] = lambda _: None  # imports what its reader needs

@@ -207,6 +207,14 @@ class Job(NamedTuple):
         return self.has_ended and self.state != LEFT_THE_QUEUE
 
     @property
+    def is_ending_unknown(self) -> bool:
+        return self.state in (LEFT_THE_QUEUE, RUNAWAY)
+
+    @property
+    def task_numbers(self) -> set[int]:
+        return {task for span in JobId.parse(self.id).tasks for task in span}
+
+    @property
     def time_left_s(self) -> float | None:
         if self.state != "RUNNING" or self.limit_s is None or self.elapsed_s is None:
             return None
@@ -248,6 +256,13 @@ class Job(NamedTuple):
 
     def with_usage(self, **figures: Any) -> "Job":
         return self._replace(usage=self.usage._replace(**figures))
+
+    def with_unknown_ending(self) -> "Job":
+        """Returns the record of a job that has left the queue since this one was read."""
+        start = None if self.state == "PENDING" else self.start  # a waiting job's is an estimate
+        return self._replace(
+            state=LEFT_THE_QUEUE, start=start, end=None, elapsed_s=None, usage=Usage()
+        )
 
 
 class Measured(NamedTuple):

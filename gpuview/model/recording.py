@@ -45,7 +45,8 @@ class Recording(NamedTuple):
     name: RecordingName
     gpus: tuple[RecordedGpu, ...]
     host: tuple[HostSample, ...]  # never empty
-    mem_peak_bytes: int
+    mem_peak_bytes: int  # the largest of the samples
+    cgroup_peak_bytes: int | None = None  # the kernel's own peak, with the page cache
 
     @property
     def last(self) -> HostSample:

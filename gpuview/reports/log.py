@@ -30,6 +30,7 @@ from gpuview.views.view import Scope
 
 FOLLOW_EVERY_S = 0.5
 LONGEST_LINE = MIB
+COMPARED_BYTES = 1024  # of what was printed last, to notice that the file has been written anew
 
 
 def _find_job(job_id: str, backend: Backend) -> Job:
@@ -82,12 +83,19 @@ class _Log:
         (source,) = serving(backend.sources, roles.LOG_PART, None, None)
         self._read, self._stream, self._printer = backend.open_reader(source), stream, printer
         self._printed_bytes = 0
+        self._last_printed = b""
         self._file: LogQuery | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._file is not None
 
     def print_news(self, job: Job) -> None:
         """Where there is no stderr of its own, stdout has both."""
         logs = job_logs(job)
-        wanted = self._file or logs.get(self._stream, logs["stdout"])
+        # The path of a job that waits again is not known yet.
+        stays = self._file in logs.values() or job.state == "PENDING"
+        wanted = (self._file if stays else None) or logs.get(self._stream, logs["stdout"])
         files = [wanted, logs["stdout"]] if wanted.search_for else [wanted]
         for file in files:
             try:
@@ -98,11 +106,25 @@ class _Log:
                     raise SourceError(f"{file.path}: {error}", error.fix) from None
 
     def _print_from(self, file: LogQuery) -> None:
-        while data := self._read(LogPartQuery(file, self._printed_bytes)):
+        while True:
+            data = self._read(LogPartQuery(file, self._printed_bytes - len(self._last_printed)))
             assert isinstance(data, bytes)
-            self._file = file
-            self._printed_bytes += len(data)
-            self._printer.write(data)
+            is_another_file = self._file is not None and self._file.path != file.path
+            if is_another_file or not data.startswith(self._last_printed):
+                self._begin_again()
+                continue
+            if not (new := data[len(self._last_printed) :]):
+                return
+            self._file, self._last_printed = file, data[-COMPARED_BYTES:]
+            self._printed_bytes += len(new)
+            self._printer.write(new)
+
+    def _begin_again(self) -> None:
+        """A requeued job truncates its log, or writes to another."""
+        self._printer.finish()
+        self._printer.pause()
+        print("gpuview: the log begins again", file=sys.stderr)
+        self._printed_bytes, self._last_printed, self._file = 0, b"", None
 
 
 def _follow(job: Job, log: _Log, printer: _Printer, backend: Backend) -> Job:
@@ -111,7 +133,7 @@ def _follow(job: Job, log: _Log, printer: _Printer, backend: Backend) -> Job:
         until = time.monotonic() + backend.settings.scheduler_interval_s
         while time.monotonic() < until:
             try:
-                if job.state != "PENDING":  # the file may still be an earlier job's
+                if log.has_begun or job.state != "PENDING":  # or it may be an earlier job's file
                     log.print_news(job)
             except SourceError as error:
                 if not str(error).endswith(NO_SUCH_FILE):

@@ -4,16 +4,18 @@ import sys
 import time
 from collections.abc import Sequence
 
+from gpuview.analysis.followed import FollowedJobs
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend
-from gpuview.model.job import JobRow
+from gpuview.model.job import LEFT_THE_QUEUE, JobRow
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.record import replace
 from gpuview.model.units import MINUTE
 from gpuview.reports.output import Output
 from gpuview.reports.printing import print_report
 from gpuview.reports.reading import Reading, read_once
+from gpuview.schedulers.dialects import DIALECTS
 from gpuview.views.jobs.examine import common_requests
 from gpuview.views.jobs.wait import WAIT_VIEW, is_over
 from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question, missing
@@ -28,17 +30,24 @@ class _Waiter:
     def __init__(self, scope: Scope, backend: Backend) -> None:
         self._scope, self._backend = scope, backend
         self._told: set[str] = set()
+        self._followed = FollowedJobs(scope.job_ids)
+        self._has_accounting = True
 
     def _tell(self, remark: str) -> None:
         if remark not in self._told:
             self._told.add(remark)
             print(f"gpuview: {remark}", file=sys.stderr)
 
-    def _sleep(self) -> None:
-        time.sleep(self._backend.settings.scheduler_interval_s)
+    def _sleep(self, seconds: float | None = None) -> None:
+        time.sleep(seconds or self._backend.settings.scheduler_interval_s)
+
+    @property
+    def scope(self) -> Scope:
+        """The question, with what has been seen of the jobs that the scheduler no longer lists."""
+        return self._scope._replace(remembered=tuple(self._followed.gone))
 
     def find_jobs(self) -> list[JobRow] | None:
-        """None if one of them is not there. While the queue cannot be read, that is not known."""
+        """Reads the queue and accounting. Returns None if a job that was named is not there."""
         while True:
             state = read_once(LOOKUP_VIEW, self._scope, self._backend)
             queues = state.snapshots.of(roles.QUEUE).values()
@@ -46,6 +55,12 @@ class _Waiter:
             rows = jobs_in_question(state, self._scope)
             is_whole = bool(rows) and not any(missing(state, self._scope))
             if is_whole or not errors:
+                self._followed.note(row.job for row in rows)
+                self._has_accounting = any(
+                    state.snapshots.first(roles.HISTORY, self._scope.history, job).status
+                    != "absent"
+                    for job in (*(row.job for row in rows), *self._followed.gone)
+                )
                 return rows if is_whole else None
             self._tell(f"{errors[0]}; still waiting")
             self._sleep()
@@ -88,7 +103,9 @@ class _Waiter:
                 filter(None, (each.error or each.warning for each in answers)), None
             ):
                 self._tell(f"{problem}; still waiting")
-            elif self.is_over(current(state)):
+                continue
+            self._followed.note(row.job for row in current(state))
+            if self.is_over(current(state)):
                 return
 
     def is_over(self, rows: Sequence[JobRow]) -> bool:
@@ -98,15 +115,30 @@ class _Waiter:
                 self._tell(f"job {row.job.id} cannot start as it is. {row.why_waiting.message}")
         return is_over(live, [row for row in rows if row.job.has_ended], self._scope)
 
-    def wait_for_accounting(self) -> None:
+    def wait_for_accounting(self, rows: Sequence[JobRow]) -> None:
+        """Waits until it tells how each job has ended, except those that never ran."""
         deadline = time.monotonic() + ACCOUNTING_LAG_S
-        while not self.find_jobs() and time.monotonic() < deadline:
+        while self._has_accounting and time.monotonic() < deadline:
+            jobs = *(row.job for row in rows), *self._followed.gone
+            if not any(job.state == LEFT_THE_QUEUE and job.start for job in jobs):
+                return
+            self._tell("accounting has not recorded every end yet; still waiting")
             self._sleep()
+            rows = self.find_jobs() or ()
+
+    def look_up_the_vanished(self) -> list[JobRow]:
+        """A short job may have run between two polls, and then accounting has it."""
+        delays_s = (DIALECTS[job.scheduler].accounting_delay_s for job in self._followed.gone)
+        if delay_s := max(delays_s, default=0):
+            self._sleep(delay_s)
+        return self.find_jobs() or []
 
 
 def wait(scope: Scope, output: Output, backend: Backend) -> int:
     waiter = _Waiter(scope, backend)
-    if (rows := waiter.find_jobs()) and not waiter.is_over(rows):
-        waiter.wait_in_queue(rows)
-        waiter.wait_for_accounting()
-    return print_report([WAIT_VIEW], scope, output, backend)
+    if rows := waiter.find_jobs():
+        if not waiter.is_over(rows):
+            waiter.wait_in_queue(rows)
+            rows = waiter.look_up_the_vanished()
+        waiter.wait_for_accounting(rows)
+    return print_report([WAIT_VIEW], waiter.scope, output, backend)

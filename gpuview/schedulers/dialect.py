@@ -28,6 +28,7 @@ class Dialect(ABC):
     title: str  # for people
     can_plan: bool = False  # whether gpuview can tell when a job would start
     verbs: tuple[str, ...] = ("cancel", "hold", "release")
+    accounting_delay_s: float = 0  # after a job has left the queue, when all is well
     has_queue_positions: bool  # whether the order of its waiting jobs is the order of starting
 
     @abstractmethod
@@ -78,9 +79,12 @@ class Dialect(ABC):
 
     @abstractmethod
     def commands(
-        self, action: JobAction, ids: Sequence[str], only_waiting: bool = False
+        self, action: JobAction, ids: Sequence[str], shown: Job | None = None
     ) -> list[list[str]]:
-        """The command lines that do this to these jobs, one after the other."""
+        """Returns the command lines that do this to these jobs, one after the other.
+
+        Where the scheduler can, they pass over a job whose state is no longer that of `shown`.
+        """
 
     def shell_command(self, job: Job) -> list[str] | None:
         """That opens a shell in a running job."""

@@ -122,6 +122,7 @@ class Stream:
     ) -> None:
         self.exit_code: int | None = None
         self._child = Child(argv, env, merged=True)
+        self.pid = self._child.pid
         self._reader = threading.Thread(target=self._read, args=[on_line], daemon=True)
         self._reader.start()
         _streams.add(self)
@@ -133,6 +134,10 @@ class Stream:
                 break
             on_line(line.decode(errors="replace"))
         self.exit_code = self._child.reap()
+
+    def wait(self) -> None:
+        self._reader.join()
+        _streams.discard(self)
 
     def ask_to_end(self) -> None:
         self._child.stdin.close()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import TextIO
 
+from gpuview.model.secrets import masked
 from gpuview.model.text import clean
 
 _file: TextIO | None = None
@@ -22,4 +23,5 @@ def note(words: Sequence[str], started: float, ending: str) -> None:
     if _file:
         took = f"{time.monotonic() - started:7.3f}s"
         with contextlib.suppress(OSError):
-            _file.write(f"{time.strftime('%F %T')} {took} {ending}: {clean(shlex.join(words))}\n")
+            command = clean(masked(shlex.join(words)))
+            _file.write(f"{time.strftime('%F %T')} {took} {ending}: {command}\n")

@@ -1,18 +1,14 @@
-"""Files that gpuview writes."""
+"""Writes a file so that a failure keeps the old one."""
 
 import os
 
 
-def state_folder() -> str:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.join(state, "gpuview")
-
-
-def save(path: str, text: str, overwrite: bool) -> str:
-    """Raises FileExistsError unless told to overwrite. An old file goes only at the end."""
+def save(path: str, text: str, overwrite: bool, mode: int = 0o666) -> str:
+    """Writes the file and returns its full path. Raises FileExistsError unless it may overwrite."""
     path = os.path.abspath(os.path.expanduser(path))
     draft = f"{path}.{os.getpid()}.part" if overwrite else path
-    with open(draft, "x", encoding="utf-8", newline="") as file:
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    with open(descriptor, "w", encoding="utf-8", newline="") as file:
         try:
             file.write(text)
             file.flush()

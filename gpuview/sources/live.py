@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from signal import Signals
@@ -57,7 +57,7 @@ def _shell(settings: Settings, job: Job) -> list[Outcome]:
     return open_shell(job, settings.cluster_names)
 
 
-def _notify(command: str, events: Sequence[str]) -> list[Outcome]:
+def _notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
     from gpuview.sources.notify import notify
 
     return notify(command, events)

@@ -1,70 +1,57 @@
 """Remembers where my jobs write. Most accounting forgets it when a job ends."""
 
 import contextlib
-import json
-import os
 import time
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from gpuview.model.job import JobKey, LogPlace
-from gpuview.model.snapshot import Listing
+from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, original
-from gpuview.model.units import DAY, MIB
+from gpuview.model.units import DAY
 from gpuview.sources.context import SourceContext
-from gpuview.sources.files import save, state_folder
+from gpuview.sources.state_files import StateFile, keep_state_private
 
-MARK, VERSION = "gpuview_log_paths", 1
+FILE = StateFile("log-paths.json", "gpuview_log_paths", 1, "jobs")
 KEPT_S, MOST_KEPT = 90 * DAY, 10_000
-MAX_FILE_BYTES = 64 * MIB
 
-Entries = dict[JobKey, tuple[float, LogPlace]]  # with when each was stored
+Entry = tuple[float, LogPlace]  # with the time at which it was stored
 
 
 def open_reader(_context: SourceContext) -> Reader[frozenset[LogPlace], Listing[LogPlace]]:
-    return partial(remember, os.path.join(state_folder(), "log-paths.json"))
+    keep_state_private()
+    return remember
 
 
-def remember(path: str, current: frozenset[LogPlace]) -> Listing[LogPlace]:
-    """Adds these to the file, and returns all. A file that is not understood is left as it is."""
+def remember(current: frozenset[LogPlace]) -> Listing[LogPlace]:
+    """Adds these to the file, and returns all. A file that cannot be read is left as it is."""
     try:
-        entries = _load(path)
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        problem = "is damaged, too large or from a newer gpuview, so no log's path is remembered"
-        return Listing(tuple(current), clean(f"{path} {problem}"))
-    stored = {place for _, place in entries.values()}
-    if new := {place.key: (time.time(), place) for place in current - stored}:
-        entries |= new
-        with contextlib.suppress(OSError):  # a home may be full, or closed
-            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            save(path, _encode(entries.values()), overwrite=True)
-    return Listing(tuple(place for _, place in entries.values()))
+        places = {place.key: place for _, place in FILE.read(_parsed)}
+        if new := current - set(places.values()):
+            with contextlib.suppress(OSError):  # a home may be full, or closed
+                _store(new)
+    except SourceError as error:
+        return Listing(tuple(current), f"{error}, so no log's path is remembered")
+    return Listing(tuple((places | {place.key: place for place in new}).values()))
 
 
-def _load(path: str) -> Entries:
-    try:
-        with open(path, "rb") as file:
-            document = json.loads(file.read(MAX_FILE_BYTES))
-    except OSError:
-        return {}
-    if document[MARK] != VERSION:
-        raise ValueError("another version")
-    entries = {}
-    for stored_at, *texts in document["jobs"]:
-        if not all(isinstance(each, str | None) for each in texts):
-            raise TypeError("not text")
-        scheduler, cluster, job_id, *rest = (each and clean(each) for each in texts)
-        key = JobKey(scheduler, cluster, job_id)
-        entries[key] = float(round(stored_at)), LogPlace(key, *rest)
-    return entries
+def _store(new: Iterable[LogPlace]) -> None:
+    now = time.time()
+    with FILE.locked():
+        entries = *FILE.read(_parsed), *((now, place) for place in new)
+        latest = {place.key: (stored_at, place) for stored_at, place in entries}
+        newest = sorted(latest.values(), key=lambda entry: entry[0])[-MOST_KEPT:]
+        FILE.write([_encoded(*entry) for entry in newest if entry[0] > now - KEPT_S])
 
 
-def _encode(entries: Iterable[tuple[float, LogPlace]]) -> str:
-    newest = sorted(entries, key=lambda entry: entry[0])[-MOST_KEPT:]
-    jobs = [
-        [round(stored_at), *(text and original(text) for text in (*place.key, *place[1:]))]
-        for stored_at, place in newest
-        if stored_at > time.time() - KEPT_S
-    ]
-    return json.dumps({MARK: VERSION, "jobs": jobs}) + "\n"
+def _parsed(fields: Sequence[Any]) -> Entry:
+    stored_at, *texts = fields
+    if not all(isinstance(each, str | None) for each in texts):
+        raise TypeError("not text")
+    scheduler, cluster, job_id, *rest = (each and clean(each) for each in texts)
+    return float(round(stored_at)), LogPlace(JobKey(scheduler, cluster, job_id), *rest)
+
+
+def _encoded(stored_at: float, place: LogPlace) -> list[object]:
+    return [round(stored_at), *(text and original(text) for text in (*place.key, *place[1:]))]

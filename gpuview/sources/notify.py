@@ -1,27 +1,50 @@
-"""Runs the user's own program for each event."""
+"""Runs the user's own program once for each event, however many of her apps have seen it."""
 
+import contextlib
+import hashlib
 import os
 import shlex
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Mapping
 
 from gpuview.model.backend import Outcome
 from gpuview.model.snapshot import SourceError
+from gpuview.model.units import HOUR
 from gpuview.sources.command import Runner
+from gpuview.sources.state_files import StateFile
 
 TIMEOUT_S = 10
+TOLD_FILE = StateFile("notified.json", "gpuview_notified", 1, "events")
+TOLD_KEPT_S = 48 * HOUR
 
 _RUNNER = Runner(fix="Check notify_command in your settings.")
 
 
-def notify(command: str, events: Sequence[str]) -> list[Outcome]:
-    """Returns only a failure. After one, the other events are not tried."""
+def notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
+    """Takes each event's JSON by its identity. Returns the first failure, and drops the rest."""
     program, *arguments = map(os.path.expanduser, shlex.split(command))
+    by_digest = {
+        hashlib.sha256(repr((command, identity)).encode()).hexdigest()[:32]: event
+        for identity, event in events.items()
+    }
     try:
-        for event in events:
+        for digest in _claim(by_digest):
             result = _RUNNER.parse(
-                list, program, *arguments, timeout_s=TIMEOUT_S, stdin=event + "\n"
+                list, program, *arguments, timeout_s=TIMEOUT_S, stdin=by_digest[digest] + "\n"
             )
             result.checked(os.path.basename(program))
     except SourceError as error:
         return [Outcome(False, f"notify_command failed: {error}")]
     return []
+
+
+def _claim(digests: Collection[str]) -> list[str]:
+    """Notes these events as told, and returns the ones that no other app had told before."""
+    new, now = list(digests), round(time.time())
+    # Without that file, an event had better be told twice than never.
+    with contextlib.suppress(OSError, SourceError), TOLD_FILE.locked():
+        stored = TOLD_FILE.read(lambda entry: (str(entry[0]), int(entry[1])))
+        told = {digest: told_at for digest, told_at in stored if told_at > now - TOLD_KEPT_S}
+        new = [digest for digest in digests if digest not in told]
+        TOLD_FILE.write([*told.items(), *((digest, now) for digest in new)])
+    return new

@@ -12,6 +12,7 @@ import psutil
 from gpuview.model.backend import Outcome
 from gpuview.model.gpu import TRACE_LENGTH, ProcessSample
 from gpuview.model.process import HostReading, Process, ProcessQuery
+from gpuview.model.secrets import masked
 from gpuview.model.source import Reader
 from gpuview.model.text import clean
 from gpuview.sources.context import SourceContext
@@ -119,7 +120,7 @@ class Processes:
             handle.pid,
             start_ticks=stat.start_ticks,
             user=user_name(handle.uids().real),
-            command=clean(command[:LONGEST_COMMAND] or f"[{handle.name()}]"),
+            command=clean(masked(command[:LONGEST_COMMAND]) or f"[{handle.name()}]"),
             job=self._jobs.of(handle, stat.ppid, cgroup),
             container=container_in(cgroup),
         )

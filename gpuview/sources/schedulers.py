@@ -1,7 +1,9 @@
 """How each scheduler's commands are run."""
 
 import os
+import sys
 
+from gpuview.model.settings import Settings
 from gpuview.sources.command import Runner
 
 SLURM_COMMANDS = Runner(
@@ -30,3 +32,9 @@ SGE_COMMANDS = Runner(
 def for_cluster(slurm_commands: Runner, cluster: str | None) -> Runner:
     """Always one cluster: with several, squeue mixes their jobs and scancel cancels on each."""
     return slurm_commands._replace(options=(f"--clusters={cluster}",) if cluster else ())
+
+
+def gpuview_on_nodes(settings: Settings) -> list[str]:
+    """Returns the words that start gpuview in a step of a job."""
+    path = settings.remote_path
+    return [os.path.expanduser(path)] if path else [sys.executable, "-m", "gpuview"]

@@ -96,6 +96,9 @@ class Filter(NamedTuple):
     def only(self, *fields: str) -> "Filter":
         return Filter(tuple(term for term in self.terms if term.field in fields))
 
+    def without(self, *fields: str) -> "Filter":
+        return Filter(tuple(term for term in self.terms if term.field not in fields))
+
     def with_term(self, field: str, *values: str, sign: str = ":") -> "Filter":
         """In place of the terms that it has on this field. With no values, they just go."""
         kept = tuple(term for term in self.terms if term.field != field)

@@ -229,7 +229,7 @@ class Gpuview(AppWithJobKeys):
         )
         self._title_restorer = alerts.RESTORE_TITLE
         if notify := self._backend.notify:
-            documents = [alerts.as_json(event, self.state.now) for event in events]
+            documents = {each.identity: alerts.as_json(each, self.state.now) for each in events}
             self._work_for_user(
                 "run notify_command", partial(notify, documents), self._show_outcomes
             )

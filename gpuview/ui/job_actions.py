@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.actions import JobAction, Signal, Verb, verb_of
-from gpuview.model.hostlist import ranges
+from gpuview.model.hostlist import compress_numbers, ranges
 from gpuview.model.job import Job, JobId, JobRow
 from gpuview.model.text import plural
 from gpuview.schedulers.dialects import DIALECTS
@@ -80,7 +80,7 @@ class JobDialogs:
 
         def confirm(tasks: str) -> None:
             chosen = rows if tasks == ALL_TASKS else _tasks_of(rows[0], tasks)
-            self._confirm(verb, [job for job in offered.jobs_of(chosen) if not job.has_ended])
+            self._confirm(verb, offered.targets_of(verb, offered.jobs_of(chosen)))
 
         if len(rows) == 1 and rows[0].job.tasks > 1:
             hint = "choose, or type a range such as 4-7,9"
@@ -111,10 +111,10 @@ class JobDialogs:
         return f"{job.id} on {job.cluster}" if has_several else job.id
 
     def _confirm(self, action: JobAction, jobs: Sequence[Job]) -> None:
-        if not jobs:
-            self._sender.notify("Those tasks have ended.", timeout=3)
-            return
         verb = verb_of(action)
+        if not jobs:
+            self._sender.notify(f"There is nothing to {verb} among those tasks.", timeout=3)
+            return
         lines = [
             *(cell(text, "warn") for text in offered.warnings(action, jobs)),
             *(target_line(self._name(job), job.user, job.name + _task_count(job)) for job in jobs),
@@ -137,16 +137,22 @@ def _task_range(typed: str) -> str:
 
 
 def _tasks_of(row: JobRow, tasks: str) -> list[JobRow]:
-    """The tasks of the range that were shown as running, and the others as waiting."""
+    """Returns the row's tasks that lie in the range, each in the state in which it was shown."""
     array, members = row.job, row.members or [row]
     job_id = DIALECTS[array.scheduler].tasks_id(array.number, tasks)
     typed = JobId.parse(job_id)
     in_range = [each for each in members if typed.covers(JobId.parse(each.job.id))]
     started = [each for each in in_range if each.job.state != "PENDING"]
-    if started and len(started) == len(in_range):
-        return started
-    count = sum(map(len, typed.tasks)) - len(started)
-    return [*started, JobRow(array._replace(id=job_id, state="PENDING", tasks=count))]
+    waiting = [each.job for each in in_range if each.job.state == "PENDING"]
+    return [*started, *(JobRow(_only_tasks(job, typed)) for job in waiting)]
+
+
+def _only_tasks(job: Job, typed: JobId) -> Job:
+    kept = [task for task in sorted(job.task_numbers) if any(task in span for span in typed.tasks)]
+    if len(kept) == job.tasks:
+        return job
+    job_id = DIALECTS[job.scheduler].tasks_id(job.number, compress_numbers(kept))
+    return job._replace(id=job_id, tasks=len(kept))
 
 
 def _task_count(job: Job) -> str:

@@ -89,7 +89,7 @@ def _describe(data: object, source: Source[Any, Any], state: ClusterState) -> st
             return f"PrivateData hides {', '.join(hidden) or 'nothing'} from you"
         case Listing(rows=recordings) if source.serves(roles.RECORDED_TOTALS):
             found = f"{plural(len(recordings), 'recording')} in the last 7 days"
-            return found if recordings else f"{found}; 'gpuview record &' in a job script makes one"
+            return found if recordings else f"{found}; 'gpuview record' in a job script makes one"
         case Listing(rows=[NodeReport(), *_] as reports):
             age = format_duration(state.now - max(report.taken_at for report in reports))
             count = plural(len({report.node for report in reports}), "node")

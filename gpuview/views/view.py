@@ -43,6 +43,7 @@ class Scope(NamedTuple):
     job_ids: tuple[str, ...] = ()  # that a question names
     files: tuple[str, ...] = ()  # likewise
     until: Literal["end", "start", "trouble"] | None = None  # what those jobs were waited for
+    remembered: tuple[Job, ...] = ()  # of those jobs, the ones that the scheduler has forgotten
     named: frozenset[str] = frozenset()  # the fields that a report is to print or to sort by
     plan_options: Options = ()
     plan_subject: str | None = None  # a script's path, or a job's id
@@ -102,6 +103,7 @@ class View(Record, Generic[R], kw_only=True):
     needs: Callable[[ClusterState, Scope], Needs]
     config_name: str | None = None  # its key under [columns]
     adds_up: "View[Any] | None" = None  # where `rows` adds up that view's filtered rows
+    added_up_regardless: tuple[str, ...] = ()  # the fields whose terms leave out none of those
     capacity: Callable[[ClusterState, Scope], Sequence[R]] = lambda *_: ()  # see Group
     check_filter: Callable[[ClusterState, Filter], str | None] | None = None  # for unknown names
     printed: Printed[R] = Printed()
@@ -141,9 +143,7 @@ class View(Record, Generic[R], kw_only=True):
             for name, column in self.table.fields.items()
             if name not in theirs or column.since > 1
         ]
-        return wanted.only(*own), Filter(
-            tuple(term for term in wanted.terms if term.field not in own)
-        )
+        return wanted.only(*own), wanted.without(*own, *self.added_up_regardless)
 
     def ignored_terms(self, wanted: Filter, by: str | None) -> list[Term]:
         tables: list[Table[Any]] = [self.table, (self.adds_up or self).table]

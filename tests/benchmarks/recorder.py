@@ -12,7 +12,7 @@ from gpuview.model.units import DAY, HOUR
 from gpuview.sources.recordings import reader
 from tests.benchmarks.common import peak_mb, show
 from tests.support.commands import eventually
-from tests.support.recordings import SLURM_JOB, context, folder, write_recording
+from tests.support.recordings import SLURM_JOB, context, folder, recorders, write_recording
 
 SETTLE_S, STEADY_S, RUNS = 15, 120, 10_000
 
@@ -30,11 +30,11 @@ def recorder(bench):
 def _beside_a_job(bench):
     _, env = bench.stand_in([])
     env = os.environ | env | SLURM_JOB | {"SLURM_JOB_GPUS": "0,1,2,3,4,5,6,7"}
-    text = f"for n in $(seq 64); do sleep 600 & done; {bench.ours}/gpuview record & echo $!; read _; kill 0"
+    text = f"for n in $(seq 64); do sleep 600 & done; {bench.ours}/gpuview record; read _; kill 0"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["bash", "-c", text], env=env, start_new_session=True, **pipes) as script:
-        process = psutil.Process(int(script.stdout.readline()))
+    with subprocess.Popen(["bash", "-c", text], env=env, start_new_session=True, **pipes):
         path = eventually(lambda: next(folder().glob("*.jsonl"), None))
+        (process,) = recorders(SLURM_JOB["SLURM_JOB_ID"])
         time.sleep(SETTLE_S)
         before = sum(process.cpu_times()[:4])
         time.sleep(STEADY_S)
@@ -44,7 +44,7 @@ def _beside_a_job(bench):
     last = json.loads(samples[-1])
     assert len(samples) > STEADY_S / 10 and [len(gpu) for gpu in last[4:]] == [22] * 8
     # The totals have more digits late in a day.
-    late = [DAY, 64 * DAY, 10**6, 10**6, *([gpu[0], DAY, 100 * DAY, DAY, 80_000, gpu[5], 80_000, *gpu[7:]] for gpu in last[4:])]  # fmt: skip
+    late = [DAY, 64 * DAY, 10**6, 10**6, 10**6, *([gpu[0], DAY, 100 * DAY, DAY, 80_000, gpu[5], 80_000, *gpu[7:]] for gpu in last[4:])]  # fmt: skip
     line_bytes = len(json.dumps(late, separators=(",", ":"))) + 1
     show("a day of one GPU, at most", line_bytes * DAY / 10 / 8 / 10**6, "MB")
     path.unlink()

@@ -6,16 +6,23 @@ import stat
 import sys
 import time
 
-import psutil
 import pytest
 
 from gpuview.analysis.gpu_findings import hardware_findings
 from gpuview.model.settings import Settings
 from gpuview.model.units import DAY, HOUR, MIB
+from gpuview.sources.recordings import memory
 from gpuview.sources.recordings.environment import granted_gpus, own_job
 from gpuview.sources.recordings.folder import prune
 from tests.support.commands import eventually, gpuview, is_gone
-from tests.support.recordings import folder, job_script, record, recordings, write_recording
+from tests.support.recordings import (
+    folder,
+    job_script,
+    record,
+    recorders,
+    recordings,
+    write_recording,
+)
 from tests.support.states import NOW, gpu
 
 STOPPED = "gpuview record: stopped, and the job goes on: "
@@ -89,37 +96,123 @@ def test_links_and_the_recovery_action_become_findings(nvml):
     ]
 
 
-def test_a_script_that_ends_in_wait_is_not_held_up():
-    with job_script(f"{record()} & head -1 <&0 & wait", SLURM_JOB_GPUS="2") as script:
+@pytest.mark.parametrize(
+    "text",
+    [
+        "RECORD; read line",
+        "RECORD & read line; wait",
+        "command -v true >/dev/null && RECORD & read line; wait",
+        "RECORD || true & read line; wait",
+        "sleep 600 >&- 2>&- & disown; RECORD & read line; wait",
+        'RECORD & read line; while [ -n "$(jobs -rp)" ]; do sleep 0.1; done',
+        "(RECORD & wait); read line",
+        "RECORD 2>&1 | cat; read line",
+        'said=$(RECORD 2>&1); read line; test -z "$said"',
+        "(flock 9; RECORD) 9>$XDG_STATE_HOME.lock; read line; flock $XDG_STATE_HOME.lock true",
+    ],
+)
+def test_no_script_is_held_up_and_the_recorder_ends_with_it(text):
+    with job_script(text.replace("RECORD", record()), SLURM_JOB_GPUS="2") as script:
         recorded()
-        assert script.communicate("done\n", timeout=30)[0] == "done\n" and script.returncode == 0
+        assert script.communicate("\n", timeout=30)[0] == "" and script.returncode == 0
+        eventually(lambda: not recorders())
+
+
+def test_as_a_steps_own_task_it_stays_until_the_step_ends():
+    text = f"(SLURM_TASK_PID=$BASHPID exec {record()}) & echo $!; wait $!"
+    with job_script(text, SLURM_JOB_GPUS="2", SLURM_STEP_ID="0") as script:
+        pid = int(script.stdout.readline())
+        recorded()
+        assert [each.pid for each in recorders()] == [pid]
+        os.kill(pid, signal.SIGTERM)
+        assert script.communicate(timeout=30)[0] == "" and script.returncode == 0
 
 
 def test_a_warning_signal_to_the_whole_job_does_not_end_it_and_a_termination_is_silent():
-    with job_script(f"{record()} & echo $!; read line; wait $!", SLURM_JOB_GPUS="2") as script:
-        pid = int(script.stdout.readline())
+    with job_script(f"{record()}; read line", SLURM_JOB_GPUS="2") as script:
         recorded()
-        os.kill(pid, signal.SIGUSR1)
+        (recorder,) = recorders()
+        recorder.send_signal(signal.SIGUSR1)
         until = time.time() + 1
         recorded(lambda each: each.last.time > until)
-        os.kill(pid, signal.SIGTERM)
-        eventually(lambda: is_gone(pid))
+        recorder.terminate()
+        eventually(lambda: is_gone(recorder.pid))
         assert script.communicate("\n", timeout=30)[0] == "" and script.returncode == 0
 
 
 def test_a_second_recorder_of_the_same_gpus_leaves_at_once():
-    text = f"{record()} & read line; {record()}; echo $?; read line"
+    text = f"{record()}; read line; {record()}; echo $?; read line"
     with job_script(text, SLURM_JOB_GPUS="2") as script:
         recorded()
+        first = recorders()
         print(file=script.stdin, flush=True)
-        assert script.stdout.readline() == "0\n" and len(recordings()) == 1
-        assert len(psutil.Process(script.pid).children()) == 1
+        assert script.stdout.readline() == "0\n"
+        eventually(lambda: recorders() == first)
+        assert len(recordings()) == 1
 
 
-def output_of(text):
-    """The script has a child besides, so that the recorder alone decides when it ends."""
-    with job_script(f"/bin/sleep 600 >&- 2>&- & {text}; echo $?", SLURM_JOB_GPUS="2") as script:
-        return script.communicate(timeout=60)[0].splitlines()
+def test_pages_that_workers_share_count_once():
+    work = "import os; held = b'x' * 200_000_000; os.fork(); os.fork(); os.read(0, 1)"
+    with job_script(f'{record()}; {sys.executable} -c "{work}"', SLURM_JOB_GPUS="2"):
+        recorded(lambda each: each.last.mem_bytes > 190 * MIB)
+        until = time.time() + 2
+        assert recorded(lambda each: each.last.time > until).mem_peak_bytes < 260 * MIB
+
+
+V1 = "4:memory:/slurm/uid_7/job_41/step_batch/task_0\n0::/system.slice/slurmd.service\n"
+V2 = "0::/system.slice/slurmstepd.scope/{}/step_3/user/task_0\n"
+
+
+@pytest.mark.parametrize(
+    ("own", "job_folder", "files", "peak"),
+    [
+        (V1, "memory/slurm/uid_7/job_41", {"memory.stat": "rss 1\ntotal_cache 900\ntotal_rss 30\ntotal_shmem 5\n", "memory.max_usage_in_bytes": "999\n"}, 999),
+        (V2.format("job_41"), "system.slice/slurmstepd.scope/job_41", {"memory.stat": "anon 30\nfile 900\nshmem 5\n", "memory.peak": "999\n"}, 999),
+        (V2.format("s5K1KKYAYG5D00"), "system.slice/slurmstepd.scope/s5K1KKYAYG5D00", {"memory.stat": "anon 30\nfile 900\nshmem 5\n"}, None),
+    ],
+    ids=["v1", "v2", "Slurm 26.05 on an old kernel"],
+)  # fmt: skip
+def test_the_cgroups_memory_leaves_out_the_page_cache(
+    tmp_path, monkeypatch, own, job_folder, files, peak
+):
+    monkeypatch.setattr(memory, "CGROUP_ROOT", str(tmp_path))
+    (tmp_path / job_folder).mkdir(parents=True)
+    for name, text in files.items():
+        (tmp_path / job_folder / name).write_text(text)
+    found = memory.JobMemory(own)
+    assert (found.used_bytes([]), found.cgroup_peak_bytes()) == (35, peak)
+
+
+def output_of(text, **variables):
+    """Returns what the recorder says when it stops, and the status that the script saw."""
+    variables = {"SLURM_JOB_GPUS": "2"} | variables
+    with job_script(f"{text}; status=$?; read line; echo $status", **variables) as script:
+        said = script.stdout.readline()
+        return (said + script.communicate("\n", timeout=60)[0]).splitlines()
+
+
+def test_without_slurms_commands_it_records_this_node_and_says_so(commands):
+    said, status = output_of(record(), SLURM_JOB_NUM_NODES="2")
+    assert (
+        said.endswith("other nodes cannot be recorded: no 'squeue' on the PATH") and status == "0"
+    )
+    with job_script(f"{record()}; read line", SLURM_JOB_GPUS="2", SLURM_JOB_NUM_NODES="2"):
+        assert recorded().gpus[0].reading.util_pct == 80
+
+
+def test_a_node_without_gpus_needs_no_driver(monkeypatch):
+    monkeypatch.delenv("FAKE_NVML_SCENARIO")
+    with job_script(f"{record()}; read line") as script:
+        assert recorded(lambda each: len(each.host) > 1).gpus == ()
+        assert script.communicate("\n", timeout=30)[0] == ""
+
+
+def test_a_variable_that_is_not_set_names_no_folder(user_config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SCRATCH", raising=False)
+    user_config.write_text("recordings_dir = '${SCRATCH}/gpuview'")
+    assert output_of(record()) == [f"{STOPPED}recordings_dir names $SCRATCH, which is not set", "0"]
+    assert not list(tmp_path.glob("*SCRATCH*"))
 
 
 def test_a_full_quota():
@@ -204,3 +297,21 @@ def test_old_recordings_go_first_and_nothing_else_does(settings, kept):
     prune(str(folder()), settings, now)
     assert "".join(sorted(each.name.split("@")[2] for each in folder().glob("slurm*"))) == kept
     assert notes.exists()
+
+
+def test_a_run_goes_whole_or_not_at_all():
+    now = time.time()
+    for raw_id, node, age_s in ((1, "a", HOUR), (1, "b", 2 * DAY), (2, "a", 3 * DAY), (2, "b", 4 * DAY)):  # fmt: skip
+        write_recording(raw_id, now - age_s, {0: 50}, length_s=0, node=node)
+    prune(str(folder()), Settings(recordings_days=1), now)
+    assert [each.name[2:4] for each in recordings()] == [("1", "a"), ("1", "b")]
+
+
+def test_other_users_files_in_a_shared_folder_stay(monkeypatch):
+    path = write_recording(1, time.time() - 100 * DAY, {0: 50}, length_s=0)
+    with monkeypatch.context() as as_another_user:
+        as_another_user.setattr(os, "getuid", lambda: path.stat().st_uid + 1)
+        prune(str(folder()), Settings(), time.time())
+    assert path.exists()
+    prune(str(folder()), Settings(), time.time())
+    assert not path.exists()

@@ -31,11 +31,12 @@ def stored(text):
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
 def test_format_1_opens_whole(line_end):
     stored(FORMAT_1.replace(b"\n", line_end))
-    ((_, (busy, quiet), host, mem_peak_bytes),) = recordings()
+    ((_, (busy, quiet), host, mem_peak_bytes, cgroup_peak_bytes),) = recordings()
     assert (busy.reading.index, busy.measured_s, busy.busy_s) == (2, 30, 24)
     assert (busy.reading.sm_active_pct, busy.reading.xids) == (78, (Xid(1020, 31),))
     assert (quiet.reading.trace.quiet_since, quiet.mem_peak_bytes) == (1000, 700 * MIB)
-    assert [each.time for each in host] == [1000, 1010, 1020, 1030] and mem_peak_bytes == 5 * MIB
+    assert [each.time for each in host] == [1000, 1010, 1020, 1030]
+    assert (mem_peak_bytes, cgroup_peak_bytes) == (5 * MIB, None)
 
 
 def test_a_file_that_is_cut_off_anywhere_keeps_its_whole_lines():
@@ -48,7 +49,7 @@ def test_a_file_that_is_cut_off_anywhere_keeps_its_whole_lines():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [(b'{"gpuview_recording":2}\n', "written by a newer gpuview"), (b"\0\0\n", "damaged")],
+    [(b'{"gpuview_recording":3}\n', "written by a newer gpuview"), (b"\0\0\n", "damaged")],
 )
 def test_one_that_cannot_be_read_is_named_and_costs_no_other(text, cause):
     stored(text)

@@ -8,19 +8,22 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from gpuview.model.recording import RecordingName, SeriesQuery
 from gpuview.model.settings import Settings
 from gpuview.sources.context import SharedClients, SourceContext
 from gpuview.sources.recordings import lines, reader
 from gpuview.sources.recordings.folder import file_name, folder_of
 from gpuview.sources.recordings.lines import GpuLine, SampleLine
+from tests.support.commands import eventually
 from tests.support.states import gpu
 
 _HURRIED = """
 import sys
 from gpuview.__main__ import main
 from gpuview.sources.recordings import recorder
-recorder.INTERVAL_S, recorder.CHECK_EVERY_S = 0.2, 0.1
+recorder.INTERVAL_S, recorder.CHECK_EVERY_S, recorder.PEAK_EVERY_S = 0.2, 0.1, 0.05
 recorder.STUCK_AFTER_S = float(sys.argv.pop(1))
 main()
 """
@@ -33,7 +36,7 @@ def record(stuck_after_s=60):
 
 @contextmanager
 def job_script(text, **variables):
-    """`read line` in it waits until the test calls `communicate`."""
+    """`read line` in it waits until the test calls `communicate`. Its recorders end with it."""
     env = os.environ | SLURM_JOB | {"SLURM_JOB_ID": str(os.getpid())} | variables
     with subprocess.Popen(
         ["/bin/bash", "-c", text], env=env, text=True, start_new_session=True,
@@ -44,6 +47,16 @@ def job_script(text, **variables):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(script.pid, signal.SIGKILL)
+            eventually(lambda: not recorders(env["SLURM_JOB_ID"]))
+
+
+def recorders(job_id=None):
+    def is_one(process):
+        env = process.info["environ"] or {}
+        is_of_job = env.get("SLURM_JOB_ID") == (job_id or str(os.getpid()))
+        return is_of_job and process.info["cmdline"][-1:] == ["record"]
+
+    return list(filter(is_one, psutil.process_iter(["environ", "cmdline"], ad_value=[])))
 
 
 def folder():

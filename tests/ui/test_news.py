@@ -2,9 +2,12 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
+from gpuview.analysis.news import news
 from gpuview.model.history import History
 from gpuview.model.job import Queue, Span
 from gpuview.model.settings import Settings
@@ -28,7 +31,9 @@ async def test_each_event_is_told_once_and_an_outage_is_no_end():
     told = []
     late = RUNNING._replace(elapsed_s=9 * HOUR - 10 * MINUTE)
     answers = Queue((RUNNING,)), SourceError("down"), Queue((late,)), Queue((late,)), Queue((), ended=(FAILED,)), Queue((), ended=(FAILED,))  # fmt: skip
-    async with running(backend._replace(notify=lambda events: told.extend(events) or [])) as ui:
+    async with running(
+        backend._replace(notify=lambda events: told.extend(events.values()) or [])
+    ) as ui:
         for source.answer in answers:
             await ui.repoll()
     assert ui.notes == [
@@ -79,7 +84,7 @@ def test_a_terminal_gets_one_form_of_notification():
 
 def test_the_users_program_gets_each_event_on_its_input_and_meets_no_shell(commands, tmp_path):
     commands.add("tell", f"cat >> {tmp_path}/got")
-    assert notify.notify("tell 'a b' $HOME;", ["{}", "[]"]) == []
+    assert notify.notify("tell 'a b' $HOME;", {"a": "{}", "b": "[]"}) == []
     assert (tmp_path / "got").read_text() == "{}\n[]\n"
     assert commands.calls() == ["tell a b $HOME;"] * 2
 
@@ -90,5 +95,16 @@ def test_the_users_program_gets_each_event_on_its_input_and_meets_no_shell(comma
 def test_a_program_that_fails_is_told(commands, monkeypatch, program, said):
     commands.add("hangs", "sleep 600")
     monkeypatch.setattr(notify, "TIMEOUT_S", 0.2)
-    ((done, message),) = notify.notify(program, ["{}"])
+    ((done, message),) = notify.notify(program, {"a": "{}"})
     assert not done and said in message
+
+
+def test_apps_that_see_the_same_event_run_the_program_once(commands, tmp_path):
+    commands.add("tell", f"cat >> {tmp_path}/got")
+    (seen_ending,) = news(Queue((RUNNING,)), Queue((), ended=(FAILED,)), RUNNING.user)
+    (seen_gone,) = news(Queue((RUNNING,)), Queue(()), RUNNING.user)
+    apps = [{event.identity: "ended"} for event in (seen_ending, seen_gone) * 4]
+    with ThreadPoolExecutor(len(apps)) as pool:
+        assert not any(pool.map(partial(notify.notify, "tell"), apps))
+    notify.notify("tell", {**apps[0], "another": "started"})
+    assert (tmp_path / "got").read_text() == "ended\nstarted\n"

@@ -42,7 +42,9 @@ def ending(run: Job, steps: Sequence[Step] = ()) -> str:
         "PENDING": "It has not started yet.",
         "RUNNING": "It is still running.",
         "SUSPENDED": "It is suspended.",
-        LEFT_THE_QUEUE: "It has ended. Accounting does not say yet how.",
+        LEFT_THE_QUEUE: "It has ended. Accounting does not say yet how."
+        if run.start
+        else "It left the queue without having been seen to run.",
         RUNAWAY: "Accounting calls it running, but never heard of its end. It is not counted.",
         "COMPLETED": f"It ended well{after}.",
         "OUT_OF_MEMORY": f"It ran out of host memory{after}.{memory}",

@@ -21,6 +21,7 @@ _PROGRAMS = {"cancel": "qdel", "hold": "qhold", "release": "qrls"}
 class GridEngineDialect(Dialect):
     name = "sge"
     title = "Grid Engine"
+    accounting_delay_s = 20  # by default, it writes its accounting file every 15 s
     has_queue_positions = False  # tickets and urgency, which are not read, decide the order
 
     def process_ids(self, job: Job) -> tuple[str, ...]:
@@ -83,7 +84,7 @@ class GridEngineDialect(Dialect):
         return self.submission_options(submission) or f"ssh {node.name}"
 
     def commands(
-        self, action: JobAction, ids: Sequence[str], only_waiting: bool = False
+        self, action: JobAction, ids: Sequence[str], shown: Job | None = None
     ) -> list[list[str]]:
         """Each range of an array's tasks has to be a word of its own. qdel takes no state."""
         parts = (job_id.partition(".") for job_id in ids)

@@ -18,6 +18,7 @@ from gpuview.schedulers.dialect import Dialect
 from gpuview.schedulers.slurm.reasons import explain_reason
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
+OWN_STEP = "gpuview"  # the name of gpuview's steps, which are no evidence about their job
 
 
 class SlurmDialect(Dialect):
@@ -92,17 +93,19 @@ class SlurmDialect(Dialect):
         return " ".join(filter(None, options))
 
     def commands(
-        self, action: JobAction, ids: Sequence[str], only_waiting: bool = False
+        self, action: JobAction, ids: Sequence[str], shown: Job | None = None
     ) -> list[list[str]]:
         # An array's throttle is no part of an id that Slurm accepts.
         ids = [f"{job_id.partition('%')[0]}]" if "%" in job_id else job_id for job_id in ids]
         match action:
             case "cancel":
-                return [["scancel", "--state=PENDING", *ids] if only_waiting else ["scancel", *ids]]
+                only_waiting = ["--state=PENDING"] if shown and shown.state == "PENDING" else []
+                return [["scancel", *only_waiting, *ids]]
             case "requeue":  # it would wait for two minutes
                 listed = ",".join(ids)
+                only_running = ["Incomplete"] if shown and not shown.has_ended else []
                 return [
-                    ["scontrol", "requeue", listed],
+                    ["scontrol", "requeue", *only_running, listed],
                     ["scontrol", "update", f"JobId={listed}", "StartTime=now"],
                 ]
             case Signal(name, to_steps):
@@ -124,13 +127,13 @@ class SlurmDialect(Dialect):
 SLURM = SlurmDialect()
 
 
-def step_in(job_id: str, raw_id: str) -> list[str]:
-    """srun's options for a step beside a job's own."""
+def step_in(job_id: str, raw_id: str, within_s: int = 5) -> list[str]:
+    """Returns srun's options for a step beside a job's own, which starts that soon or fails."""
     parts, target = JobId.parse(job_id), [f"--jobid={raw_id}"]
     if parts.component is not None:
         target = [f"--jobid={parts.number}", f"--het-group={parts.component}"]
     # Without --mem=0, Slurm 24.11 refuses it while another step has the job's memory.
-    return ["--overlap", "--mem=0", "--immediate=5", *target]
+    return ["--overlap", "--mem=0", f"--immediate={within_s}", f"--job-name={OWN_STEP}", *target]
 
 
 def _settings(update: Update) -> list[str]:

@@ -1,5 +1,6 @@
 """What its environment tells a process about the job that it runs in."""
 
+import os
 import re
 import socket
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,11 @@ from gpuview.model.recording import RecordingName
 class OwnJob(NamedTuple):
     name: RecordingName
     marks: Mapping[str, str]  # variables that all its processes on this node have
-    is_step: bool = False  # srun started this process
+    task_pid: int = 0  # of the script or task that Slurm started, from which this one descends
+    is_own_task: bool = False  # srun started this very process
+    is_first_task: bool = True
+    needs_steps: bool = False  # to see all its nodes and GPUs, and to last as long as it does
+    has_unvisited_nodes: bool = False  # on which this script does not run
 
 
 def own_job(env: Mapping[str, str], now: int) -> OwnJob | None:
@@ -26,13 +31,38 @@ def own_job(env: Mapping[str, str], now: int) -> OwnJob | None:
     if env.get("SLURM_JOB_ID", "").isdecimal() and env.get("SLURMD_NODENAME"):
         cluster = env.get("SLURM_CLUSTER_NAME", "").lower()
         name = RecordingName("slurm", cluster, env["SLURM_JOB_ID"], env["SLURMD_NODENAME"], now)
-        return OwnJob(name, marks("SLURM_JOB_ID", "SLURMD_NODENAME"), "SLURM_STEP_ID" in env)
+        return _placed_in_slurm(OwnJob(name, marks("SLURM_JOB_ID", "SLURMD_NODENAME")), env)
     if env.get("JOB_ID", "").isdecimal() and "SGE_ROOT" in env:
         task = env.get("SGE_TASK_ID", "")
         raw_id = f"{env['JOB_ID']}.{task}" if task.isdecimal() else env["JOB_ID"]
         name = RecordingName("sge", "", raw_id, node, now)
         return OwnJob(name, marks("JOB_ID", "SGE_TASK_ID", "SGE_ROOT"))
     return None
+
+
+def _placed_in_slurm(job: OwnJob, env: Mapping[str, str]) -> OwnJob:
+    """Adds where in its job this process runs. The script of a one-node job sees all of it."""
+
+    def number(name: str, default: int) -> int:
+        return int(env[name]) if env.get(name, "").isdecimal() else default
+
+    is_in_a_step = "SLURM_STEP_ID" in env
+    is_own_task = is_in_a_step and number("SLURM_TASK_PID", 0) == os.getpid()
+    has_more_nodes = number("SLURM_JOB_NUM_NODES", 1) > number("SLURM_STEP_NUM_NODES", 1)
+    has_unvisited_nodes = has_more_nodes or number("SLURM_HET_SIZE", 1) > 1
+    return job._replace(
+        task_pid=number("SLURM_TASK_PID", 0),
+        is_own_task=is_own_task,
+        is_first_task=number("SLURM_PROCID", 0) == 0,
+        needs_steps=not is_own_task and (is_in_a_step or has_unvisited_nodes),
+        has_unvisited_nodes=has_unvisited_nodes,
+    )
+
+
+def holds_no_gpu(env: Mapping[str, str]) -> bool:
+    """Returns whether Slurm has given the job no GPU on this node."""
+    names = "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"
+    return "SLURM_JOB_ID" in env and not any(map(env.get, names))
 
 
 def granted_gpus(env: Mapping[str, str], visible: Sequence[Gpu]) -> dict[str, int] | None:

@@ -3,23 +3,38 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from gpuview.model.recording import RecordingName
 from gpuview.model.settings import Settings
+from gpuview.model.snapshot import SourceError
 from gpuview.model.units import DAY, HOUR, MIB, MINUTE
-from gpuview.sources.files import state_folder
+from gpuview.sources.state_files import make_state_folder, state_folder
 
 PRUNE_EVERY_S = HOUR  # or an array's tasks would each look at every file
 IN_USE_S = 10 * MINUTE
+
+Files = dict[str, os.stat_result]  # by path
 
 _NAME = re.compile(r"(\w+)@([\w.-]*)@([\d.]+)@([\w.-]+)@(\d{1,11})\.jsonl", re.ASCII)
 
 
 def folder_of(settings: Settings) -> str:
-    if settings.recordings_dir:
-        return os.path.expanduser(os.path.expandvars(settings.recordings_dir))
-    return os.path.join(state_folder(), "recordings")
+    """Raises SourceError if `recordings_dir` names a variable that has no value."""
+    if not settings.recordings_dir:
+        return os.path.join(state_folder(), "recordings")
+    for name in re.findall(r"\$\{?(\w+)", settings.recordings_dir):
+        if not os.environ.get(name):
+            raise SourceError(f"recordings_dir names ${name}, which is not set")
+    return os.path.expanduser(os.path.expandvars(settings.recordings_dir))
+
+
+def make_folder(settings: Settings) -> str:
+    if not settings.recordings_dir:
+        make_state_folder()
+    os.makedirs(folder := folder_of(settings), 0o700, exist_ok=True)
+    return folder
 
 
 def file_name(name: RecordingName) -> str:
@@ -35,21 +50,30 @@ def recordings_in(folder: str) -> Iterator[tuple[RecordingName, os.DirEntry[str]
 
 
 def prune(folder: str, settings: Settings, now: float) -> None:
-    """Removes recordings past the age or the total size, the oldest first."""
-    stamp = os.path.join(folder, ".pruned")
+    """Removes my oldest jobs' recordings past the age or the total size, with all their files."""
+    stamp = os.path.join(folder, f".pruned-{os.getuid()}")
     if os.path.exists(stamp) and 0 <= now - os.path.getmtime(stamp) < PRUNE_EVERY_S:
         return
-    os.close(os.open(stamp, os.O_WRONLY | os.O_CREAT, 0o600))
+    os.close(os.open(stamp, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
     os.utime(stamp)
-    files = []
-    for _, entry in recordings_in(folder):
-        with contextlib.suppress(FileNotFoundError):  # another recorder may prune too
-            files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
     room = settings.recordings_mb * MIB
-    for written, size, path in sorted(files, reverse=True):
-        room -= size
-        if now - written > IN_USE_S and (
-            room < 0 or now - written > settings.recordings_days * DAY
-        ):
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
+    for files in sorted(_my_files_by_job(folder), key=_last_written, reverse=True):
+        room -= sum(status.st_size for status in files.values())
+        age_s = now - _last_written(files)
+        if age_s > IN_USE_S and (room < 0 or age_s > settings.recordings_days * DAY):
+            for path in files:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+
+
+def _my_files_by_job(folder: str) -> Iterable[Files]:
+    found: dict[RecordingName, Files] = defaultdict(dict)
+    for name, entry in recordings_in(folder):
+        with contextlib.suppress(FileNotFoundError):  # another recorder may prune too
+            if entry.stat().st_uid == os.getuid():
+                found[name._replace(node="", started=0)][entry.path] = entry.stat()
+    return found.values()
+
+
+def _last_written(files: Files) -> float:
+    return max(status.st_mtime for status in files.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import psutil
 
-from gpuview.sources.procfs import Stat, read_proc, read_rss_bytes, read_stat
+from gpuview.sources.procfs import Stat, read_proc, read_stat
 
 
 class JobProcesses:
@@ -34,10 +34,6 @@ class JobProcesses:
         self.cpu_s = max(
             self.cpu_s, self._ended_cpu_s + sum(map(_with_children, self.members.values()))
         )
-
-    @property
-    def mem_bytes(self) -> int:
-        return sum(read_rss_bytes(pid) or 0 for pid in self.members)
 
     def _has_marks(self, pid: int) -> bool:
         return self._marks <= set(read_proc(pid, "environ").split("\0"))
@@ -69,10 +65,3 @@ class Script:
     def has_ended(self) -> bool:
         stat = read_stat(self._pid)
         return stat is None or stat.is_zombie or not _is_same(stat, self._stat)
-
-    @property
-    def waits_only_for_me(self) -> bool:
-        """A script that ends in `wait` would hold its GPUs until its time limit."""
-        children = read_proc(self._pid, f"task/{self._pid}/children").split()
-        is_waiting = read_proc(self._pid, "wchan").startswith(("do_wait", "sigsuspend"))
-        return is_waiting and children == [str(os.getpid())]

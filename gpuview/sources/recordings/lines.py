@@ -13,7 +13,7 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import MIB
 
-MARK, VERSION = "gpuview_recording", 1
+MARK, VERSION = "gpuview_recording", 2
 INTERVAL_S = 10  # between samples
 LARGEST = 2**40
 
@@ -53,6 +53,7 @@ class SampleLine(NamedTuple):
     mem_mib: float
     mem_peak_mib: float
     gpus: Sequence[GpuLine]
+    cgroup_peak_mib: float | None = None  # with the page cache; version 1 lacks it
 
 
 class XidLine(NamedTuple):
@@ -91,7 +92,8 @@ def _rounded(values: Sequence[Any]) -> list[int | None]:
 def encode(line: SampleLine | XidLine) -> bytes:
     if isinstance(line, XidLine):
         return _dumps(line._replace(time_s=round(line.time_s))._asdict())
-    return _dumps([*_rounded(line[:-1]), *map(_rounded, line.gpus)])
+    host = line.time_s, line.cpu_s, line.mem_mib, line.mem_peak_mib, line.cgroup_peak_mib
+    return _dumps([*_rounded(host), *map(_rounded, line.gpus)])
 
 
 def _number(value: object) -> Any:
@@ -108,7 +110,7 @@ def decode_header(text: bytes) -> list[Gpu]:
     """Raises ValueError, or SourceError for a format that a later gpuview wrote."""
     try:
         header = json.loads(text)
-        if header[MARK] != VERSION:
+        if header[MARK] not in range(1, VERSION + 1):
             raise SourceError("written by a newer gpuview")
         return [
             Gpu(
@@ -140,6 +142,9 @@ def decode(text: bytes) -> SampleLine | XidLine | None:
         if isinstance(record, dict):
             return XidLine(*(int(_number(record[name])) for name in XidLine._fields))
         time_s, cpu_s, mem_mib, mem_peak_mib = map(_number, record[:4])
-        return SampleLine(time_s, cpu_s, mem_mib, mem_peak_mib, list(map(_gpu_line, record[4:])))
-    except (ValueError, KeyError, TypeError, RecursionError):
+        rest = record[4:]
+        cgroup_peak_mib = _number(rest.pop(0)) if rest and not isinstance(rest[0], list) else None
+        gpus = list(map(_gpu_line, rest))
+        return SampleLine(time_s, cpu_s, mem_mib, mem_peak_mib, gpus, cgroup_peak_mib)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None

@@ -193,7 +193,8 @@ def _recording(
         HostSample(name.started + each.time_s, each.cpu_s, int(each.mem_mib * MIB))
         for each in samples
     )
-    return Recording(name, tuple(recorded), tuple(host), int(samples[-1].mem_peak_mib * MIB))
+    peaks = int(samples[-1].mem_peak_mib * MIB), _bytes(samples[-1].cgroup_peak_mib)
+    return Recording(name, tuple(recorded), tuple(host), *peaks)
 
 
 def _reading(gpu: Gpu, line: GpuLine) -> Gpu:

@@ -1,16 +1,21 @@
 """Turns the readings of a job's GPUs and processes into the lines of its recording."""
 
+import os
 from collections.abc import Iterator, Mapping
 
 from gpuview.model.gpu import Gpu, NodeReading
+from gpuview.model.snapshot import SourceError
 from gpuview.model.units import MIB
 from gpuview.sources.nvml.node import Nvml
+from gpuview.sources.procfs import read_proc
 from gpuview.sources.recordings import lines
-from gpuview.sources.recordings.environment import granted_gpus
+from gpuview.sources.recordings.environment import granted_gpus, holds_no_gpu
 from gpuview.sources.recordings.job_processes import JobProcesses
 from gpuview.sources.recordings.lines import GpuLine, SampleLine, XidLine
+from gpuview.sources.recordings.memory import JobMemory
 
 LONGEST_STEP_S = 30  # a sample does not stand for a longer time, such as a suspension
+PEAK_STEP_BYTES = 128 * MIB
 
 
 def _units(node: NodeReading) -> list[Gpu]:
@@ -31,7 +36,13 @@ class Sampler:
     ) -> None:
         self._processes, self._started = processes, started
         self._nvml = Nvml(quiet_below_pct, lists_processes=False)
-        visible = _units(self._nvml.read())
+        self._memory = JobMemory(read_proc(os.getpid(), "cgroup"))
+        try:
+            visible = _units(self._nvml.read())
+        except SourceError:
+            if not holds_no_gpu(env):
+                raise
+            visible = []  # a node with no driver still has CPUs and memory to record
         granted = granted_gpus(env, visible)
         if granted is None:
             self._nvml.release()
@@ -41,6 +52,7 @@ class Sampler:
         self._places = {gpu.key: place for place, gpu in enumerate(visible)}
         self._totals = {key: GpuLine(place) for key, place in self._places.items()}
         self._mem_peak_bytes = 0
+        self._cgroup_peak_bytes: int | None = None
         self._last_at: float | None = None
         self._last_xid_at = 0.0
         indices = granted or {}
@@ -48,9 +60,15 @@ class Sampler:
             [gpu._replace(index=indices.get(gpu.key, gpu.index)) for gpu in visible]
         )
 
+    def has_new_peak(self) -> bool:
+        """Returns whether the cgroup's peak has risen enough to be worth a sample at once."""
+        told = self._cgroup_peak_bytes or 0
+        return (self._memory.cgroup_peak_bytes() or 0) > told + max(PEAK_STEP_BYTES, told // 10)
+
     def sample(self, now: float) -> bytes:
         """Any new Xids, and then one sample."""
-        node, processes = self._nvml.read(), self._processes
+        node = self._nvml.read() if self._places else NodeReading(())
+        processes = self._processes
         processes.update()
         gpus = [gpu for gpu in _units(node) if gpu.key in self._places]
         self._own.update(
@@ -62,7 +80,8 @@ class Sampler:
             if self._last_at is None
             else min(max(round(now) - round(self._last_at), 0), LONGEST_STEP_S)
         )
-        mem_bytes = processes.mem_bytes
+        mem_bytes = self._memory.used_bytes(processes.members)
+        self._cgroup_peak_bytes = self._memory.cgroup_peak_bytes()
         self._mem_peak_bytes, self._last_at = max(self._mem_peak_bytes, mem_bytes), now
         sample = SampleLine(
             max(0, now - self._started),
@@ -70,6 +89,7 @@ class Sampler:
             mem_bytes / MIB,
             self._mem_peak_bytes / MIB,
             [self._gpu_line(gpu, step_s) for gpu in own],
+            _mib(self._cgroup_peak_bytes),
         )
         return b"".join(map(lines.encode, self._new_xids(node, own))) + lines.encode(sample)
 

@@ -18,7 +18,7 @@ from gpuview.model.job import (
 )
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
-from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.schedulers.slurm.dialect import OWN_STEP, SLURM
 from gpuview.sources.command import Runner
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
@@ -74,9 +74,17 @@ def read_queue(site: Site, *selection: str, earlier: Sequence[Job] = ()) -> Queu
 
 
 def has_steps(commands: Runner, job: Job) -> bool:
-    """Besides its script."""
-    listed = commands.output("squeue", "-h", "--steps", f"--jobs={job.id}", "-o", "%i").split()
-    return any(step.rpartition(".")[2] not in ("batch", "extern") for step in listed)
+    """Returns whether srun has started a step of the job's own.
+
+    Where slurmstepd manages a job's steps, squeue does not list them, and scontrol does.
+    """
+    text = commands.run("scontrol", "-o", "show", "step", job.raw_id).stdout
+    steps = (values.settings(line) for line in text.splitlines() if line.startswith("StepId="))
+    return any(
+        step["StepId"].rpartition(".")[2].partition("+")[0].isdecimal()
+        and step.get("Name") != OWN_STEP
+        for step in steps
+    )
 
 
 def parse_queue(

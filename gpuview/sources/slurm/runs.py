@@ -12,7 +12,7 @@ from gpuview.model.job import UNKNOWN_NAME, GpuFraction, Job, JobId, Usage
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import DAY, known_total
-from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.schedulers.slurm.dialect import OWN_STEP, SLURM
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import (
     Columns,
@@ -66,11 +66,12 @@ def parse_runs(
         ]
 
     records = split_records(text, separator, len(fields))
-    return build_in_batches(_runs_with_steps(records, len(fields)), build)
+    return build_in_batches(_runs_with_steps(records, fields), build)
 
 
-def _runs_with_steps(records: Iterable[Values], width: int) -> Iterator[list[Values]]:
-    """Each run with the steps that follow it. A record that is cut short stands alone."""
+def _runs_with_steps(records: Iterable[Values], fields: Sequence[str]) -> Iterator[list[Values]]:
+    """Yields each run with its steps, less gpuview's. A record that is cut short stands alone."""
+    width, name_at = len(fields), fields.index("JobName")
     run_records: list[Values] = []
     for record in records:
         if len(record) != width + 1:
@@ -79,6 +80,8 @@ def _runs_with_steps(records: Iterable[Values], width: int) -> Iterator[list[Val
             if run_records:
                 yield run_records
             run_records = [record]
+        elif record[name_at] == OWN_STEP:
+            continue
         elif run_records and record[0].partition(".")[0] == run_records[0][0]:
             run_records.append(record)
     yield from [run_records] if run_records else ()

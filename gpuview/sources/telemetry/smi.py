@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuview.model.gpu import UNDER_LOAD_PCT, Gpu, GpuProcess, Health, NodeReading
 from gpuview.model.process import HostReading, JobRef, Process
+from gpuview.model.secrets import masked
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import KIB, MIB
@@ -109,7 +110,7 @@ class Rounds:
                 started=now - elapsed_s,
                 elapsed_s=elapsed_s,
                 user=clean(match[4]),
-                command=clean(match[5][:LONGEST_COMMAND]),
+                command=clean(masked(match[5][:LONGEST_COMMAND])),
                 job=JobRef("slurm", raw_id) if raw_id else None,
                 cpu_pct=cpu_pct,
                 rss_bytes=rss_kib * KIB,

@@ -1,7 +1,5 @@
 """Probes inside my own running job. Each is a step in its accounting, so none is ever restarted."""
 
-import os
-import sys
 from collections.abc import Iterator
 
 from gpuview.model.readings import NodeReport, WatchQuery
@@ -11,7 +9,7 @@ from gpuview.model.source import Reader
 from gpuview.schedulers.slurm.dialect import step_in
 from gpuview.sources.children import close_streams
 from gpuview.sources.context import SourceContext
-from gpuview.sources.schedulers import SRUN, for_cluster
+from gpuview.sources.schedulers import SRUN, for_cluster, gpuview_on_nodes
 from gpuview.sources.telemetry.links import Link, listing
 
 MAX_NODES = 8
@@ -56,9 +54,8 @@ class Watch:
 
     def _commands(self, query: WatchQuery, node: str, gpus: int) -> Iterator[list[str]]:
         """A step inherits the form of its job's request, and no one recipe fits every form."""
-        path = self._settings.remote_path
-        probe = [os.path.expanduser(path)] if path else [sys.executable, "-m", "gpuview"]
-        start = ["srun", *step_in(query.job_id, query.raw_id), "-J", "gpuview", "-u", "-w", node]
+        probe = gpuview_on_nodes(self._settings)
+        start = ["srun", *step_in(query.job_id, query.raw_id), "-u", "-w", node]
         for form in ([f"--gpus={gpus}"], [f"--gres=gpu:{gpus}"], []):
             yield [*start, "-N1", "-n1", *form, *probe, "probe"]
         # With --gpus spread over two types, only a step on all the job's nodes gets them all.

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading
 from gpuview.model.process import HostReading, JobRef, Process
+from gpuview.model.secrets import masked
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.xid import Xid
@@ -109,6 +110,7 @@ def _xid(record: Mapping[str, Any], now: float) -> Xid:
 def _process(record: Mapping[str, Any], now: float) -> Process:
     """It gets no start ticks, so it can never be mistaken for a local process and signalled."""
     fields = _decoded(record, _PROCESS)
+    fields["command"] = fields["command"] and masked(fields["command"])  # an old probe does not
     started = None if fields["elapsed_s"] is None else now - fields["elapsed_s"]  # by our clock
     return Process(**fields, started=started, job=_job(record["job"]))
 

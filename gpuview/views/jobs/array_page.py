@@ -1,5 +1,6 @@
 """The page of an array: its tasks, summed up by what is wrong with them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gpuview.analysis.arrays import job_row
@@ -38,6 +39,9 @@ def latest_records(
         is_outdated = answers and answers.queue and answers.queue.would_have(row.job)
         if row.job.has_ended or not is_outdated:
             found.setdefault(row.job.key, row)
+        elif row.job.nodes and answers and (answers.queue_read_at or 0) > (row.job.start or 0):
+            # Accounting has yet to hear of its end.
+            found.setdefault(row.job.key, JobRow(row.job.with_unknown_ending()))
     return list(found.values())
 
 
@@ -92,10 +96,12 @@ def array_summary(tasks: Sequence[JobRow]) -> Cell:
 
 def array_verdict(tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     lines = verdict_lines(array_findings(tasks), context.width)
-    failed = (task for task in tasks if task.job.state == "FAILED" and not task.logs)
-    if unread := sum(may_read_log(task.job, context.state) for task in failed):
-        note = f"The logs of {plural(unread, 'failed task')} have not been read."
-        lines += wrap(cell(note, "dim"), context.width)
+    unread = (task.job for task in tasks if not task.logs and may_read_log(task.job, context.state))
+    counts = Counter(job.state for job in unread)
+    for state in ("FAILED",) if context.scope.is_live else ("FAILED", "COMPLETED"):
+        if counts[state]:
+            which = plural(counts[state], f"{state.lower()} task")
+            lines += wrap(cell(f"The logs of {which} have not been read.", "dim"), context.width)
     return lines
 
 

@@ -13,6 +13,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import STATE_CODES, UNKNOWN_TYPE, Job, JobRow
+from gpuview.model.secrets import masked
 from gpuview.model.units import HOUR, format_duration, format_percent
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
@@ -458,7 +459,11 @@ WORKDIR = Column[JobRow](
     type=column_types.TEXT,
 )
 COMMAND = Column[JobRow](
-    "command", "Command", help="Its script", value=attrgetter("job.command"), type=column_types.TEXT
+    "command",
+    "Command",
+    help="Its script",
+    value=lambda row: row.job.command and masked(row.job.command),
+    type=column_types.TEXT,
 )
 SCHEDULER = Column[JobRow](
     "scheduler", "Scheduler", help="slurm or sge", value=attrgetter("job.scheduler")

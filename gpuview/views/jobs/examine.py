@@ -52,9 +52,11 @@ def log_request(
     return [roles.LOG_SCANS.request(queries)] if queries else []
 
 
-def common_requests(jobs: Sequence[Job], state: ClusterState) -> list[Request]:
+def common_requests(
+    jobs: Sequence[Job], state: ClusterState, most_logs: int | None = MOST_LOGS
+) -> list[Request]:
     """What it takes to judge any number of jobs, in a few commands."""
-    requests = [roles.LOG_PLACES.request(state.my_logs.told), *log_request(jobs, state)]
+    requests = [roles.LOG_PLACES.request(state.my_logs.told), *log_request(jobs, state, most_logs)]
     where = attrgetter("scheduler", "cluster")
     for _, group in groupby(sorted(jobs, key=lambda job: str(where(job))), where):
         together = list(group)

@@ -5,7 +5,7 @@ from gpuview.analysis.state import ClusterState
 from gpuview.analysis.usage import counted_in
 from gpuview.model import roles
 from gpuview.model.history import RunQuery
-from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow, Span, Usage
+from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow, Span
 from gpuview.views.jobs.columns import row_key
 
 
@@ -40,11 +40,7 @@ def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
         return ended_row(ended, state)
     if answers.queue.warning:  # its record may be one that could not be read
         return row
-    start = None if job.state == "PENDING" else job.start  # a waiting job's is an estimate
-    unknown = job._replace(
-        state=LEFT_THE_QUEUE, start=start, end=None, elapsed_s=None, usage=Usage()
-    )
-    return JobRow(unknown)
+    return JobRow(job.with_unknown_ending())
 
 
 def rerun_of(row: JobRow, state: ClusterState) -> JobRow | None:

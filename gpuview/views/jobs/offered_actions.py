@@ -10,9 +10,10 @@ from typing import NamedTuple
 from gpuview.analysis.diagnosis.ended import cause_of_run
 from gpuview.analysis.log_paths import my_queues
 from gpuview.analysis.state import ClusterState
-from gpuview.model.actions import JobAction, Signal, Update, splits_a_record
+from gpuview.model.actions import JobAction, Signal, Update, Verb
 from gpuview.model.job import FAILED_STATES, Job, JobRow
 from gpuview.model.units import MINUTE, parse_time_limit
+from gpuview.schedulers.commands import batches, command_lines, records_of
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.views.jobs.array_page import examined_tasks
 from gpuview.views.jobs.remedy import Remedy
@@ -90,15 +91,27 @@ def jobs_of(rows: Sequence[JobRow]) -> list[Job]:
     return list({each.job.key: each.job for row in rows for each in row.members or [row]}.values())
 
 
+def targets_of(verb: Verb, jobs: Sequence[Job]) -> list[Job]:
+    """Returns those of the jobs to which it can be done. A hold does not stop a job that runs."""
+    if verb == "requeue":
+        return [job for job in jobs if job.state != "PENDING"]
+    if verb == "cancel":
+        return [job for job in jobs if not job.has_ended]
+    waiting = [job for job in jobs if job.state == "PENDING"]
+    if verb == "release":
+        return [job for job in waiting if DIALECTS[job.scheduler].is_held(job)]
+    # In Grid Engine a dependency shows as a hold too, and its owner may add her own.
+    return [job for job in waiting if job.dependency or not DIALECTS[job.scheduler].is_held(job)]
+
+
 def menu(jobs: Sequence[Job], remedy: Remedy | None) -> dict[str, str]:
-    live = [job for job in jobs if not job.has_ended]
     waiting = [job for job in jobs if job.state == "PENDING"]
     entries = (
         (START_NOW, "change", remedy.text if remedy else "", remedy and remedy.update),
-        ("cancel", "cancel", "End it for good", live),
-        ("hold", "hold", "Keep it from starting", live),
-        ("release", "release", "Lift a hold", live),
-        ("requeue", "requeue", "Run it again from its start", len(waiting) < len(jobs)),
+        ("cancel", "cancel", "End it for good", targets_of("cancel", jobs)),
+        ("hold", "hold", "Keep it from starting", targets_of("hold", jobs)),
+        ("release", "release", "Lift a hold", targets_of("release", jobs)),
+        ("requeue", "requeue", "Run it again from its start", targets_of("requeue", jobs)),
         ("signal", "signal", "Such as USR1", any(job.state == "RUNNING" for job in jobs)),
         ("time limit", "change", "Change it", waiting),
         ("partition", "change", "Change it", waiting),
@@ -124,7 +137,7 @@ def groups_to_requeue(rows: Sequence[JobRow], state: ClusterState) -> dict[str, 
             groups["failed"].append(task.job)
             groups[cause.brief if cause else "no known cause"].append(task.job)
     everything = [task.job for task in tasks] or jobs_of(rows)
-    return {**groups, "all that have run": [job for job in everything if job.state != "PENDING"]}
+    return {**groups, "all that have run": targets_of("requeue", everything)}
 
 
 def is_forgotten(job: Job, state: ClusterState) -> bool:
@@ -149,21 +162,10 @@ def warnings(action: JobAction, jobs: Sequence[Job]) -> Iterator[str]:
         yield f"{who} dies of {action.name}, and the job with it."
 
 
-def _records_of(job: Job, state: ClusterState) -> Sequence[Job]:
-    answers = state.schedule.of(job)
-    return answers.queue.by_number.get(job.number, ()) if answers and answers.queue else ()
-
-
 def commands(action: JobAction, jobs: Sequence[Job], state: ClusterState) -> Iterator[str]:
-    batches = defaultdict(list)
-    for job in jobs:
-        only_waiting = action == "cancel" and job.state == "PENDING"
-        batches[job.scheduler, job.cluster, only_waiting].append(job)
-    for (scheduler, cluster, only_waiting), chosen in batches.items():
-        where = [f"--clusters={cluster}"] if cluster in state.settings.cluster_names else []
-        by_state = only_waiting and not any(
-            splits_a_record(job, _records_of(job, state)) for job in chosen
-        )
-        ids = [job.id for job in chosen]
-        for program, *arguments in DIALECTS[scheduler].commands(action, ids, by_state):
-            yield shlex.join([program, *where, *arguments])
+    """Yields the command lines that will run, unless a job changes its state meanwhile."""
+    for batch in batches(jobs, state.settings.cluster_names):
+        answers = state.schedule.of(batch.targets[0])
+        listed = records_of(batch.targets, answers.queue.rows if answers and answers.queue else ())
+        records = {job.id: listed[job.id] or [job] for job in batch.targets}
+        yield from map(shlex.join, command_lines(action, batch, records))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuview.model import roles
 from gpuview.model.hostlist import compress_numbers
-from gpuview.model.job import Job, JobId, ScriptQuery
+from gpuview.model.job import Job, ScriptQuery
 from gpuview.model.source import Request
 from gpuview.schedulers.slurm.options import line_to_resubmit
 from gpuview.text.cells import Cell, cell, wrap
@@ -23,8 +23,7 @@ def script_request(job: Job) -> Request:
 
 
 def _task_numbers(tasks: Sequence[Job]) -> str:
-    spans = (span for task in tasks for span in JobId.parse(task.id).tasks)
-    return compress_numbers(sorted({number for span in spans for number in span}))
+    return compress_numbers(sorted({number for task in tasks for number in task.task_numbers}))
 
 
 def script_lines(job: Job, to_rerun: Sequence[Job], context: RenderContext) -> list[Cell]:

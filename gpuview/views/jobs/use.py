@@ -25,7 +25,7 @@ UNUSED_AFTER_S = 10  # its owner wants to know sooner than an admin may call it 
 
 _HOW_TO_RECORD = (
     cell("No GPU reading: put ", "dim")
-    + cell("gpuview record &", "accent")
+    + cell("gpuview record", "accent")
     + cell(" in your job's script", "dim")
 )
 

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from gpuview.analysis.diagnosis.ended import findings_of
+from gpuview.analysis.state import ClusterState
 from gpuview.model.finding import worst_trouble
 from gpuview.model.job import JobRow
 from gpuview.model.record import replace
-from gpuview.views.jobs.why import WHY_VIEW
+from gpuview.views.jobs.why import WHY_VIEW, jobs_in_question
 from gpuview.views.view import Scope
+
+MOST_NAMED = 5
 
 
 def is_in_trouble(row: JobRow) -> bool:
@@ -33,4 +36,24 @@ def _went_well(rows: Sequence[JobRow], scope: Scope) -> bool:
     return all(row.job.state == "COMPLETED" and not is_in_trouble(row) for row in rows)
 
 
-WAIT_VIEW = replace(WHY_VIEW, name="wait", printed=replace(WHY_VIEW.printed, is_yes=_went_well))
+def _unknown_endings(state: ClusterState, scope: Scope) -> str | None:
+    unknown = [row.job for row in jobs_in_question(state, scope) if row.job.is_ending_unknown]
+    ran = [job.id for job in unknown if job.start]
+    waited = [job.id for job in unknown if not job.start]
+    remarks = (
+        waited and f"{_listed(waited)} left the queue without having been seen to run",
+        ran and f"the scheduler does not say how {_listed(ran)} ended",
+    )
+    return "; ".join(each for each in remarks if isinstance(each, str)) or None
+
+
+def _listed(job_ids: Sequence[str]) -> str:
+    more = len(job_ids) - MOST_NAMED
+    return ", ".join(job_ids[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+WAIT_VIEW = replace(
+    WHY_VIEW,
+    name="wait",
+    printed=replace(WHY_VIEW.printed, is_yes=_went_well, remark=_unknown_endings),
+)

@@ -21,7 +21,13 @@ from gpuview.text.page import heading
 from gpuview.views.findings import indented, verdict_lines
 from gpuview.views.jobs import array_page
 from gpuview.views.jobs.columns import ID
-from gpuview.views.jobs.examine import best_record, common_requests, examined, own_requests
+from gpuview.views.jobs.examine import (
+    MOST_LOGS,
+    best_record,
+    common_requests,
+    examined,
+    own_requests,
+)
 from gpuview.views.jobs.log_lines import log_lines, progress_in_words
 from gpuview.views.jobs.page import details, for_drawing
 from gpuview.views.jobs.remedy import remedy_requests
@@ -57,7 +63,8 @@ def _candidates(state: ClusterState, scope: Scope) -> list[JobRow]:
         users = scope.history.users
         queued = (row for row in queued if not users or row.job.user in users)
         left = (job for job in left if not users or job.user in users)
-    return array_page.latest_records(queued, left, state.runs.get(scope.history, ()), state)
+    runs = state.runs.get(scope.history, ())
+    return array_page.latest_records(queued, [*left, *scope.remembered], runs, state)
 
 
 def named_jobs(job_id: str, candidates: Sequence[JobRow], me: str) -> list[JobRow]:
@@ -107,7 +114,9 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     if scope.files and not scope.job_ids:
         return Needs(required=_file_scans(scope))
     rows = jobs_in_question(state, scope)
-    more = common_requests([best_record(row, state) for row in rows], state)
+    jobs = [best_record(row, state) for row in rows]
+    # An exit code speaks for all the jobs, so then all their logs are read.
+    more = common_requests(jobs, state, None if scope.until in ("end", "trouble") else MOST_LOGS)
     if scope.job_ids and len(rows) <= MOST_IN_FULL:
         more += (
             request

@@ -15,7 +15,9 @@ from gpuview.model.job import JobRow
 from gpuview.model.source import Request
 from gpuview.model.units import format_duration
 from gpuview.tables import column_types
+from gpuview.tables.filter import Filter
 from gpuview.tables.layout import render
+from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import needless_on_a_page
@@ -39,6 +41,8 @@ from gpuview.views.view import Page, RenderContext, Scope, View
 
 PREEMPTION = "More may be had: a job of yours could preempt some that run."
 RECENT_JOBS = roles.PAST_JOBS.request(WINDOW_S, once=True)
+# What I could get does not depend on who runs where, so the totals pass over these fields.
+WHOSE = "user", "users", "job", "jobs"
 
 _GPUS_OF_A_NODE = CLUSTER_GPUS.without("node")
 _TOTALS = FREE.with_priorities({"available_on": 4, "blocked_by": 1, "share": 2})
@@ -91,8 +95,14 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     )
 
 
+def matching_nodes(state: ClusterState, scope: Scope, wanted: Filter) -> Sequence[NodeUse]:
+    return select(NODES, node_rows(state, scope), wanted, Sort(), None).rows
+
+
 def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
-    state = context.state
+    state, scope = context.state, context.scope
+    if scope.filter.only(*WHOSE):
+        uses = matching_nodes(state, scope, scope.filter.without(*WHOSE))
     totals = type_totals(uses, state.waiting, state.settings.has_several_clusters)
     if not totals:
         return []
@@ -113,7 +123,8 @@ def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
     if not uses:
         return ()
     free, untyped = sum(use.free for use in uses), context.state.waiting.untyped_gpus_wanted
-    count = cell(f"{free} free of {sum(len(use.gpus) for use in uses)}")
+    where = " on these nodes" if context.scope.filter.only(*WHOSE) else ""
+    count = cell(f"{free} free of {sum(len(use.gpus) for use in uses)}{where}")
     wanted = f"jobs want {column_types.SHARE.format(untyped)} of any type" if untyped else ""
     trouble = trouble_in_words([gpu for use in uses for gpu in use.gpus])
     return join([trouble, count, cell(wanted, "dim")])

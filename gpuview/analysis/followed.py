@@ -1,0 +1,59 @@
+"""Remembers every job and array task that has been seen, since a scheduler soon forgets them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from gpuview.model.hostlist import compress_numbers
+from gpuview.model.job import Job, JobId, JobKey
+from gpuview.schedulers.dialects import DIALECTS
+
+Member = tuple[JobKey, int | None]  # an array and one of its tasks, or a job and None
+
+
+class FollowedJobs:
+    def __init__(self, job_ids: Sequence[str]) -> None:
+        self._named = list(map(JobId.parse, job_ids))
+        self._latest: dict[Member, Job] = {}
+        self._present: set[Member] = set()
+
+    def note(self, jobs: Iterable[Job]) -> None:
+        """Takes the records of one good answer. A record that tells less than an earlier one is
+        passed over: accounting may be behind the queue."""
+        self._present = set()
+        for job in jobs:
+            for member in self._members(job):
+                known = self._latest.get(member)
+                is_earlier_run = known and (job.submit or 0) < (known.submit or 0) and job.has_ended
+                forgets_ending = known and known.is_ending_known and job.is_ending_unknown
+                if not (is_earlier_run or forgets_ending):
+                    self._latest[member] = job
+                    self._present.add(member)
+
+    @property
+    def gone(self) -> list[Job]:
+        """Returns the last that is known of those which the latest answer did not have."""
+        found: dict[JobKey, Job] = {}
+        never_started = defaultdict(list)
+        for member in self._latest.keys() - self._present:
+            (family, task), job = member, self._latest[member]
+            if job.state == "PENDING" and task is not None:
+                never_started[family].append(task)
+            else:
+                found[job.key] = job if job.has_ended else job.with_unknown_ending()
+        for family, tasks in never_started.items():
+            job_id = DIALECTS[family.scheduler].tasks_id(family.id, compress_numbers(sorted(tasks)))
+            job = self._latest[family, tasks[0]]._replace(id=job_id, tasks=len(tasks))
+            found[job.key] = job.with_unknown_ending()
+        return list(found.values())
+
+    def _members(self, job: Job) -> Iterator[Member]:
+        """A record of waiting tasks may hold more tasks than were asked for."""
+        if not job.array:
+            yield job.key, None
+            return
+        asked = [each.tasks for each in self._named if str(each.number) == job.array]
+        spans = [span for tasks in asked for span in tasks] if all(asked) else []
+        family = job.key._replace(id=job.array)
+        for task in job.task_numbers:
+            if not spans or any(task in span for span in spans):
+                yield family, task
