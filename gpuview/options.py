@@ -67,6 +67,8 @@ def output_of(options: Options) -> Output:
 
 
 def scope_of(command: str, options: Options, wanted: Filter, backend: Backend) -> Scope:
+    if command == "free" and backend.me in wanted.wanted("user"):
+        wanted = wanted.without("user")  # what I could get does not depend on where my jobs are
     scopes = {"why": _scope_of_why, "wait": _scope_of_wait, "plan": _scope_of_plan}
     return scopes.get(command, _scope)(options, wanted, backend)
 

@@ -30,12 +30,9 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.schedulers.grid_engine.hosts import Grid
-from gpuview.schedulers.slurm.options import (
-    OPTIONS,
-    line_to_resubmit,
-    options_in_script,
-    read_request,
-)
+from gpuview.schedulers.slurm.options import read_request
+from gpuview.schedulers.slurm.sbatch import PLANNED, options_in_script
+from gpuview.schedulers.slurm.submit_line import line_to_resubmit
 from gpuview.sources import log_places
 from gpuview.sources.command import Result, Runner
 from gpuview.sources.logs import display_line
@@ -164,7 +161,7 @@ def answer_of(module, asked, text):
 
 @given(
     st.dictionaries(
-        st.sampled_from(sorted(OPTIONS)), field_values | st.sampled_from("123"), max_size=4
+        st.sampled_from(sorted(PLANNED)), field_values | st.sampled_from("123"), max_size=4
     )
 )
 def test_any_request_is_refused_or_planned(options):
@@ -417,7 +414,7 @@ def test_sstat(text):
 @given(damaged("#!/bin/sh\n#SBATCH --array=1-9\nsbatch -a 1-9 train.sh\n\tpython train.py"))
 def test_a_script_that_slurm_has_kept(text):
     script = answer_of(scripts, ScriptQuery("1"), text)
-    again = line_to_resubmit(job(1), script.submit_line, "3")
+    again = line_to_resubmit(job(1), script, "3")
     assert "".join((*script.lines, script.comment or "", again)).isprintable()
 
 

@@ -40,7 +40,8 @@ def _cpus_and_memory(
 ) -> tuple[int, int]:
     asked, defaults, threads = request.whole, partition.defaults, vacancy.threads_per_core
     per_gpu = asked.cpus_per_gpu or (None if asked.cpus_per_task else defaults.cpus_per_gpu)
-    cpus = max((per_gpu or 0) * request.gpus, asked.tasks_on_a_node * (asked.cpus_per_task or 1))
+    for_tasks = asked.tasks_on_a_node * (asked.cpus_per_task or 1)
+    cpus = max((per_gpu or 0) * request.gpus, for_tasks, asked.least_cpus or 0)
     cpus = math.ceil(cpus / threads) * threads
     if partition.gives_whole_nodes or asked.is_exclusive:
         cpus = max(cpus, vacancy.cpus or 0)
@@ -101,7 +102,7 @@ def _obstacles(
         yield "whole nodes only"
     if partition.one_user_a_node and vacancy.has_other_users:
         yield "another user's node"
-    if request.gpus > dict(vacancy.gpus).get(request.gpu_type, 0):
+    if request.gpus > vacancy.free_gpus(request.gpu_type):
         yield "reserved"
     if vacancy.cpus is not None and amounts["cpu"] > vacancy.cpus and not partition.shares_cpus:
         yield "no CPU left"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpuview.model.hostlist import compress_numbers
-from gpuview.model.job import Job, JobId, JobKey
+from gpuview.model.job import LEFT_THE_QUEUE, Job, JobId, JobKey
 from gpuview.schedulers.dialects import DIALECTS
 
 Member = tuple[JobKey, int | None]  # an array and one of its tasks, or a job and None
@@ -45,6 +45,12 @@ class FollowedJobs:
             job = self._latest[family, tasks[0]]._replace(id=job_id, tasks=len(tasks))
             found[job.key] = job.with_unknown_ending()
         return list(found.values())
+
+    @property
+    def lacks_an_ending(self) -> bool:
+        """Returns whether one that ran has left the queue, and nothing has told how it ended."""
+        present = (self._latest[member] for member in self._present)
+        return any(job.state == LEFT_THE_QUEUE and job.start for job in (*present, *self.gone))
 
     def _members(self, job: Job) -> Iterator[Member]:
         """A record of waiting tasks may hold more tasks than were asked for."""

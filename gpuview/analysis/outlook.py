@@ -62,6 +62,15 @@ class Outlook:
         jobs = self._queue.planned_by_node.get(node.name, ()) if self._queue else ()
         return [job for job in jobs if job.start and job.key != self._planned_for]
 
+    def my_reserved_nodes(self, names: str | None) -> set[str]:
+        """Returns the nodes of those of these reservations that I may use."""
+        wanted = names.split(",") if names else []
+        return {
+            node
+            for node, reservations in (self._reservations.items() if wanted else ())
+            if any(each.is_mine and each.name in wanted for each in reservations)
+        }
+
     def _jobs_on(self, node: Node) -> Sequence[Job]:
         return self._queue.by_node.get(node.name, ()) if self._queue else ()
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.gpu import Holder, NodeReading
 from gpuview.model.hostlist import node_key
-from gpuview.model.job import Job
+from gpuview.model.job import Job, Usage
 from gpuview.model.readings import NodeReport
 from gpuview.model.record import replace
 from gpuview.model.snapshot import Listing
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 ORIGIN = "recording"
 MAX_AGE_S = 120  # NFS may show a file's new end a minute late
 LITTLE_MISSING_S, MOSTLY_MEASURED_PCT = 60, 80
+IDLE_NODE_SHARE = 0.01  # of the busiest node's CPU time
 
 
 def my_running_jobs(schedule: Schedule, me: str) -> list[Job]:
@@ -103,7 +104,7 @@ def _mean_util(gpu: RecordedGpu) -> float | None:
 
 
 def with_recorded_usage(run: Job, recordings: Iterable[Recording]) -> Job:
-    """Figures over the whole run. Those that accounting has are kept."""
+    """Adds the recordings' figures for the whole run, where accounting has none or worse ones."""
     if not (own := of_run(run, recordings)):
         return run
     usage, gpus, nodes = run.usage, list(_gpus(own)), _by_node(own)
@@ -123,12 +124,23 @@ def with_recorded_usage(run: Job, recordings: Iterable[Recording]) -> Job:
         shares = (percent(gpu.mem_peak_bytes, gpu.reading.mem_total_bytes) for _, gpu in gpus)
         usage = usage._replace(gpu_mem_pct=mean(shares), gpu_mem_bytes=peak)
     if len(nodes) == len(run.nodes) and all(_saw_its_end(run, each) for each in nodes.values()):
-        cpu_s = sum(max(each.last.cpu_s for each in on_node) for on_node in nodes.values())
-        peak = sum(max(each.mem_peak_bytes for each in on_node) for on_node in nodes.values())
-        usage = usage._replace(
-            cpu_s=usage.cpu_s or cpu_s, mem_peak_bytes=usage.mem_peak_bytes or peak
-        )
+        usage = _with_host_usage(usage, list(nodes.values()))
     return run._replace(usage=usage)
+
+
+def _with_host_usage(usage: Usage, by_node: Sequence[Sequence[Recording]]) -> Usage:
+    """Ranks that were started by ssh are none of the job's processes, so their nodes look idle."""
+    cpu_s = [max(each.last.cpu_s for each in on_node) for on_node in by_node]
+    if usage.is_partly_accounted or min(cpu_s) < IDLE_NODE_SHARE * max(cpu_s):
+        return usage
+    peak = sum(max(each.mem_peak_bytes for each in on_node) for on_node in by_node)
+    ceilings = [max(each.cgroup_peak_bytes or 0 for each in on_node) for on_node in by_node]
+    return usage._replace(
+        cpu_s=usage.cpu_s or sum(cpu_s),
+        # With a cgroup, the recorder counts shared pages once, and samples at each new peak.
+        mem_peak_bytes=peak if all(ceilings) else usage.mem_peak_bytes or peak,
+        mem_ceiling_bytes=max(ceilings) if all(ceilings) else usage.mem_ceiling_bytes,
+    )
 
 
 def _saw_its_end(run: Job, recordings: Sequence[Recording]) -> bool:

@@ -24,6 +24,11 @@ class Route(NamedTuple):
     qos: str = ""
     priority: float | None = None  # of a new job, but for its size; None where all are alike
 
+    @property
+    def longest_s(self) -> float:
+        """Returns the longest time limit that a job may have."""
+        return min([self.limit_s, *(x.limit for x in self.limits if x.setting == "MaxWallPJ")])
+
 
 def routes(
     partition: Partition, limits: Limits, nodes: int = 1, named: Submission = ANY_WAY
@@ -47,10 +52,22 @@ def routes(
         if limits.needs_association:
             return [plain._replace(obstacle="you have no account")]
         return [plain._replace(limits=limits.binding(partition.qos, None, Association("")))]
+    if unknown := _unknown_name(limits, named):
+        return [plain._replace(obstacle=unknown)]
     distinct: dict[Route, Route] = {}
     for route in _by_account_and_qos(plain, limits, named):
         distinct.setdefault(route._replace(submission=submission, qos=""), route)
     return list(distinct.values()) or [plain._replace(obstacle=CLOSED)]
+
+
+def _unknown_name(limits: Limits, named: Submission) -> str | None:
+    mine = [each for each in limits.rows if named.account in (None, each.account)]
+    if not mine:
+        return f"you have no account {named.account}"
+    allowed = {name for each in mine for name in each.qos}
+    if named.qos and allowed and allowed.isdisjoint(named.qos.split(",")):
+        return f"you may not use QoS {named.qos}"
+    return None
 
 
 def my_associations(limits: Limits, partition: str) -> list[Association]:
@@ -72,12 +89,15 @@ def _by_account_and_qos(plain: Route, limits: Limits, named: Submission) -> Iter
         if not partition.accounts.admits(*lineage[: None if partition.admits_subaccounts else 1]):
             continue
         for at, name in enumerate(association.qos or [""]):
-            if name and not (partition.qos_names.admits(name) and named.qos in (None, name)):
+            is_named = named.qos is not None and name in named.qos.split(",")
+            if name and not (partition.qos_names.admits(name) and (is_named or not named.qos)):
                 continue
             qos = limits.qos.get(name, Qos())
-            account = None if association.account == default_account else association.account
+            # What was named is named again, since a script may name something else.
+            is_usual = association.account == default_account and not named.account
+            account = None if is_usual else association.account
             yield plain._replace(
-                submission=Submission(partition.name, account, name if at else None),
+                submission=Submission(partition.name, account, name if at or is_named else None),
                 limit_s=math.inf if qos.overrides_partition_time else plain.limit_s,
                 limits=limits.binding(partition.qos, name, association),
                 lineage=lineage,

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpuview.analysis.reservations import Unused, unused_part
-from gpuview.model.job import Job
+from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.node import Node, NodeDetails
 from gpuview.model.partition import AccessList, Reservation
 from gpuview.model.units import MINUTE
@@ -27,6 +27,10 @@ class Vacancy(NamedTuple):
     ends_with: str | None = None
     reservation: str | None = None  # that a job has to name
     accounts: AccessList = AccessList()
+
+    def free_gpus(self, gpu_type: str) -> int:
+        """A request that names no type may get GPUs of several."""
+        return sum(count for name, count in self.gpus if gpu_type in (name, UNKNOWN_TYPE))
 
 
 class Claims(NamedTuple):

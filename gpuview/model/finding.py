@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from gpuview.model.job_size import JobSize
+
 Severity = Literal["info", "warn", "bad"]
 SEVERITIES = ("bad", "warn", "info")
 
@@ -17,6 +19,7 @@ class Finding(NamedTuple):
     node: str | None = None
     gpu: str | None = None  # the GPU's label on that node
     log_line: str | None = None  # that shows it
+    next_size: JobSize | None = None  # what the job should ask for next time
 
 
 def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:

@@ -32,6 +32,8 @@ STATE_CODES = {
     "RQ": "REQUEUED", "S": "SUSPENDED", "TO": "TIMEOUT",
 }  # fmt: skip
 
+Options = tuple[tuple[str, str], ...]  # by sbatch's long names
+
 _ARRAY_TASK = re.compile(r"([^_.]*)[_.]")
 _ID = re.compile(r"(\d+)(?:\+(\d+)|[_.]\[?(\d[\d,:-]*)(?:%(\d+))?\]?)?")
 
@@ -126,7 +128,10 @@ class Usage(NamedTuple):
     gpus_measured: int = 0
     mem_used_bytes: int | None = None
     mem_peak_bytes: int | None = None
+    # The most that any one of its nodes can have held, by the kernel's own peaks.
+    mem_ceiling_bytes: int | None = None
     cpu_s: float | None = None
+    is_partly_accounted: bool = False  # what ran on some of its nodes is unknown to the scheduler
     energy_j: float | None = None
     gpu_origin: str | None = None  # where gpu_util_pct comes from
     gpu_utils: tuple[tuple[str, str, float | None], ...] = ()  # node, label and utilisation
@@ -391,17 +396,10 @@ class LogPlace(NamedTuple):
     stderr: str | None
 
 
-class JobSize(NamedTuple):
-    """What to ask for, on all nodes together. None: as before."""
-
-    mem_bytes: int | None = None
-    cpus: int | None = None
-    gpus: int | None = None
-    time_s: float | None = None
-
-
 class ScriptQuery(NamedTuple):
     raw_id: str
+    workdir: str | None = None
+    is_mine: bool = False
 
 
 class JobScript(NamedTuple):
@@ -410,3 +408,6 @@ class JobScript(NamedTuple):
     lines: tuple[str, ...] = ()
     submit_line: str | None = None  # without its quoting
     comment: str | None = None
+    line_options: Options = ()  # those of the submit line
+    command: tuple[str, ...] = ()  # the script and its arguments, as that line has them
+    options: Options | None = None  # of the script and the line together, if both are known

@@ -3,10 +3,9 @@
 import math
 from typing import Literal, NamedTuple
 
-from gpuview.model.job import UNKNOWN_TYPE, JobKey
+from gpuview.model.job import UNKNOWN_TYPE, JobKey, Options
+from gpuview.model.job_size import JobSize
 from gpuview.model.partition import Submission
-
-Options = tuple[tuple[str, str], ...]  # by sbatch's long names
 
 
 class Resources(NamedTuple):
@@ -20,6 +19,7 @@ class Resources(NamedTuple):
     tasks_per_node: int | None = None
     cpus_per_task: int | None = None
     cpus_per_gpu: int | None = None
+    least_cpus: int | None = None  # on each node
     mem_bytes: int | None = None  # 0 is all of a node's
     mem_per: Literal["node", "cpu", "gpu"] = "node"
     time_s: float | None = None
@@ -44,6 +44,18 @@ class Resources(NamedTuple):
         each = self.gpus * (self.tasks_on_a_node if self.gpus_per == "task" else 1)
         return range(each, each + 1)
 
+    @property
+    def cpus_on_a_node(self) -> int:
+        """Returns the fewest that it gets. A site's defaults may add to them."""
+        for_gpus = (self.cpus_per_gpu or 0) * math.ceil(self.all_gpus / (self.nodes or 1))
+        return max(for_gpus, self.tasks_on_a_node * (self.cpus_per_task or 1), self.least_cpus or 0)
+
+    @property
+    def mem_on_a_node(self) -> int | None:
+        gpus = math.ceil(self.all_gpus / (self.nodes or 1))
+        parts = {"node": 1, "cpu": self.cpus_on_a_node, "gpu": gpus}[self.mem_per]
+        return None if self.mem_bytes is None else self.mem_bytes * parts
+
 
 class WaitingJob(NamedTuple):
     """A job that is in the queue already."""
@@ -60,6 +72,9 @@ class PlanRequest(NamedTuple):
     required_nodes: frozenset[str] = frozenset()
     excluded_nodes: frozenset[str] = frozenset()
     waiting_job: WaitingJob | None = None
+    script_options: Options = ()  # that sbatch will see besides those of the plan
+    not_understood: tuple[str, ...] = ()  # options whose effect on its start is unknown
+    needs: JobSize = JobSize()  # with less than this on each node, the job might be killed
 
 
 class PlanQuery(NamedTuple):
@@ -67,3 +82,4 @@ class PlanQuery(NamedTuple):
     script: str | None = None
     of_job: Options = ()
     waiting_job: WaitingJob | None = None
+    needs: JobSize = JobSize()  # on each node, by what that job has used

@@ -107,14 +107,14 @@ def _add_wait_options(parser: ArgumentParser) -> None:
 
 
 def _add_plan_options(parser: ArgumentParser) -> None:
-    from gpuview.schedulers.slurm.options import EXCLUSIVE, OPTIONS
+    from gpuview.schedulers.slurm.sbatch import EXCLUSIVE, PLANNED
 
     subject = parser.add_argument(
         "subject", nargs="?", metavar="SCRIPT|ID", help="take its request"
     )
     complete_job_ids(subject, and_files=True)
     add = parser.add_argument_group("the request, as in sbatch").add_argument
-    for name, (_, example) in OPTIONS.items():
+    for name, example in PLANNED.items():
         add(f"--{name}", dest=SBATCH + name, metavar=example)
     add(f"--{EXCLUSIVE}", dest=SBATCH + EXCLUSIVE, action="store_const", const="")
 

@@ -8,7 +8,7 @@ from gpuview.analysis.followed import FollowedJobs
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.backend import Backend
-from gpuview.model.job import LEFT_THE_QUEUE, JobRow
+from gpuview.model.job import JobRow
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.record import replace
 from gpuview.model.units import MINUTE
@@ -115,23 +115,22 @@ class _Waiter:
                 self._tell(f"job {row.job.id} cannot start as it is. {row.why_waiting.message}")
         return is_over(live, [row for row in rows if row.job.has_ended], self._scope)
 
-    def wait_for_accounting(self, rows: Sequence[JobRow]) -> None:
+    def wait_for_accounting(self) -> None:
         """Waits until it tells how each job has ended, except those that never ran."""
         deadline = time.monotonic() + ACCOUNTING_LAG_S
-        while self._has_accounting and time.monotonic() < deadline:
-            jobs = *(row.job for row in rows), *self._followed.gone
-            if not any(job.state == LEFT_THE_QUEUE and job.start for job in jobs):
-                return
+        while (
+            self._has_accounting and self._followed.lacks_an_ending and time.monotonic() < deadline
+        ):
             self._tell("accounting has not recorded every end yet; still waiting")
             self._sleep()
-            rows = self.find_jobs() or ()
+            self.find_jobs()
 
-    def look_up_the_vanished(self) -> list[JobRow]:
+    def look_up_the_vanished(self) -> None:
         """A short job may have run between two polls, and then accounting has it."""
         delays_s = (DIALECTS[job.scheduler].accounting_delay_s for job in self._followed.gone)
         if delay_s := max(delays_s, default=0):
             self._sleep(delay_s)
-        return self.find_jobs() or []
+        self.find_jobs()
 
 
 def wait(scope: Scope, output: Output, backend: Backend) -> int:
@@ -139,6 +138,6 @@ def wait(scope: Scope, output: Output, backend: Backend) -> int:
     if rows := waiter.find_jobs():
         if not waiter.is_over(rows):
             waiter.wait_in_queue(rows)
-            rows = waiter.look_up_the_vanished()
-        waiter.wait_for_accounting(rows)
+            waiter.look_up_the_vanished()
+        waiter.wait_for_accounting()
     return print_report([WAIT_VIEW], waiter.scope, output, backend)

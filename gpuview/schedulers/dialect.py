@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from gpuview.model.actions import JobAction
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize, id_order
+from gpuview.model.job import Job, Options, id_order
+from gpuview.model.job_size import JobSize
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
@@ -65,8 +66,11 @@ class Dialect(ABC):
     def exclude_option(self, nodes: Sequence[str]) -> str: ...
 
     @abstractmethod
-    def size_options(self, job: Job, size: JobSize) -> list[str]:
-        """The options that give a job like this one that size, as far as there are any."""
+    def size_options(self, job: Job, size: JobSize, submitted: Options | None) -> list[str] | None:
+        """Returns the options that give a job like this one that size, or None if none surely do.
+
+        `submitted` are the job's own options, where they are known.
+        """
 
     @abstractmethod
     def submission_options(self, submission: Submission) -> str: ...

@@ -30,6 +30,7 @@ _PAST_TENSE = {
     "signal": "signalled",
 }
 SIGNAL_TAKES_S = 1  # to end a script that has no trap
+RUN_ENDS_WITHIN_S = 10
 
 
 class _Controller(NamedTuple):
@@ -68,7 +69,11 @@ def _control(batch: Batch, action: JobAction) -> list[Outcome]:
         before = read()
         refusals = {job.id: _refusal(job, action, before[job.id], batch.cluster) for job in jobs}
         accepted = batch._replace(targets=[job for job in jobs if not refusals[job.id]])
-        results = [commands.run(*line) for line in command_lines(action, accepted, before)]
+        results: list[Result[str]] = []
+        for line in command_lines(action, accepted, before):
+            if results:
+                _let_runs_end(read)
+            results.append(commands.run(*line))
     except SourceError as error:
         return [Outcome(False, f"could not {verb}: {error}")]
     if results and isinstance(action, Signal):
@@ -84,6 +89,14 @@ def _control(batch: Batch, action: JobAction) -> list[Outcome]:
         else _outcome(job, action, before[job.id], after[job.id], error_line)
         for job in jobs
     ]
+
+
+def _let_runs_end(read: Callable[[], Mapping[str, Sequence[Job]]]) -> None:
+    """A job that is requeued while it runs is back in the queue only once its run has ended."""
+    for _ in range(RUN_ENDS_WITHIN_S):
+        if all(job.state != "COMPLETING" for records in read().values() for job in records):
+            return
+        time.sleep(1)
 
 
 def _refusal(
@@ -137,7 +150,8 @@ def _outcome(
         done = False
     elif action == "requeue":  # a short job may have run and ended again
         submits = {job.submit for job in before}
-        done = bool(after) and all(job.submit not in submits for job in after)
+        is_back = (job.submit not in submits or job.state == "COMPLETING" for job in after)
+        done = bool(after) and all(is_back)
     elif action == "cancel":
         if target.state == "PENDING" and live and not waiting:
             return Outcome(False, _left_running(target, live, past))

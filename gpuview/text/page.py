@@ -1,5 +1,6 @@
 """Pieces of a page: headings and labelled facts."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
@@ -50,3 +51,11 @@ def in_columns(blocks: Sequence[Sequence[Cell]], across: int, width: int) -> lis
         min(columns, key=len).extend(block)
     rows = zip_longest(*columns, fillvalue=())
     return [join((fit(line, width) for line in row), "  ") for row in rows]
+
+
+def shell_lines(command: str, width: int) -> list[Cell]:
+    """Wraps a command with backslashes, so that its lines can be pasted as one."""
+    if len(command) <= width:
+        return [cell(command, "accent")]
+    lines = textwrap.wrap(command, max(1, width - 2), break_on_hyphens=False)
+    return [cell(f"{line} \\", "accent") for line in lines[:-1]] + [cell(lines[-1], "accent")]

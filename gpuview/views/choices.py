@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.plan import Options
+from gpuview.model.job import Options
 from gpuview.model.readings import STEPS
 from gpuview.model.units import HOUR
 from gpuview.tables.filter import Filter

@@ -9,8 +9,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import Job
-from gpuview.model.plan import Options
+from gpuview.model.job import Job, Options
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.record import Record
 from gpuview.model.settings import Settings
@@ -103,7 +102,6 @@ class View(Record, Generic[R], kw_only=True):
     needs: Callable[[ClusterState, Scope], Needs]
     config_name: str | None = None  # its key under [columns]
     adds_up: "View[Any] | None" = None  # where `rows` adds up that view's filtered rows
-    added_up_regardless: tuple[str, ...] = ()  # the fields whose terms leave out none of those
     capacity: Callable[[ClusterState, Scope], Sequence[R]] = lambda *_: ()  # see Group
     check_filter: Callable[[ClusterState, Filter], str | None] | None = None  # for unknown names
     printed: Printed[R] = Printed()
@@ -143,7 +141,7 @@ class View(Record, Generic[R], kw_only=True):
             for name, column in self.table.fields.items()
             if name not in theirs or column.since > 1
         ]
-        return wanted.only(*own), wanted.without(*own, *self.added_up_regardless)
+        return wanted.only(*own), wanted.without(*own)
 
     def ignored_terms(self, wanted: Filter, by: str | None) -> list[Term]:
         tables: list[Table[Any]] = [self.table, (self.adds_up or self).table]

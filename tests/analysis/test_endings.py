@@ -88,12 +88,6 @@ WASTEFUL = {
 }
 
 
-def test_next_time_gives_options_to_paste():
-    utils = ("gpu01", "0", 90), ("gpu01", "1", 0)
-    (found,) = ended_findings(ended("COMPLETED", gpus=2, gpu_utils=utils, **WASTEFUL))
-    assert found.advice == "Next time: --mem=3G --cpus-per-task=2 --gres=gpu:a100:1 --time=4:00:00"
-
-
 @pytest.mark.parametrize(
     "run",
     [ended("COMPLETED", elapsed_s=60, **WASTEFUL), ended(**WASTEFUL), ended("COMPLETED"), ended("COMPLETED", gpu_util_peak_pct=30)],

@@ -5,15 +5,14 @@ import shlex
 import pytest
 
 from gpuview.model.job import Queue
+from gpuview.model.job_size import JobSize
+from gpuview.model.node import GpuSlot
 from gpuview.model.plan import PlanQuery
 from gpuview.model.snapshot import Snapshot, SourceError
 from gpuview.model.units import GIB, HOUR, MINUTE
-from gpuview.schedulers.slurm.options import (
-    line_to_resubmit,
-    options_in_words,
-    read_request,
-    words_of,
-)
+from gpuview.schedulers.slurm.option_words import words_of
+from gpuview.schedulers.slurm.options import read_request
+from gpuview.schedulers.slurm.sbatch import options_in_words
 from gpuview.sources.slurm.plan_requests import open_reader
 from gpuview.views.jobs.remedy import query_for, remedy
 from gpuview.views.plan.columns import options_of
@@ -100,7 +99,8 @@ def test_a_waiting_job_is_offered_the_change_that_starts_it():
 
 def request_of_script(tmp_path, data, typed=""):
     (path := tmp_path / "job.sh").write_bytes(data)
-    return " ".join(words_of(open_reader()(query(typed)._replace(script=str(path))).resources))
+    request = open_reader()(query(typed)._replace(script=str(path)))
+    return " ".join(words_of(request.resources, request.script_options))
 
 
 SCRIPT = "#!/bin/bash\n#SBATCH -J 'a b' --gres=gpu:a100:2  # two\n\n##SBATCH --mem=1G\n#SBATCH --mem 8000\n#SBATCH -t1-12\nrun\n#SBATCH -N 9\n"  # fmt: skip
@@ -111,7 +111,7 @@ SCRIPT = "#!/bin/bash\n#SBATCH -J 'a b' --gres=gpu:a100:2  # two\n\n##SBATCH --m
 )
 def test_a_script_is_read_as_sbatch_reads_it_and_options_override_it(tmp_path, data):
     assert request_of_script(tmp_path, data) == "--gres=gpu:a100:2 --mem=8000M --time=36:00:00"
-    assert request_of_script(tmp_path, data, "-G 1 --mem-per-gpu 2G -t 5") == "--gpus=1 --mem-per-gpu=2G --time=0:05:00"  # fmt: skip
+    assert request_of_script(tmp_path, data, "-G 1 --mem-per-gpu 2G -t 5") == "--gres=gpu:1 --mem=2G --time=0:05:00"  # fmt: skip
 
 
 @pytest.mark.parametrize(
@@ -133,23 +133,96 @@ def test_without_options_one_gpu_is_planned():
     assert read_request((), ()).resources.gpus == 1
 
 
-@pytest.mark.parametrize(
-    ("recorded", "line"),
-    [
-        ("sbatch -a 0-99%4 -J x run.sh 7", "sbatch --array=3,5-6 -J x run.sh 7"),
-        (None, "sbatch --array=3,5-6 --job-name=job1 --partition=gpu --gres=gpu:a100:1 --nodes=1 SCRIPT"),
-    ],
-)  # fmt: skip
-def test_the_line_that_submits_forgotten_tasks_again(recorded, line):
-    forgotten = job(1, on=[0], workdir="/a b")
-    assert line_to_resubmit(forgotten, recorded, "3,5-6") == f"cd '/a b' && {line}"
-
-
-def test_a_job_that_had_its_node_to_itself_is_submitted_again_so():
-    assert line_to_resubmit(job(1, on=[0], exclusive="job"), None, None).endswith(" --exclusive SCRIPT")  # fmt: skip
-
-
 def test_the_default_memory_for_each_gpu_has_to_be_free_unless_the_job_names_its_own():
     rule = {"partition": "JobDefaults=DefMemPerGPU=40000"}
     assert half_taken("--gres gpu:1 --mem 1G", **rule).reason == "no memory left"
     assert half_taken("--gres gpu:1 --mem-per-gpu 1G", **rule).starts_now
+
+
+def plan_of_script(tmp_path, lines, typed="", **rules):
+    (path := tmp_path / "job.sh").write_text(f"#!/bin/sh\n#SBATCH {lines}\nrun\n")
+    asked = query(typed)._replace(script=str(path))
+    (only,) = planned(asked, **rules).plans[asked]
+    return only
+
+
+@pytest.mark.parametrize(
+    ("lines", "typed", "options"),
+    [
+        ("--gres=gpu:1", "--gpus 4", "--nodes=1 --gres=gpu:a100:4"),
+        ("--gpus-per-node=1", "--gres gpu:2", "--nodes=1 --gpus-per-node=a100:2"),
+        ("-G1 --mem-per-cpu=1G -c4", "--mem 6G", "--nodes=1 --gpus=a100:1 --cpus-per-task=4 --mem-per-cpu=1536M"),
+        ("-G2 --cpus-per-gpu=1", "-c 8", "--nodes=1 --gpus=a100:2 --cpus-per-gpu=4"),
+        ("-n2 --gpus-per-task=1 --gres=gpu:2", "", "--nodes=1 --gres=gpu:a100:2 --gpus-per-task=a100:1 --ntasks=2"),
+        ("-n2 --gpus-per-task=1", "--gpus 3", "--nodes=1 --gpus-per-task=0 --gpus=a100:3 --ntasks=2"),
+        ("--tasks-per-node=4 --gpus-per-task=a100:1", "", "--nodes=1 --gpus-per-task=a100:1 --ntasks-per-node=4"),
+        ("-n1 --tres-per-task=gres/gpu=2,cpu=4", "", "--nodes=1 --ntasks=1 --tres-per-task=gres/gpu:a100=2,cpu=4"),
+        ("--gpus-per-n 2 --mincpus=8 -Qt10", "", "--nodes=1 --gpus-per-node=a100:2 --mincpus=8 --time=0:10:00"),
+    ],
+)  # fmt: skip
+def test_the_options_take_the_forms_that_the_script_has(tmp_path, lines, typed, options):
+    assert options_of(plan_of_script(tmp_path, lines, typed)) == f"--partition=gpu {options}"
+
+
+def test_a_form_that_cannot_say_the_new_request_is_switched_off():
+    request = read_request((("gres", "gpu:1,scratch:9"),), (("gpus", "8"), ("nodes", "2")))
+    words = words_of(request.resources, request.script_options)
+    assert words == ["--nodes=2", "--gres=scratch:9", "--gpus=8"]
+
+
+@pytest.mark.parametrize(
+    "lines", ["--tasks-per-node=5 --gpus-per-task=1 -N1", "-n1 --tres-per-task=gres/gpu:5", "-G1 --mincpus=17"]
+)  # fmt: skip
+def test_each_spelling_of_too_much_is_too_much(tmp_path, lines):
+    assert not plan_of_script(tmp_path, lines).can_start
+
+
+@pytest.mark.parametrize(
+    ("option", "named"),
+    [
+        ("--gres=gpumem:30g", "--gres=gpumem:30g"), ("-L matlab", "--licenses=matlab"),
+        ("--exclusive=user", "--exclusive=user"), ("--ntasks-per-gpu 2", "--ntasks-per-gpu=2"),
+        ("--container-image=a.sqsh", "--container-image=a.sqsh"), ("-H", "--hold"),
+        ("--dep afterok:7", "--dependency=afterok:7"), ("--mem-per=1G", "--mem-per=1G"),
+    ],
+)  # fmt: skip
+def test_what_is_not_understood_is_named_and_rules_out_now(tmp_path, option, named):
+    found = plan_of_script(tmp_path, f"-G1 -J x -o log --mail-type=END --requeue {option}")
+    assert (found.starts_now, found.start, found.changes) == (False, None, ())
+    assert found.reason == f"the rest fits, but not understood: {named}"
+
+
+def test_variables_override_the_script_and_options_override_both(tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_GRES", "gpu:3")
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "7")
+    found = plan_of_script(tmp_path, "--gres=gpu:1 -t 60", "-t 9")
+    assert options_of(found).endswith("--gres=gpu:a100:3 --time=0:09:00")
+
+
+@pytest.mark.parametrize(
+    ("typed", "reason"),
+    [
+        ("-A oldgrant", "you have no account oldgrant"),
+        ("-q gold", "you may not use QoS gold"),
+        ("--reservation school", "you have no reservation school"),
+    ],
+)
+def test_a_name_that_is_unknown_is_the_reason(typed, reason):
+    found = way(typed, mine=limits())
+    assert (found.can_start, found.reason, found.changes) == (False, reason, ())
+
+
+def test_a_request_with_no_type_may_mix_two():
+    mixed = node(**SIZE)._replace(gpus=(GpuSlot("a100", False), GpuSlot("v100", False)))
+    assert options_of(found := way("--gres gpu:2", nodes=[mixed])).endswith("--gres=gpu:2")
+    assert found.starts_now
+
+
+def test_no_change_takes_what_the_job_is_known_to_need():
+    def changes(typed, **needs):
+        asked = query(typed)._replace(needs=JobSize(**needs))
+        (only,) = planned(asked, jobs=[HOLDER, PLANNED], nodes=[HALF_TAKEN]).plans[asked]
+        return [change.field for change in only.changes]
+
+    assert [changes("--mem 1G -t 600", time_s=need) for need in (HOUR, 4 * HOUR)] == [["time"], []]
+    assert [changes("--mem 40G -t 60", mem_bytes=n * GIB) for n in (20, 36)] == [["memory"], []]

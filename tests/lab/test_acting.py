@@ -171,3 +171,46 @@ def test_wait_in_grid_engine():
         waiter = waiting_for(f"{job_id}", "--filter", "scheduler:sge", user="gvann")
         said, remarks = waiter.communicate(timeout=200)
     assert waiter.returncode == 3 and "exit code 4" in said, remarks
+
+
+def test_wait_fails_for_an_array_whose_waiting_tasks_are_cancelled(site):
+    array = run("alice", "sbatch", "--parsable", "-a1-6%1", "-o/dev/null", "--wrap=sleep 4").stdout.strip()  # fmt: skip
+    waiter = waiting_for(array)
+    time.sleep(3)
+    run("alice", "scancel", f"{array}_[4-6]")
+    said, remarks = waiter.communicate(timeout=100)
+    assert waiter.returncode == 3 and "3 completed" in said and f"{array}_[4-6] left" in remarks
+
+
+def test_a_job_that_completes_while_the_dialog_is_open_is_not_run_again(site, public):
+    public.chmod(0o777)
+    script = f"until [ -e {public}/go ]; do sleep 0.2; done; echo result"
+    with slurm_job("alice", "-o", public / "log", script=script) as job_id:
+        with app(job_id) as terminal:
+            terminal.sees("running")
+            terminal.send("x")
+            terminal.sees("requeue", without="hold")
+            choose(terminal, "requeue", "requeue")
+            terminal.sees(f"$ scontrol requeue Incomplete {job_id}")
+            (public / "go").touch()
+            eventually(lambda: squeue(job_id) == "COMPLETED")
+            terminal.send("y")
+            terminal.sees("has ended meanwhile")
+        assert (squeue(job_id), (public / "log").read_text()) == ("COMPLETED", "result\n")
+
+
+def test_a_running_job_is_requeued_and_its_log_is_followed_into_the_rerun(site, public):
+    public.chmod(0o777)
+    script = 'if [ -z "$SLURM_RESTART_COUNT" ]; then seq 200; sleep 600; else echo SECOND RUN; fi'
+    with slurm_job("alice", "-o", public / "log", script=script) as job_id:
+        argv = GPUVIEW, "log", "-f", job_id
+        options = {"stdout": subprocess.PIPE, "text": True, "env": environment("alice")}
+        with subprocess.Popen(argv, **options, **as_user("alice")) as follower:
+            assert follower.stdout.readline() == "1\n"
+            with app(job_id) as terminal:
+                terminal.sees("running")
+                terminal.send("x")
+                choose(terminal, "requeue", "requeue")
+                confirm(terminal, "What runs now is killed first")
+                terminal.sees(f"{job_id} requeued")
+            assert follower.stdout.read().endswith("\n200\nSECOND RUN\n")

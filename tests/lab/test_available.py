@@ -155,3 +155,7 @@ def test_where_i_could_preempt_it_says_that_more_may_be_had(site):
     assert not free()["h100"]["may_preempt"]
     site.limit("user alice", "QOS+=urgent")
     assert [free()["h100"][key] for key in ("available", "may_preempt")] == [0, True]
+
+
+def test_what_i_could_get_does_not_depend_on_where_my_jobs_are():
+    assert rows("free", "--me", user="carol") == rows("free", user="carol")

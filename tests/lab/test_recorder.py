@@ -96,6 +96,8 @@ def test_all_gpus_are_recorded_and_the_job_ends_as_it_would_have(
     ended = row_when(lambda row: row["state"] != "RUNNING", "history", "-j", job_id)
     outcome = ended["exit_code"], accounted(job_id, "DerivedExitCode"), (state / "log").read_text()
     assert outcome == (status, ["0:0"], "")
+    needs_steps = "-N2" in options or "srun" in line
+    assert ("gpuview" in accounted(job_id, "JobName")) == needs_steps
 
 
 def test_the_jobs_own_steps_still_get_all_that_it_holds_at_once(state):
@@ -164,7 +166,7 @@ def test_in_a_job_of_grid_engine(state):
         assert (job["gpu_util_pct"], job["gpu_util_from"]) == (77, "recording")
         eventually(lambda: next(state.glob("*/*/*.jsonl")).read_text().count("\n") > 2)
         (recorder,) = (
-            each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"][-2:] == [GPUVIEW, "record"]
+            each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[-2:] == [GPUVIEW, "record"]
         )  # fmt: skip
         (state / "stop").touch()
         ended = row_when(bool, "history", *selection, user="gvann")

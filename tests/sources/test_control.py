@@ -1,9 +1,13 @@
+import shlex
+
 import pytest
 
+from gpuview.model.actions import Signal, Update
 from gpuview.model.job import Queue
 from gpuview.sources import control
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
-from tests.support.states import job
+from gpuview.views.jobs import offered_actions
+from tests.support.states import NOW, job, state_of
 
 
 class Scheduler:
@@ -11,7 +15,7 @@ class Scheduler:
 
     def __init__(self, monkeypatch, commands, before, after):
         self._commands = commands
-        for name, program in (("slurm", "scancel"), ("sge", "qdel")):
+        for name, program in (("slurm", "scancel"), ("slurm", "scontrol"), ("sge", "qdel")):
             commands.add(program, "")
             runner = SLURM_COMMANDS if name == "slurm" else SGE_COMMANDS
             controller = control._Controller(
@@ -19,9 +23,12 @@ class Scheduler:
             )
             monkeypatch.setitem(control._CONTROLLERS, name, lambda _, made=controller: made)
 
-    def cancel(self, target):
-        (outcome,) = control.control([target], "cancel")
+    def do(self, action, target):
+        (outcome,) = control.control([target], action)
         return self._commands.calls(), *outcome
+
+    def cancel(self, target):
+        return self.do("cancel", target)
 
 
 def test_a_job_that_has_started_since_it_was_shown_is_left_alone(monkeypatch, commands):
@@ -59,3 +66,77 @@ def test_a_part_of_a_waiting_record_is_not_selected_by_state(monkeypatch, comman
     before, after = job(5, id="5_[0-9%2]"), job(5, id="5_[0-2,8-9%2]")
     calls, done, _ = Scheduler(monkeypatch, commands, [before], [after]).cancel(job(5, id=chosen))
     assert (calls, done) == ([f"scancel {chosen}"], True)
+
+
+WAITING = job(5, priority=7, submit=NOW - 9000, limit_s=600)
+HELD = WAITING._replace(priority=0)
+RUNNING = job(5, on=[0], submit=NOW - 9000)
+COMPLETED = RUNNING._replace(state="COMPLETED", end=NOW)
+RERUN = RUNNING._replace(submit=NOW - 5)
+
+
+@pytest.mark.parametrize(
+    ("action", "shown", "now", "said"),
+    [
+        ("requeue", RUNNING, COMPLETED, "has ended"),
+        ("requeue", RUNNING, RUNNING._replace(state="COMPLETING"), "has ended"),
+        ("requeue", RUNNING, RERUN, "has been requeued"),
+        ("requeue", COMPLETED._replace(state="FAILED"), RERUN._replace(state="COMPLETED"), "has been requeued"),
+        ("cancel", RUNNING, WAITING, "has been requeued"),
+        ("cancel", RUNNING, RUNNING._replace(state="SUSPENDED"), "has changed from running to suspended"),
+        ("hold", WAITING, RUNNING, "has started"),
+        ("release", HELD, RUNNING, "has started"),
+        (Update(time_s=60), WAITING, RUNNING, "has started"),
+        (Signal("USR1", False), RUNNING, RERUN, "has been requeued"),
+    ],
+)  # fmt: skip
+def test_no_command_goes_to_a_job_that_is_no_longer_as_shown(
+    monkeypatch, commands, action, shown, now, said
+):
+    calls, done, message = Scheduler(monkeypatch, commands, [now], [now]).do(action, shown)
+    assert (calls, done) == ([], False) and message.startswith(f"5 {said} meanwhile, and was not")
+
+
+ACTIONS = [
+    ("cancel", WAITING, []),
+    ("cancel", RUNNING, []),
+    ("hold", WAITING, [HELD]),
+    ("release", HELD, [WAITING]),
+    ("requeue", RUNNING, [WAITING._replace(submit=NOW)]),
+    ("requeue", COMPLETED, [RERUN._replace(state="COMPLETED")]),
+    (Update(time_s=60), WAITING, [WAITING._replace(limit_s=60)]),
+]
+
+
+@pytest.mark.parametrize(("action", "shown", "after"), ACTIONS)
+def test_the_commands_that_run_are_those_that_were_shown(
+    monkeypatch, commands, action, shown, after
+):
+    lines = offered_actions.commands(action, [shown], state_of(slurm=Queue((shown,))))
+    calls, done, _ = Scheduler(monkeypatch, commands, [shown], after).do(action, shown)
+    assert done and calls and calls == [" ".join(shlex.split(line)) for line in lines]
+
+
+@pytest.mark.parametrize(("action", "shown", "_"), ACTIONS)
+def test_an_action_that_did_not_take_is_not_told_as_done(monkeypatch, commands, action, shown, _):
+    calls, done, said = Scheduler(monkeypatch, commands, [shown], [shown]).do(action, shown)
+    assert calls and not done and said.endswith(": the scheduler left it as it was")
+
+
+def test_a_refusal_is_told_in_the_schedulers_words(monkeypatch, commands):
+    scheduler = Scheduler(monkeypatch, commands, [RUNNING], [RUNNING])
+    commands.add("scancel", "echo 'Access denied' >&2; exit 1")
+    _, done, said = scheduler.do(Signal("USR1", False), RUNNING)
+    assert (done, said) == (False, "5 was not signalled: Access denied")
+
+
+def test_slurm_itself_spares_a_job_that_ends_just_before_its_requeue(monkeypatch, commands):
+    calls, done, _ = Scheduler(monkeypatch, commands, [RUNNING], [COMPLETED]).do("requeue", RUNNING)
+    assert (calls[0], done) == ("scontrol requeue Incomplete 5", False)
+
+
+@pytest.mark.parametrize(
+    ("shown", "offered"), [(RUNNING, set()), (WAITING, {"hold"}), (HELD, {"release"})]
+)
+def test_hold_and_release_are_for_jobs_that_wait(shown, offered):
+    assert offered_actions.menu([shown], None).keys() & {"hold", "release"} == offered

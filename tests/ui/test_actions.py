@@ -61,11 +61,19 @@ async def test_a_typed_range_of_array_tasks():
         await ui.until(lambda: sent == [("hold", ["16_[4-7]"])])
 
 
+async def test_to_hold_all_tasks_leaves_the_running_ones_alone():
+    _, backend = jobs_tab(job(17, on=[0], id="16_0"), job(16, id="16_[1-19%2]", tasks=19))
+    sent, backend = recording(backend)
+    async with running(backend) as ui:
+        await ui.press("x", "h", "enter", "a", "enter", "y")
+        await ui.until(lambda: sent == [("hold", ["16_[1-19%2]"])])
+
+
 @pytest.mark.parametrize(
     ("tasks", "command"),
     [("4-7", "scancel '16_[4-7]'"), ("1-19", "scancel --state=PENDING '16_[1-19]'")],
 )
-async def test_the_command_that_is_shown_for_a_range_is_the_one_that_will_run(tasks, command):
+async def test_the_command_that_is_shown_for_a_range(tasks, command):
     _, backend = jobs_tab(job(16, id="16_[1-19]", tasks=19))
     async with running(recording(backend)[1]) as ui:
         await ui.press("x", "c", "enter")
@@ -128,7 +136,7 @@ async def test_a_typed_range_keeps_apart_what_was_shown_running_and_waiting():
     backend = backend._replace(actions=Actions(None, lambda jobs, _: sent.extend(jobs) or [], None))
     async with running(backend) as ui:
         await ui.press("x", "c", "enter", "0", "minus", "3", "enter", "y")
-        assert [(each.id, each.state, each.tasks) for each in sent] == [("16_0", "RUNNING", 1), ("16_[0-3]", "PENDING", 3)]  # fmt: skip
+        assert [(each.id, each.state, each.tasks) for each in sent] == [("16_0", "RUNNING", 1), ("16_[1-3]", "PENDING", 3)]  # fmt: skip
 
 
 async def test_a_large_log_scrolls_and_is_searched_beyond_what_is_loaded(tmp_path):

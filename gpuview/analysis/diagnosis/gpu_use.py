@@ -9,7 +9,8 @@ from typing import NamedTuple
 from gpuview.analysis.diagnosis.host_use import BusyCpus
 from gpuview.analysis.gpus import HeldGpu
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize
+from gpuview.model.job import Job
+from gpuview.model.job_size import JobSize
 from gpuview.model.power import may_be_spinning
 from gpuview.model.settings import Settings
 from gpuview.model.units import MINUTE, format_duration, mean
@@ -108,10 +109,10 @@ def _idle(job: Job, gpus: Sequence[HeldGpu], below_pct: float) -> Iterator[Findi
         yield Finding("idle", "warn", f"idle {duration}", message, advice, evidence)
         return
     message = f"It has left {count} of its {held} GPUs idle for {duration}."
-    options = DIALECTS[job.scheduler].size_options(job, JobSize(gpus=held - count))
-    fewer = f"ask for {options[0]}" if options and len(job.nodes) == 1 else "ask for fewer"
-    advice = f"Start a process for each GPU, or {fewer}."
-    yield Finding("unused-gpus", "warn", f"{count} of {held} idle", message, advice, evidence)
+    advice = "Start a process for each GPU, or ask for fewer."
+    finding = Finding("unused-gpus", "warn", f"{count} of {held} idle", message, advice, evidence)
+    # On several nodes, the busiest one may need all that it has.
+    yield finding._replace(next_size=JobSize(gpus=held - count) if len(job.nodes) == 1 else None)
 
 
 def straggler(uses: Sequence[Use]) -> Iterator[Finding]:
@@ -147,11 +148,10 @@ def starved(job: Job, uses: Sequence[Use], cpus: BusyCpus | None) -> Iterator[Fi
     evidence = [f"{which} {pct:.0f}% busy over the last {format_duration(WINDOW_S)}"]
     evidence += [str(cpus)] if cpus else []
     if cpus and cpus.busy >= FULL_CPUS * cpus.held:
-        options = DIALECTS[job.scheduler].size_options(job, JobSize(cpus=2 * (job.cpus or 1)))
-        more = f": {options[0]}" if options else "."
-        advice = f"Use more data loader workers, and more CPUs{more}"
+        advice = "Use more data loader workers, and more CPUs."
         message = "It looks starved: its GPUs wait for its CPUs."
-        yield Finding("starved", "warn", "starved", message, advice, tuple(evidence))
+        finding = Finding("starved", "warn", "starved", message, advice, tuple(evidence))
+        yield finding._replace(next_size=JobSize(cpus=2 * (job.cpus or 1)))
     elif pct < UNDERUSED_PCT:
         advice = "Try a larger batch, more data loader workers or faster storage."
         message = "It makes little use of its GPUs."

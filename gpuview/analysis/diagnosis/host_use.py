@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from gpuview.analysis.gpus import ProcessRow
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize
+from gpuview.model.job import Job
+from gpuview.model.job_size import JobSize
 from gpuview.model.recording import HostSample, LiveUsage, Recording
 from gpuview.model.units import HOUR, MINUTE, format_duration, format_size, known_total
-from gpuview.schedulers.dialects import DIALECTS
 
 CPU_WINDOW_S = 10 * MINUTE
 # Far over the limit, shared pages are counted twice, or the site does not enforce it.
@@ -78,11 +78,12 @@ def memory_pressure(
         yield Finding("memory-pressure", "warn", "memory grows", message, advice, tuple(evidence))
     elif used >= NEARLY_FULL * limit:
         size = JobSize(mem_bytes=round(MEMORY_MARGIN * used * job.mem_bytes / limit))
-        options = DIALECTS[job.scheduler].size_options(job, size)
-        more = options[0] if options else "ask for more."
-        advice = f"It may be killed if it needs more. Next time: {more}"
+        advice = "It may be killed if it needs more."
         message = "It is close to its limit of host memory."
-        yield Finding("memory-pressure", "warn", "memory full", message, advice, tuple(evidence))
+        finding = Finding(
+            "memory-pressure", "warn", "memory full", message, advice, tuple(evidence)
+        )
+        yield finding._replace(next_size=size)
 
 
 def _steady_growth(samples: Sequence[HostSample]) -> float | None:

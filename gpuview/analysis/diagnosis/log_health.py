@@ -13,10 +13,10 @@ from gpuview.analysis.diagnosis.logs import (
 )
 from gpuview.logs.causes import NAN_LOSS
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize
+from gpuview.model.job import Job
+from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan, latest_nan_lines
 from gpuview.model.units import MINUTE, format_duration
-from gpuview.schedulers.dialects import DIALECTS
 
 LEAST_SILENCE_S, LEAST_LINES = 5 * MINUTE, 5
 USUAL_GAPS, LONGEST_GAPS = 10, 2  # a silence lasts longer than so many of each
@@ -110,15 +110,13 @@ def will_time_out(job: Job, logs: Sequence[LogScan]) -> Iterator[Finding]:
         return
     what = "it" if whole else "this epoch alone" if progress.of == "epoch" else "this bar alone"
     pace = f"at its pace {what} needs {format_duration(needed_s)} more"
-    advice = "Make sure that it saves a checkpoint."
-    if whole:
-        size = JobSize(time_s=TIME_MARGIN * ((job.elapsed_s or 0) + needed_s))
-        advice += f" Next time: {' '.join(DIALECTS[job.scheduler].size_options(job, size))}"
+    size = JobSize(time_s=TIME_MARGIN * ((job.elapsed_s or 0) + needed_s))
     yield Finding(
         "will-time-out",
         "warn",
         "will time out",
         "It looks set to reach its time limit first.",
-        advice,
+        "Make sure that it saves a checkpoint.",
         (f"{pace}, and has {format_duration(allowed_s)} left", progress.line),
+        next_size=size if whole else None,
     )

@@ -4,21 +4,23 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gpuview.analysis.diagnosis.advice import advised
 from gpuview.analysis.diagnosis.host_use import MEMORY_MARGIN
 from gpuview.analysis.diagnosis.log_health import TIME_MARGIN, unusual_silence
 from gpuview.analysis.diagnosis.logs import time_to_finish, with_progress
 from gpuview.analysis.recorded import is_partly_measured
-from gpuview.analysis.usage import cpu_efficiency_pct, memory_efficiency_pct, time_efficiency_pct
+from gpuview.analysis.usage import cpu_efficiency_pct, time_efficiency_pct
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize
+from gpuview.model.job import Job
+from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan
-from gpuview.model.units import GIB, MINUTE, format_duration, format_size
-from gpuview.schedulers.dialects import DIALECTS
+from gpuview.model.units import GIB, MINUTE, format_duration, format_size, percent
 
 LONG_ENOUGH_S = 10 * MINUTE  # usage is sampled, so a shorter run proves little
 WASTEFUL_PCT, UNUSED_PCT = 25, 1
 CPU_MARGIN = RUN_TIME_MARGIN = 2  # only their means are known
 TIME_STEP_S = 15 * MINUTE
+MEMORY_HEADROOM = GIB // 2  # for what it took in the instant before the recorder was killed
 
 
 class Saving(NamedTuple):
@@ -34,16 +36,27 @@ def _is_low(pct: float | None) -> bool:
     return pct is not None and pct < WASTEFUL_PCT
 
 
+def enough_memory(run: Job) -> int | None:
+    """Returns what each node surely needs at most. Samples cannot tell: they miss short peaks."""
+    if not (ceiling := run.usage.mem_ceiling_bytes) or run.usage.is_partly_accounted:
+        return None
+    return math.ceil((MEMORY_MARGIN * ceiling + MEMORY_HEADROOM) / GIB) * GIB
+
+
 def _savings(run: Job) -> Iterator[Saving]:
-    usage, elapsed_s = run.usage, run.elapsed_s or 0
-    peak, asked = usage.mem_peak_bytes or 0, run.mem_bytes or 0
-    enough = math.ceil(MEMORY_MARGIN * peak / GIB) * GIB
-    if _is_low(memory_efficiency_pct(run)) and 0 < enough < asked:
-        evidence = f"its memory peaked at {format_size(peak)} of {format_size(asked)}"
-        yield Saving(evidence, JobSize(mem_bytes=enough))
-    if _is_low(cpu_pct := cpu_efficiency_pct(run)) and (cpus := run.cpus or 0) > 2:
+    elapsed_s, nodes = run.elapsed_s or 0, max(1, len(run.nodes))
+    ceiling, asked = run.usage.mem_ceiling_bytes, (run.mem_bytes or 0) / nodes
+    if (enough := enough_memory(run)) and _is_low(percent(ceiling, asked)) and enough < asked:
+        each = " on any node" if nodes > 1 else ""
+        peak = f"{format_size(ceiling or 0)} of {format_size(asked)}{each}"
+        yield Saving(f"its memory never rose above {peak}", JobSize(mem_bytes=enough * nodes))
+    if _is_low(cpu_pct := cpu_efficiency_pct(run)) and (cpus := run.cpus or 0) > 2 * nodes:
         busy = (cpu_pct or 0) * cpus / 100
-        size = JobSize(cpus=max(math.ceil(CPU_MARGIN * busy), min(run.gpus or 1, cpus)))
+        # All of that work may have been on one node.
+        fewer = max(nodes * math.ceil(CPU_MARGIN * busy), min(run.gpus or 1, cpus))
+        # If it came in bursts, the job takes up to half as long again.
+        has_time = (run.limit_s or math.inf) >= RUN_TIME_MARGIN * elapsed_s
+        size = JobSize(cpus=fewer if has_time and fewer < cpus else None)
         yield Saving(f"it kept {busy:.1f} of its {cpus} CPUs busy", size)
     yield from _gpu_savings(run)
     if _is_low(time_efficiency_pct(run)):
@@ -57,9 +70,9 @@ def _gpu_savings(run: Job) -> Iterator[Saving]:
         return
     unused = sum(pct is not None and pct < UNUSED_PCT for _, _, pct in usage.gpu_utils)
     if run.gpus and 0 < unused < run.gpus:
-        yield Saving(
-            f"it left {unused} of its {run.gpus} GPUs unused", JobSize(gpus=run.gpus - unused)
-        )
+        # On several nodes, the busiest one may need all that it has.
+        size = JobSize(gpus=run.gpus - unused if len(run.nodes) == 1 else None)
+        yield Saving(f"it left {unused} of its {run.gpus} GPUs unused", size)
     elif _is_low(usage.gpu_util_pct):
         yield Saving(f"its GPUs were {usage.gpu_util_pct:.0f}% busy")
     elif usage.gpu_util_pct is None and _is_low(usage.gpu_util_peak_pct):
@@ -74,15 +87,14 @@ def oversized(run: Job) -> Finding | None:
     """Of a run that ended well."""
     if is_too_short_to_size(run) or not (savings := list(_savings(run))):
         return None
-    dialect = DIALECTS[run.scheduler]
-    options = " ".join(
-        option for each in savings for option in dialect.size_options(run, each.size)
-    )
-    advice = f"Next time: {options}" if options else "Ask for less, or feed its GPUs faster."
+    # Each saving names one part of the size at most.
+    parts = zip(*(each.size for each in savings), strict=True)
+    size = JobSize._make(next(filter(None, part), None) for part in parts)
+    advice = "" if any(size) else "Ask for less, or keep what it holds busier."
     evidence = tuple(each.evidence for each in savings)
-    return Finding(
-        "oversized", "info", "oversized", "It asked for more than it used.", advice, evidence
-    )
+    message = "It asked for more than it used."
+    finding = Finding("oversized", "info", "oversized", message, advice, evidence)
+    return advised(finding._replace(next_size=size if any(size) else None), run)
 
 
 def with_time_needed(finding: Finding, run: Job, logs: Sequence[LogScan]) -> Finding:
@@ -96,9 +108,12 @@ def with_time_needed(finding: Finding, run: Job, logs: Sequence[LogScan]) -> Fin
     if not progress or not (left := time_to_finish(run, logs)) or not run.elapsed_s:
         return finding
     size = JobSize(time_s=_rounded_up(TIME_MARGIN * (run.elapsed_s + left.seconds)))
-    options = " ".join(DIALECTS[run.scheduler].size_options(run, size))
     evidence = (
         f"it was {progress.done:.0%} done, and needed about {format_duration(left.seconds)} more"
     )
-    advice = f"Save checkpoints and resume, or next time: {options}"
-    return finding._replace(evidence=(evidence, *finding.evidence), advice=advice)
+    finding = finding._replace(
+        evidence=(evidence, *finding.evidence),
+        advice="Save checkpoints and resume, or ask for more time.",
+        next_size=size,
+    )
+    return advised(finding, run)

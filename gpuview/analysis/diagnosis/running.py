@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuview.analysis.diagnosis import gpu_use, host_use, log_health
+from gpuview.analysis.diagnosis.advice import advised
 from gpuview.analysis.diagnosis.evidence import Observed
 from gpuview.analysis.diagnosis.hang import hung
 from gpuview.analysis.gpus import HeldGpu
@@ -15,7 +16,7 @@ from gpuview.model.settings import Settings
 def running_findings(job: Job, observed: Observed, settings: Settings) -> tuple[Finding, ...]:
     found = list(gpu_use.faults(job, observed.gpus))
     if job.state == "RUNNING":
-        found += _findings(job, observed, settings)
+        found += (advised(each, job) for each in _findings(job, observed, settings))
     return most_serious_first(found) if found else ()
 
 

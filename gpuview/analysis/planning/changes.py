@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from gpuview.analysis.planning.way import Start, Way
 from gpuview.model.job import UNKNOWN_TYPE
+from gpuview.model.job_size import JobSize
 from gpuview.model.plan import Resources
 from gpuview.model.text import plural
 from gpuview.model.units import GIB, MINUTE, format_duration, format_size
@@ -58,7 +59,9 @@ def _largest(
 
 def _shorter(way: Way, asked: Resources) -> Iterator[Change]:
     if start := way.start_now(asked._replace(time_s=LEAST_TIME_S)):
-        is_a_gap = start.lasts_s < way.longest_s  # which shrinks while the user reads the offer
+        is_a_gap = (
+            start.lasts_s < way.route.longest_s
+        )  # which shrinks while the user reads the offer
         time_s = (start.lasts_s - (TIME_TO_ACCEPT_S if is_a_gap else 0)) // MINUTE * MINUTE
         if start.lasts_s < way.time_s(asked):
             text = f"{_starts(asked)} for up to {format_duration(time_s)}"
@@ -96,7 +99,14 @@ def _spread(way: Way, asked: Resources) -> Iterator[Change]:
                 return
 
 
-def changes(way: Way, asked: Resources) -> list[Change]:
-    """Those that keep the most of what was asked for come first."""
+def changes(way: Way, asked: Resources, needs: JobSize) -> list[Change]:
+    """Returns those that leave the job what it needs, the one that keeps the most first."""
     found = *_shorter(way, asked), *_smaller(way, asked), *_spread(way, asked)
-    return sorted(found, key=lambda change: -change.kept)
+    safe = (change for change in found if _is_enough(change.resources, asked, needs))
+    return sorted(safe, key=lambda change: -change.kept)
+
+
+def _is_enough(changed: Resources, asked: Resources, needs: JobSize) -> bool:
+    has_time = changed.time_s == asked.time_s or (changed.time_s or 0) >= (needs.time_s or 0)
+    memory = changed.mem_on_a_node
+    return has_time and (memory == asked.mem_on_a_node or (memory or 0) >= (needs.mem_bytes or 0))

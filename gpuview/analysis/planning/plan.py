@@ -63,41 +63,64 @@ def join_plan(
         if not (known := rules[answers.name, answers.cluster]).are_known or not answers.nodes:
             return None
         outlook = Outlook(schedule, answers, known, me, waiting and waiting.key)
-        for (partition, gpu_type), nodes in _candidates(outlook.nodes, request).items():
-            typed = request._replace(resources=request.resources._replace(gpu_type=gpu_type))
-            rows.append(_row(outlook, typed, partition, nodes))
+        for partition, nodes in _candidates(outlook, request).items():
+            rows += _rows_of_partition(outlook, request, partition, nodes)
     is_listed = (row for row in rows if row.reason != CLOSED or request.partitions)
     return sorted(is_listed, key=lambda row: row.rank)
 
 
-def _candidates(nodes: Sequence[Node], request: PlanRequest) -> dict[tuple[str, str], list[Node]]:
-    """By partition and type."""
-    asked, found = request.resources, defaultdict(list)
-    is_all_named = len(request.required_nodes) >= (asked.nodes or 1)
-    for node in nodes:
-        is_barred = node.name in request.excluded_nodes or (
-            is_all_named and node.name not in request.required_nodes
+def _candidates(outlook: Outlook, request: PlanRequest) -> dict[str, list[Node]]:
+    """Returns, by partition, the nodes that the request's placement allows."""
+    found = defaultdict(list)
+    is_all_named = len(request.required_nodes) >= (request.resources.nodes or 1)
+    reserved = outlook.my_reserved_nodes(request.submission.reservation)
+    for node in outlook.nodes:
+        is_barred = (
+            node.name in request.excluded_nodes
+            or (is_all_named and node.name not in request.required_nodes)
+            or (reserved and node.name not in reserved)
         )
-        if is_barred or not DIALECTS[node.scheduler or ""].meets_constraint(
-            node, request.constraint
-        ):
-            continue
-        types = dict.fromkeys(slot.type for slot in node.gpus) if asked.gpus else [UNKNOWN_TYPE]
-        for partition in node.partitions:
-            for gpu_type in types if partition in (request.partitions or [partition]) else ():
-                if asked.gpu_type.lower() in (UNKNOWN_TYPE, gpu_type.lower()):
-                    found[partition, gpu_type].append(node)
+        dialect = DIALECTS[node.scheduler or ""]
+        if not is_barred and dialect.meets_constraint(node, request.constraint):
+            for partition in node.partitions:
+                if partition in (request.partitions or [partition]):
+                    found[partition].append(node)
     return found
+
+
+def _rows_of_partition(
+    outlook: Outlook, request: PlanRequest, partition: str, nodes: Sequence[Node]
+) -> list[PlanRow]:
+    """Returns a row for each type of GPU, or one for a mix if no single type could ever do."""
+    asked = request.resources
+    if not asked.gpus:
+        return [_row(outlook, request, partition, nodes)]
+    by_type = defaultdict(list)
+    for node in nodes:
+        for gpu_type in dict.fromkeys(slot.type for slot in node.gpus):
+            if asked.gpu_type.lower() in (UNKNOWN_TYPE, gpu_type.lower()):
+                by_type[gpu_type].append(node)
+    rows = [
+        _row(outlook, request._replace(resources=asked._replace(gpu_type=name)), partition, alike)
+        for name, alike in by_type.items()
+    ]
+    if len(rows) > 1 and not any(row.can_start for row in rows):
+        mixed = _row(outlook, request, partition, [node for node in nodes if node.gpus])
+        return [mixed] if mixed.can_start else rows
+    return rows
 
 
 def _least_nodes(request: PlanRequest, nodes: Sequence[Node]) -> int:
     """For a job that names no number: as few as its GPUs and its tasks take."""
     asked = request.resources
-    most_gpus = max(sum(slot.type == asked.gpu_type for slot in node.gpus) for node in nodes)
+    most_gpus = max(
+        sum(asked.gpu_type in (slot.type, UNKNOWN_TYPE) for slot in node.gpus) for node in nodes
+    )
     by_gpus = asked.all_gpus / most_gpus if asked.gpus and asked.gpus_per in ("job", "task") else 1
     cpus = (asked.tasks or 1) * (asked.cpus_per_task or 1)
     by_cpus = min(asked.tasks or 1, cpus / max(node.cpus_total or cpus for node in nodes))
-    return min(MOST_NODES, math.ceil(max(by_gpus, by_cpus, len(request.required_nodes), 1)))
+    wanted = math.ceil(max(by_gpus, by_cpus, len(request.required_nodes), 1))
+    return min(MOST_NODES, wanted, asked.tasks or wanted)  # sbatch gives no node without a task
 
 
 def _row(outlook: Outlook, request: PlanRequest, partition: str, nodes: Sequence[Node]) -> PlanRow:
@@ -115,30 +138,42 @@ def _row(outlook: Outlook, request: PlanRequest, partition: str, nodes: Sequence
         if best.starts_now:
             break
     assert best  # a partition has at least one route
-    return best
+    return _in_doubt(best) if request.not_understood else best
+
+
+def _in_doubt(row: PlanRow) -> PlanRow:
+    """Takes back what an option that is not understood may prove wrong."""
+    if not row.can_start:
+        return row._replace(changes=())
+    unknown = f"not understood: {' '.join(row.request.not_understood)}"
+    reason = f"{row.reason}; {unknown}" if row.reason else f"the rest fits, but {unknown}"
+    return row._replace(reason=reason, start=None, starts_now=False, changes=())
 
 
 def _judged(way: Way, request: PlanRequest, outlook: Outlook) -> PlanRow:
     asked, route, node = request.resources, way.route, way.nodes[0]
+    reservation = request.submission.reservation
     row = PlanRow(
         node.cluster,
         route.partition.name,
         request,
-        route.submission,
+        route.submission._replace(reservation=reservation),
         route.obstacle,
         is_in_my_cluster=node.in_my_cluster,
     )
     if route.obstacle:
         return row._replace(can_start=False)
+    if reservation and not outlook.my_reserved_nodes(reservation):
+        return row._replace(reason=f"you have no reservation {reservation}", can_start=False)
     if start := way.start_now(asked):
         return row._replace(start=start, starts_now=True, submission=start.submission)
-    row = row._replace(changes=changes(way, asked))
+    row = row._replace(changes=changes(way, asked, request.needs))
     if never := _why_never(way, asked):
         return row._replace(reason=never, can_start=False)
     start = way.start_later(asked) if outlook.sees_all_jobs else None
     reason = ", ".join(_why_not_now(way, asked))
     return row._replace(
-        reason=reason, start=start, submission=start.submission if start else route.submission
+        reason=reason, start=start, submission=start.submission if start else row.submission
     )
 
 

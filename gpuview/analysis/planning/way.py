@@ -76,16 +76,10 @@ class Way:
         )
         return [(node, next(self._moments(node)).vacancies) for node in usable]
 
-    @cached_property
-    def longest_s(self) -> float:
-        """The longest time limit that a job may have."""
-        own = (each.limit for each in self.route.limits if each.setting == "MaxWallPJ")
-        return min([self.route.limit_s, *own])
-
     def time_s(self, resources: Resources) -> float:
         """A job that names no time limit gets the default one, or else the longest."""
         default_s = self.route.partition.defaults.time_s or math.inf
-        return resources.time_s or min(default_s, self.longest_s)
+        return resources.time_s or min(default_s, self.route.longest_s)
 
     def _find_room(
         self, resources: Resources, vacancy: Vacancy, memory: int | None, route: Route
@@ -97,7 +91,7 @@ class Way:
         takes_all = resources.mem_bytes is None and defaults.takes_all_memory and not has_default
         if resources.mem_bytes == 0 or takes_all:
             resources = resources._replace(mem_bytes=memory, mem_per="node")
-        free = dict(vacancy.gpus).get(resources.gpu_type, 0)
+        free = vacancy.free_gpus(resources.gpu_type)
         for count in range(max(wanted[0], min(wanted[-1], free)), wanted[0] - 1, -1):
             found = fit(JobRequest(resources.gpu_type, count, resources), vacancy, route)
             if not found.obstacle:
@@ -112,7 +106,7 @@ class Way:
         return [
             self._room(resources, each, memory, route)
             for each in vacancies
-            if named in (None, each.reservation)
+            if not named or each.reservation in named.split(",")
         ]
 
     def rooms_when_empty(self, resources: Resources) -> list[tuple[Node, Room]]:
@@ -169,7 +163,7 @@ class Way:
         """That wait only for their turn at what mine needs."""
         partition, asked, found = self.route.partition, self._request.resources, list[Job]()
         for (partitions, types), jobs in self._outlook.eligible.items():
-            is_alike = not asked.gpus or any(
+            is_alike = asked.gpu_type == UNKNOWN_TYPE or any(
                 each.lower() in (asked.gpu_type.lower(), UNKNOWN_TYPE) for each in types
             )
             if partition.name in partitions.split(",") and (is_alike or not partition.backfills):
@@ -218,8 +212,8 @@ class Way:
         work = sum(
             (job.gpus or 0) * job.unthrottled_tasks * (job.limit_s or 0) for job in unplanned
         )
-        gpus = sum(
-            slot.type == resources.gpu_type
+        gpus = bool(resources.gpus) and sum(
+            resources.gpu_type in (slot.type, UNKNOWN_TYPE)
             for node in self.nodes
             if node.in_service
             for slot in node.gpus

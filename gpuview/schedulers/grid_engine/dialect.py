@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from gpuview.model.actions import JobAction, verb_of
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job, JobSize
+from gpuview.model.job import Job, Options
+from gpuview.model.job_size import JobSize
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
@@ -71,8 +72,10 @@ class GridEngineDialect(Dialect):
     def exclude_option(self, nodes: Sequence[str]) -> str:
         return "-l " + shlex.quote(f"h=!({'|'.join(nodes)})")
 
-    def size_options(self, job: Job, size: JobSize) -> list[str]:
+    def size_options(self, job: Job, size: JobSize, submitted: Options | None) -> list[str] | None:
         """Each site has its own names for memory, GPUs and parallel environments."""
+        if size.mem_bytes or size.cpus or size.gpus:
+            return None
         return [f"-l h_rt={format_clock(size.time_s)}"] if size.time_s else []
 
     def submission_options(self, submission: Submission) -> str:

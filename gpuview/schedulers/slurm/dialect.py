@@ -3,17 +3,19 @@
 import math
 import os
 import re
+import shlex
 from collections.abc import Sequence
 
 from gpuview.model.actions import JobAction, Signal, Update
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import compress, short_name
-from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, JobSize
+from gpuview.model.job import UNKNOWN_TYPE, Job, JobId, Options
+from gpuview.model.job_size import JobSize
 from gpuview.model.log import LogQuery
 from gpuview.model.node import GpuSlot, Node
 from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
-from gpuview.model.units import GIB, MIB, MINUTE, format_clock
+from gpuview.model.units import MIB, MINUTE, format_clock
 from gpuview.schedulers.dialect import Dialect
 from gpuview.schedulers.slurm.reasons import explain_reason
 
@@ -65,20 +67,19 @@ class SlurmDialect(Dialect):
     def exclude_option(self, nodes: Sequence[str]) -> str:
         return f"--exclude={compress(nodes)}"
 
-    def size_options(self, job: Job, size: JobSize) -> list[str]:
-        """Of a job with one task on each node, since accounting does not tell its tasks."""
-        nodes = max(1, len(job.nodes))
-        options = (
-            size.mem_bytes and f"--mem={math.ceil(size.mem_bytes / nodes / GIB)}G",
-            size.cpus and f"--cpus-per-task={math.ceil(size.cpus / nodes)}",
-            size.gpus and f"--gres=gpu:{_only_type(job)}{math.ceil(size.gpus / nodes)}",
-            size.time_s and f"--time={format_clock(size.time_s)}",
-        )
-        return [option for option in options if isinstance(option, str)]
+    def size_options(self, job: Job, size: JobSize, submitted: Options | None) -> list[str] | None:
+        from gpuview.schedulers.slurm.option_words import words_to_resize  # few starts need it
+
+        if not (size.mem_bytes or size.cpus or size.gpus):
+            return [f"--time={format_clock(size.time_s)}"] if size.time_s else []
+        try:
+            return None if submitted is None else words_to_resize(job, size, submitted)
+        except ValueError:
+            return None
 
     def submission_options(self, submission: Submission) -> str:
         named = submission._asdict().items()
-        return " ".join(f"--{name}={value}" for name, value in named if value)
+        return " ".join(f"--{name}={shlex.quote(value)}" for name, value in named if value)
 
     def request_options(
         self, node: Node, slot: GpuSlot, submission: Submission, time_s: float | None
@@ -146,12 +147,6 @@ def _settings(update: Update) -> list[str]:
         "Dependency": update.dependency,
     }
     return [f"{name}={value}" for name, value in named.items() if value is not None]
-
-
-def _only_type(job: Job) -> str:
-    name, *others = job.gpus_by_type or [UNKNOWN_TYPE]
-    is_slurms_own = re.fullmatch(r"[\w.-]+", name) and name != UNKNOWN_TYPE
-    return f"{name}:" if is_slurms_own and not others else ""
 
 
 def _log_path(job: Job, pattern: str) -> str:

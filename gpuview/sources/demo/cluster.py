@@ -13,6 +13,7 @@ from gpuview.model.limits import Account, Association, Limit, Limits, Qos
 from gpuview.model.node import GpuSlot, Node, NodeListing
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
 from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.schedulers.slurm.options import options_of_job
 
 ME, HERE, CLUSTER = "alice", "gpu01", "demo"
 ACCOUNTS = {
@@ -246,11 +247,14 @@ class Cluster:
         job = self.job(number, now)
         lines = (
             "#!/bin/bash",
-            f"#SBATCH --gres=gpu:{job.gpus}",
+            *(f"#SBATCH --{name}={value}" for name, value in options_of_job(job)),
             "",
             f"srun python train.py --config {job.name}.yaml",
         )
-        return JobScript(lines, f"sbatch {'--array=0-23 ' if job.array else ''}{job.command}")
+        array = (("array", "0-23"),) if job.array else ()
+        line = f"sbatch {'--array=0-23 ' if array else ''}{job.command}"
+        options = (*array, *options_of_job(job))
+        return JobScript(lines, line, None, array, (job.command or "",), options)
 
     def history(self, query: HistoryQuery, now: float) -> History:
         window = query.window(now)
@@ -272,6 +276,7 @@ class Cluster:
         job = job.with_usage(
             cpu_s=(job.cpus or 0) * (job.elapsed_s or 0) * random.uniform(0.15, 0.95),
             mem_peak_bytes=int((job.mem_bytes or 0) * fullness),
+            mem_ceiling_bytes=int((job.mem_bytes or 0) * fullness / max(1, len(job.nodes))),
             gpu_util_pct=random.triangular(0, 99, 90),
         )
         job = job._replace(ended_by=job.user if job.state == "CANCELLED" else None)

@@ -46,7 +46,7 @@ def _placed_in_slurm(job: OwnJob, env: Mapping[str, str]) -> OwnJob:
     def number(name: str, default: int) -> int:
         return int(env[name]) if env.get(name, "").isdecimal() else default
 
-    is_in_a_step = "SLURM_STEP_ID" in env
+    is_in_a_step = env.get("SLURM_STEP_ID", "").isdecimal()  # 26.05 gives a batch script -5
     is_own_task = is_in_a_step and number("SLURM_TASK_PID", 0) == os.getpid()
     has_more_nodes = number("SLURM_JOB_NUM_NODES", 1) > number("SLURM_STEP_NUM_NODES", 1)
     has_unvisited_nodes = has_more_nodes or number("SLURM_HET_SIZE", 1) > 1

@@ -27,6 +27,10 @@ FIRST_TO_SHARE_ALL = (22, 5)  # before it, an overlapping step kept memory and G
 START_WITHIN_S = 120  # another node's prolog may still run
 SHEPHERD_CHECK_S = 0.1
 
+_INHERITED = (
+    "GPUVIEW_SITE_CONFIG",
+    "SLURM_CLUSTER_NAME",
+)  # Slurm 22.05's srun does not set the latter
 # Whatever the site's defaults: no MPI ports, and no task is killed because another one has ended.
 _UNOBTRUSIVE = "--mpi=none", "--wait=0", "--kill-on-bad-exit=0", "--input=none", "--unbuffered"
 
@@ -79,8 +83,8 @@ class StepRunner:
         """`arguments` are those of `gpuview record`, and `on_message` gets what a recorder says."""
         self._recorder = [*gpuview_on_nodes(settings), "record", *arguments]
         self._on_message = on_message
-        site_config = {name: os.environ.get(name, "") for name in ["GPUVIEW_SITE_CONFIG"]}
-        self._srun = SRUN._replace(extra={**SRUN.extra, **site_config})
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self._srun = SRUN._replace(extra={**SRUN.extra, **inherited})
 
     def failures(self, steps: Sequence[Step]) -> Iterator[tuple[Step, str]]:
         """Runs the steps side by side, and yields each that could not start, with the cause."""

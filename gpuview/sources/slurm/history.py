@@ -19,6 +19,7 @@ from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import checked_listing, new_separator
+from gpuview.sources.slurm.memory import memory_accounting
 from gpuview.sources.slurm.runaways import with_runaways_marked
 from gpuview.sources.slurm.runs import (
     FIELDS,
@@ -219,6 +220,7 @@ class Accounting:
             separator=separator,
             keep_steps=keep_steps,
             cluster=self.site.name,
+            memory=memory_accounting(self.site.controller.settings),
         )
         result = self.site.commands.parse(
             parser, "sacct", *layout, *options, *fields, timeout_s=TIMEOUT_S

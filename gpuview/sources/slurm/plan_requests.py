@@ -2,12 +2,14 @@
 
 import os
 
-from gpuview.model.plan import Options, PlanQuery, PlanRequest
+from gpuview.model.job import Options
+from gpuview.model.plan import PlanQuery, PlanRequest
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, decode, original
 from gpuview.model.units import MIB
-from gpuview.schedulers.slurm.options import options_in_script, read_request
+from gpuview.schedulers.slurm.options import read_request
+from gpuview.schedulers.slurm.sbatch import options_in_environment, options_in_script
 from gpuview.sources.context import SourceContext
 
 SCRIPT_BYTES_READ = MIB
@@ -21,7 +23,10 @@ class _PlanRequests:
     def __call__(self, query: PlanQuery) -> PlanRequest:
         try:
             base = _options_in(query.script) if query.script else query.of_job
-            return read_request(base, query.options)._replace(waiting_job=query.waiting_job)
+            # A job that waits has been submitted already.
+            variables = {} if query.waiting_job else {k: clean(v) for k, v in os.environ.items()}
+            request = read_request(base, query.options, options_in_environment(variables))
+            return request._replace(waiting_job=query.waiting_job, needs=query.needs)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise SourceError(
@@ -32,9 +37,12 @@ class _PlanRequests:
         """A reader that can be closed is dropped when it is not wanted, and its plan with it."""
 
 
-def _options_in(script: str) -> Options:
-    path = os.path.expanduser(original(script))
+def read_script(path: str) -> str:
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        options = options_in_script(decode(file.read(SCRIPT_BYTES_READ) or b""))
-    # Without any option, the request would be taken for the default one, which has a GPU.
-    return tuple((name, clean(value)) for name, value in options) or (("nodes", "1"),)
+        return decode(file.read(SCRIPT_BYTES_READ) or b"")
+
+
+def _options_in(script: str) -> Options:
+    if not (options := options_in_script(read_script(os.path.expanduser(original(script))))):
+        raise ValueError("it has no #SBATCH line before its first command")
+    return tuple((clean(name), clean(value)) for name, value in options)

@@ -1,8 +1,9 @@
 """sacct's records: a run of a job, followed by its steps where they were asked for."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Any
@@ -11,7 +12,7 @@ from gpuview.model.history import RunFacts, Step
 from gpuview.model.job import UNKNOWN_NAME, GpuFraction, Job, JobId, Usage
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
-from gpuview.model.units import DAY, known_total
+from gpuview.model.units import DAY, known_total, total
 from gpuview.schedulers.slurm.dialect import OWN_STEP, SLURM
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import (
@@ -25,10 +26,12 @@ from gpuview.sources.slurm.client import (
     split_records,
 )
 from gpuview.sources.slurm.jobstats import parse_summary
+from gpuview.sources.slurm.memory import SAMPLED, MemoryAccounting
 from gpuview.sources.users import user_name
 
 NO_LIMIT_IN_OLD_VERSIONS = 365 * DAY
 MOST_CPUS_A_NODE = 4096
+LEAST_ACCOUNTED_SHARE = 0.1  # of a run's time; a short `srun hostname` accounts for no node
 FIRST_TO_MEASURE_ALL_GPUS = (24, 5, 1)  # before it, only a step's last GPU counted
 
 FIELDS = (
@@ -43,7 +46,7 @@ UNKNOWN_AMOUNT = GpuFraction()  # of a run that had GPUs, but an impossible numb
 _NOT_MEASURED = Usage()
 
 Values = list[str]
-StepUse = tuple[str, str, str, str]  # its id, start, end and usage
+StepUse = tuple[str, str, str, str, str]  # its id, start, end, nodes and usage
 
 
 def parse_runs(
@@ -52,12 +55,17 @@ def parse_runs(
     separator: str,
     keep_steps: bool = False,
     cluster: str | None = None,
+    memory: MemoryAccounting = SAMPLED,
 ) -> Listing[RunFacts]:
-    use_of = itemgetter(*map(fields.index, ("JobIDRaw", "Start", "End", "TRESUsageInTot")))
+    use_of = itemgetter(
+        *map(fields.index, ("JobIDRaw", "Start", "End", "NodeList", "TRESUsageInTot"))
+    )
 
     def build(batch: list[list[Values]]) -> list[RunFacts]:
         columns = as_columns(fields, [records[0] for records in batch])
-        runs = _runs(columns, [list(map(use_of, records[1:])) for records in batch], cluster)
+        runs = _runs(
+            columns, [list(map(use_of, records[1:])) for records in batch], cluster, memory
+        )
         if not keep_steps:  # of most steps, only the usage is ever looked at
             return from_columns(RunFacts, run=runs)
         return [
@@ -105,7 +113,12 @@ def _without_placeholders(run: Job) -> Job:
     return run if run.partition or run.workdir else run._replace(name=UNKNOWN_NAME, group=None)
 
 
-def _runs(columns: Columns, steps: Sequence[Sequence[StepUse]], cluster: str | None) -> list[Job]:
+def _runs(
+    columns: Columns,
+    steps: Sequence[Sequence[StepUse]],
+    cluster: str | None,
+    memory: MemoryAccounting,
+) -> list[Job]:
     def each(parse: Callable[..., Any], *fields: str) -> list[Any]:
         return list(map(parse, *(columns.get(field, [""] * len(steps)) for field in fields)))
 
@@ -149,7 +162,7 @@ def _runs(columns: Columns, steps: Sequence[Sequence[StepUse]], cluster: str | N
         exit_code=exit_codes,
         signal=signals,
         ended_by=each(_ended_by, "State"),
-        usage=map(_usage, *measured, steps, ends, elapsed, nodes, gpus),
+        usage=map(partial(_usage, memory), *measured, steps, ends, elapsed, nodes, gpus),
     )
     return [_without_placeholders(run) if run.name == "allocation" else run for run in runs]
 
@@ -188,24 +201,49 @@ def _ended_by(state: str) -> str | None:
 
 
 def _usage(
-    comment: str, energy: str, cpu: str, steps: Sequence[StepUse], end: int | None,
-    elapsed_s: int | None, nodes: Sequence[str], gpus: int | None,
+    memory: MemoryAccounting, comment: str, energy: str, cpu: str, steps: Sequence[StepUse],
+    end: int | None, elapsed_s: int | None, nodes: Sequence[str], gpus: int | None,
 ) -> Usage:  # fmt: skip
     if not (comment or steps) and energy in ("", "0") and cpu == "00:00:00":
         return _NOT_MEASURED
     steps = steps if end else ()
     gpu_util_pct, gpu_mem_pct, gpu_mem_bytes = parse_summary(comment) or (None, None, None)
     gpu_util_peak_pct, fullest_bytes = _gpu_peaks(steps, gpus or 0)
-    return Usage(
+    usage = Usage(
         gpu_util_pct=gpu_util_pct,
         gpu_origin=None if gpu_util_pct is None else "jobstats",
         gpu_mem_pct=gpu_mem_pct,
         gpu_util_peak_pct=gpu_util_peak_pct,
         gpu_mem_bytes=gpu_mem_bytes or fullest_bytes,
-        mem_peak_bytes=_peak(steps, "mem") or None,
         energy_j=_energy(energy),
+    )
+    if len(nodes) > 1 and steps and not _are_all_accounted(nodes, steps, elapsed_s or 0):
+        return usage._replace(is_partly_accounted=True)
+    peaks = [used(step[-1], "mem") for step in steps] if memory.has_true_peaks else []
+    return usage._replace(
+        mem_peak_bytes=_peak(steps, "mem") or None,
+        # One step's files in /dev/shm still count while a later one runs, so all are added up.
+        mem_ceiling_bytes=total(peaks) or None,
         cpu_s=_cpu_s(cpu, steps, elapsed_s, len(nodes)) if end else None,
     )
+
+
+def _are_all_accounted(nodes: Sequence[str], steps: Sequence[StepUse], elapsed_s: int) -> bool:
+    """Returns whether steps ran on every node. Slurm does not see ranks that are started by ssh.
+
+    Where it adopts those, they are in the step 'extern', which otherwise only sleeps.
+    """
+    seconds = Counter[str]()
+    for step_id, start, end, node_list, usage in steps:
+        step_s = (values.epoch(end) or 0) - (values.epoch(start) or 0)
+        if step_id.endswith(".extern"):
+            step_s = min(step_s, int(values.duration(usage_entry(usage, "cpu")) or 0))
+        seconds[node_list] += step_s
+    on_node = Counter[str]()
+    for node_list, step_s in seconds.items():
+        on_node.update(dict.fromkeys(values.nodes(node_list), step_s))
+    least_s = int(LEAST_ACCOUNTED_SHARE * elapsed_s)
+    return all(node in on_node and on_node[node] >= least_s for node in nodes)
 
 
 def usage_entry(usage: str, name: str) -> str:
@@ -237,12 +275,12 @@ def _step(record: Record) -> Step:
 
 def _peak(steps: Sequence[StepUse], name: str) -> int:
     """Of one step, or of the sruns that ran side by side."""
-    alone = max([used(usage, name) or 0 for _, _, _, usage in steps], default=0)
+    alone = max([used(usage, name) or 0 for *_, usage in steps], default=0)
     sruns = [step for step in steps if step[0][-1].isdecimal()]
     if len(sruns) < 2:
         return alone
     changes: list[tuple[int, int]] = []
-    for _, start, end, usage in sruns:
+    for _, start, end, _, usage in sruns:
         if values.epoch(start) and values.epoch(end):
             amount = used(usage, name) or 0
             changes += (int(start), amount), (int(end), -amount)

@@ -1,15 +1,19 @@
 """A job's batch script, submit line and comment, from the controller or from accounting."""
 
 import contextlib
+import os
 from functools import partial
 
-from gpuview.model.job import JobScript, ScriptQuery
+from gpuview.model.job import JobScript, Options, ScriptQuery
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
-from gpuview.model.text import clean
+from gpuview.model.text import clean, original
+from gpuview.schedulers.slurm.sbatch import options_in_script
+from gpuview.schedulers.slurm.submit_line import SubmitLine, parse_submit_line
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import new_separator
+from gpuview.sources.slurm.plan_requests import read_script
 from gpuview.sources.slurm.site import Site, site_of
 
 MOST_LINES = 5000
@@ -30,11 +34,47 @@ def _read(site: Site, job: ScriptQuery) -> JobScript:
         separator = new_separator()
         fields = "-nP", f"--delimiter={separator}", "-o", "SubmitLine,Comment"
         recorded = run("sacct", "-X", f"--jobs={job.raw_id}", *fields).stdout.split(separator)
-        submit_line = recorded[0]
+        submit_line = recorded[0].strip()
         comment = values.text(comment) or "".join(recorded[1:2]).partition("\n")[0]
         if not script.startswith("#!"):
             script = run("sacct", "-B", f"--jobs={job.raw_id}").stdout.split("\n", 2)[-1]
-    lines = script.rstrip().expandtabs().split("\n")[:MOST_LINES] if script.startswith("#!") else []
+    script = script if script.startswith("#!") else ""
+    lines = script.rstrip().expandtabs().split("\n")[:MOST_LINES] if script else []
+    line = _parsed(submit_line, script, job)
     return JobScript(
-        tuple(map(clean, lines)), clean(submit_line.strip()) or None, values.text(comment)
+        tuple(map(clean, lines)),
+        clean(submit_line) or None,
+        values.text(comment),
+        _cleaned(line.options),
+        tuple(map(clean, line.command)),
+        _all_options(script, line, job),
     )
+
+
+def _parsed(submit_line: str, script: str, job: ScriptQuery) -> SubmitLine:
+    def is_script(word: str) -> bool:
+        has_suffix = word.endswith((".sh", ".sbatch", ".slurm", ".bash", ".job"))
+        return has_suffix or os.path.isfile(_path(word, job))
+
+    with contextlib.suppress(ValueError):
+        if os.path.basename(submit_line.partition(" ")[0]) == "sbatch":
+            return parse_submit_line(submit_line, script, is_script)
+    return SubmitLine(())
+
+
+def _all_options(script: str, line: SubmitLine, job: ScriptQuery) -> Options | None:
+    """Once Slurm has forgotten my script, its file tells what I would submit next."""
+    with contextlib.suppress(OSError, ValueError):
+        if not script and line.command and job.is_mine:
+            script = read_script(_path(line.command[0], job))
+        if script or "wrap" in dict(line.options):
+            return _cleaned(tuple(dict((*options_in_script(script), *line.options)).items()))
+    return None
+
+
+def _path(word: str, job: ScriptQuery) -> str:
+    return os.path.join(original(job.workdir or "/"), word)
+
+
+def _cleaned(options: Options) -> Options:
+    return tuple((clean(name), clean(value)) for name, value in options)

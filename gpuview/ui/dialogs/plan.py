@@ -6,7 +6,7 @@ from typing import Any
 from textual.app import App
 
 from gpuview.analysis.state import ClusterState
-from gpuview.model.plan import Options
+from gpuview.model.job import Options
 from gpuview.ui.dialogs.picker import pick
 from gpuview.views.plan.typed import my_jobs_to_plan, typed_plan
 

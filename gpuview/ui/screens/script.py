@@ -7,7 +7,8 @@ from gpuview.model.job import Job
 from gpuview.model.source import Request
 from gpuview.text.cells import Cell
 from gpuview.ui.screens.page import PageScreen
-from gpuview.views.jobs.script import script_lines, script_request
+from gpuview.views.jobs.advice import script_request
+from gpuview.views.jobs.script import script_lines
 from gpuview.views.view import RenderContext
 
 
@@ -17,7 +18,7 @@ class ScriptScreen(PageScreen):
         self._shown_job, self._to_rerun = job, to_rerun
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
-        return [script_request(self._shown_job)]
+        return [script_request(self._shown_job, state)]
 
     def lines(self, context: RenderContext) -> list[Cell]:
         return script_lines(self._shown_job, self._to_rerun, context)

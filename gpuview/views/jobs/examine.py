@@ -21,6 +21,7 @@ from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, UNKNOWN_NAME, Job, 
 from gpuview.model.process import ProcessQuery
 from gpuview.model.source import Request
 from gpuview.schedulers.dialects import why_waiting
+from gpuview.views.jobs.advice import advice_requests, with_fitting_advice
 from gpuview.views.jobs.follow import run_query
 from gpuview.views.jobs.use import recordings_of, use_requests
 from gpuview.views.needs import LOCAL_GPUS, READINGS, gpu_processes, my_recordings
@@ -81,11 +82,13 @@ def accounting_requests(run: Job, state: ClusterState) -> Iterator[Request]:
             yield roles.RUN_UTILISATION.request(_utilisation_query(run, state))
 
 
-def own_requests(job: Job, state: ClusterState) -> list[Request]:
-    """Those that take commands for this job alone."""
+def own_requests(row: JobRow, state: ClusterState) -> list[Request]:
+    """Returns the requests that take commands for this job alone."""
+    job = row.job
     if job.state == "PENDING":  # its place in the queue takes everybody's jobs
         return [roles.WAIT_FACTS.about(job, wait_query(job)), roles.QUEUE.about(job)]
     requests = [*accounting_requests(job, state), *use_requests(job, state)]
+    requests += advice_requests(examined(row, state).row, state)
     if not job.has_ended and any(job in gpu.jobs for gpu in state.local.gpus):
         requests.append(roles.PROCESSES.request(ProcessQuery(state.gpu_pids, everything=True)))
     return requests
@@ -103,11 +106,12 @@ def examined(row: JobRow, state: ClusterState) -> Examined:
     if job.state == "PENDING":
         return Examined(_with_holder(row, state))
     if not job.has_ended:
-        return Examined(state.jobs.find(job.key) or row)
+        return Examined(with_fitting_advice(state.jobs.find(job.key) or row, state))
     run, steps = _with_steps(job, state)
     logs = own_logs(run, state.evidence.logs_of(run))
     findings = ended_findings(run, logs, steps, _node_records(run, state))
-    return Examined(row._replace(job=run, findings=findings, logs=logs), steps)
+    judged = row._replace(job=run, findings=findings, logs=logs)
+    return Examined(with_fitting_advice(judged, state), steps)
 
 
 def _with_holder(row: JobRow, state: ClusterState) -> JobRow:

@@ -156,7 +156,7 @@ def _requests(row: JobRow, state: ClusterState) -> list[Request]:
     if row.members:
         return array_page.array_requests(row, state)
     job = row.job
-    requests = common_requests([best_record(row, state)], state) + own_requests(job, state)
+    requests = common_requests([best_record(row, state)], state) + own_requests(row, state)
     requests += remedy_requests(row, state)
     return requests if job.is_ending_known else [*requests, queue_of(job)]
 

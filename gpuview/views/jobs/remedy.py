@@ -5,8 +5,8 @@ from typing import NamedTuple
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.actions import Update
-from gpuview.model.job import Job, JobRow
-from gpuview.model.plan import Options, PlanQuery, WaitingJob
+from gpuview.model.job import Job, JobRow, Options
+from gpuview.model.plan import PlanQuery, WaitingJob
 from gpuview.model.source import Request
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.schedulers.slurm.options import options_of_job
@@ -19,9 +19,9 @@ class Remedy(NamedTuple):
     update: Update | None  # None where it takes a new job
 
 
-def query_for(job: Job, options: Options = ()) -> PlanQuery:
+def query_for(job: Job, options: Options = (), submitted: Options | None = None) -> PlanQuery:
     waiting = WaitingJob(job.key, job.priority) if job.state == "PENDING" else None
-    return PlanQuery(options, None, options_of_job(job), waiting)
+    return PlanQuery(options, None, options_of_job(job, submitted), waiting)
 
 
 def _may_be_helped(row: JobRow, state: ClusterState) -> bool:
@@ -29,7 +29,7 @@ def _may_be_helped(row: JobRow, state: ClusterState) -> bool:
     job, dialect = row.job, DIALECTS[row.job.scheduler]
     if job.state != "PENDING" or job.user != state.me or not dialect.can_plan or job.gpu_fraction:
         return False
-    is_blocked = dialect.is_held(job) or job.dependency or job.reason == "BeginTime"
+    is_blocked = dialect.is_held(job) or job.dependency or job.reason in ("BeginTime", "Licenses")
     is_plain = job.gpus is not None and len(job.gpus_by_type) <= 1 and "+" not in job.id
     return is_plain and not is_blocked and bool(job.unthrottled_tasks)
 

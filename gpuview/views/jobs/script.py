@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from gpuview.model import roles
 from gpuview.model.hostlist import compress_numbers
-from gpuview.model.job import Job, ScriptQuery
-from gpuview.model.source import Request
-from gpuview.schedulers.slurm.options import line_to_resubmit
+from gpuview.model.job import Job
+from gpuview.model.secrets import MASK, masked
+from gpuview.schedulers.slurm.submit_line import line_to_resubmit
 from gpuview.text.cells import Cell, cell, wrap
-from gpuview.text.page import facts, heading
+from gpuview.text.page import facts, heading, shell_lines
+from gpuview.views.jobs.advice import script_of
 from gpuview.views.view import RenderContext
 
 CHECK_IT = "Check it first: Slurm keeps neither its quoting nor its environment."
@@ -18,29 +18,26 @@ NO_SCRIPT = (
 )
 
 
-def script_request(job: Job) -> Request:
-    return roles.JOB_SCRIPT.about(job, ScriptQuery(job.raw_id))
-
-
 def _task_numbers(tasks: Sequence[Job]) -> str:
     return compress_numbers(sorted({number for task in tasks for number in task.task_numbers}))
 
 
 def script_lines(job: Job, to_rerun: Sequence[Job], context: RenderContext) -> list[Cell]:
     width = context.width
-    snapshot = context.state.snapshots.first(roles.JOB_SCRIPT, ScriptQuery(job.raw_id), job)
+    snapshot = script_of(job, context.state)
     if not (script := snapshot.data):
         told = cell(f"! {snapshot.error}", "warn") if snapshot.error else cell("Reading…", "dim")
         return wrap(told, width)
     lines: list[Cell] = []
     if to_rerun:
-        again = line_to_resubmit(job, script.submit_line, _task_numbers(to_rerun))
-        lines += [*heading("To submit it again", width), *wrap(cell(again, "accent"), width)]
-        lines += wrap(cell(CHECK_IT, "dim"), width)
+        again = line_to_resubmit(job, script, _task_numbers(to_rerun))
+        lines += [*heading("To submit it again", width), *shell_lines(masked(again), width)]
+        put_back = f" Put back what {MASK} stands for." if masked(again) != again else ""
+        lines += wrap(cell(CHECK_IT + put_back, "dim"), width)
     known = (
-        ("Submit line", script.submit_line),
+        ("Submit line", script.submit_line and masked(script.submit_line)),
         ("Folder", job.workdir),
-        ("Comment", script.comment),
+        ("Comment", script.comment and masked(script.comment)),
     )
     lines += [
         *heading("Submitted", width),
@@ -49,5 +46,5 @@ def script_lines(job: Job, to_rerun: Sequence[Job], context: RenderContext) -> l
     ]
     for text in script.lines or [NO_SCRIPT]:
         is_dim = not script.lines or (text.startswith("#") and not text.startswith("#SBATCH"))
-        lines += wrap(cell(text, "dim" if is_dim else ""), width)
+        lines += wrap(cell(masked(text), "dim" if is_dim else ""), width)
     return lines[1:]

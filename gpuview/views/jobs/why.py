@@ -121,7 +121,7 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
         more += (
             request
             for row in rows
-            for request in (*own_requests(row.job, state), *remedy_requests(row, state))
+            for request in (*own_requests(row, state), *remedy_requests(row, state))
         )
     else:
         telling = [row.job for row in rows if row.job.state in ("RUNNING", "FAILED", "TIMEOUT")]

@@ -15,7 +15,6 @@ from gpuview.model.job import JobRow
 from gpuview.model.source import Request
 from gpuview.model.units import format_duration
 from gpuview.tables import column_types
-from gpuview.tables.filter import Filter
 from gpuview.tables.layout import render
 from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import Cell, cell, join, legend
@@ -95,14 +94,11 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     )
 
 
-def matching_nodes(state: ClusterState, scope: Scope, wanted: Filter) -> Sequence[NodeUse]:
-    return select(NODES, node_rows(state, scope), wanted, Sort(), None).rows
-
-
 def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
     state, scope = context.state, context.scope
     if scope.filter.only(*WHOSE):
-        uses = matching_nodes(state, scope, scope.filter.without(*WHOSE))
+        wanted = scope.filter.without(*WHOSE)
+        uses = select(NODES, node_rows(state, scope), wanted, Sort(), None).rows
     totals = type_totals(uses, state.waiting, state.settings.has_several_clusters)
     if not totals:
         return []

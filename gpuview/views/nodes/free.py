@@ -7,17 +7,19 @@ from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.queue_query import QueueQuery
 from gpuview.tables import column_types
-from gpuview.tables.filter import Filter
+from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.views.needs import QUEUES, Needs
-from gpuview.views.nodes.cluster import CLUSTER_VIEW, PREEMPTION, WHOSE, matching_nodes
+from gpuview.views.nodes.cluster import CLUSTER_VIEW, PREEMPTION
+from gpuview.views.nodes.columns import NODES
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
 
 def free_by_type(state: ClusterState, scope: Scope) -> list[TypeTotals]:
     """Totals over the nodes that the filter keeps."""
-    nodes = matching_nodes(state, scope, FREE_VIEW.split_filter(scope.filter)[1])
+    wanted = FREE_VIEW.split_filter(scope.filter)[1]
+    nodes = select(NODES, CLUSTER_VIEW.rows(state, scope), wanted, Sort(), None).rows
     return type_totals(nodes, state.waiting, state.settings.has_several_clusters, scope.job_time_s)
 
 
@@ -50,17 +52,10 @@ def _below(rows: Sequence[TypeTotals], context: RenderContext) -> list[Cell]:
 def _needs(state: ClusterState, scope: Scope) -> Needs:
     """Which job has which GPU costs as much as the queue itself, and only a filter may need it."""
     needs = CLUSTER_VIEW.needs(state, scope)
-    if scope.filter.only("state", "util", "util_pct"):
+    if scope.filter.only("user", "users", "job", "jobs", "state", "util", "util_pct"):
         return needs
     counts = roles.QUEUE.request(QueueQuery(with_indices=False))
     return needs._replace(optional=[counts if each == QUEUES else each for each in needs.optional])
-
-
-def _remark(state: ClusterState, scope: Scope) -> str | None:
-    terms = scope.filter.only(*WHOSE)
-    if not terms or terms == Filter().with_term("user", state.me):
-        return None
-    return f"ignored '{terms}': this report tells what you could get, on any node"
 
 
 FREE_VIEW: View[TypeTotals] = View(
@@ -69,6 +64,5 @@ FREE_VIEW: View[TypeTotals] = View(
     rows=free_by_type,
     needs=_needs,
     adds_up=CLUSTER_VIEW,
-    added_up_regardless=WHOSE,
-    printed=Printed(below=_below, remark=_remark),
+    printed=Printed(below=_below),
 )

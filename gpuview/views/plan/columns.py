@@ -4,7 +4,7 @@ from gpuview.analysis.planning.changes import Change
 from gpuview.analysis.planning.plan import PlanRow
 from gpuview.model.units import format_time
 from gpuview.schedulers.slurm.dialect import SLURM
-from gpuview.schedulers.slurm.options import words_of, words_of_placement
+from gpuview.schedulers.slurm.option_words import words_of, words_of_placement
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
@@ -17,7 +17,7 @@ def options_of(row: PlanRow, change: Change | None = None) -> str:
     words = [
         *([] if row.is_in_my_cluster else [f"--clusters={row.cluster}"]),
         SLURM.submission_options(change.start.submission if change else row.submission),
-        *words_of(resources),
+        *words_of(resources, row.request.script_options),
         *words_of_placement(row.request),
     ]
     return " ".join(words)

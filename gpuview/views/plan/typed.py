@@ -3,9 +3,10 @@
 import shlex
 
 from gpuview.analysis.state import ClusterState
-from gpuview.model.plan import Options
+from gpuview.model.job import Options
 from gpuview.schedulers.dialects import DIALECTS
-from gpuview.schedulers.slurm.options import options_in_words, read_request
+from gpuview.schedulers.slurm.options import read_request
+from gpuview.schedulers.slurm.sbatch import options_in_words
 
 
 def my_jobs_to_plan(state: ClusterState) -> dict[str, str]:
@@ -19,7 +20,6 @@ def my_jobs_to_plan(state: ClusterState) -> dict[str, str]:
 def typed_plan(text: str) -> tuple[str | None, Options]:
     """Raises ValueError."""
     options, others = options_in_words(shlex.split(text))
-    if unknown := [word for word in others if word.startswith("-")] or others[1:]:
+    if unknown := [*read_request((), options).not_understood, *others[1:]]:
         raise ValueError(f"'{unknown[0]}' is not an option that a plan takes")
-    read_request((), options)
     return next(iter(others), None), options

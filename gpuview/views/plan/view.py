@@ -7,24 +7,28 @@ from gpuview.analysis.planning.changes import gpus_in_words, memory_in_words
 from gpuview.analysis.planning.plan import PlanRow
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
-from gpuview.model.job import is_job_id
+from gpuview.model.job import JobRow, is_job_id
 from gpuview.model.plan import PlanQuery, PlanRequest
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.text import capitalised, plural
 from gpuview.model.units import format_duration
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.text.cells import Cell, cell, join, spread, wrap
-from gpuview.views.jobs.remedy import RULES, query_for
+from gpuview.text.page import shell_lines
+from gpuview.views.jobs.remedy import RULES
 from gpuview.views.jobs.why import jobs_in_question, lookup_requests
 from gpuview.views.jobs.why import missing as missing_jobs
 from gpuview.views.needs import Needs
 from gpuview.views.plan.columns import PLAN, options_of
+from gpuview.views.plan.of_job import note_on_job, query_of_job, requests_of_job
 from gpuview.views.queries import about_jobs
 from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
 ESTIMATES = (
     "~ is an estimate, for which every job runs to its time limit and no new one comes first."
 )
+FITS_AS_IT_IS = "There is room for it now, as it is."
+WAITS_IN_THE_BEST_PLACE = "It waits already where it would start soonest."
 
 
 def _job_scope(scope: Scope) -> Scope | None:
@@ -32,13 +36,19 @@ def _job_scope(scope: Scope) -> Scope | None:
     return about_jobs(Scope(), [subject]) if subject and is_job_id(subject) else None
 
 
+def _job_row(state: ClusterState, scope: Scope) -> JobRow | None:
+    about = _job_scope(scope)
+    found = jobs_in_question(state, about) if about else []
+    rows = [row for row in found if row.job.scheduler == SLURM.name]
+    return next((row for row in rows if row.job.state == "PENDING"), next(iter(rows), None))
+
+
 def _query(state: ClusterState, scope: Scope) -> PlanQuery | None:
-    """None until the job that it is about has been found."""
-    if not (about := _job_scope(scope)):
+    """Returns None until the job that it is about, if any, has been looked up."""
+    if not _job_scope(scope):
         return PlanQuery(scope.plan_options, scope.plan_subject)
-    jobs = [row.job for row in jobs_in_question(state, about) if row.job.scheduler == SLURM.name]
-    job = next((each for each in jobs if each.state == "PENDING"), next(iter(jobs), None))
-    return job and query_for(job, scope.plan_options)
+    row = _job_row(state, scope)
+    return row and query_of_job(row, scope.plan_options, state)
 
 
 def _request(state: ClusterState, scope: Scope) -> PlanRequest | None:
@@ -52,6 +62,8 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     about, query = _job_scope(scope), _query(state, scope)
     asked = [] if query is None else [roles.PLAN_REQUEST.request(query)]
     lookups = lookup_requests(state, about) if about else []
+    if row := _job_row(state, scope):
+        lookups += requests_of_job(row, state)
     return Needs(
         required=[nodes], optional=[*asked, *rules], depends_on=[*asked, *rules], unlisted=lookups
     )
@@ -79,27 +91,43 @@ def _request_in_words(context: RenderContext) -> Cell:
     return join(cell(part, "bold") for part in parts if isinstance(part, str))
 
 
+def _heading(context: RenderContext) -> list[Cell]:
+    row = _job_row(context.state, context.scope)
+    note = row and note_on_job(row, context.scope.plan_options, context.state)
+    return [_request_in_words(context), *(wrap(cell(note, "warn"), context.width) if note else ())]
+
+
 def _above(_rows: Sequence[PlanRow], context: RenderContext) -> list[Cell]:
     key = cell("c", "accent") + cell(" plans another job", "dim")
-    return [spread(_request_in_words(context), key, context.width)]
+    request, *notes = _heading(context)
+    return [spread(request, key, context.width), *notes]
 
 
 def _to_paste(label: str, options: str, width: int, tone: str = "") -> list[Cell]:
-    indent = cell("  ")
-    return [
-        *wrap(cell(label, tone), width),
-        *(indent + line for line in wrap(cell(options, "accent"), width - 2)),
-    ]
+    indented = (cell("  ") + line for line in shell_lines(options, width - 2))
+    return [*wrap(cell(label, tone), width), *indented]
+
+
+def _is_as_submitted(row: PlanRow, context: RenderContext) -> bool:
+    """Returns whether the job that waits can start in this way already, with no other options."""
+    waiting = _job_row(context.state, context.scope) if row.request.waiting_job else None
+    if not waiting or context.scope.plan_options:
+        return False
+    job = waiting.job
+    is_its_own = row.submission.reservation == job.reservation
+    return is_its_own and row.partition in (job.partition or "").split(",")
 
 
 def _page_lines(row: PlanRow, context: RenderContext) -> list[Cell]:
-    width = context.width
+    width, is_as_submitted = context.width, _is_as_submitted(row, context)
+    if row.starts_now and is_as_submitted:
+        return wrap(cell(FITS_AS_IT_IS, "good"), width)
     if row.starts_now:
         return _to_paste("It starts now with", options_of(row), width, "good")
     lines = wrap(cell(f"{'Not now' if row.can_start else 'Never'}: {row.reason}.", "bold"), width)
     for change in row.changes:
         lines += _to_paste(f"{capitalised(change.text)}:", options_of(row, change), width, "good")
-    if row.can_start:
+    if row.can_start and not is_as_submitted:
         lines += _to_paste("To wait:", options_of(row), width)
     return lines + (wrap(cell(ESTIMATES, "dim"), width) if row.start else [])
 
@@ -108,7 +136,9 @@ def _best_options(row: PlanRow) -> str:
     return options_of(row, row.changes[0] if row.changes else None)
 
 
-def _preview(row: PlanRow, _context: RenderContext) -> list[Cell]:
+def _preview(row: PlanRow, context: RenderContext) -> list[Cell]:
+    if not row.changes and _is_as_submitted(row, context):
+        return [(), cell("It waits here already.", "dim")]
     change = cell(row.changes[0].text if row.changes else "", "good")
     return [change, cell("y", "accent") + cell(" copies ", "dim") + cell(_best_options(row))]
 
@@ -118,7 +148,12 @@ def _printed_advice(rows: Sequence[PlanRow], context: RenderContext) -> list[Cel
         return []
     soonest, width = min(rows, key=lambda row: row.rank), context.width
     lines: list[Cell] = [()]
-    if soonest.can_start:
+    if soonest.can_start and _is_as_submitted(soonest, context):
+        lines += wrap(cell(FITS_AS_IT_IS if soonest.starts_now else WAITS_IN_THE_BEST_PLACE), width)
+    elif unknown := soonest.request.not_understood:
+        note = f"A plan does not understand {' '.join(unknown)}, so it cannot say when this starts."
+        lines += wrap(cell(note, "warn"), width)
+    elif soonest.can_start:
         label = "To start now:" if soonest.starts_now else "To start soonest:"
         lines += _to_paste(label, options_of(soonest), width)
     changed = [row for row in rows if row.changes and not soonest.starts_now]
@@ -156,7 +191,7 @@ PLAN_VIEW: View[PlanRow] = View(
     needs=_needs,
     config_name="plan",
     printed=Printed(
-        above=lambda _, context: [_request_in_words(context)],
+        above=lambda _, context: _heading(context),
         below=_printed_advice,
         missing=_missing,
     ),

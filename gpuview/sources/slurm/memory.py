@@ -1,0 +1,34 @@
+"""What Slurm's figures for memory mean at this site."""
+
+import glob
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from gpuview.sources.slurm import values
+
+FIRST_TO_READ_CGROUP_PEAKS = (24, 11)
+
+
+class MemoryAccounting(NamedTuple):
+    has_page_cache: bool  # which fills up to the limit in any job that reads or writes much
+    has_true_peaks: bool  # the cgroup's own, and not the largest of some samples
+
+
+SAMPLED = MemoryAccounting(has_page_cache=False, has_true_peaks=False)
+
+
+def memory_accounting(config: Mapping[str, str]) -> MemoryAccounting:
+    """Takes the controller's settings."""
+    is_from_cgroup = config.get("JobAcctGatherType") == "jobacct_gather/cgroup"
+    if not is_from_cgroup or "no_file_cache" in config.get("JobAcctGatherParams", "").lower():
+        return SAMPLED
+    reads_peaks = values.version(config) >= FIRST_TO_READ_CGROUP_PEAKS and _kernel_keeps_peaks()
+    return MemoryAccounting(has_page_cache=True, has_true_peaks=reads_peaks)
+
+
+@cache
+def _kernel_keeps_peaks() -> bool:
+    """Cgroup v2 has them from Linux 5.19. This host's kernel stands for those of the nodes."""
+    files = "memory/memory.max_usage_in_bytes", "*/memory.peak"
+    return any(glob.glob(f"/sys/fs/cgroup/{name}") for name in files)
