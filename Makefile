@@ -2,14 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-lab test-host-lab test-newer-lab test-install lint bench screenshots clean
+.PHONY: run test test-lab test-host-lab test-newer-lab test-vm test-install lint bench screenshots clean
 
 run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)
 
 # Many tests wait for a child or a timer, so four at once are quicker even on two cores.
 test: $(VENV)/.test
-	$(BIN)/pytest -m 'not lab' -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -m 'not lab and not vm' -n 4 --dist worksteal $(ARGS)
 
 # Needs root, on Debian 12 or 13. The labs mostly wait, so they run side by side.
 test-lab: $(VENV)/.test
@@ -21,6 +21,10 @@ test-host-lab:
 
 test-newer-lab:
 	tests/lab/run-newer python3 -Pm pytest -p no:cacheprovider -m 'lab and not host' tests/lab $(ARGS)
+
+# Needs root. It is slow, and so no part of CI.
+test-vm:
+	tests/lab/vm $(ARGS)
 
 test-install: $(VENV)/.test
 	$(BIN)/python -m tests.install $(PYTHON)

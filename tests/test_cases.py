@@ -31,5 +31,7 @@ def test_case(path, request):
         report = case.report(check["run"])
         assert report.status == 0 and check.get("says", "") in report.stderr
         assert len(report.rows) == check.get("count", len(report.rows))
+        if "prints" in check:
+            assert check["prints"] in case.text(check["run"]).stdout
         for wanted in check.get("rows", ()):
             assert any(has(row, wanted) for row in report.rows), report.rows

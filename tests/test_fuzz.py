@@ -23,6 +23,7 @@ from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import JobId, JobKey, LogPlace, ScriptQuery, Span, WaitQuery
+from gpuview.model.limits import Limits
 from gpuview.model.plan import PlanQuery
 from gpuview.model.process import HostReading
 from gpuview.model.recording import LiveUsageQuery, SeriesQuery
@@ -377,7 +378,7 @@ RESERVATION = f"ReservationName=r StartTime={NOW + 600} EndTime={NOW + 9000} Nod
     ("source", "shown", "parse"),
     [
         ("slurm_limits", ASSOC_MGR, lambda text: limits.parse_limits(text, ("alice", "1"), limits.Definitions())),
-        ("slurm_reservations", RESERVATION, lambda text: reservations.parse_reservations(text, "alice", {"g"}, list)),
+        ("slurm_reservations", RESERVATION, lambda text: reservations.parse_reservations(text, "alice", {"g"}, Limits)),
         ("slurm_node_details", "NodeName=gpu01 CPUEfctv=12 CPUTot=16 MemSpecLimit=4000 Owner=u(1)", lambda text: node_details.parse_node_details(text, with_owners=True)),
     ],
     ids=["assoc_mgr", "reservations", "nodes"],
@@ -484,7 +485,9 @@ def test_the_sums_of_prometheus(exporter, sums):
         mock.patch.object(Api, "_post", post),
         mock.patch.object(Queries, "sums", return_value=queries),
         mock.patch.object(Prometheus, "exporters", return_value=[Queries(exporter, "")]),
-        mock.patch.object(gpu_time, "exporter_facts", return_value=mock.Mock(scrape_interval_s=30)),
+        mock.patch.object(
+            gpu_time, "exporter_facts", return_value=mock.Mock(scrape_intervals_s={"gpu01": 30})
+        ),
         mock.patch("time.time", return_value=end),
     ):
         try:

@@ -117,7 +117,7 @@ def test_the_load_is_attributed_to_its_process(load):
 
 
 def output_of(*arguments):
-    return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True).stdout
+    return subprocess.check_output(["nvidia-smi", *arguments], text=True)
 
 
 @pytest.fixture
@@ -133,7 +133,10 @@ def read_first_gpu():
 def test_one_busy_thread_is_full_utilisation_with_little_activity(load, read_first_gpu):
     gpu = read_first_gpu()
     ((capability,),) = smi("gpu", "compute_cap")[:1]
-    monitored = output_of("dmon", "-i0", "-c3", "-su", "--gpm-metrics", "2,5,10").splitlines()
+    # Its first two lines have no figures of activity yet.
+    monitored = output_of(
+        "dmon", "-i", "0", "-c", "5", "-s", "u", "--gpm-metrics", "2,5,10"
+    ).splitlines()
     theirs = monitored[-1].split()[-3:] if float(capability) >= 9 else ["-"] * 3
     for ours, figure in zip(
         (gpu.sm_active_pct, gpu.tensor_active_pct, gpu.dram_active_pct), theirs, strict=True
@@ -147,9 +150,9 @@ def test_links_and_the_recovery_action(load, read_first_gpu):
     fields = "pcie.link.gen.current,pcie.link.width.current,pcie.link.gen.max,pcie.link.width.max"
     theirs = [int(figure) if figure.isdigit() else None for figure in smi("gpu", fields)[0]]
     assert [gpu.pcie_gen, gpu.pcie_width, gpu.pcie_best_gen, gpu.pcie_best_width] == theirs
-    links_up = len(re.findall(r"Link \d+: [\d.]+ GB/s", output_of("nvlink", "-s", "-i0")))
+    links_up = len(re.findall(r"Link \d+: [\d.]+ GB/s", output_of("nvlink", "-s", "-i", "0")))
     assert (gpu.health.nvlinks_up or 0, gpu.health.nvlinks_down or 0) == (links_up, 0)
-    action = re.search(r"GPU Recovery Action +: (\w+)", output_of("-q", "-i0"))
+    action = re.search(r"GPU Recovery Action +: (\w+)", output_of("-q", "-i", "0"))
     assert gpu.health.recovery_action == (0 if action and action[1] == "None" else None)
 
 

@@ -93,6 +93,7 @@ def _summary(tasks: Sequence[Job]) -> Job:
         gpu_indices={},
         end=max(ends) if len(ends) == len(tasks) else None,
         exit_code=None,
+        other_exit_code=None,
         signal=None,
         usage=usage,
     )

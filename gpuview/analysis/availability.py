@@ -66,7 +66,7 @@ class _ClusterOffers:
 
 def _routes_into(rules: Rules, jobs: Sequence[Job], name: str) -> list[Route]:
     partition = rules.partition(name)
-    found = routes(partition, rules.limits)
+    found = routes(partition, rules.limits, reserved_qos=rules.reserved_qos)
     if not partition.backfills and any(_blocks_queue(job, name) for job in jobs):
         return [route._replace(obstacle=route.obstacle or "others wait first") for route in found]
     return found

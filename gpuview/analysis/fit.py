@@ -78,9 +78,16 @@ def amounts_of(
 ) -> Amounts:
     amounts = {"cpu": cpus, "mem": memory, "node": nodes, "gpu": sum(gpus.values())}
     amounts |= {f"gpu:{gpu_type.lower()}": count for gpu_type, count in gpus.items()}
-    billed = [weight * amounts.get(name, 0) for name, weight in partition.billing_weights] or [cpus]
-    billing = math.floor(max(billed) if partition.bills_largest else sum(billed))
-    return amounts | {"billing": billing, RUNNING_JOBS: 1, SUBMITTED_JOBS: 1}
+    return amounts | {"billing": _billing(amounts, partition), RUNNING_JOBS: 1, SUBMITTED_JOBS: 1}
+
+
+def _billing(amounts: Amounts, partition: Partition) -> int:
+    billed = {name: weight * amounts.get(name, 0) for name, weight in partition.billing_weights}
+    if not partition.bills_largest or not billed:
+        return math.floor(sum(billed.values()) if billed else amounts["cpu"])
+    added = {name for name in billed if partition.adds_gpus_to_largest and name.startswith("gpu")}
+    largest = max((cost for name, cost in billed.items() if name not in added), default=0)
+    return math.floor(largest + sum(billed[name] for name in added))
 
 
 def amounts_of_job(job: Job, partition: Partition) -> Amounts:
@@ -94,9 +101,8 @@ def _obstacles(
 ) -> Iterator[str]:
     partition = route.partition
     yield from filter(None, (route.obstacle, vacancy.obstacle))
-    if not vacancy.accounts.admits(*route.lineage) or (
-        route.needs_reservation and not vacancy.reservation
-    ):
+    is_admitted = vacancy.admission.admits(route.lineage, route.qos, partition.name)
+    if not is_admitted or (route.needs_reservation and not vacancy.reservation):
         yield CLOSED
     if (partition.gives_whole_nodes or request.whole.is_exclusive) and not vacancy.is_empty:
         yield "whole nodes only"
@@ -106,6 +112,10 @@ def _obstacles(
         yield "reserved"
     if vacancy.cpus is not None and amounts["cpu"] > vacancy.cpus and not partition.shares_cpus:
         yield "no CPU left"
+    if cap := partition.max_cpus_per_node:
+        in_others = sum(cpus for name, cpus in vacancy.cpus_by_partition if name != partition.name)
+        if amounts["cpu"] + max(0, vacancy.cpus_taken - in_others) > cap:
+            yield "the partition's CPU limit"
     # Slurm wants the default for each GPU to be free even for a job that names less for its node.
     by_default = 0 if request.whole.mem_per == "gpu" else partition.defaults.mem_per_gpu_bytes or 0
     needed = max(amounts["mem"], by_default * request.gpus)

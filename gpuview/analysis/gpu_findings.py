@@ -80,6 +80,9 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
         yield hardware(
             "warn", "remap pending", "a memory row remap is pending: the GPU needs a reset"
         )
+    if health.failed_readings:
+        message = f"the driver cannot read its {health.failed_readings}: it may need a reset"
+        yield hardware("warn", "reading failed", message)
     if health.nvlink_new_errors:
         errors = plural(health.nvlink_new_errors, "new NVLink error")
         yield hardware("warn", "NVLink errors", f"{errors} in the last 10 minutes")

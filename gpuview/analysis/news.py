@@ -115,7 +115,7 @@ def news(before: Queue, after: Queue, me: str) -> Iterator[Event]:
             yield _event(job, "started", "started")
         elif (
             job.state == "PENDING"
-            and (reason := why_waiting(job)).severity == "bad"
+            and (reason := why_waiting(job)).severity != "info"
             and (not old or old.reason != job.reason)
         ):
             yield Event("trouble", job._replace(start=job.submit), reason)

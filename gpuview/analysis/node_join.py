@@ -115,10 +115,19 @@ class NodeJoin:
         # A source that names jobs has named every one that it saw; an index adds only a guess.
         names_jobs = any(gpu.holders is not None for gpu in report.reading.devices())
         cards = report.reading.gpus
-        lacks_minors = len(cards) > 1 and all(card.minor is None for card in cards)
-        doubtful = names_jobs or lacks_minors or not report.pci_order
-        count = len(self._node.gpus)
-        return match_slots(report.reading.gpus, count, self._slots_of(own), evidence, doubtful)
+        lacks_minors = all(card.minor is None for card in cards)
+        doubtful = names_jobs or (lacks_minors and len(cards) > 1) or not report.pci_order
+        may_be_renumbered = lacks_minors and report.from_driver
+        if may_be_renumbered and not own:
+            own = self._only_job_of_reader(len(cards))
+        count, own_slots = len(self._node.gpus), self._slots_of(own)
+        return match_slots(cards, count, own_slots, evidence, doubtful, may_be_renumbered)
+
+    def _only_job_of_reader(self, gpus: int) -> Job | None:
+        """Returns the job into which a login that sees so many GPUs must have been adopted."""
+        user = self._report.host.own_user if self._report.host else None
+        jobs = [j for j in self._jobs_here if j.user == user and len(self._slots_of(j)) == gpus]
+        return jobs[0] if len(jobs) == 1 else None
 
     def _held_gpu(self, gpu: Gpu, slot: Slot | None, unplaced: bool) -> HeldGpu:
         node, rows = self._node, self._rows[gpu.key]

@@ -40,6 +40,7 @@ class Outlook:
         self._queue, self._planned_for = answers.queue, planned_for
         self._reservations = schedule.reservations[answers.name, answers.cluster]
         self._empty: dict[str, Vacancy] = {}
+        self._limiting_cpus = {p.name for p in rules.partitions.values() if p.max_cpus_per_node}
         self.sees_all_jobs = bool(answers.queue and not answers.queue.hidden)
 
     @cached_property
@@ -87,7 +88,8 @@ class Outlook:
         # The mark outlasts a plan, so it counts only where the planned job may be hidden.
         node = node._replace(planned=node.planned and not self.sees_all_jobs)
         first, reserved = next(iter(planned), None), self._reservations.get(node.name, ())
-        return node, Claims(self._jobs_on(node), first, reserved, self._details(node))
+        has_limit = not self._limiting_cpus.isdisjoint(node.partitions)
+        return node, Claims(self._jobs_on(node), first, reserved, self._details(node), has_limit)
 
     def moments(self, node: Node, planned: Sequence[Job]) -> Iterator[Moment]:
         """The present first, and then each time at which something comes free."""

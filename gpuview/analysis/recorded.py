@@ -135,10 +135,12 @@ def _with_host_usage(usage: Usage, by_node: Sequence[Sequence[Recording]]) -> Us
         return usage
     peak = sum(max(each.mem_peak_bytes for each in on_node) for on_node in by_node)
     ceilings = [max(each.cgroup_peak_bytes or 0 for each in on_node) for on_node in by_node]
+    # With a cgroup, the recorder counts shared pages once, and samples at each new peak.
+    is_better = all(ceilings) or usage.peak_has_page_cache or not usage.mem_peak_bytes
     return usage._replace(
         cpu_s=usage.cpu_s or sum(cpu_s),
-        # With a cgroup, the recorder counts shared pages once, and samples at each new peak.
-        mem_peak_bytes=peak if all(ceilings) else usage.mem_peak_bytes or peak,
+        mem_peak_bytes=peak if is_better else usage.mem_peak_bytes,
+        peak_has_page_cache=False,
         mem_ceiling_bytes=max(ceilings) if all(ceilings) else usage.mem_ceiling_bytes,
     )
 

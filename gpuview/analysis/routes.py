@@ -1,7 +1,7 @@
 """The ways in which I may submit a job to a partition: with each of my accounts and its QoS."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gpuview.model.limits import Association, Limit, Limits, Qos
@@ -31,23 +31,24 @@ class Route(NamedTuple):
 
 
 def routes(
-    partition: Partition, limits: Limits, nodes: int = 1, named: Submission = ANY_WAY
+    partition: Partition,
+    limits: Limits,
+    nodes: int = 1,
+    named: Submission = ANY_WAY,
+    reserved_qos: Collection[str] = (),
 ) -> list[Route]:
-    """The default way first. A closed partition has one route, which says why."""
+    """Returns the routes that differ, the default one first. A closed partition has one, which
+    says why. A QoS that a reservation names differs by that alone."""
     submission = Submission(partition.name or None)
     plain = Route(
         partition,
         submission,
-        None,
+        _node_obstacle(partition, Qos(), nodes),
         partition.limit_s or math.inf,
         needs_reservation=partition.needs_reservation,
     )
     if not partition.open_to_me:
         return [plain._replace(obstacle=CLOSED)]
-    if partition.min_nodes > nodes:
-        return [plain._replace(obstacle=f"{partition.min_nodes} nodes or more")]
-    if nodes > (partition.max_nodes or nodes):
-        return [plain._replace(obstacle=f"{plural(partition.max_nodes or 0, 'node')} at most")]
     if not limits.rows:
         if limits.needs_association:
             return [plain._replace(obstacle="you have no account")]
@@ -55,9 +56,18 @@ def routes(
     if unknown := _unknown_name(limits, named):
         return [plain._replace(obstacle=unknown)]
     distinct: dict[Route, Route] = {}
-    for route in _by_account_and_qos(plain, limits, named):
-        distinct.setdefault(route._replace(submission=submission, qos=""), route)
+    for route in _by_account_and_qos(plain, limits, named, nodes):
+        qos = route.qos if route.qos in reserved_qos else ""
+        distinct.setdefault(route._replace(submission=submission, qos=qos), route)
     return list(distinct.values()) or [plain._replace(obstacle=CLOSED)]
+
+
+def _node_obstacle(partition: Partition, qos: Qos, nodes: int) -> str | None:
+    if nodes < partition.min_nodes and not qos.overrides_partition_min_nodes:
+        return f"{partition.min_nodes} nodes or more"
+    if nodes > (partition.max_nodes or nodes) and not qos.overrides_partition_max_nodes:
+        return f"{plural(partition.max_nodes or 0, 'node')} at most"
+    return None
 
 
 def _unknown_name(limits: Limits, named: Submission) -> str | None:
@@ -80,7 +90,9 @@ def my_associations(limits: Limits, partition: str) -> list[Association]:
     ]
 
 
-def _by_account_and_qos(plain: Route, limits: Limits, named: Submission) -> Iterator[Route]:
+def _by_account_and_qos(
+    plain: Route, limits: Limits, named: Submission, nodes: int
+) -> Iterator[Route]:
     partition, default_account = plain.partition, limits.rows[0].account
     for association in my_associations(limits, partition.name):
         if named.account not in (None, association.account):
@@ -98,6 +110,7 @@ def _by_account_and_qos(plain: Route, limits: Limits, named: Submission) -> Iter
             account = None if is_usual else association.account
             yield plain._replace(
                 submission=Submission(partition.name, account, name if at or is_named else None),
+                obstacle=_node_obstacle(partition, qos, nodes),
                 limit_s=math.inf if qos.overrides_partition_time else plain.limit_s,
                 limits=limits.binding(partition.qos, name, association),
                 lineage=lineage,

@@ -25,6 +25,7 @@ class Rules(NamedTuple):
     limits: Limits
     node_details: Mapping[str, NodeDetails]
     are_known: bool  # all that decides whether a job can start has been read
+    reserved_qos: frozenset[str] = frozenset()  # those that a reservation admits or refuses
 
     def partition(self, name: str) -> Partition:
         return self.partitions.get(name) or Partition(name)
@@ -38,12 +39,17 @@ def rules_by_cluster(snapshots: Snapshots) -> RulesByCluster:
         needed = (snapshots.first(role, about=of) for role in _NEEDED)
         queue = snapshots.first(roles.QUEUE, about=of).data
         is_partial = queue is not None and not queue.query.is_whole
+        reservations = snapshots.first(roles.RESERVATIONS, about=of).data
+        named = [each.admission.qos_names for each in reservations.rows] if reservations else []
         return Rules(
             partitions=snapshots.first(roles.PARTITIONS, about=of).data or {},
             limits=snapshots.first(roles.LIMITS, about=of).data or _NO_LIMITS,
             node_details=snapshots.first(roles.NODE_DETAILS, about=of).data or {},
             are_known=not is_partial
             and all(each.status not in ("loading", "failed") for each in needed),
+            reserved_qos=frozenset().union(
+                *(each.denied | (each.allowed or set()) for each in named)
+            ),
         )
 
     return {(each.scheduler or "", each.cluster): rules(each) for each in snapshots.of(roles.QUEUE)}

@@ -23,17 +23,21 @@ def match_slots(
     own_slots: Sequence[int],
     evidence: Mapping[str, Collection[int]],
     doubtful: bool = False,
+    may_be_renumbered: bool = False,
 ) -> dict[str, Slot]:
     """Slots by GPU key.
 
     `own_slots` are those of the job that gpuview runs in. `evidence` gives, for a GPU with a
-    job seen on it, the slots of that job. With `doubtful`, no index is certain.
+    job seen on it, the slots of that job. With `doubtful`, no index is certain. With
+    `may_be_renumbered`, the reader may have been confined to a job, and have seen only its GPUs.
     """
     by_index = [unit for card in cards for unit in card.slices or [card]]
     by_minor = [unit for card in sorted(cards, key=_minor) for unit in card.slices or [card]]
     if len(by_index) == len(own_slots) < slot_count:
         # A device cgroup shows only the job's GPUs, renumbered. In any order, they are its own.
         return {gpu.key: Slot(slot, False) for gpu, slot in zip(by_index, own_slots, strict=True)}
+    if len(by_index) < slot_count and may_be_renumbered:
+        return {}
     if len(by_index) != slot_count:
         # Some GPUs are hidden from us or from Slurm, so the positions may have shifted.
         minors = ((gpu.key, _minor(gpu)) for gpu in cards if not gpu.slices)

@@ -13,13 +13,14 @@ from gpuview.analysis.waste import with_measured_time
 from gpuview.model.gpu_time import Period
 from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import ENDED_STATES, Job, JobRow, Measured, Span
+from gpuview.model.job import ENDED_STATES, MOST_BELIEVED, Job, JobRow, Measured, Span
 from gpuview.model.recording import Recording
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import HOUR, known_total, percent, total
 
 ROUNDING_S = 2
+NEARLY_FULL = 0.9  # of a limit on memory
 
 
 def join_runs(
@@ -168,10 +169,13 @@ def cpu_efficiency_pct(run: Job) -> float | None:
 
 
 def memory_efficiency_pct(run: Job) -> float | None:
-    """Unknown after an out-of-memory kill, whose peak falls between two samples."""
-    return (
-        None if run.state == "OUT_OF_MEMORY" else percent(run.usage.mem_peak_bytes, run.mem_bytes)
-    )
+    """Returns the peak as a share of the request, where the peak tells what the run needed.
+
+    That of a kill for memory falls between two samples. The page cache fills any limit.
+    """
+    pct = percent(run.usage.mem_peak_bytes, run.mem_bytes)
+    most = NEARLY_FULL if run.usage.peak_has_page_cache else MOST_BELIEVED
+    return None if run.state == "OUT_OF_MEMORY" or (pct or 0) > 100 * most else pct
 
 
 def time_efficiency_pct(run: Job) -> float | None:

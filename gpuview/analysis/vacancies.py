@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpuview.analysis.reservations import Unused, unused_part
 from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.node import Node, NodeDetails
-from gpuview.model.partition import AccessList, Reservation
+from gpuview.model.partition import Admission, Reservation
 from gpuview.model.units import MINUTE
 
 
@@ -26,7 +26,10 @@ class Vacancy(NamedTuple):
     lasts_s: float = math.inf
     ends_with: str | None = None
     reservation: str | None = None  # that a job has to name
-    accounts: AccessList = AccessList()
+    admission: Admission = Admission()
+    # Only where a partition limits the CPUs that its jobs take of a node.
+    cpus_taken: int = 0
+    cpus_by_partition: tuple[tuple[str | None, int], ...] = ()  # of the jobs that can be seen
 
     def free_gpus(self, gpu_type: str) -> int:
         """A request that names no type may get GPUs of several."""
@@ -40,6 +43,7 @@ class Claims(NamedTuple):
     planned: Job | None = None  # the first that the scheduler means to start there
     reservations: Sequence[Reservation] = ()
     details: NodeDetails = NodeDetails()
+    has_cpu_limit: bool = False  # in one of its partitions
 
 
 def vacancies(node: Node, claims: Claims, me: str, now: float) -> Iterator[Vacancy]:
@@ -79,6 +83,14 @@ def _unallocated(node: Node, claims: Claims, me: str, now: float) -> Vacancy:
         is_empty=is_empty,
         has_other_users=bool(others) or not (is_empty or claims.jobs),
     )
+    if claims.has_cpu_limit:
+        vacancy = vacancy._replace(
+            cpus_taken=(node.cpus_total or 0) - (node.cpus_free or 0),
+            cpus_by_partition=tuple(
+                (job.partition, (job.cpus or 0) // len(job.nodes or job.planned_nodes))
+                for job in claims.jobs
+            ),
+        )
     is_owned = details.owner not in (None, me) and not is_empty
     if is_owned or any(job.exclusive == "user" for job in others):
         return vacancy._replace(obstacle="another user's node")
@@ -116,7 +128,7 @@ def _without(vacancy: Vacancy, reserved: Unused | None) -> Vacancy | None:
 def _inside(
     reservation: Reservation, node: Node, claims: Claims, whole: Vacancy, now: float
 ) -> Vacancy:
-    inside = whole._replace(reservation=reservation.name, accounts=reservation.accounts)
+    inside = whole._replace(reservation=reservation.name, admission=reservation.admission)
     if (own := unused_part(reservation, node, claims.jobs)) is None:
         return inside
     gpus = Counter(own.gpus if reservation.gpus else dict(whole.gpus))

@@ -70,6 +70,13 @@ NAN_LOSS = Cause(
     r"|FloatingPointError.*nan|for gradients from .* is non-finite|Tensor had NaN values",
 )
 UNEXPLAINED = Cause("failed", "failed", "failed", "Read the end of its log.")
+LOG_NOT_OPENED = Cause(
+    "missing-file",
+    "log not opened",
+    "could not open its log",
+    "Check that the folders of its --output and --error exist on the compute nodes, "
+    "and that you can write there.",
+)
 EXCEPTION = Cause("exception", "exception", "raised an exception", "Its traceback shows where.")
 
 _gpu_oom = partial(Cause, "gpu-oom", "GPU OOM", "ran out of GPU memory")

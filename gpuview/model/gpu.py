@@ -136,6 +136,7 @@ class Health(NamedTuple):
     nvlinks_up: int | None = None
     nvlinks_down: int | None = None  # that were up before, or are on its neighbours
     nvlink_new_errors: int | None = None  # in the last ten minutes
+    failed_readings: str | None = None  # those that nvidia-smi shows as ERR!, in words
 
     @property
     def is_faulty(self) -> bool:

@@ -22,6 +22,7 @@ NOTHING: Mapping[str, Any] = MappingProxyType({})
 FAILED_STATES = frozenset(
     {"FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 )
+RESIZING = "RESIZING"  # of accounting's record for the time before a job was resized
 RUNAWAY = "RUNAWAY"  # accounting never heard of its end
 ENDED_STATES = FAILED_STATES | {"COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED", RUNAWAY}
 LEFT_THE_QUEUE = "ENDED"  # gpuview's own state, until accounting says how the job ended
@@ -31,6 +32,8 @@ STATE_CODES = {
     "OOM": "OUT_OF_MEMORY", "PD": "PENDING", "PR": "PREEMPTED", "R": "RUNNING",
     "RQ": "REQUEUED", "S": "SUSPENDED", "TO": "TIMEOUT",
 }  # fmt: skip
+
+MOST_BELIEVED = 1.05  # of what a job holds; a use far above it is a miscount
 
 Options = tuple[tuple[str, str], ...]  # by sbatch's long names
 
@@ -128,6 +131,7 @@ class Usage(NamedTuple):
     gpus_measured: int = 0
     mem_used_bytes: int | None = None
     mem_peak_bytes: int | None = None
+    peak_has_page_cache: bool = False  # which grows to the limit in a job that reads or writes much
     # The most that any one of its nodes can have held, by the kernel's own peaks.
     mem_ceiling_bytes: int | None = None
     cpu_s: float | None = None
@@ -166,6 +170,8 @@ class Job(NamedTuple):
     end: float | None = None
     elapsed_s: float | None = None
     limit_s: float | None = None
+    restarts: int | None = None
+    run_id: str | None = None  # Slurm's SLUID, which is new after each restart
     # What it holds, or while it waits, what each of its tasks asks for.
     tasks: int = 1
     throttled_tasks: int = 0  # of those, the ones that its array's throttle holds back
@@ -189,6 +195,7 @@ class Job(NamedTuple):
     stderr: str | None = None
     # How it ended.
     exit_code: int | None = None
+    other_exit_code: int | None = None  # one that accounting would show as the same number
     signal: int | None = None
     ended_by: str | None = None
     usage: Usage = Usage()
@@ -204,7 +211,7 @@ class Job(NamedTuple):
 
     @property
     def has_ended(self) -> bool:
-        was_cut_off = self.state in ("REQUEUED", "RESIZING") and bool(self.end and self.start)
+        was_cut_off = self.state in ("REQUEUED", RESIZING) and bool(self.end and self.start)
         return self.state in ENDED_STATES or self.state == LEFT_THE_QUEUE or was_cut_off
 
     @property

@@ -80,6 +80,9 @@ class Qos(NamedTuple):
     used_by_account: Mapping[tuple[str, Measure, str], float] = {}
     overrides_partition_qos: bool = False
     overrides_partition_time: bool = False
+    overrides_partition_min_nodes: bool = False
+    overrides_partition_max_nodes: bool = False
+    limit_factor: float | None = None  # multiplies the limits on amounts of its jobs' accounts
     needs_reservation: bool = False
     preempts: frozenset[str] = frozenset()
     priority: float = 0  # that it adds to a job's
@@ -106,13 +109,24 @@ class Limits(Listing[Association]):
             names.reverse()
         layers = [tuple(for_account(self.qos[name], account)) for name in names]
         inherited = self.accounts[account].limits if account in self.accounts else ()
-        layers.append((*association.limits, *(each for each in inherited if each.is_shared)))
-        layers.append(tuple(each for each in inherited if not each.is_shared))
+        factor = next(filter(None, (self.qos[name].limit_factor for name in names)), 1)
+        own = *association.limits, *(each for each in inherited if each.is_shared)
+        layers.append(_scaled(own, factor))
+        layers.append(_scaled((each for each in inherited if not each.is_shared), factor))
         found: list[Limit] = []
         for layer in layers:
             overridden = {(each.over, each.measure, each.resource) for each in found}
             found += (x for x in layer if (x.over, x.measure, x.resource) not in overridden)
         return tuple(found)
+
+
+def _scaled(limits: Iterable[Limit], factor: float) -> tuple[Limit, ...]:
+    return tuple(
+        each._replace(limit=int(each.limit * factor))
+        if each.setting in ("GrpTRES", "MaxTRESPJ")
+        else each
+        for each in limits
+    )
 
 
 def for_account(qos: Qos, account: str) -> Iterable[Limit]:

@@ -1,7 +1,7 @@
 """Partitions and reservations: who may run where, and with what by default."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -37,8 +37,10 @@ class Partition(NamedTuple):
     defaults: Defaults = Defaults()
     billing_weights: tuple[tuple[str, float], ...] = ()
     bills_largest: bool = False  # and not the sum
+    adds_gpus_to_largest: bool = False
     min_nodes: int = 0
     max_nodes: int | None = None
+    max_cpus_per_node: int | None = None  # for all its jobs there together
     max_mem_per_node_bytes: int | None = None
     max_mem_per_cpu_bytes: int | None = None  # a job that asks for more is given more CPUs
     tier: int = 0  # a higher one's jobs go first
@@ -54,6 +56,19 @@ class Partition(NamedTuple):
 Partitions = Mapping[str, Partition]
 
 
+class Admission(NamedTuple):
+    """With what a job must be submitted to use a reservation."""
+
+    accounts: AccessList = AccessList()
+    qos_names: AccessList = AccessList()
+    partitions: AccessList = AccessList()
+
+    def admits(self, lineage: Sequence[str], qos: str, partition: str) -> bool:
+        """`lineage` is the job's account and that account's parents."""
+        is_account = self.accounts.admits(*lineage)
+        return is_account and self.qos_names.admits(qos) and self.partitions.admits(partition)
+
+
 class Reservation(NamedTuple):
     name: str
     start: float
@@ -64,7 +79,7 @@ class Reservation(NamedTuple):
     gpus: Mapping[str, int] = {}  # by type, on each of those nodes
     is_maintenance: bool = False
     is_mine: bool = False
-    accounts: AccessList = AccessList()
+    admission: Admission = Admission()
     owners: tuple[str, ...] = ()  # users, groups and accounts; with a minus, all but that one
 
     @property

@@ -54,4 +54,5 @@ class HostReading(Record):
     mem_total_bytes: int | None = None
     load: float | None = None
     own_job: JobRef | None = None  # the job that gpuview itself runs in
+    own_user: str | None = None  # who was logged in to read it
     names_every_job: bool = True  # otherwise a process with no job may still be in one

@@ -47,7 +47,7 @@ def too_old(reports: Sequence[NodeReport], now: float) -> str | None:
 class ExporterFacts(NamedTuple):
     name: str
     names_jobs: bool
-    scrape_interval_s: float | None
+    scrape_intervals_s: Mapping[str, float]  # by node; each target may have its own
 
 
 class Frame(NamedTuple):

@@ -66,6 +66,7 @@ class LiveUsage(NamedTuple):
     cpu_s: float | None = None
     busy_cpus: float | None = None  # since the answer before this one
     mem_bytes: int | None = None
+    mem_has_page_cache: bool = False
     gpu_util_pct: float | None = None  # the mean of its GPUs
     gpu_mem_bytes: int | None = None  # on all of them
 

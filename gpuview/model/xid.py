@@ -18,6 +18,7 @@ _MEANINGS = {
     32: XidMeaning("a corrupt command stream", "unclear"),
     43: XidMeaning("work was stopped after a fault", "program"),
     45: XidMeaning("cleanup after a kill or another Xid", "neither"),
+    46: XidMeaning("it stopped processing", "hardware", needs_reset=True),
     48: XidMeaning("an uncorrectable memory error", "hardware", needs_reset=True),
     62: XidMeaning("its microcontroller halted", "hardware", needs_reset=True),
     63: XidMeaning("a memory row was marked for remapping", "neither"),
@@ -28,12 +29,17 @@ _MEANINGS = {
     94: XidMeaning("a memory error that hit one program", "hardware"),
     95: XidMeaning("a memory error that spread", "hardware", needs_reset=True),
     109: XidMeaning("a context switch stalled", "unclear", needs_reset=True),
+    110: XidMeaning("a security fault", "hardware", needs_reset=True),
     119: XidMeaning("its firmware stopped answering", "driver", needs_reset=True),
     120: XidMeaning("its firmware failed", "driver", needs_reset=True),
+    136: XidMeaning("an NVLink failed to train", "hardware", needs_reset=True),
     140: XidMeaning("an unrecovered memory error", "hardware", needs_reset=True),
     143: XidMeaning("it failed to start", "hardware", needs_reset=True),
-    149: XidMeaning("an NVLink fault", "hardware"),
+    **dict.fromkeys(range(144, 151), XidMeaning("an NVLink fault", "hardware")),
     154: XidMeaning("the driver's recovery action changed", "neither"),
+    155: XidMeaning("an NVLink went down", "hardware", needs_reset=True),
+    156: XidMeaning("a part of it was retired", "hardware", needs_reset=True),
+    158: XidMeaning("a fatal timeout", "hardware", needs_reset=True),
 }
 _UNLISTED = XidMeaning("an error that NVIDIA's Xid catalogue explains", "unclear")
 _BLAME_IN_WORDS = {

@@ -110,9 +110,11 @@ class _Waiter:
 
     def is_over(self, rows: Sequence[JobRow]) -> bool:
         live = [row for row in rows if not row.job.has_ended]
-        for row in live if self._scope.until != "trouble" else ():
-            if row.why_waiting and row.why_waiting.kind == "never":
-                self._tell(f"job {row.job.id} cannot start as it is. {row.why_waiting.message}")
+        for row in live:
+            reason = row.why_waiting
+            ends_the_wait = reason and reason.kind == "never" and self._scope.until == "trouble"
+            if reason and reason.kind in ("never", "held") and not ends_the_wait:
+                self._tell(f"job {row.job.id} cannot start as it is. {reason.message}")
         return is_over(live, [row for row in rows if row.job.has_ended], self._scope)
 
     def wait_for_accounting(self) -> None:

@@ -30,6 +30,7 @@ class Dialect(ABC):
     can_plan: bool = False  # whether gpuview can tell when a job would start
     verbs: tuple[str, ...] = ("cancel", "hold", "release")
     accounting_delay_s: float = 0  # after a job has left the queue, when all is well
+    no_log_signal: int | None = None  # that it reports for a job whose log could not be opened
     has_queue_positions: bool  # whether the order of its waiting jobs is the order of starting
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """What each source says when it is asked."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ from gpuview.text.page import labelled
 from gpuview.views.cluster_column import cluster_column
 from gpuview.views.needs import ALL_NODES, LOCAL_GPUS, READINGS, Needs
 from gpuview.views.view import Printed, RenderContext, Scope, View
+
+NEWEST_TESTED_SLURM = (26, 5)
 
 _SECONDS = column_types.DURATION._replace(format="{:.2f}s".format)
 _TONES = {"ok": "good", "absent": "dim"}
@@ -102,8 +105,9 @@ def _exporters(source: Source[Any, Any], state: ClusterState) -> Iterator[str]:
     for other, snapshot in state.snapshots.of(roles.EXPORTERS).items():
         for exporter in snapshot.data.rows if snapshot.data and other.label == source.label else ():
             jobs = "names jobs" if exporter.names_jobs else "names no job"
-            interval_s = exporter.scrape_interval_s
-            scraped = f" and is scraped every {round(interval_s, 1):g} s" if interval_s else ""
+            found = sorted(round(each, 1) for each in exporter.scrape_intervals_s.values())
+            span = " to ".join(f"{each:g}" for each in dict.fromkeys(found[:1] + found[-1:]))
+            scraped = f" and is scraped every {span} s" if span else ""
             yield f"{exporter.name} {jobs}{scraped}"
 
 
@@ -126,6 +130,17 @@ def _coverage(reports: Sequence[NodeReport], state: ClusterState) -> Iterator[st
         yield f"{plural(len(unknown), 'node')} unknown to the scheduler: {compress(unknown)}"
 
 
+def _untested(source: str, version: str | None) -> str | None:
+    numbers = tuple(map(int, re.findall(r"\d+", version or "")[:2]))
+    if source != "slurm" or numbers <= NEWEST_TESTED_SLURM:
+        return None
+    newest = "{}.{:02}".format(*NEWEST_TESTED_SLURM)
+    return (
+        f"this Slurm is newer than any that this gpuview was tested on ({newest}), "
+        "so check its answers against Slurm's own, and look for a newer gpuview"
+    )
+
+
 def _checks(state: ClusterState, scope: Scope) -> list[Check]:
     answers = _needs(state, scope).look_up(state.snapshots).listed
     versions = state.snapshots.first(roles.VERSIONS).data or {}
@@ -133,7 +148,8 @@ def _checks(state: ClusterState, scope: Scope) -> list[Check]:
     def check(source: Source[Any, Any], snapshot: Snapshot[object]) -> Check:
         name, data = source.name, snapshot.data
         version = f"driver {data.driver}" if isinstance(data, NodeReading) else versions.get(name)
-        return Check(name, source.cluster, snapshot, _describe(data, source, state), version)
+        found = "; ".join(filter(None, (_describe(data, source, state), _untested(name, version))))
+        return Check(name, source.cluster, snapshot, found or None, version)
 
     return [check(each, answers[each]) for each in state.snapshots.sources if each in answers]
 

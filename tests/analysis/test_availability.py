@@ -39,7 +39,7 @@ def site(partition="", config=None, reservation=None, jobs=(), nodes=None, mine=
         "slurm_nodes": nodes_of(*(nodes or [node(**SIZE)])),
         "slurm_partitions": parse_partitions(f"PartitionName=gpu {partition}", {"lab"}, settings),
         "slurm_limits": mine or limits(),
-        "slurm_reservations": parse_reservations(reserved, "alice", {"lab"}, lambda: [("vision", "science")]),
+        "slurm_reservations": parse_reservations(reserved, "alice", {"lab"}, lambda: mine or limits()),
         "slurm_node_details": {},
     }  # fmt: skip
     return state_of(**known | answers)
@@ -252,3 +252,10 @@ def test_a_node_that_is_marked_as_planned_for_no_job_that_i_see(hidden, expected
     assert (
         available(site(nodes=[node(planned=True, **SIZE)], slurm=Queue(hidden=hidden))) == expected
     )
+
+
+@pytest.mark.parametrize(("flags", "gpus"), [("", 2), ("MAX_TRES", 4), ("MAX_TRES_GRES", 3)])
+def test_how_the_weights_add_up_to_what_is_billed(flags, gpus):
+    weights = "TRESBillingWeights=CPU=10,Node=10,GRES/gpu=10"
+    state = site(weights, {"PriorityFlags": flags}, mine=limits(user="GrpTRES=billing=40(0)"))
+    assert available(state)[0] == gpus

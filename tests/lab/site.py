@@ -14,6 +14,10 @@ def admin(command):
     return run("root", "env", "-u", "SLURM_CLUSTERS", *command.split()).stdout
 
 
+def slurm_version():
+    return tuple(map(int, admin("sinfo -V").split()[1].split(".")[:2]))
+
+
 class Site(ExitStack):
     def __enter__(self):
         self.callback(self.clear)
@@ -21,7 +25,7 @@ class Site(ExitStack):
 
     @property
     def reserves_gpus(self):
-        return " 22." not in admin("sinfo -V")
+        return slurm_version() >= (23, 11)
 
     def clear(self, *job_ids):
         if job_ids := job_ids or admin("squeue -ah -o %F").split():

@@ -8,6 +8,10 @@ import time
 
 import pytest
 
+from gpuview.sources.schedulers import SLURM_COMMANDS
+from gpuview.sources.slurm.queue import has_steps, read_queue
+from gpuview.sources.slurm.site import Site as SlurmSite
+from tests.lab.site import slurm_version
 from tests.lab.support import (
     GPUVIEW,
     app,
@@ -213,4 +217,15 @@ def test_a_running_job_is_requeued_and_its_log_is_followed_into_the_rerun(site, 
                 choose(terminal, "requeue", "requeue")
                 confirm(terminal, "What runs now is killed first")
                 terminal.sees(f"{job_id} requeued")
-            assert follower.stdout.read().endswith("\n200\nSECOND RUN\n")
+            followed = follower.stdout.read()
+            assert "\n200\n" in followed and followed.endswith("SECOND RUN\n")
+
+
+def test_steps_are_found_where_the_controller_does_not_manage_them(site):
+    if slurm_version() < (24, 5):
+        pytest.skip("this Slurm has no step manager")
+    site.configure("SlurmctldParameters=enable_stepmgr", "PrologFlags=Alloc")
+    with slurm_job("alice", script="sleep 3; srun sleep 600") as job_id:
+        job = read_queue(SlurmSite(), f"--jobs={job_id}").rows[0]
+        assert not has_steps(SLURM_COMMANDS, job)
+        eventually(lambda: has_steps(SLURM_COMMANDS, job))

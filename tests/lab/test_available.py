@@ -1,12 +1,13 @@
 """What `free` calls available starts on a real Slurm, and one GPU more does not."""
 
+import json
 import os
 import random
 
 import pytest
 
-from tests.lab.site import NODES, admin
-from tests.lab.support import rows, squeue
+from tests.lab.site import NODES, admin, slurm_version
+from tests.lab.support import GPUVIEW, rows, run, squeue
 from tests.support.commands import by, eventually
 
 pytestmark = pytest.mark.lab
@@ -148,6 +149,60 @@ def test_a_partitions_rule(site, rule):
     site.start("bob", "-w gpu01 --gres=gpu:1")
     site.configure(partition=rule)
     check_by_submitting(site)
+
+
+def test_a_partitions_limit_on_the_cpus_of_a_node(site):
+    site.configure(partition="MaxCPUsPerNode=8")
+    site.start("bob", "-w gpu02 --gres=gpu:1 -c 8")
+    site.start("bob", "-w gpu01 --gres=gpu:1 -c 4")
+    offers = check_by_submitting(site)
+    assert offers["h100"]["blocked_by"] == {"the partition's CPU limit": 7}
+    assert offers["a100"]["available"] == 5
+
+
+def test_a_qos_that_multiplies_my_limit(site):
+    site.limit("user alice", "GrpTRES=gres/gpu=2")
+    site.limit("qos site", "LimitFactor=2")
+    assert check_by_submitting(site)["h100"]["available"] == 4
+
+
+def test_a_qos_whose_limits_are_percentages(site):
+    if slurm_version() < (23, 11):
+        pytest.skip("this Slurm has no such QoS")
+    admin("sacctmgr -i add qos quarter Flags=Relative MaxTRESPerUser=gres/gpu=25")
+    site.callback(admin, "sacctmgr -i delete qos quarter")
+    site.configure(partition="QOS=quarter")
+    site.callback(site.clear)
+    assert check_by_submitting(site)["h100"]["available"] == 4
+
+
+def test_a_qos_that_lifts_the_partitions_limit_on_nodes(site):
+    site.configure(partition="MaxNodes=1")
+    plan = "plan", "--gpus", "2", "--nodes", "2"
+    assert not any(row["starts_now"] for row in json.loads(run("alice", GPUVIEW, *plan, "--json", check=False).stdout)["rows"])  # fmt: skip
+    site.limit("qos site", "Flags+=PartitionMaxNodes")
+    assert site.started(site.submit("alice", f"{rows(*plan)[0]['options']} -t 5"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "way"),
+    [
+        ("QOS=site", "--partition=gpu --reservation=r"),
+        ("QOS=urgent", "--partition=gpu --qos=urgent --reservation=r"),
+        ("Users=alice QOS=high", None),
+        ("Users=alice AllowedPartitions=gpu", "--partition=gpu --reservation=r"),
+        ("Users=alice AllowedPartitions=other", None),
+    ],
+)
+def test_a_reservation_for_a_qos_or_a_partition(site, rule, way):
+    if slurm_version() < (25, 11):
+        pytest.skip("this Slurm has no such reservations")
+    site.configure("PartitionName=other Nodes=gpu01")
+    site.limit("user alice", "QOS+=urgent")
+    assert site.reserve("r", f"Nodes=gpu04 {rule}")
+    assert free()["L40S"]["available_with"] == ({way: 2} if way else {})
+    options = f"{way or '--reservation=r'} --gres=gpu:L40S:2 -t 5"
+    assert bool(site.started(site.submit("alice", options))) == bool(way)
 
 
 def test_where_i_could_preempt_it_says_that_more_may_be_had(site):

@@ -1,9 +1,15 @@
 """Each further exporter's series, and the deeper readings, from the real servers."""
 
+import re
 import time
+from collections import Counter
 
 import pytest
 
+from gpuview.model.history_query import HistoryQuery
+from gpuview.model.settings import Settings
+from gpuview.sources.telemetry.gpu_time import _Loader
+from gpuview.sources.telemetry.prometheus import Prometheus
 from tests.lab.support import GPUVIEW, rows
 from tests.support.commands import by
 from tests.support.prometheus import Backfill, prometheus, victoria_metrics
@@ -11,9 +17,27 @@ from tests.support.prometheus import Backfill, prometheus, victoria_metrics
 pytestmark = [pytest.mark.lab, pytest.mark.host]
 
 
+def since(minutes, then, before):
+    return lambda age: then if age < minutes else before
+
+
+# The gauge and the utilisation by their age in minutes, the driver's recovery action, and what
+# must be said: whether the GPU is faulty, and the Xid that has a finding.
+XIDS = {
+    "its first Xid": (since(8, 74, None), since(0, 0, 50), None, False, 74),
+    "a first and fatal one": (since(8, 79, None), since(8, 0, 50), None, True, 79),
+    "45 follows a fault": (lambda age: 45 if age < 7.4 else 48 if age < 8 else 0, since(8, 0, 50), None, True, 48),
+    "it works again": (since(20, 119, 0), lambda age: 0 if 9 < age < 20 else 50, None, False, 119),
+    "old, and it worked after": (119, since(90, 0, 50), None, False, None),
+    "old, and the driver is content": (119, since(0, 0, 0), 0, False, None),
+    "old, and idle ever since": (since(100, 119, 0), since(100, 0, 50), None, True, 119),
+    "a fatal timeout": (since(8, 158, 0), since(8, 0, 50), None, True, 158),
+}  # fmt: skip
+
+
 def series():
     """Each exporter is under a cluster of its own."""
-    fill = Backfill(time.time(), minutes=30)
+    fill = Backfill(time.time(), minutes=150)
     card = {"instance": "gpu04:9835", "uuid": "0b6f-4", "cluster": "smi"}
     fill.add("nvidia_smi_gpu_info", card | {"name": "NVIDIA H100 PCIe"}, 1)
     figures = {
@@ -43,6 +67,18 @@ def series():
     fill.add("DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL", labels, lambda age: 9 if age < 4 else 2)
     fill.add("DCGM_FI_DEV_FB_USED", {"Hostname": "spare01", "gpu": 0, "cluster": "memory"}, 512)
     fill.add("DCGM_FI_DEV_FB_USED", {"Hostname": "gpu04", "gpu": 0, "cluster": "memory"}, 512)
+
+    for at, (code, util, action, _, _) in enumerate(XIDS.values()):
+        labels = {"Hostname": "gpu04", "gpu": at, "cluster": "xid"}
+        fill.dcgm(labels, util)
+        fill.add("DCGM_FI_DEV_XID_ERRORS", labels, code)
+        fill.add("DCGM_FI_DEV_GET_GPU_RECOVERY_ACTION", labels, action)
+
+    labels = {"Hostname": "gpu04", "gpu": 0, "DCGM_FI_DEV_GPU_MINOR_NUMBER": 0, "cluster": "new"}
+    renamed = {"GPU_UTIL_RATIO": 64, "BOARD_POWER_WATTS": 311, "GPU_TEMP_CELSIUS": 58, "FB_USED": 9}
+    for name, value in (renamed | {"XID_ERROR": lambda age: 74 if age < 8 else None}).items():
+        fill.add(f"DCGM_FI_DEV_{name}", labels, value)
+    fill.dcgm({"Hostname": "gpu03", "gpu": 0, "cluster": "new"}, lambda age: 33)
 
     for name, value in {"GPU_UTIL": 70, "FB_FREE": 61_000, "FB_RESERVED": 920}.items():
         fill.add(f"DCGM_FI_DEV_{name}", {"Hostname": "gpu04", "gpu": 0, "cluster": "part"}, value)
@@ -92,6 +128,40 @@ def test_dcgm_exporters_profiling_series_xids_and_nvlink_errors(report):
     has(gpu, util_pct=100, sm_active_pct=12, tensor_active_pct=3, dram_active_pct=25)
     has(gpu, mem_active_pct=31, nvlink_bytes_per_s=120)
     assert "Xid 74" in str(gpu["alerts"]) and "7 new NVLink errors" in str(gpu["alerts"])
+
+
+def test_what_the_last_xid_tells(report):
+    gpus = [row for row in report("xid", "gpus --cluster") if row["origin"]]
+    said = [
+        (gpu["state"] == "faulty", re.findall(r"Xid (\d+)", str(gpu["alerts"]))) for gpu in gpus
+    ]
+    assert dict(zip(XIDS, said, strict=True)) == {
+        name: (is_faulty, [str(code)] if code else [])
+        for name, (*_, is_faulty, code) in XIDS.items()
+    }
+
+
+def test_dcgms_newer_names_beside_its_older_ones(report):
+    old, new = (row for row in report("new", "gpus --cluster") if row["origin"])
+    has(new, node="gpu04", util_pct=64, power_w=311, temp_c=58)
+    assert old["util_pct"] == 33 and "Xid 74" in str(new["alerts"])
+
+
+@pytest.mark.parametrize("job", [{}, {"hpc_job": 7}], ids=["by node", "by job"])
+def test_each_node_has_its_own_scrape_interval(tmp_path, job):
+    fill = Backfill(time.time(), minutes=300)
+    for node in "abc":
+        fill.dcgm({"Hostname": node, "gpu": 0} | job, lambda age, n=node: None if n == "c" and age % 2 else 0)  # fmt: skip
+    with prometheus(fill, tmp_path) as url:
+        settings = Settings(prometheus=url)
+        query = HistoryQuery(start=fill.end - 4 * 3600, end=fill.end)
+        periods = _Loader(Prometheus(settings), settings).read(query).rows
+    measured_s = Counter()
+    for period in periods:
+        for (node, *_), gpu_time in period.by_job.get("7", ()):
+            measured_s[node] += gpu_time[0]
+        measured_s.update({node: totals[0][-1] for node, totals in period.by_node.items()})
+    assert measured_s == pytest.approx(dict.fromkeys("abc", 4 * 3600), rel=0.13)
 
 
 def test_an_exporter_without_used_memory_is_found_and_gives_no_total(report):

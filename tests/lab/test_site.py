@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.lab.site import admin
+from tests.lab.site import admin, slurm_version
 from tests.lab.support import GPUVIEW, app, rows, run, squeue
 from tests.support.commands import by, eventually
 
@@ -91,9 +91,10 @@ def test_the_databases_own_settings(site):
     site.configure_database("PrivateData=jobs\nMaxQueryTimeRange=3-0")
     eventually(lambda: "Too wide" in run("alice", "sacct", "-S", "now-9days", check=False).stderr)
     document, said = report(*everybodys)
-    assert [row["user"] for row in document["rows"]] == ["alice"] and "PrivateData" in said
+    assert [row["user"] for row in document["rows"]] == ["alice"]
+    assert ("PrivateData hides" if slurm_version() < (26, 5) else "may be partial") in said
     assert document["sources"]["slurm_history"]["private"]
-    assert "PrivateData" not in report("history", "-M", "lab")[1]  # my own runs are all there
+    assert not report("history", "-M", "lab")[1]  # my own runs are all there
     assert "users' history" in by("source", rows("doctor"))["slurm_privacy"]["detail"]
 
 

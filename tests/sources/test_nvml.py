@@ -95,7 +95,10 @@ def test_a_mismatch_is_named_with_its_cure(nvml):
 def test_a_refused_field_is_unknown_and_costs_nothing_else(nvml, key, field, status):
     healthy, gpu = read(nvml, "h100x8", "fan = 40", f"1.{key} = {status}").gpus[:2]
     assert getattr(gpu, field) is None and getattr(healthy, field) is not None
-    assert (gpu.fault, gpu.processes, gpu.health) == (None, (), healthy.health)
+    assert (gpu.fault, gpu.processes) == (None, ())
+    assert gpu.health._replace(failed_readings=None) == healthy.health
+    is_shown_as_err = status == "UNKNOWN" and key in ("util", "temp", "power", "fan")
+    assert briefs(gpu) == (["reading failed"] if is_shown_as_err else [])
 
 
 def test_a_gpu_lost_before_the_start_keeps_its_row(nvml):
@@ -200,7 +203,9 @@ def test_mig_slices_have_memory_and_processes_and_no_utilisation(nvml):
         ("remapped_rows = 0 1 1 0", ["remap pending"]), ("remapped_rows = 0 1 0 1", ["remap failed"]),
         ("0.pcie_link = 3 16", ["slow PCIe link"]), ("0.pcie_link = 5 8", ["slow PCIe link"]),
         ("pcie_link = 1 8\nutil = 0", []), ("pcie_link = 1 1\nname = NVIDIA GH200 480GB", []),
-        ("0.nvlinks_down = 2", ["NVLink down"]), ("nvlinks_down = 6", []), ("0.nvlinks_down = 18", []),
+        ("0.nvlinks_down = 2", ["NVLink down"]), ("nvlinks_down = 6", []), ("0.nvlinks_down = 18", ["NVLink down"]),
+        ("0.nvlinks_down = 18\nname = NVIDIA B200", ["NVLink down"]), ("nvlinks_down = 18", []),
+        ("0.nvlinks_down = 18\nname = NVIDIA H200 NVL", []), ("0.nvlinks_down = 18\nname = NVIDIA H100 PCIe", []),
         ("recovery_action = 1", ["needs recovery"]), ("recovery_action = 3", ["needs recovery"]),
     ],
 )  # fmt: skip

@@ -113,7 +113,8 @@ def test_a_name_cannot_forge_gpu_indices():
 
 def test_a_forgery_in_a_comment_gives_no_index_and_never_a_wrong_one():
     text = detail(1, "job1", 0) + detail(2, "job2", 1, comment="\n" + detail(1, "job1", 3))
-    assert set(parse_grants(text, [job(1, on=[0]), job(2, on=[1])])) == {"2"}
+    grants = parse_grants(text, [job(1, on=[0]), job(2, on=[1])])
+    assert grants["1"] is None and grants["2"].indices == {"gpu01": (1,)}
 
 
 @versions

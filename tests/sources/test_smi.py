@@ -7,8 +7,12 @@ import sys
 import psutil
 import pytest
 
+from gpuview.model.gpu import NodeReading
+from gpuview.model.job import Queue
+from gpuview.model.process import HostReading
+from gpuview.model.readings import NodeReport
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import SourceError
+from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.units import MIB
 from gpuview.sources import children
 from gpuview.sources.telemetry import smi
@@ -16,7 +20,7 @@ from gpuview.sources.telemetry.ssh import Ssh
 from gpuview.sources.users import user_name
 from tests.support.commands import by, eventually, gpuview, rows
 from tests.support.nvml import STAND_IN
-from tests.support.states import NOW
+from tests.support.states import NOW, gpu, job, node, nodes_of, state_of
 
 DRIVERS = ("470.256.02", "515.65.01", "535.216.01", "550.144.03", "570.86.15", "590.48.01")
 
@@ -130,9 +134,14 @@ def test_procs_lists_each_hosts_processes(remote, nvml, spawn):
     assert (total["processes"], total["gpus"]) == (2, 2)
 
 
-def one_round(*lines):
+def test_a_reading_that_fails_is_a_warning(remote, nvml):
+    nvml.write("h100x8", "count = 2", "util = 0", "1.power = UNKNOWN")
+    first, second = (row["alerts"] for row in rows("gpus", "--cluster", "--ssh", "ws1") if row["node"] == "ws1")  # fmt: skip
+    assert (first, second) == ([], ["the driver cannot read its power: it may need a reset"])
+
+
+def one_round(*lines, fields="fields index,uuid,mig.mode.current"):
     rounds = smi.Rounds()
-    fields = "fields index,uuid,mig.mode.current"
     return [rounds.add(f"{smi.MARK} {line}\n", NOW) for line in (fields, *lines, "end")][-1]
 
 
@@ -153,3 +162,29 @@ def test_a_process_is_tied_to_its_job_by_its_cgroup():
     seen, hidden = host.processes[7], host.processes[8]
     assert (seen.job.raw_id, seen.started, seen.command) == ("4821", NOW - 90, "python a, b �[2J")
     assert hidden.unseen and hidden.user is None
+
+
+def test_a_login_in_a_job_knows_its_job_and_the_minors_of_its_gpus():
+    node, host = one_round(
+        "gpu 0, GPU-a, 00000000:3B:00.0",
+        "minor /proc/driver/nvidia/gpus/0000:3b:00.0/information:Device Minor: \t 2",
+        "own 9",
+        "ps      9  90 2048 alice    sh -c loop",
+        "file /proc/9/cgroup:0::/system.slice/slurmstepd.scope/s8FM/step_extern/user/task_0",
+        "listed 9        4821     extern 0       0",
+        fields="fields index,uuid,pci.bus_id",
+    )
+    assert (node.gpus[0].minor, host.own_job, host.processes) == (2, ("slurm", "4821"), {})
+
+
+@pytest.mark.parametrize(("login", "holders"), [("alice", [("2",)] * 2), ("root", [])])
+def test_renumbered_gpus_are_never_drawn_as_another_users(login, holders):
+    reading = NodeReading((gpu(0, minor=None), gpu(1, minor=None)))
+    host = HostReading({}, own_user=login)
+    state = state_of(
+        Settings(ssh="gpu01"),
+        slurm=Queue((job(1, on=[0, 1]), job(2, "alice", on=[2, 3]))),
+        slurm_nodes=nodes_of(node(range(4), hostname="gpu01")),
+        ssh=Listing((NodeReport("gpu01", "ssh", NOW, reading, host, from_driver=True),)),
+    )
+    assert [each.job_ids for each in state.nodes.gpus if each.report] == holders

@@ -10,10 +10,12 @@ from gpuview.logs.causes import UNEXPLAINED
 from gpuview.model.finding import Finding, Severity
 from gpuview.model.history import Step
 from gpuview.model.hostlist import node_key
-from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, RUNAWAY, Job
+from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, RESIZING, RUNAWAY, Job
 from gpuview.model.log_scan import Cause, LogEvent, LogScan, latest_nan_lines
 from gpuview.model.units import format_duration, format_size
 from gpuview.schedulers.dialects import DIALECTS
+
+LONGEST_LAUNCH_S = 60
 
 _BY_STATE = {
     "TIMEOUT": causes.TIME_LIMIT,
@@ -54,6 +56,7 @@ def ending(run: Job, steps: Sequence[Step] = ()) -> str:
         "BOOT_FAIL": "One of its nodes failed to boot. That is not the job's fault.",
         "PREEMPTED": f"It was preempted{after}, to make room for another job.",
         "REQUEUED": f"It was put back in the queue{after}.",
+        RESIZING: f"It was resized{after}, and went on.",
         "DEADLINE": "It could not end before its deadline.",
     }.get(run.state) or _failure(run, after)
     killed = [step.id for step in steps if step.state == "OUT_OF_MEMORY"]
@@ -63,19 +66,37 @@ def ending(run: Job, steps: Sequence[Step] = ()) -> str:
 
 
 def _failure(run: Job, after: str) -> str:
-    because = f" {DIALECTS[run.scheduler].title} says: {run.reason}." if run.reason else ""
+    title = DIALECTS[run.scheduler].title
+    because = f" {title} says: {run.reason}." if run.reason else ""
+    if could_not_open_log(run):
+        return f"{title} could not open its log, so its script never ran."
     if run.signal:
         return f"It was killed by {_signal_name(run.signal)}{after}.{because}"
-    if code := run.exit_code:
-        meaning = (
-            f"a command got {_signal_name(code - 128)}"
-            if 128 < code < 160
-            else _SHELL_CODES.get(code)
-        )
+    if run.other_exit_code and not run.exit_code:
+        return f"It failed{after}, perhaps with exit code 128, which accounting shows as 0."
+    if run.other_exit_code and run.exit_code:
+        codes = run.exit_code, run.other_exit_code
+        meanings = (f" {code} means that {_meaning(code)}." for code in codes if _meaning(code))
         return (
-            f"It failed with exit code {code}{after}{f': {meaning}' if meaning else ''}.{because}"
+            f"It failed with exit code {run.exit_code} or {run.other_exit_code}{after}; "
+            f"this {title}'s accounting shows both alike.{''.join(meanings)}"
         )
+    if code := run.exit_code:
+        meaning = f": {said}" if (said := _meaning(code)) else ""
+        return f"It failed with exit code {code}{after}{meaning}.{because}"
     return f"It ended as {run.state.lower().replace('_', ' ')}{after}.{because}"
+
+
+def _meaning(exit_code: int) -> str | None:
+    """Returns what a shell means by that exit code, if anything."""
+    if 128 < exit_code < 160:
+        return f"a command got {_signal_name(exit_code - 128)}"
+    return _SHELL_CODES.get(exit_code)
+
+
+def could_not_open_log(run: Job) -> bool:
+    is_marked = run.signal is not None and run.signal == DIALECTS[run.scheduler].no_log_signal
+    return is_marked and (run.elapsed_s or 0) <= LONGEST_LAUNCH_S
 
 
 class Verdict(NamedTuple):
@@ -91,6 +112,8 @@ def verdict_of_logs(logs: Sequence[LogScan]) -> Verdict | None:
 
 def verdict_of(run: Job, logs: Sequence[LogScan], steps: Sequence[Step] = ()) -> Verdict | None:
     """None for a run that ended well, as far as anybody knows."""
+    if could_not_open_log(run):
+        return Verdict(causes.LOG_NOT_OPENED)
     by_scheduler = _BY_STATE.get(run.state)
     has_killed_step = any(step.state == "OUT_OF_MEMORY" for step in steps)
     if has_killed_step and by_scheduler is not causes.NODE_FAILURE:
@@ -128,6 +151,8 @@ def _nan_at_the_end(logs: Sequence[LogScan]) -> Verdict | None:
 
 
 def _by_exit_code(run: Job) -> Cause:
+    if run.other_exit_code:
+        return UNEXPLAINED
     if run.exit_code == 127:
         return causes.COMMAND_MISSING
     return (
@@ -142,8 +167,8 @@ def cause_finding(verdict: Verdict, run: Job | None = None, steps: Sequence[Step
     finding = Finding(cause.kind, _SEVERITIES.get(cause.kind, "bad"), cause.brief, "", cause.advice)
     said = ending(run, steps) if run else ""
     if not event:
-        is_told = run and (cause in (UNEXPLAINED, _BY_STATE.get(run.state)) or run.exit_code == 127)
-        if is_told:
+        told_by_ending = UNEXPLAINED, causes.COMMAND_MISSING, causes.LOG_NOT_OPENED
+        if run and cause in (*told_by_ending, _BY_STATE.get(run.state)):
             return finding._replace(message=said)
         return finding._replace(message=f"It {cause.what}.", evidence=(said,))
     finding = finding._replace(evidence=(event.line,), log_line=event.line)

@@ -5,15 +5,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpuview.analysis.gpus import ProcessRow
+from gpuview.analysis.usage import NEARLY_FULL
 from gpuview.model.finding import Finding
-from gpuview.model.job import Job
+from gpuview.model.job import MOST_BELIEVED, Job
 from gpuview.model.job_size import JobSize
 from gpuview.model.recording import HostSample, LiveUsage, Recording
 from gpuview.model.units import HOUR, MINUTE, format_duration, format_size, known_total
 
 CPU_WINDOW_S = 10 * MINUTE
-# Far over the limit, shared pages are counted twice, or the site does not enforce it.
-NEARLY_FULL, MOST_BELIEVED = 0.9, 1.05
 GROWTH_WINDOW_S, LEAST_GROWTH_WINDOW_S, GROWTH_PARTS = HOUR, 10 * MINUTE, 4
 HALF_FULL, LONGEST_FORECAST_S = 0.5, 12 * HOUR
 MEMORY_MARGIN = 1.5
@@ -57,11 +56,14 @@ def memory_pressure(
 ) -> Iterator[Finding]:
     if not job.mem_bytes:
         return
-    limit, used, place = job.mem_bytes, live.mem_bytes if live else job.usage.mem_used_bytes, ""
+    limit, used, place = job.mem_bytes, job.usage.mem_used_bytes, ""
+    if live:
+        used = None if live.mem_has_page_cache else live.mem_bytes
     fullest = max(recordings, key=lambda each: each.last.mem_bytes, default=None)
     if fullest:
         limit, used = limit // max(1, len(job.nodes)), fullest.last.mem_bytes
         place = f" on {fullest.name.node}"
+    # Far over the limit, shared pages are counted twice, or the site does not enforce it.
     if not used or not HALF_FULL * limit <= used <= MOST_BELIEVED * limit:
         return
     evidence = [f"it uses {format_size(used)} of {format_size(limit)}{place}"]

@@ -131,7 +131,11 @@ def _row(outlook: Outlook, request: PlanRequest, partition: str, nodes: Sequence
     request, rules = request._replace(resources=asked), outlook.rules
     best = None
     for route in routes(
-        rules.partition(partition), rules.limits, asked.nodes or 1, request.submission
+        rules.partition(partition),
+        rules.limits,
+        asked.nodes or 1,
+        request.submission,
+        rules.reserved_qos,
     ):
         row = _judged(Way(outlook, request, nodes, route), request, outlook)
         best = row if best is None or row.rank < best.rank else best

@@ -17,7 +17,7 @@ from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
 from gpuview.model.units import MIB, MINUTE, format_clock
 from gpuview.schedulers.dialect import Dialect
-from gpuview.schedulers.slurm.reasons import explain_reason
+from gpuview.schedulers.slurm.reasons import NOT_TOLD, explain_hold, explain_reason
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
 OWN_STEP = "gpuview"  # the name of gpuview's steps, which are no evidence about their job
@@ -28,6 +28,7 @@ class SlurmDialect(Dialect):
     title = "Slurm"
     has_queue_positions = True
     can_plan = True
+    no_log_signal = 53
     verbs = (*Dialect.verbs, "requeue", "change", "signal")
 
     def process_ids(self, job: Job) -> tuple[str, ...]:
@@ -43,7 +44,11 @@ class SlurmDialect(Dialect):
         return job.reason in (None, "Resources", "Priority")
 
     def why_waiting(self, job: Job) -> Finding:
+        if job.reason is None and job.priority is None:
+            return NOT_TOLD
         finding = explain_reason(job.reason or "")
+        if job.flags and (finding.kind == "held" or self.is_held(job)):
+            return explain_hold(job)
         if job.dependency and finding.kind == "dependency":
             return finding._replace(message=f"It waits for another job: {job.dependency}.")
         return finding
@@ -155,9 +160,11 @@ def _log_path(job: Job, pattern: str) -> str:
     numbers = {
         "A": parts.number if parts.tasks else int(job.raw_id),
         "a": task, "b": task % 10, "j": int(job.raw_id), "J": int(job.raw_id), "n": 0, "t": 0,
+        "r": job.restarts or 0,
     }  # fmt: skip
     host = job.batch_host or next(iter(job.nodes), "%N")
     words = {"%": "%", "N": short_name(host), "s": "batch", "u": job.user, "x": original(job.name)}
+    words["S"] = job.run_id or "%S"
 
     def replacement(match: re.Match[str]) -> str:
         width, letter = match.groups()

@@ -4,14 +4,17 @@ import re
 from functools import lru_cache
 
 from gpuview.model.finding import Finding
+from gpuview.model.job import Job
 from gpuview.schedulers.dialect import ASK_FOR_LESS, RELEASE_IT, waits
 
 _RESUBMIT = "Cancel it and submit it again."
 _ASK_THE_ADMINS = "Ask the admins."
 _SEE_LOG_AND_RELEASE = "See its log (l); its owner can release it with x."
 
+NOT_TOLD = waits("queued", "waiting", "It waits. Accounting does not tell why; the queue does.")
+
 _REASONS = {
-    "": waits("queued", "just submitted", "The scheduler has not looked at it yet."),
+    "": waits("queued", "not looked at yet", "The scheduler has not looked at it yet."),
     "Resources": waits(
         "queued",
         "next in line",
@@ -144,6 +147,18 @@ def explain_reason(reason: str) -> Finding:
     if finding.kind == "held" and reason != "JobHeldUser":  # its owner may not know
         finding = finding._replace(severity="warn")
     return finding._replace(evidence=(reason,) if reason else ())
+
+
+def explain_hold(job: Job) -> Finding:
+    """Explains a hold that Slurm shows as a state of its own, such as SPECIAL_EXIT."""
+    finding = explain_reason("job requeued in held state")
+    if "resv_del_hold" in job.flags:
+        message = "Its reservation was deleted, and so it is held."
+        finding = finding._replace(brief="reservation gone", message=message, advice=_RESUBMIT)
+    elif job.exit_code:
+        message = f"It failed with exit code {job.exit_code}, was requeued, and is held."
+        finding = finding._replace(brief="failed, held", message=message)
+    return finding._replace(evidence=(job.reason,) if job.reason else ())
 
 
 def _limit(code: str) -> Finding | None:

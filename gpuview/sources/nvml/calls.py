@@ -10,6 +10,7 @@ UNUSABLE = {
     nv.NVML_ERROR_RESET_REQUIRED: Health(needs_reset=True),
     nv.NVML_ERROR_INSUFFICIENT_POWER: Health(underpowered=True),
 }
+_FAILURES = (nv.NVML_ERROR_UNKNOWN, nv.NVML_ERROR_TIMEOUT, nv.NVML_ERROR_IRQ_ISSUE)
 
 
 class Lost(Exception):
@@ -21,9 +22,17 @@ class Unusable(Exception):
 
 
 def call(
-    names: str, *arguments: object, if_not_found: object = None, prefix: str = "nvmlDevice"
+    names: str,
+    *arguments: object,
+    if_not_found: object = None,
+    if_error: object = None,
+    prefix: str = "nvmlDevice",
 ) -> Any:
-    """The answer of the first function, of these names, that gives one."""
+    """Returns the answer of the first function, of these names, that gives one.
+
+    `if_error` stands for a failure of the card, as against a call that it does not support.
+    """
+    answer = None
     for name in names.split():
         try:
             return getattr(nv, prefix + name)(*arguments)
@@ -34,9 +43,11 @@ def call(
                 raise Unusable(UNUSABLE[error.value]) from None
             if error.value == nv.NVML_ERROR_NOT_FOUND:
                 return if_not_found
+            if error.value in _FAILURES:
+                answer = if_error
         except (AttributeError, UnicodeDecodeError, nv.NVMLLibraryMismatchError):
             pass  # an old binding, a garbled name, an old driver
-    return None
+    return answer
 
 
 class Every:

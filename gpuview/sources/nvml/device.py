@@ -19,6 +19,7 @@ from gpuview.sources.nvml.processes import Processes, ProcessLists
 POWER_EVERY_S, HEAT_EVERY_S, HEALTH_EVERY_S = 2, 5, 30
 
 _NO_INSTANCE = False
+_ERROR = object()
 _THERMAL_SLOWDOWN = 0x20 | 0x40
 _HARDWARE_SLOWDOWN = 0x08 | 0x80
 
@@ -46,6 +47,7 @@ class Device:
         self._activity: Activity | None = None
         self._is_partitioned = False
         self._was_read = False
+        self._failing: set[str] = set()
 
     @property
     def is_attached(self) -> bool:
@@ -97,7 +99,7 @@ class Device:
 
     def _read(self, now: float, with_facts: bool, at_once: bool) -> Gpu:
         handle = self._handle
-        rates = call("GetUtilizationRates", handle)
+        rates = self._measure("utilisation", "GetUtilizationRates")
         used, total = _memory(handle)
         if rates is None and total is None:
             _raise_if_lost(handle)
@@ -106,7 +108,7 @@ class Device:
         if self._heat.is_due(now, at_once):
             self._read_heat()
         if self._power.is_due(now, at_once):
-            self._keep(power_w=_watts(call("GetPowerUsage", handle)))
+            self._keep(power_w=_watts(self._measure("power", "GetPowerUsage")))
         instances = self._instances() if self._is_partitioned else []
         slices = tuple(self._slice(at, each, now) for at, each in enumerate(instances) if each)
         gpu = self._kept._replace(
@@ -121,8 +123,20 @@ class Device:
         )
         if instances and all(each is _NO_INSTANCE for each in instances):
             gpu = gpu._replace(health=gpu.health._replace(mig_is_empty=True))
+        if self._failing:
+            failing = ", ".join(sorted(self._failing))
+            gpu = gpu._replace(health=gpu.health._replace(failed_readings=failing))
         self._was_read = True
         return gpu.without_impossible_figures()
+
+    def _measure(self, what: str, names: str, *arguments: object) -> Any:
+        """Returns a reading or None, and notes whether the driver answered with an error."""
+        answer = call(names, self._handle, *arguments, if_error=_ERROR)
+        if answer is _ERROR:
+            self._failing.add(what)
+            return None
+        self._failing.discard(what)
+        return answer
 
     def _keep(self, **figures: Any) -> None:
         self._kept = self._kept._replace(**figures)
@@ -158,8 +172,10 @@ class Device:
         handle = self._handle
         events = call("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons", handle) or 0
         self._keep(
-            temp_c=call("GetTemperatureV GetTemperature", handle, nv.NVML_TEMPERATURE_GPU),
-            fan_pct=call("GetFanSpeed", handle),
+            temp_c=self._measure(
+                "temperature", "GetTemperatureV GetTemperature", nv.NVML_TEMPERATURE_GPU
+            ),
+            fan_pct=self._measure("fan", "GetFanSpeed"),
             health=self._kept.health._replace(
                 thermal_slowdown=bool(events & _THERMAL_SLOWDOWN),
                 hardware_slowdown=bool(events & _HARDWARE_SLOWDOWN),

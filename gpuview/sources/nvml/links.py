@@ -1,5 +1,6 @@
 """A GPU's NVLinks and the driver's recovery action, which all come as field values."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,8 @@ MOST_LINKS = 64
 _RECOVERY_ACTION, _LINK_COUNT, _LINK_STATE = 230, 91, 165
 _LINK_ERRORS = (161, 162, 163, 215)  # replay, recovery and CRC; Blackwell has only the last
 _UNSIGNED_INT, _SIGNED_INT = 1, 5
+# The models whose links are wired on their board, and need no bridge.
+_ON_A_BOARD = re.compile(r"SXM|HBM3|\b(H20|H200|H800|G?B[23]00)\b(?!.*(NVL|PCIe))")
 
 
 def _field_values(handle: object, fields: Sequence[tuple[int, int]]) -> list[int | None]:
@@ -60,11 +63,15 @@ class Links:
 
 
 def with_links_compared(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-    """Some models leave links unused, and a card with no bridge has none up. So a link counts as
-    down only if this card has others up, and a card of the same model has more."""
+    """Counts as down the links that a card of the same model has up, and this one has not.
+
+    Some models leave links unused. None is up on a card with no bridge, or on one in MIG mode.
+    """
 
     def compared(gpu: Gpu) -> Gpu:
-        if not (up := gpu.health.nvlinks_up):
+        up, is_partitioned = gpu.health.nvlinks_up, gpu.slices or gpu.health.mig_is_empty
+        is_wired = _ON_A_BOARD.search(gpu.name or "") and not is_partitioned
+        if up is None or not (up or is_wired):
             return gpu
         most = max(each.health.nvlinks_up or 0 for each in gpus if each.name == gpu.name)
         if most - up <= (gpu.health.nvlinks_down or 0):

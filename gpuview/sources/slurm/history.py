@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from gpuview.model.history import History, RunFacts, RunQuery
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import RUNAWAY, Job
+from gpuview.model.job import RESIZING, RUNAWAY, Job
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import plural
@@ -19,8 +19,9 @@ from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import checked_listing, new_separator
+from gpuview.sources.slurm.from_controller import corrected
 from gpuview.sources.slurm.memory import memory_accounting
-from gpuview.sources.slurm.runaways import with_runaways_marked
+from gpuview.sources.slurm.resized import hold_the_same, with_resized_joined
 from gpuview.sources.slurm.runs import (
     FIELDS,
     FIRST_TO_MEASURE_ALL_GPUS,
@@ -36,6 +37,7 @@ TIMEOUT_S = 120
 NARROWEST_S = 10 * MINUTE
 RUNS_A_SLICE = 20_000  # slices grow or shrink towards so many
 OVERLAP_S = 2
+MAY_BE_PARTIAL = "this may be partial: no other user's run was seen, and slurmdbd may hide them"
 
 
 def open_history(context: SourceContext) -> Reader[HistoryQuery, History]:
@@ -92,12 +94,15 @@ class _Load:
         if query.part_by_part:
             self._runs = []
         self._runs += new
+        if any(run.state == RESIZING for run in new):
+            self._runs = list(with_resized_joined(self._runs, hold_the_same))
         progress = None
         if self._reached is not None:
             progress = (window.end - self._reached) / (window.end - window.start)
         elif query.part_by_part and new:
             progress = 1.0
-        hidden = self._accounting.hidden(query.users)
+        is_sure_enough = self._reached is not None or bool(query.jobs and self._has_runs)
+        hidden = self._accounting.hidden(query.users, if_in_doubt=not is_sure_enough)
         return History(tuple(self._runs), self._any_warning(), progress, hidden, window=window)
 
     def _read_slice(self, end: float, now: float) -> Sequence[Job]:
@@ -113,7 +118,7 @@ class _Load:
         self._warning = self._warning or found.warning
         growth = min(4, RUNS_A_SLICE / max(1, len(new)))
         self._slice_s = max(NARROWEST_S, self._slice_s * growth)
-        marked = with_runaways_marked(new, accounting.site, now)
+        marked = corrected(new, accounting.site, now)
         self._runaways += sum(run.state == RUNAWAY for run in marked)
         self._has_runs |= bool(new)
         self._has_gpus |= any(run.gpus for run in new)
@@ -157,15 +162,26 @@ class Accounting:
     def __init__(self, site: Site) -> None:
         self.site = site
         self._widest_s = math.inf
+        self._has_seen_others = False
 
-    def hidden(self, users: Sequence[str] = ()) -> str | None:
+    def hidden(self, users: Sequence[str] = (), if_in_doubt: bool = True) -> str | None:
+        """Says what slurmdbd keeps from me of those users' runs, or of everybody's."""
         site = self.site
-        return None if tuple(users) == (site.me,) else site.hidden("jobs", by=site.database)
+        if tuple(users) == (site.me,):
+            return None
+        if site.knows_databases_privacy:
+            return site.hidden("jobs", by=site.database)
+        may_hide = if_in_doubt and not self._has_seen_others and not site.is_operator
+        return MAY_BE_PARTIAL if may_hide else None
 
     def read_run(self, wanted: RunQuery) -> RunFacts:
-        for facts in self.ask(f"--jobs={wanted.raw_id}", keep_steps=True).rows:
-            if (facts.run.raw_id, facts.run.submit) == (wanted.raw_id, wanted.submit):
-                return facts
+        records = self.ask(f"--jobs={wanted.raw_id}", keep_steps=True).rows
+        own = [facts for facts in records if facts.run.raw_id == wanted.raw_id]
+        for run in with_resized_joined([facts.run for facts in own]):
+            parts = [facts for facts in own if _is_part_of(facts.run, run)]
+            if any(facts.run.submit == wanted.submit for facts in parts):
+                steps = tuple(step for facts in parts for step in facts.steps)
+                return RunFacts(corrected([run], self.site, time.time())[0], steps)
         raise SourceError("accounting no longer has this run")
 
     def read_ending(self, wanted: RunQuery) -> Job:
@@ -228,9 +244,17 @@ class Accounting:
         if "Invalid user id" in result.stderr:
             return Listing(warning=result.error_line)
         found = checked_listing("sacct", _checked(result))
+        me = self.site.me
+        self._has_seen_others |= any(facts.run.user != me for facts in found.rows)
         if () < values.version(self.site.controller.settings) < FIRST_TO_MEASURE_ALL_GPUS:
             return Listing(tuple(map(_without_partial_peak, found.rows)), found.warning)
         return found
+
+
+def _is_part_of(record: Job, run: Job) -> bool:
+    """The record for the time after a resize counts as submitted and started at that moment."""
+    is_inside = run.start and record.start and run.start < record.start < (run.end or math.inf)
+    return record.submit == run.submit or bool(is_inside)
 
 
 def _without_partial_peak(facts: RunFacts) -> RunFacts:

@@ -59,7 +59,7 @@ class IndexedQueue:
         warning = queue.warning
         if new:
             try:
-                grants = parse_grants(_show(self._site, new, queue), queue.rows + queue.ended)
+                grants = _read_grants(self._site, new, queue)
                 self._grants.update({_run(job): grants.get(job.raw_id) for job in new})
             except SourceError as error:
                 warning = warning or f"no GPU indices for new jobs: {error}"
@@ -73,11 +73,20 @@ def _run(job: Job) -> tuple[str, float | None]:
     return job.raw_id, job.start  # a requeued job gets other GPUs
 
 
-def _show(site: Site, jobs: Sequence[Job], queue: Queue) -> str:
+def _read_grants(site: Site, jobs: Sequence[Job], queue: Queue) -> dict[str, Grant | None]:
+    """Asks for the jobs' GPUs, and once more for those that another job's text has forged."""
+    listed = queue.rows + queue.ended
+    are_most = queue.query.is_whole and 2 * len(jobs) > len(listed)
+    grants = parse_grants(_show(site, jobs, are_most or len(jobs) > MOST_ASKED_BY_ID), listed)
+    if disputed := [job for job in jobs if job.raw_id in grants and not grants[job.raw_id]]:
+        grants |= parse_grants(_show(site, disputed, are_all=False), disputed)
+    return grants
+
+
+def _show(site: Site, jobs: Sequence[Job], are_all: bool) -> str:
     """scontrol takes one id or none, but reads any number of commands from its input."""
     show = partial(site.commands.parse, _without_pending, "scontrol", "-a", "-d", "-o")
-    are_most = queue.query.is_whole and 2 * len(jobs) > len(queue.rows) + len(queue.ended)
-    if are_most or len(jobs) > MOST_ASKED_BY_ID:
+    if are_all:
         return show("show", "job").checked("scontrol")
     result = show(stdin="".join(f"show job {job.raw_id}\n" for job in jobs))
     errors = [line for line in result.stderr.splitlines() if "Invalid job id" not in line]
@@ -100,7 +109,7 @@ def _granted(job: Job, grant: Grant | None) -> Job:
     return job._replace(gpus=sum(grant.by_type.values()), gpus_by_type=grant.by_type)
 
 
-def parse_grants(text: str, jobs: Sequence[Job]) -> dict[str, Grant]:
+def parse_grants(text: str, jobs: Sequence[Job]) -> dict[str, Grant | None]:
     """scontrol prints names and comments unescaped, so each record is checked against squeue."""
     by_raw_id = {job.raw_id: job for job in jobs}
     claims = defaultdict(list)
@@ -108,7 +117,10 @@ def parse_grants(text: str, jobs: Sequence[Job]) -> dict[str, Grant]:
         if job.nodes and (grant := _grant(record, job.nodes)):
             claims[job.raw_id].append(grant)
     # Two records that disagree mean a forgery, and no way to tell which one it is.
-    return {key: found[0] for key, found in claims.items() if found.count(found[0]) == len(found)}
+    return {
+        key: found[0] if found.count(found[0]) == len(found) else None
+        for key, found in claims.items()
+    }
 
 
 def _records(text: str, jobs: Mapping[str, Job]) -> Iterator[tuple[Job, str]]:

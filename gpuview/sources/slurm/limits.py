@@ -23,6 +23,7 @@ from gpuview.model.source import Reader
 from gpuview.model.units import HOUR, MIB, MINUTE, parse_size
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
+from gpuview.sources.slurm.relative_qos import with_absolute_limits
 from gpuview.sources.slurm.site import Site, sacctmgr_rows, site_of
 
 Fields = Mapping[str, str]
@@ -98,9 +99,8 @@ class LimitReader:
         )
         return self._latest
 
-    def lineages(self) -> list[tuple[str, ...]]:
-        limits = self._latest or self.read()
-        return [limits.lineage(association.account) for association in limits.rows]
+    def latest(self) -> Limits:
+        return self._latest or self.read()
 
     def _read_definitions(self) -> Definitions:
         with self._lock:
@@ -111,13 +111,14 @@ class LimitReader:
 
 
 def _ask_the_database(site: Site) -> Definitions | None:
-    keys = "Flags", "Preempt", *_FROM_THE_DATABASE
+    keys = "Flags", "Preempt", "LimitFactor", *_FROM_THE_DATABASE
     if (qos := sacctmgr_rows("qos", f"format=Name,{','.join(keys)}")) is None:
         return None
     mine = f"user={site.me}", *site.in_database
     listed = sacctmgr_rows("assoc", *mine, "format=Account,Partition,QOS,DefaultQOS") or ()
+    defined = {name: dict(zip(keys, fields, strict=True)) for name, *fields in qos}
     return Definitions(
-        {name: dict(zip(keys, fields, strict=True)) for name, *fields in qos},
+        with_absolute_limits(defined, site),
         {
             (account, partition): _default_first(names.split(","), default or "normal")
             for account, partition, names, default in listed
@@ -256,6 +257,7 @@ def _qos(name: str, line: str, defined: Fields, me: tuple[str, str]) -> Qos:
     unused = {key: re.sub(r"\(.*?\)", "", text) for each in others for key, text in each.items()}
     mine = next((by_user[key] for key in me if key in by_user), {})
     flags = defined.get("Flags", "").split(",")
+    factor = re.fullmatch(r"\d{1,9}(\.\d+)?", defined.get("LimitFactor", ""))
     return Qos(
         limits=tuple(_limits("qos", name, {**defined, **values.settings(own), **unused, **mine})),
         used_by_account={
@@ -265,6 +267,9 @@ def _qos(name: str, line: str, defined: Fields, me: tuple[str, str]) -> Qos:
         },
         overrides_partition_qos="OverPartQOS" in flags,
         overrides_partition_time="PartitionTimeLimit" in flags,
+        overrides_partition_min_nodes="PartitionMinNodes" in flags,
+        overrides_partition_max_nodes="PartitionMaxNodes" in flags,
+        limit_factor=float(factor[0]) if factor else None,
         needs_reservation="RequiresReservation" in flags,
         preempts=frozenset(filter(None, defined.get("Preempt", "").split(","))),
     )

@@ -9,6 +9,7 @@ from gpuview.model.units import known_total
 from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SLURM_COMMANDS
 from gpuview.sources.slurm import values
+from gpuview.sources.slurm.memory import memory_accounting
 from gpuview.sources.slurm.runs import FIRST_TO_MEASURE_ALL_GPUS, usage_entry, used
 from gpuview.sources.slurm.site import Site, site_of
 
@@ -42,6 +43,7 @@ class _Sstat:
             cpu_s=known_total(cpu_by_step.values()),
             busy_cpus=self._busy_cpus(cpu_by_step),
             mem_bytes=sum(used(text, "mem") or 0 for text in steps.values()) or None,
+            mem_has_page_cache=memory_accounting(self._site.controller.settings).has_page_cache,
         )
         util, memory = (
             sum(used(text, name) or 0 for text in steps.values())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuview.sources.slurm import values
 
+FIRST_TO_COUNT_PAGE_CACHE = (23, 11)
 FIRST_TO_READ_CGROUP_PEAKS = (24, 11)
 
 
@@ -21,7 +22,9 @@ SAMPLED = MemoryAccounting(has_page_cache=False, has_true_peaks=False)
 def memory_accounting(config: Mapping[str, str]) -> MemoryAccounting:
     """Takes the controller's settings."""
     is_from_cgroup = config.get("JobAcctGatherType") == "jobacct_gather/cgroup"
-    if not is_from_cgroup or "no_file_cache" in config.get("JobAcctGatherParams", "").lower():
+    leaves_cache_out = "no_file_cache" in config.get("JobAcctGatherParams", "").lower()
+    is_too_old = () < values.version(config) < FIRST_TO_COUNT_PAGE_CACHE
+    if not is_from_cgroup or leaves_cache_out or is_too_old:
         return SAMPLED
     reads_peaks = values.version(config) >= FIRST_TO_READ_CGROUP_PEAKS and _kernel_keeps_peaks()
     return MemoryAccounting(has_page_cache=True, has_true_peaks=reads_peaks)

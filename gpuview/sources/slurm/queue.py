@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gpuview.model.job import (
     ENDED_STATES,
     NOTHING,
+    RESIZING,
     UNKNOWN_TYPE,
     GpuFraction,
     Job,
@@ -33,12 +34,14 @@ from gpuview.sources.slurm.client import (
 )
 from gpuview.sources.slurm.site import Site, site_of
 
+# An older squeue complains of a field that it does not know, and leaves it empty.
 FIELDS = (
     "JobID", "JobArrayID", "UserName", "Account", "Partition", "QOS", "State", "Reason",
-    "NodeList", "ReqNodes", "SchedNodes", "OverSubscribe", "BatchHost",
+    "NodeList", "ReqNodes", "SchedNodes", "OverSubscribe", "Exclusive", "BatchHost",
     "NumNodes", "NumCPUs", "NumTasks",
     "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket",
     "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit", "PriorityLong",
+    "RestartCnt", "SLUID", "exit_code",
     "Dependency", "Reservation", "Feature", "Name", "WorkDir", "Command", "STDOUT", "STDERR",
 )  # fmt: skip
 
@@ -47,7 +50,16 @@ _RESOURCES = (
     "tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket",
 )  # fmt: skip
 
-_EXCLUSIVE = {"USER": "user", "MCS": "user", "NO": "job"}
+_EXCLUSIVE: Mapping[str, Literal["user", "job"]] = {
+    "USER": "user", "MCS": "user", "NODE": "job", "TOPO": "job",
+}  # fmt: skip
+# squeue prints these marks in place of the state that the job is in.
+_MARKED_STATES = {
+    **dict.fromkeys(("REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"), "PENDING"),
+    "EXPEDITING": "PENDING",
+    RESIZING: "RUNNING",
+    "SIGNALING": "RUNNING",
+}
 
 
 def open_my_jobs(context: SourceContext) -> Reader[None, Queue]:
@@ -131,13 +143,15 @@ def _jobs(
     node_count, cpus, mem_bytes, gpus, gpus_by_type, gpu_fraction = zip(
         *each(_resources, *_RESOURCES), strict=True
     )
+    states, flags, exit_codes, signals = zip(*each(_standing, "State", "exit_code"), strict=True)
     return from_columns(
         Job,
         id=ids,
         raw_id=raw_ids,
         name=each(values.name, "Name"),
         user=(name or "?" for name in each(values.text, "UserName")),
-        state=each(values.job_state, "State"),
+        state=states,
+        flags=flags,
         scheduler=repeat(SLURM.name),
         cluster=repeat(cluster),
         account=each(values.text, "Account"),
@@ -153,11 +167,13 @@ def _jobs(
         end=each(values.epoch, "EndTime"),
         elapsed_s=each(values.elapsed, "TimeUsed"),
         limit_s=each(values.duration, "TimeLimit"),
+        restarts=each(values.integer, "RestartCnt"),
+        run_id=(run_id or None for run_id in columns["SLUID"]),
         tasks=map(_task_count, ids),
         nodes=each(values.nodes, "NodeList"),
         required_nodes=each(values.nodes, "ReqNodes"),
         planned_nodes=each(values.nodes, "SchedNodes"),
-        exclusive=each(_EXCLUSIVE.get, "OverSubscribe"),
+        exclusive=each(_exclusive, "Exclusive", "OverSubscribe"),
         node_count=node_count,
         cpus=cpus,
         mem_bytes=mem_bytes,
@@ -169,7 +185,24 @@ def _jobs(
         command=each(values.text, "Command"),
         stdout=shared(each(_log_pattern, "STDOUT", "WorkDir", "JobID", "JobArrayID")),
         stderr=each(_log_pattern, "STDERR", "WorkDir", "JobID", "JobArrayID"),
+        exit_code=exit_codes,
+        signal=signals,
     )
+
+
+@lru_cache(maxsize=1024)
+def _standing(shown: str, exit_code: str) -> tuple[str, tuple[str, ...], int | None, int | None]:
+    """Returns the state, its marks, and how the job's last run ended, where that is told."""
+    state = values.job_state(shown)
+    flags = (state.lower(),) if state in _MARKED_STATES else ()
+    state = _MARKED_STATES.get(state, state)
+    has_an_ending = state in ENDED_STATES or (state == "PENDING" and flags)
+    return state, flags, *(values.ending(exit_code) if has_an_ending else (None, None))
+
+
+def _exclusive(kind: str, oversubscribe: str) -> Literal["user", "job"] | None:
+    """Returns what a job's nodes are kept to. Before Slurm 26.05, only the second field told."""
+    return _EXCLUSIVE.get(kind or ("NODE" if oversubscribe == "NO" else oversubscribe))
 
 
 def _shown_id(raw_id: str, array_id: str) -> str:

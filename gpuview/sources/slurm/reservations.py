@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from gpuview.model.hostlist import ranges
-from gpuview.model.partition import AccessList, Reservation
+from gpuview.model.limits import Limits
+from gpuview.model.partition import AccessList, Admission, Reservation
 from gpuview.model.snapshot import Listing
 from gpuview.model.source import Reader
 from gpuview.sources.context import SourceContext
@@ -15,36 +16,38 @@ from gpuview.sources.slurm.limits import LimitReader
 from gpuview.sources.slurm.site import Site, site_of
 from gpuview.sources.users import my_groups
 
-Lineages = Callable[[], Iterable[tuple[str, ...]]]  # each of my accounts, with its parents
+MyLimits = Callable[[], Limits]  # they take commands, and few reservations need them
 _CORES = re.compile(r"NodeName=(\S+) CoreIDs=([\d,-]+)")
 
 
 def open_reader(context: SourceContext) -> Reader[None, Listing[Reservation]]:
     site = site_of(context)
-    return lambda _: read_reservations(site, context.shared(LimitReader, site).lineages)
+    return lambda _: read_reservations(site, context.shared(LimitReader, site).latest)
 
 
-def read_reservations(site: Site, lineages: Lineages) -> Listing[Reservation]:
+def read_reservations(site: Site, my_limits: MyLimits) -> Listing[Reservation]:
     text = site.commands.output("scontrol", "-o", "show", "reservation")
-    found = checked_listing("scontrol", parse_reservations(text, site.me, my_groups(), lineages))
+    found = checked_listing("scontrol", parse_reservations(text, site.me, my_groups(), my_limits))
     return Listing(found.rows, found.warning, hidden=site.hidden("reservations"))
 
 
 def parse_reservations(
-    text: str, me: str, groups: Collection[str], lineages: Lineages
+    text: str, me: str, groups: Collection[str], my_limits: MyLimits
 ) -> Listing[Reservation]:
     lines = (line for line in text.splitlines() if line.startswith("ReservationName="))
-    return build_each(lines, lambda line: _reservation(line, me, groups, lineages))
+    return build_each(lines, lambda line: _reservation(line, me, groups, my_limits))
 
 
-def _reservation(line: str, me: str, groups: Collection[str], lineages: Lineages) -> Reservation:
+def _reservation(line: str, me: str, groups: Collection[str], my_limits: MyLimits) -> Reservation:
     fields = values.settings(line)
     listed = [fields.get(key, "") for key in ("Users", "Groups", "Accounts")]
     users, its_groups, accounts = map(_access, listed)
-    names_anybody = any(each != AccessList() for each in (users, its_groups, accounts))
+    qos_names, partitions = (_access(fields.get(key, "")) for key in ("QOS", "AllowedPartitions"))
+    admission = Admission(accounts, qos_names, partitions)
+    names_anybody = any(each != AccessList() for each in (users, its_groups, *admission))
     is_mine = names_anybody and users.admits(me) and its_groups.admits(*groups)
-    if is_mine and accounts != AccessList():
-        is_mine = any(accounts.admits(*lineage) for lineage in lineages())
+    if is_mine and (accounts, qos_names) != (AccessList(), AccessList()):
+        is_mine = _admits_one_of_mine(admission, my_limits())
     cores = {
         node: sum(map(len, ranges(ids)))
         for names, ids in _CORES.findall(line)
@@ -62,10 +65,18 @@ def _reservation(line: str, me: str, groups: Collection[str], lineages: Lineages
         gpus={kind: math.ceil(n / len(cores)) for kind, n in tres.gpus_by_type.items() if cores},
         is_maintenance="MAINT" in fields.get("Flags", "").split(","),
         is_mine=is_mine,
-        accounts=accounts,
+        admission=admission,
         owners=tuple(
             name for names in filter(None, map(values.text, listed)) for name in names.split(",")
         ),
+    )
+
+
+def _admits_one_of_mine(admission: Admission, limits: Limits) -> bool:
+    return any(
+        admission.accounts.admits(*limits.lineage(association.account))
+        and any(map(admission.qos_names.admits, association.qos or [""]))
+        for association in limits.rows
     )
 
 

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from gpuview.model.history import RunFacts, Step
-from gpuview.model.job import UNKNOWN_NAME, GpuFraction, Job, JobId, Usage
+from gpuview.model.job import MOST_BELIEVED, RESIZING, UNKNOWN_NAME, GpuFraction, Job, JobId, Usage
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import DAY, known_total, total
@@ -30,7 +30,6 @@ from gpuview.sources.slurm.memory import SAMPLED, MemoryAccounting
 from gpuview.sources.users import user_name
 
 NO_LIMIT_IN_OLD_VERSIONS = 365 * DAY
-MOST_CPUS_A_NODE = 4096
 LEAST_ACCOUNTED_SHARE = 0.1  # of a run's time; a short `srun hostname` accounts for no node
 FIRST_TO_MEASURE_ALL_GPUS = (24, 5, 1)  # before it, only a step's last GPU counted
 
@@ -39,8 +38,7 @@ FIELDS = (
     "Submit", "Start", "End", "ElapsedRaw", "Timelimit", "NodeList", "AllocTRES", "ReqTRES",
     "ConsumedEnergyRaw", "TotalCPU", "TRESUsageInTot", "AdminComment", "JobName", "WorkDir",
 )  # fmt: skip
-OPTIONAL_FIELDS = ("Eligible", "StdOut", "StdErr")
-
+OPTIONAL_FIELDS = ("Eligible", "StdOut", "StdErr", "Restarts", "SLUID")
 
 UNKNOWN_AMOUNT = GpuFraction()  # of a run that had GPUs, but an impossible number of them
 _NOT_MEASURED = Usage()
@@ -95,13 +93,6 @@ def _runs_with_steps(records: Iterable[Values], fields: Sequence[str]) -> Iterat
     yield from [run_records] if run_records else ()
 
 
-@lru_cache(maxsize=256)
-def _exit(text: str) -> tuple[int | None, int | None]:
-    code, _, signal = text.partition(":")
-    number = values.integer(signal)
-    return values.integer(code), number if number and number <= 64 else None  # 125 marks an OOM
-
-
 def _energy(text: str) -> int | None:
     """Without a plugin it is 0, and where a sensor failed, Slurm's 64-bit mark for no value."""
     return values.integer(text, below=2**63) or None
@@ -149,6 +140,8 @@ def _runs(
         end=ends,
         elapsed_s=elapsed,
         limit_s=each(_limit_s, "Timelimit"),
+        restarts=each(values.integer, "Restarts"),
+        run_id=each(values.text, "SLUID"),
         nodes=nodes,
         node_count=node_count,
         cpus=cpus,
@@ -164,7 +157,15 @@ def _runs(
         ended_by=each(_ended_by, "State"),
         usage=map(partial(_usage, memory), *measured, steps, ends, elapsed, nodes, gpus),
     )
-    return [_without_placeholders(run) if run.name == "allocation" else run for run in runs]
+    runs = [_without_placeholders(run) if run.name == "allocation" else run for run in runs]
+    return [with_possible_cpu_time(run) if run.usage.cpu_s else run for run in runs]
+
+
+def with_possible_cpu_time(run: Job) -> Job:
+    """Drops a CPU time that its CPUs cannot have had. Its steps may outlast a resized record."""
+    most_s = MOST_BELIEVED * (run.cpus or 0) * ((run.elapsed_s or 0) + 1)
+    is_possible = run.state == RESIZING or (run.usage.cpu_s or 0) <= most_s
+    return run if is_possible else run.with_usage(cpu_s=None)
 
 
 def _shown_id(raw_id: str, shown: str) -> str:
@@ -186,7 +187,7 @@ def _start(start: int | None, end: int | None, nodes: Sequence[str]) -> int | No
 
 
 def _ending(exit_code: str, end: int | None) -> tuple[int | None, int | None]:
-    return _exit(exit_code) if end else (None, None)
+    return values.ending(exit_code) if end else (None, None)
 
 
 @lru_cache(maxsize=1024)
@@ -221,10 +222,11 @@ def _usage(
         return usage._replace(is_partly_accounted=True)
     peaks = [used(step[-1], "mem") for step in steps] if memory.has_true_peaks else []
     return usage._replace(
-        mem_peak_bytes=_peak(steps, "mem") or None,
+        mem_peak_bytes=(peak := _peak(steps, "mem") or None),
+        peak_has_page_cache=bool(peak) and memory.has_page_cache,
         # One step's files in /dev/shm still count while a later one runs, so all are added up.
         mem_ceiling_bytes=total(peaks) or None,
-        cpu_s=_cpu_s(cpu, steps, elapsed_s, len(nodes)) if end else None,
+        cpu_s=_cpu_s(cpu, steps) if end else None,
     )
 
 
@@ -258,12 +260,10 @@ def used(usage: str, name: str) -> int | None:
     return values.memory(value) if value else None
 
 
-def _cpu_s(total: str, steps: Sequence[StepUse], elapsed_s: int | None, nodes: int) -> float | None:
+def _cpu_s(total: str, steps: Sequence[StepUse]) -> float | None:
     """TotalCPU is 0 where the steps were not asked for. In Slurm 25.05 it always is."""
-    cpu_s = values.duration(total)
-    cpu_s = cpu_s or known_total(values.duration(usage_entry(step[-1], "cpu")) for step in steps)
-    most_s = math.inf if elapsed_s is None else (elapsed_s + 1) * nodes * MOST_CPUS_A_NODE
-    return cpu_s if cpu_s and cpu_s < most_s else None
+    of_steps = (values.duration(usage_entry(step[-1], "cpu")) for step in steps)
+    return values.duration(total) or known_total(of_steps) or None
 
 
 def _step(record: Record) -> Step:

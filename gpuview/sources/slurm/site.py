@@ -14,10 +14,12 @@ from gpuview.model.text import clean
 from gpuview.sources.command import Runner
 from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SLURM_COMMANDS, for_cluster
+from gpuview.sources.slurm import values
 from gpuview.sources.users import user_name
 
 TIMEOUT_S = 5  # these commands only add to an answer, which must not wait long for them
 RETRY_S = 60
+FIRST_NOT_TO_TELL_ITS_PRIVACY = (26, 5)  # of slurmdbd
 
 _SETTING = re.compile(r"^(\w+) *= (.*)", re.MULTILINE)
 _HIDDEN = {
@@ -105,15 +107,20 @@ class Site:
         """sacctmgr takes the cluster as a condition, and not as an option."""
         return [f"cluster={self.name}"] if self.name else []
 
+    @property
+    def knows_databases_privacy(self) -> bool:
+        """Returns whether sacctmgr tells slurmdbd's own PrivateData, and not slurm.conf's."""
+        return values.version(self.controller.settings) < FIRST_NOT_TO_TELL_ITS_PRIVACY
+
     def hidden(self, kind: str, by: Config | None = None) -> str | None:
         """What PrivateData keeps from me, in words. slurmdbd has a setting of its own."""
         is_private = kind in ((by or self.controller).words("PrivateData") or ())
-        if not is_private or self._is_operator:
+        if not is_private or self.is_operator:
             return None
         return f"PrivateData hides {_HIDDEN[kind]} from you"
 
     @cached_property
-    def _is_operator(self) -> bool:
+    def is_operator(self) -> bool:
         if os.getuid() == 0 or (self.controller.get("SlurmUser") or "").startswith(f"{self.me}("):
             return True
         levels = sacctmgr_rows("user", f"name={self.me}", "format=adminlevel") or ()
@@ -128,5 +135,8 @@ def read_privacy(site: Site) -> Listing[str]:
     if not site.controller.settings:
         raise SourceError("scontrol: the controller did not tell its settings")
     hidden = [what for kind, what in _HIDDEN.items() if site.hidden(kind)]
-    hidden += ["other users' history"] if site.hidden("jobs", by=site.database) else []
+    if not site.knows_databases_privacy and not site.is_operator:
+        hidden.append("perhaps other users' history (slurmdbd does not tell)")
+    elif site.hidden("jobs", by=site.database):
+        hidden.append("other users' history")
     return Listing(tuple(hidden))

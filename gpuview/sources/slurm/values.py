@@ -117,6 +117,17 @@ def job_state(value: str) -> str:
     return STATE_CODES.get(word, word) if re.fullmatch("[A-Z_]+", word) else UNKNOWN_STATE
 
 
+@lru_cache(maxsize=256)
+def ending(value: str) -> tuple[int | None, int | None]:
+    """Returns the exit code and the signal, from '3:0' or from the wait status of an old squeue."""
+    code, colon, signal = value.partition(":")
+    number, by_signal = integer(code), integer(signal)
+    if number is not None and not colon:
+        number, by_signal = (0, status) if (status := number & 0x7F) else (number >> 8, None)
+    is_signal = by_signal and by_signal <= 64  # 125 marks a kill for memory
+    return number, by_signal if is_signal else None
+
+
 class Tres(NamedTuple):
     cpus: int | None
     mem_bytes: int | None

@@ -21,11 +21,39 @@ class Symptom(NamedTuple):
     by_growth: bool = False  # a counter, of which only the last minutes count
 
 
-# Double-bit ECC, remap failure, off the bus, uncontained ECC, two of the GSP, unrecovered ECC.
-# Fewer than need a reset in model/xid.py: the gauge keeps its last code, however old, and
-# these alone make a GPU count as faulty for as long.
-FATAL_XIDS = (48, 64, 79, 95, 119, 120, 140)
 NVML_LOST_OR_RESET_REQUIRED = (15, 16)
+_NVLINK_ERRORS = [
+    f"DCGM_FI_DEV_NVLINK_{kind}_ERROR_COUNT_TOTAL"
+    for kind in ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
+]
+
+
+# DCGM 4.6 gave these fields new names. Their values stayed the same, also that of "RATIO".
+_RENAMED = {
+    "DCGM_FI_DEV_GET_GPU_RECOVERY_ACTION": "DCGM_FI_DEV_GPU_RECOVERY_ACTION",
+    "DCGM_FI_DEV_GPU_TEMP": "DCGM_FI_DEV_GPU_TEMP_CELSIUS",
+    "DCGM_FI_DEV_GPU_UTIL": "DCGM_FI_DEV_GPU_UTIL_RATIO",
+    "DCGM_FI_DEV_MINOR_NUMBER": "DCGM_FI_DEV_GPU_MINOR_NUMBER",
+    "DCGM_FI_DEV_POWER_MGMT_LIMIT": "DCGM_FI_DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS",
+    "DCGM_FI_DEV_POWER_USAGE": "DCGM_FI_DEV_BOARD_POWER_WATTS",
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE": "DCGM_FI_DEV_ROW_REMAP_FAILED",
+    "DCGM_FI_DEV_XID_ERRORS": "DCGM_FI_DEV_XID_ERROR",
+    "DCGM_FI_PROF_DRAM_ACTIVE": "DCGM_FI_PROF_DRAM_UTIL_RATIO",
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO",
+    "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": "DCGM_FI_PROF_TENSOR_UTIL_RATIO",
+    "DCGM_FI_PROF_SM_ACTIVE": "DCGM_FI_PROF_SM_UTIL_RATIO",
+    **{name: name.replace("_COUNT", "") for name in _NVLINK_ERRORS},
+}
+_FIRST_NAMES = {new: old for old, new in _RENAMED.items()}
+
+
+def all_names(*names: str) -> list[str]:
+    """Returns each of the names, followed by its newer one where it has one."""
+    return [each for name in names for each in (name, _RENAMED.get(name)) if each]
+
+
+def first_name(name: str) -> str:
+    return _FIRST_NAMES.get(name, name)
 
 
 class Exporter(NamedTuple):
@@ -39,6 +67,7 @@ class Exporter(NamedTuple):
     readings: Mapping[str, tuple[Metric, ...]]  # by Gpu's field; several are added up
     symptoms: tuple[Symptom, ...] = ()
     slice_util: Metric | None = None  # a MIG slice has no utilisation, but may have this activity
+    # These two appear only with a GPU's first Xid.
     last_xid: str | None = None  # its value is the code
     xid_times: str | None = None  # its value is when the code in its label 'xid' was last seen
     # Labels that not every exporter has.
@@ -63,21 +92,25 @@ class Exporter(NamedTuple):
     def main_series(self) -> list[str]:
         """Any of them shows that it is there. Every card and every slice has the first."""
         memory, power = self.readings["mem_used_bytes"][0], self.readings["power_w"][0]
-        return [each.name for each in (memory, self.util, self.slice_util, power) if each]
+        return all_names(*(x.name for x in (memory, self.util, self.slice_util, power) if x))
 
     @property
     def optional_series(self) -> list[str]:
         """Each of these costs a query, or a part of one, and so is asked for only if it exists."""
         growing = (each.name for each in self.symptoms if each.by_growth)
         of_slices = self.slice_util.name if self.slice_util else None
-        names = of_slices, self.job_gauge, self.last_xid, self.xid_times, *growing
-        return list(filter(None, names))
+        return all_names(*filter(None, (of_slices, self.job_gauge, *growing)))
+
+    @property
+    def recovery_series(self) -> list[str]:
+        """Where one of these is 0, the driver says that the GPU needs no reset."""
+        return [each.name for each in self.symptoms if each.field == "recovery_action"]
 
     @property
     def identifying_labels(self) -> list[str]:
         job = self.job if self.numbers_by_job else ""
         uuid = self.uuid if self.needs_uuid else ""
-        return list(filter(None, (*self.hosts, self.card, self.minor, self.slice, uuid, job)))
+        return all_names(*self.hosts, self.card, self.minor, self.slice, uuid, job)
 
 
 EXPORTERS = (
@@ -151,15 +184,8 @@ EXPORTERS = (
         symptoms=(
             Symptom("DCGM_FI_DEV_ROW_REMAP_FAILURE", "remap_failed"),
             Symptom("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", "ecc_uncorrected"),
-            Symptom("DCGM_FI_DEV_XID_ERRORS", "fatal_xid", FATAL_XIDS),
-            *(
-                Symptom(
-                    f"DCGM_FI_DEV_NVLINK_{kind}_ERROR_COUNT_TOTAL",
-                    "nvlink_new_errors",
-                    by_growth=True,
-                )
-                for kind in ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
-            ),
+            Symptom("DCGM_FI_DEV_GET_GPU_RECOVERY_ACTION", "recovery_action"),
+            *(Symptom(name, "nvlink_new_errors", by_growth=True) for name in _NVLINK_ERRORS),
         ),
         last_xid="DCGM_FI_DEV_XID_ERRORS",
     ),

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
+from statistics import median
 from typing import Any
 
 from gpuview.model.gpu_time import GpuTime, NodeTotals, Period
@@ -43,7 +44,7 @@ class _Loader:
         self._left: list[tuple[int, int]] = []
         self._read: list[Period] = []
         self._step_s = 0
-        self._scrape_intervals: dict[str, float] = {}  # by exporter, as last seen
+        self._scrape_intervals: dict[str, dict[str, float]] = defaultdict(dict)
 
     def read(self, query: HistoryQuery) -> Listing[Period]:
         """The newest periods first. Only the last answer has any rows."""
@@ -54,7 +55,7 @@ class _Loader:
             if not self._left:
                 self._begin(query, now)
                 for queries in exporters:
-                    self._scrape_interval_s(api, queries, now)
+                    self._scrape_intervals_s(api, queries, now)
             while self._left and time.monotonic() < deadline:
                 self._read.append(self._period(api, exporters, *self._left[-1]))
                 self._left.pop()
@@ -71,19 +72,20 @@ class _Loader:
         inner = range(start - start % length_s + length_s, end, length_s)
         self._left, self._read = list(pairwise([start, *inner, end])) if start < end else [], []
 
-    def _scrape_interval_s(self, api: Api, queries: Queries, at: int) -> float | None:
-        if interval_s := exporter_facts(api, queries, at).scrape_interval_s:
-            self._scrape_intervals[queries.exporter.name] = interval_s
-        return self._scrape_intervals.get(queries.exporter.name)
+    def _scrape_intervals_s(self, api: Api, queries: Queries, at: int) -> Mapping[str, float]:
+        """Returns each node's at that time, or as it was last seen."""
+        known = self._scrape_intervals[queries.exporter.name]
+        known.update(exporter_facts(api, queries, at).scrape_intervals_s)
+        return known
 
     def _period(self, api: Api, exporters: Sequence[Queries], start: int, end: int) -> Period:
         """Where two exporters see a job or a node, the first one counts."""
         by_job: ByJob = {}
         by_node: dict[str, NodeTotals] = {}
         for queries in exporters:
-            if not (interval_s := self._scrape_interval_s(api, queries, end)):
+            if not (intervals_s := self._scrape_intervals_s(api, queries, end)):
                 continue
-            sums = _Sums(api, queries, self._settings.idle_below_pct, interval_s, self._step_s)
+            sums = _Sums(api, queries, self._settings.idle_below_pct, intervals_s, self._step_s)
             if queries.exporter.job and (found := sums.by_job(start, end)):
                 by_job = found | by_job
             elif not queries.exporter.numbers_by_job:
@@ -99,18 +101,20 @@ class _Sums:
     """Of one exporter. Each sample stands for one scrape interval."""
 
     def __init__(
-        self, api: Api, queries: Queries, below_pct: float, interval_s: float, step_s: int
+        self,
+        api: Api,
+        queries: Queries,
+        below_pct: float,
+        intervals_s: Mapping[str, float],
+        step_s: int,
     ) -> None:
         self._api, self._queries, self._below_pct = api, queries, below_pct
-        self._interval_s, self._step_s = interval_s, step_s
+        self._intervals_s, self._usual_s = intervals_s, median(intervals_s.values())
+        self._step_s = step_s
 
-    def _gpu_time(self, samples: str, util: str, idle_samples: str) -> GpuTime:
-        """A mark for 'no value' spoils the sum that it is in."""
-        count, busy, idle = float(samples), float(util) / 100, float(idle_samples)
-        if not (0 <= busy <= count < math.inf and idle >= 0):
-            return GpuTime()
-        idle = min(count, idle)
-        return GpuTime(count * self._interval_s, busy * self._interval_s, idle * self._interval_s)
+    def _interval_s(self, labels: Mapping[str, str]) -> float:
+        node = next(iter(node_names(self._queries.exporter, labels)), "")
+        return self._intervals_s.get(node, self._usual_s)
 
     def _side_by_side(
         self, answers: Sequence[Iterator[Series]], field: str
@@ -130,8 +134,11 @@ class _Sums:
         with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
             answers = list(pool.map(self._api.instant, queries, times))
         for labels, (samples, util, idle) in self._side_by_side(answers, "value"):
-            gpu_time = self._gpu_time(
-                samples[1], util[1] if util else "nan", idle[1] if idle else "0"
+            gpu_time = _gpu_time(
+                self._interval_s(labels),
+                samples[1],
+                util[1] if util else "nan",
+                idle[1] if idle else "0",
             )
             found[labels[exporter.job]].append((node_names(exporter, labels), gpu_time))
         return dict(found)
@@ -150,8 +157,9 @@ class _Sums:
         named = []
         for labels, (samples, util, idle) in self._side_by_side(answers, "values"):
             util, idle = util or {}, idle or {}
+            interval_s = self._interval_s(labels)
             steps = (
-                self._gpu_time(samples.get(at, "0"), util.get(at, "nan"), idle.get(at, "0"))
+                _gpu_time(interval_s, samples.get(at, "0"), util.get(at, "nan"), idle.get(at, "0"))
                 for at in times
             )
             totals = NodeTotals(
@@ -160,6 +168,14 @@ class _Sums:
             named += [(name, totals) for name in set(node_names(self._queries.exporter, labels))]
         counts = Counter(name for name, _ in named)
         return {name: totals for name, totals in named if counts[name] == 1}
+
+
+def _gpu_time(interval_s: float, samples: str, util: str, idle_samples: str) -> GpuTime:
+    """A mark for 'no value' spoils the sum that it is in."""
+    count, busy, idle = float(samples), float(util) / 100, float(idle_samples)
+    if not (0 <= busy <= count < math.inf and idle >= 0):
+        return GpuTime()
+    return GpuTime(count * interval_s, busy * interval_s, min(count, idle) * interval_s)
 
 
 def _key(series: Series) -> frozenset[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from gpuview.model.source import Reader
 from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration, mean
 from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.exporters import EXPORTERS
+from gpuview.sources.telemetry.fatal_xids import in_doubt, mark_unrecovered
 from gpuview.sources.telemetry.http_api import Api, Series
 from gpuview.sources.telemetry.node_reports import hosts_of, hosts_that_may_spin, node_reports
 from gpuview.sources.telemetry.promql import Queries
@@ -165,8 +167,9 @@ class Prometheus:
                 device.quiet_since = quiet_since(times, device.steps, step_s)
             devices.add_growth(_ask(api, queries.growth(), now))
             devices.add_xid_times(_ask(api, queries.xid_times(), now))
-            if queries.exporter.last_xid in queries.present:
+            if queries.exporter.last_xid:
                 devices.add_xid_changes(over_hour(queries.xid_changes))
+                _mark_fatal_xids(api, queries, devices, now)
             if queries.has_gauges:
                 devices.add_owner_gauges(over_hour(queries.owner_gauges), now)
             if hosts := hosts_that_may_spin(devices):
@@ -218,6 +221,15 @@ class Prometheus:
                 device.quiet_since = min(device.quiet_since, since)
 
 
+def _mark_fatal_xids(api: Api, queries: Queries, devices: Devices, now: int) -> None:
+    mark_unrecovered(devices)
+    doubtful = in_doubt(devices)
+    if hosts := hosts_of(queries.exporter, doubtful):
+        for device, series in devices.each(api.instant(queries.xid_at_last_work(hosts), now)):
+            if device in doubtful and float(series["value"][1]) == device.health.fatal_xid:
+                device.health = device.health._replace(fatal_xid=None)
+
+
 def _present_series(api: Api, selector: str, now: float) -> frozenset[str]:
     """The server reads all that it counts, so one main series of an exporter is enough."""
 
@@ -236,11 +248,14 @@ def _ask(api: Api, query: str | None, now: int) -> Iterable[Series]:
 
 
 def exporter_facts(api: Api, queries: Queries, now: int) -> ExporterFacts:
-    exporter, gaps, names_jobs = queries.exporter, [], queries.has_gauges
+    exporter, names_jobs = queries.exporter, queries.has_gauges
+    gaps: dict[str, list[float]] = defaultdict(list)
     for series in api.instant(queries.scrapes(SCRAPES_SEARCH_S), now):
-        gaps += [later - earlier for earlier, later in pairwise(series["values"])]
+        for node in node_names(exporter, series["metric"])[:1]:
+            gaps[node] += (later - earlier for earlier, later in pairwise(series["values"]))
         names_jobs |= series["metric"].get(exporter.job, "") not in ("", "0")
-    return ExporterFacts(exporter.name, names_jobs, median(gaps) if gaps else None)
+    intervals_s = {node: median(found) for node, found in gaps.items() if found}
+    return ExporterFacts(exporter.name, names_jobs, intervals_s)
 
 
 def _by_node(devices: Devices, api: Api) -> dict[ReportKey, NodeReport]:

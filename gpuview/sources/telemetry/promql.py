@@ -4,9 +4,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import starmap
 from typing import NamedTuple
 
-from gpuview.sources.telemetry.exporters import Exporter
+from gpuview.sources.telemetry.exporters import Exporter, all_names
+from gpuview.sources.telemetry.fatal_xids import WORKING_PCT
 
 GROWTH_WINDOW = "10m"
+RECOVERY_SEARCH, RECOVERY_STEP = "7d", "10m"
 
 Hosts = Mapping[str, Collection[str]]  # by the label that names them
 
@@ -47,9 +49,11 @@ class Queries(NamedTuple):
     def _util_series(self, also: str = "") -> Iterator[tuple[str, float]]:
         """Each with its scale. dcgm-exporter may give a false 0 as a MIG slice's utilisation."""
         e = self.exporter
-        yield self.series(e.util.name, also=f'{e.slice}="",{also}'), e.util.scale
-        if e.slice_util and e.slice_util.name in self.present:
-            yield self.series(e.slice_util.name, also=f'{e.slice}!="",{also}'), e.slice_util.scale
+        for name in all_names(e.util.name):
+            yield self.series(name, also=f'{e.slice}="",{also}'), e.util.scale
+        if e.slice_util:
+            for name in sorted(self.present.intersection(all_names(e.slice_util.name))):
+                yield self.series(name, also=f'{e.slice}!="",{also}'), e.slice_util.scale
 
     def _util(self, function: str, step_s: float, by: str | None, also: str = "") -> str:
         """Without `by`, a GPU may have several series. Merging them step by step costs the server
@@ -104,19 +108,20 @@ class Queries(NamedTuple):
     def readings(self) -> str:
         e = self.exporter
         names = {metric.name for metrics in e.readings.values() for metric in metrics}
-        return f"max {self._by('__name__')} ({self.series(*sorted(names))})"
+        names.update(filter(None, (e.last_xid, *e.recovery_series)))
+        return f"max {self._by('__name__')} ({self.series(*all_names(*sorted(names)))})"
 
     def symptoms(self) -> str | None:
         if not (symptoms := self.exporter.symptoms):
             return None
         labels = self._by("__name__", *(label for each in symptoms for label in each.labels))
-        levels = self.series(*(each.name for each in symptoms if not each.by_growth))
+        levels = self.series(*all_names(*(each.name for each in symptoms if not each.by_growth)))
         return f"max {labels} ({levels}) > 0"
 
     def growth(self) -> str | None:
         """A difference loses its name, so a label carries it."""
         parts = []
-        for name in (each.name for each in self.exporter.symptoms if each.by_growth):
+        for name in all_names(*(each.name for each in self.exporter.symptoms if each.by_growth)):
             if name in self.present:
                 grown = f"{self.series(name)} - {self.series(name)} offset {GROWTH_WINDOW} > 0"
                 parts.append(f'label_replace({grown}, "counter", "{name}", "", "")')
@@ -124,12 +129,30 @@ class Queries(NamedTuple):
 
     def xid_times(self) -> str | None:
         name = self.exporter.xid_times
-        return f"max {self._by('xid')} ({self.series(name)})" if name in self.present else None
+        return f"max {self._by('xid')} ({self.series(name)})" if name else None
+
+    def _last_xid(self, offset: str = "", also: str = "") -> str:
+        series = self.series(*all_names(self.exporter.last_xid or ""), also=also)
+        return f"max {self._by()} ({series}{offset and f' offset {offset}'})"
 
     def xid_changes(self, step_s: float) -> str:
-        """The series keeps its code however old, so only a change tells a time."""
-        code = self.series(self.exporter.last_xid or "")
-        return f"max {self._by()} ({code} > 0) != max {self._by()} ({code} offset {step_s:.0f}s)"
+        """The series keeps its code however old, so only a change tells a time.
+
+        A fault is often followed by Xid 45, so the highest code of a step counts first.
+        """
+        step, by, names = f"{step_s:.0f}s", self._by(), all_names(self.exporter.last_xid or "")
+        before = f"({self._last_xid(step)} or 0 * max {by} ({self._presence} offset {step}))"
+        highest = " or ".join(f"max_over_time({self.series(name)}[{step}])" for name in names)
+        return f"(max {by} ({highest}) > 0) != {before} or ({self._last_xid()} > 0) != {before}"
+
+    def xid_at_last_work(self, hosts: Hosts) -> str:
+        """The code that each GPU's series had had for a while when the GPU was last busy."""
+        parts = (
+            f"({self._last_xid('', each)} == {self._last_xid(RECOVERY_STEP, each)}"
+            f" and ({self._util('', 0, self._by(), each)}) >= {WORKING_PCT})"
+            for each in _host_matchers(hosts)
+        )
+        return f"last_over_time(({' or '.join(parts)})[{RECOVERY_SEARCH}:{RECOVERY_STEP}])"
 
     def util_now(self) -> str:
         return self._util("", 0, self._by())
@@ -151,7 +174,8 @@ class Queries(NamedTuple):
     def peak_power(self, step_s: float, hosts: Hosts) -> str:
         (power,) = self.exporter.readings["power_w"]
         peaks = (
-            f"max_over_time({self.series(power.name, also=each)}[{step_s:.0f}s])"
+            f"max_over_time({self.series(name, also=each)}[{step_s:.0f}s])"
+            for name in all_names(power.name)
             for each in _host_matchers(hosts)
         )
         return f"max {self._by()} ({' or '.join(peaks)}) * {power.scale}"

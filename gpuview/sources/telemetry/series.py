@@ -10,7 +10,7 @@ from gpuview.model.gpu import MOST_POWER_W, NOBODY, Health, Holder, Sample
 from gpuview.model.hostlist import node_key
 from gpuview.model.text import clean
 from gpuview.model.xid import Xid
-from gpuview.sources.telemetry.exporters import Exporter
+from gpuview.sources.telemetry.exporters import Exporter, all_names, first_name
 from gpuview.sources.telemetry.http_api import Series
 from gpuview.sources.users import user_name
 
@@ -109,7 +109,8 @@ class Devices:
     def _device(self, labels: Mapping[str, str]) -> Device | None:
         e = self.exporter
         names = node_names(e, labels)
-        index, minor, slice_id = map(_number, map(labels.get, (e.card, e.minor, e.slice)))
+        index, slice_id = _number(labels.get(e.card)), _number(labels.get(e.slice))
+        minor = _number(next(filter(None, map(labels.get, all_names(e.minor))), None))
         uuid = labels.get(e.uuid, "")
         part = uuid if slice_id is None and uuid.startswith("MIG-") else slice_id
         card = minor if index is None else index
@@ -144,12 +145,13 @@ class Devices:
 
     def add_readings(self, answer: Iterable[Series]) -> None:
         for device, series in self.each(answer):
-            device.values[series["metric"]["__name__"]] = float(series["value"][1])
+            device.values[first_name(series["metric"]["__name__"])] = float(series["value"][1])
 
     def add_symptoms(self, answer: Iterable[Series]) -> None:
         by_name = {symptom.name: symptom for symptom in self.exporter.symptoms}
         for device, series in self.each(answer):
-            symptom, value = by_name[series["metric"]["__name__"]], float(series["value"][1])
+            symptom = by_name[first_name(series["metric"]["__name__"])]
+            value = float(series["value"][1])
             is_meant = symptom.labels.items() <= series["metric"].items()
             if (
                 is_meant
@@ -162,7 +164,8 @@ class Devices:
     def add_growth(self, answer: Iterable[Series]) -> None:
         fields = {symptom.name: symptom.field for symptom in self.exporter.symptoms}
         for device, series in self.each(answer):
-            name, grown = fields[series["metric"]["counter"]], float(series["value"][1])
+            name = fields[first_name(series["metric"]["counter"])]
+            grown = float(series["value"][1])
             if grown < DCGM_NO_VALUE:
                 total: dict[str, Any] = {name: (getattr(device.health, name) or 0) + int(grown)}
                 device.health = device.health._replace(**total)

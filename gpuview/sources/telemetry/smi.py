@@ -12,6 +12,7 @@ from gpuview.model.text import clean
 from gpuview.model.units import KIB, MIB
 from gpuview.sources.process_jobs import slurm_cgroup_job
 from gpuview.sources.procfs import LONGEST_COMMAND, CpuRate, container_in, parse_stat
+from gpuview.sources.slurm.listpids import parse_listpids
 
 MARK = "gpuview_smi"
 MOST_LINES, LONGEST_LINE = 20_000, 2 * LONGEST_COMMAND
@@ -31,6 +32,11 @@ _OPTIONAL_FIELDS = (
     "gpu_recovery_action",
     "clocks.sm",
 )
+_MEASURED = {
+    "fan.speed": "fan", "power.draw": "power", "temperature.gpu": "temperature",
+    "utilization.gpu": "utilisation",
+}  # fmt: skip
+_ERRORS = ("[Unknown Error]", "ERR!", "[ERR!]", "[Timeout]")
 _RECOVERY_ACTIONS = {"None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain and Reset": 4}
 
 # For `sh -c`. It passes through the login shell in single quotes, and csh allows no newline or
@@ -46,16 +52,18 @@ LOOP = " ".join(
     for more in {" ".join(_OPTIONAL_FIELDS)}; do
         ask "gpu=$more" | grep -q "not a valid field" || fields=$fields,$more;
     done;
+    minors=$(grep -s -H "^Device Minor" /proc/driver/nvidia/gpus/*/information);
     echo;
     while echo "{MARK} fields $fields"; do
         ask "gpu=$fields" | tag gpu;
         apps=$(ask compute-apps=pid,used_gpu_memory,gpu_uuid) && echo "$apps" | tag app;
         pids=$(echo "$apps" | cut -d, -f1 | grep -x "[0-9][0-9]*" | sort -u);
-        if [ -n "$pids" ]; then
-            ps -ww -o pid= -o etimes= -o rss= -o user:64= -o args= -p "$(echo $pids)" | tag ps;
-            grep -s -H "" $(for pid in $pids; do echo /proc/$pid/stat /proc/$pid/cgroup; done)
-                | tag file;
-        fi;
+        echo "{MARK} own $$";
+        ps -ww -o pid= -o etimes= -o rss= -o user:64= -o args= -p "$(echo $$ $pids)" | tag ps;
+        files=$(for pid in $$ $pids; do echo /proc/$pid/stat /proc/$pid/cgroup; done);
+        grep -s -H "" $files | tag file;
+        grep -qs "slurmstepd.scope/s" $files && scontrol listpids 2>/dev/null | tag listed;
+        echo "$minors" | tag minor;
         echo "{MARK} end";
         sleep 2;
     done
@@ -63,6 +71,7 @@ LOOP = " ".join(
 )
 
 _LOST = re.compile(r"Unable to determine the device handle for GPU ?(\d{1,3}): ", re.IGNORECASE)
+_MINOR = re.compile(r"/gpus/([^/]+)/information:Device Minor:\s*(\d{1,4})")
 _PS = re.compile(r"\s*(\d{1,9})\s+(\d{1,10})\s+(\d{1,15})\s+(\S+)\s*(.*)", re.ASCII)
 
 Lines = Mapping[str, Sequence[str]]  # by tag
@@ -88,7 +97,11 @@ class Rounds:
         if tag != "end":
             return None
         node = _node(self._lines)
-        return node, HostReading(self._processes(node, now), names_every_job=False)
+        processes = self._processes(node, now)
+        own = processes.pop(_whole("".join(self._lines["own"])) or 0, Process(0))
+        return node, HostReading(
+            processes, own_job=own.job, own_user=own.user, names_every_job=False
+        )
 
     def _processes(self, node: NodeReading, now: float) -> dict[int, Process]:
         files: dict[str, str] = defaultdict(str)
@@ -97,6 +110,7 @@ class Rounds:
             files[path] += f"{text}\n"
         found = {pid: Process(pid, unseen="hidden from you, or ended") for pid in node.pids}
         before, self._cpu = self._cpu, {}
+        listed = parse_listpids("\n".join(self._lines["listed"]))
         for match in filter(None, map(_PS.fullmatch, self._lines["ps"])):
             pid, elapsed_s, rss_kib = map(int, match.groups()[:3])
             cgroup, cpu_pct = files[f"/proc/{pid}/cgroup"], None
@@ -104,7 +118,7 @@ class Rounds:
                 key = pid, stat.start_ticks
                 self._cpu[key] = before.get(key) or CpuRate()
                 cpu_pct = self._cpu[key].update(stat.cpu_s)
-            raw_id = slurm_cgroup_job(cgroup)
+            raw_id = slurm_cgroup_job(cgroup) or listed.get(pid)
             found[pid] = Process(
                 pid,
                 started=now - elapsed_s,
@@ -152,6 +166,9 @@ def _node(lines: Lines) -> NodeReading:
     if not gpus:
         said = " ".join(lines["gpu"]).strip() or "it lists no GPU"
         raise SourceError(clean(f"nvidia-smi: {said[:200]}"))
+    minors = {bus.lower(): int(minor) for bus, minor in _MINOR.findall("\n".join(lines["minor"]))}
+    # nvidia-smi gives a bus id's domain eight digits, and the kernel four.
+    gpus = [gpu._replace(minor=minors.get((gpu.bus_id or "").lower()[-12:])) for gpu in gpus]
     gpus += (Gpu(int(lost[1]), fault="lost") for lost in map(_LOST.match, lines["gpu"]) if lost)
     by_index = {gpu.index: gpu for gpu in gpus}
     driver = _text(records[0].get("driver_version"))
@@ -196,12 +213,14 @@ def _health(record: Mapping[str, str]) -> Health:
     def is_active(reasons: Sequence[str]) -> bool:
         return any(record.get(f"clocks_throttle_reasons.{name}") == "Active" for name in reasons)
 
+    failed = (what for field, what in _MEASURED.items() if record.get(field) in _ERRORS)
     return Health(
         thermal_slowdown=is_active(_THERMAL),
         hardware_slowdown=is_active(_HARDWARE),
         ecc_uncorrected=_whole(record.get("ecc.errors.uncorrected.volatile.total")),
         remap_pending=record.get("remapped_rows.pending") in ("Yes", "1"),
         remap_failed=record.get("remapped_rows.failure") in ("Yes", "1"),
+        failed_readings=", ".join(failed) or None,
         needs_reset="[GPU requires reset]" in record.values(),
         recovery_action=_RECOVERY_ACTIONS.get(record.get("gpu_recovery_action", "")),
     )

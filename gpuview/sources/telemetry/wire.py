@@ -25,7 +25,7 @@ _HEALTH = {
     "thermal_slowdown": bool, "hardware_slowdown": bool, "ecc_uncorrected": int,
     "remapped_rows": int, "remap_pending": bool, "remap_failed": bool, "needs_reset": bool,
     "underpowered": bool, "mig_is_empty": bool, "mig_pending": bool, "recovery_action": int,
-    "nvlinks_up": int, "nvlinks_down": int, "nvlink_new_errors": int,
+    "nvlinks_up": int, "nvlinks_down": int, "nvlink_new_errors": int, "failed_readings": str,
 }  # fmt: skip
 _USE = {"pid": int, "kind": str, "mem_bytes": int, "sm_pct": float}
 _PROCESS = {

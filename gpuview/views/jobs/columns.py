@@ -347,12 +347,21 @@ MEMORY = Column[JobRow](
     aliases=("mem",),
     label="Memory",
 )
+
+
+def _peak_memory(row: JobRow, _width: int) -> Cell:
+    if (peak := row.job.usage.mem_peak_bytes) is None:
+        return UNKNOWN
+    return cell(("≤" if row.job.usage.peak_has_page_cache else "") + column_types.SIZE.format(peak))
+
+
 PEAK_MEMORY = Column[JobRow](
     "mem_peak_bytes",
     "Peak",
     help="The most host memory that it was seen to use",
     value=attrgetter("job.usage.mem_peak_bytes"),
     type=column_types.SIZE,
+    draw=_peak_memory,
     label="Memory peak",
 )
 TIME = Column[JobRow](

@@ -114,6 +114,8 @@ def _run_facts(row: JobRow, state: ClusterState) -> list[Fact]:
     left_out = ["state", "scheduler", "ended_by", *plain_columns(run, state)]
     if run.state == LEFT_THE_QUEUE:
         left_out.append("gpu_hours")
+    if not run.usage.peak_has_page_cache:
+        left_out.append("peak_has_page_cache")
     if run.state == "OUT_OF_MEMORY":  # its samples missed the peak, and its script gave no code
         run = run._replace(exit_code=run.exit_code or None).with_usage(mem_peak_bytes=None)
     return RUNS.facts(row._replace(job=run), *left_out)

@@ -22,10 +22,17 @@ def _exit(row: JobRow, _width: int) -> Cell:
     run = row.job
     if run.signal:
         return cell(f"sig {run.signal}", "bad")
+    if run.exit_code and run.other_exit_code:
+        return cell(f"{run.exit_code}/{run.other_exit_code}", "bad")
     if run.exit_code:
         return cell(str(run.exit_code), "bad")
     # Accounting also writes 0 for a run that was stopped before it could give a code.
     return cell("0", "dim") if run.exit_code == 0 and run.state == "COMPLETED" else UNKNOWN
+
+
+def _has_page_cache(row: JobRow) -> bool | None:
+    usage = row.job.usage
+    return usage.peak_has_page_cache if usage.mem_peak_bytes else None
 
 
 def _state_or_cause(row: JobRow, width: int) -> Cell:
@@ -96,6 +103,14 @@ RUNS = Table(
             type=column_types.COUNT,
             priority=3,
             draw=_exit,
+        ),
+        Column[JobRow](
+            "other_exit_code",
+            "Or exit",
+            help="A code that its script may have given instead: before 25.11, sacct takes 128 off",
+            value=lambda row: row.job.other_exit_code,
+            type=column_types.COUNT,
+            since=3,
         ),
         Column[JobRow](
             "signal",
@@ -206,6 +221,15 @@ RUNS = Table(
         ),
         columns.MEMORY.with_priority(5),
         columns.PEAK_MEMORY,
+        Column[JobRow](
+            "peak_has_page_cache",
+            "With cache",
+            help="Whether that peak includes the page cache, so that it may have needed far less",
+            value=_has_page_cache,
+            label="Peak has cache",
+            type=column_types.FLAG,
+            since=3,
+        ),
         Column[JobRow](
             "mem_efficiency_pct",
             "Mem eff",

@@ -1,5 +1,6 @@
 """What a job's page says of its use: from readings, its recording and the scheduler."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -88,12 +89,13 @@ def live_usage(job: Job, state: ClusterState) -> Cell:
         if usage.gpu_mem_bytes:
             yield f"GPU memory {format_gpu_memory(usage.gpu_mem_bytes)}"
         if usage.busy_cpus is not None:
-            yield f"{usage.busy_cpus:.1f} of {job.cpus} CPUs busy"
+            yield f"{min(usage.busy_cpus, job.cpus or math.inf):.1f} of {job.cpus} CPUs busy"
         elif usage.cpu_s is not None:
             yield f"CPU time {format_duration(usage.cpu_s)}"
         if usage.mem_bytes:
             limit = f" of {format_size(job.mem_bytes)}" if job.mem_bytes else ""
-            yield f"memory {format_size(usage.mem_bytes)}{limit}"
+            cache = " with the page cache" if usage.mem_has_page_cache else ""
+            yield f"memory {format_size(usage.mem_bytes)}{limit}{cache}"
 
     listed, age = list(map(cell, figures())), format_duration(snapshot.age_s(state.now) or 0)
     return join([*listed, cell(f"from sstat, {age} ago", "dim")]) if listed else ()

@@ -1,0 +1,82 @@
+"""Corrects accounting's records by what only the controller knows.
+
+That is whether a run still goes on, why a job waits, and for some minutes its true exit code.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from gpuview.model.job import RUNAWAY, Job
+from gpuview.model.snapshot import SourceError
+from gpuview.model.units import DAY, HOUR, MINUTE
+from gpuview.sources.slurm import values
+from gpuview.sources.slurm.queue_parts import read_again
+from gpuview.sources.slurm.site import Site
+
+FIRST_WITH_WHOLE_EXIT_CODES = (25, 11)
+TAKEN_OFF = 128  # by an older sacct, from any exit code that is at least as high
+# 129 to 131 stand for the signals of a terminal, which a batch job does not have.
+SURE_EXIT_CODES = (1, 2, 3)
+DEFAULT_MIN_JOB_AGE_S = 5 * MINUTE  # for which the controller keeps a job that has ended
+
+
+def corrected(runs: Sequence[Job], site: Site, now: float) -> Sequence[Job]:
+    """Returns the runs in their order. The controller is asked only if one of them is in doubt."""
+    settings, me = site.controller.settings, site.me
+    if values.version(settings) < FIRST_WITH_WHOLE_EXIT_CODES:
+        runs = [_with_other_exit_code(run) if run.state == "FAILED" else run for run in runs]
+    kept_s = values.integer(settings.get("MinJobAge", "").partition(" ")[0])
+    kept_since = now - (kept_s or DEFAULT_MIN_JOB_AGE_S)
+    doubtful = {
+        at: run
+        for at, run in enumerate(runs)
+        if (run.other_exit_code and (run.end or 0) > kept_since)
+        or (run.state == "PENDING" and run.user == me)
+        or _may_have_run_away(run, now)
+    }
+    if not doubtful:
+        return runs
+    known, result = _known_to_controller(site, doubtful.values()), list(runs)
+    are_others_hidden = site.hidden("jobs")
+    for at, run in doubtful.items():
+        is_seen = known is not None and (run.user == me or not are_others_hidden)
+        record = known.get(run.raw_id) if known else None
+        if run.state in ("PENDING", "FAILED"):
+            result[at] = _completed_by(record, run) if record else run
+        elif not record and (is_seen or _is_far_past_its_limit(run)):
+            result[at] = run._replace(state=RUNAWAY, elapsed_s=None)
+    return result
+
+
+def _with_other_exit_code(run: Job) -> Job:
+    code = run.exit_code
+    if run.signal or code is None or code in SURE_EXIT_CODES or code >= TAKEN_OFF:
+        return run
+    return run._replace(other_exit_code=code + TAKEN_OFF)
+
+
+def _completed_by(record: Job, run: Job) -> Job:
+    if record.state == run.state == "PENDING":
+        return run._replace(
+            reason=record.reason, priority=record.priority, dependency=record.dependency
+        )
+    if record.state == run.state and record.exit_code in (run.exit_code, run.other_exit_code):
+        return run._replace(exit_code=record.exit_code, other_exit_code=None)
+    return run
+
+
+def _may_have_run_away(run: Job, now: float) -> bool:
+    """Accounting calls a run running for ever if it never heard of its end."""
+    is_running = run.end is None and run.state in ("RUNNING", "SUSPENDED")
+    return is_running and now - (run.start or now) > min(DAY, (run.limit_s or DAY) + HOUR)
+
+
+def _is_far_past_its_limit(run: Job) -> bool:
+    return (run.elapsed_s or 0) > (run.limit_s or float("inf")) + DAY
+
+
+def _known_to_controller(site: Site, runs: Collection[Job]) -> Mapping[str, Job] | None:
+    try:
+        queue = read_again(site, runs)
+    except SourceError:
+        return None
+    return None if queue.warning else {job.raw_id: job for job in (*queue.rows, *queue.ended)}
