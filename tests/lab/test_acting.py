@@ -224,7 +224,7 @@ def test_a_running_job_is_requeued_and_its_log_is_followed_into_the_rerun(site, 
 def test_steps_are_found_where_the_controller_does_not_manage_them(site):
     if slurm_version() < (24, 5):
         pytest.skip("this Slurm has no step manager")
-    site.configure("SlurmctldParameters=enable_stepmgr", "PrologFlags=Alloc")
+    site.configure("SlurmctldParameters=enable_stepmgr", "PrologFlags=Contain")
     with slurm_job("alice", script="sleep 3; srun sleep 600") as job_id:
         job = read_queue(SlurmSite(), f"--jobs={job_id}").rows[0]
         assert not has_steps(SLURM_COMMANDS, job)

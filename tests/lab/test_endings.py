@@ -55,21 +55,22 @@ def test_wait_says_that_a_failed_job_is_held_and_goes_on_once_it_is_released(fol
     assert "It failed with exit code 3, was requeued, and is held." in said
 
 
-def test_a_job_that_lowers_its_memory_is_one_run_with_its_usage(folder):
+def test_a_job_that_lowers_its_memory_is_one_run_with_its_usage(folder, site):
     if slurm_version() < (26, 5):
         pytest.skip("this Slurm cannot lower a running job's memory")
+    site.configure("PrologFlags=Contain")
     script = "sleep 2; scontrol update JobId=$SLURM_JOB_ID MinMemoryNode=500; sleep 2"
-    with job(folder, script, "--mem=1G", state="COMPLETED") as job_id:
+    with job(folder, script, "-p", "gpu", "--mem=1G", state="COMPLETED") as job_id:
         accounted(job_id, "COMPLETED")
         assert "RESIZING" in run("alice", "sacct", "-DX", "-j", job_id).stdout
         (whole,) = rows("history", "-j", job_id)
-        assert whole["mem_peak_bytes"] and whole["elapsed_s"] >= 4
+        assert whole["cpu_efficiency_pct"] and whole["elapsed_s"] >= 4
         assert "It ended well" in run("alice", GPUVIEW, "wait", job_id).stdout
 
 
 def test_a_job_that_gives_back_a_node_is_judged_by_its_end(folder):
     script = "sleep 2; scontrol update JobId=$SLURM_JOB_ID NumNodes=1; sleep 2"
-    options = "-p", "gpu", "-N2", "-w", "gpu03,gpu04"
+    options = "-p", "gpu", "-N2", "-t5", "-w", "gpu03,gpu04"
     with job(folder, script, *options, state="COMPLETED") as job_id:
         accounted(job_id, "COMPLETED")
         assert "RESIZING" in run("alice", "sacct", "-DX", "-j", job_id).stdout

@@ -1,5 +1,6 @@
 """A real Prometheus or VictoriaMetrics on loopback, backfilled with series that the test describes."""
 
+import json
 import socket
 import subprocess
 from collections import defaultdict
@@ -123,7 +124,15 @@ def victoria_metrics(backfill, folder, prefix=""):
         eventually(lambda: "starting http server" in (folder / "log").read_text(), timeout=60)
         url = f"http://{address}{prefix}"
         urlopen(f"{url}/api/v1/import/prometheus", (folder / "series.txt").read_bytes()).close()
-        urlopen(f"{url}/internal/force_flush").close()
+
+        def has_all_series():
+            urlopen(f"{url}/internal/force_flush").close()
+            with urlopen(f"{url}/api/v1/series/count") as answer:
+                return json.load(answer)["data"][0] >= count
+
+        lines = (folder / "series.txt").read_text().splitlines()[:-1]
+        count = len({line.rpartition("}")[0] for line in lines})
+        eventually(has_all_series, timeout=60)
         yield url
     finally:
         server.kill()

@@ -21,7 +21,7 @@ from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import checked_listing, new_separator
 from gpuview.sources.slurm.from_controller import corrected
 from gpuview.sources.slurm.memory import memory_accounting
-from gpuview.sources.slurm.resized import hold_the_same, with_resized_joined
+from gpuview.sources.slurm.resized import joined, parts_of_runs, with_resized_joined
 from gpuview.sources.slurm.runs import (
     FIELDS,
     FIRST_TO_MEASURE_ALL_GPUS,
@@ -95,7 +95,7 @@ class _Load:
             self._runs = []
         self._runs += new
         if any(run.state == RESIZING for run in new):
-            self._runs = list(with_resized_joined(self._runs, hold_the_same))
+            self._runs = with_resized_joined(self._runs)
         progress = None
         if self._reached is not None:
             progress = (window.end - self._reached) / (window.end - window.start)
@@ -177,11 +177,13 @@ class Accounting:
     def read_run(self, wanted: RunQuery) -> RunFacts:
         records = self.ask(f"--jobs={wanted.raw_id}", keep_steps=True).rows
         own = [facts for facts in records if facts.run.raw_id == wanted.raw_id]
-        for run in with_resized_joined([facts.run for facts in own]):
-            parts = [facts for facts in own if _is_part_of(facts.run, run)]
-            if any(facts.run.submit == wanted.submit for facts in parts):
-                steps = tuple(step for facts in parts for step in facts.steps)
-                return RunFacts(corrected([run], self.site, time.time())[0], steps)
+        for parts in parts_of_runs(facts.run for facts in own):
+            if wanted.submit in (submitted := {part.submit for part in parts}):
+                steps = (
+                    step for each in own if each.run.submit in submitted for step in each.steps
+                )
+                (run,) = corrected([joined(parts)], self.site, time.time())
+                return RunFacts(run, tuple(steps))
         raise SourceError("accounting no longer has this run")
 
     def read_ending(self, wanted: RunQuery) -> Job:
@@ -249,12 +251,6 @@ class Accounting:
         if () < values.version(self.site.controller.settings) < FIRST_TO_MEASURE_ALL_GPUS:
             return Listing(tuple(map(_without_partial_peak, found.rows)), found.warning)
         return found
-
-
-def _is_part_of(record: Job, run: Job) -> bool:
-    """The record for the time after a resize counts as submitted and started at that moment."""
-    is_inside = run.start and record.start and run.start < record.start < (run.end or math.inf)
-    return record.submit == run.submit or bool(is_inside)
 
 
 def _without_partial_peak(facts: RunFacts) -> RunFacts:

@@ -1,36 +1,46 @@
 """Joins the records of a job that was resized. Accounting begins a new one at each change."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
 
 from gpuview.model.job import RESIZING, Job, Usage
 from gpuview.model.units import known_total
 from gpuview.sources.slurm.runs import with_possible_cpu_time
 
 
-def with_resized_joined(
-    runs: Sequence[Job], may_join: Callable[[Job, Job], bool] = lambda *_: True
-) -> Sequence[Job]:
-    """Returns the runs, with each record that ends in a resize joined to the one that goes on."""
+def with_resized_joined(runs: Sequence[Job]) -> list[Job]:
+    """Returns the runs, with a resized job as one where that counts the same hours."""
     resized = {run.raw_id for run in runs if run.state == RESIZING}
-    if not resized:
-        return runs
-    parts = (run for run in runs if run.raw_id in resized)
-    joined: list[Job] = []
-    for part in sorted(parts, key=lambda run: (run.raw_id, run.submit or 0, run.state != RESIZING)):
-        if joined and _goes_on(joined[-1], part) and may_join(joined[-1], part):
-            joined[-1] = _joined(joined[-1], part)
+    found = [run for run in runs if run.raw_id not in resized]
+    for parts in parts_of_runs(run for run in runs if run.raw_id in resized):
+        is_one = len({(part.nodes, part.cpus, part.gpus) for part in parts}) == 1
+        found += [joined(parts)] if is_one else parts
+    return found
+
+
+def parts_of_runs(records: Iterable[Job]) -> list[list[Job]]:
+    """Groups records by run. One that goes on after a resize counts as submitted at that time."""
+    runs: list[list[Job]] = []
+    for record in sorted(records, key=lambda r: (r.raw_id, r.submit or 0, r.state != RESIZING)):
+        last = runs[-1][-1] if runs else record
+        if runs and last.state == RESIZING and last.raw_id == record.raw_id:
+            runs[-1].append(_from_the_resize_on(record))
         else:
-            joined.append(part)
-    return [*(run for run in runs if run.raw_id not in resized), *joined]
+            runs.append([record])
+    return runs
 
 
-def hold_the_same(first: Job, second: Job) -> bool:
-    """Returns whether one record in their place would count the same GPU-hours and CPU-hours."""
-    return (first.nodes, first.cpus, first.gpus) == (second.nodes, second.cpus, second.gpus)
+def joined(parts: Sequence[Job]) -> Job:
+    return reduce(_joined, parts)
 
 
-def _goes_on(first: Job, second: Job) -> bool:
-    return first.state == RESIZING and (first.raw_id, first.end) == (second.raw_id, second.start)
+def _from_the_resize_on(record: Job) -> Job:
+    """Slurm may give it the start of the whole run, which would count that time twice."""
+    early_s = max(0, (record.submit or 0) - (record.start or math.inf))
+    if not early_s:
+        return record
+    return record._replace(start=record.submit, elapsed_s=max(0, (record.elapsed_s or 0) - early_s))
 
 
 def _joined(first: Job, second: Job) -> Job:
