@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-lab test-host-lab test-newer-lab test-vm test-install lint bench screenshots clean
+.PHONY: run quick test test-lab test-host-lab test-newer-lab test-vm test-install lint bench screenshots clean
 
 run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)

@@ -29,7 +29,7 @@ COMMANDS = {name: report.help for name, report in REPORTS.items()} | {
 
 
 def build_parser(words: Sequence[str]) -> ArgumentParser:
-    """Building takes time, so it is limited to what these words may need.
+    """Returns the parser, which takes a job id among the words as a command.
 
     Options that were not given are left out, so that they work on both sides of the command.
     """
@@ -52,28 +52,21 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
 
     commands = parser.add_subparsers(dest="command", title="reports", metavar="[REPORT | ID]")
     add_command = partial(commands.add_parser, argument_default=SUPPRESS, allow_abbrev=False)
-    starts_with_report = bool(words) and words[0] in COMMANDS
-    for name in words[:1] if starts_with_report else COMMANDS:
-        is_wanted, meaning = name in words or "completion" in words, COMMANDS[name]
-        report = add_command(
-            name, help=meaning, description=f"Print {meaning}.", add_help=is_wanted
-        )
-        if is_wanted:
-            _add_report_options(report, name)
-    if not starts_with_report:
-        # A job's id stands where a report's name would. Only argparse knows where that is.
-        for job_id in dict.fromkeys(filter(is_job_id, words)):
-            _add_report_options(add_command(job_id), "why")
-        completion = add_command("completion", help="a script that completes these options")
-        completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
-        meaning = "keep this job's readings; put 'gpuview record' in its script"
-        record = add_command("record", help=meaning, description=f"{meaning.capitalize()}.")
-        record.add_argument("--config", metavar="FILE", help="further settings")
-        # These are not for people, so a shell is not to offer them.
-        if "job-ids" in words:  # the completion script runs it
-            add_command("job-ids")
-        if "probe" in words:  # gpuview runs it on other nodes
-            add_command("probe").add_argument("--only-on")
+    for name, meaning in COMMANDS.items():
+        _add_report_options(add_command(name, help=meaning, description=f"Print {meaning}."), name)
+    # A job's id stands where a report's name would. Only argparse knows where that is.
+    for job_id in dict.fromkeys(filter(is_job_id, words)):
+        add_command(job_id, parents=[commands.choices["why"]], add_help=False)
+    completion = add_command("completion", help="a script that completes these options")
+    completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
+    meaning = "keep this job's readings; put 'gpuview record' in its script"
+    record = add_command("record", help=meaning, description=f"{meaning.capitalize()}.")
+    record.add_argument("--config", metavar="FILE", help="further settings")
+    # These are not for people, so a shell is not to offer them.
+    if "job-ids" in words:  # the completion script runs it
+        add_command("job-ids")
+    if "probe" in words:  # gpuview runs it on other nodes
+        add_command("probe").add_argument("--only-on")
     return parser
 
 

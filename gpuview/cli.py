@@ -1,4 +1,4 @@
-"""Wires the sources to a report or to the app, and imports no more than that takes."""
+"""Wires the sources to a report or to the app."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from gpuview import arguments, config
 from gpuview.model.backend import Backend
@@ -17,16 +17,21 @@ from gpuview.model.job import JobId, is_job_id
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
+from gpuview.monitor.early import EarlyMonitor
 from gpuview.options import filter_of, output_of, scope_of
 from gpuview.reports.commands import REPORTS, Options
+from gpuview.reports.log import print_log
 from gpuview.reports.output import Output, UsageError
+from gpuview.reports.printing import print_report
+from gpuview.reports.settings import as_toml
+from gpuview.reports.wait import wait
 from gpuview.sources import debug, ulimits
 from gpuview.sources.children import end_all
+from gpuview.sources.live import live_backend
 from gpuview.tables.filter import Filter, FilterError
+from gpuview.views.choices import Choices
+from gpuview.views.tabs import tab_named
 from gpuview.views.view import Scope
-
-if TYPE_CHECKING:
-    from gpuview.monitor.early import EarlyMonitor
 
 WRONG_USAGE = 2
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
@@ -95,8 +100,6 @@ def run(argv: Sequence[str] | None) -> int:
         flags = {key: options[key] for key in Settings._fields if key in options}
         settings = config.load(options.get("config"), flags)
         if command == "config":
-            from gpuview.reports.settings import as_toml
-
             print(f"# Your own file is {config.user_file()}\n\n{as_toml(settings)}", end="")
             return 0
         _open_debug_log(options.get("debug"))
@@ -118,8 +121,6 @@ def run(argv: Sequence[str] | None) -> int:
             output, scope = output_of(options), scope_of(command, options, wanted, backend)
             if command == "wait":
                 return _wait(scope, output, backend)
-            from gpuview.reports.printing import print_report
-
             return print_report(REPORTS[command].views(options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
@@ -158,21 +159,15 @@ def _backend(settings: Settings, demo: bool) -> Backend:
         from gpuview.sources.demo.backend import demo_backend
 
         return demo_backend(settings)
-    from gpuview.sources.live import live_backend
-
     return live_backend(settings)
 
 
 def _wait(scope: Scope, output: Output, backend: Backend) -> int:
-    from gpuview.reports.wait import wait
-
     gc.enable()
     return wait(scope, output, backend)
 
 
 def _print_log(options: Options, backend: Backend) -> int:
-    from gpuview.reports.log import print_log
-
     try:
         JobId.parse(options["id"])
     except ValueError as error:
@@ -183,15 +178,10 @@ def _print_log(options: Options, backend: Backend) -> int:
     )
 
 
-def _start_first_polls(wanted: Filter, backend: Backend) -> "EarlyMonitor":
+def _start_first_polls(wanted: Filter, backend: Backend) -> EarlyMonitor:
     """The scheduler then answers while Textual is imported."""
-    from gpuview.monitor.early import EarlyMonitor
-    from gpuview.views.choices import Choices
-    from gpuview.views.tabs import tab_named
-
     view, scope = tab_named(backend.settings.tab).first_view, Choices(wanted).scope(backend.me)
     monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).first_requests)
-    monitor.preload_local_sources()
     monitor.catch_up()
     return monitor
 

@@ -16,7 +16,10 @@ from gpuview.model.text import clean
 from gpuview.model.units import parse_time_limit
 from gpuview.reports.commands import SBATCH, Options
 from gpuview.reports.output import Output, UsageError
+from gpuview.schedulers.slurm.options import read_request
 from gpuview.tables.filter import Filter
+from gpuview.tables.filter_parser import checked
+from gpuview.views.catalogue import VOCABULARY, parse_filter
 from gpuview.views.queries import about_jobs, history_query, queue_query
 from gpuview.views.view import Scope
 
@@ -41,9 +44,6 @@ def filter_of(options: Options, me: str) -> Filter:
         flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
     if not flags and "filter" not in options:
         return flags
-    from gpuview.tables.filter_parser import checked
-    from gpuview.views.catalogue import VOCABULARY, parse_filter
-
     typed = [parse_filter(text, me) for text in options.get("filter", ())]
     return Filter(checked(flags, VOCABULARY, me).terms + sum((each.terms for each in typed), ()))
 
@@ -122,8 +122,6 @@ def _scope_of_wait(options: Options, wanted: Filter, backend: Backend) -> Scope:
 
 
 def _scope_of_plan(options: Options, wanted: Filter, backend: Backend) -> Scope:
-    from gpuview.schedulers.slurm.options import read_request
-
     given = tuple(
         (name.removeprefix(SBATCH), clean(value))
         for name, value in options.items()

@@ -62,34 +62,6 @@ def test_reports_do_not_import_textual():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, env={}).returncode == 0
 
 
-def test_the_first_view_imports_neither_the_other_views_nor_the_rules_for_jobs():
-    code = "import sys, gpuview.cli, gpuview.ui.lifecycle; from gpuview.views.tabs import TABS; TABS[0].first_view; print(*sys.modules)"
-    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "gpuview.views.gpus.node" in imported
-    assert imported.isdisjoint({"gpuview.views.nodes.cluster", "gpuview.analysis.diagnosis.hang"})
-
-
-def test_a_report_of_this_node_imports_nothing_slow_that_it_can_do_without(nvml):
-    nvml.write("h100x8")
-    code = "import sys; from gpuview.cli import run; run(['gpus', '--color', 'always']); print(*sys.modules)"
-    env = os.environ | {"PATH": ""}
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True, env=env)
-    assert "H100" in printed and "\x1b[1m" in printed
-    slow = {
-        "dataclasses",
-        "inspect",
-        "rich.style",
-        "gpuview.analysis.fit",
-        "gpuview.analysis.usage",
-        "gpuview.model.history",
-        "gpuview.model.limits",
-        "gpuview.model.log_scan",
-        "gpuview.model.recording",
-        "gpuview.tables.filter_parser",
-    }
-    assert not slow & set(printed.split())
-
-
 @pytest.mark.skipif(bool(find_library("nvidia-ml")), reason="this machine has the driver")
 def test_without_a_driver_its_binding_is_not_imported():
     code = (

@@ -12,11 +12,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpuview.analysis.arrays import fold_arrays
-from gpuview.analysis.diagnosis.ended import ended_findings
-from gpuview.analysis.diagnosis.evidence import Observed
-from gpuview.analysis.diagnosis.running import running_findings
+from gpuview.analysis.gpus.recorded import with_recorded_usage
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
-from gpuview.analysis.recorded import with_recorded_usage
+from gpuview.analysis.verdicts.evidence import Observed
+from gpuview.analysis.verdicts.judge import ended_findings
+from gpuview.analysis.verdicts.rule import running_findings
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.gpus.held_gpu import HeldGpu
 from gpuview.analysis.jobs import JobTables
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.job import JobKey

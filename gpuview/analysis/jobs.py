@@ -1,18 +1,18 @@
 """The rows of each scheduler's queue, with the measured use of each job's GPUs."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
-from types import MappingProxyType
 
 from gpuview.analysis.arrays import job_row
-from gpuview.analysis.diagnosis.evidence import Observed
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.gpus.held_gpu import HeldGpu
+from gpuview.analysis.gpus.readings import GpusByNode, changed_nodes, gpus_of
 from gpuview.analysis.labels import Inventory, typed_job
-from gpuview.analysis.readings import GpusByNode, changed_nodes, gpus_of
+from gpuview.analysis.verdicts.evidence import Observed
+from gpuview.analysis.verdicts.rule import running_findings
 from gpuview.model.finding import Finding
 from gpuview.model.job import Job, JobKey, JobRow, Queue
-from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 from gpuview.model.units import mean, percent
 
@@ -21,14 +21,15 @@ RECENT_SAMPLES = 16
 _NOTHING_OBSERVED = Observed()
 
 
-class JobTables(Record):
+@dataclass(frozen=True, eq=False)
+class JobTables:
     """Each scheduler's current jobs, as rows."""
 
-    rows: Mapping[str, Sequence[JobRow]] = {}  # by scheduler
-    positions: Mapping[JobKey, int] = {}  # of the jobs that have nodes
-    readings: GpusByNode = MappingProxyType({})
+    rows: Mapping[str, Sequence[JobRow]] = field(default_factory=dict)  # by scheduler
+    positions: Mapping[JobKey, int] = field(default_factory=dict)  # of the jobs that have nodes
+    readings: GpusByNode = field(default_factory=dict)
     without_readings: "JobTables | None" = None
-    observed: Mapping[JobKey, Observed] = {}  # besides those readings
+    observed: Mapping[JobKey, Observed] = field(default_factory=dict)  # besides those readings
     with_findings: frozenset[JobKey] = frozenset()
 
     def find(self, key: JobKey) -> JobRow | None:
@@ -109,9 +110,6 @@ def join_queues(
 
 
 def _judged_row(job: Job, known: Observed, settings: Settings) -> JobRow:
-    # The rules are slow to import, and many starts have no job to judge.
-    from gpuview.analysis.diagnosis.running import running_findings
-
     row = job_row(_with_gpu_use(job, known.gpus))
     return row._replace(findings=running_findings(job, known, settings), logs=tuple(known.logs))
 

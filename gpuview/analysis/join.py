@@ -2,75 +2,86 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
-from gpuview.analysis.cluster import GpuNodes, NodeUse, join_allocations
-from gpuview.analysis.diagnosis.evidence import (
+from gpuview.analysis.failing_nodes import failing_nodes
+from gpuview.analysis.gpu_marks import marked, marks_by_node
+from gpuview.analysis.gpus.cluster import GpuNodes, NodeUse, join_allocations
+from gpuview.analysis.gpus.frames import append_samples
+from gpuview.analysis.gpus.local import LocalNode, join_local
+from gpuview.analysis.gpus.readings import GpusByNode, freshest, join_reports, silent_nodes
+from gpuview.analysis.gpus.recorded import current_reports, my_running_jobs
+from gpuview.analysis.gpus.timeline import (
+    Past,
+    join_past,
+    kept_readings,
+    past_jobs,
+    recorded_windows,
+)
+from gpuview.analysis.history.occupancy import capacity_rows
+from gpuview.analysis.history.usage import join_runs, with_recent_ends
+from gpuview.analysis.jobs import JobTables, join_queues
+from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
+from gpuview.analysis.news import News, my_latest_queues, troubles_of
+from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
+from gpuview.analysis.placement.availability import join_offers
+from gpuview.analysis.placement.over_limit import over_limits
+from gpuview.analysis.placement.plan import PlanRow, join_plan
+from gpuview.analysis.placement.site_rules import RulesByCluster, rules_by_cluster
+from gpuview.analysis.placement.stranded import stranded_gpus
+from gpuview.analysis.placement.waiting import Waiting, jobs_at_limits, join_waiting, offered_gpus
+from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
+from gpuview.analysis.state import ClusterState, JoinStep, MyLogs
+from gpuview.analysis.verdicts.evidence import (
     Evidence,
     Observed,
     evidence_answers,
     join_evidence,
     join_places,
 )
-from gpuview.analysis.frames import append_samples
-from gpuview.analysis.gpu_marks import marked, marks_by_node
-from gpuview.analysis.jobs import JobTables, join_queues
-from gpuview.analysis.local import LocalNode, join_local
-from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
-from gpuview.analysis.news import News, my_latest_queues, troubles_of
-from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
-from gpuview.analysis.readings import GpusByNode, freshest, join_reports, silent_nodes
-from gpuview.analysis.recorded import current_reports, my_running_jobs
-from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
-from gpuview.analysis.state import ClusterState, MyLogs, Step
-from gpuview.analysis.timeline import Past, join_past, kept_readings, past_jobs, recorded_windows
-from gpuview.analysis.waiting import Waiting, jobs_at_limits, join_waiting, offered_gpus
+from gpuview.analysis.verdicts.judge import with_findings
+from gpuview.analysis.verdicts.logs import scans_of_failed, scans_of_running
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
+from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, NodeReport, WatchQuery
-from gpuview.model.record import replace
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
 
-if TYPE_CHECKING:
-    from gpuview.analysis.planning.plan import PlanRow
-    from gpuview.analysis.rules import RulesByCluster
-    from gpuview.model.history import History
-
 T = TypeVar("T")
+P = ParamSpec("P")
 Runs = Mapping[HistoryQuery, Sequence[JobRow]]
 
 
 class _Steps:
     """Runs a step of the join only if its inputs have changed since the previous join."""
 
-    def __init__(self, previous: Mapping[Hashable, Step]) -> None:
+    def __init__(self, previous: Mapping[Hashable, JoinStep]) -> None:
         self._previous = previous
-        self.done: dict[Hashable, Step] = {}
+        self.done: dict[Hashable, JoinStep] = {}
 
-    def run(self, key: Hashable, empty: T, build: Callable[..., T], *inputs: object) -> T:
+    def run(
+        self, key: Hashable, empty: T, build: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Returns the step's result, or `empty` if it has a bug."""
+        inputs = args, kwargs
         step = self._previous.get(key)
         if step is None or step.inputs != inputs:
             try:
-                step = Step(inputs, build(*inputs))
+                step = JoinStep(inputs, build(*args, **kwargs))
             except Exception as error:  # a bug in one step must leave the others running
-                step = Step(inputs, empty, describe_failure(error))
+                step = JoinStep(inputs, empty, describe_failure(error))
         self.done[key] = step
         return cast(T, step.result)
-
-
-def _lazy(module: str, function: str) -> Callable[..., Any]:
-    """For a step that few starts need, and whose module they need not import."""
-    return lambda *inputs: getattr(import_module(f"gpuview.analysis.{module}"), function)(*inputs)
 
 
 def _histories_by_query(snapshots: Snapshots) -> dict[HistoryQuery, list["History"]]:
@@ -143,8 +154,6 @@ class _Parts:
 
     @cached_property
     def _rules(self) -> "RulesByCluster":
-        from gpuview.analysis.rules import rules_by_cluster
-
         return rules_by_cluster(self._snapshots)
 
     def allocations(self) -> list[NodeUse]:
@@ -152,8 +161,7 @@ class _Parts:
         uses: list[NodeUse] = run("allocations", [], join_allocations, schedule)
         if not uses:
             return uses
-        build = _lazy("availability", "join_offers")
-        return run("offers", uses, build, uses, schedule, self._rules, self._me)
+        return run("offers", uses, join_offers, uses, schedule, self._rules, self._me)
 
     def jobs_at_limits(self) -> list[Job]:
         return self.steps.run("at limits", [], jobs_at_limits, self.schedule.queues())
@@ -165,8 +173,9 @@ class _Parts:
     def queues(self, at_limits: Sequence[Job]) -> JobTables:
         over: Mapping[JobKey, Finding] = {}
         if at_limits:
-            build = _lazy("over_limit", "over_limits")
-            over = self.steps.run("over limits", over, build, at_limits, self._rules, self._me)
+            over = self.steps.run(
+                "over limits", over, over_limits, at_limits, self._rules, self._me
+            )
         inputs = self.schedule.queues(), self.schedule.inventory, self._settings, over
         return self.steps.run("queues", JobTables(), join_queues, *inputs)
 
@@ -176,9 +185,10 @@ class _Parts:
         return self.steps.run("waiting", Waiting(), join_waiting, *inputs)
 
     def plans(self) -> Mapping[PlanQuery, "Sequence[PlanRow] | None"]:
-        build = _lazy("planning.plan", "join_plan")
         return {
-            query: self.steps.run(query, None, build, request, self.schedule, self._rules, self._me)
+            query: self.steps.run(
+                query, None, join_plan, request, self.schedule, self._rules, self._me
+            )
             for _, query, request in self._snapshots.with_data(roles.PLAN_REQUEST)
         }
 
@@ -214,7 +224,7 @@ class _Parts:
         return self._gpus_in("recorded", reports)
 
     def evidence(self) -> Evidence:
-        answers = evidence_answers(self._snapshots)
+        answers: Any = evidence_answers(self._snapshots)
         return self.steps.run("evidence", Evidence(), join_evidence, *answers)
 
     def jobs(
@@ -258,12 +268,12 @@ class _Parts:
     def failing_nodes(self) -> Mapping[NodeId, Finding]:
         if not (recent := past_jobs(self._snapshots)):
             return {}
-        return self.steps.run("failing", {}, _lazy("failing_nodes", "failing_nodes"), recent)
+        return self.steps.run("failing", {}, failing_nodes, recent)
 
     def stranded_gpus(self) -> Mapping[NodeId, Finding]:
         if not self._snapshots.with_data(roles.RESERVATIONS):
             return {}
-        return self.steps.run("stranded", {}, _lazy("stranded", "stranded_gpus"), self.schedule)
+        return self.steps.run("stranded", {}, stranded_gpus, self.schedule)
 
     def news(self, jobs: JobTables) -> News:
         before, me = self._previous.news, self._me
@@ -277,12 +287,11 @@ class _Parts:
         sums = self._snapshots.first(roles.GPU_TIME, query.only_window).data
         inputs = histories, self.schedule.inventory, self._settings
         rows: Sequence[JobRow] = self.steps.run(
-            query, (), _lazy("usage", "join_runs"), *inputs, recordings, sums.rows if sums else ()
+            query, (), join_runs, *inputs, recordings, sums.rows if sums else ()
         )
         if not ended:
             return rows
-        build = _lazy("usage", "with_recent_ends")
-        return self.steps.run(("ends", query), rows, build, rows, ended, query, *inputs)
+        return self.steps.run(("ends", query), rows, with_recent_ends, rows, ended, query, *inputs)
 
     def runs_with_findings(self, runs: Runs, jobs: JobTables, evidence: Evidence) -> Runs:
         if not runs:
@@ -290,10 +299,9 @@ class _Parts:
         troubles: Mapping[Hashable, tuple[Finding, ...]] = self.steps.run(
             "troubles", {}, JobTables.troubles, jobs
         )
-        build = _lazy("diagnosis.ended", "with_findings")
         return {
             query: self.steps.run(
-                ("findings", query), rows, build, rows, evidence.ended_logs, troubles
+                ("findings", query), rows, with_findings, rows, evidence.ended_logs, troubles
             )
             for query, rows in runs.items()
         }
@@ -306,22 +314,25 @@ class _Parts:
             nodes = self._snapshots.first(roles.NODES, about=source).data
             if not (past.data and history and nodes and nodes.nodes) or history.hidden:
                 return ()
-            inputs = source.scheduler, nodes.nodes[0].cluster, past.data, history.window
-            build = _lazy("occupancy", "capacity_rows")
-            rows += self.steps.run((source, query), [], build, *inputs, self.schedule.inventory)
-        return self.steps.run(("capacity", query), (), tuple, rows)
+            inputs = source.scheduler or "", nodes.nodes[0].cluster, past.data, history.window
+            rows += self.steps.run(
+                (source, query), [], capacity_rows, *inputs, self.schedule.inventory
+            )
+        return self.steps.run(
+            ("capacity", query), rows, lambda same: same, rows
+        )  # keeps its identity
 
     def my_logs(self, mine: Sequence[Job], runs: Runs) -> MyLogs:
         run, snapshots, me = self.steps.run, self._snapshots, self._me
         places: LogPlaces = run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
-        of_running = _lazy("diagnosis.logs", "scans_of_running")
-        of_failed = _lazy("diagnosis.logs", "scans_of_failed")
         return MyLogs(
             places=places,
-            told=run("told", frozenset(), my_log_places, my_queues(snapshots), me),
-            running=run("running logs", frozenset(), of_running, mine) if mine else frozenset(),
+            paths_from_queue=run("paths", frozenset(), my_log_places, my_queues(snapshots), me),
+            running=run("running logs", frozenset(), scans_of_running, mine)
+            if mine
+            else frozenset(),
             failed={
-                query: run(("failed logs", query), frozenset(), of_failed, rows, me, places)
+                query: run(("failed logs", query), frozenset(), scans_of_failed, rows, me, places)
                 for query, rows in runs.items()
             },
         )

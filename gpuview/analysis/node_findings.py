@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpuview.analysis.cluster import GpuNodes, NodeUse
 from gpuview.analysis.failing_nodes import FAILING, WINDOW_S
-from gpuview.analysis.node_health import HARDWARE, gpu_health, out_of_service
+from gpuview.analysis.gpus.cluster import GpuNodes, NodeUse
+from gpuview.analysis.gpus.node_health import HARDWARE, gpu_health, out_of_service
+from gpuview.analysis.placement.stranded import STRANDED
 from gpuview.analysis.schedule import Schedule
-from gpuview.analysis.stranded import STRANDED
 from gpuview.model import roles
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.node import Node, NodeId
@@ -16,6 +16,8 @@ from gpuview.model.partition import Reservation
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.units import format_time
 from gpuview.schedulers.dialects import DIALECTS
+
+NodeOfSource = tuple[str, str | None, str]  # the scheduler, the name given with -M, and the node
 
 
 def reservation_in_words(reservation: Reservation, now: float) -> str:
@@ -26,8 +28,8 @@ def reservation_in_words(reservation: Reservation, now: float) -> str:
     return f"{kind} {reservation.name}{start}{end}" + (f", for {owners}" if owners else "")
 
 
-def _reserved(schedule: Schedule, now: float) -> Mapping[tuple[object, str], Sequence[Finding]]:
-    found: dict[tuple[object, str], list[Finding]] = {}
+def _reserved(schedule: Schedule, now: float) -> Mapping[NodeOfSource, Sequence[Finding]]:
+    found: dict[NodeOfSource, list[Finding]] = {}
     for answers in schedule.schedulers:
         for each in (each for each in answers.reservations if each.end > now):
             kind = "maintenance" if each.is_maintenance else "reservation"
@@ -35,7 +37,7 @@ def _reserved(schedule: Schedule, now: float) -> Mapping[tuple[object, str], Seq
             message = f"{reservation_in_words(each, now)}."
             for name in each.nodes:
                 finding = Finding(kind, "info", brief, message, node=name)
-                found.setdefault((answers.nodes, name), []).append(finding)
+                found.setdefault((answers.name, answers.cluster, name), []).append(finding)
     return found
 
 
@@ -66,7 +68,7 @@ def examined_nodes(
             *gpu_health(node, nodes.readings.get(node.id, ())),
             *filter(None, (failing.get(node.id), stranded.get(node.id))),
             *out_of_service(node),
-            *reserved.get((answers and answers.nodes, node.name), ()),
+            *(reserved.get((answers.name, answers.cluster, node.name), ()) if answers else ()),
         )
         return use._replace(findings=most_serious_first(findings), unjudged=tuple(unjudged(node)))
 

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from gpuview.analysis.diagnosis.evidence import Evidence, Observed
+from gpuview.analysis.gpus.local import LocalNode
+from gpuview.analysis.gpus.recorded import MAX_AGE_S
 from gpuview.analysis.jobs import JobTables
-from gpuview.analysis.local import LocalNode
-from gpuview.analysis.recorded import MAX_AGE_S
+from gpuview.analysis.verdicts.evidence import Evidence, Observed
+from gpuview.analysis.verdicts.logs import own_logs
 from gpuview.model.job import Job, JobKey
 
 CHECK_AGES_EVERY_S = 10
@@ -35,8 +36,6 @@ def observations(
 
 
 def _observed(job: Job, evidence: Evidence, now: float) -> Observed:
-    from gpuview.analysis.diagnosis.logs import own_logs  # many starts have no job to judge
-
     recordings = evidence.recordings_of(job)
     return Observed(
         logs=own_logs(job, evidence.logs_of(job)),

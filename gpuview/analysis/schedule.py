@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from gpuview.model.job import Job, Queue
 from gpuview.model.node import HasNodes, Node
 from gpuview.model.partition import Reservation
 from gpuview.model.readings import NodeReport
-from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Snapshot, Status
 from gpuview.model.snapshots import Snapshots
@@ -57,14 +57,15 @@ def scheduler_answers(snapshots: Snapshots) -> tuple[SchedulerAnswers, ...]:
     return tuple(starmap(answers, snapshots.of(roles.QUEUE).items()))
 
 
-class Schedule(Record):
+@dataclass(frozen=True, eq=False)
+class Schedule:
     """What the schedulers have answered, indexed by node."""
 
     schedulers: Sequence[SchedulerAnswers] = ()
     nodes: tuple[Node, ...] = ()  # with the site's labels for their GPUs
-    nodes_by_key: Mapping[str, Sequence[Node]] = {}
+    nodes_by_key: Mapping[str, Sequence[Node]] = field(default_factory=dict)
     # By scheduler and the name given with -M, and then by the node's name.
-    reservations: Mapping[tuple[str, str | None], ReservationsByNode] = {}
+    reservations: Mapping[tuple[str, str | None], ReservationsByNode] = field(default_factory=dict)
     inventory: Inventory = Inventory()
     has_reserved_nodes: bool = False  # by the list of nodes, which does not say for whom
     has_no_scheduler: bool = False

@@ -1,35 +1,33 @@
 """Everything that is known at one moment. The join makes it, and every view reads it."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from gpuview.analysis.cluster import GpuNodes
-from gpuview.analysis.diagnosis.evidence import Evidence
+from gpuview.analysis.gpus.cluster import GpuNodes
+from gpuview.analysis.gpus.local import LocalNode
+from gpuview.analysis.gpus.readings import GpusByNode
+from gpuview.analysis.gpus.timeline import Past
 from gpuview.analysis.jobs import JobTables
-from gpuview.analysis.local import LocalNode
 from gpuview.analysis.news import News
-from gpuview.analysis.readings import GpusByNode
+from gpuview.analysis.placement.plan import PlanRow
+from gpuview.analysis.placement.waiting import Waiting
 from gpuview.analysis.schedule import Schedule
-from gpuview.analysis.timeline import Past
-from gpuview.analysis.waiting import Waiting
+from gpuview.analysis.verdicts.evidence import Evidence
 from gpuview.model import roles
 from gpuview.model.finding import Finding
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import JobKey, JobRow, LogPlace
+from gpuview.model.log_scan import ScanQuery
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, WatchQuery
-from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
 
-if TYPE_CHECKING:
-    from gpuview.analysis.planning.plan import PlanRow
-    from gpuview.model.log_scan import ScanQuery
 
-
-class Step(NamedTuple):
+class JoinStep(NamedTuple):
     """A step of the last join, which the next one reuses if the inputs are the same."""
 
     inputs: tuple[object, ...]
@@ -41,12 +39,13 @@ class MyLogs(NamedTuple):
     """What a view may ask about my logs. The join works it out, since views ask very often."""
 
     places: Mapping[JobKey, LogPlace] = {}  # that are remembered
-    told: frozenset[LogPlace] = frozenset()  # by the queues now
+    paths_from_queue: frozenset[LogPlace] = frozenset()
     running: frozenset["ScanQuery"] = frozenset()
     failed: Mapping[HistoryQuery, frozenset["ScanQuery"]] = {}
 
 
-class ClusterState(Record, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClusterState:
     """The result of one join."""
 
     me: str
@@ -62,21 +61,21 @@ class ClusterState(Record, kw_only=True):
     jobs: JobTables = JobTables()
     waiting: Waiting = Waiting()
     has_jobs_at_limits: bool = False
-    runs: Mapping[HistoryQuery, Sequence[JobRow]] = {}
-    capacity: Mapping[HistoryQuery, Sequence[JobRow]] = {}
-    failing_nodes: Mapping[NodeId, Finding] = {}
-    stranded_gpus: Mapping[NodeId, Finding] = {}
-    plans: Mapping[PlanQuery, "Sequence[PlanRow] | None"] = {}
+    runs: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
+    capacity: Mapping[HistoryQuery, Sequence[JobRow]] = field(default_factory=dict)
+    failing_nodes: Mapping[NodeId, Finding] = field(default_factory=dict)
+    stranded_gpus: Mapping[NodeId, Finding] = field(default_factory=dict)
+    plans: Mapping[PlanQuery, "Sequence[PlanRow] | None"] = field(default_factory=dict)
     news: News = News()
     evidence: Evidence = Evidence()
     my_logs: MyLogs = MyLogs()
     my_raw_ids: frozenset[str] = frozenset()  # of my running jobs
-    remote: Mapping[Source[Any, Any], GpusByNode] = {}  # however old
-    probes: Mapping[WatchQuery, GpusByNode] = {}
+    remote: Mapping[Source[Any, Any], GpusByNode] = field(default_factory=dict)  # however old
+    probes: Mapping[WatchQuery, GpusByNode] = field(default_factory=dict)
     past: Past = Past()
     frames: tuple[Frame, ...] = ()  # the samples that gpuview has taken itself since it started
 
-    steps: Mapping[Hashable, Step] = {}
+    steps: Mapping[Hashable, JoinStep] = field(default_factory=dict)
 
     @property
     def bugs(self) -> list[str]:

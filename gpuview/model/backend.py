@@ -37,4 +37,3 @@ class Backend(NamedTuple):
     demo: bool = False
     # Runs the user's own program. It takes the JSON of each event, by the event's identity.
     notify: Callable[[Mapping[str, str]], list[Outcome]] | None = None
-    preload: Callable[[Source[Any, Any]], None] = lambda _: None  # imports what its reader needs

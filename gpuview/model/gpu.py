@@ -4,10 +4,10 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
-from gpuview.model.record import Record, replace
 from gpuview.model.xid import Xid
 
 TRACE_LENGTH = 600
@@ -225,7 +225,8 @@ class Gpu(NamedTuple):
         )
 
 
-class NodeReading(Record):
+@dataclass(frozen=True)
+class NodeReading:
     """One reading of all of a node's GPUs."""
 
     gpus: tuple[Gpu, ...]

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.job import Job, Span
 from gpuview.model.snapshot import Listing
 
 
-class History(Listing[Job], kw_only=True):
+@dataclass(frozen=True, kw_only=True)
+class History(Listing[Job]):
     """The runs of one query. A long history arrives in parts."""
 
     window: Span

@@ -4,17 +4,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import ranges
+from gpuview.model.log_scan import LogScan
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.snapshot import Listing
-
-if TYPE_CHECKING:
-    from gpuview.model.log_scan import LogScan
 
 UNKNOWN_TYPE = "unknown"
 UNKNOWN_NAME = "?"  # of a run whose record accounting has only begun
@@ -324,6 +323,7 @@ def id_order(job_id: str) -> float:
     return int(number) + int(task) / (int(task) + 100_000)
 
 
+@dataclass(frozen=True)
 class Queue(Listing[Job]):
     """A scheduler's current jobs, in order, and those that it still remembers ending."""
 

@@ -1,6 +1,7 @@
 """The limits of accounts and QoS, and how much of each is in use."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gpuview.model.snapshot import Listing
@@ -88,11 +89,12 @@ class Qos(NamedTuple):
     priority: float = 0  # that it adds to a job's
 
 
+@dataclass(frozen=True)
 class Limits(Listing[Association]):
     """Its rows are my associations, the default one first."""
 
-    accounts: Mapping[str, Account] = {}
-    qos: Mapping[str, Qos] = {}
+    accounts: Mapping[str, Account] = field(default_factory=dict)
+    qos: Mapping[str, Qos] = field(default_factory=dict)
     needs_association: bool = False
     weighs_priorities: bool = False  # otherwise jobs go in the order in which they came
 

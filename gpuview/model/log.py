@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuview.model.record import Record
 from gpuview.model.text import clean
 from gpuview.model.units import KIB, MINUTE
 
@@ -51,7 +51,8 @@ class LogPartQuery(NamedTuple):
     from_byte: int
 
 
-class LogText(Record):
+@dataclass(frozen=True)
+class LogText:
     """The lines in the window."""
 
     lines: tuple[str, ...]  # printable, but for colour sequences

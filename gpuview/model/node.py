@@ -1,6 +1,7 @@
 """Nodes as their scheduler sees them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from gpuview.model.snapshot import Listing
@@ -60,6 +61,7 @@ class HasNodes(Protocol):
     def nodes(self) -> Sequence[Node]: ...
 
 
+@dataclass(frozen=True)
 class NodeListing(Listing[Node]):
     @property
     def nodes(self) -> Sequence[Node]:

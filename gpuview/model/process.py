@@ -1,10 +1,10 @@
 """The processes of this host, and its load."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.gpu import ProcessSample
-from gpuview.model.record import Record
 
 
 class JobRef(NamedTuple):
@@ -45,7 +45,8 @@ class ProcessQuery(NamedTuple):
         )
 
 
-class HostReading(Record):
+@dataclass(frozen=True)
+class HostReading:
     """One reading of a host and of the processes that were asked for."""
 
     processes: Mapping[int, Process]

@@ -1,19 +1,20 @@
 """Readings of a node's GPUs, wherever they were taken."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuview.model.gpu import NodeReading, Sample
 from gpuview.model.node import NodeId
 from gpuview.model.process import HostReading
-from gpuview.model.record import Record
 from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration
 
 WINDOWS = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": WEEK}
 STEPS = {HOUR: 2 * MINUTE, 6 * HOUR: 15 * MINUTE, DAY: HOUR, WEEK: 6 * HOUR}
 
 
-class NodeReport(Record):
+@dataclass(frozen=True)
+class NodeReport:
     """A node's reading, with where and when it was taken."""
 
     node: str  # in short form and lower case

@@ -1,38 +1,32 @@
 """The roles that a source can have. The join and the views know sources only by these."""
 
-from __future__ import annotations
+from collections.abc import Mapping
 
-from typing import TYPE_CHECKING
-
+from gpuview.model.gpu import NodeReading
+from gpuview.model.gpu_time import Period
+from gpuview.model.history import (
+    ClusterPast,
+    History,
+    NodePast,
+    NodePastQuery,
+    RunFacts,
+    RunQuery,
+    UtilisationQuery,
+)
+from gpuview.model.history_query import HistoryQuery
+from gpuview.model.job import Job, JobScript, LogPlace, Queue, ScriptQuery, WaitFacts, WaitQuery
+from gpuview.model.limits import Limits
+from gpuview.model.log import LogPartQuery, LogQuery, LogText
+from gpuview.model.log_scan import RunLogs, ScanQuery
+from gpuview.model.node import HasNodes, NodeDetails
+from gpuview.model.partition import Partitions, Reservation
+from gpuview.model.plan import PlanQuery, PlanRequest
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.queue_query import QueueQuery
+from gpuview.model.readings import ExporterFacts, NodeReport, WatchQuery
+from gpuview.model.recording import LiveUsage, LiveUsageQuery, Recording, SeriesQuery
+from gpuview.model.snapshot import Listing
 from gpuview.model.source import Role
-
-if TYPE_CHECKING:  # most starts need few of these records
-    from collections.abc import Mapping
-
-    from gpuview.model.gpu import NodeReading
-    from gpuview.model.gpu_time import Period
-    from gpuview.model.history import (
-        ClusterPast,
-        History,
-        NodePast,
-        NodePastQuery,
-        RunFacts,
-        RunQuery,
-        UtilisationQuery,
-    )
-    from gpuview.model.history_query import HistoryQuery
-    from gpuview.model.job import Job, JobScript, LogPlace, Queue, ScriptQuery, WaitFacts, WaitQuery
-    from gpuview.model.limits import Limits
-    from gpuview.model.log import LogPartQuery, LogQuery, LogText
-    from gpuview.model.log_scan import RunLogs, ScanQuery
-    from gpuview.model.node import HasNodes, NodeDetails
-    from gpuview.model.partition import Partitions, Reservation
-    from gpuview.model.plan import PlanQuery, PlanRequest
-    from gpuview.model.readings import ExporterFacts, NodeReport, WatchQuery
-    from gpuview.model.recording import LiveUsage, LiveUsageQuery, Recording, SeriesQuery
-    from gpuview.model.snapshot import Listing
 
 # This node. The query holds the keys of the GPUs whose costly readings are wanted too.
 LOCAL_GPUS: Role[frozenset[str], NodeReading] = Role("local GPUs", merge=frozenset.union)

@@ -1,9 +1,9 @@
 """What a source last said, and how far it can be trusted."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from gpuview.model.record import Record
 from gpuview.model.text import plural
 
 T = TypeVar("T")
@@ -25,7 +25,8 @@ class Absent(SourceError):
     """This machine has no such source. The message says what was looked for."""
 
 
-class Snapshot(Record, Generic[T_co]):
+@dataclass(frozen=True)
+class Snapshot(Generic[T_co]):
     """A source's latest data, and its status."""
 
     status: Status = "loading"
@@ -64,7 +65,8 @@ class Snapshot(Record, Generic[T_co]):
         return list(filter(None, (self.error, self.warning, self.hidden)))
 
 
-class Listing(Record, Generic[T_co]):
+@dataclass(frozen=True)
+class Listing(Generic[T_co]):
     """The rows of one answer, with a warning if a part of it could not be used."""
 
     rows: tuple[T_co, ...] = ()

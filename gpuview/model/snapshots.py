@@ -1,9 +1,9 @@
 """The latest snapshot of each source and query: the input of the join."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, cast
 
-from gpuview.model.record import Record
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import AnswerKey, Data, Query, Request, Role, Scheduled, Source, serving
 
@@ -13,11 +13,12 @@ _LOADING: Snapshot[Any] = Snapshot()
 _NO_SOURCE: Snapshot[Any] = Snapshot("absent")
 
 
-class Snapshots(Record):
+@dataclass(frozen=True, eq=False)
+class Snapshots:
     """The latest snapshot of each source and query."""
 
     sources: tuple[Source[Any, Any], ...] = ()
-    by_key: Mapping[AnswerKey, Snapshot[Any]] = {}
+    by_key: Mapping[AnswerKey, Snapshot[Any]] = field(default_factory=dict)
 
     def of(
         self,

@@ -1,10 +1,10 @@
 """How a source is declared, and how a view asks for one without knowing its name."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 
 Query = TypeVar("Query", bound=Hashable)
@@ -38,7 +38,8 @@ class Scheduled(Protocol):
     def cluster(self) -> str | None: ...
 
 
-class Role(Record, Generic[Query, Data]):
+@dataclass(frozen=True, eq=False)
+class Role(Generic[Query, Data]):
     """What a source can be asked, and what it answers. Several sources may have one role."""
 
     name: str
@@ -80,17 +81,18 @@ class Policy(NamedTuple):
     keeps_last_good: bool = True  # after an error, the previous data is kept as stale
 
 
-class Source(Record, Generic[Query, Data]):
+@dataclass(frozen=True, eq=False)
+class Source(Generic[Query, Data]):
     """A source, as the registry declares it."""
 
     name: str  # in JSON and in `gpuview doctor`
     role: Role[Query, Data]
-    opener: str  # 'module:function' under gpuview.sources, which returns a Reader[Query, Data]
+    open: Callable[[Any], Reader[Query, Data]]  # takes the sources' own context
     policy: Policy
     label: str  # in the status bar; sources that are one thing to a user share it
     scheduler: str | None = None
     cluster: str | None = None  # as named with -M; None for the scheduler's default one
-    check: Callable[[Settings], object] | None = None  # raises Absent, before anything is imported
+    check: Callable[[Settings], object] | None = None  # raises Absent where there is none
 
     def serves(
         self, role: Role[Any, Any], scheduler: str | None = None, cluster: str | None = None

@@ -10,8 +10,6 @@ from gpuview.model.backend import Backend
 from gpuview.monitor.monitor import Monitor, RunInThread, Wanted
 
 LONGEST_CATCH_UP_S = 0.1
-CHECK_EVERY_S = 0.005
-LEAST_BUSY_CPU_S = 0.0005  # in that time
 
 
 class EarlyMonitor(Monitor):
@@ -22,20 +20,14 @@ class EarlyMonitor(Monitor):
         self._started: dict[Future[Any], Callable[[Any], None]] = {}
 
     def catch_up(self) -> None:
-        """Polls and joins until its threads are done, or only wait for a driver or a command.
-
-        The caller waits, since two threads that compute at once take longer than in turn.
-        """
-        deadline, is_busy = time.monotonic() + LONGEST_CATCH_UP_S, True
-        self._take_results()
-        self.step()
-        while self._started and is_busy and time.monotonic() < deadline:
-            cpu_before = time.process_time()
-            finished, _ = wait(self._started, CHECK_EVERY_S, FIRST_COMPLETED)
-            is_busy = bool(finished) or time.process_time() - cpu_before > LEAST_BUSY_CPU_S
-            if finished:
-                self._take_results()
-                self.step()
+        """Starts the polls, and waits a moment for those of this node and for their join."""
+        deadline = time.monotonic() + LONGEST_CATCH_UP_S
+        while True:
+            self._take_results()
+            self.step()
+            if not self.awaits_local_answer or (left_s := deadline - time.monotonic()) <= 0:
+                return
+            wait(self._started, left_s, FIRST_COMPLETED)
 
     def hand_over(self, wanted: Wanted, run_in_thread: RunInThread) -> None:
         self._wanted, self._run_in_thread = wanted, run_in_thread

@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 from gpuview.model.failures import describe_failure
-from gpuview.model.record import replace
 from gpuview.model.snapshot import Absent, Snapshot, SourceError, Status
 from gpuview.model.source import Closable, Policy, Reader, Releasable
 from gpuview.model.units import format_duration

@@ -59,12 +59,6 @@ class Monitor:
             feed.in_flight and feed.policy.local for feed in self.feeds.values()
         )
 
-    def preload_local_sources(self) -> None:
-        """For a start. Their imports take longer side by side, in their own threads."""
-        for source, _ in self._open_queries():
-            if source.policy.local:
-                self._backend.preload(source)
-
     def step(self) -> float:
         """Starts the polls and the join that are due. Returns the seconds until the next step."""
         if self._old_rows:

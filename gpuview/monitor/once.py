@@ -5,12 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from gpuview.model.backend import Backend
-from gpuview.model.record import replace
 from gpuview.model.source import Policy
 from gpuview.monitor.monitor import Monitor, Wanted
 

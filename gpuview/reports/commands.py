@@ -2,20 +2,34 @@
 
 from argparse import Action, ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gpuview.model.readings import WINDOWS
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
-from gpuview.views.loading import load
-
-if TYPE_CHECKING:
-    from gpuview.views.view import View
+from gpuview.schedulers.slurm.sbatch import EXCLUSIVE, PLANNED
+from gpuview.views.doctor import DOCTOR_VIEW
+from gpuview.views.gpus.cluster import CLUSTER_GPUS_VIEW
+from gpuview.views.gpus.node import NODE_VIEW
+from gpuview.views.gpus.timeline import TIMELINE_VIEW
+from gpuview.views.history.view import causes_view, runs_view
+from gpuview.views.jobs.queue import queue_view, this_nodes_queue_view
+from gpuview.views.jobs.wait import WAIT_VIEW
+from gpuview.views.jobs.why import WHY_VIEW
+from gpuview.views.limits import LIMITS_VIEW
+from gpuview.views.nodes.all_nodes import ALL_NODES_VIEW
+from gpuview.views.nodes.free import FREE_VIEW
+from gpuview.views.nodes.hosts import HOSTS_REPORT
+from gpuview.views.plan.view import PLAN_VIEW
+from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
+from gpuview.views.view import View
 
 SBATCH = "sbatch "  # sets the options of a plan apart from the filter's
 
 Options = Mapping[str, Any]  # those that were given
-Views = Callable[[Options], Sequence["View[Any]"]]
+Views = Callable[[Options], Sequence[View[Any]]]
+SchedulersView = Callable[[str], View[Any]]  # makes the view of the scheduler with that name
+T = TypeVar("T")
 
 
 class Command(NamedTuple):
@@ -24,22 +38,20 @@ class Command(NamedTuple):
     add_options: Callable[[ArgumentParser], object] | None = None
 
 
-def _load(options: Options, usual: str, by_flag: Mapping[str, str]) -> Any:
-    return load(next((name for flag, name in by_flag.items() if flag in options), usual))
+def _view(usual: View[Any], **by_flag: View[Any]) -> Views:
+    return lambda options: [_chosen(options, usual, by_flag)]
 
 
-def _view(usual: str, **by_flag: str) -> Views:
-    return lambda options: [_load(options, usual, by_flag)]
-
-
-def _for_each_scheduler(usual: str, **by_flag: str) -> Views:
-    """The names are those of functions that make one scheduler's view."""
-
-    def views(options: Options) -> Sequence["View[Any]"]:
+def _for_each_scheduler(usual: SchedulersView, **by_flag: SchedulersView) -> Views:
+    def views(options: Options) -> Sequence[View[Any]]:
         schedulers = [GRID_ENGINE.name] if "sge" in options else DIALECTS
-        return list(map(_load(options, usual, by_flag), schedulers))
+        return list(map(_chosen(options, usual, by_flag), schedulers))
 
     return views
+
+
+def _chosen(options: Options, usual: T, by_flag: Mapping[str, T]) -> T:
+    return next((choice for flag, choice in by_flag.items() if flag in options), usual)
 
 
 def complete_job_ids(argument: Action, and_files: bool = False) -> None:
@@ -107,8 +119,6 @@ def _add_wait_options(parser: ArgumentParser) -> None:
 
 
 def _add_plan_options(parser: ArgumentParser) -> None:
-    from gpuview.schedulers.slurm.sbatch import EXCLUSIVE, PLANNED
-
     subject = parser.add_argument(
         "subject", nargs="?", metavar="SCRIPT|ID", help="take its request"
     )
@@ -122,60 +132,58 @@ def _add_plan_options(parser: ArgumentParser) -> None:
 REPORTS = {
     "why": Command(
         help="what is wrong with a job, or in a log file",
-        views=_view("jobs.why:WHY_VIEW"),
+        views=_view(WHY_VIEW),
         add_options=_add_why_options,
     ),
     "wait": Command(
         help="the verdict on jobs, once they have ended",
-        views=_view("jobs.wait:WAIT_VIEW"),
+        views=_view(WAIT_VIEW),
         add_options=_add_wait_options,
     ),
     "gpus": Command(
         help="this node's GPUs and their processes",
-        views=_view("gpus.node:NODE_VIEW", cluster="gpus.cluster:CLUSTER_GPUS_VIEW"),
+        views=_view(NODE_VIEW, cluster=CLUSTER_GPUS_VIEW),
         add_options=_add_gpus_options,
     ),
     "procs": Command(
         help="the processes on this node's GPUs, and with --ssh on other hosts'",
-        views=_view("processes.view:GPU_PROCESSES_VIEW", all="processes.view:ALL_PROCESSES_VIEW"),
+        views=_view(GPU_PROCESSES_VIEW, all=ALL_PROCESSES_VIEW),
         add_options=_add_procs_options,
     ),
     "jobs": Command(
         help="the scheduler's jobs",
-        views=_for_each_scheduler("jobs.queue:queue_view", here="jobs.queue:this_nodes_queue_view"),
+        views=_for_each_scheduler(queue_view, here=this_nodes_queue_view),
         add_options=_add_jobs_options,
     ),
     "free": Command(
         help="the GPUs that you could get now, by type",
-        views=_view("nodes.free:FREE_VIEW"),
+        views=_view(FREE_VIEW),
         add_options=_add_free_options,
     ),
     "plan": Command(
         help="where a job would start soonest",
-        views=_view("plan.view:PLAN_VIEW"),
+        views=_view(PLAN_VIEW),
         add_options=_add_plan_options,
     ),
-    "limits": Command(
-        help="your limits, their use, and your fair share", views=_view("limits:LIMITS_VIEW")
-    ),
+    "limits": Command(help="your limits, their use, and your fair share", views=_view(LIMITS_VIEW)),
     "nodes": Command(
         help="every Slurm node, and what is wrong with it",
-        views=_view("nodes.all_nodes:ALL_NODES_VIEW"),
+        views=_view(ALL_NODES_VIEW),
     ),
     "timeline": Command(
         help="who held each GPU, and how busy it was",
-        views=_view("gpus.timeline:TIMELINE_VIEW"),
+        views=_view(TIMELINE_VIEW),
         add_options=_add_timeline_options,
     ),
     "hosts": Command(
         help="Grid Engine's hosts",
-        views=_view("nodes.hosts:HOSTS_REPORT"),
+        views=_view(HOSTS_REPORT),
         add_options=_add_hosts_options,
     ),
     "history": Command(
         help="past and present runs of jobs",
-        views=_for_each_scheduler("history.view:runs_view", causes="history.view:causes_view"),
+        views=_for_each_scheduler(runs_view, causes=causes_view),
         add_options=_add_history_options,
     ),
-    "doctor": Command(help="what each source answers", views=_view("doctor:DOCTOR_VIEW")),
+    "doctor": Command(help="what each source answers", views=_view(DOCTOR_VIEW)),
 }

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import replace
 
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
 from gpuview.model import roles
@@ -14,7 +15,6 @@ from gpuview.model.log import (
     with_only_colours,
     without_colours,
 )
-from gpuview.model.record import replace
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import serving
 from gpuview.model.units import MIB

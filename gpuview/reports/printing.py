@@ -2,16 +2,17 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
-from gpuview.model.record import replace
 from gpuview.reports.output import Output, UsageError
 from gpuview.reports.reading import Reading
 from gpuview.reports.text import as_text, terminal_width, wants_colour
 from gpuview.tables.column import ALWAYS, Column
+from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.layout import UNLIMITED, render_lazily
 from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
 from gpuview.tables.table import Table
@@ -138,8 +139,6 @@ def _formatted(
 
 
 def _exported(view: View[Any], selection: Selection, context: RenderContext, output: Output) -> str:
-    from gpuview.tables.export import as_csv, as_json
-
     state = context.state
     if output.format == "json":
         answers = view.sources(state, context.scope).listed
@@ -149,7 +148,8 @@ def _exported(view: View[Any], selection: Selection, context: RenderContext, out
     table, delimiter = selection.table, "|" if output.format == "pipes" else ","
     if output.type_columns and view.printed.type_columns:
         more = view.printed.type_columns(selection.rows, context)
-        table = replace(table, columns=(*table.columns, *more))
+        csv_last = (*table.csv_last, *(column.key for column in more))
+        table = replace(table, columns=(*table.columns, *more), csv_last=csv_last)
     return as_csv(table, selection.rows, state.demo, output.header, delimiter)
 
 

@@ -23,7 +23,6 @@ class Reading:
         self._samples_activity = any({each.key, *each.aliases} & scope.named for each in sampled)
         self._holds_back_rows = False
         self._monitor = OneShotMonitor(backend, self._requests, view.printed.service_timeout_s)
-        self._monitor.preload_local_sources()
 
     def _requests(self, state: ClusterState) -> list[Request]:
         needs = self._view.needs(state, self._scope)

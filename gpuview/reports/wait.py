@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuview.analysis.followed import FollowedJobs
 from gpuview.analysis.state import ClusterState
@@ -10,7 +11,6 @@ from gpuview.model import roles
 from gpuview.model.backend import Backend
 from gpuview.model.job import JobRow
 from gpuview.model.queue_query import QueueQuery
-from gpuview.model.record import replace
 from gpuview.model.units import MINUTE
 from gpuview.reports.output import Output
 from gpuview.reports.printing import print_report
@@ -91,7 +91,7 @@ class _Waiter:
             ]
             return Needs(
                 required=list(queues),
-                unlisted=[*once, roles.LOG_PLACES.request(state.my_logs.told)],
+                unlisted=[*once, roles.LOG_PLACES.request(state.my_logs.paths_from_queue)],
             )
 
         reading = Reading(replace(LOOKUP_VIEW, needs=needs), scope, self._backend)

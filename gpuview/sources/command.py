@@ -6,10 +6,10 @@ import select
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from gpuview.model.failures import limit_in_message
-from gpuview.model.record import Record
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import KIB, MIB, format_size
@@ -22,7 +22,8 @@ MAX_OUTPUT_BYTES = 512 * MIB
 STDERR_KEPT = 16 * KIB
 
 
-class Result(Record, Generic[T]):
+@dataclass(frozen=True)
+class Result(Generic[T]):
     """What a finished command printed, and its exit code."""
 
     stdout: T

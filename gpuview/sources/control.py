@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from gpuview.model.actions import JobAction, Signal, Update, verb_of
 from gpuview.model.backend import Outcome
 from gpuview.model.job import ENDED_STATES, Job, JobId, Queue
-from gpuview.model.record import replace
 from gpuview.model.snapshot import SourceError
 from gpuview.schedulers.commands import Batch, batches, command_lines, is_as_shown, records_of
 from gpuview.schedulers.dialects import DIALECTS

@@ -1,12 +1,10 @@
 """The real sources and actions, wired together."""
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from signal import Signals
-from typing import Any, cast
+from typing import Any
 
 from gpuview.model.actions import JobAction
 from gpuview.model.backend import Actions, Backend, Outcome
@@ -17,26 +15,19 @@ from gpuview.model.settings import Settings
 from gpuview.model.source import Reader, Source
 from gpuview.model.text import clean
 from gpuview.sources.context import SharedClients, SourceContext
+from gpuview.sources.control import control
 from gpuview.sources.files import save
+from gpuview.sources.notify import notify
 from gpuview.sources.registry import ALL_CLUSTERS, declare_sources
+from gpuview.sources.shell import open_shell
+from gpuview.sources.slurm.site import registered_clusters
 from gpuview.sources.users import user_name
 
 
-def _opener(settings: Settings, source: Source[Any, Any]) -> Any:
-    if source.check:
-        source.check(settings)
-    module, _, function = source.opener.partition(":")
-    return getattr(import_module(f"gpuview.sources.{module}"), function)
-
-
-def _preload(settings: Settings, source: Source[Any, Any]) -> None:
-    with contextlib.suppress(Exception):  # its poll meets the same error, and reports it
-        _opener(settings, source)
-
-
 def _open_reader(context: SourceContext, source: Source[Any, Any]) -> Reader[Any, object]:
-    opener = _opener(context.settings, source)
-    return cast(Reader[Any, object], opener(context._replace(cluster=source.cluster)))
+    if source.check:
+        source.check(context.settings)
+    return source.open(context._replace(cluster=source.cluster))
 
 
 def _signal(processes: Sequence[Process], signal: Signals) -> list[Outcome]:
@@ -46,20 +37,14 @@ def _signal(processes: Sequence[Process], signal: Signals) -> list[Outcome]:
 
 
 def _control(settings: Settings, jobs: Sequence[Job], action: JobAction) -> list[Outcome]:
-    from gpuview.sources.control import control
-
     return control(jobs, action, settings.cluster_names)
 
 
 def _shell(settings: Settings, job: Job) -> list[Outcome]:
-    from gpuview.sources.shell import open_shell
-
     return open_shell(job, settings.cluster_names)
 
 
 def _notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
-    from gpuview.sources.notify import notify
-
     return notify(command, events)
 
 
@@ -71,8 +56,6 @@ def _my_name() -> str:
 
 def _with_all_clusters(settings: Settings) -> Settings:
     """If they cannot be listed, 'all' stays, and Slurm's sources say what to do."""
-    from gpuview.sources.slurm.site import registered_clusters
-
     return settings._replace(clusters=",".join(registered_clusters()) or ALL_CLUSTERS)
 
 
@@ -86,7 +69,6 @@ def live_backend(settings: Settings) -> Backend:
         settings=settings,
         sources=declare_sources(settings),
         open_reader=partial(_open_reader, SourceContext(settings, SharedClients())),
-        preload=partial(_preload, settings),
         actions=None if settings.read_only else actions,
         save=save,
         notify=partial(_notify, settings.notify_command) if settings.notify_command else None,

@@ -1,204 +1,230 @@
-"""Every source, declared once. A source's module is imported when it is first polled."""
+"""Declares every source: its name, its role, how it is opened, and when it is polled."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from gpuview.model import roles
+from gpuview.model.gpu import NodeReading
+from gpuview.model.gpu_time import Period
+from gpuview.model.history_query import HistoryQuery
+from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Absent, SourceError
-from gpuview.model.source import Policy, Role, Source
+from gpuview.model.snapshot import Absent, Listing, SourceError
+from gpuview.model.source import Data, Policy, Query, Reader, Role, Source
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
+from gpuview.sources import log_places, log_scans, logs, versions
+from gpuview.sources.context import SourceContext
+from gpuview.sources.nvml.library import require_library
+from gpuview.sources.recordings import reader as recordings
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
+from gpuview.sources.sge import client as sge_client
+from gpuview.sources.sge import grid, my_jobs
+from gpuview.sources.sge import history as qacct
+from gpuview.sources.slurm import (
+    history,
+    indices,
+    limits,
+    live_usage,
+    node_details,
+    node_past,
+    nodes,
+    partitions,
+    plan_requests,
+    queue,
+    reservations,
+    scripts,
+    site,
+    waiting,
+)
+from gpuview.sources.telemetry import gpudash, ssh, watch
+
+if TYPE_CHECKING:
+    from gpuview.sources.telemetry.prometheus import Prometheus
 
 Sources = tuple[Source[Any, Any], ...]
 
 ALL_CLUSTERS = "all"
 DRIVER_START_S = 40  # without persistence mode, it can take half a minute
 ONCE = Policy(None)
+ONCE_LOCALLY = Policy(None, local=True)
 HISTORY_LOAD = Policy(None, timeout_s=20)
 UNTIL_RECORDED = Policy(None, retry_s=30)
 
 
+def _source(
+    name: str,
+    role: Role[Query, Data],
+    open_reader: Callable[[SourceContext], Reader[Query, Data]],
+    policy: Policy,
+    label: str,
+    check: Callable[[Settings], object] | None = None,
+) -> Source[Any, Any]:
+    """Declares a source. Its signature has mypy check that the reader fits the role."""
+    return Source(name, role, open_reader, policy, label, check=check)
+
+
 def declare_sources(settings: Settings) -> Sources:
-    """The demo has the same sources and policies. Of equally fresh readings, the later one wins."""
-    gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5, first_timeout_s=DRIVER_START_S)
-    process_poll = Policy(2 * settings.refresh_s, local=True, timeout_s=5)
-    log_poll = Policy(0.5, local=True, timeout_s=3)
-    scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)
+    """Returns all sources, for the demo too. Of equally fresh readings, the later one wins."""
+    clusters = settings.cluster_names or [None]
     return (
-        Source(
-            "nvml", roles.LOCAL_GPUS, "nvml.node:open_reader", gpu_poll, "nvml", check=_find_nvml
-        ),
-        Source("processes", roles.PROCESSES, "processes:open_reader", process_poll, "procs"),
-        Source("log", roles.LOG, "logs:open_reader", log_poll, "log"),
-        Source("log_part", roles.LOG_PART, "logs:open_parts", log_poll, "log"),
-        Source("logs", roles.LOG_SCANS, "log_scans:open_reader", scan_poll, "logs"),
-        Source("log_paths", roles.LOG_PLACES, "log_places:open_reader", Policy(None, True), "logs"),
-        Source("versions", roles.VERSIONS, "versions:open_reader", ONCE, "versions"),
-        *_recordings(),
-        *(each for name in settings.cluster_names or [None] for each in _slurm(settings, name)),
-        Source(
-            "plan",
-            roles.PLAN_REQUEST,
-            "slurm.plan_requests:open_reader",
-            Policy(None, True),
-            "request",
-        ),
+        *_this_node(settings),
+        *_files(),
+        *(source for name in clusters for source in _slurm(settings, name)),
+        _source("plan", roles.PLAN_REQUEST, plan_requests.open_reader, ONCE_LOCALLY, "request"),
         *_grid_engine(settings),
         *_telemetry(),
     )
 
 
-def _recordings() -> Sources:
-    recordings = partial(Source, label="recordings")
+def _this_node(settings: Settings) -> Sources:
+    gpu_poll = Policy(settings.refresh_s, local=True, timeout_s=5, first_timeout_s=DRIVER_START_S)
+    process_poll = Policy(2 * settings.refresh_s, local=True, timeout_s=5)
     return (
-        recordings(
-            "recordings",
-            roles.RECORDED_LATELY,
-            "recordings.reader:open_recent",
-            Policy(5, local=True),
+        _source("nvml", roles.LOCAL_GPUS, _open_nvml, gpu_poll, "nvml", _find_nvml),
+        _source("processes", roles.PROCESSES, _open_processes, process_poll, "procs"),
+        _source("versions", roles.VERSIONS, versions.open_reader, ONCE, "versions"),
+    )
+
+
+def _files() -> Sources:
+    log_poll = Policy(0.5, local=True, timeout_s=3)
+    scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)
+    recent_poll = Policy(5, local=True)
+    series_poll = Policy(10, local=True)
+    name = "recordings"
+    return (
+        _source("log", roles.LOG, logs.open_reader, log_poll, "log"),
+        _source("log_part", roles.LOG_PART, logs.open_parts, log_poll, "log"),
+        _source("logs", roles.LOG_SCANS, log_scans.open_reader, scan_poll, "logs"),
+        _source("log_paths", roles.LOG_PLACES, log_places.open_reader, ONCE_LOCALLY, "logs"),
+        _source(name, roles.RECORDED_LATELY, recordings.open_recent, recent_poll, name),
+        _source(
+            f"{name}_totals", roles.RECORDED_TOTALS, recordings.open_totals, ONCE_LOCALLY, name
         ),
-        recordings(
-            "recordings_totals",
-            roles.RECORDED_TOTALS,
-            "recordings.reader:open_totals",
-            Policy(None, local=True),
-        ),
-        recordings(
-            "recordings_series",
-            roles.RECORDED_SERIES,
-            "recordings.reader:open_series",
-            Policy(10, local=True),
-        ),
+        _source(f"{name}_series", roles.RECORDED_SERIES, recordings.open_series, series_poll, name),
     )
 
 
 def _grid_engine(settings: Settings) -> Sources:
     scheduler_poll = Policy(settings.scheduler_interval_s)
     my_jobs_poll = Policy(max(60, settings.scheduler_interval_s), goes_on_while_away=True)
-    sge = partial(Source, label="sge", scheduler=GRID_ENGINE.name, check=_find_grid_engine)
-    qacct = partial(sge, label="qacct")
-    return (
-        sge("sge", CELL, "sge.grid:open_reader", scheduler_poll),
-        sge("sge_mine", roles.MY_QUEUE, "sge.my_jobs:open_reader", my_jobs_poll),
-        sge("sge_installation", roles.INSTALLATION, "sge.client:open_flavour", ONCE),
-        qacct("sge_history", roles.HISTORY, "sge.history:open_history", HISTORY_LOAD),
-        qacct("sge_ending", roles.RUN_ENDING, "sge.history:open_ending", UNTIL_RECORDED),
+    sources = (
+        _source("sge", CELL, grid.open_reader, scheduler_poll, "sge"),
+        _source("sge_mine", roles.MY_QUEUE, my_jobs.open_reader, my_jobs_poll, "sge"),
+        _source("sge_installation", roles.INSTALLATION, sge_client.open_flavour, ONCE, "sge"),
+        _source("sge_history", roles.HISTORY, qacct.open_history, HISTORY_LOAD, "qacct"),
+        _source("sge_ending", roles.RUN_ENDING, qacct.open_ending, UNTIL_RECORDED, "qacct"),
     )
+    return tuple(replace(s, scheduler=GRID_ENGINE.name, check=_find_grid_engine) for s in sources)
 
 
 def _telemetry() -> Sources:
-    prometheus = partial(Source, label="prom", check=_find_prometheus)
+    hour, past = roles.HOUR_OF_READINGS, roles.PAST_READINGS
+    hour_poll = Policy(60, timeout_s=30)
+    past_poll = Policy(600, timeout_s=60)
+    prometheus = (
+        _source("prometheus", hour, lambda c: _prometheus(c).read, hour_poll, "prom"),
+        _source("prometheus_past", past, lambda c: _prometheus(c).read_past, past_poll, "prom"),
+        _source(
+            "prometheus_exporters",
+            roles.EXPORTERS,
+            lambda c: _prometheus(c).describe_exporters,
+            ONCE,
+            "prom",
+        ),
+        _source("prometheus_sums", roles.GPU_TIME, _open_sums, Policy(None, timeout_s=90), "prom"),
+        _source(
+            "prometheus_run",
+            roles.RUN_UTILISATION,
+            lambda c: _prometheus(c).mean_util_of,
+            ONCE,
+            "prom",
+        ),
+    )
+    ssh_poll = Policy(2, local=True)
     return (
-        prometheus(
-            "prometheus",
-            roles.HOUR_OF_READINGS,
-            "telemetry.prometheus:open_hour",
-            Policy(60, timeout_s=30),
-        ),
-        prometheus(
-            "prometheus_past",
-            roles.PAST_READINGS,
-            "telemetry.prometheus:open_past",
-            Policy(600, timeout_s=60),
-        ),
-        prometheus(
-            "prometheus_exporters", roles.EXPORTERS, "telemetry.prometheus:open_exporters", ONCE
-        ),
-        prometheus(
-            "prometheus_sums",
-            roles.GPU_TIME,
-            "telemetry.gpu_time:open_reader",
-            Policy(None, timeout_s=90),
-        ),
-        prometheus("prometheus_run", roles.RUN_UTILISATION, "telemetry.prometheus:open_run", ONCE),
-        Source(
-            "gpudash",
-            roles.HOUR_OF_READINGS,
-            "telemetry.gpudash:open_reader",
-            Policy(60),
-            "gpudash",
-            check=_find_gpudash,
-        ),
-        Source(
-            "ssh",
-            roles.HOST_READINGS,
-            "telemetry.ssh:open_reader",
-            Policy(2, local=True),
-            "ssh",
-            check=_find_ssh_hosts,
-        ),
+        *(replace(source, check=_find_prometheus) for source in prometheus),
+        _source("gpudash", hour, gpudash.open_reader, Policy(60), "gpudash", _find_gpudash),
+        _source("ssh", roles.HOST_READINGS, ssh.open_reader, ssh_poll, "ssh", _find_ssh_hosts),
     )
 
 
 def _slurm(settings: Settings, cluster: str | None) -> Sources:
-    """Each cluster has sources of its own."""
+    """Returns the sources of one cluster."""
 
     def every(seconds: float) -> Policy:
         return Policy(max(seconds, settings.scheduler_interval_s))
 
-    def source(
-        name: str, role: Role[Any, Any], opener: str, policy: Policy, label: str = "slurm"
-    ) -> Source[Any, Any]:
-        label = f"{label}@{cluster}" if cluster else label
-        return Source(
-            name, role, f"slurm.{opener}", policy, label, SLURM.name, cluster, _find_slurm
-        )
-
-    return (
-        source("slurm", roles.QUEUE, "indices:open_reader", every(30)),
-        source(
-            "slurm_mine",
-            roles.MY_QUEUE,
-            "queue:open_my_jobs",
-            every(60)._replace(goes_on_while_away=True),
-        ),
-        source("slurm_script", roles.JOB_SCRIPT, "scripts:open_reader", ONCE, "script"),
-        source("slurm_nodes", roles.NODES, "nodes:open_reader", every(30)),
-        source("slurm_partitions", roles.PARTITIONS, "partitions:open_reader", ONCE, "partitions"),
-        source(
+    my_jobs_poll = every(60)._replace(goes_on_while_away=True)
+    past_poll = Policy(300, timeout_s=60)
+    sources = (
+        _source("slurm", roles.QUEUE, indices.open_reader, every(30), "slurm"),
+        _source("slurm_mine", roles.MY_QUEUE, queue.open_my_jobs, my_jobs_poll, "slurm"),
+        _source("slurm_script", roles.JOB_SCRIPT, scripts.open_reader, ONCE, "script"),
+        _source("slurm_nodes", roles.NODES, nodes.open_reader, every(30), "slurm"),
+        _source("slurm_partitions", roles.PARTITIONS, partitions.open_reader, ONCE, "partitions"),
+        _source(
             "slurm_node_details",
             roles.NODE_DETAILS,
-            "node_details:open_reader",
+            node_details.open_reader,
             every(120),
             "node details",
         ),
-        source(
+        _source(
             "slurm_reservations",
             roles.RESERVATIONS,
-            "reservations:open_reader",
+            reservations.open_reader,
             every(120),
             "reservations",
         ),
-        source("slurm_limits", roles.LIMITS, "limits:open_reader", every(60), "limits"),
-        source("slurm_privacy", roles.PRIVACY, "site:open_privacy", ONCE),
-        source("slurm_wait", roles.WAIT_FACTS, "waiting:open_reader", ONCE, "sprio"),
-        source("slurm_usage", roles.LIVE_USAGE, "live_usage:open_reader", every(60), "sstat"),
-        source("slurm_history", roles.HISTORY, "history:open_history", HISTORY_LOAD, "sacct"),
-        source("slurm_run", roles.RUN_STEPS, "history:open_steps", ONCE, "sacct"),
-        source("slurm_node_past", roles.NODE_PAST, "node_past:open_reader", ONCE, "sacct"),
-        source("slurm_events", roles.CLUSTER_PAST, "node_past:open_cluster_past", ONCE, "events"),
-        source("slurm_ending", roles.RUN_ENDING, "history:open_ending", UNTIL_RECORDED, "sacct"),
-        source(
-            "slurm_past", roles.PAST_JOBS, "history:open_recent", Policy(300, timeout_s=60), "sacct"
-        ),
-        Source(
-            "watch",
-            roles.PROBES,
-            "telemetry.watch:open_reader",
-            Policy(1, local=True),
-            "probe",
-            SLURM.name,
-            cluster,
-        ),
+        _source("slurm_limits", roles.LIMITS, limits.open_reader, every(60), "limits"),
+        _source("slurm_privacy", roles.PRIVACY, site.open_privacy, ONCE, "slurm"),
+        _source("slurm_wait", roles.WAIT_FACTS, waiting.open_reader, ONCE, "sprio"),
+        _source("slurm_usage", roles.LIVE_USAGE, live_usage.open_reader, every(60), "sstat"),
+        _source("slurm_history", roles.HISTORY, history.open_history, HISTORY_LOAD, "sacct"),
+        _source("slurm_run", roles.RUN_STEPS, history.open_steps, ONCE, "sacct"),
+        _source("slurm_node_past", roles.NODE_PAST, node_past.open_reader, ONCE, "sacct"),
+        _source("slurm_events", roles.CLUSTER_PAST, node_past.open_cluster_past, ONCE, "events"),
+        _source("slurm_ending", roles.RUN_ENDING, history.open_ending, UNTIL_RECORDED, "sacct"),
+        _source("slurm_past", roles.PAST_JOBS, history.open_recent, past_poll, "sacct"),
     )
+    suffix = f"@{cluster}" if cluster else ""
+    labelled = (replace(each, label=each.label + suffix, check=_find_slurm) for each in sources)
+    probes = _source("watch", roles.PROBES, watch.open_reader, Policy(1, local=True), "probe")
+    return tuple(replace(s, scheduler=SLURM.name, cluster=cluster) for s in (*labelled, probes))
+
+
+# The driver's binding, psutil and the HTTP client are slow to import, and many starts need none.
+
+
+def _open_nvml(context: SourceContext) -> Reader[frozenset[str], NodeReading]:
+    from gpuview.sources.nvml.node import open_reader
+
+    return open_reader(context)
+
+
+def _open_processes(context: SourceContext) -> Reader[ProcessQuery, HostReading]:
+    from gpuview.sources.processes import open_reader
+
+    return open_reader(context)
+
+
+def _prometheus(context: SourceContext) -> "Prometheus":
+    from gpuview.sources.telemetry.prometheus import Prometheus
+
+    return context.shared(Prometheus, context.settings)
+
+
+def _open_sums(context: SourceContext) -> Reader[HistoryQuery, Listing[Period]]:
+    from gpuview.sources.telemetry.gpu_time import open_reader
+
+    return open_reader(context)
 
 
 def _find_nvml(_settings: Settings) -> None:
-    from gpuview.sources.nvml.library import require_library
-
     require_library()
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Mapping
-from importlib.metadata import version
 
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
@@ -17,7 +16,9 @@ def open_reader(_context: SourceContext) -> Reader[None, Mapping[str, str]]:
 
 
 def read_versions(_query: None = None) -> dict[str, str]:
-    """By the name of the source."""
+    """Returns the versions by the name of their source."""
+    from importlib.metadata import version  # it is slow to import
+
     found = {"processes": f"psutil {version('psutil')}"}
     with contextlib.suppress(SourceError):
         found["slurm"] = clean(SLURM_COMMANDS.output("sinfo", "-V").strip()[:60])

@@ -1,9 +1,9 @@
 """One definition of a field serves the table, sorting, the filter, export and the help."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from gpuview.model.record import Record, replace
 from gpuview.model.settings import Settings
 from gpuview.tables.column_types import WORD, ColumnType
 from gpuview.text.cells import UNKNOWN, Cell, cell
@@ -11,10 +11,10 @@ from gpuview.text.cells import UNKNOWN, Cell, cell
 R = TypeVar("R")
 
 ALWAYS, LEAST = 0, 99  # priorities
-LAST = 1000  # as `since`: after the columns of any release
 
 
-class Column(Record, Generic[R]):
+@dataclass(frozen=True, eq=False)
+class Column(Generic[R]):
     """One field: how it is read, drawn, sorted, matched and exported."""
 
     key: str  # in JSON, CSV, --sort and the filter
@@ -41,7 +41,6 @@ class Column(Record, Generic[R]):
     exported: bool = True  # False for a column that only redraws others
     live: bool = False  # left out of reports, which read only once
     is_sampled: bool = False  # it takes several readings, which a report waits for only if asked
-    since: int = 1  # the release that first exported it: CSV has later ones' columns at the end
 
     def with_priority(self, priority: int | None) -> "Column[R]":
         """For a table that shares this column with others."""

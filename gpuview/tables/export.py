@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from gpuview.model.snapshot import worst
@@ -20,7 +19,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def _exported(table: Table[R]) -> list[Column[R]]:
-    return sorted((column for column in table.columns if column.exported), key=attrgetter("since"))
+    places = {key: at for at, key in enumerate(table.csv_last)}
+    exported = (column for column in table.columns if column.exported)
+    return sorted(exported, key=lambda column: places.get(column.key, -1))
 
 
 def records(

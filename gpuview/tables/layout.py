@@ -1,11 +1,11 @@
 """Fits a table's columns to a width, and draws its lines."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise, repeat, starmap
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from gpuview.model.record import Record
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.column_types import USER, USERS
 from gpuview.tables.selection import Sort
@@ -54,7 +54,8 @@ def _has_value(drawn: Cell) -> bool:
     return plain(drawn).strip() not in ("", DASH)
 
 
-class Layout(Record, Generic[R]):
+@dataclass(frozen=True, eq=False)
+class Layout(Generic[R]):
     """The columns that fit, with their widths."""
 
     table: Table[R]

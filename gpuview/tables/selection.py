@@ -1,11 +1,10 @@
 """From all of a table's rows to those that are shown: filter, group and sort."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import starmap
 from typing import Any, NamedTuple, TypeVar, cast
 
-from gpuview.model.record import replace
 from gpuview.model.text import suggest
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, LEAST, Column
@@ -137,9 +136,9 @@ def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
         unknown = [row for row, value in zip(rows, values, strict=True) if value is None]
         rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
         values = [value for value in values if value is not None]
-    # sorted asks for each row's key once, and in order. `next` takes the row as its unused default.
-    keys = iter(values) if column.is_number else map(column.type.order, values)
-    known = sorted(rows, key=partial(next, keys), reverse=column.is_number != sort.reverse)
+    keys = values if column.is_number else list(map(column.type.order, values))
+    order = sorted(range(len(rows)), key=keys.__getitem__, reverse=column.is_number != sort.reverse)
+    known = [rows[at] for at in order]
     known += unknown
     return known
 
@@ -200,7 +199,9 @@ def summary_table(
 
     names = starmap(name_column, enumerate(table.grouping_fields(by)))
     columns = (*names, *table.totals[:1], *more, *table.totals[1:])
-    return Table(by.partition(",")[0], columns, key=lambda group: group.names)
+    added_names = (name for name in table.grouping_fields(by) if name not in by.split(","))
+    csv_last = (*added_names, *table.totals_csv_last)
+    return Table(by.partition(",")[0], columns, key=lambda group: group.names, csv_last=csv_last)
 
 
 def nothing_matches(table: Table[R], everything: Sequence[R], wanted: Filter) -> str:

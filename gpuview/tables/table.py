@@ -1,11 +1,11 @@
 """A table's definition: its columns, the identity of its rows, and how they are grouped."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from gpuview.model.finding import Severity
-from gpuview.model.record import Record, replace
 from gpuview.model.settings import Settings
 from gpuview.model.text import suggest
 from gpuview.tables.column import ALWAYS, Column
@@ -72,7 +72,8 @@ def _plus(one: Any, other: Any) -> Any:
     return one + other
 
 
-class Table(Record, Generic[R]):
+@dataclass(frozen=True, eq=False)
+class Table(Generic[R]):
     """The columns of one type of row, with its order and groupings."""
 
     noun: str
@@ -87,12 +88,18 @@ class Table(Record, Generic[R]):
     more_totals: Callable[[Sequence[Group[R]]], tuple[Column[Group[R]], ...]] | None = None
     total_row: bool = False
     # For a grouping whose names are unique only within another field, such as the cluster.
-    within: Mapping[str, str] = {}
+    within: Mapping[str, str] = field(default_factory=dict)
     # For a grouping that cuts a row into pieces, each of another group.
-    pieces: Mapping[str, Callable[[R], Iterable[tuple[str | None, R]]]] = {}
+    pieces: Mapping[str, Callable[[R], Iterable[tuple[str | None, R]]]] = field(
+        default_factory=dict
+    )
 
     capacity_groupings: tuple[str, ...] = ()  # by which capacity can be grouped too
     capacity_filters: tuple[str, ...] = ()  # and filtered
+
+    # Scripts read CSV by position, so a new column is named here, wherever it is drawn.
+    csv_last: tuple[str, ...] = ()
+    totals_csv_last: tuple[str, ...] = ()
 
     @cached_property
     def fields(self) -> Mapping[str, Column[R]]:
@@ -115,10 +122,8 @@ class Table(Record, Generic[R]):
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"no column '{unknown[0]}'{self.advice_on(unknown[0], known)}")
         chosen = dict.fromkeys(known[name] for name in names)
-        columns = tuple(
-            replace(column, priority=ALWAYS, is_chosen=True, since=1) for column in chosen
-        )
-        return replace(self, columns=columns, banner=None)
+        columns = tuple(replace(column, priority=ALWAYS, is_chosen=True) for column in chosen)
+        return replace(self, columns=columns, banner=None, csv_last=())
 
     def advice_on(self, wrong_name: str, names: Iterable[str]) -> str:
         """The end of an error message: the nearest name, and all the columns."""

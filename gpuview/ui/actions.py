@@ -8,7 +8,7 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 from textual.widget import Widget
 
-from gpuview.analysis.gpus import ProcessRow
+from gpuview.analysis.gpus.held_gpu import ProcessRow
 from gpuview.model.backend import Outcome
 from gpuview.model.text import plural
 from gpuview.text.cells import Cell, cell, join

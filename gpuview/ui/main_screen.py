@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.reactive import var
 from textual.widgets import Label, TabbedContent, TabPane, Tabs
 
-from gpuview.analysis.pieces import days_of
+from gpuview.analysis.history.pieces import days_of
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.dates import NAMED_WINDOWS, parse_window

@@ -22,11 +22,11 @@ from gpuview.tables.selection import Selection, Sort, select
 from gpuview.text.cells import Cell, cell, dimmed, fit, plain, wrap, wrap_within
 from gpuview.text.page import centred
 from gpuview.ui.messages import BugFound, RequestsChanged
-from gpuview.ui.pane_changes import Arrangement, Change, Inputs
+from gpuview.ui.pane_changes import Arrangement, Inputs, PaneChange
 from gpuview.ui.pane_lines import ViewBar, filter_line
 from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.widgets.canvas import Canvas
-from gpuview.ui.widgets.row_page import Place, RowPage, place_for
+from gpuview.ui.widgets.row_page import PagePosition, RowPage, place_for
 from gpuview.ui.widgets.table import TableContent, VirtualTable
 from gpuview.views.needs import ViewSources
 from gpuview.views.status import problems, why_no_data
@@ -169,7 +169,7 @@ class Pane(Vertical):
         self._built, self.has_rows, self.job = None, False, None
         self.selection = Selection(self.view.table, (), (), ())
         self.table.show_message(message)
-        self._page.move_to(Place())
+        self._page.move_to(PagePosition())
 
     def _render_context(self) -> RenderContext:
         room = self._room
@@ -190,7 +190,9 @@ class Pane(Vertical):
         problem_lines = [
             line for each in listed for line in wrap_within(each, width, PROBLEM_LINES)
         ]
-        change = Change(self._built, Inputs(self.arrangement, context, sources, len(problem_lines)))
+        change = PaneChange(
+            self._built, Inputs(self.arrangement, context, sources, len(problem_lines))
+        )
         is_throttled = time.monotonic() < self._throttled_until
         if change.is_urgent or (change.has_newer_data and not is_throttled):
             cpu_before = time.thread_time()
@@ -206,7 +208,7 @@ class Pane(Vertical):
     def _beside_page(self, context: RenderContext) -> RenderContext:
         return context._replace(width=max(1, context.width - self._page.place.width))
 
-    def _rebuild(self, change: Change) -> None:
+    def _rebuild(self, change: PaneChange) -> None:
         inputs = change.after
         self._select(inputs)
         is_stale = "stale" in inputs.sources.statuses
@@ -233,11 +235,11 @@ class Pane(Vertical):
             [filter_line(self.view, by, self.selection, context)] if self._has_filter_line else []
         )
 
-    def _share_out_room(self, change: Change, is_stale: bool) -> tuple[RenderContext, int]:
+    def _share_out_room(self, change: PaneChange, is_stale: bool) -> tuple[RenderContext, int]:
         """Places the page and the lines above. Returns what is left: a context, and its lines."""
         view, rows, whole = self.view, self._rows, change.after.context
         has_page = view.page and rows and not (self.arrangement.group_by or self.scope.hides_page)
-        place = place_for(view, whole, spare_lines=0) if has_page else Place()
+        place = place_for(view, whole, spare_lines=0) if has_page else PagePosition()
         context = whole._replace(width=max(1, whole.width - place.width))
         if not change.is_only_of_order:
             self._sum_up(context, is_stale)

@@ -35,7 +35,7 @@ class Inputs(NamedTuple):
         return self.arrangement, context.scope, context.width, context.height, self.problem_count
 
 
-class Change:
+class PaneChange:
     def __init__(self, before: Inputs | None, after: Inputs) -> None:
         self.before, self.after = before, after
 

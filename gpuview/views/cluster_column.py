@@ -17,10 +17,9 @@ def cluster_column(value: Callable[[R], str | None]) -> Column[R]:
         value=value,
         shown_if=lambda settings: settings.has_several_clusters,
         min_width=8,
-        since=2,
     )
 
 
-def needless_on_a_page(settings: Settings) -> list[str]:
+def hidden_page_fields(settings: Settings) -> list[str]:
     """Its key, unless the user has named clusters."""
     return [] if settings.clusters else ["cluster"]

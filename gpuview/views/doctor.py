@@ -199,6 +199,7 @@ DOCTOR = Table(
         ),
     ),
     key=lambda check: (check.source, check.cluster),
+    csv_last=("cluster",),
 )
 
 

@@ -103,5 +103,4 @@ def findings_column(
         unread=unread,
         draw=lambda row, _: join(map(badge, value(row)), ", ") or UNKNOWN,
         min_width=12,
-        since=2,
     )

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from gpuview.analysis.my_limits import LimitRow, my_limits
-from gpuview.analysis.rules import rules_by_cluster
+from gpuview.analysis.placement.my_limits import LimitRow, my_limits
+from gpuview.analysis.placement.site_rules import rules_by_cluster
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.finding import Severity
@@ -180,6 +180,7 @@ LIMITS = Table(
         row.limit and (row.limit.name, row.limit.scope, row.limit.setting, row.limit.resource),
     ),
     trouble=_trouble,
+    csv_last=("cluster",),
 )
 
 

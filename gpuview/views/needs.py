@@ -89,7 +89,7 @@ def my_recordings(state: ClusterState) -> list[Request]:
 
 def my_running_logs(state: ClusterState) -> list[Request]:
     """Also keeps their paths, for when the scheduler has forgotten them."""
-    told, running = state.my_logs.told, state.my_logs.running
+    told, running = state.my_logs.paths_from_queue, state.my_logs.running
     requests = [roles.LOG_PLACES.request(told)] if told else []
     return requests + ([roles.LOG_SCANS.request(running)] if running else [])
 

@@ -1,9 +1,18 @@
-"""The five tabs. A view is imported when it is first opened."""
+"""The five tabs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuview.views.loading import load
+from gpuview.views.gpus.node import NODE_VIEW
+from gpuview.views.gpus.timeline import TIMELINE_VIEW
+from gpuview.views.history.view import RUNS_VIEW, USAGE_VIEW
+from gpuview.views.jobs.idle import IDLE_VIEW
+from gpuview.views.jobs.queue import SGE_JOBS_VIEW, SLURM_JOBS_VIEW
+from gpuview.views.limits import LIMITS_VIEW
+from gpuview.views.nodes.cluster import CLUSTER_VIEW
+from gpuview.views.nodes.hosts import HOSTS_VIEW
+from gpuview.views.plan.view import PLAN_VIEW
+from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
 from gpuview.views.view import View
 
 
@@ -11,15 +20,14 @@ class Tab(NamedTuple):
     name: str  # for --tab
     title: str
     short_title: str
-    places: Mapping[str, str]  # of its views, by their names
+    by_name: Mapping[str, View[Any]]  # its views
 
     @property
     def view_names(self) -> Sequence[str]:
-        return list(self.places)
+        return list(self.by_name)
 
     def view(self, name: str) -> View[Any]:
-        view: View[Any] = load(self.places[name])
-        return view
+        return self.by_name[name]
 
     @property
     def first_view(self) -> View[Any]:
@@ -27,26 +35,26 @@ class Tab(NamedTuple):
 
     @property
     def views(self) -> Sequence[View[Any]]:
-        return list(map(self.view, self.places))
+        return list(self.by_name.values())
 
 
-_GPU_VIEWS = {
-    "node": "gpus.node:NODE_VIEW",
-    "cluster": "nodes.cluster:CLUSTER_VIEW",
-    "timeline": "gpus.timeline:TIMELINE_VIEW",
-    "idle": "jobs.idle:IDLE_VIEW",
+_GPU_VIEWS: Mapping[str, View[Any]] = {
+    "node": NODE_VIEW,
+    "cluster": CLUSTER_VIEW,
+    "timeline": TIMELINE_VIEW,
+    "idle": IDLE_VIEW,
 }
-_PROCESS_VIEWS = {
-    "on GPUs": "processes.view:GPU_PROCESSES_VIEW",
-    "all": "processes.view:ALL_PROCESSES_VIEW",
+_PROCESS_VIEWS: Mapping[str, View[Any]] = {
+    "on GPUs": GPU_PROCESSES_VIEW,
+    "all": ALL_PROCESSES_VIEW,
 }
-_SLURM_VIEWS = {
-    "queue": "jobs.queue:SLURM_JOBS_VIEW",
-    "plan": "plan.view:PLAN_VIEW",
-    "limits": "limits:LIMITS_VIEW",
+_SLURM_VIEWS: Mapping[str, View[Any]] = {
+    "queue": SLURM_JOBS_VIEW,
+    "plan": PLAN_VIEW,
+    "limits": LIMITS_VIEW,
 }
-_SGE_VIEWS = {"hosts": "nodes.hosts:HOSTS_VIEW", "jobs": "jobs.queue:SGE_JOBS_VIEW"}
-_HISTORY_VIEWS = {"runs": "history.view:RUNS_VIEW", "usage": "history.view:USAGE_VIEW"}
+_SGE_VIEWS: Mapping[str, View[Any]] = {"hosts": HOSTS_VIEW, "jobs": SGE_JOBS_VIEW}
+_HISTORY_VIEWS: Mapping[str, View[Any]] = {"runs": RUNS_VIEW, "usage": USAGE_VIEW}
 
 TABS = (
     Tab("gpus", "Node GPUs", "GPUs", _GPU_VIEWS),

@@ -5,13 +5,13 @@ Views are plain data and pure functions. The app draws them live, and a report p
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, Options
 from gpuview.model.queue_query import QueueQuery
-from gpuview.model.record import Record
 from gpuview.model.settings import Settings
 from gpuview.model.source import Request
 from gpuview.model.text import plural
@@ -64,7 +64,8 @@ class RenderContext(NamedTuple):
 Lines = Callable[[Sequence[R], RenderContext], Sequence[Cell]]
 
 
-class Page(Record, Generic[R], kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Page(Generic[R]):
     """One row in full."""
 
     title: Callable[[R], str]
@@ -74,7 +75,8 @@ class Page(Record, Generic[R], kw_only=True):
     follow: Callable[[R, ClusterState], R | None] | None = None
 
 
-class Printed(Record, Generic[R], kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Printed(Generic[R]):
     """What a text report adds to the table."""
 
     caption: Callable[[RenderContext], Cell] | None = None  # not in a pipe; stays with --by
@@ -93,7 +95,8 @@ class Printed(Record, Generic[R], kw_only=True):
     service_timeout_s: float = math.inf  # besides each command's own
 
 
-class View(Record, Generic[R], kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class View(Generic[R]):
     """A table with its rows, its sources and the lines around it."""
 
     name: str
@@ -102,6 +105,7 @@ class View(Record, Generic[R], kw_only=True):
     needs: Callable[[ClusterState, Scope], Needs]
     config_name: str | None = None  # its key under [columns]
     adds_up: "View[Any] | None" = None  # where `rows` adds up that view's filtered rows
+    filters_totals: tuple[str, ...] = ()  # fields of both, which select among its own rows
     capacity: Callable[[ClusterState, Scope], Sequence[R]] = lambda *_: ()  # see Group
     check_filter: Callable[[ClusterState, Filter], str | None] | None = None  # for unknown names
     printed: Printed[R] = Printed()
@@ -135,12 +139,8 @@ class View(Record, Generic[R], kw_only=True):
         """The terms for its own rows, and those for the rows that it adds up."""
         if not self.adds_up:
             return wanted, Filter()
-        theirs = self.adds_up.table.fields
-        own = [
-            name
-            for name, column in self.table.fields.items()
-            if name not in theirs or column.since > 1
-        ]
+        theirs = self.adds_up.table.fields.keys() - self.filters_totals
+        own = self.table.fields.keys() - theirs
         return wanted.only(*own), wanted.without(*own)
 
     def ignored_terms(self, wanted: Filter, by: str | None) -> list[Term]:

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from gpuview.analysis.diagnosis.advice import Allowance, advised
-from gpuview.analysis.diagnosis.ended import ended_findings
+from gpuview.analysis.verdicts.advice import Allowance, advised
+from gpuview.analysis.verdicts.judge import ended_findings
 from gpuview.model.finding import Finding
 from gpuview.model.job import JobScript
 from gpuview.model.job_size import JobSize

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from gpuview.analysis.capacity import request_options
+from gpuview.analysis.placement.capacity import request_options
 from gpuview.model.gpu import Health, NodeReading
 from gpuview.model.job import Queue
 from gpuview.model.node import NodeDetails

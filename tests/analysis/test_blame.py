@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuview.analysis.idle import count_gpus, idle_holders
+from gpuview.analysis.gpus.idle import count_gpus, idle_holders
 from gpuview.model.gpu import GpuProcess, NodeReading
 from gpuview.model.units import GIB
 from gpuview.tables.export import records

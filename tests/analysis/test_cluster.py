@@ -1,6 +1,6 @@
 import pytest
 
-from gpuview.analysis.capacity import request_options
+from gpuview.analysis.placement.capacity import request_options
 from gpuview.model.job import Queue
 from gpuview.model.partition import Partition
 from gpuview.model.snapshot import Snapshot

@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpuview.analysis.diagnosis.array_causes import array_findings
-from gpuview.analysis.diagnosis.ended import ended_findings
-from gpuview.analysis.diagnosis.logs import own_logs
-from gpuview.analysis.diagnosis.node_blame import NodeRecords
+from gpuview.analysis.verdicts.arrays import array_findings
+from gpuview.analysis.verdicts.judge import ended_findings
+from gpuview.analysis.verdicts.logs import own_logs
+from gpuview.analysis.verdicts.rules.node_blame import NodeRecords
 from gpuview.model.history import NodeEvent, NodePast, Step
 from gpuview.model.job import JobRow, Queue
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE

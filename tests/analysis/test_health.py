@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import pytest
 
-from gpuview.analysis.diagnosis.evidence import Observed
-from gpuview.analysis.diagnosis.running import running_findings
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.gpus.held_gpu import HeldGpu
+from gpuview.analysis.verdicts.evidence import Observed
+from gpuview.analysis.verdicts.rule import running_findings
 from gpuview.model.gpu import Health, Sample, Trace
 from gpuview.model.recording import LiveUsage
 from gpuview.model.settings import Settings

@@ -4,8 +4,8 @@ from datetime import datetime
 import pytest
 
 from gpuview import config
-from gpuview.analysis.capacity import request_options
-from gpuview.analysis.diagnosis.ending import ending
+from gpuview.analysis.placement.capacity import request_options
+from gpuview.analysis.verdicts.rules.ending import ending
 from gpuview.model.dates import midnight, parse_window
 from gpuview.model.history import History, Step
 from gpuview.model.history_query import HistoryQuery

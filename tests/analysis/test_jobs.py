@@ -3,7 +3,7 @@ import pytest
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.news import news
-from gpuview.analysis.waiting import free_matching_gpus
+from gpuview.analysis.placement.waiting import free_matching_gpus
 from gpuview.model.job import JobKey, JobRow, Queue
 from gpuview.schedulers.dialects import why_waiting
 from gpuview.schedulers.slurm.dialect import SLURM

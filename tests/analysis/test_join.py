@@ -1,6 +1,7 @@
 """What the join does again, and what it leaves as it is."""
 
 import operator
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,6 @@ from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Queue, Span
 from gpuview.model.readings import NodeReport
-from gpuview.model.record import replace
 from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.reports.output import Output
 from gpuview.reports.printing import print_report
@@ -133,7 +133,7 @@ def test_after_any_changes_the_rows_are_those_of_a_join_from_scratch(steps):
 
 
 def test_a_report_fails_on_a_bug_in_the_join(monkeypatch, capsys):
-    monkeypatch.setattr("gpuview.analysis.availability.vacancies", lambda *_: [][0])
+    monkeypatch.setattr("gpuview.analysis.placement.availability.vacancies", lambda *_: [][0])
     assert print_report([FREE_VIEW], Scope(), Output(), demo()) == 1
     printed = capsys.readouterr()
     assert not printed.out and "a bug in gpuview: IndexError" in printed.err

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from gpuview.analysis import frames
-from gpuview.analysis.idle import idle_holders
+from gpuview.analysis.gpus import frames
+from gpuview.analysis.gpus.idle import idle_holders
 from gpuview.model.gpu import NOBODY, OFFLINE, Gpu, Holder, NodeReading, Sample, Trace
 from gpuview.model.job import Queue, Share
 from gpuview.model.readings import NodeReport

@@ -6,8 +6,8 @@ import shlex
 import sys
 import time
 
-from gpuview.analysis.planning.plan import join_plan
-from gpuview.analysis.rules import rules_by_cluster
+from gpuview.analysis.placement.plan import join_plan
+from gpuview.analysis.placement.site_rules import rules_by_cluster
 from gpuview.model.settings import Settings
 from gpuview.reports.reading import read_once
 from gpuview.schedulers.slurm.options import options_in_words, read_request

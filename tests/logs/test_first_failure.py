@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuview.analysis.diagnosis.ended import ended_findings
+from gpuview.analysis.verdicts.judge import ended_findings
 from gpuview.logs import scan as scanning
 from tests.support.logs import cause, ended, scan, steps, traceback
 

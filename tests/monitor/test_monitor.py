@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -13,7 +14,6 @@ from gpuview.model.job import Job, Queue, Span
 from gpuview.model.log import LogQuery
 from gpuview.model.process import ProcessQuery
 from gpuview.model.readings import WatchQuery
-from gpuview.model.record import replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Closable, Releasable
@@ -342,17 +342,10 @@ def test_polls_that_start_before_the_app_are_not_made_again():
 
 def test_before_the_app_starts_the_gpus_processes_are_read_too(monkeypatch):
     monkeypatch.setattr(early, "LONGEST_CATCH_UP_S", 60)
-    monkeypatch.setattr(early, "CHECK_EVERY_S", 60)
     monitor = EarlyMonitor(demo(), lambda state: [LOCAL_GPUS, gpu_processes(state)])
     monitor.catch_up()
     assert monitor.state.gpu_pids and not monitor.awaits_local_answer
     assert monitor.state.local.host.processes.keys() == monitor.state.gpu_pids
-
-
-def test_only_wanted_local_sources_are_preloaded():
-    loaded, wanted = [], [LOCAL_GPUS, roles.QUEUE.request()]
-    EarlyMonitor(demo()._replace(preload=loaded.append), lambda _: wanted).preload_local_sources()
-    assert [source.name for source in loaded] == ["nvml"]
 
 
 def test_on_a_login_node_the_app_reads_no_process_for_the_queue():

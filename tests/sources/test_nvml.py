@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from gpuview.analysis.gpu_findings import findings_of, hardware_findings
+from gpuview.analysis.gpus.findings import findings_of, hardware_findings
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.units import MIB
 from gpuview.sources.nvml.node import Nvml

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gpuview.analysis.gpu_findings import hardware_findings
+from gpuview.analysis.gpus.findings import hardware_findings
 from gpuview.model.settings import Settings
 from gpuview.model.units import DAY, HOUR, MIB
 from gpuview.sources.recordings import memory

@@ -1,6 +1,6 @@
 """Logs that are judged without a file."""
 
-from gpuview.analysis.diagnosis.ended import ended_findings, file_findings
+from gpuview.analysis.verdicts.judge import ended_findings, file_findings
 from gpuview.logs.scan import scanned
 from gpuview.model.job import FAILED_STATES
 from gpuview.model.log_scan import LogScan, ScanQuery

@@ -1,5 +1,7 @@
 """Small states for the tests of the join and the views."""
 
+from dataclasses import replace
+
 from gpuview.analysis.join import join
 from gpuview.analysis.state import ClusterState
 from gpuview.model.gpu import Gpu, GpuProcess, NodeReading, Sample, Trace
@@ -7,7 +9,6 @@ from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, Queue, Usage
 from gpuview.model.node import GpuSlot, Node, NodeListing
 from gpuview.model.process import HostReading, JobRef, Process
-from gpuview.model.record import replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.snapshots import Snapshots

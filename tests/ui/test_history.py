@@ -1,8 +1,8 @@
 import csv
 import json
+from dataclasses import replace
 
 from gpuview.model import roles
-from gpuview.model.record import replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import DAY

@@ -5,7 +5,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import serving
 from gpuview.sources.registry import declare_sources
-from gpuview.ui.pane_changes import Arrangement, Change, Inputs
+from gpuview.ui.pane_changes import Arrangement, Inputs, PaneChange
 from gpuview.views.needs import ViewSources
 from gpuview.views.nodes.cluster import CLUSTER_VIEW
 from gpuview.views.view import RenderContext, Scope
@@ -28,5 +28,5 @@ def test_a_large_table_waits_if_an_optional_source_repeats_itself(answer, is_urg
         sources = ViewSources({}, {}, {source: snapshot}, lacks_dependency=False)
         return Inputs(Arrangement(CLUSTER_VIEW), context, sources, 0)
 
-    change = Change(inputs(Snapshot("ok", ("gpu",), taken_at=1)), inputs(answer))
+    change = PaneChange(inputs(Snapshot("ok", ("gpu",), taken_at=1)), inputs(answer))
     assert (change.is_urgent, change.has_newer_data) == (is_urgent, True)

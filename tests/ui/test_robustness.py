@@ -3,11 +3,11 @@ import os
 import random
 import weakref
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
 
 import pytest
 
 from gpuview.model import roles
-from gpuview.model.record import Record, replace
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
@@ -40,15 +40,18 @@ KEYS = (
 
 def hostile(value):
     """The same records, with every free text as an attacker would write it."""
-    if hasattr(value, "_fields"):
+    names = (
+        [f.name for f in fields(value)] if is_dataclass(value) else getattr(value, "_fields", ())
+    )
+    if names:
         changed = {
             n: HOSTILE
             if n in FREE_TEXT and isinstance(getattr(value, n), str | None)
             else hostile(getattr(value, n))
-            for n in value._fields
+            for n in names
             if n not in ("samples", "trace")
         }
-        return replace(value, **changed) if isinstance(value, Record) else value._replace(**changed)
+        return replace(value, **changed) if is_dataclass(value) else value._replace(**changed)
     if isinstance(value, Mapping):
         return {key: hostile(item) for key, item in value.items()}
     return tuple(map(hostile, value)) if isinstance(value, tuple) else value
@@ -163,7 +166,7 @@ async def test_a_clock_that_jumps_neither_stops_nor_speeds_up_the_polling():
 
 
 async def test_a_bug_in_a_join_that_no_tab_shows_is_told_once(monkeypatch):
-    monkeypatch.setattr("gpuview.analysis.availability.vacancies", lambda *_: [][0])
+    monkeypatch.setattr("gpuview.analysis.placement.availability.vacancies", lambda *_: [][0])
     async with running() as ui:
         await ui.press("3")
         assert "running" in ui.text and sum("IndexError" in note for note in ui.notes) == 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -100,6 +101,7 @@ class HostUse(NamedTuple):
         return percent(self.mem_used_bytes, self.mem_requested_bytes)
 
 
+@dataclass(frozen=True)
 class Grid(Queue):
     """One reading of a Grid Engine cell. Its rows are the jobs."""
 

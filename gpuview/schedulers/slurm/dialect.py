@@ -17,6 +17,7 @@ from gpuview.model.partition import Submission
 from gpuview.model.text import clean, original
 from gpuview.model.units import MIB, MINUTE, format_clock
 from gpuview.schedulers.dialect import Dialect
+from gpuview.schedulers.slurm.option_words import words_to_resize
 from gpuview.schedulers.slurm.reasons import NOT_TOLD, explain_hold, explain_reason
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
@@ -73,8 +74,6 @@ class SlurmDialect(Dialect):
         return f"--exclude={compress(nodes)}"
 
     def size_options(self, job: Job, size: JobSize, submitted: Options | None) -> list[str] | None:
-        from gpuview.schedulers.slurm.option_words import words_to_resize  # few starts need it
-
         if not (size.mem_bytes or size.cpus or size.gpus):
             return [f"--time={format_clock(size.time_s)}"] if size.time_s else []
         try:

@@ -5,12 +5,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
 import pynvml as nv
 
 from gpuview.model.gpu import XIDS_KEPT_S, Gpu, NodeReading
-from gpuview.model.record import replace
 from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean

@@ -35,7 +35,7 @@ _INHERITED = (
 _UNOBTRUSIVE = "--mpi=none", "--wait=0", "--kill-on-bad-exit=0", "--input=none", "--unbuffered"
 
 
-class Step(NamedTuple):
+class RecorderStep(NamedTuple):
     """One recorder on each of these nodes.
 
     A step inherits its job's request, which may be for one task's GPU. So it names all GPUs of
@@ -47,18 +47,18 @@ class Step(NamedTuple):
     gpus: int = 0
     option: str = "--gres=gpu:"
 
-    def substitutes(self) -> list["Step"]:
+    def substitutes(self) -> list["RecorderStep"]:
         """Returns what to try once Slurm has refused these GPUs. A refusal makes no step.
 
         Slurm 22.05 refuses `--gres` where a job's GPUs lie unevenly or are of two types. It takes
         `--gpus` for a single node, or failing that, the job's own request on all its nodes.
         """
         if self.option != "--gpus=":
-            return [Step(self.job, (node,), self.gpus, "--gpus=") for node in self.nodes]
-        return [Step(self.job, self.job.nodes, 0, self.option)]
+            return [RecorderStep(self.job, (node,), self.gpus, "--gpus=") for node in self.nodes]
+        return [RecorderStep(self.job, self.job.nodes, 0, self.option)]
 
 
-def steps_for(raw_id: str) -> list[Step]:
+def steps_for(raw_id: str) -> list[RecorderStep]:
     """Returns steps that cover all nodes of the job, and of its heterogeneous components."""
     site = Site()
     rows = IndexedQueue(site).read(QueueQuery(jobs=frozenset([raw_id]))).rows
@@ -71,7 +71,7 @@ def steps_for(raw_id: str) -> list[Step]:
     for at, job in enumerate(parts):
         for node in job.nodes:
             by_gpus[at, len(job.gpu_indices.get(node, ()))].append(node)
-    return [Step(parts[at], tuple(nodes), gpus) for (at, gpus), nodes in by_gpus.items()]
+    return [RecorderStep(parts[at], tuple(nodes), gpus) for (at, gpus), nodes in by_gpus.items()]
 
 
 class StepRunner:
@@ -86,7 +86,7 @@ class StepRunner:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._srun = SRUN._replace(extra={**SRUN.extra, **inherited})
 
-    def failures(self, steps: Sequence[Step]) -> Iterator[tuple[Step, str]]:
+    def failures(self, steps: Sequence[RecorderStep]) -> Iterator[tuple[RecorderStep, str]]:
         """Runs the steps side by side, and yields each that could not start, with the cause."""
         pool = ThreadPoolExecutor(sum(len(step.nodes) + 1 for step in steps))
         running = {pool.submit(self._run, step): step for step in steps}
@@ -101,7 +101,7 @@ class StepRunner:
             elif cause:
                 yield step, cause
 
-    def _run(self, step: Step) -> str | None:
+    def _run(self, step: RecorderStep) -> str | None:
         """Returns once srun has ended, with the cause if the step or its tasks could not start."""
         causes = []
 

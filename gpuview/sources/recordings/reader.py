@@ -4,12 +4,12 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
 from gpuview.model.gpu import Gpu, Health, Sample, Trace
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.record import replace
 from gpuview.model.recording import HostSample, RecordedGpu, Recording, RecordingName, SeriesQuery
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader

@@ -3,12 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from gpuview.model.job import UNKNOWN_TYPE, Job, Queue
 from gpuview.model.queue_query import QueueQuery
-from gpuview.model.record import replace
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, original

@@ -12,13 +12,13 @@ from gpuview.model.power import PINNED_PCT, may_be_spinning
 from gpuview.model.readings import NodeReport
 from gpuview.model.text import clean
 from gpuview.sources.telemetry.exporters import Exporter
-from gpuview.sources.telemetry.series import Device, Devices, Place
+from gpuview.sources.telemetry.series import Device, DeviceId, Devices
 
 _PLAIN_HOST = re.compile(r"[\w.:-]{1,255}", re.ASCII)
 
 
 def node_reports(devices: Devices) -> Iterator[NodeReport]:
-    nodes: dict[str, list[Place]] = defaultdict(list)
+    nodes: dict[str, list[DeviceId]] = defaultdict(list)
     for place in devices.by_place:
         nodes[place.node].append(place)
     left_out, by_job = devices.ambiguous_names, devices.exporter.numbers_by_job
@@ -58,11 +58,11 @@ def hosts_of(exporter: Exporter, devices: Iterable[Device]) -> dict[str, set[str
     return found
 
 
-def _card_and_slice(place: Place) -> tuple[int, str]:
+def _card_and_slice(place: DeviceId) -> tuple[int, str]:
     return place.card, "" if place.slice is None else str(place.slice).zfill(4)
 
 
-def _cards(listed: Sequence[tuple[Place, Gpu]]) -> Iterator[Gpu]:
+def _cards(listed: Sequence[tuple[DeviceId, Gpu]]) -> Iterator[Gpu]:
     """Each with its slices."""
     cards: dict[int, Gpu] = {}
     for place, gpu in listed:
@@ -81,7 +81,7 @@ def _cards(listed: Sequence[tuple[Place, Gpu]]) -> Iterator[Gpu]:
     return iter(cards.values())
 
 
-def _jobs_gpus(listed: Sequence[tuple[Place, Gpu]]) -> Iterator[Gpu]:
+def _jobs_gpus(listed: Sequence[tuple[DeviceId, Gpu]]) -> Iterator[Gpu]:
     """A job that has ended keeps its name, for the timeline."""
     counts: Counter[str] = Counter()
     for place, gpu in listed:
@@ -116,7 +116,7 @@ def _samples(device: Device, names_jobs: bool) -> tuple[Sample, ...]:
     return tuple(samples)
 
 
-def _gpu(devices: Devices, place: Place) -> Gpu:
+def _gpu(devices: Devices, place: DeviceId) -> Gpu:
     exporter, device = devices.exporter, devices.by_place[place]
     uuid, model, profile = map(device.labels.get, (exporter.uuid, exporter.model, exporter.profile))
     return Gpu(

@@ -5,10 +5,10 @@ import os
 import sys
 import threading
 import time
+from dataclasses import replace
 
 from gpuview.model.gpu import NodeReading
 from gpuview.model.process import JobRef, ProcessQuery
-from gpuview.model.record import replace
 from gpuview.model.snapshot import SourceError
 from gpuview.sources.nvml.node import Nvml
 from gpuview.sources.process_jobs import JobFinder

@@ -15,15 +15,13 @@ from gpuview.model.hostlist import compress
 from gpuview.model.readings import STEPS, ExporterFacts, NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
-from gpuview.model.source import Reader
 from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration, mean
-from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.fatal_xids import in_doubt, mark_unrecovered
 from gpuview.sources.telemetry.http_api import Api, Series
 from gpuview.sources.telemetry.node_reports import hosts_of, hosts_that_may_spin, node_reports
 from gpuview.sources.telemetry.promql import Queries
-from gpuview.sources.telemetry.series import Devices, Place, node_names, percentage
+from gpuview.sources.telemetry.series import DeviceId, Devices, node_names, percentage
 from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_steps
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
@@ -34,22 +32,6 @@ POINTS_FOR_A_JOB = 100
 SCRAPES_SEARCH_S = 11 * MINUTE  # holds two of the slowest scrapes that Prometheus can follow
 
 ReportKey = tuple[str, bool]  # the node, and whether the report has only jobs' GPUs
-
-
-def open_hour(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
-    return context.shared(Prometheus, context.settings).read
-
-
-def open_past(context: SourceContext) -> Reader[int, Listing[NodeReport]]:
-    return context.shared(Prometheus, context.settings).read_past
-
-
-def open_run(context: SourceContext) -> Reader[UtilisationQuery, float | None]:
-    return context.shared(Prometheus, context.settings).mean_util_of
-
-
-def open_exporters(context: SourceContext) -> Reader[None, Listing[ExporterFacts]]:
-    return context.shared(Prometheus, context.settings).describe_exporters
 
 
 @contextmanager
@@ -64,14 +46,14 @@ class Prometheus:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self._settings, self._clock = settings, clock
         self._found: list[Queries] = []
-        self._quiet_since: dict[Place, float] = {}
+        self._quiet_since: dict[DeviceId, float] = {}
         self._read_at = 0.0
 
     def read(self, _query: None = None) -> Listing[NodeReport]:
         """The present and the last hour. Where two exporters see a node, the first one counts."""
         api, now = Api(self._settings), int(self._clock())
         reports: dict[ReportKey, NodeReport] = {}
-        found_quiet: dict[Place, float] = {}
+        found_quiet: dict[DeviceId, float] = {}
         with expected_shape():
             for queries in self.exporters(api, now):
                 devices = self._read_hour(api, queries, now)

@@ -20,7 +20,7 @@ HEALTHY = Health()
 _new = tuple.__new__  # makes a Sample in half the time of Sample(); an hour has 240,000
 
 
-class Place(NamedTuple):
+class DeviceId(NamedTuple):
     node: str
     alias: str | None
     card: int
@@ -87,8 +87,8 @@ class Devices:
             if labels["__name__"] == exporter.index_gauge:
                 labels = labels | {exporter.card: f"{float(series['value'][1]):.0f}"}
             self._labels_by_uuid[labels.get(exporter.uuid)] |= labels
-        self.by_place: dict[Place, Device] = {}
-        self._first_place: dict[object, Place] = {}
+        self.by_place: dict[DeviceId, Device] = {}
+        self._first_place: dict[object, DeviceId] = {}
         self._by_labels: dict[object, Device | None] = {}
         self.names_jobs = False
         self._ambiguous: set[Device] = set()
@@ -119,7 +119,7 @@ class Devices:
             card, part = 0, labels.get(e.card)
         if not names or card is None:
             return None
-        place = Place(names[0], names[-1], card, minor, part, index is not None, job)
+        place = DeviceId(names[0], names[-1], card, minor, part, index is not None, job)
         # One GPU may be scraped under two addresses.
         place = self._first_place.setdefault((place.node, card, part, job), place)
         return self.by_place.setdefault(place, Device())

@@ -12,6 +12,7 @@ from gpuview.text.cells import Cell, cell, wrap
 from gpuview.ui.screens.base import NO_STATE
 from gpuview.ui.screens.page import PageScreen
 from gpuview.views.jobs.follow import rerun_of
+from gpuview.views.jobs.page import JOB_PAGE, view_of_one
 from gpuview.views.needs import queue_of
 from gpuview.views.status import ages, problems
 from gpuview.views.view import Page, RenderContext, Scope, View
@@ -84,6 +85,4 @@ class DetailsScreen(PageScreen, Generic[R]):
 
 def job_screen(state: ClusterState, row: JobRow) -> DetailsScreen[JobRow]:
     """For a job that is no row of the table beneath."""
-    from gpuview.views.jobs.page import JOB_PAGE, view_of_one
-
     return DetailsScreen(state, Scope(is_live=True), view_of_one(row.job), JOB_PAGE, row)

@@ -15,7 +15,7 @@ OLD_AFTER_S = 3.5  # its graphs move no faster, and drawing it costs as much as 
 BORDER: Cell = (("│ ", "track"),)
 
 
-class Place(NamedTuple):
+class PagePosition(NamedTuple):
     """What the page takes from the table: columns or lines. With neither, it is not shown."""
 
     width: int = 0
@@ -26,27 +26,27 @@ class Place(NamedTuple):
         return bool(self.width or self.height)
 
 
-def place_for(view: View[Any], context: RenderContext, spare_lines: int) -> Place:
+def place_for(view: View[Any], context: RenderContext, spare_lines: int) -> PagePosition:
     """Even in a small terminal, it fills what a short table leaves empty."""
     if context.width >= BESIDE_FROM_WIDTH and not view.is_wide:
-        return Place(width=min(WIDEST, int(BESIDE_SHARE * context.width)))
+        return PagePosition(width=min(WIDEST, int(BESIDE_SHARE * context.width)))
     height = spare_lines if spare_lines >= LOWEST and not view.below else 0
     if context.height >= BELOW_FROM_HEIGHT:
         height = max(height, int(BELOW_SHARE * context.height))
-    return Place(height=height)
+    return PagePosition(height=height)
 
 
 class RowPage(Canvas):
     """It shows what is known already, and asks no source for more."""
 
-    place = Place()
+    place = PagePosition()
     _drawn_at = 0.0
 
     @property
     def is_old(self) -> bool:
         return time.monotonic() - self._drawn_at > OLD_AFTER_S
 
-    def move_to(self, place: Place) -> None:
+    def move_to(self, place: PagePosition) -> None:
         if place != self.place:
             self.place = place
             self.styles.dock = "right" if place.width else "none"

@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.gpus.held_gpu import HeldGpu
 from gpuview.tables import column_types
 from gpuview.tables.column import Column
 
@@ -25,7 +25,6 @@ def _activity(
         priority=priority,
         aliases=(alias,),
         is_sampled=is_sampled,
-        since=2,
     )
 
 

@@ -1,14 +1,14 @@
 """A row for each GPU: of this node, or of the whole cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
-from gpuview.analysis.gpu_findings import NEARLY_FULL_PCT
-from gpuview.analysis.gpus import BROKEN, HeldGpu
-from gpuview.analysis.idle import is_judged
+from gpuview.analysis.gpus.findings import NEARLY_FULL_PCT
+from gpuview.analysis.gpus.held_gpu import BROKEN, HeldGpu
+from gpuview.analysis.gpus.idle import is_judged
 from gpuview.model.gpu import Gpu
-from gpuview.model.record import replace
 from gpuview.model.units import (
     HOUR,
     format_gpu_memory,
@@ -420,6 +420,15 @@ NODE_GPUS = Table(
     pieces={field: partial(_counted, field) for field in GROUPINGS},
     totals=TOTALS,
     within={"node": "cluster", "job": "cluster"},
+    csv_last=(
+        "cluster",
+        "sm_active_pct",
+        "tensor_active_pct",
+        "mem_active_pct",
+        "dram_active_pct",
+        "nvlink_bytes_per_s",
+        "findings",
+    ),
 )
 
 _PRIORITIES_IN_THE_CLUSTER = {

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from gpuview.analysis.gpu_findings import hardware_findings
+from gpuview.analysis.gpus.findings import hardware_findings
 from gpuview.model.gpu import Gpu
 from gpuview.model.power import most_power_w
 from gpuview.model.units import format_gpu_memory, format_percent, mean

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
 
-from gpuview.analysis.lanes import Lane, Stretch
+from gpuview.analysis.gpus.lanes import Lane, Stretch
 from gpuview.model.gpu import NOBODY, Holder
 from gpuview.model.units import DAY, mean
 from gpuview.text import heat

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.gpus.held_gpu import HeldGpu
 from gpuview.analysis.state import ClusterState
-from gpuview.model.record import replace
 from gpuview.model.units import format_percent
 from gpuview.tables.layout import render
 from gpuview.text.cells import DASH, Cell, cell, join

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuview.analysis.gpus import HeldGpu, ProcessRow
+from gpuview.analysis.gpus.held_gpu import HeldGpu, ProcessRow
 from gpuview.model import roles
 from gpuview.model.units import format_percent, format_time
 from gpuview.model.xid import xid_in_words

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuview.analysis.gpus import HeldGpu
+from gpuview.analysis.gpus.held_gpu import HeldGpu
 from gpuview.text.cells import UNKNOWN, Cell, cell, join
 from gpuview.views.findings import count_badge
 

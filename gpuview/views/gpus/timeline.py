@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from gpuview.analysis.lanes import Lane, Stretch
+from gpuview.analysis.gpus.lanes import Lane, Stretch
+from gpuview.analysis.gpus.timeline import node_pasts
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.timeline import node_pasts
 from gpuview.model import roles
 from gpuview.model.job import JobKey
 from gpuview.model.readings import WINDOWS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpuview.analysis.lanes import Lane
+from gpuview.analysis.gpus.lanes import Lane
 from gpuview.model.gpu import Sample
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import format_percent, iso_time, mean
@@ -153,4 +153,5 @@ TIMELINE = Table(
     ),
     key=lambda lane: (lane.past.node.scheduler, lane.past.node.id, lane.gpu.reading.label),
     trouble=lambda lane: lane.gpu.trouble,
+    csv_last=("cluster",),
 )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 
-from gpuview.analysis import usage
+from gpuview.analysis.history import usage
 from gpuview.model import roles
 from gpuview.model.job import JobRow, Span
 from gpuview.model.units import format_amount, format_time, known_total

@@ -1,14 +1,14 @@
 """The history's table: a row for each run, and the ways to group them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuview.analysis import pieces
+from gpuview.analysis.history import pieces
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.tables import column_types
-from gpuview.tables.column import LAST, Column
+from gpuview.tables.column import Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import TIME_GROUPINGS
 from gpuview.views.history.totals import TOTALS, Runs, hours_by_type
@@ -55,7 +55,6 @@ def type_columns(rows: Sequence[Any], context: RenderContext) -> list[Column[Any
             help=f"Of {gpu_type}",
             value=lambda row: None if known(row) is None else amounts(row).get(gpu_type, 0),
             type=column_types.AMOUNT,
-            since=LAST,
         )
 
     today = (slot.shown for node in context.state.schedule.nodes for slot in node.gpus)
@@ -91,4 +90,9 @@ HISTORY = replace(
     totals=TOTALS,
     more_totals=_drawn_by_type,
     total_row=True,
+    totals_csv_last=(
+        "wasted_gpu_hours", "idle_gpu_hours", "measured_gpu_hours", "gpu_coverage_pct",
+        "occupancy_pct", "down_pct", "capacity_gpu_hours", "down_gpu_hours", "wait_median_s",
+        "wait_p90_s", "cost",
+    ),
 )  # fmt: skip

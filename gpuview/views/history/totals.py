@@ -4,13 +4,13 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from gpuview.analysis import usage
-from gpuview.analysis.occupancy import DOWN, UNTOLD
+from gpuview.analysis.history import usage
+from gpuview.analysis.history.occupancy import DOWN, UNTOLD
 from gpuview.model.job import FAILED_STATES, JobRow
-from gpuview.model.record import replace
 from gpuview.model.units import known_total, percent
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables import column_types
@@ -134,7 +134,7 @@ def _occupancy_pct(group: Runs) -> float | None:
 def _total(
     key: str, heading: str, meaning: str, value: Figure, priority: int | None, **more: Any
 ) -> Column[Runs]:
-    usual: dict[str, Any] = {"type": column_types.AMOUNT, "since": 2}
+    usual: dict[str, Any] = {"type": column_types.AMOUNT}
     return Column[Runs](key, heading, help=meaning, value=value, priority=priority, **usual | more)
 
 
@@ -148,7 +148,6 @@ TOTALS = (
         _gpu_hours,
         ALWAYS,
         tone=lambda _: "bold",
-        since=1,
     ),
     Column[Runs](
         "jobs",
@@ -225,9 +224,8 @@ TOTALS = (
         "GPU-hours of runs that failed or timed out",
         _sum(_failed_gpu_hours),
         4,
-        since=1,
     ),
-    _total("cpu_hours", "CPU-h", "CPUs times hours", _sum(usage.cpu_hours), 5, since=1),
+    _total("cpu_hours", "CPU-h", "CPUs times hours", _sum(usage.cpu_hours), 5),
     _total(
         "energy_j",
         "Energy",
@@ -235,6 +233,5 @@ TOTALS = (
         _sum(usage.counted_energy_j),
         6,
         type=column_types.ENERGY,
-        since=1,
     ),
 )

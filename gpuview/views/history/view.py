@@ -1,11 +1,11 @@
 """Runs of jobs, and their totals."""
 
+from dataclasses import replace
 from functools import partial
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.model.source import Request
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.filter import fields_of

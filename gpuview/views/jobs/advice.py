@@ -2,9 +2,9 @@
 
 import math
 
-from gpuview.analysis.diagnosis.advice import Allowance, advised, depends_on_script
-from gpuview.analysis.routes import routes
+from gpuview.analysis.placement.submit_options import routes
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.advice import Allowance, advised, depends_on_script
 from gpuview.model import roles
 from gpuview.model.job import Job, JobRow, JobScript, ScriptQuery
 from gpuview.model.limits import Limits

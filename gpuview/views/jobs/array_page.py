@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gpuview.analysis.arrays import job_row
-from gpuview.analysis.diagnosis.array_causes import array_findings
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.arrays import array_findings
 from gpuview.model import roles
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, id_order

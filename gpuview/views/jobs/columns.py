@@ -5,11 +5,11 @@ from functools import lru_cache
 from operator import attrgetter
 
 from gpuview.analysis.arrays import task_states
-from gpuview.analysis.diagnosis.array_causes import array_findings
-from gpuview.analysis.diagnosis.ended import KINDS_FROM_LOGS, findings_of
-from gpuview.analysis.diagnosis.evidence import KINDS_FROM_READINGS
-from gpuview.analysis.recorded import is_partly_measured
+from gpuview.analysis.gpus.recorded import is_partly_measured
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.arrays import array_findings
+from gpuview.analysis.verdicts.evidence import KINDS_FROM_READINGS
+from gpuview.analysis.verdicts.judge import KINDS_FROM_LOGS, findings_of
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import STATE_CODES, UNKNOWN_TYPE, Job, JobRow
@@ -19,7 +19,7 @@ from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.text.cells import UNKNOWN, Cell, cell, join, width_of, without_middle
 from gpuview.text.charts import sparkline, util_tone
-from gpuview.views.cluster_column import cluster_column, needless_on_a_page
+from gpuview.views.cluster_column import cluster_column, hidden_page_fields
 from gpuview.views.findings import badge, findings_column
 from gpuview.views.jobs.states import state_tone
 
@@ -63,7 +63,7 @@ def plain_columns(job: Job, state: ClusterState) -> list[str]:
     """Those that would say nothing of interest on the job's page."""
     shares = [] if job.gpu_fraction else ["gpu_share"]
     redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
-    return ["id", "findings", redundant, *shares, *needless_on_a_page(state.settings)]
+    return ["id", "findings", redundant, *shares, *hidden_page_fields(state.settings)]
 
 
 def _gpus(row: JobRow, width: int) -> Cell:
@@ -252,7 +252,6 @@ GPU_SHARE = Column[JobRow](
     help="The part of a GPU that it holds or asks for besides, as shards or through MPS",
     value=attrgetter("job.gpu_share"),
     type=column_types.SHARE,
-    since=2,
 )
 GPUS_BY_TYPE = Column[JobRow](
     "gpus_by_type",
@@ -319,7 +318,6 @@ GPU_ORIGIN = Column[JobRow](
     tone=lambda _: "dim",
     label="GPU util from",
     may_move_up=True,
-    since=2,
 )
 GPU_UTILS = Column[JobRow](
     "gpu_util_by_gpu",
@@ -328,7 +326,6 @@ GPU_UTILS = Column[JobRow](
     value=lambda row: {f"{node}:{label}": pct for node, label, pct in row.job.usage.gpu_utils},
     type=column_types.PERCENTS,
     min_width=12,
-    since=2,
 )
 CPUS = Column[JobRow](
     "cpus",

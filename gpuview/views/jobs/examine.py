@@ -6,13 +6,13 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpuview.analysis.arrays import job_row
-from gpuview.analysis.diagnosis.dependencies import with_holder
-from gpuview.analysis.diagnosis.ended import ended_findings
-from gpuview.analysis.diagnosis.logs import own_logs, scan_query
-from gpuview.analysis.diagnosis.node_blame import NodeRecords, node_past_query
+from gpuview.analysis.gpus.recorded import ORIGIN, with_recorded_usage
 from gpuview.analysis.log_paths import with_remembered_logs
-from gpuview.analysis.recorded import ORIGIN, with_recorded_usage
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.judge import ended_findings
+from gpuview.analysis.verdicts.logs import own_logs, scan_query
+from gpuview.analysis.verdicts.rules.node_blame import NodeRecords, node_past_query
+from gpuview.analysis.verdicts.rules.waiting import with_holder
 from gpuview.model import roles
 from gpuview.model.gpu import XIDS_KEPT_S
 from gpuview.model.history import RunFacts, Step, UtilisationQuery
@@ -57,7 +57,10 @@ def common_requests(
     jobs: Sequence[Job], state: ClusterState, most_logs: int | None = MOST_LOGS
 ) -> list[Request]:
     """What it takes to judge any number of jobs, in a few commands."""
-    requests = [roles.LOG_PLACES.request(state.my_logs.told), *log_request(jobs, state, most_logs)]
+    requests = [
+        roles.LOG_PLACES.request(state.my_logs.paths_from_queue),
+        *log_request(jobs, state, most_logs),
+    ]
     where = attrgetter("scheduler", "cluster")
     for _, group in groupby(sorted(jobs, key=lambda job: str(where(job))), where):
         together = list(group)

@@ -1,8 +1,8 @@
 """Keeps a job's page on that job when it starts, ends or leaves the queue."""
 
+from gpuview.analysis.history.usage import counted_in
 from gpuview.analysis.labels import typed_job
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.usage import counted_in
 from gpuview.model import roles
 from gpuview.model.history import RunQuery
 from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow, Span

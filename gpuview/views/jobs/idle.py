@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from gpuview.analysis.idle import IdleHolder, count_gpus, coverage, idle_holders
+from gpuview.analysis.gpus.idle import IdleHolder, count_gpus, coverage, idle_holders
 from gpuview.analysis.state import ClusterState
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell
 from gpuview.text.page import facts, heading
-from gpuview.views.cluster_column import needless_on_a_page
+from gpuview.views.cluster_column import hidden_page_fields
 from gpuview.views.findings import count_badge, verdict_lines
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.jobs.idle_columns import IDLE
@@ -45,7 +45,7 @@ def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
     lines: list[Cell] = []
     if row := holder.job and context.state.jobs.find(holder.job.key):
         lines = [*verdict_lines(row.findings, context.width), *reading_lines(row.job, context), ()]
-    lines += facts(IDLE.facts(holder, *needless_on_a_page(context.state.settings)), context.width)
+    lines += facts(IDLE.facts(holder, *hidden_page_fields(context.state.settings)), context.width)
     return [
         *lines,
         *heading("Idle GPUs", context.width),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gpuview.analysis.idle import IdleHolder, count_gpus
+from gpuview.analysis.gpus.idle import IdleHolder, count_gpus
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Group, Table
@@ -129,4 +129,5 @@ IDLE = Table(
             priority=ALWAYS,
         ),
     ),
+    csv_last=("cluster",),
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuview.analysis.diagnosis.logs import time_to_finish, with_progress
+from gpuview.analysis.verdicts.logs import time_to_finish, with_progress
 from gpuview.model.job import JobRow
 from gpuview.model.log_scan import LogScan
 from gpuview.model.text import plural

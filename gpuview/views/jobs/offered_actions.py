@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuview.analysis.diagnosis.ended import cause_of_run
 from gpuview.analysis.log_paths import my_queues
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.judge import cause_of_run
 from gpuview.model.actions import JobAction, Signal, Update, Verb
 from gpuview.model.job import FAILED_STATES, Job, JobRow
 from gpuview.model.units import MINUTE, parse_time_limit

@@ -1,11 +1,11 @@
 """The view of a scheduler's queue."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.column import ALWAYS

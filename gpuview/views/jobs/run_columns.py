@@ -1,13 +1,13 @@
 """The columns of one run of a job, for the history and for the page of a job that has ended."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
-from gpuview.analysis import usage
-from gpuview.analysis.diagnosis.ended import cause_of_run
+from gpuview.analysis.history import usage
+from gpuview.analysis.verdicts.judge import cause_of_run
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
@@ -60,7 +60,6 @@ WASTE = (
         priority=3,
         aliases=("wasted",),
         label="GPU-h wasted",
-        since=2,
     ),
     Column[JobRow](
         "idle_gpu_hours",
@@ -70,7 +69,6 @@ WASTE = (
         type=column_types.AMOUNT,
         priority=6,
         label="GPU-h idle",
-        since=2,
     ),
     Column[JobRow](
         "measured_gpu_hours",
@@ -79,7 +77,6 @@ WASTE = (
         value=partial(usage.hours_measured, attrgetter("share")),
         type=column_types.AMOUNT,
         label="GPU-h measured",
-        since=2,
     ),
 )
 
@@ -110,7 +107,6 @@ RUNS = Table(
             help="A code that its script may have given instead: before 25.11, sacct takes 128 off",
             value=lambda row: row.job.other_exit_code,
             type=column_types.COUNT,
-            since=3,
         ),
         Column[JobRow](
             "signal",
@@ -152,7 +148,6 @@ RUNS = Table(
             value=lambda row: usage.eligible_wait_s(row.job),
             type=column_types.DURATION,
             label="Wait once eligible",
-            since=2,
         ),
         replace(columns.TIME, draw=None, help="How long it ran, inside the window or not"),
         columns.LIMIT,
@@ -175,7 +170,6 @@ RUNS = Table(
             value=usage.cost,
             type=column_types.MONEY,
             priority=5,
-            since=2,
         ),
         replace(columns.GPU_UTIL, help="Its GPUs' mean utilisation; ~ if partly measured"),
         columns.GPU_UTILS.with_priority(9),
@@ -187,7 +181,6 @@ RUNS = Table(
             value=lambda row: row.job.usage.gpu_coverage_pct,
             type=column_types.PERCENT,
             label="GPU time measured",
-            since=2,
         ),
         Column[JobRow](
             "gpu_util_peak_pct",
@@ -197,7 +190,6 @@ RUNS = Table(
             type=column_types.PERCENT,
             priority=3,
             unread=columns.unread_on_gpus("gpu_util_peak_pct"),
-            since=2,
         ),
         replace(
             columns.GPU_MEMORY, priority=8, help="Its GPUs' peak memory, as a share of their total"
@@ -228,7 +220,6 @@ RUNS = Table(
             value=_has_page_cache,
             label="Peak has cache",
             type=column_types.FLAG,
-            since=3,
         ),
         Column[JobRow](
             "mem_efficiency_pct",
@@ -261,6 +252,23 @@ RUNS = Table(
     ),
     key=_run_key,
     trouble=job_trouble,
+    csv_last=(
+        "cluster",
+        "eligible_wait_s",
+        "gpu_share",
+        "wasted_gpu_hours",
+        "idle_gpu_hours",
+        "measured_gpu_hours",
+        "cost",
+        "gpu_util_by_gpu",
+        "gpu_util_from",
+        "gpu_coverage_pct",
+        "gpu_util_peak_pct",
+        "cause",
+        "cause_line",
+        "other_exit_code",
+        "peak_has_page_cache",
+    ),
 )
 
 CAUSE = Column[JobRow](
@@ -269,7 +277,6 @@ CAUSE = Column[JobRow](
     help="The kind of the finding that explains its failure",
     value=lambda row: (cause := cause_of_run(row)) and cause.kind,
     priority=ALWAYS,
-    since=2,
 )
 CAUSE_LINE = Column[JobRow](
     "cause_line",
@@ -279,5 +286,4 @@ CAUSE_LINE = Column[JobRow](
     type=column_types.TEXT,
     priority=1,
     min_width=20,
-    since=2,
 )

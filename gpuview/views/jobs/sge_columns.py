@@ -1,9 +1,10 @@
 """The columns of Grid Engine's queue."""
 
+from dataclasses import replace
+
 from gpuview.analysis.state import ClusterState
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.model.text import suggest
 from gpuview.model.units import known_total
 from gpuview.schedulers.grid_engine.roles import CELL
@@ -148,4 +149,6 @@ SGE_JOBS = Table(
             min_width=12,
         ),
     ),
+    csv_last=("gpu_share", "gpu_util_by_gpu", "gpu_util_from", "findings"),
+    totals_csv_last=("gpu_share", "gpu_share_pending"),
 )

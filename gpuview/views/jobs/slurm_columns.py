@@ -66,4 +66,6 @@ SLURM_JOBS = Table(
     trouble=job_trouble,
     groupings=("user", "account", "partition", "state", "cluster"),
     totals=QUEUE_TOTALS,
+    csv_last=("cluster", "gpu_share", "gpu_util_by_gpu", "gpu_util_from", "findings"),
+    totals_csv_last=("gpu_share", "gpu_share_pending"),
 )

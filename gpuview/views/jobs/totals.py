@@ -121,7 +121,6 @@ QUEUE_TOTALS = (
         help="Parts of GPUs held, besides the whole ones",
         value=lambda g: _held(g, attrgetter("gpu_share")),
         type=column_types.SHARE,
-        since=2,
     ),
     Column[Group[JobRow]](
         "gpu_share_pending",
@@ -129,6 +128,5 @@ QUEUE_TOTALS = (
         help="Parts of GPUs that pending jobs ask for",
         value=lambda g: _wanted(g, attrgetter("gpu_share")),
         type=column_types.SHARE,
-        since=2,
     ),
 )

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gpuview.analysis.gpus import HeldGpu, idle_seconds
-from gpuview.analysis.readings import gpus_of
-from gpuview.analysis.recorded import of_run
+from gpuview.analysis.gpus.held_gpu import HeldGpu, idle_seconds
+from gpuview.analysis.gpus.readings import gpus_of
+from gpuview.analysis.gpus.recorded import of_run
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import Job, JobRow

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from gpuview.analysis.diagnosis.ended import findings_of
-from gpuview.analysis.diagnosis.ending import ending
-from gpuview.analysis.diagnosis.logs import last_written
-from gpuview.analysis.diagnosis.next_time import is_too_short_to_size
+from gpuview.analysis.placement.waiting import free_matching_gpus
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.waiting import free_matching_gpus
+from gpuview.analysis.verdicts.judge import findings_of
+from gpuview.analysis.verdicts.logs import last_written
+from gpuview.analysis.verdicts.rules.ending import ending
+from gpuview.analysis.verdicts.rules.next_time import is_too_short_to_size
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow

@@ -1,12 +1,12 @@
 """`gpuview wait`: when the waiting is over, and whether all went well."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from gpuview.analysis.diagnosis.ended import findings_of
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.model.finding import worst_trouble
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.views.jobs.why import WHY_VIEW, jobs_in_question
 from gpuview.views.view import Scope
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from gpuview.analysis.diagnosis.ended import file_findings, findings_of
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.judge import file_findings, findings_of
 from gpuview.model import roles
 from gpuview.model.finding import worst_trouble
 from gpuview.model.job import LEFT_THE_QUEUE, Job, JobKey, JobRow, id_order
@@ -247,7 +247,7 @@ WHY_VIEW = View(
 def _lookup_needs(state: ClusterState, scope: Scope) -> Needs:
     return Needs(
         required=lookup_requests(state, scope),
-        unlisted=[roles.LOG_PLACES.request(state.my_logs.told)],
+        unlisted=[roles.LOG_PLACES.request(state.my_logs.paths_from_queue)],
     )
 
 

@@ -1,10 +1,10 @@
 """A row of `gpuview why`: a job, an array's task, or a log file."""
 
+from dataclasses import replace
 from typing import Any
 
-from gpuview.analysis.diagnosis.logs import last_written, with_progress
+from gpuview.analysis.verdicts.logs import last_written, with_progress
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.tables import column_types
 from gpuview.tables.column import Column
 from gpuview.tables.table import Table
@@ -23,7 +23,7 @@ def _of_a_job(column: Column[JobRow]) -> Column[JobRow]:
         is_an_estimate = column.key == "wait_s" and row.job.state == "PENDING"
         return None if is_file(row) or is_an_estimate else column.value(row)
 
-    return replace(column, value=value, since=1)
+    return replace(column, value=value)
 
 
 def _log_path(row: JobRow) -> str | None:
@@ -58,7 +58,6 @@ WHY = Table(
             help="The log that shows the cause, or else the one that was written last",
             value=_log_path,
             type=column_types.TEXT,
-            since=2,
         ),
         Column[JobRow](
             "log_silent_s",
@@ -66,7 +65,6 @@ WHY = Table(
             help="Since its log was last written",
             value=lambda row: log.silent_s if (log := last_written(row.logs)) else None,
             type=column_types.DURATION,
-            since=2,
         ),
         Column[JobRow](
             "progress_pct",
@@ -74,7 +72,6 @@ WHY = Table(
             help="How much of the whole job is done, by its log",
             value=lambda row: _progress_pct(row, of_job=True),
             type=column_types.PERCENT,
-            since=2,
         ),
         Column[JobRow](
             "epoch_progress_pct",
@@ -82,7 +79,6 @@ WHY = Table(
             help="Where its log tells only of an epoch or of one bar, how much of that is done",
             value=lambda row: _progress_pct(row, of_job=False),
             type=column_types.PERCENT,
-            since=2,
         ),
         Column[JobRow](
             "eta_s",
@@ -90,8 +86,19 @@ WHY = Table(
             help="How long the whole job still needs, at its pace",
             value=seconds_to_finish,
             type=column_types.DURATION,
-            since=2,
         ),
     ),
     key=RUNS.key,
+    csv_last=(
+        "findings",
+        "cause",
+        "cause_line",
+        "log_path",
+        "log_silent_s",
+        "progress_pct",
+        "epoch_progress_pct",
+        "eta_s",
+        "other_exit_code",
+        "peak_has_page_cache",
+    ),
 )

@@ -1,12 +1,12 @@
 """The report of every Slurm node: its state, its use and its findings."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from gpuview.analysis.cluster import NodeUse
+from gpuview.analysis.gpus.cluster import NodeUse
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.node import Node
-from gpuview.model.record import replace
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
@@ -63,7 +63,7 @@ def _memory_used(node: Node) -> int | None:
 
 
 def _shared(key: str, priority: int | None) -> Column[NodeUse]:
-    return replace(NODES.fields[key], priority=priority, since=1)
+    return replace(NODES.fields[key], priority=priority)
 
 
 ALL_NODES = replace(
@@ -112,6 +112,7 @@ ALL_NODES = replace(
         ),
         _shared("findings", ALWAYS),
     ),
+    csv_last=("cluster",),
 )
 
 

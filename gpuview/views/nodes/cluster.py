@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuview.analysis.capacity import request_options, type_totals
-from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.failing_nodes import WINDOW_S
+from gpuview.analysis.gpus.cluster import NodeUse
 from gpuview.analysis.node_findings import examined_nodes, reservation_in_words
+from gpuview.analysis.placement.capacity import request_options, type_totals
+from gpuview.analysis.placement.stranded import STRANDED
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.stranded import STRANDED
 from gpuview.model import roles
 from gpuview.model.hostlist import compress
 from gpuview.model.job import JobRow
@@ -19,7 +19,7 @@ from gpuview.tables.layout import render
 from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import Cell, cell, join, legend
 from gpuview.text.page import facts, heading
-from gpuview.views.cluster_column import needless_on_a_page
+from gpuview.views.cluster_column import hidden_page_fields
 from gpuview.views.findings import verdict_lines
 from gpuview.views.gpus.columns import CLUSTER_GPUS
 from gpuview.views.gpus.states import trouble_in_words
@@ -137,7 +137,7 @@ def _preview(use: NodeUse) -> Cell:
 
 def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
     width, me = context.width, context.state.me
-    left_out = ["node", "jobs", "users", "findings", *needless_on_a_page(context.state.settings)]
+    left_out = ["node", "jobs", "users", "findings", *hidden_page_fields(context.state.settings)]
     left_out += ["reason", "reason_by", "reason_at"] if not use.node.in_service else []
     left_out += [] if use.available else ["available_for_s"]
     left_out += [] if use.gpus else ["gpus", "available", "free"]

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuview.analysis.cluster import NodeUse
 from gpuview.analysis.failing_nodes import FAILING
-from gpuview.analysis.node_health import HARDWARE
-from gpuview.analysis.offers import Fit
-from gpuview.analysis.stranded import STRANDED
+from gpuview.analysis.gpus.cluster import NodeUse
+from gpuview.analysis.gpus.node_health import HARDWARE
+from gpuview.analysis.gpus.offers import Fit
+from gpuview.analysis.placement.stranded import STRANDED
 from gpuview.model.finding import Severity, worst_trouble
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import HOUR, format_duration, mean
@@ -192,7 +192,6 @@ NODES = Table(
             unread=lambda n, _: n.available is None,
             draw=_available,
             label="GPUs available",
-            since=2,
         ),
         Column[NodeUse](
             "available_for_s",
@@ -205,7 +204,6 @@ NODES = Table(
             unread=lambda n, _: n.available is None,
             draw=lambda n, _: lasting_in_words(_lasts_s(n)),
             label="Available for",
-            since=2,
         ),
         Column[NodeUse](
             "free",
@@ -317,7 +315,6 @@ NODES = Table(
             value=lambda n: n.node.reason_by,
             type=column_types.USER,
             label="Taken out by",
-            since=2,
         ),
         Column[NodeUse](
             "reason_at",
@@ -325,7 +322,6 @@ NODES = Table(
             help="When that was",
             value=lambda n: n.node.reason_at if n.node.reason else None,
             type=column_types.TIME,
-            since=2,
         ),
         findings_column(lambda n: n.findings, _lacks_evidence),
         Column[NodeUse](
@@ -339,4 +335,5 @@ NODES = Table(
     key=lambda use: (use.node.scheduler, use.node.id),
     narrow=only_wanted_types,
     trouble=_trouble,
+    csv_last=("cluster", "available", "available_for_s", "reason_by", "reason_at", "findings"),
 )

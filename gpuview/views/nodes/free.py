@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuview.analysis.capacity import TypeTotals, type_totals
+from gpuview.analysis.placement.capacity import TypeTotals, type_totals
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.queue_query import QueueQuery
@@ -64,5 +64,6 @@ FREE_VIEW: View[TypeTotals] = View(
     rows=free_by_type,
     needs=_needs,
     adds_up=CLUSTER_VIEW,
+    filters_totals=("cluster", "available", "available_for_s"),
     printed=Printed(below=_below),
 )

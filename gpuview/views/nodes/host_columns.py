@@ -1,11 +1,11 @@
 """A row for each of Grid Engine's hosts."""
 
 from collections import Counter
+from dataclasses import replace
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.hostlist import short_name
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.model.units import format_size
 from gpuview.schedulers.grid_engine.hosts import HostUse, all_hosts
 from gpuview.schedulers.grid_engine.roles import CELL

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.job import JobRow
-from gpuview.model.record import replace
 from gpuview.model.text import plural
 from gpuview.model.units import format_time
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE

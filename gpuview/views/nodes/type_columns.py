@@ -1,7 +1,8 @@
 """A row for each type of GPU: how many I could get, and how many are used and wanted."""
 
-from gpuview.analysis.capacity import TypeTotals
-from gpuview.model.record import replace
+from dataclasses import replace
+
+from gpuview.analysis.placement.capacity import TypeTotals
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
@@ -77,7 +78,6 @@ FREE = Table(
             type=column_types.COUNT,
             priority=ALWAYS,
             draw=lambda t, _: available_in_words(t.available, t.free),
-            since=2,
         ),
         Column[TypeTotals](
             "available_for_s",
@@ -87,7 +87,6 @@ FREE = Table(
             type=column_types.DURATION,
             priority=ALWAYS,
             draw=lambda t, _: lasting_in_words(t.available_for_s),
-            since=2,
         ),
         _count("free", "Free", "Held by no job, and neither reserved nor broken", ALWAYS),
         _count("total", "Total", "Used, free, reserved and down together", ALWAYS),
@@ -115,7 +114,6 @@ FREE = Table(
             priority=1,
             tone=lambda _: "dim",
             min_width=15,
-            since=2,
         ),
         Column[TypeTotals](
             "available_with",
@@ -123,7 +121,6 @@ FREE = Table(
             help="The account, QoS or reservation that a job has to name to get some of them",
             value=lambda t: t.available_with,
             type=column_types.BY_CAUSE,
-            since=2,
         ),
         Column[TypeTotals](
             "blocked_by",
@@ -133,7 +130,6 @@ FREE = Table(
             type=column_types.BY_CAUSE,
             tone=lambda _: "warn",
             min_width=22,
-            since=2,
         ),
         Column[TypeTotals](
             "pending_share",
@@ -141,7 +137,6 @@ FREE = Table(
             help="Parts of GPUs that pending jobs ask for, as shards or through MPS",
             value=lambda t: t.pending_share,
             type=column_types.SHARE,
-            since=2,
         ),
         Column[TypeTotals](
             "may_preempt",
@@ -149,8 +144,17 @@ FREE = Table(
             help="More may be had, as your job could preempt others",
             value=lambda t: t.may_preempt,
             type=column_types.FLAG,
-            since=2,
         ),
     ),
     key=lambda totals: (totals.cluster, totals.type),
+    csv_last=(
+        "cluster",
+        "available",
+        "available_for_s",
+        "available_on",
+        "available_with",
+        "blocked_by",
+        "pending_share",
+        "may_preempt",
+    ),
 )

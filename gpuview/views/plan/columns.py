@@ -1,7 +1,7 @@
 """A row for each way to run a job."""
 
-from gpuview.analysis.planning.changes import Change
-from gpuview.analysis.planning.plan import PlanRow
+from gpuview.analysis.placement.changes import Change
+from gpuview.analysis.placement.plan import PlanRow
 from gpuview.model.units import format_time
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.schedulers.slurm.option_words import words_of, words_of_placement
@@ -116,4 +116,5 @@ PLAN = Table(
         ),
     ),
     key=lambda row: (row.cluster, row.partition, row.request.resources.gpu_type),
+    csv_last=("cluster",),
 )

@@ -1,9 +1,9 @@
 """What to plan for a job that exists: its own request, with what its run has shown."""
 
-from gpuview.analysis.diagnosis.ended import cause_of_run
-from gpuview.analysis.diagnosis.log_health import TIME_MARGIN
-from gpuview.analysis.diagnosis.next_time import enough_memory
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.judge import cause_of_run
+from gpuview.analysis.verdicts.rules.log_health import TIME_MARGIN
+from gpuview.analysis.verdicts.rules.next_time import enough_memory
 from gpuview.logs.causes import OOM_KILL, TIME_LIMIT
 from gpuview.model.finding import Finding
 from gpuview.model.job import JobRow, Options

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from gpuview.analysis.planning.changes import gpus_in_words, memory_in_words
-from gpuview.analysis.planning.plan import PlanRow
+from gpuview.analysis.placement.changes import gpus_in_words, memory_in_words
+from gpuview.analysis.placement.plan import PlanRow
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import JobRow, is_job_id

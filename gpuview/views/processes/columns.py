@@ -1,6 +1,6 @@
 """A row for each process on each GPU, or for every process of this host."""
 
-from gpuview.analysis.gpus import ProcessRow
+from gpuview.analysis.gpus.held_gpu import ProcessRow
 from gpuview.model.finding import worst_trouble
 from gpuview.model.process import Process
 from gpuview.model.units import known_total
@@ -55,7 +55,6 @@ PROCESSES = Table(
             type=column_types.NODE,
             shown_if=lambda settings: settings.ssh,
             aliases=("host",),
-            since=2,
         ),
         Column[ProcessRow](
             "gpu_label",
@@ -246,6 +245,7 @@ PROCESSES = Table(
             priority=2,
         ),
     ),
+    csv_last=("node",),
 )
 
 PROCESSES_OF_A_GPU = PROCESSES.without("alert")  # beneath that GPU, which tells it already

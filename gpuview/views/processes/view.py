@@ -1,15 +1,15 @@
 """The processes on the GPUs of this node and of the ssh hosts, or all of this node's."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from gpuview.analysis.gpus import ProcessRow
-from gpuview.analysis.readings import freshest
+from gpuview.analysis.gpus.held_gpu import ProcessRow
+from gpuview.analysis.gpus.readings import freshest
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.gpu import ProcessSample
 from gpuview.model.process import Process, ProcessQuery
-from gpuview.model.record import replace
 from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.model.units import format_gpu_memory, format_percent, format_size

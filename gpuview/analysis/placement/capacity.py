@@ -1,0 +1,135 @@
+"""How many GPUs of each type are available, used and wanted, and how to ask for one."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gpuview.analysis.gpus.cluster import NodeUse
+from gpuview.analysis.gpus.offers import Offer, offer
+from gpuview.analysis.placement.waiting import Waiting, Wanted
+from gpuview.model.limits import Limit
+from gpuview.model.node import Node
+from gpuview.model.partition import Submission
+from gpuview.schedulers.dialects import DIALECTS
+
+
+class TypeTotals(NamedTuple):
+    """total = used + free + reserved + down, and free = available + blocked."""
+
+    type: str
+    cluster: str | None
+    total: int
+    used: int
+    idle: int  # of the used
+    free: int
+    reserved: int
+    down: int
+    pending: int | None
+    pending_share: float | None
+    free_on: Mapping[str, int]
+    available_on: Mapping[str, int] | None  # None where the rules could not all be read
+    available_for_s: float | None
+    available_with: Mapping[str, int]  # those that need an account, QoS or reservation named
+    blocked_by: Mapping[str, int]
+    may_preempt: bool
+
+    @property
+    def available(self) -> int | None:
+        return None if self.available_on is None else sum(self.available_on.values())
+
+    @property
+    def blocked(self) -> int:
+        return sum(self.blocked_by.values())
+
+
+def type_totals(
+    uses: Iterable[NodeUse], waiting: Waiting, by_cluster: bool = False, time_s: float = 0
+) -> list[TypeTotals]:
+    """With `time_s`, only the GPUs that fit so long a job are available."""
+    groups: dict[tuple[str, str], list[NodeUse]] = {}
+    for use in uses:
+        for gpu_type in use.types:
+            groups.setdefault(
+                ((use.node.cluster or "") if by_cluster else "", gpu_type), []
+            ).append(use)
+    return [_totals(key[1], groups[key], waiting, time_s) for key in sorted(groups)]
+
+
+def _totals(gpu_type: str, uses: Sequence[NodeUse], waiting: Waiting, time_s: float) -> TypeTotals:
+    states = Counter(gpu.state for use in uses for gpu in use.gpus if gpu.type == gpu_type)
+    clusters = {use.node.cluster for use in uses}
+    free_on, available_on, blocked_by = Counter[str](), Counter[str](), Counter[str]()
+    lasting, available_with = [], Counter[str]()
+    for node, each in _offers_together(gpu_type, uses, time_s):
+        free_on[node.name] += each.free
+        available_on[node.name] += each.available
+        if each.best and node.scheduler and not each.best.submission.is_plain:
+            options = DIALECTS[node.scheduler].submission_options(each.best.submission)
+            available_with[options] += each.available
+        blocked_by[each.obstacle or ""] += each.free - each.available
+        lasting += [each.best.lasts_s] if each.best else []
+    is_known = all(use.knows_offers for use in uses if use.node.name in free_on)
+
+    def wanted(counts: Wanted | None) -> float | None:
+        return None if counts is None else sum(counts.get((each, gpu_type), 0) for each in clusters)
+
+    whole = wanted(waiting.gpus_wanted)
+    return TypeTotals(
+        type=gpu_type,
+        cluster=next(filter(None, clusters), None),
+        total=states.total(),
+        used=states["used"] + states["idle"],
+        idle=states["idle"],
+        free=states["free"],
+        reserved=states["reserved"],
+        down=states["down"] + states["faulty"] + states["lost"],
+        pending=None if whole is None else round(whole),
+        pending_share=wanted(waiting.shares_wanted),
+        free_on=_most_first(free_on),
+        available_on=_most_first(available_on) if is_known else None,
+        available_for_s=min(lasting, default=0) if is_known else None,
+        available_with=_most_first(available_with),
+        blocked_by=_most_first(blocked_by),
+        may_preempt=any(use.may_preempt for use in uses),
+    )
+
+
+def _offers_together(
+    gpu_type: str, uses: Sequence[NodeUse], time_s: float
+) -> Iterator[tuple[Node, Offer]]:
+    """My limits hold for all nodes together, so the best offers use them up first."""
+    offers = [(use.node, each) for use in uses for each in use.offers if each.type == gpu_type]
+    charged: dict[Limit, float] = {}
+    for node, each in sorted(offers, key=lambda pair: _rank(pair[1])):
+        if time_s or charged:
+            each = offer(each.type, each.free, each.fits, time_s, charged)
+        for limit, amount in each.best.charges if each.best else ():
+            charged[limit] = charged.get(limit, 0) + amount
+        yield node, each
+
+
+def _rank(each: Offer) -> tuple[int, float]:
+    return -each.available, -each.best.lasts_s if each.best else 0
+
+
+def _most_first(counts: Counter[str]) -> dict[str, int]:
+    return dict((+counts).most_common())
+
+
+def request_options(use: NodeUse) -> str:
+    """What asks for one of its GPUs: the scheduler's options, or an ssh command."""
+    node = use.node
+    if node.scheduler is None:
+        return f"ssh {node.name}"
+    if not use.gpus:
+        return DIALECTS[node.scheduler].submission_options(
+            Submission(next(iter(node.partitions), None))
+        )
+    best = min(use.offers, key=_rank, default=None)
+    gpu = next(gpu for gpu in use.gpus if not best or gpu.type == best.type)
+    submission, time_s = Submission(next(iter(node.partitions), None)), None
+    if best and (fit := offer(best.type, 1, best.fits).best or best.best):
+        submission, time_s = fit.submission, fit.lasts_s if fit.ends_with else None
+    return DIALECTS[node.scheduler].request_options(
+        node, node.gpus[gpu.slot or 0], submission, time_s
+    )

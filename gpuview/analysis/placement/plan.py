@@ -1,0 +1,225 @@
+"""Where a job would start soonest: a row for each partition and type of GPU."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpuview.analysis.placement.changes import Change, changes
+from gpuview.analysis.placement.node_forecast import NodeForecast
+from gpuview.analysis.placement.plan_option import PlanOption, Start
+from gpuview.analysis.placement.site_rules import RulesByCluster
+from gpuview.analysis.placement.submit_options import CLOSED, routes
+from gpuview.analysis.schedule import Schedule
+from gpuview.model.job import UNKNOWN_TYPE
+from gpuview.model.node import Node
+from gpuview.model.partition import Submission
+from gpuview.model.plan import PlanRequest, Resources
+from gpuview.model.text import plural
+from gpuview.model.units import format_duration
+from gpuview.schedulers.dialects import DIALECTS
+
+MOST_NODES = 64  # that a job is given which names no number
+
+_ON_AN_EMPTY_NODE = {
+    "reserved": "no node has so many GPUs",
+    "no CPU left": "no node has so many CPUs",
+    "no memory left": "no node has so much memory",
+}
+
+
+class PlanRow(NamedTuple):
+    cluster: str | None
+    partition: str
+    request: PlanRequest  # with this row's type of GPU, and its number of nodes
+    submission: Submission
+    reason: str | None  # why it does not start now
+    start: Start | None = None
+    starts_now: bool = False
+    can_start: bool = True
+    changes: Sequence[Change] = ()
+    is_in_my_cluster: bool = True
+
+    @property
+    def rank(self) -> tuple[bool, bool, float, float]:
+        kept = self.changes[0].kept if self.changes else 0
+        return (
+            not self.starts_now,
+            not self.can_start,
+            self.start.time if self.start else math.inf,
+            -kept,
+        )
+
+
+def join_plan(
+    request: PlanRequest, schedule: Schedule, rules: RulesByCluster, me: str
+) -> list[PlanRow] | None:
+    """Soonest first. None until all that decides whether a job can start has been read."""
+    waiting, rows = request.waiting_job, list[PlanRow]()
+    for answers in schedule.schedulers:
+        is_elsewhere = waiting and answers.cluster not in (None, waiting.key.cluster)
+        if is_elsewhere or not DIALECTS[answers.name].can_plan or answers.nodes_status == "absent":
+            continue
+        if not (known := rules[answers.name, answers.cluster]).are_known or not answers.nodes:
+            return None
+        outlook = NodeForecast(schedule, answers, known, me, waiting and waiting.key)
+        for partition, nodes in _candidates(outlook, request).items():
+            rows += _rows_of_partition(outlook, request, partition, nodes)
+    is_listed = (row for row in rows if row.reason != CLOSED or request.partitions)
+    return sorted(is_listed, key=lambda row: row.rank)
+
+
+def _candidates(outlook: NodeForecast, request: PlanRequest) -> dict[str, list[Node]]:
+    """Returns, by partition, the nodes that the request's placement allows."""
+    found = defaultdict(list)
+    is_all_named = len(request.required_nodes) >= (request.resources.nodes or 1)
+    reserved = outlook.my_reserved_nodes(request.submission.reservation)
+    for node in outlook.nodes:
+        is_barred = (
+            node.name in request.excluded_nodes
+            or (is_all_named and node.name not in request.required_nodes)
+            or (reserved and node.name not in reserved)
+        )
+        dialect = DIALECTS[node.scheduler or ""]
+        if not is_barred and dialect.meets_constraint(node, request.constraint):
+            for partition in node.partitions:
+                if partition in (request.partitions or [partition]):
+                    found[partition].append(node)
+    return found
+
+
+def _rows_of_partition(
+    outlook: NodeForecast, request: PlanRequest, partition: str, nodes: Sequence[Node]
+) -> list[PlanRow]:
+    """Returns a row for each type of GPU, or one for a mix if no single type could ever do."""
+    asked = request.resources
+    if not asked.gpus:
+        return [_row(outlook, request, partition, nodes)]
+    by_type = defaultdict(list)
+    for node in nodes:
+        for gpu_type in dict.fromkeys(slot.type for slot in node.gpus):
+            if asked.gpu_type.lower() in (UNKNOWN_TYPE, gpu_type.lower()):
+                by_type[gpu_type].append(node)
+    rows = [
+        _row(outlook, request._replace(resources=asked._replace(gpu_type=name)), partition, alike)
+        for name, alike in by_type.items()
+    ]
+    if len(rows) > 1 and not any(row.can_start for row in rows):
+        mixed = _row(outlook, request, partition, [node for node in nodes if node.gpus])
+        return [mixed] if mixed.can_start else rows
+    return rows
+
+
+def _least_nodes(request: PlanRequest, nodes: Sequence[Node]) -> int:
+    """For a job that names no number: as few as its GPUs and its tasks take."""
+    asked = request.resources
+    most_gpus = max(
+        sum(asked.gpu_type in (slot.type, UNKNOWN_TYPE) for slot in node.gpus) for node in nodes
+    )
+    by_gpus = asked.all_gpus / most_gpus if asked.gpus and asked.gpus_per in ("job", "task") else 1
+    cpus = (asked.tasks or 1) * (asked.cpus_per_task or 1)
+    by_cpus = min(asked.tasks or 1, cpus / max(node.cpus_total or cpus for node in nodes))
+    wanted = math.ceil(max(by_gpus, by_cpus, len(request.required_nodes), 1))
+    return min(MOST_NODES, wanted, asked.tasks or wanted)  # sbatch gives no node without a task
+
+
+def _row(
+    outlook: NodeForecast, request: PlanRequest, partition: str, nodes: Sequence[Node]
+) -> PlanRow:
+    """By the best of my routes. Of equals, the default one."""
+    asked = request.resources._replace(
+        nodes=request.resources.nodes or _least_nodes(request, nodes)
+    )
+    request, rules = request._replace(resources=asked), outlook.rules
+    best = None
+    for route in routes(
+        rules.partition(partition),
+        rules.limits,
+        asked.nodes or 1,
+        request.submission,
+        rules.reserved_qos,
+    ):
+        row = _judged(PlanOption(outlook, request, nodes, route), request, outlook)
+        best = row if best is None or row.rank < best.rank else best
+        if best.starts_now:
+            break
+    assert best  # a partition has at least one route
+    return _in_doubt(best) if request.not_understood else best
+
+
+def _in_doubt(row: PlanRow) -> PlanRow:
+    """Takes back what an option that is not understood may prove wrong."""
+    if not row.can_start:
+        return row._replace(changes=())
+    unknown = f"not understood: {' '.join(row.request.not_understood)}"
+    reason = f"{row.reason}; {unknown}" if row.reason else f"the rest fits, but {unknown}"
+    return row._replace(reason=reason, start=None, starts_now=False, changes=())
+
+
+def _judged(way: PlanOption, request: PlanRequest, outlook: NodeForecast) -> PlanRow:
+    asked, route, node = request.resources, way.route, way.nodes[0]
+    reservation = request.submission.reservation
+    row = PlanRow(
+        node.cluster,
+        route.partition.name,
+        request,
+        route.submission._replace(reservation=reservation),
+        route.obstacle,
+        is_in_my_cluster=node.in_my_cluster,
+    )
+    if route.obstacle:
+        return row._replace(can_start=False)
+    if reservation and not outlook.my_reserved_nodes(reservation):
+        return row._replace(reason=f"you have no reservation {reservation}", can_start=False)
+    if start := way.start_now(asked):
+        return row._replace(start=start, starts_now=True, submission=start.submission)
+    row = row._replace(changes=changes(way, asked, request.needs))
+    if never := _why_never(way, asked):
+        return row._replace(reason=never, can_start=False)
+    start = way.start_later(asked) if outlook.sees_all_jobs else None
+    reason = ", ".join(_why_not_now(way, asked))
+    return row._replace(
+        reason=reason, start=start, submission=start.submission if start else row.submission
+    )
+
+
+def _why_never(way: PlanOption, asked: Resources) -> str | None:
+    rooms = way.rooms_when_empty(asked)
+    if way.start_among(rooms, asked, 0):
+        return None
+    fits = [room.fit for _, room in rooms]
+    if not (fitting := [each for each in fits if not each.obstacle]):
+        # The node that comes closest has the obstacle that is looked for last.
+        order = list(_ON_AN_EMPTY_NODE)
+        closest = max(
+            fits,
+            key=lambda each: order.index(each.obstacle) if each.obstacle in order else len(order),
+        )
+        if limit := closest.limit:
+            return f"{closest.obstacle} is {limit.figure(limit.limit)}"
+        return _ON_AN_EMPTY_NODE.get(closest.obstacle or "", closest.obstacle)
+    longest = max(fitting, key=lambda each: each.lasts_s)
+    if longest.lasts_s < way.time_s(asked):
+        return f"{longest.ends_with or 'its time limit'} allows {format_duration(longest.lasts_s)}"
+    return f"too few nodes fit: {len(fitting)}"
+
+
+def _why_not_now(way: PlanOption, asked: Resources) -> Iterator[str]:
+    in_service = [(node, room) for node, room in way.rooms_when_empty(asked) if node.in_service]
+    if not way.start_among(in_service, asked, 0):
+        yield "the nodes that fit are down"
+        return
+    obstacles = Counter[str]()
+    for _, room in way.rooms_now(asked):
+        found = room.fit
+        if limit := found.limit:
+            taken = f"{limit.figure(limit.used)} of {limit.figure(limit.limit)} taken"
+            obstacles[f"{found.obstacle}: {taken}"] += 1
+        elif found.obstacle not in (None, "reserved"):
+            obstacles[found.obstacle or ""] += 1
+        elif not found.obstacle and found.ends_with and found.lasts_s < way.time_s(asked):
+            obstacles[found.ends_with] += 1
+    too_few = "too few GPUs are free" if asked.gpus else "too few nodes are free"
+    yield obstacles.most_common(1)[0][0] if obstacles else too_few
+    if ahead := sum(job.unthrottled_tasks for job in way.jobs_ahead):
+        yield f"{plural(ahead, 'job')} ahead"

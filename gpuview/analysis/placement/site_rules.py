@@ -1,0 +1,57 @@
+"""What each cluster's settings allow me."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gpuview.model import roles
+from gpuview.model.limits import Limits
+from gpuview.model.node import NodeDetails
+from gpuview.model.partition import Partition, Partitions
+from gpuview.model.snapshots import Snapshots
+from gpuview.model.source import Role, Source
+
+_NO_LIMITS = Limits()
+_NEEDED: tuple[Role[Any, Any], ...] = (
+    roles.QUEUE,
+    roles.PARTITIONS,
+    roles.LIMITS,
+    roles.RESERVATIONS,
+    roles.NODE_DETAILS,
+)
+
+
+class SiteRules(NamedTuple):
+    partitions: Partitions
+    limits: Limits
+    node_details: Mapping[str, NodeDetails]
+    are_known: bool  # all that decides whether a job can start has been read
+    reserved_qos: frozenset[str] = frozenset()  # those that a reservation admits or refuses
+
+    def partition(self, name: str) -> Partition:
+        return self.partitions.get(name) or Partition(name)
+
+
+RulesByCluster = Mapping[
+    tuple[str, str | None], SiteRules
+]  # by scheduler, and the name given with -M
+
+
+def rules_by_cluster(snapshots: Snapshots) -> RulesByCluster:
+    def rules(of: Source[Any, Any]) -> SiteRules:
+        needed = (snapshots.first(role, about=of) for role in _NEEDED)
+        queue = snapshots.first(roles.QUEUE, about=of).data
+        is_partial = queue is not None and not queue.query.is_whole
+        reservations = snapshots.first(roles.RESERVATIONS, about=of).data
+        named = [each.admission.qos_names for each in reservations.rows] if reservations else []
+        return SiteRules(
+            partitions=snapshots.first(roles.PARTITIONS, about=of).data or {},
+            limits=snapshots.first(roles.LIMITS, about=of).data or _NO_LIMITS,
+            node_details=snapshots.first(roles.NODE_DETAILS, about=of).data or {},
+            are_known=not is_partial
+            and all(each.status not in ("loading", "failed") for each in needed),
+            reserved_qos=frozenset().union(
+                *(each.denied | (each.allowed or set()) for each in named)
+            ),
+        )
+
+    return {(each.scheduler or "", each.cluster): rules(each) for each in snapshots.of(roles.QUEUE)}

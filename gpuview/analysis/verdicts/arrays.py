@@ -1,0 +1,65 @@
+"""Sums up an array's tasks by what is wrong with them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
+
+from gpuview.analysis.verdicts.judge import findings_of
+from gpuview.analysis.verdicts.rules.ending import verdict_of
+from gpuview.logs.causes import EXCEPTION, HARDWARE
+from gpuview.model.finding import Finding, most_serious_first
+from gpuview.model.hostlist import compress_numbers
+from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
+
+
+def _what(task: JobRow, finding: Finding) -> str:
+    """Goes on from '14 tasks'."""
+    if not task.job.has_ended:
+        return f"running, {finding.kind}" if task.job.nodes else f"waiting: {finding.brief}"
+    if finding.kind == HARDWARE.kind:
+        return HARDWARE.what
+    verdict = verdict_of(task.job, task.logs)
+    if not verdict or verdict.cause.kind != finding.kind:
+        return f"ended: {finding.brief}"
+    is_named = verdict.cause is EXCEPTION and finding.brief != EXCEPTION.brief
+    return f"raised {finding.brief}" if is_named else verdict.cause.what
+
+
+def array_findings(tasks: Sequence[JobRow]) -> tuple[Finding, ...]:
+    """One for each cause, the most frequent first among those that are equally serious."""
+    groups: dict[str, list[tuple[Job, Finding]]] = defaultdict(list)
+    for task in tasks:
+        for finding in findings_of(task)[:1]:
+            if finding.kind != "oversized":
+                groups[_what(task, finding)].append((task.job, finding))
+    ran = [task.job for task in tasks if task.job.nodes]
+    found = []
+    for what, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+        jobs, first = [job for job, _ in group], group[0][1]
+        count = sum(job.tasks for job in jobs)
+        which = ", ".join(
+            [f"task{'s' if count > 1 else ''} {_task_numbers(jobs)}", *_shared(jobs, ran)]
+        )
+        about_its_node = [text for text in first.evidence if text.startswith(f"{first.node}: ")]
+        if first.log_line:
+            example = [*about_its_node, first.log_line]
+        else:
+            example = [*about_its_node, *([] if jobs[0].has_ended else first.evidence[:1])]
+        found.append(first._replace(message=f"{count:,} {what}.", evidence=(which, *example)))
+    return most_serious_first(found)
+
+
+def _task_numbers(jobs: Sequence[Job]) -> str:
+    parts = [job.id[len(job.number) + 1 :].strip("[]").partition("%")[0] for job in jobs]
+    single = compress_numbers(sorted(int(part) for part in parts if part.isdecimal()))
+    return ",".join(filter(None, (single, *(part for part in parts if not part.isdecimal()))))
+
+
+def _shared(jobs: Sequence[Job], ran: Sequence[Job]) -> list[str]:
+    """A node, or else a GPU type, that all of them had and some other task did not."""
+    for names_of in (attrgetter("nodes"), attrgetter("gpus_by_type")) if len(jobs) > 1 else ():
+        for name in names_of(jobs[0]) if jobs[0].nodes else ():
+            is_shared = name != UNKNOWN_TYPE and all(name in names_of(job) for job in jobs)
+            if is_shared and any(name not in names_of(job) for job in ran):
+                return [f"all on {name}"]
+    return []
