@@ -1,4 +1,4 @@
-"""Settings from the site's files, the user's, --config and the flags; the later one wins."""
+"""Loads settings from the site's files, the user's file, --config and flags. Later ones win."""
 
 import math
 import os
@@ -27,7 +27,7 @@ _IN_EMOJI = re.compile("[\u200d\U000e0020-\U000e007f]")
 
 
 class ConfigError(Exception):
-    """The message names the file, the key and what is wrong."""
+    """An invalid configuration. The message names the file, the key and what is wrong."""
 
 
 def user_file() -> str:
@@ -59,7 +59,10 @@ def load(config_file: str | None, flags: Mapping[str, object]) -> Settings:
 
 
 def _names_another_server(layer: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
-    """Credentials that were set for one Prometheus never go to another."""
+    """Returns whether the layer names a different Prometheus server than the earlier layers.
+
+    Credentials that were set for one server must never be sent to another.
+    """
     old, new = (each.get("prometheus", "").split("/")[:3] for each in (earlier, layer))
     return any(old) and any(new) and old != new
 
@@ -72,7 +75,7 @@ def _hosts_problem(hosts: str) -> str | None:
 
 
 def _read(path: str, required: bool) -> dict[str, Any]:
-    # A home that is missing or closed hides the file, and is no mistake in it.
+    # A missing or unreadable home folder hides the file, which is not a configuration error.
     if not required and not os.path.exists(path):
         return {}
     if sys.version_info >= (3, 11):
@@ -92,7 +95,7 @@ def _read(path: str, required: bool) -> dict[str, Any]:
 
 
 def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
-    values = {key: _as_meant(key, value) for key, value in values.items()}
+    values = {key: _normalised(key, value) for key, value in values.items()}
     nested = {key: read(values[key], origin) for key, read in _NESTED.items() if key in values}
     for key, value in values.items():
         if key in nested:
@@ -105,13 +108,17 @@ def _checked(values: Mapping[str, object], origin: str) -> dict[str, Any]:
     return {**values, **nested}
 
 
-def _as_meant(key: str, value: object) -> object:
+def _normalised(key: str, value: object) -> object:
     is_choice = key in KEYS and KEYS[key].choices
     return value.strip().lower() if is_choice and isinstance(value, str) else value
 
 
 def _is_text(value: object) -> bool:
-    """An emoji may hold joiners and tags, or be newer than Python's tables."""
+    """Returns whether the value is a string without control characters or line breaks.
+
+    It is more lenient than str.isprintable, since an emoji may hold joiners and tags, or be newer
+    than Python's tables.
+    """
     return isinstance(value, str) and all(
         unicodedata.category(char) not in ("Cc", "Cf", "Zl", "Zp") or _IN_EMOJI.match(char)
         for char in value
@@ -182,7 +189,9 @@ _NESTED: dict[str, Callable[[object, str], object]] = {
 
 
 def _unmet_rule(key: str, value: Any) -> str | None:
-    kind, rules = type(DEFAULTS[key]), KEYS[key]
+    """Returns a description of what the key's value must be, or None if the value is valid."""
+    kind = type(DEFAULTS[key])
+    rules = KEYS[key]
     if type(value) is not kind and (kind, type(value)) != (float, int):
         return _TYPE_NAMES[kind]
     if rules.choices and value not in rules.choices:

@@ -1,4 +1,4 @@
-"""The ways in which programs fail, and the lines that show each. The first that fits counts."""
+"""The ways in which programs fail, each with a pattern for its log lines. The first match wins."""
 
 import re
 from functools import cache, partial
@@ -118,7 +118,7 @@ CRASH = Cause(
 )
 
 CAUSES = (
-    # The scheduler.
+    # The scheduler ended the job.
     TIME_LIMIT,
     PREEMPTED,
     NODE_FAILURE,
@@ -131,7 +131,7 @@ CAUSES = (
         r"|EngineDeadError|WorkerProc initialization failed|RayTaskError"
         r"|CalledProcessError: .*\b(python|torchrun|deepspeed)[\d.]*'.* non-zero exit"
     ),
-    # Causes.
+    # Root causes.
     HARDWARE,
     _gpu_oom(
         "Lower max_model_len, raise gpu_memory_utilization, or use more GPUs.",
@@ -273,7 +273,7 @@ CAUSES = (
         "",
         r"(^|: )F(\d{4})? .*Check failed",
     ),
-    # Deaths without a word.
+    # A process died without saying why.
     CRASH,
     Cause(
         "host-oom",
@@ -285,7 +285,7 @@ CAUSES = (
         r"|by signal: Killed|\d+ Killed  |^Killed$|exited on signal 9",
         "symptom",
     ),
-    # What the other ranks say.
+    # What the other ranks report after one has failed.
     _collective(
         "no rendezvous",
         "could not bring its ranks together",

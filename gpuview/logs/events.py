@@ -8,8 +8,8 @@ from gpuview.logs.lines import Block, Line
 from gpuview.model.log_scan import Cause, LogEvent, Weight
 
 LONGEST_TRACEBACK = 600  # lines, with those that other ranks wrote meanwhile
-LINES_BEFORE = 3  # of a line that ends no traceback
-MOST_CANDIDATES = 400  # of a block
+LINES_BEFORE = 3  # lines of context for an event that has no traceback
+MOST_CANDIDATES = 400  # lines that are examined in one block
 
 _TRACEBACK = "Traceback (most recent call last)"
 _EXCEPTION = re.compile(r"(?:[A-Za-z_]\w*\.)*([A-Za-z_]\w*)(?:\(\w+\))?(?:: |:?$)")
@@ -30,7 +30,10 @@ _SPAWNED_RANK = re.compile(r"-- Process (\d{1,2}) terminated")
 
 
 def events_in(block: Block, span: range, lines_after: int) -> Iterator[tuple[int, LogEvent]]:
-    """Each with its place in the block. `lines_after` is how many follow the block."""
+    """Yields the failure events in a span of the block, each after its line's index.
+
+    `lines_after` is the number of lines in the log that follow the block.
+    """
     candidates = block.ends_of_shapes(KEYWORDS, span)
     half = MOST_CANDIDATES // 2
     places = {*candidates[:half], *candidates[-half:]}
@@ -80,7 +83,10 @@ def _same_writer(block: Block, line: Line, places: Sequence[int]) -> Iterator[tu
 
 
 def _start_of_traceback(block: Block, end: int) -> int | None:
-    """Ranks without a prefix may write into each other's tracebacks."""
+    """Returns the index of the header of the traceback that ends at `end`, or None.
+
+    A few stray lines are allowed, as ranks without a prefix may write into each other's tracebacks.
+    """
     strays = 0
     for at, line in _same_writer(block, block.line(end), range(end - 1, -1, -1)):
         if _TRACEBACK in line.message:
@@ -103,7 +109,7 @@ def _is_source_code(block: Block, at: int) -> bool:
 
 
 def _weight_of_line(line: Line, cause: Cause, is_exception: bool) -> Weight | None:
-    """None for a line that only warns."""
+    """Returns how serious a line outside a traceback is, or None if it only warns."""
     if cause.part in ("stop", "shutdown"):
         return "error"
     if "NCCL WARN" in line.message:  # NCCL has no higher level
@@ -117,7 +123,10 @@ def _weight_of_line(line: Line, cause: Cause, is_exception: bool) -> Weight | No
 
 
 def _weight_of_traceback(block: Block, header: int, end: int, cause: Cause) -> Weight | None:
-    """That of an uncaught exception starts in the outermost frame. A logged one has a preamble."""
+    """Returns how serious a traceback is, or None if Python ignored the exception.
+
+    An uncaught exception's traceback starts in the outermost frame. A logged one has a preamble.
+    """
     line = block.line(end)
     preamble = block.text(max(0, header - 1)) + block.text(header)
     following = _same_writer(block, line, range(end + 1, min(end + 12, len(block))))
@@ -125,7 +134,7 @@ def _weight_of_traceback(block: Block, header: int, end: int, cause: Cause) -> W
     if _IGNORED.search(preamble):
         return None
     if cause is EXCEPTION and any(map(_CHAINED.search, after[:1])):
-        return "minor"  # the next one is what the program made of it
+        return "minor"  # the program turned it into the chained exception that follows
     if line.rank:  # PyTorch gives this prefix only to an uncaught exception
         return "fatal"
     if line.level or "ERROR" in preamble or any(map(_GOES_ON.search, after[:1])):

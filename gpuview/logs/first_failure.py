@@ -1,4 +1,8 @@
-"""Tells the first failure of a log from its echoes, its shutdown, and errors that it outlived."""
+"""Finds the first failure in a log.
+
+It is told apart from other ranks' reactions, from the shutdown, and from errors that the program
+survived.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,22 +36,28 @@ class Ending(NamedTuple):
 
 
 def ending_of(blocks: Iterable[Block], has_failed: bool) -> Ending:
-    """The blocks come from the end of the log, and are read only as far as needed."""
-    final: list[LogEvent] = []  # since the program last made progress
-    outlived: list[LogEvent] = []
-    lines_after, went_on, last_text = 0, False, None
+    """Returns the log's first failure, and the event with which the scheduler stopped the job.
+
+    The blocks come from the end of the log backwards, and are read only as far as needed.
+    """
+    final: list[LogEvent] = []  # the events since the program last made progress
+    outlived: list[LogEvent] = []  # the events before that progress
+    lines_after = 0
+    found_progress = False
+    last_text = None
     for block in blocks:
         last_text = last_text or _text(block, len(block) - CONTEXT_LINES)
         start = len(block)
-        if not went_on:
+        if not found_progress:
             advance = last_advance(block)
-            went_on, start = advance is not None, advance or 0
-            final[:0] = _placed_events(block, range(start, len(block)), lines_after, last_text)
+            found_progress = advance is not None
+            start = advance or 0
+            final[:0] = _located_events(block, range(start, len(block)), lines_after, last_text)
             del final[MOST_EVENTS : -MOST_EVENTS or None]
-        if went_on:
+        if found_progress:
             if _is_explained(final, has_failed):
                 return Ending(_first_failure(final, has_failed), _stop(final))
-            outlived[:0] = _placed_events(block, range(start), lines_after, last_text)
+            outlived[:0] = _located_events(block, range(start), lines_after, last_text)
             del outlived[MOST_EVENTS:]
             if death := _earlier_death(outlived, final):
                 return Ending(death)
@@ -75,7 +85,10 @@ def _is_explained(final: Sequence[LogEvent], has_failed: bool) -> bool:
 
 
 def _may_be_harmless(event: LogEvent) -> bool:
-    """The program caught it, and wrote more. It seldom outlives a want of memory or disk."""
+    """Returns whether the program may have caught this error, since it wrote more afterwards.
+
+    Only common errors count: a program seldom survives running out of memory or disk space.
+    """
     is_common = event.cause.kind in (EXCEPTION.kind, "missing-file", "environment")
     return is_common and event.weight == "error" and event.lines_after > 0
 
@@ -108,7 +121,7 @@ def _first_failure(final: Sequence[LogEvent], has_failed: bool) -> LogEvent | No
 
 
 def _minor_causes(events: Sequence[LogEvent], within_lines: int) -> Iterator[LogEvent]:
-    """Those after which little more was written, before the next event or the end."""
+    """Yields the minor causes that are followed closely by the next event or the end of the log."""
     has_serious = any(map(_is_serious, events))
     next_places = [*(later.lines_after + 1 for _, later in pairwise(events)), 0]
     for event, next_place in zip(events, next_places, strict=True):
@@ -120,9 +133,10 @@ def _minor_causes(events: Sequence[LogEvent], within_lines: int) -> Iterator[Log
 
 
 def _earlier_death(outlived: Sequence[LogEvent], final: Sequence[LogEvent]) -> LogEvent | None:
-    """A process may die while others go on writing, or their output may arrive late.
+    """Returns the event of a process that died before the log's last progress, or None.
 
-    If its launcher ended too, and the log has a later failure, the job was restarted in between.
+    A process may die while others go on writing, or their output may arrive late. If its launcher
+    ended too, and the log has a later failure, the job was restarted in between.
     """
     has_later_failure = any(event.cause.part != "shutdown" for event in final)
     deaths: list[LogEvent] = []
@@ -150,19 +164,20 @@ def _text(block: Block, start: int) -> str:
     return "\n".join(map(block.text, places))
 
 
-def _placed_events(block: Block, span: range, lines_after: int, last_text: str) -> list[LogEvent]:
+def _located_events(block: Block, span: range, lines_after: int, last_text: str) -> list[LogEvent]:
     found = list(events_in(block, span, lines_after))
     context = _text(block, found[0][0]) + last_text if found else ""
     by_torchrun = [match.groupdict() for match in _TORCHRUN_FAILURE.finditer(context)]
     by_srun = _SRUN_FAILURE.findall(context)
-    return [_placed(event, by_torchrun, by_srun) for _, event in found]
+    return [_with_rank_and_node(event, by_torchrun, by_srun) for _, event in found]
 
 
-def _placed(
+def _with_rank_and_node(
     event: LogEvent, by_torchrun: Sequence[dict[str, str]], by_srun: Sequence[tuple[str, str]]
 ) -> LogEvent:
-    """With its rank and its node, from the summaries of the launchers."""
-    rank, task = event.rank, parse_line(event.line).task
+    """Returns the event with its rank and node, taken from its line or the launchers' summaries."""
+    rank = event.rank
+    task = parse_line(event.line).task
     named = _HOST_IN_LINE.search(event.line)
     hosts = [*(named.groups() if named else ()), event.node]
     hosts += (host for host, tasks in by_srun if task and _has_task(tasks, int(task)))

@@ -1,4 +1,4 @@
-"""A block of a log's lines, and who wrote each."""
+"""Splits a block of a log into lines, and finds the task, rank or host that wrote each."""
 
 import re
 from bisect import bisect_right
@@ -11,9 +11,9 @@ from gpuview.model.log import without_escapes
 from gpuview.model.text import clean
 
 LONGEST_LINE = 4096
-_FIGURES = b"0123456789abcdef"
+_HEX_DIGITS = b"0123456789abcdef"
 
-# Where a progress bar has left its line open, the next message goes on in it.
+# A progress bar that has not ended its line, so that the next message follows on the same line.
 _OPEN_BAR = re.compile(
     r"^.*\d+/[\d?]+ \[[\d:]+<[^\]]*\] *(?=[^\s\]])|^.+?(?=\[rank\d+\]: Traceback)"
 )
@@ -55,20 +55,27 @@ def parse_line(text: str) -> Line:
 
 @cache
 def _pattern(word: str) -> re.Pattern[bytes]:
-    """It searches twice as fast as `in` does. The rest of a line is skipped."""
+    """Returns a pattern for the word and the rest of its line, so that a line matches once.
+
+    It searches twice as fast as `in` does.
+    """
     return re.compile(re.escape(word.encode()) + b".*")
 
 
 class Block:
-    """Most lines of a large log differ only in their figures, so each shape is looked at once."""
+    """A run of a log's lines, which can be searched by shape.
+
+    A line's shape is its text without hexadecimal digits. Most lines of a large log differ only in
+    their numbers, so each shape is examined only once.
+    """
 
     def __init__(self, data: bytes) -> None:
         # Each state of a progress bar is a line. A file system may leave zeros where writes met.
         data = data.replace(b"\0", b"")
         self._lines = data.splitlines()
-        self._shapes = (data + b" ").translate(None, _FIGURES).splitlines()[: len(self._lines)]
-        if len(self._shapes) != len(self._lines):  # a line of figures alone stood between \r and \n
-            self._shapes = [line.translate(None, _FIGURES) for line in self._lines]
+        self._shapes = (data + b" ").translate(None, _HEX_DIGITS).splitlines()[: len(self._lines)]
+        if len(self._shapes) != len(self._lines):  # a line of only digits stood between \r and \n
+            self._shapes = [line.translate(None, _HEX_DIGITS) for line in self._lines]
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -83,7 +90,10 @@ class Block:
         return parse_line(self.text(at))
 
     def ends_of_shapes(self, words: Sequence[str], span: range) -> list[int]:
-        """The first and the last line of each shape that has one of these lower-case words."""
+        """Returns the indices of the first and last line of each shape with one of the words.
+
+        The words must be in lower case.
+        """
         shapes = self._shapes[span.start : span.stop]
         last = dict(zip(shapes, span, strict=True))
         found = self._having(words, list(last.values()))
@@ -91,7 +101,7 @@ class Block:
         return sorted({*found, *(first[self._shapes[at]] for at in found)})
 
     def like(self, examples: Iterable[int]) -> list[int]:
-        """All lines that have the shape of one of these."""
+        """Returns the indices of all lines that have the same shape as one of the examples."""
         wanted = {self._shapes[at] for at in examples}
         return [at for at, shape in enumerate(self._shapes) if shape in wanted] if wanted else []
 

@@ -46,7 +46,7 @@ _TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
 
 
 class _Report(NamedTuple):
-    """One line's counters."""
+    """The step and epoch counters of one line."""
 
     line: str
     step: int | None
@@ -65,7 +65,10 @@ def _advancing_lines(block: Block) -> list[int]:
 
 
 def last_advance(block: Block) -> int | None:
-    """The last line after which a counter still moves. A dying program redraws its bar."""
+    """Returns the index of the last line after which a counter still changes, or None.
+
+    A repeated value is not progress, since a dying program redraws its bar.
+    """
     latest: dict[str, str] = {}
     for at in reversed(_advancing_lines(block)):
         for match in _ADVANCE.finditer(block.text(at)):
@@ -76,7 +79,8 @@ def last_advance(block: Block) -> int | None:
 
 
 def _report(text: str) -> _Report | None:
-    epoch, step = _EPOCH.search(text), _BAR.search(text) or _STEP.search(text)
+    epoch = _EPOCH.search(text)
+    step = _BAR.search(text) or _STEP.search(text)
     if not (step or (epoch and epoch[2])):
         return None
     if _SIDE_TASK.search(text[: (step or epoch).start()]):  # type: ignore[union-attr]
@@ -95,14 +99,14 @@ def _reports(block: Block, places: Iterable[int]) -> list[_Report]:
 
 
 def progress_of(head: Block, tail: Block) -> Progress | None:
-    """From the first and the last block of a log, which may be the same."""
+    """Returns the program's progress, from a log's first and last block, which may be the same."""
     latest = _reports(tail, _advancing_lines(tail)[-LINES_READ:])
     if not latest:
         return None
     in_head = _advancing_lines(head)
     spread = in_head[:: len(in_head) // LINES_READ + 1]
     earlier = _reports(head, spread)
-    # The longest count is the job's own, where it has several.
+    # If the log has several counters, the one with the most steps tracks the job as a whole.
     newest = {report.steps: report for report in latest}.values()
     unfinished = [report for report in newest if report.step != report.steps]
     last = max(
@@ -130,7 +134,10 @@ def progress_of(head: Block, tail: Block) -> Progress | None:
 
 
 def _epoch(last: _Report, latest: Sequence[_Report]) -> tuple[int | None, int | None]:
-    """Keras, and many scripts, name the epoch in a line of its own."""
+    """Returns the current epoch and the number of epochs, as far as they are known.
+
+    Keras, and many scripts, name the epoch on a line of its own.
+    """
     if last.epoch is not None:
         if "━" in last.line and last.epochs:  # Lightning's rich bar has the last epoch's index
             return last.epoch + 1, last.epochs + 1
@@ -140,12 +147,15 @@ def _epoch(last: _Report, latest: Sequence[_Report]) -> tuple[int | None, int | 
 
 
 def _restarts(reports: Sequence[_Report]) -> bool:
-    """Ranks that each have a bar are a few steps apart, which is no restart."""
+    """Returns whether the step count starts over, by falling more than a quarter of its total.
+
+    Ranks that each have a bar are a few steps apart, which is not a restart.
+    """
     return any((a.step or 0) - (b.step or 0) > (a.steps or 0) / 4 for a, b in pairwise(reports))
 
 
 def _spans_epochs(reports: Sequence[_Report]) -> bool:
-    """Whether one count of steps goes on from one epoch to the next."""
+    """Returns whether the step count carries on from one epoch to the next."""
     return any(
         a.epoch is not None and (b.epoch or 0) > a.epoch and (b.step or 0) > (a.step or 0)
         for a, b in pairwise(reports)
@@ -191,6 +201,6 @@ def nan_lines(tail: Block) -> tuple[str, ...]:
 
 
 def _has_nan_loss(text: str) -> bool:
-    """Hugging Face's Trainer reports a NaN loss as 0."""
+    """Returns whether the line reports a NaN loss. Hugging Face's Trainer reports one as 0."""
     loss = _LOSS.search(text)
     return bool(loss and loss[1].lower() == "nan") or bool(_HIDDEN_NAN.search(text))

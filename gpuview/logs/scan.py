@@ -1,4 +1,4 @@
-"""All that is read from one log, in memory that does not grow with it."""
+"""Scans one log for its failure, progress and pace, in memory that does not grow with the log."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -10,7 +10,8 @@ from gpuview.model.log_scan import LogEvent, LogScan, ScanQuery
 from gpuview.model.secrets import masked
 from gpuview.model.units import KIB, MIB
 
-BLOCK_BYTES, SHORT_BLOCK_BYTES = 2 * MIB, 256 * KIB
+BLOCK_BYTES = 2 * MIB
+SHORT_BLOCK_BYTES = 256 * KIB
 SEARCHED_BYTES = 512 * MIB  # from the end
 LONGEST_TRACEBACK_BYTES = 64 * KIB
 LAST_LINES = 7
@@ -19,7 +20,10 @@ ReadBytes = Callable[[int, int], bytes]  # takes a start and an end
 
 
 def scanned(log: LogScan, read: ReadBytes, query: ScanQuery) -> LogScan:
-    """`log` has the file's size. Of a running job's, only the start and the end are read."""
+    """Returns `log`, which must already have the file's size, with the scan's results filled in.
+
+    For a running job, only the start and the end of the log are read.
+    """
     size = log.size_bytes
     first_byte = max(0, size - (SHORT_BLOCK_BYTES if query.is_running else SEARCHED_BYTES))
     ending = ending_of(_blocks_backwards(read, first_byte, size), query.has_failed)
@@ -46,23 +50,24 @@ def _without_secrets(event: LogEvent | None) -> LogEvent | None:
 
 
 def _from_a_line_start(data: bytes, start: int) -> bytes:
-    """Without the rest of a line that began earlier, unless that is all."""
+    """Returns the data without the tail of a line that began earlier, unless that is all of it."""
     first_line = data[:SHORT_BLOCK_BYTES].splitlines(keepends=True)[:1] if start else []
     return data.removeprefix(b"".join(first_line)) or data
 
 
 def _blocks_backwards(read: ReadBytes, first_byte: int, end: int) -> Iterator[Block]:
-    """The first one is short, since it is all that most logs need."""
+    """Yields the log's blocks from the end. The first is short, as most logs need no more."""
     length = SHORT_BLOCK_BYTES
     while end > first_byte:
         start = max(first_byte, _before_a_traceback(read, end - length))
         data = _from_a_line_start(read(start, end), start)
         yield Block(data)
-        end, length = end - len(data) if data and start > first_byte else start, BLOCK_BYTES
+        end = end - len(data) if data and start > first_byte else start
+        length = BLOCK_BYTES
 
 
 def _before_a_traceback(read: ReadBytes, cut: int) -> int:
-    """A cut moves back, where it might part a traceback from its start."""
+    """Returns the offset at which to cut a block, moved back if it might split a traceback."""
     earliest = max(0, cut - LONGEST_TRACEBACK_BYTES)
     at = read(earliest, max(0, cut + KIB)).find(b"Traceback (most")
     return cut if at < 0 else earliest + at - KIB  # with its prefix, and the line before

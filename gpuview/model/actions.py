@@ -1,4 +1,4 @@
-"""What can be done to a job."""
+"""The actions that a user can take on a job."""
 
 from typing import Literal, NamedTuple
 
@@ -6,18 +6,18 @@ Verb = Literal["cancel", "hold", "release", "requeue"]
 
 
 class Update(NamedTuple):
-    """Of a job that waits. None stays as it is."""
+    """New settings for a pending job. A field that is None stays unchanged."""
 
     partition: str | None = None
     time_s: float | None = None
     mem_bytes: int | None = None  # on each node
-    throttle: int | None = None  # 0 for none
-    dependency: str | None = None  # empty for none
+    throttle: int | None = None  # how many of an array's tasks may run at once; 0 removes the limit
+    dependency: str | None = None  # an empty string removes the dependency
 
 
 class Signal(NamedTuple):
     name: str  # such as USR1
-    to_steps: bool  # and not to the script
+    to_steps: bool  # whether it goes to the job's steps instead of its batch script
 
 
 JobAction = Verb | Update | Signal

@@ -1,4 +1,4 @@
-"""What the app and the reports are given: sources to read, and actions to take."""
+"""The backend that the app and the reports are given: sources to read, and actions to take."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence

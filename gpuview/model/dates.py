@@ -1,4 +1,4 @@
-"""Dates as people type them. All are local."""
+"""Parses dates and time windows as people type them. Times are local unless they name a zone."""
 
 import re
 import time
@@ -20,7 +20,8 @@ _MONTHS = (
     "january", "february", "march", "april", "may", "june", "july", "august", "september",
     "october", "november", "december",
 )  # fmt: skip
-_DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[a-z]{3,9})\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_MONTH = r"(?P<month>[a-z]{3,9})\.?"
 _YEAR_AND_TIME = r"(?:,? (?P<year>\d{4}))?(?P<time> \d\d?:\d\d(?::\d\d)?)?"
 _MONTH_FIRST = f"{_MONTH}(?: ?{_DAY})?{_YEAR_AND_TIME}"
 _DAY_FIRST = f"{_DAY} ?{_MONTH}{_YEAR_AND_TIME}"
@@ -41,8 +42,12 @@ def _months_back(day: date, count: int) -> date:
 
 
 def _named_day(typed: str, today: date) -> date | None:
-    """A week or a month stands for its first day."""
-    monday, first = today - timedelta(days=today.weekday()), today.replace(day=1)
+    """Returns the day that a phrase such as 'yesterday' names, or None.
+
+    A week, a month or a year stands for its first day.
+    """
+    monday = today - timedelta(days=today.weekday())
+    first = today.replace(day=1)
     return {
         "today": today,
         "midnight": today,
@@ -58,13 +63,17 @@ def _named_day(typed: str, today: date) -> date | None:
 
 
 def _with_month_in_digits(typed: str, today: date, after: float | None) -> str:
-    """'dec 1' as 2026-12-1. With no year it is the latest such day, or the first one `after`."""
+    """Rewrites a date such as 'dec 1' as '2026-12-1', and returns other text unchanged.
+
+    With no year, it picks the latest such day up to today, or the first one from `after` on.
+    """
     match = re.fullmatch(_MONTH_FIRST, typed) or re.fullmatch(_DAY_FIRST, typed)
     if not match or not (
         months := [at for at, name in enumerate(_MONTHS, 1) if name.startswith(match["month"])]
     ):
         return typed
-    month, day = months[0], int(match["day"] or 1)
+    month = months[0]
+    day = int(match["day"] or 1)
     if after is None:
         year = today.year - ((month, day) > (today.month, today.day))
     else:
@@ -74,16 +83,20 @@ def _with_month_in_digits(typed: str, today: date, after: float | None) -> str:
 
 
 def date_reading(text: str) -> str | None:
-    """How a date is read that can be meant in two ways."""
+    """Returns a note on how an ambiguous date such as '3m' is read, or None if it is clear."""
     if (ago := re.fullmatch(_AGO, text.strip().lower())) and ago[2] == "m":
         return f"{text} is read as {ago[1]} minutes ago; for months, write {ago[1]}months"
     return None
 
 
 def parse_date(text: str, now: float | None = None, after: float | None = None) -> float:
-    """`after` is the start of the window that this date ends."""
+    """Parses a date or a relative time into epoch seconds. Raises ValueError.
+
+    If the date ends a window, `after` is that window's start, which decides a missing year.
+    """
     now = time.time() if now is None else now
-    today, typed = date.fromtimestamp(now), " ".join(text.lower().split())
+    today = date.fromtimestamp(now)
+    typed = " ".join(text.lower().split())
     if typed == "now":
         return now
     if named := _named_day(typed, today):
@@ -117,7 +130,10 @@ NAMED_WINDOWS = ("today", "7 days", "30 days", "this month", "last month")
 
 
 def parse_window(text: str, now: float) -> tuple[float, float | None]:
-    """A named window, a start, or 'START..END'. An END that is a day takes that day in."""
+    """Parses a named window, a start date or 'START..END' into a start and an optional end.
+
+    An END without a time of day includes that whole day. Raises ValueError.
+    """
     first = date.fromtimestamp(now).replace(day=1)
     if text == "this month":
         return midnight(first), None

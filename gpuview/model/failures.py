@@ -1,4 +1,4 @@
-"""Words for an error that nothing expected: a limit of the user's that was reached, or a bug."""
+"""Describes unexpected errors, as either a resource limit that the user has reached or a bug."""
 
 import errno
 import re
@@ -12,7 +12,7 @@ _LIMITS = {
     "open files": ((resource.RLIMIT_NOFILE, "-n", 1),),
 }
 _BY_ERRNO = {errno.ENOMEM: "memory", errno.EAGAIN: "processes", errno.EMFILE: "open files"}
-# Slurm also says 'temporarily unavailable' of a busy controller.
+# 'Temporarily unavailable' alone is not enough: Slurm also says it when its controller is busy.
 _BY_MESSAGE = {
     r"(pthread_create|fork).*Resource temporarily unavailable": ("processes",),
     r"Too many open files$": ("open files",),
@@ -25,7 +25,10 @@ def describe_failure(error: BaseException) -> str:
 
 
 def _describe_bug(error: BaseException) -> str:
-    """Its kind and its place. Its message and its variables may hold other people's data."""
+    """Describes a bug by the exception's type and the line that raised it.
+
+    The exception's message and variables are left out, since they may hold other people's data.
+    """
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
@@ -34,19 +37,25 @@ def _describe_bug(error: BaseException) -> str:
 
 
 def limit_reached(error: BaseException | None) -> str | None:
-    """An error that was raised while handling such a one counts too."""
+    """Returns a message naming the resource limit that caused the error, or None if none did.
+
+    The error's chain of causes is searched too.
+    """
     while error and not _exhausted(error):
         error = error.__cause__ or error.__context__
-    return _too_low(_exhausted(error)) if error else None
+    return _describe_limits(_exhausted(error)) if error else None
 
 
 def limit_in_message(message: str) -> str | None:
-    """Of a command that gpuview has started, which runs under the same limits."""
+    """Returns a message naming the resource limit that a command's error points to, or None.
+
+    The commands that gpuview starts run under the same limits as gpuview itself.
+    """
     found = (kinds for pattern, kinds in _BY_MESSAGE.items() if re.search(pattern, message))
-    return next(map(_too_low, found), None)
+    return next(map(_describe_limits, found), None)
 
 
-def _too_low(kinds: tuple[str, ...]) -> str:
+def _describe_limits(kinds: tuple[str, ...]) -> str:
     in_force = [
         f"ulimit {flag} {soft // unit}"
         for kind in kinds
@@ -58,6 +67,7 @@ def _too_low(kinds: tuple[str, ...]) -> str:
 
 
 def _exhausted(error: BaseException) -> tuple[str, ...]:
+    """Returns the kinds of resource whose exhaustion would explain the error."""
     if isinstance(error, MemoryError) or (
         isinstance(error, ImportError) and "map" in str(error).split()
     ):

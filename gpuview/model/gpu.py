@@ -19,7 +19,7 @@ LONGEST_GAP_S = 120  # across a longer silence, nobody knows whether the GPU was
 
 Fault = Literal["lost", "hung", "forbidden"]
 
-# No GPU reaches these. The marks that drivers and exporters have for "no value" lie far above.
+# Upper bounds on real readings. Drivers and exporters report "no value" as numbers far above them.
 _CEILINGS = {
     "util_pct": 100, "mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "temp_c": 200,
     "fan_pct": 250, "power_w": MOST_POWER_W, "power_limit_w": MOST_POWER_W,
@@ -29,27 +29,32 @@ _CEILINGS = {
 }  # fmt: skip
 
 
-# By NVML's number, what the driver asks for.
+# The recovery action that the driver asks for, by NVML's code for it.
 RECOVERY_ACTIONS = {
     1: "a reset of the GPU", 2: "a reboot of the node", 3: "an end to traffic between GPUs",
     4: "no new work, and then a reset", 5: "a recovery of its NVLink domain",
     6: "a reset of its PCI bus", 7: "a reboot of the system",
 }  # fmt: skip
-_LEAVE_IT_USABLE = (None, 0, 3, 5)
+_ACTIONS_THAT_LEAVE_GPU_USABLE = (None, 0, 3, 5)
 _SUPERCHIP = re.compile(r"\bG[HB]\d")
 
 
 class Holder(NamedTuple):
-    """Who had a GPU at some time, as far as that source can tell. The job is a raw id."""
+    """The job and user that held a GPU at some time, as far as the source can tell.
+
+    `job` is a raw job id.
+    """
 
     job: str | None = None
     user: str | None = None
     offline: bool = False
     reserved: bool = False
-    inferred: bool = False  # its job may have had another of the node's GPUs
+    inferred: bool = False  # if so, the job may really have held another of the node's GPUs
 
 
-NOBODY, OFFLINE, RESERVED = Holder(), Holder(offline=True), Holder(reserved=True)
+NOBODY = Holder()
+OFFLINE = Holder(offline=True)
+RESERVED = Holder(reserved=True)
 
 
 class Sample(NamedTuple):
@@ -64,11 +69,11 @@ class Sample(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """A GPU's recent samples, and since when every sample has been quiet."""
+    """A GPU's recent samples, and the time since which all of its samples have been quiet."""
 
     samples: tuple[Sample, ...] = ()
     quiet_since: float | None = None
-    earlier: tuple[Sample, ...] = ()  # a few of those before them
+    earlier: tuple[Sample, ...] = ()  # older samples, thinned to one per EARLIER_STEP_S
 
     def appended(
         self, sample: Sample, quiet_below_pct: float, gap_s: float = LONGEST_GAP_S
@@ -86,7 +91,7 @@ class Trace(NamedTuple):
         return Trace((*self.samples[1 - TRACE_LENGTH :], sample), quiet_since, earlier)
 
     def preceded_by(self, other: "Trace") -> "Trace":
-        """With what another source knows of the time before its own first sample."""
+        """Returns this trace, extended backwards with the older samples of another source."""
         own = self.earlier + self.samples
         before = tuple(each for each in other.since(0) if own and each.time < own[0].time)
         if not before:
@@ -101,7 +106,7 @@ class Trace(NamedTuple):
         return (self.earlier[-count:] + self.samples[-count:])[-count:]
 
     def since(self, time: float) -> tuple[Sample, ...]:
-        """With the earlier ones."""
+        """Returns the samples from `time` on, including those in `earlier`."""
         samples = self.earlier + self.samples
         return samples[bisect_left(samples, time, key=attrgetter("time")) :]
 
@@ -134,15 +139,15 @@ class Health(NamedTuple):
     mig_pending: bool = False  # a change of its MIG mode waits for a reset
     recovery_action: int | None = None
     nvlinks_up: int | None = None
-    nvlinks_down: int | None = None  # that were up before, or are on its neighbours
+    nvlinks_down: int | None = None  # links that were up before, or are up on the other GPUs
     nvlink_new_errors: int | None = None  # in the last ten minutes
-    failed_readings: str | None = None  # those that nvidia-smi shows as ERR!, in words
+    failed_readings: str | None = None  # the readings that nvidia-smi shows as ERR!, in words
 
     @property
     def is_faulty(self) -> bool:
-        """A remap that is merely pending does not harm new work."""
+        """Returns whether the GPU is unfit for new work. A pending row remap does no harm."""
         errors = self.remap_failed, self.ecc_uncorrected, self.fatal_xid
-        must_recover = self.recovery_action not in _LEAVE_IT_USABLE
+        must_recover = self.recovery_action not in _ACTIONS_THAT_LEAVE_GPU_USABLE
         return any(errors) or self.needs_reset or self.underpowered or must_recover
 
     @property
@@ -153,7 +158,7 @@ class Health(NamedTuple):
 class Gpu(NamedTuple):
     """A card, or a MIG slice of one."""
 
-    index: int  # type: ignore[assignment]  # in place of tuple.index
+    index: int  # type: ignore[assignment]  # shadows tuple.index
     slice_index: int | None = None
     uuid: str | None = None
     name: str | None = None
@@ -176,13 +181,13 @@ class Gpu(NamedTuple):
     mem_active_pct: float | None = None  # the share of time in which memory was read or written
     sm_active_pct: float | None = None
     tensor_active_pct: float | None = None
-    dram_active_pct: float | None = None  # of the memory's bandwidth
+    dram_active_pct: float | None = None  # the share of the memory bandwidth in use
     nvlink_bytes_per_s: float | None = None  # in and out
     pcie_gen: int | None = None
     pcie_width: int | None = None
-    pcie_best_gen: int | None = None  # that the card and its slot allow
+    pcie_best_gen: int | None = None  # the highest that the card and its slot allow
     pcie_best_width: int | None = None
-    sm_clock_mhz: float | None = None  # it tells something only under load
+    sm_clock_mhz: float | None = None  # meaningful only under load
     xids: tuple[Xid, ...] = ()  # the oldest first
 
     @property
@@ -191,12 +196,12 @@ class Gpu(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The UUID, or the place of a GPU that was lost before it could tell its UUID."""
+        """Returns the UUID, or the label of a GPU that was lost before its UUID was read."""
         return self.uuid or self.label
 
     @property
     def is_superchip(self) -> bool:
-        """Such as a GH200 or a GB10, which shares its host's memory."""
+        """Returns whether the GPU shares its host's memory, as a GH200 or a GB10 does."""
         return bool(_SUPERCHIP.search(self.name or ""))
 
     @property
@@ -234,7 +239,7 @@ class NodeReading:
     cuda: str | None = None
 
     def devices(self) -> Iterator[Gpu]:
-        """Each card, followed by its slices."""
+        """Yields each card, followed by its MIG slices."""
         for gpu in self.gpus:
             yield gpu
             yield from gpu.slices
@@ -248,7 +253,7 @@ class NodeReading:
     def with_history(
         self, earlier: "NodeReading | None", now: float, quiet_below_pct: float
     ) -> "NodeReading":
-        """This reading, with the earlier one's history carried on."""
+        """Returns this reading with the earlier one's traces, each extended by a new sample."""
         before = {gpu.key: gpu for gpu in earlier.devices()} if earlier else {}
 
         def traced(gpu: Gpu) -> Gpu:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class GpuTime(NamedTuple):
-    """Each is added up over GPUs."""
+    """Seconds of measured, busy and idle GPU time, each summed over GPUs."""
 
     measured_s: float = 0
     busy_s: float = 0  # the measured time, weighted by utilisation
@@ -13,7 +13,7 @@ class GpuTime(NamedTuple):
 
 
 class NodeTotals(NamedTuple):
-    """The fields of GpuTime as running totals: the first is 0, and each step adds one."""
+    """A node's GpuTime as running totals, which start at 0 and have one more entry per step."""
 
     measured_s: Sequence[float]
     busy_s: Sequence[float]
@@ -21,11 +21,11 @@ class NodeTotals(NamedTuple):
 
 
 class Period(NamedTuple):
-    """A part of the window. Its steps end on the multiples of their length."""
+    """The GPU time in one part of the window. Steps end at multiples of `step_s`."""
 
     start: float
     end: float
     step_s: int
-    # By raw id, each with the names of a node. By node, where the readings name no job.
+    # For each raw job id, its GPU time on each node, paired with that node's names.
     by_job: Mapping[str, Sequence[tuple[Sequence[str], GpuTime]]]
-    by_node: Mapping[str, NodeTotals]
+    by_node: Mapping[str, NodeTotals]  # used where the readings name no job

@@ -1,4 +1,4 @@
-"""Host lists such as 'gpu[01-04,07],cpu1', and number lists such as '0-2,5'."""
+"""Expands and compresses host lists ('gpu[01-04,07],cpu1') and number lists ('0-2,5')."""
 
 import re
 from collections.abc import Iterable
@@ -12,12 +12,12 @@ _NUMBERED = re.compile(r"(.*?)(\d{0,18})")
 
 
 def split_list(text: str) -> list[str]:
-    """Split at the commas that stand outside brackets and parentheses."""
+    """Splits the text at the commas that stand outside brackets and parentheses."""
     return re.findall(r"(?:\[[^\[\]]*\]|\([^()]*\)|[^,])+", text)
 
 
 def ranges(text: str) -> list[range]:
-    """'0-2,5,7-19:2' as ranges, which cost nothing however wide they are."""
+    """Parses a list such as '0-2,5,7-19:2' into ranges, without expanding them."""
     found = []
     for part in text.split(","):
         if not (match := _RANGE.fullmatch(part)) or int(match[2] or match[1]) < int(match[1]):
@@ -46,7 +46,7 @@ def _padded(text: str) -> list[str]:
 
 
 def compress(hosts: Iterable[str]) -> str:
-    """The inverse of `expand`; it keeps the order."""
+    """Returns the hosts as a host list, in their given order. It is the inverse of `expand`."""
     split = [match.groups() for host in hosts if (match := _NUMBERED.fullmatch(host))]
     patterns = []
     for (stem, numbered), group in groupby(split, key=lambda host: (host[0], bool(host[1]))):
@@ -69,10 +69,10 @@ def compress_numbers(numbers: Iterable[int | str]) -> str:
 
 
 def node_key(host: str) -> str:
-    """What the names of one node have in common, from whichever source they come."""
+    """Returns a node's name without port or domain and in lower case, so that sources agree."""
     return short_name(re.sub(r":\d+$", "", host)).lower()
 
 
 def short_name(host: str) -> str:
-    """A host's name without its domain. An IP address stays whole."""
+    """Returns a host's name without its domain. An IP address stays whole."""
     return host if host.replace(".", "").isdigit() else host.partition(".")[0]

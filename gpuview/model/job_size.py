@@ -1,10 +1,10 @@
-"""How much a job is to ask for."""
+"""The amounts of resources that a job should ask for."""
 
 from typing import NamedTuple
 
 
 class JobSize(NamedTuple):
-    """On all its nodes together. None means as before."""
+    """A job's resources, summed over its nodes. A field that is None stays as it was."""
 
     mem_bytes: int | None = None
     cpus: int | None = None

@@ -8,28 +8,30 @@ from gpuview.model.snapshot import Listing
 from gpuview.model.units import GIB, HOUR, format_amount, format_size
 
 # The other resources are "cpu", "mem" in bytes, "node", "billing", "gpu" and "gpu:h100".
-RUNNING_JOBS, SUBMITTED_JOBS = "job", "submitted job"
+RUNNING_JOBS = "job"
+SUBMITTED_JOBS = "submitted job"
 
 # What a limit is counted over. A job's own resources are also limited on each "node".
 Over = Literal["group", "user", "account", "job", "node"]
-# What it counts. A budget is used up for good; the remaining time of running jobs comes back.
+# What a limit counts. A budget is used up for good, whereas "running seconds", the remaining time
+# of running jobs, are freed again.
 Measure = Literal["amount", "minimum", "budget seconds", "running seconds"]
 
 
 class Limit(NamedTuple):
     scope: Literal["qos", "account", "user"]
-    name: str  # of that
+    name: str  # of the QoS, account or user
     over: Over
     measure: Measure
     resource: str
     limit: float
     used: float = 0
     setting: str = ""  # the scheduler's name for it
-    promised: float = 0  # of a budget's use, what running jobs may still take
+    promised: float = 0  # the part of a budget's `used` that running jobs have yet to spend
 
     @property
     def is_shared(self) -> bool:
-        """Whether several jobs count against it."""
+        """Returns whether several jobs count against the limit together."""
         return self.over not in ("job", "node")
 
     @property
@@ -37,14 +39,14 @@ class Limit(NamedTuple):
         return f"{'QoS' if self.scope == 'qos' else self.scope} {self.name}"
 
     def figure(self, amount: float) -> str:
-        """A limit on time is told in hours."""
+        """Formats an amount of the limited resource. Amounts of time are shown in hours."""
         if self.measure.endswith("seconds"):
             return format_amount(amount / HOUR / (GIB if self.resource == "mem" else 1))
         return format_size(amount) if self.resource == "mem" else f"{amount:,.0f}"
 
     @property
     def what(self) -> str:
-        """Such as 'GPU' or 'GPU-hours'."""
+        """Returns the name of what is limited, such as 'GPU' or 'GPU-hours'."""
         if not self.measure.endswith("seconds"):
             return resource_in_words(self.resource)
         if self.resource == RUNNING_JOBS:
@@ -61,42 +63,42 @@ class Limit(NamedTuple):
 
 
 class Association(NamedTuple):
-    """An account that I may charge."""
+    """An account that the current user may charge jobs to."""
 
     account: str
-    partition: str | None = None  # if it holds only there
+    partition: str | None = None  # set if the association holds only in that partition
     qos: tuple[str, ...] = ()  # the default one first
-    limits: tuple[Limit, ...] = ()  # my own; those of the account come on top
+    limits: tuple[Limit, ...] = ()  # the user's own; the account's limits apply as well
     fair_share: float | None = None  # from 0 to 1
-    priority: float = 0  # that it adds to a job's
+    priority: float = 0  # what it adds to a job's priority
 
 
 class Account(NamedTuple):
-    lineage: tuple[str, ...]  # itself, and then its parents
-    limits: tuple[Limit, ...]  # with those of its parents
+    lineage: tuple[str, ...]  # the account itself, and then its parents
+    limits: tuple[Limit, ...]  # including its parents' limits
 
 
 class Qos(NamedTuple):
-    limits: tuple[Limit, ...] = ()  # those for each user have my own use
+    limits: tuple[Limit, ...] = ()  # per-user limits carry the current user's usage
     used_by_account: Mapping[tuple[str, Measure, str], float] = {}
     overrides_partition_qos: bool = False
     overrides_partition_time: bool = False
     overrides_partition_min_nodes: bool = False
     overrides_partition_max_nodes: bool = False
-    limit_factor: float | None = None  # multiplies the limits on amounts of its jobs' accounts
+    limit_factor: float | None = None  # scales the resource limits of its jobs' accounts
     needs_reservation: bool = False
     preempts: frozenset[str] = frozenset()
-    priority: float = 0  # that it adds to a job's
+    priority: float = 0  # what it adds to a job's priority
 
 
 @dataclass(frozen=True)
 class Limits(Listing[Association]):
-    """Its rows are my associations, the default one first."""
+    """The limits of accounts and QoS. The rows are the user's associations, the default first."""
 
     accounts: Mapping[str, Account] = field(default_factory=dict)
     qos: Mapping[str, Qos] = field(default_factory=dict)
     needs_association: bool = False
-    weighs_priorities: bool = False  # otherwise jobs go in the order in which they came
+    weighs_priorities: bool = False  # if False, jobs start in order of submission
 
     def lineage(self, account: str) -> tuple[str, ...]:
         return self.accounts[account].lineage if account in self.accounts else (account,)
@@ -104,7 +106,11 @@ class Limits(Listing[Association]):
     def binding(
         self, partition_qos: str | None, qos: str | None, association: Association
     ) -> tuple[Limit, ...]:
-        """A partition's QoS overrides the like limits of a job's, and both those of an account."""
+        """Returns the limits that apply to a job with this QoS and association.
+
+        Of two limits on the same thing, the partition's QoS overrides the job's QoS, unless the
+        job's is flagged to win. Both override the account.
+        """
         account = association.account
         names = [name for name in (partition_qos, qos) if name and name in self.qos]
         if self.qos.get(qos or "", Qos()).overrides_partition_qos:
@@ -132,6 +138,7 @@ def _scaled(limits: Iterable[Limit], factor: float) -> tuple[Limit, ...]:
 
 
 def for_account(qos: Qos, account: str) -> Iterable[Limit]:
+    """Yields the QoS's limits, with this account's usage filled into the per-account ones."""
     for limit in qos.limits:
         if limit.over == "account":
             used = qos.used_by_account.get((account, limit.measure, limit.resource), 0)

@@ -1,4 +1,4 @@
-"""A window on a job's output file."""
+"""Queries for a window of a job's log file, the text in it, and the removal of escape codes."""
 
 import re
 from bisect import bisect_right
@@ -19,7 +19,7 @@ _OTHER_ESCAPE = re.compile(
 
 
 class LogSearch(NamedTuple):
-    """For finding a log whose path is only a guess."""
+    """The job ids and times by which to find a log whose path is only a guess."""
 
     ids: tuple[str, ...]
     start: float
@@ -28,7 +28,7 @@ class LogSearch(NamedTuple):
 
 
 class TextSearch(NamedTuple):
-    """Through the whole file, wrapping at its ends."""
+    """A search for a word through the whole file, which wraps around at its ends."""
 
     word: str
     from_byte: int
@@ -40,12 +40,12 @@ class LogQuery(NamedTuple):
     name_in_folder: str = ""  # Grid Engine writes this file where the path is a folder
     window_bytes: int = 256 * KIB
     search_for: LogSearch | None = None
-    around_byte: int | None = None  # None: the end, as it grows
-    find: TextSearch | None = None  # if it is found, the window lies around that
+    around_byte: int | None = None  # None follows the end of the file as it grows
+    find: TextSearch | None = None  # if there is a match, the window is placed around it
 
 
 class LogPartQuery(NamedTuple):
-    """For the next bytes of a log, as they are."""
+    """A query for a log's raw bytes, from `from_byte` on."""
 
     log: LogQuery
     from_byte: int
@@ -53,12 +53,12 @@ class LogPartQuery(NamedTuple):
 
 @dataclass(frozen=True)
 class LogText:
-    """The lines in the window."""
+    """The lines in one window of a log file."""
 
     lines: tuple[str, ...]  # printable, but for colour sequences
     starts: Sequence[int]  # the byte at which each begins, and then the window's end
     size_bytes: int
-    found_at: str | None = None  # where that is not the path that was asked for
+    found_at: str | None = None  # the file's real path, if it differs from the one asked for
     match_byte: int | None = None
 
     @property
@@ -70,7 +70,7 @@ class LogText:
         return self.starts[-1] >= self.size_bytes
 
     def line_at(self, byte: int) -> int:
-        """The nearest, if that byte lies outside the window."""
+        """Returns the index of the line at this byte, or of the nearest line in the window."""
         return max(0, min(bisect_right(self.starts, byte), len(self.lines)) - 1)
 
 
@@ -83,7 +83,7 @@ def without_escapes(line: str) -> str:
 
 
 def with_only_colours(line: str) -> str:
-    """Printable, but for its colour sequences."""
+    """Returns the line as printable text, but keeps its colour sequences."""
     if line.isprintable():
         return line
     pieces = enumerate(COLOUR.split(line))

@@ -13,7 +13,7 @@ class GpuSlot(NamedTuple):
     type: str
     taken: bool
     label: str | None = None  # the site's name for it
-    reserved: bool = False  # for others, on a node that is otherwise open
+    reserved: bool = False  # reserved for others, on a node that is otherwise open
     shards: int = 0  # how many of each kind of share it is divided into
     mps: int = 0
 
@@ -31,11 +31,11 @@ class Node(NamedTuple):
     state: str
     scheduler: str | None  # None for a node that only a reading knows of
     cluster: str | None = None
-    in_my_cluster: bool = True  # the one that this host belongs to
+    in_my_cluster: bool = True  # whether it is in the cluster that this host belongs to
     in_service: bool = True
     reserved: bool = False
-    reserved_at: float | None = None  # since when it is, or its reserved GPUs are
-    planned: bool = False  # for a job that waits
+    reserved_at: float | None = None  # when the reservation of the node or of its GPUs began
+    planned: bool = False  # whether the scheduler has earmarked it for a pending job
     powering_down: bool = False
     reason: str | None = None
     reason_by: str | None = None
@@ -43,7 +43,7 @@ class Node(NamedTuple):
     partitions: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     gpus: tuple[GpuSlot, ...] = ()  # in the scheduler's order
-    indexed: bool = True  # False where it says how many GPUs are taken, but not which
+    indexed: bool = True  # False if the scheduler says how many GPUs are taken, but not which
     threads_per_core: int = 1
     cpus_total: int | None = None
     cpus_free: int | None = None
@@ -69,8 +69,8 @@ class NodeListing(Listing[Node]):
 
 
 class NodeDetails(NamedTuple):
-    """What the list of nodes does not say of one."""
+    """The facts about one node that the scheduler's list of nodes leaves out."""
 
-    system_cpus: int = 0  # kept from jobs
+    system_cpus: int = 0  # set aside for the system, so that jobs cannot use them
     system_mem_bytes: int = 0
     owner: str | None = None  # the one user whose jobs it takes for now

@@ -1,4 +1,4 @@
-"""Partitions and reservations: who may run where, and with what by default."""
+"""Partitions and reservations: who may run where, and which defaults apply."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,65 +6,71 @@ from typing import NamedTuple
 
 
 class AccessList(NamedTuple):
-    allowed: frozenset[str] | None = None  # None: all that are not denied
+    allowed: frozenset[str] | None = None  # None allows every name that is not denied
     denied: frozenset[str] = frozenset()
 
     def admits(self, *names: str) -> bool:
-        """The names are those of one account and its parents, or of one user's groups."""
+        """Returns whether one of the names is allowed and none is denied.
+
+        The names are those of one account and its parents, or of one user's groups.
+        """
         is_allowed = self.allowed is None or not self.allowed.isdisjoint(names)
         return is_allowed and self.denied.isdisjoint(names)
 
 
 class Defaults(NamedTuple):
-    """What a job gets that asks only for GPUs."""
+    """The resources that a job gets if it asks only for GPUs."""
 
     cpus_per_gpu: int | None = None
     mem_per_gpu_bytes: int | None = None
     mem_per_cpu_bytes: int | None = None
     mem_per_node_bytes: int | None = None
-    takes_all_memory: bool = False  # where none of those is set
+    takes_all_memory: bool = False  # applies when none of the memory defaults is set
     time_s: float | None = None
 
 
 class Partition(NamedTuple):
     name: str
-    open_to_me: bool = True  # by its state and its groups
+    open_to_me: bool = True  # judged by the partition's state and its allowed groups
     limit_s: float | None = None
     accounts: AccessList = AccessList()
     admits_subaccounts: bool = False
     qos_names: AccessList = AccessList()
-    qos: str | None = None  # whose limits hold for all its jobs
+    qos: str | None = None  # the QoS whose limits hold for all the partition's jobs
     defaults: Defaults = Defaults()
     billing_weights: tuple[tuple[str, float], ...] = ()
-    bills_largest: bool = False  # and not the sum
+    bills_largest: bool = False  # whether it bills the largest weighted resource, not the sum
     adds_gpus_to_largest: bool = False
     min_nodes: int = 0
     max_nodes: int | None = None
     max_cpus_per_node: int | None = None  # for all its jobs there together
     max_mem_per_node_bytes: int | None = None
     max_mem_per_cpu_bytes: int | None = None  # a job that asks for more is given more CPUs
-    tier: int = 0  # a higher one's jobs go first
-    priority: float = 0  # that it adds to a job's
+    tier: int = 0  # jobs in a higher tier go first
+    priority: float = 0  # what it adds to a job's priority
     needs_reservation: bool = False
     gives_whole_nodes: bool = False
     one_user_a_node: bool = False
     shares_cpus: bool = False
     backfills: bool = True  # a later job may start while an earlier one waits
-    preempts: frozenset[str] = frozenset()  # the jobs of these partitions
+    preempts: frozenset[str] = frozenset()  # the partitions whose jobs it may preempt
 
 
 Partitions = Mapping[str, Partition]
 
 
 class Admission(NamedTuple):
-    """With what a job must be submitted to use a reservation."""
+    """The accounts, QoS and partitions with which a job may use a reservation."""
 
     accounts: AccessList = AccessList()
     qos_names: AccessList = AccessList()
     partitions: AccessList = AccessList()
 
     def admits(self, lineage: Sequence[str], qos: str, partition: str) -> bool:
-        """`lineage` is the job's account and that account's parents."""
+        """Returns whether a job that is submitted in this way may use the reservation.
+
+        `lineage` is the job's account and that account's parents.
+        """
         is_account = self.accounts.admits(*lineage)
         return is_account and self.qos_names.admits(qos) and self.partitions.admits(partition)
 
@@ -74,13 +80,13 @@ class Reservation(NamedTuple):
     start: float
     end: float = math.inf
     nodes: tuple[str, ...] = ()
-    cores: Mapping[str, int] = {}  # on the nodes that it does not take whole
+    cores: Mapping[str, int] = {}  # by node, for the nodes that are only partly reserved
     cpus: int | None = None  # on all its nodes together
-    gpus: Mapping[str, int] = {}  # by type, on each of those nodes
+    gpus: Mapping[str, int] = {}  # by type, on each partly reserved node
     is_maintenance: bool = False
     is_mine: bool = False
     admission: Admission = Admission()
-    owners: tuple[str, ...] = ()  # users, groups and accounts; with a minus, all but that one
+    owners: tuple[str, ...] = ()  # users, groups and accounts; '-name' means all but that one
 
     @property
     def title(self) -> str:

@@ -1,4 +1,4 @@
-"""What a job would ask for, and a question about where it would start soonest."""
+"""The resources that a job asks for, and the query for where it would start soonest."""
 
 import math
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ from gpuview.model.partition import Submission
 
 
 class Resources(NamedTuple):
-    """In the forms in which they were asked for. None stands for the site's default."""
+    """A job's resources, in the form in which it asks for them. None means the site's default."""
 
     gpus: int = 0
     gpus_per: Literal["job", "gres", "node", "task"] = "gres"  # 'gres' is for each node too
@@ -37,7 +37,10 @@ class Resources(NamedTuple):
 
     @property
     def gpus_on_a_node(self) -> range:
-        """Those of the whole job may lie unevenly."""
+        """Returns the range of GPU counts that one node may have to supply.
+
+        GPUs that are requested for the whole job may be spread unevenly over its nodes.
+        """
         nodes = self.nodes or 1
         if self.gpus_per == "job" and nodes > 1:
             return range(1, self.gpus - nodes + 2)
@@ -46,7 +49,7 @@ class Resources(NamedTuple):
 
     @property
     def cpus_on_a_node(self) -> int:
-        """Returns the fewest that it gets. A site's defaults may add to them."""
+        """Returns the fewest CPUs that the job gets on a node. A site's defaults may add more."""
         for_gpus = (self.cpus_per_gpu or 0) * math.ceil(self.all_gpus / (self.nodes or 1))
         return max(for_gpus, self.tasks_on_a_node * (self.cpus_per_task or 1), self.least_cpus or 0)
 
@@ -66,20 +69,20 @@ class WaitingJob(NamedTuple):
 
 class PlanRequest(NamedTuple):
     resources: Resources = Resources()
-    partitions: tuple[str, ...] = ()  # only these
-    submission: Submission = Submission()  # as far as it is named
+    partitions: tuple[str, ...] = ()  # if given, only these partitions are considered
+    submission: Submission = Submission()  # only the parts that the request names
     constraint: str | None = None
     required_nodes: frozenset[str] = frozenset()
     excluded_nodes: frozenset[str] = frozenset()
     waiting_job: WaitingJob | None = None
-    script_options: Options = ()  # that sbatch will see besides those of the plan
+    script_options: Options = ()  # options that sbatch will see besides the plan's own
     not_understood: tuple[str, ...] = ()  # options whose effect on its start is unknown
     needs: JobSize = JobSize()  # with less than this on each node, the job might be killed
 
 
 class PlanQuery(NamedTuple):
-    options: Options = ()  # they override the script's or the job's
+    options: Options = ()  # these override the options of the script or the job
     script: str | None = None
     of_job: Options = ()
     waiting_job: WaitingJob | None = None
-    needs: JobSize = JobSize()  # on each node, by what that job has used
+    needs: JobSize = JobSize()  # the least for each node, judged by what that job has used

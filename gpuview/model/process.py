@@ -8,7 +8,7 @@ from gpuview.model.gpu import ProcessSample
 
 
 class JobRef(NamedTuple):
-    """A job as a process knows it: Slurm's raw number, or Grid Engine's '12' or '12.3'."""
+    """The job that a process belongs to: Slurm's raw id, or Grid Engine's '12' or '12.3'."""
 
     scheduler: str
     raw_id: str
@@ -55,5 +55,5 @@ class HostReading:
     mem_total_bytes: int | None = None
     load: float | None = None
     own_job: JobRef | None = None  # the job that gpuview itself runs in
-    own_user: str | None = None  # who was logged in to read it
-    names_every_job: bool = True  # otherwise a process with no job may still be in one
+    own_user: str | None = None  # the user under whose login the reading was taken
+    names_every_job: bool = True  # if False, a process with no job may still be in one

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 
 class QueueQuery(NamedTuple):
-    """With no users, jobs or node: everybody's jobs."""
+    """Selects jobs by user, number or node. With none of these set, it selects all jobs."""
 
     users: frozenset[str] = frozenset()
-    jobs: frozenset[str] = frozenset()  # numbers; an array's stands for all its tasks
+    jobs: frozenset[str] = frozenset()  # job numbers; an array's number stands for all its tasks
     node: str | None = None  # this host, by the scheduler's name for it
     with_indices: bool = True
 
@@ -23,7 +23,8 @@ class QueueQuery(NamedTuple):
         with_indices = self.with_indices or other.with_indices
         if self.is_whole or other.is_whole:
             return QueueQuery(with_indices=with_indices)
-        users, jobs = self.users | other.users, self.jobs | other.jobs
+        users = self.users | other.users
+        jobs = self.jobs | other.jobs
         return QueueQuery(users, jobs, self.node or other.node, with_indices)
 
     def covers(self, other: "QueueQuery") -> bool:

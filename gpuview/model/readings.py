@@ -25,19 +25,22 @@ class NodeReport:
     alias: str | None = None  # another name that the scheduler may know it by
     cluster: str | None = None  # where the source knows it
     pci_order: bool = True  # False where the indices are really device numbers
-    step_s: float = 0  # each of its past samples is the mean over so long
+    step_s: float = 0  # each of its past samples is the mean over this many seconds
     max_age_s: float = 5 * MINUTE  # for how long it counts as current
     from_driver: bool = False  # read from NVML itself, which lists the processes on each GPU
-    named_by_user: bool = False  # then the node is shown even if no scheduler knows it
+    named_by_user: bool = False  # if so, the node is shown even if no scheduler knows it
     of_jobs: bool = False  # it has only some jobs' GPUs, and names the job of each
-    numbers_by_job: bool = False  # then each job's GPUs are counted from 0
+    numbers_by_job: bool = False  # whether each job's GPUs are counted from 0
 
     def is_fresh(self, now: float) -> bool:
         return now - self.taken_at <= self.max_age_s
 
 
 def too_old(reports: Sequence[NodeReport], now: float) -> str | None:
-    """A source may answer well, and have nothing new."""
+    """Returns a message if even the newest report is out of date, and otherwise None.
+
+    A source can answer without an error and still have no recent data.
+    """
     newest = max(reports, key=lambda report: report.taken_at, default=None)
     if newest is None or newest.is_fresh(now):
         return None
@@ -52,7 +55,7 @@ class ExporterFacts(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """The whole cluster at one moment, by node and GPU label."""
+    """The samples of the whole cluster at one moment, by node and GPU label."""
 
     time: float
     samples: Mapping[tuple[NodeId, str], Sample]

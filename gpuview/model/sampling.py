@@ -1,16 +1,17 @@
-"""The time that a sample stands for."""
+"""Works out the span of time that a sample stands for."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
 NEIGHBOURS = 3
-LONGEST_GAP = 1.75  # times the usual one; across a longer one, a sample is missing
+LONGEST_GAP = 1.75  # as a multiple of the usual gap; a longer one means a missing sample
 
 
 def covered_from(times: Sequence[float], at: int) -> float:
-    """A sample reaches back to the one before it, unless that is unusually long ago.
+    """Returns the start of the time that the sample at index `at` stands for.
 
-    What is usual is judged nearby, since a series may join sources of different periods.
+    A sample reaches back to the one before it, unless that is unusually long ago. The usual gap is
+    judged from nearby samples, since a series may join sources with different periods.
     """
     before, after = times[max(0, at - NEIGHBOURS) : at], times[at : at + NEIGHBOURS]
     gaps = sorted(later - earlier for side in (before, after) for earlier, later in pairwise(side))

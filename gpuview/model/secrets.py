@@ -10,23 +10,24 @@ _PASSWORD = r"(?:pass(?:word|wd|phrase)|secret|(?:api|access|secret|private|acco
 
 # The one group of each pattern is the secret.
 _SECRETS = (
-    # Keys that begin with their issuer's mark.
+    # Keys that begin with their issuer's prefix.
     r"\b((?:hf_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|wandb_v1_|nvapi-|pypi-|AIza)[\w-]{16,})",
     r"\b(sk-(?=[\w-]{0,80}\d)[\w-]{20,})",
     r"\b((?:AKIA|ASIA)[A-Z\d]{16})\b",
     r"\b(eyJ[\w-]{8,}\.[\w.-]{16,})",
-    # In URLs and headers.
+    # Secrets in URLs and headers.
     r"://[^\s:/@]*:([^\s/@]+)@",
     r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(\S+)",
     rf"(?i:[?&](?:key|sig|[a-z-]{{0,8}}signature)=)({_VALUE}{{8,}})",
     r"(?i:\bbearer|\bauthorization\W{1,4}(?:basic|token)) ((?=\S{0,80}[\d=A-Z])[\w.~+/=-]{8,})",
-    # After a telling name. A language model's tokens are short, or words, or in angle brackets.
+    # Values that follow a name such as 'password' or 'token'. A language model's tokens are
+    # spared, since they are short, or words, or in angle brackets.
     rf"(?i:{_PASSWORD}(?:{_ASSIGNED})|(?<!\S)--?[\w-]{{0,40}}{_PASSWORD} +(?!-))"
     rf"(?!(?:None|null|[Ff]alse|[Tt]rue)\b|\[hidden)"
     rf"""((?<=")[^"]+(?=")|(?<=')[^']+(?=')|{_VALUE}+)""",
     rf"(?i:token{_ASSIGNED}|token +)(?![<\[/])((?={_VALUE}{{0,80}}\d)(?![\d.]+\b){_VALUE}{{8,}})",
     rf"(?:_TOKEN|_KEY|_PASS|_PWD)=[\"']?(?!\[hidden)({_VALUE}{{6,}})",
-    # A long jumble of letters and figures, a little after a word that tells what it is.
+    # A long run of letters and digits, shortly after a word such as 'key' or 'login'.
     r"(?i:(?<![a-z])(?:key|token|secret|password|credentials?|login)(?![a-z]))[^/\n]{1,40}?"
     r"(?<![\w/+-])((?=[A-Za-z]{0,80}\d)(?=\d{0,80}[A-Za-z])[A-Za-z\d]{24}[\w/+=-]*)",
 )

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple, get_args
 TABS = ("gpus", "procs", "jobs", "hosts", "history")
 
 
-# A pattern, and what it asks for in words.
+# Each form is a regular expression, and its description for error messages.
 _URL = r"https?://[^\s/?#]+[^\s?#]*", "a URL such as http://prometheus:9090"
 _SELECTOR = (
     r'\{?(\s*[A-Za-z_]\w*\s*(=~?|![=~])\s*"([^"\\]|\\.)*"\s*,?)+\s*\}?',

@@ -1,4 +1,4 @@
-"""What a source last said, and how far it can be trusted."""
+"""A source's latest answer, with its status and its errors."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Snapshot(Generic[T_co]):
         return None if self.taken_at is None else max(0.0, now - self.taken_at)
 
     def repeats(self, earlier: "Snapshot[object] | None") -> bool:
-        """Whether both are good answers that say the same."""
+        """Returns whether both snapshots have the status 'ok' and hold the same data."""
         if earlier is None or not self.status == earlier.status == "ok":
             return False
         return self.data == earlier.data
@@ -61,7 +61,7 @@ class Snapshot(Generic[T_co]):
 
     @property
     def remarks(self) -> list[str]:
-        """Whatever keeps the answer from being whole."""
+        """Returns the messages that explain why the answer is incomplete."""
         return list(filter(None, (self.error, self.warning, self.hidden)))
 
 
@@ -71,7 +71,7 @@ class Listing(Generic[T_co]):
 
     rows: tuple[T_co, ...] = ()
     warning: str | None = None
-    progress: float | None = None  # the share that is here, while asking again would bring more
+    progress: float | None = None  # the fraction loaded so far, while more is still to come
     hidden: str | None = None  # what the site's settings keep from this user, in words
 
     @staticmethod
@@ -81,5 +81,5 @@ class Listing(Generic[T_co]):
 
 
 def worst(snapshots: Iterable[Snapshot[T]]) -> Snapshot[T]:
-    """By status, and then by age."""
+    """Returns the snapshot with the worst status, and the oldest one if several have it."""
     return min(snapshots, key=lambda each: (_WORST_FIRST.index(each.status), each.taken_at or 0))

@@ -27,7 +27,7 @@ class Snapshots:
         scheduler: str | None = None,
         cluster: str | None = None,
     ) -> Answers[Data]:
-        """The snapshot of each source with this role. One that was never asked is 'loading'."""
+        """Returns the snapshot of each source with this role; 'loading' if it was never asked."""
         return {
             source: self.by_key.get(source.key(role, query), _LOADING)
             for source in serving(self.sources, role, scheduler, cluster)
@@ -36,7 +36,10 @@ class Snapshots:
     def first(
         self, role: Role[Query, Data], query: Query | None = None, about: Scheduled | None = None
     ) -> Snapshot[Data]:
-        """The snapshot of the first such source that is not absent, if there is one."""
+        """Returns the snapshot of the first source with this role that is not absent.
+
+        If there is no such source, the snapshot has the status 'absent'.
+        """
         where = (about.scheduler, about.cluster) if about else ()
         snapshots = self.of(role, query, *where).values()
         return min(snapshots, key=lambda each: each.status == "absent", default=_NO_SOURCE)
@@ -48,7 +51,7 @@ class Snapshots:
         return answers
 
     def with_data(self, role: Role[Query, Data]) -> list[tuple[Source[Any, Any], Query, Data]]:
-        """The source, query and data of every answer that there is for this role."""
+        """Returns the source, query and data of every answer that has data for this role."""
         return [
             (source, cast(Query, query), snapshot.data)
             for (source, query), snapshot in self.by_key.items()

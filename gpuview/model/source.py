@@ -10,7 +10,7 @@ from gpuview.model.settings import Settings
 Query = TypeVar("Query", bound=Hashable)
 Data = TypeVar("Data")
 
-# Blocks, and returns frozen data or raises SourceError. Each open query has a reader of its own.
+# A reader blocks, and returns immutable data or raises SourceError. Each open query has its own.
 Reader = Callable[[Query], Data]
 
 
@@ -23,7 +23,7 @@ class Closable(Protocol):
 
 @runtime_checkable
 class Releasable(Protocol):
-    """A reader that keeps others from a device. Its next read takes the device again."""
+    """A reader that holds a device open and can let go of it. Its next read reopens it."""
 
     def release(self) -> None: ...
 
@@ -54,7 +54,7 @@ class Role(Generic[Query, Data]):
         return Request(self, self.usual if query is None else query, scheduler, None, once)
 
     def about(self, subject: Scheduled, query: Query | None = None) -> "Request":
-        """Only for the cluster of this job or node."""
+        """Returns a request that goes only to the scheduler and cluster of this job or node."""
         return self.request(query, scheduler=subject.scheduler)._replace(cluster=subject.cluster)
 
 
@@ -64,20 +64,20 @@ class Request(NamedTuple):
     role: Role[Any, Any]
     query: Hashable = None
     scheduler: str | None = None  # if set, only for this scheduler's sources
-    cluster: str | None = None  # likewise
+    cluster: str | None = None  # if set, only for this cluster's sources
     once: bool = False  # any answer will do, however old
 
 
 class Policy(NamedTuple):
-    """When a source is polled."""
+    """The rules for when a source is polled, and for its timeouts and errors."""
 
     interval_s: float | None  # None: once for each query
     local: bool = False  # polling it puts no load on a shared service
     timeout_s: float = 15  # a longer poll is shown as not answering
-    first_timeout_s: float = 0  # where the first answer may take longer than that
+    first_timeout_s: float = 0  # a longer timeout for the first answer
     retry_s: float | None = None  # with no interval: the first delay before an error is retried
     progress_gap_s: float = 0.2  # between the parts of an answer that loads in parts
-    goes_on_while_away: bool = False  # the user is to hear of her jobs
+    goes_on_while_away: bool = False  # keeps its pace while the user is away, for notifications
     keeps_last_good: bool = True  # after an error, the previous data is kept as stale
 
 
@@ -92,7 +92,7 @@ class Source(Generic[Query, Data]):
     label: str  # in the status bar; sources that are one thing to a user share it
     scheduler: str | None = None
     cluster: str | None = None  # as named with -M; None for the scheduler's default one
-    check: Callable[[Settings], object] | None = None  # raises Absent where there is none
+    check: Callable[[Settings], object] | None = None  # raises Absent if the source is missing
 
     def serves(
         self, role: Role[Any, Any], scheduler: str | None = None, cluster: str | None = None
@@ -108,14 +108,17 @@ class Source(Generic[Query, Data]):
         return f"{self.cluster}: {message}" if self.cluster else message
 
     def query_for(self, role: Role[Any, Any], query: Hashable) -> Hashable:
-        """A role that its answer merely includes cannot narrow it."""
+        """Returns the query to send to this source for a request in this role.
+
+        It is None for a role that the source's answer only includes, which cannot narrow it.
+        """
         return query if role is self.role else None
 
     def key(self, role: Role[Any, Any], query: Hashable) -> "AnswerKey":
         return self, None if self.role.merge else self.query_for(role, query)
 
 
-@lru_cache(maxsize=256)  # it is asked some dozens of times for each frame
+@lru_cache(maxsize=256)  # it is called dozens of times for each frame
 def serving(
     sources: tuple[Source[Any, Any], ...],
     role: Role[Any, Any],

@@ -1,4 +1,7 @@
-"""Outside text is cleaned once, where it enters, so that it can never steer a terminal."""
+"""Helpers for text: cleaning, decoding and wording.
+
+Outside text is cleaned once, where it enters, so that it can never control a terminal.
+"""
 
 import unicodedata
 from collections.abc import Iterable
@@ -11,7 +14,7 @@ class _Cleaned(str):
 
 
 def clean(text: str) -> str:
-    """Replace every character that is not printable with one that is."""
+    """Replaces every character that is not printable with one that is."""
     if text.isprintable():
         return text
     cleaned = _Cleaned("".join(char if char.isprintable() else _stand_in(char) for char in text))
@@ -20,7 +23,7 @@ def clean(text: str) -> str:
 
 
 def original(text: str) -> str:
-    """What `clean` was given. For opening files, never for showing."""
+    """Returns the text as it was before `clean`. Use it to open files, never for display."""
     return text.original if isinstance(text, _Cleaned) else text
 
 
@@ -36,12 +39,12 @@ def plural(count: int, noun: str) -> str:
 
 
 def capitalised(text: str) -> str:
-    """Unlike str.capitalize, it leaves 'GPU' as it is."""
+    """Returns the text with a capital first letter. Unlike str.capitalize, it keeps 'GPU'."""
     return text[:1].upper() + text[1:]
 
 
 def suggest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str:
-    """The end of an error message that names the nearest valid word, if one is near."""
+    """Returns a 'did you mean' ending for an error message, or '' if no choice is close."""
     import difflib
 
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)
@@ -49,7 +52,7 @@ def suggest(word: str, choices: Iterable[str], likeness: float = 0.5) -> str:
 
 
 def decode(data: bytes) -> str:
-    """A file as editors really save it: in any usual encoding, with any line ends."""
+    """Decodes a file saved as UTF-8, UTF-16 or Windows-1252, and normalises its line ends."""
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
         text = data.decode(encoding)

@@ -1,4 +1,4 @@
-"""Sizes, durations and times, to and from the forms that people read."""
+"""Parses and formats sizes, durations and times, and sums up values that may be unknown."""
 
 import re
 from collections.abc import Iterable
@@ -7,8 +7,14 @@ from typing import TypeVar
 
 Number = TypeVar("Number", int, float)
 
-KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
-MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 604800
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
+TIB = 2**40
+MINUTE = 60
+HOUR = 3600
+DAY = 86400
+WEEK = 604800
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)(?:([kmgtp])(?:i?b)?)?", re.IGNORECASE)
 _SPAN_PART = re.compile(
@@ -20,7 +26,7 @@ _CLOCK = re.compile(r"(?:(\d{1,9}):)??(?:(\d{1,9}):)?(\d{1,9}):(\d{1,2}(?:\.\d+)
 
 
 def parse_size(text: str, bare_unit: int = 1) -> int:
-    """'16G' in bytes. Letters are powers of 1024."""
+    """Parses a size such as '16G' into bytes. Unit letters are powers of 1024."""
     if not (match := _SIZE.fullmatch(text)):
         raise ValueError(f"'{text}' is not a size such as 16G")
     unit: int = 1024 ** ("kmgtp".index(match[2].lower()) + 1) if match[2] else bare_unit
@@ -28,7 +34,7 @@ def parse_size(text: str, bare_unit: int = 1) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in '1h30m', '90', '4:59', '17:22:49', '13-06:37:11' or '1-12'."""
+    """Parses '1h30m', '90', '4:59', '17:22:49', '13-06:37:11' or '1-12' into seconds."""
     text = text.lower()
     if match := _CLOCK.fullmatch(text) or _WITH_DAYS.fullmatch(text):
         days, hours, minutes, seconds = map(float, match.groups("0"))
@@ -41,7 +47,10 @@ def parse_duration(text: str) -> float:
 
 
 def parse_time_limit(text: str) -> float:
-    """As sbatch reads it: '120' is minutes, '2:00:00' and '1-12' have hours. Also '8h'."""
+    """Parses a time limit into seconds as sbatch does, and also accepts forms such as '8h'.
+
+    '120' is minutes, '2:00:00' is two hours, and '1-12' is a day and twelve hours.
+    """
     if text.lower() in ("0", "unlimited", "infinite"):
         return float("inf")
     try:
@@ -60,12 +69,15 @@ def format_size(size: float) -> str:
 
 
 def format_gpu_memory(size: float) -> str:
-    """'412M' or '39.4G': fine enough to see it grow."""
+    """Formats GPU memory as '412M' or '39.4G', which is fine enough to see it grow."""
     return f"{size / GIB:.1f}G" if GIB <= size < 999 * GIB else format_size(size)
 
 
 def format_gpu_memory_pair(part: float, whole: float) -> str:
-    """'39.4/80G' or '412M/80G'. Rounding never puts the part above the whole."""
+    """Formats used and total GPU memory as '39.4/80G' or '412M/80G'.
+
+    Rounding never puts the part above the whole.
+    """
     used, size = format_gpu_memory(part), format_size(whole)
     if round(part / GIB, 1) > round(whole / GIB):
         size = format_gpu_memory(whole)
@@ -73,7 +85,7 @@ def format_gpu_memory_pair(part: float, whole: float) -> str:
 
 
 def format_size_pair(part: float, whole: float) -> str:
-    """'61/80G': both figures in the unit of the whole."""
+    """Formats two sizes as '61/80G', both in the unit of the whole."""
     unit, letter = (TIB, "T") if whole >= 10 * TIB else (GIB, "G")
     if whole >= 10 * unit:
         return f"{part / unit:.0f}/{whole / unit:.0f}{letter}"
@@ -81,7 +93,7 @@ def format_size_pair(part: float, whole: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """'42s', '17m', '3h05m' or '2d4h'. Rounds down, as a stopwatch does."""
+    """Formats seconds as '42s', '17m', '3h05m' or '2d4h', rounding down as a stopwatch does."""
     if seconds == float("inf"):
         return "∞"
     days, rest = divmod(max(0, int(seconds)), DAY)
@@ -95,7 +107,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_clock(seconds: float) -> str:
-    """'36:00:00', which every scheduler reads."""
+    """Formats seconds as '36:00:00', which every scheduler accepts."""
     hours, minutes = divmod(round(seconds / MINUTE), 60)
     return f"{hours}:{minutes:02}:00"
 
@@ -123,18 +135,18 @@ def percent(part: float | None, whole: float | None) -> float | None:
 
 
 def total(amounts: Iterable[Number | None]) -> Number | None:
-    """The sum, which is unknown if a part is."""
+    """Returns the sum of the amounts, or None if any of them is unknown."""
     listed = list(amounts)
     return None if None in listed else sum(filter(None, listed))
 
 
 def known_total(amounts: Iterable[float | None]) -> float | None:
-    """The sum of the parts that are known."""
+    """Returns the sum of the known amounts, or None if none is known."""
     known = [amount for amount in amounts if amount is not None]
     return sum(known) if known else None
 
 
 def mean(values: Iterable[float | None]) -> float | None:
-    """The mean of the values that are known."""
+    """Returns the mean of the known values, or None if none is known."""
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None

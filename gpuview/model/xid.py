@@ -11,7 +11,7 @@ class XidMeaning(NamedTuple):
     needs_reset: bool = False
 
 
-# The remedies follow NVIDIA's catalogue. The blame is the usual one, and no certainty.
+# The remedies follow NVIDIA's catalogue. `blame` is the usual culprit, not a certain one.
 _MEANINGS = {
     13: XidMeaning("a kernel faulted", "program"),
     31: XidMeaning("a kernel used a bad address", "program"),

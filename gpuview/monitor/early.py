@@ -13,14 +13,14 @@ LONGEST_CATCH_UP_S = 0.1
 
 
 class EarlyMonitor(Monitor):
-    """Its polls run in plain threads until `hand_over`."""
+    """A monitor whose polls run in plain threads until `hand_over` is called."""
 
     def __init__(self, backend: Backend, wanted: Wanted) -> None:
         super().__init__(backend, wanted, self._start_thread)
         self._started: dict[Future[Any], Callable[[Any], None]] = {}
 
     def catch_up(self) -> None:
-        """Starts the polls, and waits a moment for those of this node and for their join."""
+        """Starts the polls, and waits briefly for the local ones and for the join of their data."""
         deadline = time.monotonic() + LONGEST_CATCH_UP_S
         while True:
             self._take_results()
@@ -30,7 +30,8 @@ class EarlyMonitor(Monitor):
             wait(self._started, left_s, FIRST_COMPLETED)
 
     def hand_over(self, wanted: Wanted, run_in_thread: RunInThread) -> None:
-        self._wanted, self._run_in_thread = wanted, run_in_thread
+        self._wanted = wanted
+        self._run_in_thread = run_in_thread
         self._take_results()
         while self._started:
             result, done = self._started.popitem()

@@ -13,11 +13,13 @@ from gpuview.model.units import format_duration
 
 SLOW_INTERVAL_S = 300  # while the user is away, or the source is absent
 RELEASED_INTERVAL_S = 15  # for a device while the user is away
-LONGEST_BACKOFF_S, LONGEST_LOCAL_BACKOFF_S = 300, 10
+LONGEST_BACKOFF_S = 300
+LONGEST_LOCAL_BACKOFF_S = 10
 SHORTEST_GAP_S = 2  # even if the refresh key is held down
 COST_FACTOR = 20  # a source may take a twentieth of the time
 
-# Up to 10%, drawn once: it spreads users' polls apart, and keeps one user's sources in step.
+# Lengthens intervals by up to 10%, to spread different users' polls apart. It is drawn only once,
+# so that one user's sources stay in step.
 JITTER = 1 + os.urandom(1)[0] / 2550
 
 
@@ -52,7 +54,7 @@ class Feed:
         self._refresh_wanted = False
 
     def seconds_until_due(self, query: Hashable, user_is_away: bool = False) -> float | None:
-        """None when no poll is planned."""
+        """Returns the seconds until the next poll, or None if none is planned."""
         if self.in_flight:
             return None
         if self._started is None or (self._asks_more(query) and self.snapshot.status != "absent"):
@@ -64,12 +66,16 @@ class Feed:
         return max(0, since + interval - self._timer())
 
     def _asks_more(self, query: Hashable) -> bool:
-        """A narrower query is served by the last answer until the next poll is due."""
+        """Returns whether the query asks for more than the last poll did.
+
+        A narrower query is served by the last answer until the next poll is due.
+        """
         both = self._merge(self._query, query) if self._merge else query
         return both != self._query
 
     def _interval(self, user_is_away: bool) -> float | None:
-        policy, status = self.policy, self.snapshot.status
+        policy = self.policy
+        status = self.snapshot.status
         if self._refresh_wanted:
             return 0 if policy.local else SHORTEST_GAP_S
         if self.snapshot.progress is not None and not self._failures:
@@ -106,16 +112,21 @@ class Feed:
         self._refresh_wanted = not self.in_flight
 
     def inherit_absence(self, other: "Feed") -> None:
-        """A source that is absent for one query is absent for the next one too."""
+        """Copies another feed's 'absent' state, since a source is absent for all queries alike."""
         self.snapshot = other.snapshot
-        self._started, self._finished = other._started, other._finished
+        self._started = other._started
+        self._finished = other._finished
 
     def begin(self, query: Hashable, releases: bool = False) -> None:
-        self.in_flight, self._refresh_wanted, self.releases = True, False, releases
-        self._query, self._started = query, self._timer()
+        self.in_flight = True
+        self._refresh_wanted = False
+        self.releases = releases
+        self._query = query
+        self._started = self._timer()
 
     def poll(self) -> Snapshot[object]:
-        started, cpu_before = self._timer(), time.thread_time()
+        started = self._timer()
+        cpu_before = time.thread_time()
         answer = self._read()
         if self.releases and isinstance(self._reader, Releasable):
             self._reader.release()
@@ -141,12 +152,13 @@ class Feed:
             return Snapshot("failed", error=describe_failure(error))
 
     def finish(self, answer: Snapshot[object]) -> None:
-        self.in_flight, self._finished = False, self._timer()
+        self.in_flight = False
+        self._finished = self._timer()
         self._failures = 0 if answer.status == "ok" else self._failures + 1
         self._store(answer)
 
     def check_timeout(self) -> None:
-        """A poll cannot be interrupted, so one that takes too long is only marked as failed."""
+        """Marks a poll that has taken too long as failed. The poll cannot be interrupted."""
         if self.has_timed_out:
             error = f"no answer for {format_duration(self.seconds_in_flight or 0)}"
             if error != self.snapshot.error:

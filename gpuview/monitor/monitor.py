@@ -18,15 +18,20 @@ AWAY_AFTER_S = 15 * 60
 TICK_S = 1  # the state's clock advances at least this often
 TOGETHER_S = 0.05  # local polls that are this close start together, and are joined together
 SLOW_POLL_S = 3  # nothing waits for a service's poll that has taken longer
-REFRESHES_AT_ONCE = 2  # of one service: the queue and the nodes. Each fork holds up the keys.
+# One service may refresh its queue and its nodes at once. Each fork delays the response to keys.
+REFRESHES_AT_ONCE = 2
 
 Wanted = Callable[[ClusterState], Iterable[Request]]
-# Calls its first argument in a worker thread, then the second with the result in the owner's.
+# Calls its first argument in a worker thread, and then passes the result to its second argument in
+# the monitor's own thread.
 RunInThread = Callable[[Callable[[], Any], Callable[[Any], None]], None]
 
 
 class Monitor:
-    """Belongs to one thread, which calls `step` after each result and whenever `step` says to."""
+    """Schedules the polls of the wanted sources, and joins their answers into `state`.
+
+    It belongs to one thread, which calls `step` after each result and whenever `step` says to.
+    """
 
     records_samples = True  # for the timeline
 
@@ -79,8 +84,9 @@ class Monitor:
                         feed.poll_now()
 
     def start_due_polls(self) -> float | None:
-        """Returns the seconds until the next poll, or None if none is planned."""
-        waits, started = [], list[Feed]()
+        """Starts the polls that are due. Returns the seconds until the next, or None if none."""
+        waits = []
+        started: list[Feed] = []
         for key, query in self._open_queries().items():
             feed = self.feeds[key]
             feed.check_timeout()
@@ -98,10 +104,14 @@ class Monitor:
         return min(waits, default=None)
 
     def start_join(self) -> None:
-        """Only if a snapshot or the clock's second has changed, and only one at a time."""
+        """Starts a join of the latest snapshots into a new state, unless one is running.
+
+        Nothing is started unless a snapshot or the clock's second has changed.
+        """
         if self.is_joining:
             return
-        shown, now = self.state.snapshots.by_key, self._backend.clock()
+        shown = self.state.snapshots.by_key
+        now = self._backend.clock()
         latest = {
             key: shown[key] if self._is_frozen(key) or self._awaits_others(key) else feed.snapshot
             for key, feed in self.feeds.items()
@@ -122,7 +132,8 @@ class Monitor:
     def _finish_join(self, state: ClusterState) -> None:
         if state.jobs.without_readings is not self.state.jobs.without_readings:
             self._old_rows += chain.from_iterable(self.state.jobs.rows.values())
-        self.state, self.is_joining = state, False
+        self.state = state
+        self.is_joining = False
 
     def _sources_for(self, request: Request) -> tuple[Source[Any, Any], ...]:
         return serving(self._backend.sources, request.role, request.scheduler, request.cluster)
@@ -159,8 +170,12 @@ class Monitor:
         return [feed for (owner, _), feed in self.feeds.items() if owner is source]
 
     def _drop_unwanted(self, key: AnswerKey) -> None:
-        """A source's last answer is kept, so that going back to a tab sends no command."""
-        (source, _), feed = key, self.feeds[key]
+        """Drops a feed that is no longer wanted, and closes its reader if it can be closed.
+
+        Otherwise a source's last feed is kept, so that going back to a tab sends no command.
+        """
+        source, _ = key
+        feed = self.feeds[key]
         if feed.in_flight:
             return
         if feed.is_closable:
@@ -170,9 +185,10 @@ class Monitor:
             del self.feeds[key]
 
     def _may_poll_service(self, key: AnswerKey) -> bool:
-        """A shared service gets one query at a time from each source, and none during a pause.
+        """Returns whether this query may be sent to a shared service now.
 
-        Services are refreshed in turn, since each thread that parses slows the keys down.
+        A service gets one query at a time from each source, and no refresh during a pause. Services
+        are refreshed in turn, since each thread that parses slows the response to keys.
         """
         source, _ = key
         if self._is_frozen(key) or any(feed.in_flight for feed in self._feeds_of(source)):
@@ -184,12 +200,15 @@ class Monitor:
         return is_its_turn and len(polled) < REFRESHES_AT_ONCE
 
     def _awaits_others(self, key: AnswerKey) -> bool:
-        """The queue, the nodes and the readings then change at once, in one join."""
+        """Returns whether a new answer is held back until the other services have answered.
+
+        The queue, the nodes and the readings then change together, in one join.
+        """
         is_ok = self.feeds[key].snapshot.status == "ok"
         return is_ok and self._is_refreshed(key) and bool(self._being_polled())
 
     def _is_refreshed(self, key: AnswerKey) -> bool:
-        """Whether a service's answer is on show already. A first answer waits for nothing."""
+        """Returns whether a service's answer is already shown. A first answer never waits."""
         return _is_regular_service(self.feeds[key]) and key in self.state.snapshots.by_key
 
     def _being_polled(self) -> list[Source[Any, Any]]:
@@ -202,18 +221,27 @@ class Monitor:
         ]
 
     def _is_frozen(self, key: AnswerKey) -> bool:
-        """A pause holds what is on screen. What is opened meanwhile still gets its first answer."""
+        """Returns whether a pause holds this answer as it is on screen.
+
+        A query that is opened during the pause still gets its first answer.
+        """
         return self.paused and key in self.state.snapshots.by_key
 
 
 def _free_one_by_one(rows: list[JobRow]) -> None:
-    """Python frees 100,000 jobs in one step of about 60 ms, which no key can interrupt."""
+    """Frees the rows one at a time, so that key presses are handled in between.
+
+    Python would free 100,000 jobs in one step of about 60 ms, which nothing can interrupt.
+    """
     while rows:
         rows.pop()
 
 
 def _lead_s(feed: Feed, started: Iterable[Feed]) -> float:
-    """How early it may start. Local sources fall in step, and so share a join and a paint."""
+    """Returns how many seconds early the feed's poll may start.
+
+    Local sources thereby fall into step, and share one join and one repaint.
+    """
     if not feed.policy.local:
         return 0
     intervals = (each.policy.interval_s or 0 for each in started if each.policy.local)

@@ -33,12 +33,16 @@ class OneShotMonitor(Monitor):
 
     @property
     def progress(self) -> float | None:
-        """Of the answers that arrive in parts."""
+        """Returns the lowest progress of the answers that are arriving in parts, or None."""
         shares = (feed.snapshot.progress for feed in self.feeds.values())
         return min((share for share in shares if share is not None), default=None)
 
     def rounds(self, joins_parts: bool = False) -> Iterator[None]:
-        """An answer may raise another query, as the driver's pids do, or be only a part."""
+        """Polls in rounds until nothing is left to poll, and yields after each round.
+
+        An answer may lead to another query, as the driver's pids do, or be only a part of the
+        whole.
+        """
         is_first = True
         while self._poll() or is_first:
             is_first = False
@@ -47,7 +51,7 @@ class OneShotMonitor(Monitor):
             yield
 
     def _poll(self) -> bool:
-        """Returns whether there was anything to poll."""
+        """Runs one round of polls, and returns whether there was anything to poll."""
         wait_s = self.start_due_polls()
         if not self._awaits_answer():
             time.sleep(wait_s or 0)
@@ -75,7 +79,10 @@ class OneShotMonitor(Monitor):
 
 
 def _only_once(policy: Policy, service_timeout_s: float) -> Policy:
-    """A part of an answer is no answer here, so an error is not softened to 'stale'."""
+    """Returns the policy changed to poll only once.
+
+    A report cannot use a partial answer, so an error is not softened to 'stale'.
+    """
     if policy.local:
         return policy._replace(
             interval_s=None, timeout_s=max(policy.timeout_s, LOCAL_TIMEOUT_S), keeps_last_good=False

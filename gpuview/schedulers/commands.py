@@ -11,7 +11,7 @@ from gpuview.schedulers.dialects import DIALECTS
 
 
 class Batch(NamedTuple):
-    """Jobs for one command: of one cluster, and all shown as waiting, running or ended."""
+    """The jobs for one command: all of one cluster, and all shown as pending, running or ended."""
 
     scheduler: str
     cluster: str | None  # None for the default one
@@ -19,7 +19,10 @@ class Batch(NamedTuple):
 
 
 def batches(targets: Iterable[Job], named_clusters: Collection[str]) -> list[Batch]:
-    """Groups the jobs. Waiting ones come first, lest they start in a cancelled job's place."""
+    """Groups the jobs into batches.
+
+    Pending jobs come first, so that they do not start in the place of a cancelled job.
+    """
     found = defaultdict(list)
     for job in sorted(targets, key=lambda job: job.state != "PENDING"):
         cluster = job.cluster if job.cluster in named_clusters else None
@@ -59,7 +62,7 @@ def command_lines(
     ids = [part for job in batch.targets if (part := _unchanged_part(job, records[job.id]))]
     if not ids:
         return []
-    # Told a state, Slurm 22.05 would act on all tasks of a record, whichever are named.
+    # Given a state filter, Slurm 22.05 acts on all tasks of a record, whichever ones are named.
     splits_a_record = any(_splits_a_record(job, records[job.id]) for job in batch.targets)
     shown = None if splits_a_record else batch.targets[0]
     where = [f"--clusters={batch.cluster}"] if batch.cluster else []
@@ -68,6 +71,7 @@ def command_lines(
 
 
 def _unchanged_part(target: Job, records: Sequence[Job]) -> str | None:
+    """Returns the id of the job, or of those of its tasks, still as shown; None if none is."""
     unchanged = [job for job in records if is_as_shown(target, job)]
     if len(unchanged) in (0, len(records)):
         return target.id if unchanged else None
@@ -77,5 +81,6 @@ def _unchanged_part(target: Job, records: Sequence[Job]) -> str | None:
 
 
 def _splits_a_record(target: Job, records: Iterable[Job]) -> bool:
-    chosen, listed = target.task_numbers, (job.task_numbers for job in records)
+    chosen = target.task_numbers
+    listed = (job.task_numbers for job in records)
     return any(tasks & chosen and tasks - chosen for tasks in listed)

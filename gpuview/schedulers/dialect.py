@@ -18,7 +18,7 @@ _ABOVE_ALL_PRIORITIES = 2**33
 
 
 def waits(kind: str, brief: str, message: str, advice: str = "") -> Finding:
-    """Why a job waits. The kind 'never' means that it cannot start as it is."""
+    """Returns a finding on why a job waits. The kind 'never' means it cannot start as it is."""
     return Finding(kind, "bad" if kind == "never" else "info", brief, message, advice)
 
 
@@ -29,31 +29,31 @@ class Dialect(ABC):
     title: str  # for people
     can_plan: bool = False  # whether gpuview can tell when a job would start
     verbs: tuple[str, ...] = ("cancel", "hold", "release")
-    accounting_delay_s: float = 0  # after a job has left the queue, when all is well
-    no_log_signal: int | None = None  # that it reports for a job whose log could not be opened
+    accounting_delay_s: float = 0  # the usual delay until accounting has a job that left the queue
+    no_log_signal: int | None = None  # the signal reported if a job's log could not be opened
     has_queue_positions: bool  # whether the order of its waiting jobs is the order of starting
 
     @abstractmethod
     def process_ids(self, job: Job) -> tuple[str, ...]:
-        """The raw ids under which a process or an exporter may report this job."""
+        """Returns the raw ids under which a process or an exporter may report this job."""
 
     @abstractmethod
     def tasks_id(self, array: str, tasks: str) -> str:
-        """The id of some tasks of an array, such as '4-7,9'."""
+        """Returns the job id for some tasks of an array. `tasks` is a list such as '4-7,9'."""
 
     @abstractmethod
     def is_held(self, job: Job) -> bool: ...
 
     @abstractmethod
     def is_eligible(self, job: Job) -> bool:
-        """Whether it waits only for its turn, and not for a release, another job or a limit."""
+        """Returns whether the job waits only for its turn, not for a release, job or limit."""
 
     @abstractmethod
     def why_waiting(self, job: Job) -> Finding: ...
 
     @abstractmethod
     def meets_constraint(self, node: Node, constraint: str | None) -> bool:
-        """Whether the node has the features that a job asks for. True where that is unknown."""
+        """Returns whether the node has the features that a job asks for, or True if unknown."""
 
     @abstractmethod
     def log_file(self, job: Job, pattern: str, stream: str) -> LogQuery:
@@ -61,7 +61,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def dependencies(self, job: Job) -> list[str]:
-        """The ids of the jobs that it waits for."""
+        """Returns the ids of the jobs that this job waits for."""
 
     @abstractmethod
     def exclude_option(self, nodes: Sequence[str]) -> str: ...
@@ -80,27 +80,27 @@ class Dialect(ABC):
     def request_options(
         self, node: Node, slot: GpuSlot, submission: Submission, time_s: float | None
     ) -> str:
-        """The options that ask for one GPU like this one, and for this time if it is given."""
+        """Returns the options that ask for one GPU like this one, and for `time_s` if given."""
 
     @abstractmethod
     def commands(
         self, action: JobAction, ids: Sequence[str], shown: Job | None = None
     ) -> list[list[str]]:
-        """Returns the command lines that do this to these jobs, one after the other.
+        """Returns the command lines, to be run in order, that apply the action to these jobs.
 
-        Where the scheduler can, they pass over a job whose state is no longer that of `shown`.
+        Where the scheduler can, they skip a job whose state is no longer that of `shown`.
         """
 
     def shell_command(self, job: Job) -> list[str] | None:
-        """That opens a shell in a running job."""
+        """Returns the command that opens a shell in a running job, or None if there is none."""
         return None
 
     def queue_rank(self, job: Job) -> int:
-        """Sorts waiting jobs: the eligible ones first, and then by priority."""
+        """Returns a sort key for pending jobs: the eligible ones first, and then by priority."""
         return (0 if self.is_eligible(job) else _ABOVE_ALL_PRIORITIES) - (job.priority or 0)
 
     def in_queue_order(self, jobs: Iterable[Job]) -> tuple[Job, ...]:
-        """Running jobs by id, followed by waiting jobs by rank."""
+        """Returns the running jobs by id, followed by the pending jobs by rank."""
         by_id = sorted(jobs, key=lambda job: id_order(job.id))
         waiting = sorted((job for job in by_id if job.state == "PENDING"), key=self.queue_rank)
         return (*(job for job in by_id if job.state != "PENDING"), *waiting)

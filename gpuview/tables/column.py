@@ -1,4 +1,4 @@
-"""One definition of a field serves the table, sorting, the filter, export and the help."""
+"""The definition of a column, which serves the table, sorting, the filter, export and help."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,9 @@ from gpuview.text.cells import UNKNOWN, Cell, cell
 
 R = TypeVar("R")
 
-ALWAYS, LEAST = 0, 99  # priorities
+# The highest and the lowest priority of a column.
+ALWAYS = 0
+LEAST = 99
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,26 +26,26 @@ class Column(Generic[R]):
     type: ColumnType = WORD
     # Columns with higher numbers are dropped first when room is short. None: only on the page.
     priority: int | None = None
-    shown_if: Callable[[Settings], object] | None = None  # then its priority is ALWAYS
+    shown_if: Callable[[Settings], object] | None = None  # if true, the priority becomes ALWAYS
     aliases: tuple[str, ...] = ()  # its short names in the filter
     filter_value: Callable[[R], Any] | None = None  # where the filter needs more than the value
-    # Whether a row lacks what it takes to be matched with these values. See `is_unread`.
+    # Tells whether a row lacks the data to be matched against these values. See `is_unread`.
     unread: Callable[[R, Sequence[str]], bool] | None = None
     tone: Callable[[R], str] | None = None
     draw: Callable[[R, int], Cell] | None = None  # for a given width, instead of the type's format
-    draw_heading: Callable[[R, int], Cell] | None = None  # where it depends on the rows
+    draw_heading: Callable[[R, int], Cell] | None = None  # if the heading depends on the rows
     min_width: int | None = None  # if set, the column may be cut or drawn this narrow
     max_width: int | None = None  # if set, the column grows up to this wide
-    wraps: bool = False  # as the last column of a report or a page, it goes on in further lines
-    may_move_up: bool = False  # to the line above the table, where all rows have the same value
-    is_chosen: bool = False  # by the user, so it stays even if it tells nothing
-    label: str | None = None  # on the page, where the heading alone would mislead
+    wraps: bool = False  # whether it wraps when it is the last column of a report or a page
+    may_move_up: bool = False  # it moves above the table if all rows have the same value
+    is_chosen: bool = False  # the user chose it, so it stays even if it is empty or uniform
+    label: str | None = None  # replaces the heading on the page, if that alone would mislead
     exported: bool = True  # False for a column that only redraws others
     live: bool = False  # left out of reports, which read only once
     is_sampled: bool = False  # it takes several readings, which a report waits for only if asked
 
     def with_priority(self, priority: int | None) -> "Column[R]":
-        """For a table that shares this column with others."""
+        """Returns a copy with another priority, for a table that shares the column with others."""
         return replace(self, priority=priority)
 
     @property
@@ -59,7 +61,7 @@ class Column(Generic[R]):
         return bool(self.unread) or self.type.is_measured
 
     def is_unread(self, row: R, wanted: Sequence[str]) -> bool:
-        """A value that could not be read, as against one that does not apply to the row."""
+        """Returns whether the row's value could not be read, as opposed to not applying to it."""
         return self.unread(row, wanted) if self.unread else self.value(row) is None
 
     def text(self, row: R) -> str | None:

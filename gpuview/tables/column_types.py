@@ -24,7 +24,7 @@ def _identity(value: Any) -> Any:
 
 @lru_cache(maxsize=8192)
 def natural(text: str) -> list[Any]:
-    """Orders 'gpu9' before 'gpu10'."""
+    """Returns a sort key that orders 'gpu9' before 'gpu10'."""
     parts: list[Any] = re.split(r"(\d{1,18})", text.lower())
     parts[1::2] = map(int, parts[1::2])
     return parts
@@ -59,7 +59,7 @@ def _match_state(wanted: str) -> Predicate:
 
 
 def _match_gpu_type(wanted: str) -> Predicate:
-    """'a100' is also a word of 'nvidia_a100_80gb'; 'a10' is not."""
+    """Matches a GPU type or a word of it: 'a100' matches 'nvidia_a100_80gb', but 'a10' does not."""
     whole = _match_whole(wanted)
     return lambda value: whole(value) or any(map(whole, re.split("[-_ ]", value)))
 
@@ -103,7 +103,7 @@ def _parse_size(text: str) -> float:
     return units.parse_size(text)
 
 
-def _plain(_typed: str) -> None:
+def _no_reading(_typed: str) -> None:
     return None
 
 
@@ -126,7 +126,7 @@ def _node_reading(typed: str) -> str | None:
 
 
 def _order_findings(findings: Sequence[Finding]) -> tuple[int, str]:
-    """The most serious first."""
+    """Returns a sort key that puts the rows with the most serious findings first."""
     return min(
         ((SEVERITIES.index(f.severity), f.kind) for f in findings), default=(len(SEVERITIES), "")
     )
@@ -147,17 +147,20 @@ def _format_indices(indices: Mapping[str, Sequence[int]]) -> str:
 
 
 class ColumnType(NamedTuple):
-    """A list or a mapping matches where one of its items does."""
+    """How the values of one type are formatted, sorted, exported and matched by the filter.
+
+    A list or a mapping matches if one of its items does.
+    """
 
     format: Callable[[Any], str] = str
     order: Callable[[Any], Any] = str.lower
     export: Callable[[Any], Any] = _identity
     matcher: Callable[[str], Predicate] = _match_whole
-    parse: Callable[[str], float] | None = None  # numbers have it, and are compared with <, = or >
-    is_name: bool = False  # then it is cut in the middle
-    is_measured: bool = False  # then a missing value is one that could not be read
-    # For a typed value that can be meant in two ways: how it is read, and how to write the other.
-    reading: Callable[[str], str | None] = _plain
+    parse: Callable[[str], float] | None = None  # set for numbers, which compare with <, = or >
+    is_name: bool = False  # a name that is too wide is cut in the middle
+    is_measured: bool = False  # if so, a missing value is one that could not be read
+    # Returns a note for an ambiguous typed value: how it is read, and how to write the alternative.
+    reading: Callable[[str], str | None] = _no_reading
     export_flat: Callable[[Any], Any] | None = None  # for CSV, where `export` has too many levels
 
 

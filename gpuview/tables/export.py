@@ -1,4 +1,4 @@
-"""Rows as JSON and as CSV."""
+"""Exports rows as JSON and as CSV."""
 
 import csv
 import io
@@ -98,13 +98,13 @@ def as_csv(
 
 def _csv_value(value: object) -> object:
     value = flatten(value)
-    # The apostrophe makes a spreadsheet show the text, where it would run it.
+    # The apostrophe makes a spreadsheet show the text instead of running it as a formula.
     is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if is_formula else value
 
 
 def flatten(value: object, separator: str = ";") -> object:
-    """Lists and mappings as text: 'a;b', 'gpu01=0 1;gpu02=3'."""
+    """Flattens lists and mappings into text such as 'a;b' or 'gpu01=0 1;gpu02=3'."""
     if isinstance(value, dict):
         return separator.join(f"{key}={flatten(item, ' ')}" for key, item in value.items())
     if isinstance(value, list | tuple):

@@ -19,7 +19,7 @@ _COMPARE = {
 
 
 class FilterError(ValueError):
-    """The message is a hint for whoever typed the filter."""
+    """An invalid filter. The message is a hint for whoever typed it."""
 
 
 class Term(NamedTuple):
@@ -28,10 +28,10 @@ class Term(NamedTuple):
     operator: str
     values: tuple[str, ...]
     negated: bool
-    reading: str | None = None  # how it was read, where it can be meant in two ways
+    reading: str | None = None  # a note on how the term was read, if it is ambiguous
 
     def mistake(self, column_type: ColumnType) -> str | None:
-        """Why it makes no sense for a field of this type."""
+        """Returns why the term is invalid for a field of this type, or None if it is valid."""
         try:
             self.predicate(column_type)
         except ValueError as error:
@@ -40,10 +40,8 @@ class Term(NamedTuple):
 
     def predicate(self, column_type: ColumnType) -> Predicate:
         if column_type.parse:
-            compare, numbers = (
-                _COMPARE[self.operator],
-                [column_type.parse(each) for each in self.values],
-            )
+            compare = _COMPARE[self.operator]
+            numbers = [column_type.parse(each) for each in self.values]
             return lambda value: any(compare(value, number) for number in numbers)
         if self.operator not in ":=":
             raise ValueError(f"'{self.field}' is not a number: write {self.field}:…")
@@ -68,7 +66,7 @@ def fields_of(columns: Iterable[Column[R]]) -> dict[str, Column[R]]:
 
 
 class Filter(NamedTuple):
-    """A row is kept if it matches every term."""
+    """A list of terms. A row is kept if it matches every term."""
 
     terms: tuple[Term, ...] = ()
 
@@ -83,12 +81,12 @@ class Filter(NamedTuple):
         return [term.reading for term in self.terms if term.reading]
 
     def wanted(self, field: str) -> tuple[str, ...]:
-        """The values that the first positive term on this field asks for."""
+        """Returns the values that the first positive term on this field asks for."""
         terms = (term for term in self.terms if term.field == field and not term.negated)
         return next((term.values for term in terms), ())
 
     def admits(self, field: str, column_type: ColumnType, value: object) -> bool:
-        """Whether this one value passes the terms on its field."""
+        """Returns whether the value passes all the terms on this field."""
         return all(
             term.predicate(column_type)(value) != term.negated for term in self.only(field).terms
         )
@@ -100,14 +98,17 @@ class Filter(NamedTuple):
         return Filter(tuple(term for term in self.terms if term.field not in fields))
 
     def with_term(self, field: str, *values: str, sign: str = ":") -> "Filter":
-        """In place of the terms that it has on this field. With no values, they just go."""
+        """Returns the filter with its terms on this field replaced, or removed if no values."""
         kept = tuple(term for term in self.terms if term.field != field)
         quoted = (f'"{value}"' if " " in value else value for value in values)
         term = Term(f"{field}{sign}{','.join(quoted)}", field, sign, values, False)
         return Filter((*kept, term) if values else kept)
 
     def _columns(self, columns: Iterable[Column[R]]) -> dict[Term, Column[R]]:
-        """A name may be a list in one table and a count in another, as 'jobs' is."""
+        """Returns the column of each term that is valid for these columns.
+
+        A field may be a list in one table and a count in another, as 'jobs' is.
+        """
         known = fields_of(columns)
         named = (
             (term, known[term.field]) for term in self.terms if term.field and term.field in known
@@ -120,7 +121,7 @@ class Filter(NamedTuple):
 
     def apply(self, columns: Sequence[Column[R]], rows: Sequence[R]) -> Sequence[R]:
         known = self._columns(columns)
-        # Words come last: they are the costly ones.
+        # Bare words are applied last, since they cost the most.
         for term in sorted(self.terms, key=lambda term: term.field is None):
             if term.field is None:
                 found = _search(columns, rows, term.values[0].lower())
@@ -134,7 +135,7 @@ class Filter(NamedTuple):
         return rows
 
     def unjudged(self, columns: Sequence[Column[R]], rows: Sequence[R]) -> int:
-        """How many rows no term rules out, and at least one cannot tell about."""
+        """Counts the rows that no term rules out, but that lack the data for at least one term."""
         doubtful = {term: c for term, c in self._columns(columns).items() if c.may_be_unread}
         if not doubtful:
             return 0
@@ -145,12 +146,16 @@ class Filter(NamedTuple):
         for term, column in doubtful.items():
             here = {id(row) for row in rows if column.is_unread(row, term.values)}
             kept = here.union(map(id, Filter((term,)).apply(columns, rows)))
-            rows, unread = [row for row in rows if id(row) in kept], unread | here
+            rows = [row for row in rows if id(row) in kept]
+            unread |= here
         return sum(id(row) in unread for row in rows)
 
 
 def _test_each(value_of: Callable[[R], Any], rows: Sequence[R], predicate: Predicate) -> list[bool]:
-    """Each distinct value is tested once: 100,000 jobs have a few hundred users."""
+    """Returns, for each row, whether its value passes the predicate.
+
+    Each distinct value is tested only once, since 100,000 jobs have only a few hundred users.
+    """
     values = list(map(value_of, rows))
     try:
         passed = {value for value in set(values) if value is not None and predicate(value)}
@@ -177,7 +182,10 @@ def _is_text(column: Column[R]) -> bool:
 
 
 def _holds_word(column: Column[R], rows: Sequence[R], word: str) -> Iterable[bool]:
-    """Most columns do not have the word at all, which their few distinct values tell."""
+    """Returns, for each row, whether the column's text contains the word; empty if none does.
+
+    The distinct values are checked first: they are few, and most columns lack the word altogether.
+    """
     format = column.type.format
     try:
         distinct = set(map(column.value, rows)) - {None}
@@ -188,5 +196,8 @@ def _holds_word(column: Column[R], rows: Sequence[R], word: str) -> Iterable[boo
 
 
 def _could_hold(column: Column[R], word: str) -> bool:
-    """Job ids are all different, so they cost the most to search, and have no letters."""
+    """Returns False for a column of job ids if the word has a letter, which no id has.
+
+    Job ids are all different, so they cost the most to search.
+    """
     return column.type is not JOB or not any(map(str.isalpha, word))

@@ -37,7 +37,10 @@ def parse(text: str, vocabulary: Vocabulary, me: str) -> Filter:
 
 
 def checked(wanted: Filter, vocabulary: Vocabulary, me: str) -> Filter:
-    """Raises FilterError for a term that suits no table. Notes how the others were read."""
+    """Validates a filter, replaces the user 'me', and notes how ambiguous terms were read.
+
+    Raises FilterError for a term that suits no table.
+    """
     terms = []
     for term in wanted.terms:
         if term.field:
@@ -54,7 +57,10 @@ def checked(wanted: Filter, vocabulary: Vocabulary, me: str) -> Filter:
 
 
 def _joined(tokens: Sequence[str], vocabulary: Vocabulary) -> list[str]:
-    """'util < 10' and 'user:alice, bob' are one term each, and all terms hold without 'and'."""
+    """Joins the tokens of terms typed with spaces, such as 'util < 10' or 'user:alice, bob'.
+
+    An 'and' between terms is dropped, since all terms must hold anyway.
+    """
     joined: list[str] = []
     for at, token in enumerate(tokens):
         if joined and _continues(joined[-1].removeprefix("!"), token, vocabulary):
@@ -76,7 +82,8 @@ def _continues(last: str, token: str, vocabulary: Vocabulary) -> bool:
 
 
 def _term(token: str, vocabulary: Vocabulary) -> Term:
-    negated, body = token.startswith("!"), token.removeprefix("!")
+    negated = token.startswith("!")
+    body = token.removeprefix("!")
     if token.count('"') % 2:
         raise FilterError("a quote is not closed")
     if not (match := _TERM.fullmatch(body)):
@@ -85,12 +92,15 @@ def _term(token: str, vocabulary: Vocabulary) -> Term:
         is_or = body.lower() in ("or", "||")
         reading = f"'{body}' is searched for as a word; for one of several, write user:a,b"
         return Term(token, None, "", (word,), negated, reading if is_or else None)
-    field, sign, values = match[1].lower(), match[2], split_list(match[3].replace('"', ""))
+    field = match[1].lower()
+    sign = match[2]
+    values = split_list(match[3].replace('"', ""))
     if field not in vocabulary:
         hint = suggest(field, vocabulary) or "; to search for it, put it in quotes"
         raise FilterError(f"no field '{field}'{hint}")
     if not (values := list(filter(None, map(str.strip, values)))):
         raise FilterError(f"'{token}' needs a value")
     if sign in ("!=", "=="):
-        sign, negated = "=", negated != (sign == "!=")
+        negated = negated != (sign == "!=")
+        sign = "="
     return Term(token, field, sign, tuple(values), negated)

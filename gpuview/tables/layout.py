@@ -37,7 +37,7 @@ class _Uncut(NamedTuple):
 
 
 def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
-    """The width that each column's cells would like; 0 where none of them has a value."""
+    """Returns the width that each column's cells need, or 0 if none of them has a value."""
     return {c.key: _uncut(c, rows).width for c in columns if c.priority is not None}
 
 
@@ -105,7 +105,7 @@ class Layout(Generic[R]):
     def all_lines(
         self, rows: Sequence[R], uncut: Mapping[str, _Uncut], me: str | None
     ) -> Iterator[Cell]:
-        """Like `line` for each row, but a last column that wraps is not cut."""
+        """Yields the lines of all rows, as `line` does, but wraps a last column that may wrap."""
 
         def cells_of(column: Column[R], width: int) -> Iterator[Cell]:
             wanted, cells = uncut[column.key]
@@ -156,7 +156,10 @@ def _ends_flush(column: Column[Any]) -> bool:
 
 
 def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -> Layout[R]:
-    """Columns stand two cells apart, unless that costs one that matters."""
+    """Chooses the columns that fit the width, and their widths.
+
+    Columns stand two cells apart, or one if two would squeeze out an important column.
+    """
 
     def worth(layout: Layout[R]) -> int:
         important = ((c, w) for c, w in layout.columns if (c.priority or 0) <= IMPORTANT)
@@ -168,7 +171,7 @@ def plan(table: Table[R], measured: Mapping[str, int], width: int, sort: Sort) -
 def _plan(
     table: Table[R], measured: Mapping[str, int], width: int, sort: Sort, gap: int
 ) -> Layout[R]:
-    """Admit columns by priority while they fit, then share out what is left."""
+    """Admits columns by priority while they fit, and then shares out the remaining room."""
     # In a pipe every column stays, so that a script finds each field in its place.
     keeps_empty = width >= UNLIMITED or not any(measured.values())
     candidates = [
@@ -192,7 +195,7 @@ def _plan(
     shown = [column for column in candidates if column.key in widths]
     elastic = [column.key for column in shown if column.min_width]
 
-    # Where even the essentials do not fit, text gives way. A number is never cut: it goes whole.
+    # If even the essential columns do not fit, text is narrowed. A number is dropped, never cut.
     texts = [column.key for column in shown if column.min_width and not column.max_width]
     while room < 0 and (widest := max(texts, key=widths.__getitem__, default=None)):
         if widths[widest] <= NARROWEST_TEXT:
@@ -215,12 +218,12 @@ def _plan(
 
 
 def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None) -> list[Cell]:
-    """A whole table as lines, its header first."""
+    """Returns a whole table as lines, its header first."""
     return list(render_lazily(table, rows, width, me))
 
 
 def render_lazily(table: Table[R], rows: Sequence[R], width: int, me: str | None) -> Iterator[Cell]:
-    """For a report, whose lines would take more memory than its rows."""
+    """Yields a table's lines one by one, since a report's lines take more memory than its rows."""
     rows = [*rows, table.footer(rows)] if table.footer and len(rows) > 1 else rows
     uncut = {c.key: _uncut(c, rows) for c in table.columns if c.priority is not None}
     layout = plan(table, {key: each.width for key, each in uncut.items()}, width, Sort())

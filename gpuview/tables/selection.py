@@ -1,4 +1,4 @@
-"""From all of a table's rows to those that are shown: filter, group and sort."""
+"""Filters, groups and sorts a table's rows into those that are shown."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -40,7 +40,7 @@ def select(
     rows, unjudged = _matching(table, everything, wanted)
     if by is None:
         return Selection(table, ordered(table, rows, sort), rows, everything, unjudged)
-    # From the rows, since one job may be in several groups.
+    # The grand total comes from the rows, since one job may be in several groups.
     groups = _with_capacity(
         table, [Group(WHOLE, rows), *group(table, rows, by)], capacity, wanted, by
     )
@@ -56,7 +56,10 @@ def select_totals(
     by: str,
     capacity: Callable[[], Sequence[R]] = tuple,
 ) -> Selection:
-    """Like `select`, but keeps no rows. Every total must be a sum, and come from `Group.total`."""
+    """Filters, groups and sorts like `select`, but part by part, and keeps only the totals.
+
+    Every total must be a sum, and come from `Group.total`.
+    """
 
     def summed(new: Group[R], known: Group[R] | None) -> Group[R]:
         for total in table.totals:
@@ -64,7 +67,8 @@ def select_totals(
         return added_up(new.names, [known, new] if known else [new])
 
     groups: dict[Names, Group[R]] = {}
-    whole, cuts_rows = None, not table.pieces.keys().isdisjoint(by.split(","))
+    whole = None
+    cuts_rows = not table.pieces.keys().isdisjoint(by.split(","))
     last: Sequence[R] = ()
     unjudged = 0
     for part in filter(None, parts):
@@ -85,11 +89,15 @@ def select_totals(
 def _with_capacity(
     table: Table[R], groups: list[Group[R]], capacity: Sequence[R], wanted: Filter, by: str
 ) -> list[Group[R]]:
-    """The whole comes first. What had a capacity and no use gets a group too."""
+    """Attaches the capacity to the groups, of which the first is the grand total.
+
+    Capacity that nothing used gets a group too.
+    """
     on_rows = set(wanted.terms).difference(wanted.ignored(table.columns))
     if not capacity or any(term.field not in table.capacity_filters for term in on_rows):
         return groups
-    (whole, *others), (capacity, _) = groups, _matching(table, capacity, wanted)
+    whole, *others = groups
+    capacity, _ = _matching(table, capacity, wanted)
     by_names = {each.names: each for each in others}
     if set(named := by.split(",")) <= set(table.capacity_groupings):
         for each in (each for each in group(table, capacity, by) if all(each.names[: len(named)])):
@@ -107,7 +115,10 @@ def _matching(table: Table[R], rows: Sequence[R], wanted: Filter) -> tuple[Seque
 def _ranked(
     table: Table[R], whole_first: Sequence[Group[R]], wanted: Filter, sort: Sort, by: str
 ) -> tuple[Table[Group[R]], Sequence[Group[R]]]:
-    """The terms that the rows have no field for may be about the totals."""
+    """Returns the summary table and its groups, filtered and sorted.
+
+    Filter terms for which the rows have no field are applied to the groups' totals.
+    """
     whole, *groups = whole_first
     summary = summary_table(table, by, table.more_totals(groups) if table.more_totals else ())
     only_in_total = (
@@ -120,14 +131,14 @@ def _ranked(
     if set(by.split(",")).isdisjoint(TIME_GROUPINGS):
         for total in reversed(table.totals[:2]):
             ranked = ordered(summary, ranked, Sort(total.key))
-        if "," in by:  # those with the same first name stay together
+        if "," in by:  # groups with the same value of the first field stay together
             places = {name: at for at, name in enumerate(dict.fromkeys(g.name for g in ranked))}
             ranked = sorted(ranked, key=lambda each: places[each.name])
     return summary, ordered(summary, ranked, sort)
 
 
 def ordered(table: Table[R], rows: Sequence[R], sort: Sort) -> Sequence[R]:
-    """Numbers sort descending, text ascending, unknown values last. The sort is stable."""
+    """Returns the rows in a stable sort: numbers descending, text ascending, unknowns last."""
     if not (column := table.column(sort.key)):
         return rows[::-1] if sort.reverse else rows
     values = list(map(column.value, rows))
@@ -178,7 +189,7 @@ def _by_name(groups: Iterable[Group[R]]) -> list[Group[R]]:
 def summary_table(
     table: Table[R], by: str, more: tuple[Column[Group[R]], ...] = ()
 ) -> Table[Group[R]]:
-    """Raises ValueError."""
+    """Returns the table whose rows are the groups by `by`. Raises ValueError if it is invalid."""
 
     def name_column(at: int, field: str) -> Column[Group[R]]:
         def value(group: Group[R]) -> str | None:

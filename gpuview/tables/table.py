@@ -26,12 +26,12 @@ class Group(Generic[R]):
     def __init__(self, names: Names, rows: Sequence[R], capacity: "Group[R] | None" = None) -> None:
         self.names = names
         self.rows = rows
-        self.capacity = capacity  # of rows that stand for all that there was to use
+        self.capacity = capacity  # a group whose rows stand for all that was available
         self._totals: dict[object, Any] = {}
         self._derived: dict[object, Any] = {}
 
     def with_capacity(self, capacity: "Group[R]") -> "Group[R]":
-        """The totals are kept: the rows that they came from may be gone."""
+        """Returns a copy with this capacity. It keeps the totals, whose rows may be gone."""
         group = Group(self.names, self.rows, capacity)
         group._totals |= self._totals
         return group
@@ -41,14 +41,14 @@ class Group(Generic[R]):
         return self.names[0]
 
     def total(self, add_up: Callable[[Sequence[R]], T]) -> T:
-        """A total is drawn many times, and a group may hold 100,000 rows."""
+        """Returns `add_up(rows)`, cached because it is drawn often and may cover 100,000 rows."""
         if add_up not in self._totals:
             self._totals[add_up] = add_up(self.rows)
         found: T = self._totals[add_up]
         return found
 
     def derived(self, derive: Callable[[S], T], add_up: Callable[[Sequence[R]], S]) -> T:
-        """A figure that is no sum itself, but follows from one."""
+        """Returns a cached figure that is not a sum itself, but is derived from one."""
         if derive not in self._derived:
             self._derived[derive] = derive(self.total(add_up))
         found: T = self._derived[derive]
@@ -56,7 +56,7 @@ class Group(Generic[R]):
 
 
 def added_up(names: Names, parts: Sequence[Group[R]]) -> Group[R]:
-    """A group without rows, whose totals are the sums of those that the parts have worked out."""
+    """Returns a group without rows, whose totals are the sums of the parts' cached totals."""
     whole = Group[R](names, ())
     for part in parts:
         for add_up, value in part._totals.items():
@@ -94,10 +94,10 @@ class Table(Generic[R]):
         default_factory=dict
     )
 
-    capacity_groupings: tuple[str, ...] = ()  # by which capacity can be grouped too
-    capacity_filters: tuple[str, ...] = ()  # and filtered
+    capacity_groupings: tuple[str, ...] = ()  # the fields by which capacity can be grouped too
+    capacity_filters: tuple[str, ...] = ()  # the fields by which capacity can be filtered too
 
-    # Scripts read CSV by position, so a new column is named here, wherever it is drawn.
+    # The columns that go last in CSV. Scripts read it by position, so list each new column here.
     csv_last: tuple[str, ...] = ()
     totals_csv_last: tuple[str, ...] = ()
 
@@ -106,7 +106,10 @@ class Table(Generic[R]):
         return fields_of(self.columns)
 
     def grouping_fields(self, by: str) -> list[str]:
-        """`by` names one or two, with a comma. Raises ValueError."""
+        """Returns the fields that `by` names, followed by those needed to tell groups apart.
+
+        `by` names one field, or two with a comma. Raises ValueError.
+        """
         named = by.split(",")
         if not self.groupings:
             raise ValueError("is not for this report")
@@ -116,7 +119,10 @@ class Table(Generic[R]):
         return list(dict.fromkeys((*named, *outer)))
 
     def with_columns(self, names: Sequence[str]) -> "Table[R]":
-        """Only these, in this order. Raises ValueError for a name that it does not have."""
+        """Returns the table with only these columns, in this order.
+
+        Raises ValueError for an unknown name.
+        """
         known = {column.key: column for column in self.columns} | dict(self.fields)
         names = [name.lower() for name in names]
         if unknown := [name for name in names if name not in known]:
@@ -126,12 +132,15 @@ class Table(Generic[R]):
         return replace(self, columns=columns, banner=None, csv_last=())
 
     def advice_on(self, wrong_name: str, names: Iterable[str]) -> str:
-        """The end of an error message: the nearest name, and all the columns."""
+        """Returns the end of an error message, with the nearest name and a list of the columns."""
         keys = ", ".join(column.key for column in self.columns if column.exported)
         return f"{suggest(wrong_name, names) or '.'} The columns are: {keys}"
 
     def shared_by(self, rows: Sequence[R]) -> list[tuple[Column[R], str]]:
-        """The columns that may move up and have one value in all rows, the most important first."""
+        """Returns the columns that may move up and have one value in all rows, with its text.
+
+        The most important column comes first.
+        """
         found = []
         movable = (c for c in self.columns if c.may_move_up and not c.is_chosen)
         for column in (column for column in movable if column.priority is not None):
@@ -143,7 +152,7 @@ class Table(Generic[R]):
         return sorted(found, key=lambda pair: pair[0].priority or 0)
 
     def showing(self, names: Sequence[str]) -> "Table[R]":
-        """Like `with_columns`, but the others stay as fields that are not drawn."""
+        """Returns the table with only these columns drawn. The others stay as hidden fields."""
         shown = self.with_columns(names).columns
         keys = {column.key for column in shown}
         hidden = (column.with_priority(None) for column in self.columns if column.key not in keys)
@@ -166,7 +175,7 @@ class Table(Generic[R]):
         return next((column for column in self.columns if column.key == key), None)
 
     def values(self, row: R, name: str) -> tuple[Any, ...]:
-        """A row's values for a field, whether it has one, several or none."""
+        """Returns a row's values for a field as a tuple, whether it has one, several or none."""
         value = self.fields[name].value(row) if name in self.fields else None
         if value is None:
             return ()
@@ -175,6 +184,6 @@ class Table(Generic[R]):
         return tuple(value) if isinstance(value, tuple | Mapping) else (value,)
 
     def facts(self, row: R, *without: str) -> list[tuple[str, str | None]]:
-        """The label and the text of every field of the row that has a value."""
+        """Returns the label and the text of every field of the row that has a value."""
         columns = (c for c in self.columns if c.exported and c.key not in without)
         return [(c.label or c.heading, text) for c in columns if (text := c.text(row))]

@@ -35,17 +35,17 @@ def toned(spans: Cell, tone: str) -> Cell:
 
 
 def dimmed(spans: Cell) -> Cell:
-    """For what is out of date. It loses its own colours, and those that fill it too."""
+    """Returns the text styled as out of date, without its own foreground and fill colours."""
     return cell(plain(spans), "stale")
 
 
 def backed(spans: Cell, tone: str) -> Cell:
-    """Like `toned`, but what is filled with a colour of its own keeps that."""
+    """Adds a tone beneath the text's own, so that a segment with its own fill keeps that fill."""
     return tuple((text, f"{tone} {own}") for text, own in spans)
 
 
 def merged(spans: Iterable[Segment]) -> Cell:
-    """Neighbours of one tone become one segment."""
+    """Merges neighbouring segments that have the same tone."""
     runs = groupby(spans, key=itemgetter(1))
     return tuple(("".join(map(itemgetter(0), run)), tone) for tone, run in runs)
 
@@ -56,7 +56,7 @@ def width_of(spans: Cell) -> int:
 
 
 def changed_width(old: Cell, new: Cell) -> int:
-    """From the left edge to the end of the last segment in which two lines differ."""
+    """Returns the width from the left edge to the end of the last segment that has changed."""
     pairs = zip(reversed(old), reversed(new), strict=False)
     same = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
     before, after = (width_of(line[: len(line) - same]) for line in (old, new))
@@ -65,13 +65,16 @@ def changed_width(old: Cell, new: Cell) -> int:
 
 @lru_cache(maxsize=2048)  # most cells are as they were a second ago
 def fit(spans: Cell, width: int, right: bool = False) -> Cell:
-    """Pad to the width, or cut to it with an ellipsis."""
+    """Pads the text to the width, or cuts it to the width with an ellipsis."""
     spare = width - width_of(spans)
     if spare >= 0:
         padding = ((" " * spare, ""),) if spare else ()
         return padding + spans if right else spans + padding
-    kept, room = [], _cut_at(plain(spans), width)
-    for text, tone in spans if width > 0 else ():
+    if width <= 0:
+        return ()
+    kept = []
+    room = _cut_at(plain(spans), width)
+    for text, tone in spans:
         if cell_len(text) > room:
             kept.append((set_cell_size(text, room) + "…", tone))
             return fit(tuple(kept), width, right)
@@ -81,7 +84,7 @@ def fit(spans: Cell, width: int, right: bool = False) -> Cell:
 
 
 def _cut_at(text: str, width: int) -> int:
-    """Where the ellipsis goes: between words, unless that would empty over half the width."""
+    """Returns the column for the ellipsis: between words, unless that wastes half the width."""
     edge = max(width - 1, 0)
     if set_cell_size(text, width).endswith(" "):
         return edge
@@ -90,7 +93,7 @@ def _cut_at(text: str, width: int) -> int:
 
 
 def without_middle(spans: Cell, width: int) -> Cell:
-    """Cuts a name that is too wide in its middle: the names of a sweep differ at the end."""
+    """Shortens a name by cutting out its middle, since the names in a sweep differ at the end."""
     if width_of(spans) <= width or width < 3:
         return spans
     characters = [(character, tone) for text, tone in spans for character in text]
@@ -103,7 +106,8 @@ def without_middle(spans: Cell, width: int) -> Cell:
             kept.append(each)
         return kept
 
-    head, tail = within(characters, (width - 1) // 2), within(reversed(characters), width // 2)
+    head = within(characters, (width - 1) // 2)
+    tail = within(reversed(characters), width // 2)
     return merged([*head, ("…", "dim"), *reversed(tail)])
 
 
@@ -113,7 +117,7 @@ def fit_name(name: Cell, width: int) -> Cell:
 
 
 def spread(left: Cell, right: Cell, width: int) -> Cell:
-    """Both ends of one line. The right one gives way."""
+    """Returns a line with one text at each end. If room is short, the right one is cut."""
     room = width - width_of(left) - 2
     if room < 4:
         return fit(left, width)
@@ -128,14 +132,14 @@ def wrap(spans: Cell, width: int) -> list[Cell]:
             for piece in chop_cells(word, width):
                 if width_of(lines[-1]) + cell_len(piece.rstrip()) > width and piece.strip():
                     lines.append(())
-                # Blanks that hang over the edge would have the line cut, and its last word too.
+                # Drop trailing blanks past the edge, or `fit` would cut the line's last word.
                 kept = min(cell_len(piece), width - width_of(lines[-1]))
                 lines[-1] += ((set_cell_size(piece, kept), tone),)
     return lines
 
 
 def wrap_within(spans: Cell, width: int, most_lines: int) -> list[Cell]:
-    """What does not fit is cut with an ellipsis."""
+    """Wraps the text to at most `most_lines` lines, and cuts the rest with an ellipsis."""
     lines = wrap(spans, width)
     if len(lines) <= most_lines:
         return lines

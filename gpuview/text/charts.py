@@ -1,4 +1,4 @@
-"""Bars and sparklines out of block characters."""
+"""Draws bars, sparklines and stacked graphs with block characters."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,14 +12,14 @@ LOW_PCT = 25
 
 
 def util_tone(pct: float | None, is_held: bool = True) -> str:
-    """For a figure. Health is plain, and 0% is trouble where the GPU is held."""
+    """Returns the tone for a utilisation figure: plain if healthy, a warning at 0% if held."""
     if pct is None or (pct < 1 and not is_held):
         return "dim"
     return "warn" if pct < 1 else "low" if pct < LOW_PCT else ""
 
 
 def gauge(pct: float | None, figure: Cell, width: int, figure_width: int, tone: str) -> Cell:
-    """A bar with its figure at the right. Where the level is unknown there is no bar."""
+    """Draws a bar with its figure at the right, or only the figure if the level is unknown."""
     length = width - max(figure_width, width_of(figure)) - 1
     if pct is None or length < 3:
         return fit(figure, width, right=True)
@@ -32,9 +32,13 @@ def percent_gauge(pct: float | None, width: int, tone: str, figure_tone: str = "
 
 
 def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -> Cell:
-    """Parts of a whole, as (amount, character, tone). What is there at all gets a character."""
+    """Draws a bar of the parts of a whole, each given as (amount, character, tone).
+
+    Every part above zero gets at least one character.
+    """
     spans: list[Segment] = []
-    drawn, so_far = 0, 0.0
+    drawn = 0
+    so_far = 0.0
     for at, (amount, character, tone) in enumerate(parts, 1):
         so_far += amount
         to_come = sum(part[0] > 0 for part in parts[at:]) + (
@@ -48,7 +52,7 @@ def stacked(parts: Sequence[tuple[float, str, str]], whole: float, width: int) -
 
 
 def sparkline(levels: Sequence[float | None], tone: str = "util", zero_tone: str = "dim") -> Cell:
-    """Percentages. It stops short of the full block, so that rows do not run together."""
+    """Draws percentages as a sparkline. It avoids the full block, so that rows stay apart."""
     return merged(spark(level, tone, zero_tone) for level in levels)
 
 
@@ -60,12 +64,15 @@ def spark(level: float | None, tone: str = "util", zero_tone: str = "dim") -> Se
 
 
 def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Segment]]:
-    """For each line, a block of each bar. Where two parts meet in a block, it has both tones."""
+    """Draws stacked vertical bars as lines from the top down, with one block for each bar.
+
+    A block in which two parts meet has both their tones.
+    """
 
     def blocks(parts: Sequence[float]) -> list[Segment]:
         if not any(parts):
             return [("·", "track"), *[(" ", "")] * (height - 1)]
-        eighths: list[int] = []  # from the bottom, the part that each belongs to
+        eighths: list[int] = []  # the part that each eighth of a line belongs to, from the bottom
         for at, upto in enumerate(accumulate(parts)):
             eighths += [at] * (round(8 * height * upto / top) - len(eighths))
         eighths = eighths or [parts.index(max(parts))]

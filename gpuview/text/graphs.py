@@ -15,17 +15,21 @@ from gpuview.text.time_axis import time_axis
 
 Points = Sequence[tuple[float, float | None]]  # times and values, the oldest first
 
-SHORTEST_SPAN_S, STEP_GROWTH = 60, 1.1
-NARROWEST, SCALE_WIDTH, GAP = 34, 5, 2
-LOWEST, TALLEST = 2, 9
+SHORTEST_SPAN_S = 60
+STEP_GROWTH = 1.1
+NARROWEST = 34
+SCALE_WIDTH = 5
+GAP = 2
+LOWEST = 2
+TALLEST = 9
 FRAME_HEIGHT = 2  # the title and the axis
 NO_READING: Segment = ("╌", "track")
 
 
 class Series(NamedTuple):
     title: str
-    traces: Sequence[Points]  # of several, the mean is drawn
-    top: float | None  # of the scale, unless a value is higher
+    traces: Sequence[Points]  # if there are several, their mean is drawn
+    top: float | None  # the top of the scale, unless a value is higher
     format: Callable[[float], str]
     tone: str
     note: Cell = ()
@@ -48,7 +52,10 @@ class Steps(NamedTuple):
         return self.end - self.step_s * self.width
 
     def means(self, points: Points) -> list[float | None]:
-        """A step without a sample takes the next one, if that reaches back to it."""
+        """Returns the mean of the points in each step.
+
+        A step without a sample takes the next sample's value, if that sample covers the step.
+        """
         if not points:
             return [None] * self.width
         times, values = zip(*points, strict=True)
@@ -65,7 +72,10 @@ class Steps(NamedTuple):
 
 
 def steps_over(traces: Sequence[Points], width: int) -> Steps:
-    """Steps come in fixed sizes and places, so that the past does not flicker as samples come."""
+    """Returns `width` steps that span the traces.
+
+    Steps have fixed sizes and boundaries, so that the past does not flicker as samples arrive.
+    """
     first = min((points[0][0] for points in traces if points), default=0)
     last = max((points[-1][0] for points in traces if points), default=0)
     least_s = max(last - first, SHORTEST_SPAN_S) / width
@@ -86,27 +96,31 @@ def least_height(count: int, width: int) -> int:
 
 
 def graphs_within(series: Sequence[Series], width: int, room: int) -> list[Cell]:
-    """As tall as fits in so many lines. Where even low ones do not fit, they take more."""
+    """Draws the graphs as tall as fits in `room` lines. At their lowest they may exceed it."""
     rows = _rows(len(series), width)
     return graphs(series, width, max(LOWEST, min(room // rows - FRAME_HEIGHT, TALLEST)))
 
 
 def graphs(series: Sequence[Series], width: int, height: int) -> list[Cell]:
-    """They share one time axis. The height is that of each, without its title and axis."""
+    """Draws the series as a grid of graphs over the same span of time.
+
+    `height` is that of each graph, without its title and axis.
+    """
     across = max(1, math.ceil(len(series) / _rows(len(series), width)))
-    each = max(SCALE_WIDTH + 2, (width + GAP) // across - GAP)
-    steps = steps_over([points for one in series for points in one.traces], each - SCALE_WIDTH - 1)
+    graph_width = max(SCALE_WIDTH + 2, (width + GAP) // across - GAP)
+    traces = [points for one in series for points in one.traces]
+    steps = steps_over(traces, graph_width - SCALE_WIDTH - 1)
     drawn = [_graph(one, steps, height) for one in series]
     return [
-        join((fit(lines[y], each) for lines in drawn[at : at + across]), " " * GAP)
+        join((fit(lines[y], graph_width) for lines in drawn[at : at + across]), " " * GAP)
         for at in range(0, len(drawn), across)
         for y in range(height + FRAME_HEIGHT)
     ]
 
 
 def _graph(series: Series, steps: Steps, height: int) -> list[Cell]:
-    each = [steps.means(points) for points in series.traces]
-    values = each[0] if len(each) == 1 else list(map(mean, zip(*each, strict=True)))
+    means = [steps.means(points) for points in series.traces]
+    values = means[0] if len(means) == 1 else list(map(mean, zip(*means, strict=True)))
     top = max([series.top or 0, *filter(None, values)])
     latest = mean(points[-1][1] for points in series.traces if points)
     figure = DASH if latest is None else series.format(latest)
@@ -138,7 +152,10 @@ def _scale(label: str, line: str) -> Cell:
 
 @lru_cache(maxsize=32)
 def _plot(levels: tuple[int | None, ...], height: int, tone: str, zero_tone: str) -> list[Cell]:
-    """Levels are in eighths of a line. Zero is a thin line; no reading is a dashed one."""
+    """Draws the plot area from levels that are in eighths of a line.
+
+    Zero is drawn as a thin line, and a missing reading as a dashed one.
+    """
 
     area = f"{tone}-area"
 

@@ -15,12 +15,12 @@ CURSOR = "│"
 
 
 def band(util_pct: float) -> Segment:
-    """Under 25, under 50, under 75, or up to 100."""
+    """Returns the heat-map cell for a utilisation under 25, under 50, under 75 or up to 100%."""
     return BANDS[min(int(util_pct // 25), 3)]
 
 
 def shade(util_pct: float | None, unused_below_pct: float) -> Segment:
-    """Of a GPU that is held."""
+    """Returns the heat-map cell for a GPU that a job holds."""
     if util_pct is None:
         return UNMEASURED
     return UNUSED if util_pct < unused_below_pct else band(util_pct)
@@ -29,7 +29,7 @@ def shade(util_pct: float | None, unused_below_pct: float) -> Segment:
 def heat_row(
     shades: Sequence[Segment], labels: Mapping[int, str], cursor: int | None = None
 ) -> Cell:
-    """Each label is written over the cells from its position on."""
+    """Draws a row of cells, with each label written over them from its position on."""
     written = {} if cursor is None else {cursor: CURSOR}
     for start, label in labels.items():
         written.update(enumerate((char if cell_len(char) == 1 else "?" for char in label), start))

@@ -22,13 +22,13 @@ def centred(paragraphs: Sequence[Cell], width: int, height: int) -> list[Cell]:
 
 
 def labelled(label: Cell, text: Cell, label_width: int, width: int) -> list[Cell]:
-    """The text wraps beside its label."""
+    """Returns the lines of a label with its text wrapped beside it."""
     lines = wrap(text, width - label_width)
     return [fit(() if at else label, label_width) + line for at, line in enumerate(lines)]
 
 
 def facts(entries: Iterable[Fact], width: int, across: int = 3) -> list[Cell]:
-    """Short facts side by side, and then the long ones."""
+    """Lays out labelled facts: the short ones side by side, and then the long ones."""
     listed = list(entries)
     label_width = max((len(label) for label, _ in listed), default=0) + 2
     across = max(1, min(across, width // COLUMN_WIDTH))
@@ -45,7 +45,7 @@ def facts(entries: Iterable[Fact], width: int, across: int = 3) -> list[Cell]:
 
 
 def in_columns(blocks: Sequence[Sequence[Cell]], across: int, width: int) -> list[Cell]:
-    """Each block goes to the column that is shortest so far."""
+    """Lays out blocks of lines in columns, putting each in the column that is shortest so far."""
     columns: list[list[Cell]] = [[] for _ in range(across)]
     for block in blocks:
         min(columns, key=len).extend(block)

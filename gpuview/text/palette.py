@@ -1,4 +1,4 @@
-"""The look of each tone, in rich's words for a style.
+"""The look of each tone, as style strings for the rich library.
 
 Amber and red mean trouble and nothing else, and only trouble is bright.
 """
@@ -16,8 +16,12 @@ class Look(NamedTuple):
 
 
 def _heat(tone: str, dark: str, light: str, text_on_dark: str) -> dict[str, Look]:
-    """A filled cell: with text on it, and with a symbol that shows only where colour does not."""
-    written, hidden = f"{text_on_dark} on {dark}", f"{dark} on {dark}"
+    """Returns the two tones of a heat-map cell: one for text on it, and one for a plain fill.
+
+    The fill hides the cell's symbol, which therefore shows only where there is no colour.
+    """
+    written = f"{text_on_dark} on {dark}"
+    hidden = f"{dark} on {dark}"
     return {
         tone: Look(written, f"#000000 on {light}", written),
         f"{tone}-fill": Look(hidden, f"{light} on {light}", hidden),
@@ -27,7 +31,7 @@ def _heat(tone: str, dark: str, light: str, text_on_dark: str) -> dict[str, Look
 def _metric(
     tone: str, dark: tuple[str, str], light: tuple[str, str], printed: str
 ) -> dict[str, Look]:
-    """One colour for a figure or a bar, and a calmer one for the area of a graph."""
+    """Returns a metric's two tones: one for figures and bars, and a calmer one for graph areas."""
     return {
         tone: Look(dark[0], light[0], printed),
         f"{tone}-area": Look(dark[1], light[1], printed),

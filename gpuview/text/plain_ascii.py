@@ -1,4 +1,4 @@
-"""For a terminal that does not speak UTF-8: a stand-in, of the same width, for each symbol."""
+"""ASCII replacements of the same width for each symbol, for terminals without UTF-8."""
 
 import locale
 import os
@@ -11,6 +11,7 @@ SYMBOLS = str.maketrans(
 
 
 def is_wanted(setting: str) -> bool:
+    """Returns whether to draw in ASCII, going by the `charset` setting and the locale."""
     if setting != "auto":
         return setting == "ascii"
     # In the C locale Python sets LC_CTYPE itself, which says nothing of the terminal.

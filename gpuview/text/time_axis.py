@@ -1,4 +1,4 @@
-"""Round times, written along a line."""
+"""Draws a time axis with ticks at round times."""
 
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta
@@ -17,7 +17,7 @@ _STEPS_S = (
 
 @lru_cache(maxsize=32)
 def time_axis(start: float, end: float, width: int, tone: str = "dim") -> Cell:
-    """Each time stands just after its tick. Midnight is written as its date."""
+    """Draws the axis, with each time just after its tick. Midnight is written as its date."""
     segments: list[Segment] = []
     drawn = 0
     for at, label in _ticks(start, end, width):

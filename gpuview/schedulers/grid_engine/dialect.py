@@ -26,7 +26,7 @@ class GridEngineDialect(Dialect):
     has_queue_positions = False  # tickets and urgency, which are not read, decide the order
 
     def process_ids(self, job: Job) -> tuple[str, ...]:
-        """The spool folder calls a job that is no array task 1."""
+        """Returns the job's raw ids. The spool folder calls a job outside an array task 1."""
         return (job.raw_id,) if job.array else (job.raw_id, f"{job.raw_id}.1")
 
     def tasks_id(self, array: str, tasks: str) -> str:
@@ -73,7 +73,10 @@ class GridEngineDialect(Dialect):
         return "-l " + shlex.quote(f"h=!({'|'.join(nodes)})")
 
     def size_options(self, job: Job, size: JobSize, submitted: Options | None) -> list[str] | None:
-        """Each site has its own names for memory, GPUs and parallel environments."""
+        """Returns the option for a time limit, or None if any other resource is to change.
+
+        Each site has its own names for memory, GPUs and parallel environments.
+        """
         if size.mem_bytes or size.cpus or size.gpus:
             return None
         return [f"-l h_rt={format_clock(size.time_s)}"] if size.time_s else []
@@ -89,7 +92,10 @@ class GridEngineDialect(Dialect):
     def commands(
         self, action: JobAction, ids: Sequence[str], shown: Job | None = None
     ) -> list[list[str]]:
-        """Each range of an array's tasks has to be a word of its own. qdel takes no state."""
+        """Returns the qdel, qhold or qrls command, with each range of tasks as its own word.
+
+        `shown` is ignored, since qdel cannot filter by state.
+        """
         parts = (job_id.partition(".") for job_id in ids)
         words = [number + dot + span for number, dot, spans in parts for span in spans.split(",")]
         return [[_PROGRAMS[verb_of(action)], *words]]
@@ -99,14 +105,17 @@ GRID_ENGINE = GridEngineDialect()
 
 
 def with_priority_offsets(jobs: tuple[Job, ...], baseline: int) -> tuple[Job, ...]:
-    """For a site whose jobs normally have a -p other than 0."""
+    """Returns the jobs with their priority's offset from the site's normal -p, if that is not 0."""
     if not baseline:
         return jobs
     return tuple(job._replace(priority_offset=(job.priority or 0) - baseline) for job in jobs)
 
 
 def _log_path(job: Job, pattern: str) -> str:
-    """A relative path starts in the job's folder, which is its owner's home unless it said -cwd."""
+    """Expands the variables in a log's path pattern.
+
+    A relative path starts in the job's folder, which is its owner's home unless the job used -cwd.
+    """
     number, _, task = job.id.partition(".")
     home = f"~{job.user}"
     words = {

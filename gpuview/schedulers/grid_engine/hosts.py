@@ -67,7 +67,7 @@ class HostUse(NamedTuple):
 
     @property
     def slots_free(self) -> int | None:
-        """A host's cap, or else its open queues, set the bound."""
+        """Returns the free slots in the host's open queues, capped by the host's slot limit."""
         queues = [queue for queue in self.host.queues if queue.accepts_jobs]
         in_queues = sum(max(0, queue.slots_total - queue.slots_used) for queue in queues)
         if self.host.slots_total is None:
@@ -92,7 +92,7 @@ class HostUse(NamedTuple):
 
     @property
     def mem_used_bytes(self) -> int | None:
-        """A job that has only just started has no figure yet, and adds nothing."""
+        """Returns the memory that the jobs use. A job too new to have a figure adds nothing."""
         known = [used for _, share in self.holdings if (used := share.mem_used_bytes) is not None]
         return sum(known) if known or not self.holdings else None
 
@@ -122,7 +122,7 @@ class Grid(Queue):
 
 
 def _whole_gpus(amount: float) -> int:
-    """A GPU of which a part is taken is not free."""
+    """Rounds an amount of GPUs up, since a GPU that is partly taken is not free."""
     return math.ceil(round(amount, 2))
 
 
@@ -138,7 +138,7 @@ def _host_use(host: Host, jobs: Sequence[Job]) -> HostUse:
 
 
 def all_hosts(uses: Sequence[HostUse]) -> HostUse:
-    """The hosts as one. Those that take no jobs add only what they still hold."""
+    """Returns the hosts summed into one. A host that takes no jobs adds only what is in use."""
     open_hosts = [use.host for use in uses if use.host.in_service]
     closed = [use for use in uses if not use.host.in_service]
 
@@ -171,10 +171,15 @@ def _named_gpus(use: HostUse) -> set[int]:
 
 
 def _as_node(use: HostUse) -> Node:
-    """Grid Engine knows no types of GPU. Only of a resource map does it say which are taken."""
-    host, requested = use.host, use.mem_requested_bytes
+    """Converts a host into a Node.
+
+    Grid Engine knows no GPU types, and says which GPUs are taken only if they are a resource map.
+    """
+    host = use.host
+    requested = use.mem_requested_bytes
     memory = host.mem_total_bytes
-    count, named = host.gpus_total or 0, _named_gpus(use)
+    count = host.gpus_total or 0
+    named = _named_gpus(use)
     unnamed = (at for at in range(count) if at not in named)
     taken = named | set(islice(unnamed, max(0, (use.gpus_used or 0) - len(named))))
     reserved = set(islice(unnamed, use.gpus_reserved))

@@ -55,7 +55,7 @@ class SlurmDialect(Dialect):
         return finding
 
     def meets_constraint(self, node: Node, constraint: str | None) -> bool:
-        if not constraint or set(constraint) & set("[]()*"):  # counts are left to Slurm
+        if not constraint or set(constraint) & set("[]()*"):  # counts and groups are not checked
             return True
         choices = (set(choice.replace(",", "&").split("&")) for choice in constraint.split("|"))
         return any(choice <= set(node.features) for choice in choices)
@@ -100,13 +100,13 @@ class SlurmDialect(Dialect):
     def commands(
         self, action: JobAction, ids: Sequence[str], shown: Job | None = None
     ) -> list[list[str]]:
-        # An array's throttle is no part of an id that Slurm accepts.
+        # Slurm does not accept an id that includes the array's throttle.
         ids = [f"{job_id.partition('%')[0]}]" if "%" in job_id else job_id for job_id in ids]
         match action:
             case "cancel":
                 only_waiting = ["--state=PENDING"] if shown and shown.state == "PENDING" else []
                 return [["scancel", *only_waiting, *ids]]
-            case "requeue":  # it would wait for two minutes
+            case "requeue":  # without the update, a requeued job waits for two minutes
                 listed = ",".join(ids)
                 only_running = ["Incomplete"] if shown and not shown.has_ended else []
                 return [
@@ -123,7 +123,11 @@ class SlurmDialect(Dialect):
         return [["scontrol", "uhold" if action == "hold" else action, *ids]]
 
     def shell_command(self, job: Job) -> list[str] | None:
-        """A shell that ended with an error would leave a failed step in the job's record."""
+        """Returns the srun command that opens a shell in the job.
+
+        It ends with `true`, since a shell that exits with an error would leave a failed step in the
+        job's record.
+        """
         node = job.batch_host or job.nodes[0]
         shell = "/bin/sh", "-c", '"${SHELL:-/bin/bash}"; true'
         return ["srun", *step_in(job.id, job.raw_id), "-w", node, "-N1", "-n1", "--pty", *shell]
@@ -133,8 +137,9 @@ SLURM = SlurmDialect()
 
 
 def step_in(job_id: str, raw_id: str, within_s: int = 5) -> list[str]:
-    """Returns srun's options for a step beside a job's own, which starts that soon or fails."""
-    parts, target = JobId.parse(job_id), [f"--jobid={raw_id}"]
+    """Returns srun's options for an extra step in a job, which starts in `within_s` or fails."""
+    parts = JobId.parse(job_id)
+    target = [f"--jobid={raw_id}"]
     if parts.component is not None:
         target = [f"--jobid={parts.number}", f"--het-group={parts.component}"]
     # Without --mem=0, Slurm 24.11 refuses it while another step has the job's memory.

@@ -48,8 +48,12 @@ def words_of(resources: Resources, script: Options = ()) -> list[str]:
 
 
 def _gpu_options(resources: Resources, script: Mapping[str, str]) -> dict[str, str]:
-    """Each form that the script has gets the new number, or 0 where it cannot express that."""
-    nodes, in_all = resources.nodes or 1, resources.all_gpus
+    """Returns the GPU options that ask for these resources and override the script's.
+
+    Each form that the script uses gets the new number, or 0 if it cannot express that number.
+    """
+    nodes = resources.nodes or 1
+    in_all = resources.all_gpus
     tasks = resources.tasks or resources.tasks_on_a_node * nodes
     is_even = nodes == 1 or resources.gpus_per in ("gres", "node") or resources.tasks_per_node
     counts = {
@@ -63,17 +67,18 @@ def _gpu_options(resources: Resources, script: Mapping[str, str]) -> dict[str, s
     asked = {"gres": ("gres", "node"), "node": ("gres", "node")}.get(
         resources.gpus_per, (resources.gpus_per,)
     )
-    is_said = any(
+    is_covered_by_forms = any(
         counts[GPU_FORMS[name]] and (nodes == 1 or GPU_FORMS[name] in asked) for name in forms
     )
-    if resources.gpus and not is_said:
+    if resources.gpus and not is_covered_by_forms:
         forms.append(next(name for name, per in GPU_FORMS.items() if per == resources.gpus_per))
     typed = "" if resources.gpu_type == UNKNOWN_TYPE else f"{resources.gpu_type}:"
     return {name: f"{typed}{n}" if (n := counts[GPU_FORMS[name]]) else "0" for name in forms}
 
 
 def _in_tres_per_task(named: dict[str, str], others: str | None) -> dict[str, str]:
-    gpus, cpus = named.pop("gpus-per-task", "0"), named.pop("cpus-per-task", None)
+    gpus = named.pop("gpus-per-task", "0")
+    cpus = named.pop("cpus-per-task", None)
     gpu_type, _, count = gpus.rpartition(":")
     entries = (
         count != "0" and f"gres/gpu{':' if gpu_type else ''}{gpu_type}={count}",
@@ -94,10 +99,10 @@ def words_of_placement(request: PlanRequest) -> Iterator[str]:
 
 
 def words_to_resize(job: Job, size: JobSize, submitted: Options) -> list[str] | None:
-    """Returns the options that change this much of the job, and keep the rest as it had it.
+    """Returns the options that give the job this size, and leave its other resources as they were.
 
-    Memory that follows the number of CPUs or GPUs is stated anew. None means that the job's
-    own options cannot express that size. Raises ValueError if they cannot be understood.
+    Memory that follows the number of CPUs or GPUs is stated anew. None means that the job's own
+    options cannot express that size. Raises ValueError if they cannot be understood.
     """
     nodes = max(1, len(job.nodes))
     before = after = resources_of(taken_apart(submitted))._replace(nodes=nodes)

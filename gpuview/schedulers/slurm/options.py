@@ -1,4 +1,4 @@
-"""What sbatch's options ask for, and the options that a job had."""
+"""Converts sbatch's options into a request for resources, and a job back into options."""
 
 import math
 import re
@@ -16,18 +16,22 @@ T = TypeVar("T")
 
 LARGEST_COUNT = 100_000
 
-# Of several ways to ask for GPUs, the first here says most about where they lie.
+# Of several ways to ask for GPUs, the earlier ones here say more about their placement.
 GPU_FORMS = {"gpus-per-node": "node", "gres": "gres", "gpus-per-task": "task", "gpus": "job"}
 MEMORY_FORMS = {"mem": "node", "mem-per-cpu": "cpu", "mem-per-gpu": "gpu"}
 CPU_FORMS = ("cpus-per-task", "cpus-per-gpu")
-OTHER_GRES, OTHER_TRES = "other gres", "other tres-per-task"
+OTHER_GRES = "other gres"
+OTHER_TRES = "other tres-per-task"
 
 _ONLY_DELAY = ("begin", "dependency", "hold")
 
 
 def taken_apart(options: Options) -> dict[str, str]:
-    """Returns the options with the GPUs and CPUs of --gres and --tres-per-task under their own
-    names, and the rest of those lists under OTHER_GRES and OTHER_TRES. Raises ValueError."""
+    """Returns the options with the lists of --gres and --tres-per-task split up.
+
+    Their GPUs and CPUs go under those options' own names, and the rest under OTHER_GRES and
+    OTHER_TRES. Raises ValueError.
+    """
     found = dict(options)
     listed = [each.removeprefix("gres/") for each in found.pop("gres", "").split(",")]
     gpus = [each for each in listed if each.partition(":")[0] == "gpu"]
@@ -56,7 +60,8 @@ def read_request(base: Options, given: Options, environment: Options = ()) -> Pl
     Only `given` narrows the partitions. Raises ValueError.
     """
     fixed = dict(environment) | dict(base) | _overriding(dict(environment), dict(base))
-    options, own = taken_apart(tuple(fixed.items())), taken_apart(given)
+    options = taken_apart(tuple(fixed.items()))
+    own = taken_apart(given)
     if "gres" in dict(given):
         options.pop(OTHER_GRES, None)
     for forms in (GPU_FORMS, MEMORY_FORMS, CPU_FORMS):
@@ -80,7 +85,11 @@ def read_request(base: Options, given: Options, environment: Options = ()) -> Pl
 
 
 def _overriding(environment: Mapping[str, str], script: Mapping[str, str]) -> dict[str, str]:
-    """Returns the variables' options that count. One does not replace another form of the same."""
+    """Returns the options from environment variables that override the script's.
+
+    A variable does not replace a different form of the same request, such as --mem-per-cpu for
+    --mem.
+    """
     rivals = (forms for forms in (MEMORY_FORMS, CPU_FORMS) if not script.keys().isdisjoint(forms))
     beaten = {name for forms in rivals for name in forms if name not in script}
     return {name: value for name, value in environment.items() if name not in beaten}
@@ -116,7 +125,7 @@ def _typed_count(text: str) -> tuple[str, int]:
 
 
 def resources_of(options: Mapping[str, str]) -> Resources:
-    """Takes options that have been taken apart. Raises ValueError."""
+    """Returns the resources that options from `taken_apart` ask for. Raises ValueError."""
     resources = Resources(
         nodes=_read(options, "nodes", lambda text: _count(text.partition("-")[0])),
         tasks=_read(options, "ntasks", _count),
@@ -141,7 +150,10 @@ def resources_of(options: Mapping[str, str]) -> Resources:
 
 
 def _with_gpus(resources: Resources, options: Mapping[str, str]) -> Resources:
-    """Where GPUs are asked for in two ways, the two give the number of nodes or of tasks."""
+    """Returns the resources with the GPUs that the options ask for.
+
+    If GPUs are requested in two forms, their ratio gives the number of nodes or of tasks.
+    """
     read = ((per, _read(options, name, _typed_count)) for name, per in GPU_FORMS.items())
     asked = {per: typed for per, typed in read if typed and typed[1]}
     for name in ("gpus-per-socket",) if asked else ("gpus-per-socket", "ntasks-per-gpu"):
@@ -167,7 +179,8 @@ def in_forms_of(script: Options, resources: Resources) -> Resources:
 
     sbatch refuses two forms of either, even with one in the script and one on the command line.
     """
-    named, gpus = taken_apart(script), math.ceil(resources.all_gpus / (resources.nodes or 1))
+    named = taken_apart(script)
+    gpus = math.ceil(resources.all_gpus / (resources.nodes or 1))
     cpus = resources.cpus_on_a_node
     if "cpus-per-gpu" in named and resources.cpus_per_task and gpus:
         resources = resources._replace(cpus_per_task=None, cpus_per_gpu=math.ceil(cpus / gpus))

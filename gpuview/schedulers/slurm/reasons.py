@@ -138,7 +138,7 @@ _LIMITED = {
 
 @lru_cache(maxsize=1024)
 def explain_reason(reason: str) -> Finding:
-    """Slurm's own words are the evidence."""
+    """Returns a finding that explains Slurm's reason, with the reason itself as evidence."""
     if "Reserved for maintenance" in reason:
         known: Finding | None = _REASONS["Reserved for maintenance"]
     else:
@@ -162,7 +162,10 @@ def explain_hold(job: Job) -> Finding:
 
 
 def _limit(code: str) -> Finding | None:
-    """Slurm has some 150 limit codes, all built from the same few words."""
+    """Returns a finding for one of Slurm's limit codes, or None for any other reason.
+
+    Slurm has some 150 such codes, all built from the same few words.
+    """
     if not re.match("QOS|Assoc|Max", code):
         return None
     what = next((word for part, word in _LIMITED.items() if part in code), "resource")

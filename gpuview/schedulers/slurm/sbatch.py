@@ -1,11 +1,11 @@
-"""sbatch's options, read from words, a script or the environment as sbatch reads them."""
+"""Reads sbatch's options from words, a script or the environment, as sbatch itself does."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuview.model.job import Options
 
-# Those that a plan takes into account, each with an example.
+# The options that a plan takes into account, each with an example.
 PLANNED = {
     "gres": "gpu:a100:2", "gpus": "[TYPE:]N", "gpus-per-node": "[TYPE:]N",
     "gpus-per-task": "[TYPE:]N", "tres-per-task": "gres/gpu=1", "nodes": "N", "ntasks": "N",
@@ -16,7 +16,7 @@ PLANNED = {
 }  # fmt: skip
 EXCLUSIVE = "exclusive"
 
-# Those that do not change where or when a job can start. An array starts with its first task.
+# The options that do not change where or when a job starts. An array starts with its first task.
 HARMLESS = frozenset(
     """acctg-freq array chdir comment container container-id container-type context cpu-freq
     distribution error export export-file get-user-env gpu-bind gpu-freq ignore-pbs input job-name
@@ -24,7 +24,7 @@ HARMLESS = frozenset(
     open-mode output oversubscribe parsable prefer profile propagate quiet requeue signal stepmgr
     test-only tres-bind use-min-nodes verbose wait wait-all-nodes wckey wrap""".split()  # noqa: SIM905
 )
-# The others, up to Slurm 26.05. They are listed so that their abbreviations and values are known.
+# All other options up to Slurm 26.05, listed so that their abbreviations and values are known.
 _OTHERS = """autocomplete batch bb bbf begin cluster-constraint clusters consolidate-segments
     contiguous core-spec cores-per-socket deadline delay-boot dependency external extra
     extra-node-info gid gpus-per-socket gres-flags help hint hold licenses mcs-label network nice
@@ -90,11 +90,12 @@ def options_in_word(word: str, rest: Iterator[str]) -> Options:
         name = _NAMES.get(typed) or (meant.pop() if len(meant) == 1 else typed)
         needs_next = not equals and name in _NAMES and name not in _WITHOUT_VALUE
         return ((name, _next_value(name, rest) if needs_next else value),)
-    name, value = _LETTERS.get(word[1], word[1]), word[2:]
+    name = _LETTERS.get(word[1], word[1])
+    value = word[2:]
     if name not in _WITHOUT_VALUE:
         return ((name, value or (_next_value(name, rest) if name in _NAMES else "")),)
-    is_cluster = value and name != "no-kill"
-    return ((name, ""), *options_in_word(f"-{value}", rest)) if is_cluster else ((name, value),)
+    is_bundled = value and name != "no-kill"
+    return ((name, ""), *options_in_word(f"-{value}", rest)) if is_bundled else ((name, value),)
 
 
 def _next_value(name: str, rest: Iterator[str]) -> str:
@@ -104,7 +105,10 @@ def _next_value(name: str, rest: Iterator[str]) -> str:
 
 
 def options_in_script(text: str) -> Options:
-    """As in sbatch, only the lines before its first command count. Raises ValueError."""
+    """Returns the options in a script's #SBATCH lines. Raises ValueError.
+
+    As in sbatch, only the lines before the script's first command count.
+    """
     words = []
     for number, line in enumerate(text.splitlines(), 1):
         if line.startswith("#SBATCH"):

@@ -1,4 +1,4 @@
-"""The command line that submitted a job. Accounting keeps it, but without its quoting."""
+"""Parses and rebuilds a job's submit line, which accounting keeps without its quoting."""
 
 import contextlib
 import re
@@ -18,10 +18,10 @@ from gpuview.schedulers.slurm.sbatch import (
 )
 
 _WRAPPED = "# This script was created by sbatch --wrap.\n\n"
-# After --wrap, these are taken for sbatch's, since a program would hardly have them.
-_TELLING = frozenset({"array", "gres", "partition", "account", "qos", "job-name", "mem"}) | {
-    name for name in PLANNED if "-per-" in name
-}
+# After --wrap, these options are read as sbatch's, since the wrapped program would hardly use them.
+_SURELY_SBATCH_OPTIONS = frozenset(
+    {"array", "gres", "partition", "account", "qos", "job-name", "mem"}
+) | {name for name in PLANNED if "-per-" in name}
 
 
 class SubmitLine(NamedTuple):
@@ -30,15 +30,16 @@ class SubmitLine(NamedTuple):
 
 
 def parse_submit_line(line: str, script: str, is_script: Callable[[str], bool]) -> SubmitLine:
-    """`script` is the job's script, if Slurm still has it. Raises ValueError.
+    """Parses an unquoted sbatch command line into its options and command. Raises ValueError.
 
-    A word that is neither an option nor, by `is_script`, the script, belongs to the value before.
+    `script` is the job's script, if Slurm still has it. A word that is neither an option nor, by
+    `is_script`, the script belongs to the value before it.
     """
     before, *after = re.split(r"(?:^| )--wrap[= ]", line.partition(" ")[2], maxsplit=1)
     found = _parsed(before, is_script)
     if not after:
         return found
-    if found.command:  # it is an argument of the script
+    if found.command:  # then --wrap is an argument of the script
         return _parsed(line.partition(" ")[2], is_script)
     return SubmitLine((*found.options, *_wrap_and_later_options(after[0], script)))
 
@@ -65,14 +66,18 @@ def _wrap_and_later_options(text: str, script: str) -> Options:
         with contextlib.suppress(ValueError):
             later, others = options_in_words(words[at:])
             names = dict(later).keys()
-            if not others and names & _TELLING and names <= {*PLANNED, *HARMLESS}:
+            if not others and names & _SURELY_SBATCH_OPTIONS and names <= {*PLANNED, *HARMLESS}:
                 return ("wrap", " ".join(words[:at])), *later
     return (("wrap", text),)
 
 
 def line_to_resubmit(job: Job, script: JobScript, tasks: str | None) -> str:
-    """Returns a line for a person to check and run, in which the shell interprets nothing."""
-    options, command = dict(script.line_options), script.command
+    """Returns an sbatch line that resubmits the job, for a person to check and run.
+
+    Every value in it is quoted, so that the shell interprets none of them.
+    """
+    options = dict(script.line_options)
+    command = script.command
     if not (command or "wrap" in options):
         known = {"job-name": job.name, "partition": job.partition or ""}
         options = {name: value for name, value in known.items() if value} | dict(
