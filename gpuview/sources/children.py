@@ -23,21 +23,26 @@ _spawning = threading.Lock()
 
 
 class Child:
-    """It has a session of its own, so that killing its group takes its children too.
+    """A child process whose stdin, stdout and stderr are pipes.
 
-    The pipes are ours: sh's own reading, and its timeout, cost more than the commands do.
+    It has a session of its own, so that killing its group also kills its children. We read the
+    pipes ourselves: sh's own reading, and its timeout, cost more than the commands do.
     """
 
     def __init__(self, argv: Sequence[str], env: dict[str, str], merged: bool = False) -> None:
-        # Not before they are needed: most GPU workstations have no scheduler. The first hooks into
-        # fork, and would release a lock that it never took if a thread imported it during ours.
+        # These are imported late, because most GPU workstations have no scheduler to run.
+        # concurrent.futures.thread hooks into fork, and would release a lock that it never took
+        # if another thread imported it during our fork.
         import concurrent.futures.thread  # noqa: F401
 
         import sh
 
-        self.program, self._argv, self._started = os.path.basename(argv[0]), argv, time.monotonic()
+        self.program = os.path.basename(argv[0])
+        self._argv = argv
+        self._started = time.monotonic()
         their_in, self.stdin = _pipe()
-        (self.stdout, their_out), (self.stderr, their_err) = _pipe(), _pipe()
+        self.stdout, their_out = _pipe()
+        self.stderr, their_err = _pipe()
         try:
             with _spawning, their_in, their_out, their_err:
                 command: Any = sh.Command(argv[0])
@@ -70,7 +75,7 @@ class Child:
         try:
             self._process.wait()
         finally:
-            self.kill()  # whatever it left behind
+            self.kill()  # kills any processes that it left behind
             _children.discard(self)
         status: int = self._process.process.exit_code
         debug.note(self._argv, self._started, f"exit {status}")
@@ -84,7 +89,8 @@ class Child:
 def run_in_foreground(argv: Sequence[str], env: dict[str, str]) -> int:
     import sh
 
-    started, status = time.monotonic(), 0
+    started = time.monotonic()
+    status = 0
     try:
         sh.Command(argv[0])(*argv[1:], _env=env, _fg=True)
     except sh.ErrorReturnCode as error:
@@ -94,7 +100,10 @@ def run_in_foreground(argv: Sequence[str], env: dict[str, str]) -> int:
 
 
 def _reap_failed_forks() -> None:
-    """When exec fails, sh raises without waiting for its fork, which still has our process name."""
+    """Waits for the forks that failed to exec, so that they do not remain as zombies.
+
+    When exec fails, sh raises without waiting for its fork, which still has our process name.
+    """
     import psutil
 
     me = psutil.Process()
@@ -150,7 +159,10 @@ class Stream:
 
 
 def close_streams(streams: Collection[Stream]) -> None:
-    """Stdin first: killing an srun would show as a cancelled step in its job's record."""
+    """Ends the streams by closing their stdin, and kills those that outlast a short grace period.
+
+    Stdin comes first because killing an srun would show as a cancelled step in its job's record.
+    """
     for stream in streams:
         stream.ask_to_end()
     deadline = time.monotonic() + STREAM_GRACE_S
@@ -159,7 +171,7 @@ def close_streams(streams: Collection[Stream]) -> None:
 
 
 def end_all() -> None:
-    """End every child and let no more start. Only for exiting."""
+    """Ends every child and lets no more start. Call it only when gpuview is exiting."""
     _spawning.acquire(timeout=0.2)
     close_streams(tuple(_streams))
     for child in tuple(_children):

@@ -1,4 +1,4 @@
-"""The one way to run an outside command: an argument list, a clean environment, a deadline."""
+"""Runs every outside command, with an argument list, a clean environment and a deadline."""
 
 import contextlib
 import os
@@ -32,7 +32,10 @@ class Result(Generic[T]):
 
     @property
     def error_line(self) -> str:
-        """The last line of stderr: schedulers print their conclusion there."""
+        """Returns the last line of stderr, or else how the command ended.
+
+        Schedulers print their conclusion on the last line.
+        """
         if lines := self.stderr.strip().splitlines():
             return limit_in_message(lines[-1][:300]) or clean(lines[-1][:300])
         return (
@@ -60,7 +63,7 @@ class Runner(NamedTuple):
         return self.run(program, *arguments, timeout_s=timeout_s).checked(program)
 
     def run(self, program: str, *arguments: str, timeout_s: float | None = None) -> Result[str]:
-        """Like `output`, but the caller judges the exit status."""
+        """Runs a command and returns its result, leaving the caller to judge the exit status."""
         return self.parse("".join, program, *arguments, timeout_s=timeout_s)
 
     def parse(
@@ -71,9 +74,10 @@ class Runner(NamedTuple):
         timeout_s: float | None = None,
         stdin: str = "",
     ) -> Result[T]:
-        """The parser gets whole lines as they come, so a large output is never all in memory.
+        """Runs a command and returns a result whose `stdout` is what `parser` made of the output.
 
-        `stdin` has to fit into a pipe.
+        The parser gets whole lines as they come, so a large output is never all in memory. `stdin`
+        has to fit into a pipe's buffer.
         """
         child = Child([self.find(program), *self.options, *arguments], self._environment())
         with contextlib.suppress(BrokenPipeError), child.stdin:
@@ -95,27 +99,32 @@ class Runner(NamedTuple):
         return Stream([self.find(program), *self.options, *arguments], self._environment(), on_line)
 
     def interact(self, program: str, *arguments: str) -> int:
-        """It gets the terminal, and the user's own environment. Returns its exit code."""
+        """Runs a command on this terminal, in the user's environment, and returns its exit code."""
         env = {name: value for name, value in os.environ.items() if not name.startswith(self.drop)}
         return run_in_foreground(
             [self.find(program), *self.options, *arguments], env | dict(self.extra)
         )
 
     def find(self, *programs: str) -> str:
-        """The path of the first of these that there is."""
+        """Returns the path of the first of these programs that is on the PATH, or raises Absent."""
         if not (path := next(filter(None, map(shutil.which, programs)), None)):
             raise Absent(f"no '{programs[0]}' on the PATH", self.fix)
         return path
 
     def _environment(self) -> dict[str, str]:
-        unwanted = (*self.drop, "GPUVIEW_")  # which may hold a token
+        unwanted = (*self.drop, "GPUVIEW_")  # gpuview's own variables may hold a token
         kept = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
         return {**kept, "LC_ALL": "C", **self.extra}
 
 
 def _chunks(child: Child, stderr: bytearray, timeout_s: float) -> Iterator[bytes]:
-    """Until both pipes have closed and the child has ended."""
-    deadline, total, poller = time.monotonic() + timeout_s, 0, select.poll()
+    """Yields the child's stdout in chunks, until both pipes have closed and the child has ended.
+
+    The tail of its stderr is collected in `stderr`.
+    """
+    deadline = time.monotonic() + timeout_s
+    total = 0
+    poller = select.poll()
     pipes = {child.stdout.fileno(), child.stderr.fileno()}
     for pipe in pipes:
         poller.register(pipe, select.POLLIN)
@@ -125,7 +134,7 @@ def _chunks(child: Child, stderr: bytearray, timeout_s: float) -> Iterator[bytes
         had_ended = not child.is_alive()  # asked first, since it may print just before it ends
         ready = poller.poll(200 if pipes else 1)
         if had_ended and not ready:
-            return  # only something that it left behind still holds the pipes
+            return  # only a process that the child left behind still holds the pipes
         for pipe, _ in ready:
             chunk = os.read(pipe, 64 * KIB)
             if (total := total + len(chunk)) > MAX_OUTPUT_BYTES:
@@ -142,7 +151,10 @@ def _chunks(child: Child, stderr: bytearray, timeout_s: float) -> Iterator[bytes
 
 
 def _lines(chunks: Iterator[bytes], program: str) -> Iterator[str]:
-    """Runs of whole lines. Bytes that are not UTF-8 become surrogates, so a path can be opened."""
+    """Regroups chunks of bytes into strings of whole lines.
+
+    Bytes that are not UTF-8 become surrogates, so that a path in the output can still be opened.
+    """
     rest = b""
     for chunk in chunks:
         whole, newline, rest = (rest + chunk).rpartition(b"\n")

@@ -1,4 +1,4 @@
-"""What a source's opener is given."""
+"""The context that is passed to the function that opens a source's reader."""
 
 from collections.abc import Callable, Hashable
 from threading import Lock
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class SharedClients:
-    """One client for all the readers that need it, so that it learns about the site once."""
+    """A cache that gives all readers the same client, so that it learns about the site once."""
 
     def __init__(self) -> None:
         self._clients: dict[Hashable, Any] = {}

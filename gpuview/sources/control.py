@@ -1,4 +1,4 @@
-"""Acts on jobs, then reads them back: scancel exits 0 for doing nothing."""
+"""Acts on jobs, then reads them again to check: scancel exits 0 even if it did nothing."""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -29,13 +29,13 @@ _PAST_TENSE = {
     "change": "changed",
     "signal": "signalled",
 }
-SIGNAL_TAKES_S = 1  # to end a script that has no trap
+SIGNAL_TAKES_S = 1  # how long a signal may take to end a script that has no trap
 RUN_ENDS_WITHIN_S = 10
 
 
 class _Controller(NamedTuple):
     commands: Runner
-    read_jobs: Callable[[Sequence[Job]], Queue]  # reads at least these again
+    read_jobs: Callable[[Sequence[Job]], Queue]  # reads at least the given jobs again
 
 
 _CONTROLLERS: Mapping[str, Callable[[str | None], _Controller]] = {
@@ -49,7 +49,7 @@ _CONTROLLERS: Mapping[str, Callable[[str | None], _Controller]] = {
 def control(
     jobs: Sequence[Job], action: JobAction, named_clusters: Collection[str] = ()
 ) -> list[Outcome]:
-    """Does it to those of the jobs that are still as they were shown, and tells what came of it."""
+    """Applies the action to the jobs that are still as shown, and returns the outcomes."""
     return [
         Outcome(done, f"{batch.cluster}: {message}" if batch.cluster else message)
         for batch in batches(jobs, named_clusters)
@@ -59,7 +59,8 @@ def control(
 
 def _control(batch: Batch, action: JobAction) -> list[Outcome]:
     commands, read_jobs = _CONTROLLERS[batch.scheduler](batch.cluster)
-    jobs, verb = batch.targets, verb_of(action)
+    jobs = batch.targets
+    verb = verb_of(action)
 
     def read() -> dict[str, list[Job]]:
         queue = read_jobs(jobs)
@@ -72,7 +73,7 @@ def _control(batch: Batch, action: JobAction) -> list[Outcome]:
         results: list[Result[str]] = []
         for line in command_lines(action, accepted, before):
             if results:
-                _let_runs_end(read)
+                _wait_for_runs_to_end(read)
             results.append(commands.run(*line))
     except SourceError as error:
         return [Outcome(False, f"could not {verb}: {error}")]
@@ -91,8 +92,11 @@ def _control(batch: Batch, action: JobAction) -> list[Outcome]:
     ]
 
 
-def _let_runs_end(read: Callable[[], Mapping[str, Sequence[Job]]]) -> None:
-    """A job that is requeued while it runs is back in the queue only once its run has ended."""
+def _wait_for_runs_to_end(read: Callable[[], Mapping[str, Sequence[Job]]]) -> None:
+    """Waits, for up to RUN_ENDS_WITHIN_S, until none of the jobs is COMPLETING.
+
+    A job that is requeued while it runs is back in the queue only once its run has ended.
+    """
     for _ in range(RUN_ENDS_WITHIN_S):
         if all(job.state != "COMPLETING" for records in read().values() for job in records):
             return
@@ -108,14 +112,14 @@ def _refusal(
         forgotten = "is no longer known to the scheduler; b shows how to submit it again"
         return forgotten if job.has_ended else f"has ended meanwhile, and was not {past}"
     if not any(is_as_shown(job, each) for each in records):
-        return f"{_change(job, records[0])} meanwhile, and was not {past}"
+        return f"{_describe_change(job, records[0])} meanwhile, and was not {past}"
     reaches_steps = isinstance(action, Signal) and action.to_steps
     if reaches_steps and not has_steps(for_cluster(SLURM_COMMANDS, cluster), job):
         return "has no step that a signal could reach"
     return None
 
 
-def _change(shown: Job, record: Job) -> str:
+def _describe_change(shown: Job, record: Job) -> str:
     if _is_ending(record) and not shown.has_ended:
         return "has ended"
     if shown.state == "PENDING":
@@ -140,7 +144,8 @@ def _outcome(
     error_line: str | None,
 ) -> Outcome:
     """Judges an action by the job's records, since a command's exit code says little."""
-    is_held, past = DIALECTS[target.scheduler].is_held, _PAST_TENSE[verb_of(action)]
+    is_held = DIALECTS[target.scheduler].is_held
+    past = _PAST_TENSE[verb_of(action)]
     live = [job for job in after if not _is_ending(job)]
     waiting = [job for job in live if job.state == "PENDING"]
     if isinstance(action, Signal):
@@ -154,7 +159,7 @@ def _outcome(
         done = bool(after) and all(is_back)
     elif action == "cancel":
         if target.state == "PENDING" and live and not waiting:
-            return Outcome(False, _left_running(target, live, past))
+            return Outcome(False, _left_running_message(target, live, past))
         done = not live
     elif not live:
         return Outcome(False, f"{target.id} has ended")
@@ -162,7 +167,7 @@ def _outcome(
         done = all(_is_updated(job, action) for job in waiting or live)
     elif action == "hold":
         if not waiting:
-            return Outcome(False, _left_running(target, live, past))
+            return Outcome(False, _left_running_message(target, live, past))
         done = all(map(is_held, waiting))
     else:
         # In Grid Engine a dependency shows as a hold too, and is not the user's to release.
@@ -175,7 +180,10 @@ def _outcome(
 
 
 def _is_updated(job: Job, update: Update) -> bool:
-    """The scheduler may say that it failed and have done it, or the other way round."""
+    """Returns whether the job's record shows every value that the update asked for.
+
+    The scheduler may report a failure although it made the change, or the other way round.
+    """
     dialect = DIALECTS[job.scheduler]
     throttle = JobId.parse(job.id).throttle or 0
     awaited = set(dialect.dependencies(job))
@@ -195,7 +203,7 @@ def _is_updated(job: Job, update: Update) -> bool:
     )
 
 
-def _left_running(target: Job, started: Sequence[Job], past: str) -> str:
+def _left_running_message(target: Job, started: Sequence[Job], past: str) -> str:
     if len(started) == target.tasks:
         return f"{target.id} has started meanwhile, and was not {past}"
     ids = ", ".join(job.id for job in started)

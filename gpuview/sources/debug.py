@@ -1,4 +1,4 @@
-"""The --debug file: what was run, how long it took and how it ended. Never any output."""
+"""Writes the --debug file: each command, how long it took and how it ended, but not its output."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The real sources and actions, wired together."""
+"""Builds the backend from the real sources and actions."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -49,13 +49,19 @@ def _notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
 
 
 def _my_name() -> str:
-    """The first frame must not wait for a slow directory."""
+    """Returns the current user's name, falling back on $USER if the lookup is slow or fails.
+
+    The first frame must not wait for a slow directory service.
+    """
     name = user_name(os.getuid(), wait_s=0.3)
     return clean(os.environ.get("USER") or name) if name.isdecimal() else name
 
 
 def _with_all_clusters(settings: Settings) -> Settings:
-    """If they cannot be listed, 'all' stays, and Slurm's sources say what to do."""
+    """Returns the settings with the cluster name 'all' replaced by the registered clusters.
+
+    If they cannot be listed, 'all' stays, and Slurm's sources tell the user what to do.
+    """
     return settings._replace(clusters=",".join(registered_clusters()) or ALL_CLUSTERS)
 
 

@@ -8,20 +8,22 @@ from gpuview.model.log import TextSearch, without_colours
 from gpuview.model.units import KIB, MIB
 
 CHUNK_BYTES = 32 * KIB
-SCAN_BYTES, LONGEST_SCAN_BYTES = MIB, 256 * MIB  # a longer line is taken for several
+SCAN_BYTES = MIB
+LONGEST_SCAN_BYTES = 256 * MIB  # a longer line is treated as several lines
 OVERLAP_BYTES = 16 * KIB  # so that a word is found across the border of two scans
 
 
 class LogFile:
     def __init__(self, descriptor: int, size: int, unbroken: range = range(0)) -> None:
-        self._descriptor, self._size = descriptor, size
-        self.unbroken = unbroken  # known to have no line break, which spares scanning it again
+        self._descriptor = descriptor
+        self._size = size
+        self.unbroken = unbroken  # bytes known to hold no line break, so not scanned again
 
     def _bytes(self, start: int, end: int) -> bytes:
         return os.pread(self._descriptor, max(0, end - start), start)
 
     def line_end(self, at: int) -> int:
-        """After the first line break from that byte on."""
+        """Returns the offset just after the first line break at or after byte `at`."""
         for start in range(at, min(self._size, at + LONGEST_SCAN_BYTES), SCAN_BYTES):
             if (found := self._bytes(start, start + SCAN_BYTES).find(b"\n")) >= 0:
                 return min(self._size, start + found + 1)
@@ -42,9 +44,9 @@ class LogFile:
         return end
 
     def lines_before(self, end: int) -> Iterator[tuple[int, bytes]]:
-        """Where each starts, and its bytes, the last line first.
+        """Yields the offset and bytes of each line before byte `end`, the last line first.
 
-        Of a very long line that is only the head, or if it is a progress bar, the tail.
+        A very long line is cut to its head, or to its tail if it is a progress bar.
         """
         while end > 0:
             start = max(0, end - CHUNK_BYTES)
@@ -59,8 +61,9 @@ class LogFile:
             yield end, first if is_bar or end == start else self._bytes(end, end + len(first))
 
     def find(self, search: TextSearch) -> int | None:
-        """A byte of the nearest line that has the word, in any case."""
-        at, word = min(search.from_byte, self._size), search.word.lower()
+        """Returns an offset in the nearest line that contains the word, ignoring case, or None."""
+        at = min(search.from_byte, self._size)
+        word = search.word.lower()
 
         def has_word(data: bytes) -> bool:
             return word in without_colours(data.decode(errors="replace")).lower()

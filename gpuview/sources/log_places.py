@@ -1,4 +1,4 @@
-"""Remembers where my jobs write. Most accounting forgets it when a job ends."""
+"""Remembers the log paths of the user's jobs, which most accounting forgets when a job ends."""
 
 import contextlib
 import time
@@ -14,7 +14,8 @@ from gpuview.sources.context import SourceContext
 from gpuview.sources.state_files import StateFile, keep_state_private
 
 FILE = StateFile("log-paths.json", "gpuview_log_paths", 1, "jobs")
-KEPT_S, MOST_KEPT = 90 * DAY, 10_000
+KEPT_S = 90 * DAY
+MOST_KEPT = 10_000
 
 Entry = tuple[float, LogPlace]  # with the time at which it was stored
 
@@ -25,11 +26,14 @@ def open_reader(_context: SourceContext) -> Reader[frozenset[LogPlace], Listing[
 
 
 def remember(current: frozenset[LogPlace]) -> Listing[LogPlace]:
-    """Adds these to the file, and returns all. A file that cannot be read is left as it is."""
+    """Adds the current log paths to the state file, and returns all the known paths.
+
+    A state file that cannot be read is left as it is.
+    """
     try:
         places = {place.key: place for _, place in FILE.read(_parsed)}
         if new := current - set(places.values()):
-            with contextlib.suppress(OSError):  # a home may be full, or closed
+            with contextlib.suppress(OSError):  # the home folder may be full, or not writable
                 _store(new)
     except SourceError as error:
         return Listing(tuple(current), f"{error}, so no log's path is remembered")

@@ -8,7 +8,7 @@ from itertools import islice
 
 from gpuview.model.log import CLOCK_SLACK_S, LogSearch
 
-MOST_ENTRIES = 5000  # of one folder, which may hold a data set
+MOST_ENTRIES = 5000  # the most to look at in one folder, which may hold a data set
 
 _LOG_FOLDER = re.compile("log|out|slurm", re.IGNORECASE)
 _LOG_FILE = re.compile(r"[._-](out|err|log|txt|stdout|stderr|[oe]\d+)$", re.IGNORECASE)
@@ -16,7 +16,10 @@ _STDERR = re.compile(r"(^|[._-])((std)?err(ors?)?|e\d+)([._-]|$)", re.IGNORECASE
 
 
 def search(folder: str, search_for: LogSearch) -> str:
-    """Of the files named after the job and written while it ran, the one written last."""
+    """Returns the path of the newest log that is named after the job and was written while it ran.
+
+    Files that are not empty are preferred. Raises FileNotFoundError if there is none.
+    """
     named = re.compile(rf"(?<!\d)({'|'.join(map(re.escape, search_for.ids))})(?!\d)")
     earliest, latest = search_for.start - CLOCK_SLACK_S, search_for.end + CLOCK_SLACK_S
     found = []

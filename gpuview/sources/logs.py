@@ -1,4 +1,4 @@
-"""A window on a log file, however large that is."""
+"""Reads a window of lines from a log file, however large the file is."""
 
 import os
 import stat
@@ -32,12 +32,15 @@ PART_BYTES = MIB
 class OpenLog(NamedTuple):
     descriptor: int
     status: os.stat_result
-    found_at: str | None  # where that is not the path that was asked for
+    found_at: str | None  # the path that a search found, if not the one that was asked for
 
 
 @contextmanager
 def opened(query: LogQuery, find: Callable[[str, LogSearch], str] = search) -> Iterator[OpenLog]:
-    """Whatever goes wrong with the file, now or while it is read, is a SourceError."""
+    """Opens the queried log, and searches for it if allowed and its path does not exist.
+
+    Whatever goes wrong with the file, now or while it is read, raises SourceError.
+    """
     path = os.path.expanduser(original(query.path))
     if path.startswith("~"):
         raise SourceError("its owner's home folder is not known on this host")
@@ -83,7 +86,10 @@ def open_reader(_context: SourceContext) -> Reader[LogQuery, LogText]:
 
 
 def display_line(line: bytes, is_finished: bool = True) -> str:
-    """A progress bar's last state, with its colours and no other escape sequence."""
+    """Returns a log line as it should be shown, with its colours and no other escape sequence.
+
+    A progress bar is reduced to its last state.
+    """
     earlier, _, shown = line.rstrip(b"\r").rpartition(b"\r")
     before = earlier.rstrip(b"\r").rpartition(b"\r")[2]
     # A bar's states are equally long, so a shorter one at the file's end is still being written.
@@ -133,12 +139,13 @@ class LogTail:
         end = size if around is None else file.line_end(around + query.window_bytes // 2)
         is_finished = os.pread(descriptor, 1, max(0, end - 1)) == b"\n"
         lines: list[str] = []
-        starts, room = array("q", [end]), query.window_bytes
+        starts = array("q", [end])
+        bytes_left = query.window_bytes
         for start, line in file.lines_before(end):
             lines.append(display_line(line, is_finished or bool(lines)))
             starts.append(start)
-            room -= min(len(line), LONGEST_LINE) + 1
-            if room <= 0 or end - start >= LONGEST_SCAN_BYTES:
+            bytes_left -= min(len(line), LONGEST_LINE) + 1
+            if bytes_left <= 0 or end - start >= LONGEST_SCAN_BYTES:
                 break
         self._unbroken = {status.st_ino: file.unbroken}
         self._last = version, LogText(tuple(reversed(lines)), starts[::-1], size, found_at, match)

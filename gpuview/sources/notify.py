@@ -1,4 +1,4 @@
-"""Runs the user's own program once for each event, however many of her apps have seen it."""
+"""Runs the user's notify command once for each event, however many gpuviews have seen it."""
 
 import contextlib
 import hashlib
@@ -21,7 +21,11 @@ _RUNNER = Runner(fix="Check notify_command in your settings.")
 
 
 def notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
-    """Takes each event's JSON by its identity. Returns the first failure, and drops the rest."""
+    """Runs the command for each new event, with the event's JSON on its stdin.
+
+    `events` maps each event's identity to its JSON. The first failure is returned, and the events
+    after it are dropped.
+    """
     program, *arguments = map(os.path.expanduser, shlex.split(command))
     by_digest = {
         hashlib.sha256(repr((command, identity)).encode()).hexdigest()[:32]: event
@@ -39,12 +43,15 @@ def notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
 
 
 def _claim(digests: Collection[str]) -> list[str]:
-    """Notes these events as told, and returns the ones that no other app had told before."""
-    new, now = list(digests), round(time.time())
-    # Without that file, an event had better be told twice than never.
+    """Marks these events as notified, and returns those that no gpuview had marked before."""
+    new = list(digests)
+    now = round(time.time())
+    # If the state file cannot be used, it is better to notify twice than never.
     with contextlib.suppress(OSError, SourceError), TOLD_FILE.locked():
         stored = TOLD_FILE.read(lambda entry: (str(entry[0]), int(entry[1])))
-        told = {digest: told_at for digest, told_at in stored if told_at > now - TOLD_KEPT_S}
-        new = [digest for digest in digests if digest not in told]
-        TOLD_FILE.write([*told.items(), *((digest, now) for digest in new)])
+        notified = {
+            digest: notified_at for digest, notified_at in stored if notified_at > now - TOLD_KEPT_S
+        }
+        new = [digest for digest in digests if digest not in notified]
+        TOLD_FILE.write([*notified.items(), *((digest, now) for digest in new)])
     return new

@@ -1,4 +1,4 @@
-"""Which job a process belongs to, found without root."""
+"""Finds which job a process belongs to, without root."""
 
 import contextlib
 import glob
@@ -33,7 +33,10 @@ def ancestors(process: psutil.Process) -> Iterator[psutil.Process]:
 
 
 def slurm_cgroup_job(cgroup: str) -> str | None:
-    """The raw job id; '' where the path is Slurm's but has none (26.05); None outside Slurm."""
+    """Returns the raw Slurm job id in the text of /proc/PID/cgroup, or None outside Slurm.
+
+    It returns '' where the path is Slurm's but holds no id, as in Slurm 26.05.
+    """
     lines = [line for line in cgroup.splitlines() if "/user@" not in line]
     found = [match[1] or "" for line in lines if (match := _SLURM_CGROUP.search(line))]
     return max(found, default=None)
@@ -44,7 +47,7 @@ class JobFinder:
         self._listpids = listpids
         self._listed: Mapping[int, str] = {}
         self._listed_at: float | None = None
-        self._jobless = (-1, 0.0)
+        self._jobless = (-1, 0.0)  # the last parent pid found to be in no job, and when
 
     @cached_property
     def own_job(self) -> JobRef | None:
@@ -64,16 +67,18 @@ class JobFinder:
         now = time.monotonic()
         due = self._listed_at is None or now - self._listed_at > LISTPIDS_EVERY_S
         if due:
-            self._listed, self._listed_at = self._listpids(), now
+            self._listed = self._listpids()
+            self._listed_at = now
         return JobRef("slurm", self._listed[pid]) if pid in self._listed else None
 
     def _by_ancestors(self, process: psutil.Process, ppid: int) -> JobRef | None:
-        child, now = process, time.monotonic()
+        child = process
+        now = time.monotonic()
         if self._jobless[0] == ppid and now - self._jobless[1] < 1:
             return None  # a job's many workers have the same ancestors
         for parent in ancestors(process):
             name = parent.name()
-            # Anyone can take such a name, but not root's uid.
+            # Any user can give a process such a name, so it must also have root's uid.
             if name.startswith(("slurmstepd", "sge_shepherd")) and 0 in parent.uids():
                 title = " ".join(parent.cmdline())
                 if name.startswith("sge_shepherd"):
@@ -86,7 +91,11 @@ class JobFinder:
         return None
 
     def _shepherd_job(self, pid: int, title: str, child: psutil.Process) -> str | None:
-        """The spool names the task too. Debian's wrapper loses the number in the title."""
+        """Returns the id of the Grid Engine job that an sge_shepherd process runs.
+
+        The spool is tried first, because it names the array task too. Next comes the process title,
+        from which Debian's wrapper drops the number, and last the child's environment.
+        """
         if self._active_jobs:
             with contextlib.suppress(OSError):
                 for name in glob.glob("*/pid", root_dir=self._active_jobs):
@@ -100,8 +109,12 @@ class JobFinder:
 
     @cached_property
     def _active_jobs(self) -> str | None:
-        """qconf is refused on a host that is no admin host; there the usual places must do."""
-        root, cell = os.environ.get("SGE_ROOT", ""), os.environ.get("SGE_CELL", "default")
+        """Returns the path of this host's active_jobs folder in Grid Engine's spool, or None.
+
+        qconf is refused on a host that is not an admin host, so there the usual places are tried.
+        """
+        root = os.environ.get("SGE_ROOT", "")
+        cell = os.environ.get("SGE_CELL", "default")
         spools = [f"{root}/{cell}/spool", "/var/spool/gridengine/execd"]
         with contextlib.suppress(SourceError):
             config = SGE_COMMANDS.output("qconf", "-sconf", timeout_s=3)

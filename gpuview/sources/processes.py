@@ -1,4 +1,4 @@
-"""This host's processes, through psutil, and signals to them."""
+"""Reads this host's processes through psutil, and sends signals to them."""
 
 import contextlib
 import os
@@ -57,7 +57,8 @@ class Processes:
         pids = query.gpu_pids | set(psutil.pids() if query.everything else ())
         pids |= query.details_of
         self._tracked = {pid: known for pid, known in self._tracked.items() if pid in pids}
-        found, in_container = {}, _is_in_container()
+        found = {}
+        in_container = _is_in_container()
         for pid in sorted(pids):
             on_gpu = pid in query.gpu_pids
             process = self._read(pid, on_gpu, in_container)
@@ -66,7 +67,8 @@ class Processes:
         self._trace(found, query)
         for pid in query.details_of & self._tracked.keys():
             found[pid] = self._detailed(found[pid])
-        memory, times = psutil.virtual_memory(), psutil.cpu_times()
+        memory = psutil.virtual_memory()
+        times = psutil.cpu_times()
         busy_s = times.user + times.nice + times.system + times.irq + times.softirq
         cpu_pct = self._host_cpu.update(busy_s / (psutil.cpu_count() or 1))
         return HostReading(
@@ -126,7 +128,7 @@ class Processes:
         )
 
     def _trace(self, found: dict[int, Process], query: ProcessQuery) -> None:
-        """Keep a history for the few processes that may be graphed."""
+        """Adds a sample to the history of each of the few processes that may be graphed."""
         now = time.time()
         self._samples = {
             pid: (
@@ -138,7 +140,9 @@ class Processes:
         }
 
     def _detailed(self, process: Process) -> Process:
-        handle, folder, parents = self._tracked[process.pid].handle, None, []
+        handle = self._tracked[process.pid].handle
+        folder = None
+        parents = []
         with contextlib.suppress(psutil.Error):
             folder = clean(handle.cwd()) or None
         with contextlib.suppress(psutil.Error):
@@ -149,7 +153,10 @@ class Processes:
 
 
 def _is_hidden(pid: int) -> bool:
-    """Under hidepid, the null signal still tells a live process from none."""
+    """Returns whether the pid is a live process that we may not signal.
+
+    Under hidepid, the null signal still shows whether a process exists.
+    """
     try:
         os.kill(pid, 0)
     except OSError as error:
@@ -158,7 +165,10 @@ def _is_hidden(pid: int) -> bool:
 
 
 def _is_in_container() -> bool:
-    """There NVML may give the host's pid, which here is some other process."""
+    """Returns whether gpuview runs in a pid namespace of its own, with the NVIDIA driver's device.
+
+    There NVML may give a pid of the host, which in the container is some other process.
+    """
     try:
         is_hosts = os.readlink("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
     except OSError:

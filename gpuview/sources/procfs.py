@@ -1,4 +1,4 @@
-"""What psutil does not tell of a process, or tells only at several times the cost."""
+"""Reads from /proc what psutil does not report, or reports only at several times the cost."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Stat(NamedTuple):
 
 
 class CpuRate:
-    """Percent of time spent, from a counter of seconds."""
+    """Turns successive readings of a CPU-seconds counter into a percentage of elapsed time."""
 
     def __init__(self) -> None:
         self._last: tuple[float, float] | None = None
@@ -56,7 +56,10 @@ def read_stat(pid: int) -> Stat | None:
 
 
 def parse_stat(text: str) -> Stat | None:
-    """The fields follow the name, which may hold blanks and brackets."""
+    """Parses the text of /proc/PID/stat, or returns None if it is malformed.
+
+    The fields follow the process name, which may itself hold blanks and brackets.
+    """
     fields = text.rpartition(")")[2].split(maxsplit=20)
     try:
         own_s = (int(fields[11]) + int(fields[12])) / TICKS_PER_S
@@ -67,6 +70,6 @@ def parse_stat(text: str) -> Stat | None:
 
 
 def container_in(cgroup: str) -> str | None:
-    """Its short id."""
+    """Returns the short id of the container that the text of /proc/PID/cgroup names, or None."""
     match = _CONTAINER.search(cgroup)
     return match[1][:12] if match else None

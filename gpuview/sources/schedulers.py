@@ -13,7 +13,8 @@ SLURM_COMMANDS = Runner(
     not_set_up=("Could not establish a configuration source",),
 )
 
-# What was inherited from a job that gpuview itself runs in would be taken for the step's request.
+# srun gets only these of Slurm's variables. If gpuview itself runs in a job, srun would take that
+# job's other variables for the new step's request.
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 SRUN = Runner(
     fix="Try 'module load slurm'.",
@@ -30,7 +31,10 @@ SGE_COMMANDS = Runner(
 
 
 def for_cluster(slurm_commands: Runner, cluster: str | None) -> Runner:
-    """Always one cluster: with several, squeue mixes their jobs and scancel cancels on each."""
+    """Returns a runner that sends Slurm's commands to one cluster, or to the default one.
+
+    It never names several: squeue would mix their jobs, and scancel would cancel on each.
+    """
     return slurm_commands._replace(options=(f"--clusters={cluster}",) if cluster else ())
 
 

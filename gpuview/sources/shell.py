@@ -1,4 +1,4 @@
-"""A shell in a running job, on this terminal."""
+"""Opens a shell in a running job, on this terminal."""
 
 import contextlib
 import signal
@@ -12,7 +12,10 @@ from gpuview.sources.schedulers import SRUN, for_cluster
 
 
 def open_shell(job: Job, named_clusters: Collection[str]) -> list[Outcome]:
-    """Belongs in the main thread, while the app is suspended."""
+    """Runs an interactive shell in the job, and returns how it ended.
+
+    Call it in the main thread, while the app is suspended.
+    """
     command = DIALECTS[job.scheduler].shell_command(job)
     assert command
     runner = for_cluster(SRUN, job.cluster if job.cluster in named_clusters else None)

@@ -1,4 +1,4 @@
-"""The folder in which gpuview remembers things. All that is in it is its owner's alone."""
+"""Manages the folder in which gpuview keeps its state. Only its owner may access what is in it."""
 
 import contextlib
 import fcntl
@@ -37,7 +37,10 @@ def keep_state_private() -> None:
 
 
 def _close_entries(folder: str) -> None:
-    """A subfolder that is closed already is not searched: it may hold 10,000 recordings."""
+    """Removes other users' access to everything in the folder, recursively.
+
+    A subfolder that is already private is not searched, as it may hold 10,000 recordings.
+    """
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.is_symlink() and _close_to_others(entry.path) and entry.is_dir():
@@ -45,7 +48,10 @@ def _close_entries(folder: str) -> None:
 
 
 def _close_to_others(path: str) -> bool:
-    """Returns whether others had any access. What is not mine is left as it is."""
+    """Removes other users' access to the path, and returns whether they had any.
+
+    A path that another user owns is left as it is.
+    """
     status = os.stat(path)
     if was_open := status.st_uid == os.getuid() and bool(status.st_mode & _FOR_OTHERS):
         os.chmod(path, stat.S_IMODE(status.st_mode) & ~_FOR_OTHERS)
@@ -65,7 +71,11 @@ class StateFile(NamedTuple):
         return os.path.join(state_folder(), self.name)
 
     def read(self, parse: Callable[[Any], T]) -> list[T]:
-        """Parses each entry. Raises SourceError for a file that must not be written over."""
+        """Returns the file's entries, each passed through `parse`, or none if there is no file.
+
+        It raises SourceError for a file that cannot be read or understood, which must not be
+        overwritten.
+        """
         try:
             with open(self.path, "rb") as file:
                 document = json.loads(file.read(MAX_FILE_BYTES))
@@ -85,7 +95,7 @@ class StateFile(NamedTuple):
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps my other gpuviews from changing the file between a read and a write."""
+        """Keeps the user's other gpuviews from changing the file between a read and a write."""
         make_state_folder()
         with open(os.open(f"{self.path}.lock", os.O_RDWR | os.O_CREAT, 0o600), "rb") as lock:
             with contextlib.suppress(OSError):  # Lustre may be mounted without locks

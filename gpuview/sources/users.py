@@ -1,4 +1,4 @@
-"""User names. A directory service such as LDAP may be slow, or not know a uid."""
+"""Looks up user and group names. A directory service such as LDAP may be slow, or lack a uid."""
 
 import contextlib
 import grp
@@ -15,7 +15,10 @@ _lock = threading.Lock()
 
 
 def user_name(uid: int, wait_s: float = 2) -> str:
-    """The number, until there is a name. A directory that hangs is waited for only once."""
+    """Returns the user's name, or the uid as text if no name is known within `wait_s`.
+
+    A directory service that hangs is waited for only once.
+    """
     with _lock:
         if uid in _names:
             return _names[uid]
@@ -25,7 +28,8 @@ def user_name(uid: int, wait_s: float = 2) -> str:
                 time.monotonic(),
             )
             _pending[uid][0].start()
-        lookup, oldest = _pending[uid][0], min(asked for _, asked in _pending.values())
+        lookup = _pending[uid][0]
+        oldest = min(asked for _, asked in _pending.values())
     lookup.join(max(0, oldest + wait_s - time.monotonic()))
     return _names.get(uid, str(uid))
 

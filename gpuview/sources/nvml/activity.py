@@ -1,4 +1,4 @@
-"""How much of a GPU works, from GPM. Hopper and newer cards have it."""
+"""Reads a GPU's SM, tensor, DRAM and NVLink activity from GPM, on Hopper and newer cards."""
 
 import contextlib
 import threading
@@ -24,25 +24,26 @@ _sampling = threading.Lock()  # sampling several GPUs at once has crashed the li
 
 
 class Activity:
-    """Each figure is the mean between two samples."""
+    """Samples one GPU's GPM counters. Each figure is the mean between two samples."""
 
     def __init__(self, handle: object) -> None:
         support = _gpm("QueryDeviceSupport", handle)
         is_offered = support and support.isSupportedDevice
-        self._handle, self._every = handle, Every(EVERY_S)
+        self._handle = handle
+        self._every = Every(EVERY_S)
         self._samples = [_gpm("SampleAlloc"), _gpm("SampleAlloc")] if is_offered else []
         self._sampled_at: float | None = None
-        self._has_tried = False  # to work out figures
+        self._has_tried_to_compute = False
         self._figures = _UNKNOWN
 
     def read(self, now: float, at_once: bool) -> dict[str, Any]:
-        """By the names of Gpu's fields."""
+        """Returns the latest activity figures, keyed by the names of Gpu's fields."""
         if not self._samples or None in self._samples:
             return _UNKNOWN
         is_too_soon = (
             self._sampled_at is not None and 0 <= now - self._sampled_at < SHORTEST_WINDOW_S
         )
-        if not is_too_soon and self._every.is_due(now, at_once or not self._has_tried):
+        if not is_too_soon and self._every.is_due(now, at_once or not self._has_tried_to_compute):
             self._figures = _UNKNOWN
             if _sampling.acquire(timeout=LOCK_WAIT_S):
                 try:
@@ -54,13 +55,15 @@ class Activity:
     def _sample(self, now: float) -> None:
         self._samples.reverse()
         earlier, later = self._samples
-        has_earlier, self._sampled_at = self._sampled_at is not None, None
+        has_earlier = self._sampled_at is not None
+        self._sampled_at = None
         if _gpm("SampleGet", self._handle, later) is None:  # permission can be lost midway
-            self._has_tried = True
+            self._has_tried_to_compute = True
             return
         self._sampled_at = now
         if has_earlier:
-            self._figures, self._has_tried = _between(earlier, later), True
+            self._figures = _figures_between(earlier, later)
+            self._has_tried_to_compute = True
 
     def close(self) -> None:
         while self._samples:
@@ -68,9 +71,10 @@ class Activity:
                 _gpm("SampleFree", self._samples.pop())
 
 
-def _between(earlier: object, later: object) -> dict[str, Any]:
+def _figures_between(earlier: object, later: object) -> dict[str, Any]:
     asked = nv.c_nvmlGpmMetricsGet_t()
-    asked.version, asked.numMetrics = nv.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
+    asked.version = nv.NVML_GPM_METRICS_GET_VERSION
+    asked.numMetrics = len(_METRICS)
     asked.sample1, asked.sample2 = earlier, later
     for at, metric in enumerate(_METRICS):
         asked.metrics[at].metricId = metric

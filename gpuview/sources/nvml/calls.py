@@ -1,4 +1,4 @@
-"""One call to NVML. If it fails, only its own field is unknown."""
+"""Makes single calls to NVML, so that a call that fails leaves only its own field unknown."""
 
 from typing import Any
 
@@ -28,9 +28,10 @@ def call(
     if_error: object = None,
     prefix: str = "nvmlDevice",
 ) -> Any:
-    """Returns the answer of the first function, of these names, that gives one.
+    """Tries the space-separated NVML functions in `names` in turn, and returns the first answer.
 
-    `if_error` stands for a failure of the card, as against a call that it does not support.
+    If none answers, the result is `if_error` where the card failed, and None where it does not
+    support the call.
     """
     answer = None
     for name in names.split():
@@ -51,14 +52,14 @@ def call(
 
 
 class Every:
-    """Says when a figure is to be read again."""
+    """A timer that says when a figure is due to be read again."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = 0.9 * seconds  # polls come a little early as often as late
         self._last: float | None = None
 
     def is_due(self, now: float, at_once: bool = False) -> bool:
-        """If so, its time starts again."""
+        """Returns whether the figure should be read now, and if so restarts the timer."""
         if at_once or self._last is None or not 0 <= now - self._last < self._seconds:
             self._last = now
             return True

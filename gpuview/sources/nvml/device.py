@@ -1,4 +1,4 @@
-"""Reads one GPU through NVML. A figure that moves slowly is read seldom."""
+"""Reads one GPU through NVML. Figures that change slowly are read less often."""
 
 import contextlib
 from collections import defaultdict
@@ -16,7 +16,9 @@ from gpuview.sources.nvml.links import Links
 from gpuview.sources.nvml.processes import Processes, ProcessLists
 
 # Utilisation and memory are read at every poll.
-POWER_EVERY_S, HEAT_EVERY_S, HEALTH_EVERY_S = 2, 5, 30
+POWER_EVERY_S = 2
+HEAT_EVERY_S = 5
+HEALTH_EVERY_S = 30
 
 _NO_INSTANCE = False
 _ERROR = object()
@@ -34,13 +36,18 @@ def _watts(milliwatts: int | None) -> float | None:
 
 
 class Device:
-    """One card. It keeps its handle, and the figures that are not due yet."""
+    """The reader of one card.
+
+    It keeps the card's handle, and the last value of each figure that is not yet due again.
+    """
 
     def __init__(self, index: int, events: XidEvents, lists_processes: bool) -> None:
-        self.identity = self._kept = Gpu(index)
-        self._events, self._lists_processes = events, lists_processes
+        self.identity = self._cached = Gpu(index)
+        self._events = events
+        self._lists_processes = lists_processes
         self._handle: object = None
-        self._power, self._heat = Every(POWER_EVERY_S), Every(HEAT_EVERY_S)
+        self._power = Every(POWER_EVERY_S)
+        self._heat = Every(HEAT_EVERY_S)
         self._health = Every(HEALTH_EVERY_S)
         self._processes: dict[int | None, ProcessLists] = defaultdict(ProcessLists)  # by slice
         self._links: Links | None = None
@@ -54,7 +61,10 @@ class Device:
         return self._handle is not None
 
     def read(self, now: float, with_facts: bool, at_once: bool) -> Gpu:
-        """With `at_once`, its health is read even if that is not due."""
+        """Returns the card's current readings.
+
+        With `at_once`, its health, temperature and power are read even if they are not due.
+        """
         try:
             if self._handle is None:
                 self._attach()
@@ -74,7 +84,10 @@ class Device:
             self._activity.close()
 
     def _unusable(self, now: float, health: Health) -> Gpu:
-        """Its processes are still wanted: they must end before it can be reset."""
+        """Returns the reading of a card that can do no work.
+
+        Its processes are still listed, because they must end before it can be reset.
+        """
         gpu = self.identity._replace(health=health)
         if self._handle and self._lists_processes:
             with contextlib.suppress(Lost, Unusable):
@@ -87,7 +100,7 @@ class Device:
             bus_id = clean(call("GetPciInfo", handle).busId)
         except AttributeError:
             bus_id = None
-        self.identity = self._kept = Gpu(
+        self.identity = self._cached = Gpu(
             self.identity.index,
             uuid=_text("GetUUID", handle),
             name=_text("GetName", handle),
@@ -108,10 +121,10 @@ class Device:
         if self._heat.is_due(now, at_once):
             self._read_heat()
         if self._power.is_due(now, at_once):
-            self._keep(power_w=_watts(self._measure("power", "GetPowerUsage")))
+            self._cache(power_w=_watts(self._measure("power", "GetPowerUsage")))
         instances = self._instances() if self._is_partitioned else []
         slices = tuple(self._slice(at, each, now) for at, each in enumerate(instances) if each)
-        gpu = self._kept._replace(
+        gpu = self._cached._replace(
             util_pct=rates.gpu if rates and not slices else None,
             mem_active_pct=rates.memory if rates and not slices else None,
             mem_used_bytes=used,
@@ -138,8 +151,8 @@ class Device:
         self._failing.discard(what)
         return answer
 
-    def _keep(self, **figures: Any) -> None:
-        self._kept = self._kept._replace(**figures)
+    def _cache(self, **figures: Any) -> None:
+        self._cached = self._cached._replace(**figures)
 
     def _read_health(self, now: float, is_under_load: bool) -> None:
         handle = self._handle
@@ -147,7 +160,7 @@ class Device:
         self._is_partitioned = mig_mode == nv.NVML_DEVICE_MIG_ENABLE
         rows = call("GetRemappedRows", handle)
         uncorrected = nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
-        health = self._kept.health._replace(
+        health = self._cached.health._replace(
             ecc_uncorrected=call("GetTotalEccErrors", handle, uncorrected, nv.NVML_VOLATILE_ECC),
             remapped_rows=rows[0] + rows[1] if rows else None,
             remap_pending=bool(rows and rows[2]),
@@ -155,15 +168,15 @@ class Device:
             mig_pending=mig_mode != pending_mode,
         )
         self._links = self._links or Links(handle)
-        self._keep(
+        self._cache(
             health=self._links.added_to(health, now, with_errors=self._was_read),
             power_limit_w=_watts(call("GetEnforcedPowerLimit GetPowerManagementLimit", handle)),
             sm_clock_mhz=call("GetClockInfo", handle, nv.NVML_CLOCK_SM) if is_under_load else None,
             pcie_gen=call("GetCurrPcieLinkGeneration", handle) if is_under_load else None,
             pcie_width=call("GetCurrPcieLinkWidth", handle) if is_under_load else None,
         )
-        if is_under_load and not self._kept.pcie_best_gen:
-            self._keep(
+        if is_under_load and not self._cached.pcie_best_gen:
+            self._cache(
                 pcie_best_gen=call("GetMaxPcieLinkGeneration", handle),
                 pcie_best_width=call("GetMaxPcieLinkWidth", handle),
             )
@@ -171,19 +184,22 @@ class Device:
     def _read_heat(self) -> None:
         handle = self._handle
         events = call("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons", handle) or 0
-        self._keep(
+        self._cache(
             temp_c=self._measure(
                 "temperature", "GetTemperatureV GetTemperature", nv.NVML_TEMPERATURE_GPU
             ),
             fan_pct=self._measure("fan", "GetFanSpeed"),
-            health=self._kept.health._replace(
+            health=self._cached.health._replace(
                 thermal_slowdown=bool(events & _THERMAL_SLOWDOWN),
                 hardware_slowdown=bool(events & _HARDWARE_SLOWDOWN),
             ),
         )
 
     def _read_activity(self, now: float, at_once: bool) -> dict[str, Any]:
-        """Not at the first reading: one sample is of no use to a report that reads only once."""
+        """Returns the card's GPM activity figures, or none at the first reading or in MIG mode.
+
+        A single sample is of no use to a report that reads only once.
+        """
         if not self._was_read or self._is_partitioned:
             return {}
         self._activity = self._activity or Activity(self._handle)
@@ -197,7 +213,7 @@ class Device:
         return self._processes[place].read(handle, now, used_bytes, with_loads=place is None)
 
     def _instances(self) -> list[object]:
-        """For each place: a handle, _NO_INSTANCE, or None where the driver does not tell."""
+        """Returns each MIG slot's handle, _NO_INSTANCE if it is empty, or None if unknown."""
         places = range(call("GetMaxMigDeviceCount", self._handle) or 0)
         return [
             call("GetMigDeviceHandleByIndex", self._handle, at, if_not_found=_NO_INSTANCE)
@@ -218,7 +234,10 @@ class Device:
 
 
 def _raise_if_lost(handle: object) -> None:
-    """Some drivers answer UNKNOWN to everything about a lost GPU, where others say that it is."""
+    """Raises Lost if the driver answers a memory query with NVML_ERROR_UNKNOWN.
+
+    Some drivers give that answer to every call about a lost GPU, where others say that it is lost.
+    """
     try:
         nv.nvmlDeviceGetMemoryInfo(handle)
     except nv.NVMLError as error:

@@ -1,4 +1,4 @@
-"""Xids as they happen. The driver keeps no history: it tells only those who are listening."""
+"""Listens for Xid errors. The driver keeps no history, and tells only clients that listen."""
 
 import contextlib
 import ctypes
@@ -10,7 +10,7 @@ MOST_AT_ONCE = 64
 
 
 def _address(handle: object) -> int | None:
-    """Two handles to one GPU compare unequal."""
+    """Returns the address in a handle, because two handles to one GPU compare unequal."""
     return ctypes.cast(handle, ctypes.c_void_p).value  # type: ignore[arg-type]
 
 
@@ -28,7 +28,7 @@ class XidEvents:
                 self._indices[_address(handle)] = index
 
     def new(self) -> Iterator[tuple[int, int]]:
-        """The GPU's index and the Xid of each event since the last call."""
+        """Yields the GPU's index and the Xid of each event since the last call."""
         with contextlib.suppress(nv.NVMLError):  # a timeout, once there are no more
             for _ in range(MOST_AT_ONCE if self._indices else 0):
                 event = nv.nvmlEventSetWait_v2(self._set, 0)

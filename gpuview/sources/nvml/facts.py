@@ -1,4 +1,4 @@
-"""The figures that only a GPU's page shows."""
+"""Reads the costly figures that only a GPU's page shows."""
 
 from typing import Any
 
@@ -15,7 +15,8 @@ def costly_facts(handle: object) -> tuple[tuple[str, str | None], ...]:
         return None if None in values else template.format(*values)
 
     def clock(kind: int) -> str | None:
-        now, top = call("GetClockInfo", handle, kind), call("GetMaxClockInfo", handle, kind)
+        now = call("GetClockInfo", handle, kind)
+        top = call("GetMaxClockInfo", handle, kind)
         return formatted("{} of {} MHz", now, top) or formatted("{} MHz", now)
 
     def rate(direction: int) -> str | None:

@@ -1,4 +1,4 @@
-"""Whether NVIDIA's library is installed, found out without its binding."""
+"""Checks whether NVIDIA's library is installed, without importing its Python binding."""
 
 import ctypes
 

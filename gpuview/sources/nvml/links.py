@@ -1,4 +1,4 @@
-"""A GPU's NVLinks and the driver's recovery action, which all come as field values."""
+"""Reads a GPU's NVLinks and the driver's recovery action, which NVML gives as field values."""
 
 import re
 from collections import deque
@@ -12,7 +12,9 @@ from gpuview.sources.nvml.calls import call
 ERRORS_WINDOW_S = 10 * MINUTE
 MOST_LINKS = 64
 
-_RECOVERY_ACTION, _LINK_COUNT, _LINK_STATE = 230, 91, 165
+_RECOVERY_ACTION = 230
+_LINK_COUNT = 91
+_LINK_STATE = 165
 _LINK_ERRORS = (161, 162, 163, 215)  # replay, recovery and CRC; Blackwell has only the last
 _UNSIGNED_INT, _SIGNED_INT = 1, 5
 # The models whose links are wired on their board, and need no bridge.
@@ -20,7 +22,7 @@ _ON_A_BOARD = re.compile(r"SXM|HBM3|\b(H20|H200|H800|G?B[23]00)\b(?!.*(NVL|PCIe)
 
 
 def _field_values(handle: object, fields: Sequence[tuple[int, int]]) -> list[int | None]:
-    """Each field is its id and a link's number."""
+    """Returns the value, or None, of each field, given as a pair of field id and link number."""
     answers = call("GetFieldValues", handle, fields) if fields else None
     if answers is None:
         return [None] * len(fields)
@@ -35,7 +37,8 @@ def _number(answer: Any) -> int:
 class Links:
     def __init__(self, handle: object) -> None:
         (count,) = _field_values(handle, [(_LINK_COUNT, 0)])
-        self._handle, self._links = handle, range(min(count or 0, MOST_LINKS))
+        self._handle = handle
+        self._links = range(min(count or 0, MOST_LINKS))
         self._most_up = 0
         self._errors: deque[tuple[float, float]] = deque()
 
@@ -45,7 +48,7 @@ class Links:
         action, *values = _field_values(self._handle, [(_RECOVERY_ACTION, 0), *states, *errors])
         health = health._replace(recovery_action=action)
         if states and None not in values[: len(states)]:
-            up = sum(map(bool, values[: len(states)]))  # one that sleeps counts too
+            up = sum(map(bool, values[: len(states)]))  # a sleeping link counts as up
             self._most_up = max(self._most_up, up)
             health = health._replace(nvlinks_up=up, nvlinks_down=self._most_up - up)
         return health._replace(
@@ -53,7 +56,10 @@ class Links:
         )
 
     def _growth(self, count: float | None, now: float) -> int | None:
-        """The counters run from the driver's start, so only their growth means anything."""
+        """Records the error count, and returns how much it has grown within ERRORS_WINDOW_S.
+
+        The counters run from the driver's start, so only their growth means anything.
+        """
         if count is None:
             return None
         self._errors.append((now, count))
@@ -63,13 +69,15 @@ class Links:
 
 
 def with_links_compared(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-    """Counts as down the links that a card of the same model has up, and this one has not.
+    """Returns the GPUs with NVLinks counted as down where a card of the same model has more up.
 
-    Some models leave links unused. None is up on a card with no bridge, or on one in MIG mode.
+    Cards are compared because some models leave links unused. A card with no bridge, or in MIG
+    mode, normally has no link up.
     """
 
     def compared(gpu: Gpu) -> Gpu:
-        up, is_partitioned = gpu.health.nvlinks_up, gpu.slices or gpu.health.mig_is_empty
+        up = gpu.health.nvlinks_up
+        is_partitioned = gpu.slices or gpu.health.mig_is_empty
         is_wired = _ON_A_BOARD.search(gpu.name or "") and not is_partitioned
         if up is None or not (up or is_wired):
             return gpu

@@ -1,4 +1,4 @@
-"""This node's GPUs. NVML has no timeout, so they are read in threads that can be abandoned."""
+"""Reads this node's GPUs, in threads that can be abandoned because NVML has no timeout."""
 
 import contextlib
 import threading
@@ -21,9 +21,11 @@ from gpuview.sources.nvml.events import XidEvents
 from gpuview.sources.nvml.library import CHECK_DRIVER, no_library
 from gpuview.sources.nvml.links import with_links_compared
 
-WAIT_S, FIRST_WAIT_S = 1, 3
-# Without persistence mode, attaching is slow: above all for the first GPU.
-ATTACH_WAIT_S, FIRST_ATTACH_WAIT_S = 8, 30
+WAIT_S = 1
+FIRST_WAIT_S = 3
+# Without persistence mode, attaching is slow, above all for the first GPU.
+ATTACH_WAIT_S = 8
+FIRST_ATTACH_WAIT_S = 30
 ATTACH_CHECK_S = 0.1
 NEXT_THREAD_AFTER_S = 0.02
 
@@ -33,7 +35,7 @@ def open_reader(context: SourceContext) -> Reader[frozenset[str], NodeReading]:
 
 
 class _DeviceReader:
-    """Keeps at most one read of its GPU in flight."""
+    """Runs the reads of one GPU, with at most one in flight."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -45,7 +47,8 @@ class _DeviceReader:
         return self.busy and not self.device.is_attached
 
     def begin(self) -> None:
-        self._answer, self.busy = None, True
+        self._answer = None
+        self.busy = True
 
     def read(self, now: float, details_of: Collection[str], with_new_xids: Collection[int]) -> None:
         gpu = self.device.identity
@@ -63,14 +66,18 @@ class _DeviceReader:
 
 class Nvml:
     def __init__(self, quiet_below_pct: float, lists_processes: bool = True) -> None:
-        self._quiet_below_pct, self._lists_processes = quiet_below_pct, lists_processes
+        self._quiet_below_pct = quiet_below_pct
+        self._lists_processes = lists_processes
         self._events: XidEvents | None = None
         self._xids: dict[int, tuple[Xid, ...]] = {}  # by the GPU's index
         self._readers: list[_DeviceReader] = []
         self._last = NodeReading(())
 
     def read(self, details_of: Collection[str] = ()) -> NodeReading:
-        """`details_of` holds the keys of the GPUs whose costly readings are wanted."""
+        """Returns a reading of all GPUs, in which one that does not answer in time is 'hung'.
+
+        `details_of` holds the keys of the GPUs whose costly readings are wanted.
+        """
         is_first = not self._readers
         if is_first:
             self._start()
@@ -94,7 +101,10 @@ class Nvml:
     __call__ = read
 
     def release(self) -> None:
-        """An attached client blocks a GPU's reset. The driver is kept while a call hangs in it."""
+        """Shuts NVML down until the next read, because an attached client blocks a GPU's reset.
+
+        It does nothing while a call hangs in the driver.
+        """
         if self._readers and not any(reader.busy for reader in self._readers):
             while self._readers:
                 self._readers.pop().device.close()
@@ -104,7 +114,10 @@ class Nvml:
                 nv.nvmlShutdown()
 
     def _note_xids(self, now: float) -> set[int]:
-        """Returns the indices of the GPUs that have new ones. A code that repeats counts once."""
+        """Records new Xids, drops old ones, and returns the indices of the GPUs with new ones.
+
+        A code that repeats counts once.
+        """
         is_stuck = any(reader.busy for reader in self._readers)
         new = dict.fromkeys(self._events.new() if self._events and not is_stuck else ())
         for index, code in new:
@@ -118,12 +131,14 @@ class Nvml:
         return {index for index, _ in new}
 
     def _await_attachment(self, threads: list[threading.Thread]) -> None:
-        """For as long as one GPU after another gets attached."""
-        left, deadline = len(self._readers), time.monotonic() + FIRST_ATTACH_WAIT_S
+        """Waits for the GPUs to be attached, for as long as the driver keeps making progress."""
+        left = len(self._readers)
+        deadline = time.monotonic() + FIRST_ATTACH_WAIT_S
         while left and time.monotonic() < deadline:
             _join(threads, ATTACH_CHECK_S)
             if (attaching := sum(reader.is_attaching for reader in self._readers)) < left:
-                left, deadline = attaching, time.monotonic() + ATTACH_WAIT_S
+                left = attaching
+                deadline = time.monotonic() + ATTACH_WAIT_S
 
     def _start(self) -> None:
         try:
@@ -143,8 +158,12 @@ class Nvml:
 def _read_all(
     readers: list[_DeviceReader], read: Callable[[_DeviceReader], None]
 ) -> list[threading.Thread]:
-    """One thread reads them in turn. While it is held up, more threads take on the rest."""
-    waiting, threads = deque(readers), list[threading.Thread]()
+    """Starts reading the GPUs, and returns the threads that do it.
+
+    One thread reads them in turn. While it is held up, more threads take on the rest.
+    """
+    waiting = deque(readers)
+    threads = list[threading.Thread]()
     for reader in readers:
         reader.begin()
 

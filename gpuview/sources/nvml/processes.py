@@ -1,11 +1,12 @@
-"""The processes on a GPU. On a real driver these calls cost more than all the others together."""
+"""Lists the processes on a GPU. On a real driver these calls cost more than all others together."""
 
 from gpuview.model.gpu import GpuProcess
 from gpuview.model.units import MIB
 from gpuview.sources.nvml.calls import Every, call
 
 MAX_PID = 2**22
-COMPUTE_EVERY_S, OTHERS_EVERY_S = 2, 10
+COMPUTE_EVERY_S = 2
+OTHERS_EVERY_S = 10
 SAMPLE_WINDOW_S = 2
 SMALLEST_PROCESS_BYTES = 16 * MIB
 
@@ -15,10 +16,14 @@ Processes = tuple[GpuProcess, ...] | None
 
 
 class ProcessLists:
-    """Those of a card or a slice. A change of its memory use has them all read again at once."""
+    """The cached process lists of a card or a MIG slice.
+
+    When its memory use changes, all the lists are read again at once.
+    """
 
     def __init__(self) -> None:
-        self._compute, self._others = Every(COMPUTE_EVERY_S), Every(OTHERS_EVERY_S)
+        self._compute = Every(COMPUTE_EVERY_S)
+        self._others = Every(OTHERS_EVERY_S)
         self._by_kind: dict[str, Processes] = {}
         self._used_bytes = 0
         self._found: Processes = None
@@ -31,7 +36,8 @@ class ProcessLists:
             return self._found
         kinds = _LISTS if self._others.is_due(now, at_once=has_changed) else "C"
         self._by_kind |= {kind: _listed(handle, kind) for kind in kinds}
-        self._used_bytes, self._found = used_bytes or 0, _merged(self._by_kind)
+        self._used_bytes = used_bytes or 0
+        self._found = _merged(self._by_kind)
         if with_loads and self._found:
             self._found = _with_loads(handle, self._found, now)
         return self._found

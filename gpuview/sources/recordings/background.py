@@ -1,4 +1,4 @@
-"""Takes a process out of a script's sight, and leaves it a way to write a line to the log."""
+"""Detaches the recorder from the job script, while letting it still write to the job's log."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ def detach() -> bool:
         os.dup2(null, descriptor)
     mode = os.fstat(STDERR).st_mode
     if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
-        # This names the pipe without writing to it, so its reader still gets to the end.
+        # O_PATH refers to the pipe without being a writer, so the pipe's reader still sees EOF.
         os.dup2(os.open(f"/proc/self/fd/{STDERR}", os.O_PATH), STDERR)
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor > STDERR:

@@ -1,4 +1,4 @@
-"""`gpuview record`. Whatever goes wrong, it says one line at most and exits with 0."""
+"""Runs `gpuview record`. Whatever goes wrong, it prints one line at most and exits with 0."""
 
 import os
 import signal
@@ -17,18 +17,19 @@ from gpuview.sources.recordings.recorder import Recorder, is_recorded_by_a_step
 NOT_IN_A_JOB = "this is no job of Slurm or Grid Engine; put 'gpuview record' in a job script"
 STEP_STARTS_WITHIN_S = 20
 
-# Sent to a whole job, they tell its program to save its state.
+# These signals are sent to a whole job to tell its program to save its state.
 _IGNORED = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGALRM)
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-_has_spoken = threading.Lock()
+_message_written = threading.Lock()
 
 
 def record(load_settings: Callable[[], Settings], arguments: Sequence[str]) -> bool:
-    """Returns False outside a job. `arguments` give the recorders of other nodes these settings.
+    """Starts recording the job that this process runs in, or returns False outside a job.
 
-    It returns at once, and a detached copy goes on. Only a step's own task stays, since its step
-    would end with it.
+    It returns at once, and a detached copy does the recording. Only a process that is a step's own
+    task records in the foreground, since its step would end with it. `arguments` pass the same
+    settings to the recorders on other nodes.
     """
     if not (job := own_job(os.environ, int(time.time()))):
         return False
@@ -41,14 +42,15 @@ def record(load_settings: Callable[[], Settings], arguments: Sequence[str]) -> b
         if is_recorder and not (job.needs_steps and _run_steps(job, load_settings(), arguments)):
             Recorder(job, load_settings).run()
     except Exception as error:
-        _say_once(f"stopped, and the job goes on: {_in_words(error)}")
+        _say_once(f"stopped, and the job goes on: {_describe_error(error)}")
     return True
 
 
 def _run_steps(job: OwnJob, settings: Settings, arguments: Sequence[str]) -> bool:
-    """Has steps record the whole job. Returns False as soon as it is clear that none does so here.
+    """Records the whole job through Slurm steps, and returns whether a step covers this node.
 
-    Where every task of a step runs the line, only the first one starts any.
+    It returns False as soon as it is clear that none does. Where every task of a step runs `gpuview
+    record`, only the first task starts steps.
     """
     from gpuview.sources.recordings.job_steps import StepRunner, steps_for
 
@@ -72,11 +74,11 @@ def _run_steps(job: OwnJob, settings: Settings, arguments: Sequence[str]) -> boo
 
 
 def _say_once(message: str) -> None:
-    if _has_spoken.acquire(blocking=False):
+    if _message_written.acquire(blocking=False):
         background.say(message)
 
 
-def _in_words(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error) if isinstance(error, SourceError) else describe_failure(error)

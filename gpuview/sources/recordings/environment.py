@@ -1,4 +1,4 @@
-"""What its environment tells a process about the job that it runs in."""
+"""Works out from a process's environment variables which job it runs in, and with which GPUs."""
 
 import os
 import re
@@ -17,8 +17,10 @@ class OwnJob(NamedTuple):
     task_pid: int = 0  # of the script or task that Slurm started, from which this one descends
     is_own_task: bool = False  # srun started this very process
     is_first_task: bool = True
-    needs_steps: bool = False  # to see all its nodes and GPUs, and to last as long as it does
-    has_unvisited_nodes: bool = False  # on which this script does not run
+    # Whether recorders need steps of their own, to see all the job's nodes and GPUs and to last
+    # as long as the job does.
+    needs_steps: bool = False
+    has_unvisited_nodes: bool = False  # the job has nodes on which this script does not run
 
 
 def own_job(env: Mapping[str, str], now: int) -> OwnJob | None:
@@ -41,7 +43,10 @@ def own_job(env: Mapping[str, str], now: int) -> OwnJob | None:
 
 
 def _placed_in_slurm(job: OwnJob, env: Mapping[str, str]) -> OwnJob:
-    """Adds where in its job this process runs. The script of a one-node job sees all of it."""
+    """Returns the job with the fields that say where in the Slurm job this process runs.
+
+    The batch script of a one-node job sees the whole job, and so needs no steps.
+    """
 
     def number(name: str, default: int) -> int:
         return int(env[name]) if env.get(name, "").isdecimal() else default
@@ -66,9 +71,10 @@ def holds_no_gpu(env: Mapping[str, str]) -> bool:
 
 
 def granted_gpus(env: Mapping[str, str], visible: Sequence[Gpu]) -> dict[str, int] | None:
-    """The scheduler's index of each of the job's GPUs, by the GPU's key.
+    """Returns the scheduler's index of each of the job's GPUs, by the GPU's key.
 
-    None where the environment leaves doubt. Then the job's processes must show which they are.
+    It returns None where the environment leaves doubt. The job's processes must then show which
+    GPUs are the job's.
     """
     for_cuda = env.get("CUDA_VISIBLE_DEVICES", "")
     if for_cuda.startswith(("GPU-", "MIG-")):
@@ -79,7 +85,7 @@ def granted_gpus(env: Mapping[str, str], visible: Sequence[Gpu]) -> dict[str, in
     indices = sorted(set(map(int, re.findall(r"(?<!-)\d{1,4}", listed))))
     if len(indices) == len(visible):  # a cgroup hides the others, or there are none
         return {gpu.key: index for gpu, index in zip(visible, indices, strict=True)}
-    # CUDA counts as NVML does among equal cards. Otherwise it puts the fastest first.
+    # CUDA numbers cards of one model as NVML does. Otherwise it puts the fastest first.
     is_in_pci_order = (
         len({gpu.name for gpu in visible}) == 1 or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     )

@@ -21,7 +21,10 @@ _NAME = re.compile(r"(\w+)@([\w.-]*)@([\d.]+)@([\w.-]+)@(\d{1,11})\.jsonl", re.A
 
 
 def folder_of(settings: Settings) -> str:
-    """Raises SourceError if `recordings_dir` names a variable that has no value."""
+    """Returns the path of the folder that holds the recordings.
+
+    Raises SourceError if `recordings_dir` names a variable that has no value.
+    """
     if not settings.recordings_dir:
         return os.path.join(state_folder(), "recordings")
     for name in re.findall(r"\$\{?(\w+)", settings.recordings_dir):
@@ -50,17 +53,20 @@ def recordings_in(folder: str) -> Iterator[tuple[RecordingName, os.DirEntry[str]
 
 
 def prune(folder: str, settings: Settings, now: float) -> None:
-    """Removes my oldest jobs' recordings past the age or the total size, with all their files."""
+    """Removes the user's oldest recordings that exceed the limit on age or on total size.
+
+    All the files of a job are removed together.
+    """
     stamp = os.path.join(folder, f".pruned-{os.getuid()}")
     if os.path.exists(stamp) and 0 <= now - os.path.getmtime(stamp) < PRUNE_EVERY_S:
         return
     os.close(os.open(stamp, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
     os.utime(stamp)
-    room = settings.recordings_mb * MIB
+    bytes_left = settings.recordings_mb * MIB
     for files in sorted(_my_files_by_job(folder), key=_last_written, reverse=True):
-        room -= sum(status.st_size for status in files.values())
+        bytes_left -= sum(status.st_size for status in files.values())
         age_s = now - _last_written(files)
-        if age_s > IN_USE_S and (room < 0 or age_s > settings.recordings_days * DAY):
+        if age_s > IN_USE_S and (bytes_left < 0 or age_s > settings.recordings_days * DAY):
             for path in files:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path)

@@ -1,4 +1,4 @@
-"""The processes of the job that the recorder runs in, on this node."""
+"""Tracks this node's processes of the job that the recorder runs in."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,18 +9,23 @@ from gpuview.sources.procfs import Stat, read_proc, read_stat
 
 
 class JobProcesses:
-    """Those with the job's variables, and their descendants. A step is no child of the script."""
+    """The processes that have the job's environment variables, and their descendants.
+
+    The variables are needed because a step is not a child of the job's script.
+    """
 
     def __init__(self, marks: Mapping[str, str]) -> None:
         self._marks = {f"{name}={value}" for name, value in marks.items()}
         self.members: dict[int, Stat] = {}
-        self._new: set[int] = set()  # these are looked at twice: their exec may still have been due
+        # A new pid outside the job is checked twice, since it may not have called exec yet.
+        self._new: set[int] = set()
         self._others = {os.getpid()}
         self._ended_cpu_s = 0.0
         self.cpu_s = 0.0
 
     def update(self) -> None:
-        pids, before = set(psutil.pids()), self.members
+        pids = set(psutil.pids())
+        before = self.members
         self._others &= pids
         stats = {pid: stat for pid in pids - self._others if (stat := read_stat(pid))}
         self.members = {}
@@ -30,16 +35,20 @@ class JobProcesses:
         outsiders = stats.keys() - self.members.keys()
         self._others |= outsiders & self._new
         self._new = outsiders
-        self._ended_cpu_s += sum(map(_with_children, self._ended_unseen(before)))
+        self._ended_cpu_s += sum(map(_cpu_s_with_children, self._ended_unseen(before)))
         self.cpu_s = max(
-            self.cpu_s, self._ended_cpu_s + sum(map(_with_children, self.members.values()))
+            self.cpu_s, self._ended_cpu_s + sum(map(_cpu_s_with_children, self.members.values()))
         )
 
     def _has_marks(self, pid: int) -> bool:
         return self._marks <= set(read_proc(pid, "environ").split("\0"))
 
     def _ended_unseen(self, before: Mapping[int, Stat]) -> Iterator[Stat]:
-        """The time of a process that has ended is in its parent's, if that is one of the job's."""
+        """Yields the ended processes whose CPU time no remaining process of the job includes.
+
+        The time of a process that has ended is added to its parent's, which may be one of the
+        job's.
+        """
         for pid, stat in before.items():
             while pid in before and not _is_same(before[pid], self.members.get(pid)):
                 pid = before[pid].ppid
@@ -51,7 +60,7 @@ def _is_same(stat: Stat, other: Stat | None) -> bool:
     return other is not None and other.start_ticks == stat.start_ticks
 
 
-def _with_children(stat: Stat) -> float:
+def _cpu_s_with_children(stat: Stat) -> float:
     return stat.cpu_s + stat.ended_children_cpu_s
 
 
@@ -59,7 +68,8 @@ class Script:
     """The process whose end is the end of the job, on this node."""
 
     def __init__(self, pid: int) -> None:
-        self._pid, self._stat = pid, read_stat(pid)
+        self._pid = pid
+        self._stat = read_stat(pid)
 
     @property
     def has_ended(self) -> bool:

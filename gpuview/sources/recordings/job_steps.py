@@ -27,19 +27,18 @@ FIRST_TO_SHARE_ALL = (22, 5)  # before it, an overlapping step kept memory and G
 START_WITHIN_S = 120  # another node's prolog may still run
 SHEPHERD_CHECK_S = 0.1
 
-_INHERITED = (
-    "GPUVIEW_SITE_CONFIG",
-    "SLURM_CLUSTER_NAME",
-)  # Slurm 22.05's srun does not set the latter
-# Whatever the site's defaults: no MPI ports, and no task is killed because another one has ended.
+# Variables passed on to the recorders. Slurm 22.05's srun does not set SLURM_CLUSTER_NAME itself.
+_INHERITED = ("GPUVIEW_SITE_CONFIG", "SLURM_CLUSTER_NAME")
+# These options override the site's defaults, so that the step takes no MPI ports and no task is
+# killed because another one has ended.
 _UNOBTRUSIVE = "--mpi=none", "--wait=0", "--kill-on-bad-exit=0", "--input=none", "--unbuffered"
 
 
 class RecorderStep(NamedTuple):
-    """One recorder on each of these nodes.
+    """A Slurm step that runs one recorder on each of its nodes.
 
-    A step inherits its job's request, which may be for one task's GPU. So it names all GPUs of
-    a node itself, and its nodes have equally many.
+    A step inherits its job's request, which may be for only one task's GPU. So it asks for all the
+    job's GPUs on a node explicitly, and its nodes must have equally many.
     """
 
     job: Job
@@ -75,12 +74,15 @@ def steps_for(raw_id: str) -> list[RecorderStep]:
 
 
 class StepRunner:
-    """Its steps end with the job, and not before, even if their srun is killed."""
+    """Runs recorder steps, which end with the job and not before, even if their srun is killed."""
 
     def __init__(
         self, settings: Settings, arguments: Sequence[str], on_message: Callable[[str], None]
     ) -> None:
-        """`arguments` are those of `gpuview record`, and `on_message` gets what a recorder says."""
+        """Prepares the srun command for the recorders.
+
+        `arguments` are those of `gpuview record`, and `on_message` gets what a recorder says.
+        """
         self._recorder = [*gpuview_on_nodes(settings), "record", *arguments]
         self._on_message = on_message
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -93,7 +95,8 @@ class StepRunner:
         tried = list(steps)
         while running:
             ended = next(as_completed(running))
-            step, cause = running.pop(ended), ended.result()
+            step = running.pop(ended)
+            cause = ended.result()
             if cause and step.gpus and "Invalid generic resource" in cause:
                 untried = [each for each in step.substitutes() if each not in tried]
                 running |= {pool.submit(self._run, each): each for each in untried}
@@ -102,7 +105,7 @@ class StepRunner:
                 yield step, cause
 
     def _run(self, step: RecorderStep) -> str | None:
-        """Returns once srun has ended, with the cause if the step or its tasks could not start."""
+        """Runs a step until srun ends, and returns the error if it or its tasks could not start."""
         causes = []
 
         def on_line(line: str) -> None:
@@ -116,12 +119,12 @@ class StepRunner:
         options = *step_in(step.job.id, step.job.raw_id, START_WITHIN_S), *_UNOBTRUSIVE, *layout
         gpus = [f"{step.option}{step.gpus}"] if step.gpus else []
         srun = self._srun.stream("srun", *options, *gpus, *self._recorder, on_line=on_line)
-        _dismiss_shepherd(srun)
+        _kill_srun_shepherd(srun)
         srun.wait()
         return next(iter(causes), None)
 
 
-def _dismiss_shepherd(srun: Stream) -> None:
+def _kill_srun_shepherd(srun: Stream) -> None:
     """Kills the copy of itself that srun forks to cancel its step, should srun be killed.
 
     Slurm kills srun with the script or step that started it. The cancelled step would end the

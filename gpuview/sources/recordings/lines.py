@@ -1,4 +1,4 @@
-"""The lines of a recording, as docs/recording.md describes them.
+"""Encodes and decodes the lines of a recording, as docs/recording.md describes them.
 
 Every sample carries the totals so far. So the last line sums up a run, and any two lines give the
 mean between them.
@@ -13,13 +13,14 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import MIB
 
-MARK, VERSION = "gpuview_recording", 2
+MARK = "gpuview_recording"
+VERSION = 2
 INTERVAL_S = 10  # between samples
 LARGEST = 2**40
 
 
 class GpuLine(NamedTuple):
-    """Its fields are in the order of the file."""
+    """One GPU's figures in a sample. The fields are in the same order as in the file."""
 
     place: int  # in the header's list
     measured_s: float = 0
@@ -48,7 +49,7 @@ class GpuLine(NamedTuple):
 
 
 class SampleLine(NamedTuple):
-    time_s: float  # since the recording started, as all of its times are
+    time_s: float  # since the recording started, like every time in a recording
     cpu_s: float
     mem_mib: float
     mem_peak_mib: float
@@ -82,7 +83,7 @@ def encode_header(gpus: Sequence[Gpu]) -> bytes:
 
 
 def _rounded(values: Sequence[Any]) -> list[int | None]:
-    """Without the unknown figures at the end."""
+    """Rounds the figures to integers, and drops the unknown ones at the end."""
     rounded = [None if value is None else round(value) for value in values]
     while rounded[-1] is None:
         rounded.pop()
@@ -107,7 +108,11 @@ def _optional(value: object) -> Any:
 
 
 def decode_header(text: bytes) -> list[Gpu]:
-    """Raises ValueError, or SourceError for a format that a later gpuview wrote."""
+    """Parses a recording's first line into its GPUs.
+
+    It raises ValueError for a damaged header, and SourceError for a format that a later gpuview
+    wrote.
+    """
     try:
         header = json.loads(text)
         if header[MARK] not in range(1, VERSION + 1):
@@ -128,7 +133,7 @@ def decode_header(text: bytes) -> list[Gpu]:
 
 
 def _gpu_line(values: Sequence[object]) -> GpuLine:
-    """Later releases may add figures at the end."""
+    """Parses one GPU's figures, ignoring any that later releases may add at the end."""
     place, measured_s, busy_pct_s = map(_number, values[:3])
     return GpuLine(
         int(place), measured_s, busy_pct_s, *map(_optional, values[3 : len(GpuLine._fields)])
@@ -136,7 +141,7 @@ def _gpu_line(values: Sequence[object]) -> GpuLine:
 
 
 def decode(text: bytes) -> SampleLine | XidLine | None:
-    """None for a line that is cut off or damaged."""
+    """Parses a sample or an Xid line, or returns None if the line is cut off or damaged."""
     try:
         record = json.loads(text)
         if isinstance(record, dict):

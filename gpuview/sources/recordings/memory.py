@@ -1,4 +1,4 @@
-"""The host memory of a job on this node: from its cgroup, or else from its processes."""
+"""Measures a job's host memory on this node: from its cgroup, or else from its processes."""
 
 import contextlib
 import os
@@ -12,7 +12,8 @@ from gpuview.model.units import KIB
 from gpuview.sources.procfs import read_proc
 
 CGROUP_ROOT = "/sys/fs/cgroup"
-MOST_CPU_SHARE = 0.01  # for proportional sizes, which take 25 ms for a process of PyTorch
+# The share of a CPU that reading PSS may take. It costs 25 ms for one PyTorch process.
+MOST_CPU_SHARE = 0.01
 
 
 class _Version(NamedTuple):
@@ -36,7 +37,7 @@ _VERSIONS = (
 
 class JobMemory:
     def __init__(self, own_cgroups: str) -> None:
-        """Takes the text of /proc/self/cgroup."""
+        """Finds the job's memory cgroup in `own_cgroups`, the text of /proc/self/cgroup."""
         self._cgroup: tuple[Path, _Version] | None = None
         for version in _VERSIONS:
             if match := re.search(f"^{version.job_line}$", own_cgroups, re.MULTILINE):
@@ -63,7 +64,10 @@ class JobMemory:
         return None
 
     def _proportional_total(self, pids: Iterable[int]) -> int:
-        """Repeats its last answer for as long as a new one would cost the job too much CPU."""
+        """Returns the sum of the processes' proportional set sizes (PSS), in bytes.
+
+        It repeats its last answer for as long as a new one would cost the job too much CPU.
+        """
         if time.monotonic() >= self._next_read_at:
             started = time.thread_time()
             rollups = "".join(read_proc(pid, "smaps_rollup") for pid in pids)

@@ -18,27 +18,32 @@ from gpuview.sources.recordings.lines import INTERVAL_S
 
 CHECK_EVERY_S = 1
 STUCK_AFTER_S = 120
-PEAK_EVERY_S = (
-    0.2  # Slurm kills the recorder with the script, so there is no last sample to wait for
-)
+# The memory peak is checked often: Slurm kills the recorder with the script, so there is no chance
+# to take a last sample.
+PEAK_EVERY_S = 0.2
 
 
 class Recorder:
-    """One thread does all that can hang. The main one only watches it and the job."""
+    """Writes this node's recording of a job.
+
+    A worker thread does everything that can hang. The main thread only watches the worker and the
+    job.
+    """
 
     def __init__(self, job: OwnJob, load_settings: Callable[[], Settings]) -> None:
-        self._job, self._load_settings = job, load_settings
+        self._job = job
+        self._load_settings = load_settings
         self._processes = JobProcesses(job.marks)
         self._failure: Exception | None = None
         self._progress_at = time.monotonic()
 
     def run(self) -> None:
-        """Returns once the job has ended, or raises what has stopped the recording."""
+        """Records until the job has ended, or raises the error that stopped the recording."""
         self._processes.update()
         script = Script(self._script_pid())
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
-        silent_checks = 0  # counted, so that a suspension does not pass for a hang
+        silent_checks = 0  # counted and not timed, so that a suspension is not taken for a hang
         while worker.is_alive() and not script.has_ended:
             progress_at = self._progress_at
             worker.join(CHECK_EVERY_S)
@@ -50,8 +55,12 @@ class Recorder:
             raise self._failure
 
     def _script_pid(self) -> int:
-        """Returns the process whose end is the job's end here. With none left, no pid is valid."""
-        job, members = self._job, self._processes.members
+        """Returns the pid of the process whose end means that the job has ended on this node.
+
+        If the job has no process left, it returns 0, which is not a valid pid.
+        """
+        job = self._job
+        members = self._processes.members
         if job.is_own_task:
             return os.getppid()
         return job.task_pid if job.task_pid in members else next(iter(members), 0)
@@ -67,10 +76,10 @@ class Recorder:
 
         job = self._job
         sampler = Sampler(os.environ, self._processes, job.name.started, settings.idle_below_pct)
-        with socket.socket(socket.AF_UNIX) as of_gpus, socket.socket(socket.AF_UNIX) as of_step:
+        with socket.socket(socket.AF_UNIX) as gpus_lock, socket.socket(socket.AF_UNIX) as step_lock:
             if job.is_own_task:
-                _claim(of_step, job, "step")
-            if not _claim(of_gpus, job, sampler.granted):
+                _claim(step_lock, job, "step")
+            if not _claim(gpus_lock, job, sampler.granted):
                 return
             folder = make_folder(settings)
             prune(folder, settings, time.time())
@@ -92,7 +101,10 @@ def is_recorded_by_a_step(job: OwnJob) -> bool:
 
 
 def _claim(lock: socket.socket, job: OwnJob, what: object) -> bool:
-    """Takes a lock that belongs to this node and ends with its process: an abstract socket name."""
+    """Takes a lock on `what` for this job, and returns False if another process holds it.
+
+    The lock is an abstract socket name, so it is local to this node and ends with its process.
+    """
     identity = repr((job.name._replace(started=0), os.getuid(), what))
     try:
         lock.bind(f"\0gpuview-record-{zlib.crc32(identity.encode())}")
@@ -102,7 +114,10 @@ def _claim(lock: socket.socket, job: OwnJob, what: object) -> bool:
 
 
 def _append(path: str, text: bytes, flags: int = 0) -> None:
-    """On NFS, other hosts see what was written only once the file is closed."""
+    """Appends the text to the file, and closes the file again.
+
+    On NFS, other hosts see what was written only once the file is closed.
+    """
     try:
         with open(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "ab") as file:
             file.write(text)

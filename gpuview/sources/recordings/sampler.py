@@ -14,11 +14,11 @@ from gpuview.sources.recordings.job_processes import JobProcesses
 from gpuview.sources.recordings.lines import GpuLine, SampleLine, XidLine
 from gpuview.sources.recordings.memory import JobMemory
 
-LONGEST_STEP_S = 30  # a sample does not stand for a longer time, such as a suspension
+LONGEST_STEP_S = 30  # the most time that one sample stands for, even after a suspension
 PEAK_STEP_BYTES = 128 * MIB
 
 
-def _units(node: NodeReading) -> list[Gpu]:
+def _cards_or_slices(node: NodeReading) -> list[Gpu]:
     return [unit for card in node.gpus for unit in card.slices or [card]]
 
 
@@ -34,11 +34,12 @@ class Sampler:
         started: float,
         quiet_below_pct: float,
     ) -> None:
-        self._processes, self._started = processes, started
+        self._processes = processes
+        self._started = started
         self._nvml = Nvml(quiet_below_pct, lists_processes=False)
         self._memory = JobMemory(read_proc(os.getpid(), "cgroup"))
         try:
-            visible = _units(self._nvml.read())
+            visible = _cards_or_slices(self._nvml.read())
         except SourceError:
             if not holds_no_gpu(env):
                 raise
@@ -62,15 +63,16 @@ class Sampler:
 
     def has_new_peak(self) -> bool:
         """Returns whether the cgroup's peak has risen enough to be worth a sample at once."""
-        told = self._cgroup_peak_bytes or 0
-        return (self._memory.cgroup_peak_bytes() or 0) > told + max(PEAK_STEP_BYTES, told // 10)
+        recorded = self._cgroup_peak_bytes or 0
+        peak = self._memory.cgroup_peak_bytes() or 0
+        return peak > recorded + max(PEAK_STEP_BYTES, recorded // 10)
 
     def sample(self, now: float) -> bytes:
-        """Any new Xids, and then one sample."""
+        """Takes a sample, and returns the encoded lines: any new Xids, and then the sample."""
         node = self._nvml.read() if self._places else NodeReading(())
         processes = self._processes
         processes.update()
-        gpus = [gpu for gpu in _units(node) if gpu.key in self._places]
+        gpus = [gpu for gpu in _cards_or_slices(node) if gpu.key in self._places]
         self._own.update(
             gpu.key for gpu in gpus for use in gpu.processes or () if use.pid in processes.members
         )
@@ -82,7 +84,8 @@ class Sampler:
         )
         mem_bytes = self._memory.used_bytes(processes.members)
         self._cgroup_peak_bytes = self._memory.cgroup_peak_bytes()
-        self._mem_peak_bytes, self._last_at = max(self._mem_peak_bytes, mem_bytes), now
+        self._mem_peak_bytes = max(self._mem_peak_bytes, mem_bytes)
+        self._last_at = now
         sample = SampleLine(
             max(0, now - self._started),
             processes.cpu_s,
@@ -94,7 +97,8 @@ class Sampler:
         return b"".join(map(lines.encode, self._new_xids(node, own))) + lines.encode(sample)
 
     def _gpu_line(self, gpu: Gpu, step_s: float) -> GpuLine:
-        before, quiet_since = self._totals[gpu.key], gpu.trace.quiet_since
+        before = self._totals[gpu.key]
+        quiet_since = gpu.trace.quiet_since
         measured_s = 0 if gpu.util_pct is None else step_s
         peaks = (
             size for size in (before.mem_peak_mib, _mib(gpu.mem_used_bytes)) if size is not None
@@ -128,7 +132,10 @@ class Sampler:
         return line
 
     def _new_xids(self, node: NodeReading, own: list[Gpu]) -> Iterator[XidLine]:
-        """The driver tells those of a MIG slice for its card."""
+        """Yields a line for each new Xid on the job's GPUs.
+
+        The driver reports the Xids of a MIG slice for its whole card.
+        """
         seen_until = self._last_xid_at
         for gpu in own:
             for xid in node.gpus[gpu.index].xids:

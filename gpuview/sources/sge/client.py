@@ -26,7 +26,10 @@ def open_flavour(_context: SourceContext) -> Reader[None, str]:
 
 
 def flavour() -> str:
-    """Such as 'SGE 8.1.9'. PBS and Torque ship a qstat too."""
+    """Returns Grid Engine's flavour and version, such as 'SGE 8.1.9'.
+
+    It raises Absent if the qstat is another scheduler's: PBS and Torque ship one too.
+    """
     result = SGE_COMMANDS.run("qstat", "-help")
     if not (match := _FLAVOUR.search(result.stdout + result.stderr)):
         raise Absent("the 'qstat' on the PATH is not Grid Engine's", SGE_COMMANDS.fix)
@@ -36,15 +39,16 @@ def flavour() -> str:
 def xml_items(
     program: str, text: str, depth: int, *roots: str, unread: re.Pattern[str] | None = None
 ) -> Iterator[Element]:
-    """The elements so many levels under the root, one at a time: a cell's whole tree is huge.
+    """Yields the XML elements `depth` levels under the root, whose tag must be one of `roots`.
 
-    `unread` matches bulk that the caller has no use for, which is cheaper to cut than to parse.
-    Errors never quote the text, since `qstat -j` prints every user's environment.
+    They come one at a time, because a cell's whole tree is huge. `unread` matches bulk that the
+    caller has no use for, which is cheaper to cut than to parse. Errors never quote the text, since
+    `qstat -j` prints every user's environment.
     """
     text = _ENVIRONMENT.sub("", text[max(0, text.find("<?xml")) :])
     if unread:
         text = unread.sub("", text)
-    if "<!DOCTYPE" in text or "<!ENTITY" in text:  # after the cuts, which could make one
+    if "<!DOCTYPE" in text or "<!ENTITY" in text:  # checked after the cuts, which could form one
         raise SourceError(f"{program}: refused XML that has a DOCTYPE")
     if "<>" in text or "<JATASK:" in text:
         text = _BROKEN_TAG.sub(r"<\1element>", text)
@@ -76,12 +80,16 @@ def _without_controls(piece: str) -> str:
 def _depth(element: Element) -> int:
     depth = 0
     while len(element):
-        element, depth = element[-1], depth + 1
+        element = element[-1]
+        depth = depth + 1
     return depth
 
 
 def _take(parent: Element, depth: int, finished: bool) -> Iterator[Element]:
-    """Remove and give what is complete. A last child may still be growing."""
+    """Removes and yields the complete elements `depth` levels under the parent.
+
+    Until parsing is `finished`, a last child may still be growing, and so is left.
+    """
     if depth == 1:
         complete = slice(None if finished else -1)
         taken = parent[complete]

@@ -1,4 +1,4 @@
-"""What only `qstat -xml -j` knows of each job: memory in use, paths, and why it waits."""
+"""Parses what only `qstat -xml -j` reports of each job: memory in use, paths, why it waits."""
 
 import re
 from collections import defaultdict
@@ -19,9 +19,8 @@ _UNREAD = re.compile(
 )
 
 
-Granted = Mapping[
-    tuple[str, str], tuple[str, ...]
-]  # the ids of a resource map, by its name and host
+# The ids granted from each resource map, by the resource's name and the host.
+Granted = Mapping[tuple[str, str], tuple[str, ...]]
 
 
 class TaskMemory(NamedTuple):
@@ -39,8 +38,8 @@ class Details(NamedTuple):
     stderr: str | None = None
     reason: str | None = None
     usage: Mapping[str, TaskMemory] = {}  # by task number
-    consumables: Mapping[str, str] = {}  # how each that it asks for is counted
-    throttle: int | None = None  # its -tc
+    consumables: Mapping[str, str] = {}  # how each requested resource is counted
+    throttle: int | None = None  # qsub -tc: how many array tasks may run at once
     granted: Mapping[str, Granted] = {}  # by task number
 
 
@@ -54,7 +53,8 @@ def parse_details(text: str) -> dict[str, Details]:
             continue
         stdout = field(job, "JB_stdout_path_list//PN_path")
         merged = field(job, "JB_merge_stderr") in ("true", "1")
-        reservation, tasks = field(job, "JB_ar"), _tasks(job)
+        reservation = field(job, "JB_ar")
+        tasks = _tasks(job)
         found[number] = Details(
             submit=values.epoch(field(job, "JB_submission_time")),
             group=field(job, "JB_group"),
@@ -113,7 +113,7 @@ def _granted_by_task(tasks: Iterable[Element]) -> dict[str, Granted]:
 def _usage_by_task(tasks: Iterable[Element]) -> dict[str, TaskMemory]:
     found = {}
     for task in tasks:
-        # The tasks of a tight parallel job count apart from their master.
+        # The tasks of a tight parallel job are counted separately from their master.
         parts = [(MASTER, _counters(task.find("JAT_scaled_usage_list")))]
         parts += [
             (field(part, ".//JG_qhostname") or MASTER, _counters(part.find("PET_scaled_usage")))

@@ -1,4 +1,4 @@
-"""One reading of a Grid Engine cell, in three commands however large it is."""
+"""Reads a Grid Engine cell's hosts and jobs, with three commands a poll however large it is."""
 
 import time
 from collections import defaultdict
@@ -28,11 +28,14 @@ def open_reader(context: SourceContext) -> Reader[None, Grid]:
 
 
 class GridEngine:
-    """Hosts and jobs are read at every poll. The third command is the next queued query, such as
-    reading the configuration again, or else the one for the jobs' details."""
+    """The reader of a Grid Engine cell.
+
+    Hosts and jobs are read at every poll. The third command is the next queued query, such as
+    reading the configuration again, or else the query for the jobs' details.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self._chosen = settings.sge_memory_resource, settings.sge_gpu_resource
+        self._configured_resources = settings.sge_memory_resource, settings.sge_gpu_resource
         self._priority_baseline = settings.sge_priority_baseline
         self._kinds: dict[str, str] = {}
         self._consumables: site.Consumables | None = None
@@ -51,7 +54,10 @@ class GridEngine:
 
     @cached_property
     def _may_use_qconf(self) -> bool:
-        """Some versions refuse it on a host that may only submit, as login nodes often are."""
+        """Returns whether qconf works on this host, and reads the consumables if it does.
+
+        Some versions refuse qconf on a host that may only submit, as login nodes often are.
+        """
         _ = self.flavour  # raises where the qstat is another scheduler's
         try:
             self._read_consumables()
@@ -68,7 +74,8 @@ class GridEngine:
         return self._consumables
 
     def read(self, _query: None = None) -> Grid:
-        first_time, with_remaining = not self._hosts, [] if self._may_use_qconf else ["-F"]
+        first_time = not self._hosts
+        with_remaining = [] if self._may_use_qconf else ["-F"]
         hosts, masters, remaining = parse_hosts(
             SGE_COMMANDS.output("qhost", "-xml", *with_remaining, "-q", "-j")
         )
@@ -81,7 +88,9 @@ class GridEngine:
             self._run(self._read_details)
         if not self._may_use_qconf:
             names = (name for left in remaining.values() for name in left)
-            self._consumables = site.inferred_consumables(names, self._kinds, *self._chosen)
+            self._consumables = site.inferred_consumables(
+                names, self._kinds, *self._configured_resources
+            )
         for query in self._queued[: None if first_time else 1]:
             self._run(query)
         if has_details:  # what failed is tried again, in turn with the details
@@ -102,22 +111,25 @@ class GridEngine:
             return {entry for entry in slots if entry[1]}
 
         due: list[Query] = []
-        old = time.monotonic() - self._configured_at > CONFIGURATION_EVERY_S
-        if old:
+        is_stale = time.monotonic() - self._configured_at > CONFIGURATION_EVERY_S
+        if is_stale:
             self._configured_at = time.monotonic()
             due.append(self._read_consumables)
-        if old or {host.name for host in hosts} - {host.name for host in self._hosts}:
+        if is_stale or {host.name for host in hosts} - {host.name for host in self._hosts}:
             due.append(self._read_capacities)
         due = due if self._may_use_qconf else []
         if not reserved(hosts):
             self._reservations = ()
-        elif old or reserved(hosts) != reserved(self._hosts):
+        elif is_stale or reserved(hosts) != reserved(self._hosts):
             due += self._read_reservation_ids, self._read_reservations
         self._queued = [*(query for query in self._queued if query not in due), *due]
         self._hosts = hosts
 
     def _run(self, query: Query) -> None:
-        """If a query fails, only its own figures are missing, and a warning says so."""
+        """Runs a query, takes it off the queue, and records its error if it fails.
+
+        After a failure only that query's figures are missing, and a warning says so.
+        """
         if query in self._queued:
             self._queued.remove(query)
         try:
@@ -128,7 +140,7 @@ class GridEngine:
 
     def _read_consumables(self) -> None:
         self._consumables = site.parse_consumables(
-            SGE_COMMANDS.output("qconf", "-sc"), *self._chosen
+            SGE_COMMANDS.output("qconf", "-sc"), *self._configured_resources
         )
 
     def _read_capacities(self) -> None:

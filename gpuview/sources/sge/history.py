@@ -1,4 +1,4 @@
-"""Finished jobs, from qacct."""
+"""Reads Grid Engine's finished jobs from qacct."""
 
 import re
 import time
@@ -23,7 +23,8 @@ from gpuview.sources.sge.grid import GridEngine
 from gpuview.sources.sge.site import Consumables, Resource, gpu_fields
 
 TIMEOUT_S = 120
-LIMIT_ENFORCED, TIME_LIMIT_ENFORCED = 37, 44
+LIMIT_ENFORCED = 37
+TIME_LIMIT_ENFORCED = 44
 LONGEST_RUN_S = 90 * DAY
 SIGNALLED = 128
 
@@ -32,10 +33,10 @@ _NOTHING_RECORDED = re.compile(r"no jobs running since startup|job (id|name) \S+
 
 
 class _Part(NamedTuple):
-    """A record of a parallel job."""
+    """One accounting record of a parallel job: the job's own, or that of one of its tasks."""
 
     run: Job
-    is_task: bool  # for certain
+    is_task: bool  # True only if the record is marked as a task's
 
 
 def open_history(context: SourceContext) -> Reader[HistoryQuery, History]:
@@ -57,7 +58,8 @@ def read_history(cell: GridEngine, query: HistoryQuery) -> History:
     try:
         consumables = cell.consumables
     except SourceError as error:  # qacct reads a file, and works with qmaster down
-        consumables, warning = Consumables(None, None), f"no GPU counts: {error}"
+        consumables = Consumables(None, None)
+        warning = f"no GPU counts: {error}"
     listing = parse_history(text, consumables)
     if listing.warning and not listing.rows:
         raise SourceError("qacct: its output could not be understood")
@@ -68,7 +70,10 @@ def read_history(cell: GridEngine, query: HistoryQuery) -> History:
 
 
 def read_ending(cell: GridEngine, wanted: RunQuery) -> Job:
-    """Ids are reused and jobs restarted, so only a record that ends after the start counts."""
+    """Returns the accounting record of how a run ended, or raises SourceError if there is none.
+
+    Ids are reused and jobs restarted, so only a record that ends after the start counts.
+    """
     began = wanted.start or wanted.submit or 0
     for run in reversed(read_history(cell, HistoryQuery(jobs=(wanted.raw_id,))).rows):
         if run.raw_id == wanted.raw_id and (run.end or run.submit or 0) >= began:
@@ -77,7 +82,10 @@ def read_ending(cell: GridEngine, wanted: RunQuery) -> Job:
 
 
 def _selection(query: HistoryQuery, window: Span, selects_by_end: bool) -> list[str]:
-    """qacct takes one job and one owner at most; the rest is narrowed here."""
+    """Returns the qacct options that select the query's jobs, as far as qacct can.
+
+    It takes one job and one owner at most, so the caller has to filter the answer further.
+    """
     options = ["-j"]
     if len(query.jobs) == 1:
         options.append(str(JobId.parse(query.jobs[0]).number))
@@ -102,7 +110,8 @@ def _is_wanted(run: Job, query: HistoryQuery, window: Span) -> bool:
 
 def parse_history(text: str, consumables: Consumables) -> Listing[Job]:
     banner, *blocks = re.split(r"^={20,}$", _TOTALS.split(text, maxsplit=1)[0], flags=re.MULTILINE)
-    runs, unreadable = [], int(bool(banner.strip()) and not blocks)
+    runs = []
+    unreadable = int(bool(banner.strip()) and not blocks)
     parallel: dict[str, list[_Part]] = defaultdict(list)
     for block in blocks:
         pairs = (clean(line).partition(" ") for line in block.split("\n"))
@@ -122,10 +131,11 @@ def parse_history(text: str, consumables: Consumables) -> Listing[Job]:
 
 
 def _whole_runs(parts: Sequence[_Part]) -> list[Job]:
-    """Without accounting_summary, each task of a parallel job has a record like the job's own.
+    """Merges the records of a parallel job's tasks into one Job for each run.
 
-    Only some flavours mark them. But a task is submitted after its job, starts while that runs,
-    and is written before it.
+    Without accounting_summary, each task has a record like the job's own, and only some flavours
+    mark it as a task's. But a task is submitted after its job, starts while the job runs, and is
+    written before it.
     """
     runs: list[Job] = []
     last_first = parts[::-1]
@@ -159,7 +169,10 @@ def _run(record: Mapping[str, str], consumables: Consumables) -> Job:
     share = consumables.share("", slots, requests)
 
     def is_known(resource: Resource | None) -> bool:
-        """A command line lacks what the script asks for. Only the category has it all."""
+        """Returns whether the record shows how much of the resource the job asked for.
+
+        Only the category has every request: a command line lacks what the script asks for.
+        """
         return bool(record.get("category") or (resource and resource.is_named_in(requests)))
 
     start, end = values.epoch(record.get("start_time")), values.epoch(record.get("end_time"))

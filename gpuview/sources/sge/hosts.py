@@ -1,4 +1,4 @@
-"""Execution hosts and their queues, from `qhost -xml -q -j`."""
+"""Parses the execution hosts and their queues from `qhost -xml -q -j`."""
 
 import re
 from collections import defaultdict
@@ -31,7 +31,9 @@ class HostList(NamedTuple):
 
 
 def parse_hosts(text: str) -> HostList:
-    hosts, masters, remaining = [], {}, {}
+    hosts = []
+    masters = {}
+    remaining = {}
     for element in xml_items("qhost", text, 1, "qhost", unread=_UNREAD):
         name = clean(element.get("name", ""))
         if name == "global":
@@ -53,8 +55,9 @@ def _named(element: Element, tag: str) -> dict[str, str]:
 def _host(name: str, element: Element) -> Host:
     facts = _named(element, "hostvalue")
     queues = tuple(map(_queue, element.findall("queue")))
-    cpus, load = values.whole(facts.get("num_proc")), values.amount(facts.get("load_avg"))
-    per_core = values.amount(facts.get("np_load_avg"))  # Univa's in place of load_avg
+    cpus = values.whole(facts.get("num_proc"))
+    load = values.amount(facts.get("load_avg"))
+    per_core = values.amount(facts.get("np_load_avg"))  # Univa gives this, not load_avg
     if load is None and per_core is not None and cpus:
         load = per_core * cpus
     if not queues:
@@ -82,7 +85,8 @@ def with_capacity(
 ) -> Host:
     if capacity is None:
         return host
-    memory, gpu = consumables.memory, consumables.gpu
+    memory = consumables.memory
+    gpu = consumables.gpu
     return host._replace(
         slots_total=values.whole(capacity.get("slots")),
         mem_total_bytes=values.whole(capacity.get(memory.name)) if memory else None,
@@ -99,7 +103,7 @@ def _gpu_count(capacity: str) -> int | None:
 def implied_capacities(
     remaining: Mapping[str, Mapping[str, str]], jobs: Iterable[Job], consumables: Consumables
 ) -> dict[str, dict[str, str]]:
-    """What is left on each host, and what its jobs hold."""
+    """Returns each host's capacities, as the sum of what is left on it and what its jobs hold."""
     shares = defaultdict(list)
     for job in jobs:
         for share in job.shares:

@@ -1,4 +1,4 @@
-"""Jobs and array tasks, from `qstat -xml -f`, which lists a job under each queue that it is in."""
+"""Parses jobs and array tasks from `qstat -xml -f`, which lists a job under each of its queues."""
 
 import re
 from collections.abc import Mapping
@@ -56,7 +56,8 @@ def parse_jobs(
             entry = _entry(element)
             job_id = ".".join(filter(None, map(entry.tags.get, ("JB_job_number", "tasks"))))
             placements.setdefault(job_id, []).append((instance, entry))
-    jobs, unreadable = [], 0
+    jobs = []
+    unreadable = 0
     for job_id, places in placements.items():
         master = masters.get(job_id)
         places.sort(key=lambda place: place[0].partition("@")[2] != master)
@@ -75,7 +76,10 @@ def parse_jobs(
 def _with_indices(
     job: Job, details: Details, consumables: Consumables, capacities: Capacities
 ) -> Job:
-    """Only where the GPUs are a resource map does Grid Engine say which ones it gave."""
+    """Returns the job with the indices of the GPUs that it was granted on each host.
+
+    Grid Engine reports them only where the GPUs are a resource map.
+    """
     indices = {}
     for (resource, host), names in details.granted.get(job.id.partition(".")[2] or "1", {}).items():
         if consumables.gpu and resource == consumables.gpu.name and host in job.nodes:
@@ -172,12 +176,14 @@ def _shares(
     consumables: Consumables,
     used: Mapping[str, int] | None,
 ) -> tuple[Share, ...]:
-    """The master's share comes first."""
+    """Returns what the job holds in each queue instance, with the master's share first."""
     shares: list[Share] = []
     hosts = set()
     for instance, entry in places:
-        slots, host = values.whole(entry.tags.get("slots")) or 0, instance.partition("@")[2]
-        is_master, new_host = not shares, host not in hosts
+        slots = values.whole(entry.tags.get("slots")) or 0
+        host = instance.partition("@")[2]
+        is_master = not shares
+        new_host = host not in hosts
         share = consumables.share(
             instance, slots, requests, is_master, new_host, places[0][1].scoped
         )

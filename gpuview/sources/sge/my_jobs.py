@@ -1,4 +1,4 @@
-"""Some users' jobs, in one command and without their details."""
+"""Reads the Grid Engine jobs of given users, in one command and without their details."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""What seldom changes in a cell: its consumables, its hosts' capacities, its reservations."""
+"""Parses what seldom changes in a cell: its consumables, host capacities and reservations."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -27,7 +27,10 @@ class Resource(NamedTuple):
     def taken(
         self, requests: Mapping[str, str], slots: int, master: bool, new_host: bool
     ) -> float | None:
-        """How much a job takes in a queue where it has these slots. None for INFINITY."""
+        """Returns how much of this resource a job takes in a queue where it has these slots.
+
+        It returns None if the amount is INFINITY or cannot be known.
+        """
         asked = values.amount(
             requests.get(self.name) or requests.get(self.shortcut) or self.default
         )
@@ -82,7 +85,10 @@ class Consumables(NamedTuple):
 
 
 def parse_consumables(text: str, memory_name: str = "", gpu_name: str = "") -> Consumables:
-    """From `qconf -sc`. A name that is given overrides the search."""
+    """Finds the memory and GPU resources in the output of `qconf -sc`.
+
+    A resource name that is passed in overrides the search for the usual names.
+    """
     known = {}
     for line in text.splitlines():
         words = clean(line).split()
@@ -97,7 +103,11 @@ def parse_consumables(text: str, memory_name: str = "", gpu_name: str = "") -> C
 def inferred_consumables(
     names: Iterable[str], kinds: Mapping[str, str], memory_name: str = "", gpu_name: str = ""
 ) -> Consumables:
-    """Without qconf: names from qhost, and how each is counted from the jobs that ask for it."""
+    """Finds the memory and GPU resources where qconf cannot be used.
+
+    `names` come from qhost. `kinds` says how each is counted, and comes from the jobs that ask for
+    it.
+    """
 
     def kind(name: str) -> str:
         return kinds.get(name) or ("YES" if name in _MEMORY_NAMES else "?")
@@ -127,7 +137,7 @@ def _choose(known: Mapping[str, Resource], memory_name: str, gpu_name: str) -> C
 
 
 def parse_capacities(text: str) -> dict[str, dict[str, str]]:
-    """Each host's complex_values, from `qconf -se`."""
+    """Parses each host's complex_values from the output of `qconf -se`."""
     capacities: dict[str, dict[str, str]] = {}
     host = ""
     for line in re.sub(r"\\\n\s*", "", text).splitlines():
@@ -146,7 +156,7 @@ def parse_reservation_ids(text: str) -> list[str]:
 
 
 def parse_reservations(text: str, consumables: Consumables) -> tuple[Reservation, ...]:
-    """From `qrstat -xml -ar IDS`."""
+    """Parses `qrstat -xml -ar IDS` into one Reservation for each reserved queue instance."""
     found = []
     for summary in xml_items("qrstat", text, 1, "qrstat"):
         requests = {
@@ -156,7 +166,8 @@ def parse_reservations(text: str, consumables: Consumables) -> tuple[Reservation
         number, name, owner = (field(summary, tag) or "" for tag in ("id", "name", "owner"))
         end = values.epoch(field(summary, "end_time"))
         for at, granted in enumerate(summary.iter("granted_slots")):
-            instance, slots = clean(granted.get("queue_instance", "")), granted.get("slots")
+            instance = clean(granted.get("queue_instance", ""))
+            slots = granted.get("slots")
             share = consumables.share(instance, values.whole(slots) or 0, requests, master=not at)
             found.append(Reservation(number, name, owner, end, share))
     return tuple(found)
@@ -164,7 +175,7 @@ def parse_reservations(text: str, consumables: Consumables) -> tuple[Reservation
 
 @lru_cache(maxsize=256)
 def gpu_fields(amount: float | None) -> Mapping[str, Any]:
-    """The fields of a job that has so many GPUs. A consumable may be asked for in fractions."""
+    """Returns the GPU fields of a Job that has `amount` GPUs, which may be a fraction."""
     if amount is None:
         return {}
     whole, rest = divmod(round(amount, 3), 1)
@@ -176,7 +187,10 @@ def gpu_fields(amount: float | None) -> Mapping[str, Any]:
 
 
 def gpu_index(name: str, capacity: str) -> int | None:
-    """The place of a granted GPU among its host's '4(gpu0 gpu1 gpu2 gpu3)', or else its number."""
+    """Returns a granted GPU's position in its host's capacity, such as '4(gpu0 gpu1 gpu2 gpu3)'.
+
+    If it is not listed there, the number in its name is returned, or else None.
+    """
     listed = capacity.partition("(")[2].rstrip(")").split()
     if name in listed:
         return listed.index(name)

@@ -1,4 +1,4 @@
-"""Grid Engine's field values. Each parser gives None for a value that is missing or unusable."""
+"""Parses Grid Engine's field values. A value that is missing or unusable gives None."""
 
 import math
 import re
@@ -20,7 +20,7 @@ _STATE_FLAGS = {"E": "error", "h": "held", "d": "deleting", "R": "restarted", "t
 
 @lru_cache(maxsize=4096)
 def amount(value: str | None) -> float | None:
-    """A count, size or time. 'k m g t' are powers of 1000 and 'K M G T' of 1024."""
+    """Parses a count, size or time. 'k m g t' are powers of 1000 and 'K M G T' of 1024."""
     value = (value or "").strip()
     if value.lower() == "infinity":
         return math.inf
@@ -43,14 +43,20 @@ def whole(value: str | None) -> int | None:
 
 
 def resources(value: str) -> dict[str, str]:
-    """'gpu=2(gpu0 gpu1), h_rt=600', or 'NONE'."""
+    """Parses a resource list such as 'gpu=2(gpu0 gpu1), h_rt=600' into a dict.
+
+    'NONE' gives an empty dict.
+    """
     pairs = (entry.strip().partition("=") for entry in split_list(value))
     return {name.rpartition(":")[2]: given for name, found, given in pairs if found}
 
 
 @lru_cache(maxsize=4096)
 def epoch(value: str | None) -> float | None:
-    """Each flavour and command has a form of its own. Those without a zone are local."""
+    """Parses a timestamp into seconds since the epoch.
+
+    Each flavour and command has a format of its own. A timestamp without a zone is in local time.
+    """
     seconds, _, fraction = (value or "").strip().partition(".")
     part = float(f"0.{fraction}") if fraction.isdecimal() else 0
     if seconds.isdecimal() and len(seconds) < 18:

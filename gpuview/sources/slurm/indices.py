@@ -1,4 +1,4 @@
-"""Which GPUs each running job holds. Only scontrol knows, so it is asked once for each job."""
+"""Finds which GPUs each running job holds. Only scontrol knows, and it is asked once per job."""
 
 import re
 from collections import Counter, defaultdict
@@ -23,7 +23,8 @@ _NODE_DETAIL = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(\S*)
 
 
 MOST_ASKED_BY_ID = 2000
-MOST_KEPT_UNSEEN = 20_000  # grants of jobs outside the part that is read, for when it widens again
+# How many grants to keep of jobs outside the part of the queue being read, in case it widens again.
+MOST_KEPT_UNSEEN = 20_000
 
 
 def open_reader(context: SourceContext) -> Reader[QueueQuery, Queue]:
@@ -36,20 +37,22 @@ class Grant(NamedTuple):
 
 
 class IndexedQueue:
-    """Jobs with their GPU indices."""
+    """Reads the queue, and adds to each running job the indices of its GPUs."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._parts = site, QueueParts(site)
+        self._site = site
+        self._parts = QueueParts(site)
         self._grants: dict[tuple[str, float | None], Grant | None] = {}
 
     def read(self, query: QueueQuery) -> Queue:
         queue = self._parts.read(query)
         if not query.with_indices:
             return queue
-        # `--exclusive` takes GPUs that the request does not show, and so only tracking would.
+        # `--exclusive` takes GPUs that the request does not show. squeue shows them only where
+        # accounting tracks GPUs.
         is_tracked = "gres/gpu" in (self._site.controller.words("AccountingStorageTRES") or ())
         running = {
-            _run(job): job
+            _run_key(job): job
             for job in queue.rows
             if job.nodes and (job.gpu_amount != 0 or (job.exclusive == "job" and not is_tracked))
         }
@@ -60,31 +63,38 @@ class IndexedQueue:
         if new:
             try:
                 grants = _read_grants(self._site, new, queue)
-                self._grants.update({_run(job): grants.get(job.raw_id) for job in new})
+                self._grants.update({_run_key(job): grants.get(job.raw_id) for job in new})
             except SourceError as error:
                 warning = warning or f"no GPU indices for new jobs: {error}"
         rows = tuple(
-            _granted(job, self._grants.get(_run(job))) if job.nodes else job for job in queue.rows
+            _with_grant(job, self._grants.get(_run_key(job))) if job.nodes else job
+            for job in queue.rows
         )
         return replace(queue, rows=rows, warning=warning)
 
 
-def _run(job: Job) -> tuple[str, float | None]:
+def _run_key(job: Job) -> tuple[str, float | None]:
     return job.raw_id, job.start  # a requeued job gets other GPUs
 
 
 def _read_grants(site: Site, jobs: Sequence[Job], queue: Queue) -> dict[str, Grant | None]:
-    """Asks for the jobs' GPUs, and once more for those that another job's text has forged."""
+    """Returns the GPUs granted to each of the jobs, by raw id.
+
+    A job whose record another job's text has forged is asked for a second time.
+    """
     listed = queue.rows + queue.ended
     are_most = queue.query.is_whole and 2 * len(jobs) > len(listed)
-    grants = parse_grants(_show(site, jobs, are_most or len(jobs) > MOST_ASKED_BY_ID), listed)
+    grants = parse_grants(_show_jobs(site, jobs, are_most or len(jobs) > MOST_ASKED_BY_ID), listed)
     if disputed := [job for job in jobs if job.raw_id in grants and not grants[job.raw_id]]:
-        grants |= parse_grants(_show(site, disputed, are_all=False), disputed)
+        grants |= parse_grants(_show_jobs(site, disputed, are_all=False), disputed)
     return grants
 
 
-def _show(site: Site, jobs: Sequence[Job], are_all: bool) -> str:
-    """scontrol takes one id or none, but reads any number of commands from its input."""
+def _show_jobs(site: Site, jobs: Sequence[Job], are_all: bool) -> str:
+    """Returns scontrol's detailed records of the jobs, or of all jobs, without the pending ones.
+
+    scontrol takes one id or none, but reads any number of commands from its input.
+    """
     show = partial(site.commands.parse, _without_pending, "scontrol", "-a", "-d", "-o")
     if are_all:
         return show("show", "job").checked("scontrol")
@@ -100,7 +110,7 @@ def _without_pending(chunks: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines if " JobState=PENDING " not in line)
 
 
-def _granted(job: Job, grant: Grant | None) -> Job:
+def _with_grant(job: Job, grant: Grant | None) -> Job:
     if not grant or not grant.indices:
         return job
     job = job._replace(gpu_indices=grant.indices)
@@ -110,7 +120,10 @@ def _granted(job: Job, grant: Grant | None) -> Job:
 
 
 def parse_grants(text: str, jobs: Sequence[Job]) -> dict[str, Grant | None]:
-    """scontrol prints names and comments unescaped, so each record is checked against squeue."""
+    """Parses scontrol's job records into each job's GPUs by raw id, or None where records conflict.
+
+    scontrol prints names and comments unescaped, so each record is checked against squeue's `jobs`.
+    """
     by_raw_id = {job.raw_id: job for job in jobs}
     claims = defaultdict(list)
     for job, record in _records(f"\n{text}", by_raw_id):
@@ -124,7 +137,10 @@ def parse_grants(text: str, jobs: Sequence[Job]) -> dict[str, Grant | None]:
 
 
 def _records(text: str, jobs: Mapping[str, Job]) -> Iterator[tuple[Job, str]]:
-    """Each from after its name. The job's own name and folder cannot begin another record."""
+    """Yields each known job with the text of its record, starting after the job's name.
+
+    The job's own name and folder are skipped, so that they cannot pass for the start of a record.
+    """
 
     def next_start(at: int) -> int:
         return match.start() if (match := _RECORD_START.search(text, at)) else len(text)

@@ -1,4 +1,4 @@
-"""The summary that jobstats leaves in a job's AdminComment: 'JS1:' + base64(gzip(JSON))."""
+"""Parses the summary that jobstats leaves in AdminComment: 'JS1:' + base64(gzip(JSON))."""
 
 import base64
 import json
@@ -17,7 +17,10 @@ class Summary(NamedTuple):
 
 
 def parse_summary(comment: str) -> Summary | None:
-    """None also for 'JS1:Short', for damage, and for whatever else a site keeps in the field."""
+    """Returns the GPU figures in a job's AdminComment, or None if it holds no summary.
+
+    That includes 'JS1:Short', damaged data, and whatever else a site keeps in the field.
+    """
     if not comment.startswith("JS1:H4s"):
         return None
     try:
@@ -25,7 +28,9 @@ def parse_summary(comment: str) -> Summary | None:
         nodes = json.loads(inflater.decompress(base64.b64decode(comment[4:]), MAX_INFLATED_BYTES))[
             "nodes"
         ]
-        utils, shares, peaks = [], [], []
+        utils = []
+        shares = []
+        peaks = []
         for node in nodes.values():
             utils += [float(pct) for pct in node.get("gpu_utilization", {}).values()]
             for gpu, used in node.get("gpu_used_memory", {}).items():

@@ -1,4 +1,4 @@
-"""The limits that apply to me, and their use, as the controller counts them."""
+"""Reads the limits that apply to the current user, and their use as the controller counts it."""
 
 import os
 import re
@@ -28,7 +28,8 @@ from gpuview.sources.slurm.site import Site, sacctmgr_rows, site_of
 
 Fields = Mapping[str, str]
 
-# What each of Slurm's limits is counted over, what it counts, and of what, unless it has a list.
+# For each of Slurm's limits: what it is counted over, what it measures, and its resource. The
+# resource is None where the limit's value is a TRES list.
 _KINDS: Mapping[str, tuple[Over, Measure, str | None]] = {
     "GrpTRES": ("group", "amount", None),
     "GrpJobs": ("group", "amount", RUNNING_JOBS),
@@ -63,7 +64,7 @@ DATABASE_EVERY_S = HOUR
 
 
 class Definitions(NamedTuple):
-    """What only the database knows."""
+    """The QoS definitions and the user's allowed QoS, which only the accounting database knows."""
 
     qos: Mapping[str, Fields] = {}
     my_qos: Mapping[tuple[str, str], Sequence[str]] = {}  # by account and partition
@@ -77,7 +78,8 @@ class LimitReader:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._latest: Limits | None = None
-        self._definitions, self._defined_until = Definitions(), 0.0
+        self._definitions = Definitions()
+        self._defined_until = 0.0
         self._lock = Lock()
 
     def read(self, _query: None = None) -> Limits:
@@ -140,7 +142,7 @@ def parse_limits(
     hidden: str | None = None,
     config: Fields = NOTHING,
 ) -> Limits:
-    """From `scontrol -o show assoc_mgr`. `me` is my name and my uid."""
+    """Parses the output of `scontrol -o show assoc_mgr`. `me` is the user's name and uid."""
     lines = text.splitlines()
     records = [_record(line) for line in lines if line.startswith("ClusterName=")]
     of_accounts = {each.get("Account", ""): each for each in records if not each.get("UserName")}
@@ -180,7 +182,7 @@ def _record(line: str) -> Fields:
 
 
 def _name(with_number: str) -> str:
-    """'alice(1000)'."""
+    """Returns 'alice' for 'alice(1000)'."""
     return with_number.partition("(")[0]
 
 
@@ -193,7 +195,10 @@ def _lineage(account: str, records: Mapping[str, Fields]) -> list[str]:
 
 
 def _account(name: str, records: Mapping[str, Fields]) -> Account:
-    """A group's limit holds at each level. Of another kind, the nearest one does."""
+    """Returns an account with its own limits and those that it inherits from its parents.
+
+    A group limit applies at every level. For any other limit, only the nearest level applies.
+    """
     lineage = _lineage(name, records)
     found: dict[object, Limit] = {}
     for owner in lineage:
@@ -210,8 +215,9 @@ def _association(
     accounts: Mapping[str, Fields],
     usual_qos: Sequence[str],
 ) -> Association:
-    account, partition = record.get("Account", ""), record.get("Partition", "")
-    # Some versions leave it to the reader to inherit these.
+    account = record.get("Account", "")
+    partition = record.get("Partition", "")
+    # Some versions do not show these limits where they are inherited from an account.
     for key, counter in (("MaxJobs", "GrpJobs"), ("MaxSubmitJobs", "GrpSubmitJobs")):
         holders = (record, *(accounts[name] for name in _lineage(account, accounts)))
         if limit := next(filter(None, (each.get(key) for each in holders)), None):
@@ -252,7 +258,7 @@ def _qos(name: str, line: str, defined: Fields, me: tuple[str, str]) -> Qos:
         {_name(owner): values.settings(text) for owner, text in _ENTRY.findall(part)}
         for part in entries.partition("User Limits=")[::2]
     )
-    # Anybody's entry has the limits. Only mine has my use.
+    # Every entry has the limits, but only the user's own entry has the user's use.
     others = (next(iter(each.values()), {}) for each in (by_account, by_user))
     unused = {key: re.sub(r"\(.*?\)", "", text) for each in others for key, text in each.items()}
     mine = next((by_user[key] for key in me if key in by_user), {})
@@ -288,7 +294,10 @@ def _limits(scope: Literal["qos", "account", "user"], name: str, fields: Fields)
 
 
 def _figures(text: str, only: str | None) -> Iterator[tuple[str, float | None, float]]:
-    """'cpu=N(4),gres/gpu=6(2)' has each limit, or N for none, and its use."""
+    """Yields each resource, its limit and its use, from text such as 'cpu=N(4),gres/gpu=6(2)'.
+
+    N means no limit, and gives None. With `only`, the text is a single figure for that resource.
+    """
     for name, figure in ({only: text} if only else values.pairs(text)).items():
         if match := _FIGURE.fullmatch(figure):
             resource = values.resource(name)

@@ -1,4 +1,4 @@
-"""The job of each of this node's processes, as slurmd knows it."""
+"""Finds the job of each of this node's processes, as slurmd knows it."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,10 @@ def parse_listpids(text: str) -> dict[int, str]:
 
 
 def list_pids() -> Mapping[int, str]:
-    """It reads slurmd's spool folder, and does not reach the controller."""
+    """Returns the raw job id of each pid in a job on this node, or nothing if scontrol fails.
+
+    `scontrol listpids` reads slurmd's spool folder, and does not contact the controller.
+    """
     try:
         return parse_listpids(SLURM_COMMANDS.run("scontrol", "listpids", timeout_s=3).stdout)
     except SourceError:

@@ -1,4 +1,7 @@
-"""What sstat says of my running job. It asks the job's nodes too, so only a page requests it."""
+"""Reads the usage of one of the user's running jobs from sstat.
+
+sstat contacts the job's nodes too, so only a page requests this source.
+"""
 
 from time import monotonic
 
@@ -13,7 +16,7 @@ from gpuview.sources.slurm.memory import memory_accounting
 from gpuview.sources.slurm.runs import FIRST_TO_MEASURE_ALL_GPUS, usage_entry, used
 from gpuview.sources.slurm.site import Site, site_of
 
-SHORTEST_WINDOW_S = 30  # it counts whole seconds
+SHORTEST_WINDOW_S = 30  # sstat counts CPU time in whole seconds
 
 
 def open_reader(context: SourceContext) -> Reader[LiveUsageQuery, LiveUsage]:
@@ -52,14 +55,18 @@ class _Sstat:
         sees_one_gpu = (
             () < values.version(self._site.controller.settings) < FIRST_TO_MEASURE_ALL_GPUS
         )
-        # With no GPU memory either, 0 means that nothing is measured.
+        # If GPU memory is 0 too, a utilisation of 0 means that nothing is measured.
         if not memory or util > 100 * job.gpus or (sees_one_gpu and job.gpus > 1):
             return usage
         return usage._replace(gpu_util_pct=util / max(job.gpus, 1), gpu_mem_bytes=memory)
 
     def _busy_cpus(self, cpu_by_step: dict[str, float | None]) -> float | None:
-        """Unknown if a step has started or ended since the last answer."""
-        (then, before), now = self._last, monotonic()
+        """Returns the mean number of busy CPUs since the previous call.
+
+        It returns None if a step has started or ended since then, or if too little time has passed.
+        """
+        (then, before) = self._last
+        now = monotonic()
         self._last = now, cpu_by_step
         spent, spent_before = known_total(cpu_by_step.values()), known_total(before.values())
         if (

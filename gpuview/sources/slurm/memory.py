@@ -12,15 +12,15 @@ FIRST_TO_READ_CGROUP_PEAKS = (24, 11)
 
 
 class MemoryAccounting(NamedTuple):
-    has_page_cache: bool  # which fills up to the limit in any job that reads or writes much
-    has_true_peaks: bool  # the cgroup's own, and not the largest of some samples
+    has_page_cache: bool  # the cache fills up to the limit in any job that does much I/O
+    has_true_peaks: bool  # peaks are the cgroup's own, not the largest of some samples
 
 
 SAMPLED = MemoryAccounting(has_page_cache=False, has_true_peaks=False)
 
 
 def memory_accounting(config: Mapping[str, str]) -> MemoryAccounting:
-    """Takes the controller's settings."""
+    """Returns how Slurm measures a job's memory, given the controller's settings."""
     is_from_cgroup = config.get("JobAcctGatherType") == "jobacct_gather/cgroup"
     leaves_cache_out = "no_file_cache" in config.get("JobAcctGatherParams", "").lower()
     is_too_old = () < values.version(config) < FIRST_TO_COUNT_PAGE_CACHE
@@ -32,6 +32,9 @@ def memory_accounting(config: Mapping[str, str]) -> MemoryAccounting:
 
 @cache
 def _kernel_keeps_peaks() -> bool:
-    """Cgroup v2 has them from Linux 5.19. This host's kernel stands for those of the nodes."""
+    """Returns whether the kernel records each cgroup's peak memory.
+
+    Cgroup v2 does so from Linux 5.19. The nodes are assumed to have the same kernel as this host.
+    """
     files = "memory/memory.max_usage_in_bytes", "*/memory.peak"
     return any(glob.glob(f"/sys/fs/cgroup/{name}") for name in files)

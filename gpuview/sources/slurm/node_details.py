@@ -1,4 +1,4 @@
-"""What only scontrol knows of each node: the CPUs and memory kept for the system, and its owner."""
+"""Reads what only scontrol knows of a node: its owner, and CPUs and memory kept for the system."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,10 @@ def open_reader(context: SourceContext) -> Reader[None, Mapping[str, NodeDetails
 
 
 class NodeDetailsReader:
-    """Where the queue shows everybody's jobs, it tells the owners, and one reading is enough."""
+    """Reads the nodes' details, and reads them again only if their owners are needed.
+
+    Where the queue shows everybody's jobs, the owners follow from it, and one reading is enough.
+    """
 
     def __init__(self, site: Site) -> None:
         self._site = site

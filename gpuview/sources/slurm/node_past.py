@@ -1,4 +1,4 @@
-"""What happened to nodes: around a job's failure, or in the window of a history."""
+"""Reads what happened to nodes, around a job's failure or in the window of a history."""
 
 import math
 import time
@@ -56,14 +56,19 @@ def _events(site: Site, start: float, end: float, *conditions: str) -> ClusterPa
 
 
 def parse_events(text: str) -> ClusterPast:
-    """An event with no node tells the cluster's size."""
-    events, sizes = [], []
+    """Parses `sacctmgr show event` into node events and cluster sizes.
+
+    An event with no node gives the cluster's size.
+    """
+    events = []
+    sizes = []
     for line in text.splitlines():
         fields = clean(line).split("|", len(FIELDS) - 1)  # a reason may hold the separator
         if len(fields) != len(FIELDS) or not (start := values.epoch(fields[1])):
             continue
         node, _, until, state, resources, reason = fields
-        end, tres = values.epoch(until) or math.inf, values.tres(resources)
+        end = values.epoch(until) or math.inf
+        tres = values.tres(resources)
         if node:
             events.append(NodeEvent(node, start, state.lower(), reason, end, tres.gpus or 0))
         else:

@@ -1,4 +1,4 @@
-"""Slurm's nodes and their GPUs, from sinfo."""
+"""Reads Slurm's nodes and their GPUs from sinfo."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -40,7 +40,8 @@ def read_nodes(site: Site) -> NodeListing:
     options = "-a", "-N", "-h", "-O", long_format(FIELDS, separator)
     parser = partial(parse_nodes, separator=separator)
     listing = ask(site.commands, parser, "sinfo", *options)
-    cluster, is_mine = site.name, site.is_my_cluster
+    cluster = site.name
+    is_mine = site.is_my_cluster
     nodes = tuple(node._replace(cluster=cluster, in_my_cluster=is_mine) for node in listing.rows)
     return NodeListing(
         nodes, listing.warning, hidden=site.hidden("nodes") or site.hidden("partitions")
@@ -48,7 +49,7 @@ def read_nodes(site: Site) -> NodeListing:
 
 
 def parse_nodes(text: Text, separator: str) -> NodeListing:
-    """sinfo prints a node once for each of its partitions."""
+    """Parses sinfo's output, merging the records that it prints for each of a node's partitions."""
     listing = parse_records(text, FIELDS, separator, _node)
     merged: dict[str, Node] = {}
     for node in listing.rows:
@@ -64,14 +65,16 @@ def _node(record: Record) -> Node:
     # StateLong hides the reservation of a busy node, but is all that 20.11 has.
     state = values.node_state(record["StateComplete"] or record["StateLong"])
     used, idle, _, total = map(values.count, [*record["CPUsState"].split("/"), "", "", ""][:4])
-    memory, allocated = values.memory(record["Memory"]), values.memory(record["AllocMem"])
+    memory = values.memory(record["Memory"])
+    allocated = values.memory(record["AllocMem"])
     gpus, indexed = _gpu_slots(record["Gres"], record["GresUsed"])
     partition = values.text(record["Partition"].rstrip("*"))
-    features, reason = values.text(record["Features"]), values.text(record["Reason"])
+    features = values.text(record["Features"])
+    reason = values.text(record["Reason"])
     return Node(
         name=name,
         hostname=values.text(record["NodeHost"]) or name,
-        state=_in_words(state),
+        state=_state_in_words(state),
         scheduler=SLURM.name,
         in_service=state.in_service,
         reserved="reserved" in (state.base, *state.flags),
@@ -93,7 +96,7 @@ def _node(record: Record) -> Node:
     )
 
 
-def _in_words(state: values.NodeState) -> str:
+def _state_in_words(state: values.NodeState) -> str:
     base = state.base
     if "drain" in state.flags and base != "down":
         base = "drained" if base == "idle" else "draining"
@@ -103,7 +106,7 @@ def _in_words(state: values.NodeState) -> str:
 
 @lru_cache(maxsize=4096)
 def _gpu_slots(gres: str, gres_used: str) -> tuple[tuple[GpuSlot, ...], bool]:
-    """The node's GPUs, and whether Slurm said which of them are the taken ones."""
+    """Returns the node's GPUs, and whether Slurm said exactly which of them are taken."""
     cards = [entry for entry in values.gres(gres) if entry.name == "gpu"]
     if sum(entry.amount for entry in cards) > MAX_GPUS_A_NODE:
         raise ValueError("no node has so many GPUs")
@@ -120,12 +123,12 @@ def _gpu_slots(gres: str, gres_used: str) -> tuple[tuple[GpuSlot, ...], bool]:
             if entry.name == "gpu":
                 _align_types(types, entry, unused)
             continue
-        # Shares with no word on their cards may lie on as many cards as there are shares.
+        # Where Slurm names no cards, each GPU or share in use may be on a card of its own.
         alike = [at for at in unused if entry.type in (types[at], UNKNOWN_TYPE)] or unused
         taken.update(alike[: entry.amount])
         indexed = False
     shares = {
-        kind: [_shares_a_gpu(gres, unit, kind, types) for unit in values.SHARE_UNITS]
+        kind: [_shares_per_gpu(gres, unit, kind, types) for unit in values.SHARE_UNITS]
         for kind in set(types)
     }
     slots = (
@@ -134,8 +137,11 @@ def _gpu_slots(gres: str, gres_used: str) -> tuple[tuple[GpuSlot, ...], bool]:
     return tuple(slots), indexed
 
 
-def _shares_a_gpu(gres: str, unit: str, gpu_type: str, types: Sequence[str]) -> int:
-    """Slurm spreads a node's shards evenly over its GPUs, or over those of their type."""
+def _shares_per_gpu(gres: str, unit: str, gpu_type: str, types: Sequence[str]) -> int:
+    """Returns how many shards or MPS units (`unit`) each GPU of this type has.
+
+    Slurm spreads a node's shards evenly over its GPUs, or over the GPUs of the shards' type.
+    """
     amounts = Counter[str]()
     for entry in values.gres(gres):
         amounts[entry.type] += entry.amount if entry.name == unit else 0
@@ -143,7 +149,10 @@ def _shares_a_gpu(gres: str, unit: str, gpu_type: str, types: Sequence[str]) -> 
 
 
 def _align_types(types: list[str], entry: values.Gres, unused: list[int]) -> None:
-    """Cards of two types may alternate, which only the indices in use give away."""
+    """Reorders `types` in place, so that the indices that the entry holds have the entry's type.
+
+    Cards of two types may alternate on a node, which only the indices in use reveal.
+    """
     held = entry.indices or ()
     spare = [at for at in unused if types[at] == entry.type and at not in held]
     for index in held:

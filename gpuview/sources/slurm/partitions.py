@@ -1,4 +1,4 @@
-"""Slurm's partitions. They are read when first needed, and again only on request."""
+"""Reads Slurm's partitions: when they are first needed, and again only on request."""
 
 import contextlib
 import re
@@ -26,7 +26,7 @@ def read_partitions(site: Site) -> Partitions:
 
 
 def parse_partitions(text: str, groups: Collection[str], cluster: Settings) -> Partitions:
-    """`cluster` has the controller's own settings."""
+    """Parses `scontrol -o show partition`. `cluster` holds the controller's own settings."""
     listed = (values.settings(line) for line in text.splitlines())
     by_name = {own["PartitionName"]: own for own in listed if own.get("PartitionName")}
     factors = {
@@ -46,7 +46,8 @@ def _partition(
     own: Settings, groups: Collection[str], cluster: Settings, preempts: frozenset[str]
 ) -> Partition:
     is_up = own.get("State", "UP") == "UP" and own.get("RootOnly") != "YES"
-    sharing, exclusive = own.get("OverSubscribe", "NO"), own.get("Exclusive")
+    sharing = own.get("OverSubscribe", "NO")
+    exclusive = own.get("Exclusive")
     is_linear = cluster.get("SelectType") == "select/linear"
     return Partition(
         name=own["PartitionName"],
@@ -78,7 +79,8 @@ def _partition(
 
 
 def _access(own: Settings, kind: str) -> AccessList:
-    allowed, denied = own.get(f"Allow{kind}", "ALL"), values.text(own.get(f"Deny{kind}", ""))
+    allowed = own.get(f"Allow{kind}", "ALL")
+    denied = values.text(own.get(f"Deny{kind}", ""))
     return AccessList(
         None if allowed == "ALL" else frozenset(allowed.split(",")),
         frozenset(denied.split(",") if denied else ()),
@@ -100,7 +102,10 @@ def _defaults(own: Settings, cluster: Settings) -> Defaults:
 
 
 def _billing_weights(text: str) -> Iterator[tuple[str, float]]:
-    """'Mem=0.25G' is a quarter for each GiB. Without a letter, it is for each MiB."""
+    """Yields each resource in TRESBillingWeights with its weight per unit (per byte for memory).
+
+    'Mem=0.25G' means 0.25 for each GiB. Without a letter, memory's weight is for each MiB.
+    """
     for name, weight in values.pairs(text).items():
         resource = values.resource(name)
         number, letter = re.findall("(.*?)([KMGTP]?)$", weight.upper())[0]

@@ -1,4 +1,7 @@
-"""Reads what is to be planned. It sends no command: the join works the plan out."""
+"""Reads the request to be planned, from a script or a job, options and the environment.
+
+It sends no command: the plan is worked out later, when the sources are joined.
+"""
 
 import os
 
@@ -34,7 +37,10 @@ class _PlanRequests:
             ) from None
 
     def close(self) -> None:
-        """A reader that can be closed is dropped when it is not wanted, and its plan with it."""
+        """Does nothing.
+
+        Having a `close` gets this reader dropped, with its plan, once it is no longer wanted.
+        """
 
 
 def read_script(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Slurm's current jobs, from squeue."""
+"""Reads Slurm's current jobs from squeue."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -67,7 +67,10 @@ def open_my_jobs(context: SourceContext) -> Reader[None, Queue]:
 
 
 def read_queue(site: Site, *selection: str, earlier: Sequence[Job] = ()) -> Queue:
-    """With '-t all', jobs that ended in the last minutes say how, at no cost to the controller."""
+    """Runs squeue with the `selection` options, and returns the jobs that it lists.
+
+    With '-t all', it also lists how jobs ended in the last minutes, at no cost to the controller.
+    """
     separator = new_separator()
     layout = long_format(FIELDS, separator)
     options = "-a", "-h", "-t", "all", *selection, "-O", layout
@@ -106,7 +109,10 @@ def parse_queue(
     hidden: str | None = None,
     earlier: Sequence[Job] = (),
 ) -> Queue:
-    """The `earlier` jobs are still in memory, so the new ones share their paths with them."""
+    """Parses squeue's output into the current jobs and those that have just ended.
+
+    The `earlier` jobs are still in memory, so the new ones reuse their path strings.
+    """
     paths = {path: path for job in earlier for path in (job.workdir, job.stdout)}
     listing = parse_batches(text, FIELDS, separator, partial(_jobs, cluster, paths))
     jobs = with_throttles(listing.rows, _throttles(listing.rows))
@@ -119,7 +125,10 @@ def parse_queue(
 
 
 def _throttles(jobs: Sequence[Job]) -> dict[str, int]:
-    """The reason also counts running tasks that a selection has left out."""
+    """Returns each job array's limit on running tasks, or 0 if Slurm says that it is reached.
+
+    Slurm's reason, JobArrayTaskLimit, also counts running tasks that a selection has left out.
+    """
     throttles = {}
     for job in jobs:
         if job.reason == "JobArrayTaskLimit":
@@ -143,7 +152,9 @@ def _jobs(
     node_count, cpus, mem_bytes, gpus, gpus_by_type, gpu_fraction = zip(
         *each(_resources, *_RESOURCES), strict=True
     )
-    states, flags, exit_codes, signals = zip(*each(_standing, "State", "exit_code"), strict=True)
+    states, flags, exit_codes, signals = zip(
+        *each(_state_and_ending, "State", "exit_code"), strict=True
+    )
     return from_columns(
         Job,
         id=ids,
@@ -191,8 +202,10 @@ def _jobs(
 
 
 @lru_cache(maxsize=1024)
-def _standing(shown: str, exit_code: str) -> tuple[str, tuple[str, ...], int | None, int | None]:
-    """Returns the state, its marks, and how the job's last run ended, where that is told."""
+def _state_and_ending(
+    shown: str, exit_code: str
+) -> tuple[str, tuple[str, ...], int | None, int | None]:
+    """Returns a job's state and flags, and its last run's exit code and signal where known."""
     state = values.job_state(shown)
     flags = (state.lower(),) if state in _MARKED_STATES else ()
     state = _MARKED_STATES.get(state, state)
@@ -201,7 +214,10 @@ def _standing(shown: str, exit_code: str) -> tuple[str, tuple[str, ...], int | N
 
 
 def _exclusive(kind: str, oversubscribe: str) -> Literal["user", "job"] | None:
-    """Returns what a job's nodes are kept to. Before Slurm 26.05, only the second field told."""
+    """Returns whether a job's nodes are exclusive to the job or to its user, or None if shared.
+
+    Before Slurm 26.05, only the OverSubscribe field showed this.
+    """
     return _EXCLUSIVE.get(kind or ("NODE" if oversubscribe == "NO" else oversubscribe))
 
 
@@ -210,7 +226,11 @@ def _shown_id(raw_id: str, array_id: str) -> str:
 
 
 def _log_pattern(path: str, workdir: str, raw_id: str, array_id: str) -> str | None:
-    """Slurm 22.05 tells a plain job's default for an array's task too, which writes elsewhere."""
+    """Returns the path pattern of a job's log, corrected for array tasks.
+
+    For an array task, Slurm 22.05 reports a plain job's default path, but the task writes
+    elsewhere.
+    """
     if "_" in array_id and path == f"{workdir}/slurm-{raw_id}.out":
         return "slurm-%A_%a.out"
     return values.text(path)
@@ -244,14 +264,18 @@ def _resources(allocated: str, cpus: str, nodes: str, *request: str) -> _Resourc
 
 
 def _least(count: str) -> int | None:
-    """A waiting job may ask for a range, such as '2-4'."""
+    """Parses a count, or the lower end of a waiting job's range such as '2-4'."""
     return values.count(count.partition("-")[0])
 
 
 def _gpus(
     tres: values.Tres, nodes: str, tasks: str, job: str, node: str, task: str, socket: str
 ) -> Mapping[str, int] | None:
-    """From TRES where the site tracks GPUs and their types, else from the request."""
+    """Returns a job's GPU counts by type, or None if they cannot be known.
+
+    They come from TRES where the site tracks GPUs and their types, and otherwise from the job's
+    request.
+    """
     if tres.gpus and UNKNOWN_TYPE not in tres.gpus_by_type:
         return tres.gpus_by_type
     asked = values.gpus_by_type(job)

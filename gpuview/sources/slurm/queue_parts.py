@@ -1,4 +1,4 @@
-"""A part of the queue. The controller itself selects only by one user or by one job id."""
+"""Reads a part of the queue. The controller itself selects only by one user or one job id."""
 
 import time
 from collections.abc import Collection, Iterable, Mapping
@@ -38,8 +38,10 @@ class QueueParts:
         now = time.monotonic()
         queue = None if query.is_whole else self._read_part(query, now)
         if queue is None:
-            queue, self._kept = read_queue(self._site, earlier=self._last.rows), {}
-        self._last, self._last_read_at = queue, now
+            queue = read_queue(self._site, earlier=self._last.rows)
+            self._kept = {}
+        self._last = queue
+        self._last_read_at = now
         return queue
 
     def _read_part(self, query: QueueQuery, now: float) -> Queue | None:
@@ -70,9 +72,10 @@ class QueueParts:
     def _on_this_node(
         self, node: str | None, known: Collection[str], now: float
     ) -> tuple[set[str], dict[str, _Record]]:
-        """The raw ids to ask for, and the records that will do as they are.
+        """Returns the raw ids of this node's jobs to ask for, and the earlier records to reuse.
 
-        A job that still has processes here has not ended, so these are read again one at a time.
+        A job that still has processes here has not ended, so only the oldest such record is read
+        again in each poll, once it has expired.
         """
         if not node or not self._site.is_my_cluster:
             return set(), {}
@@ -90,12 +93,13 @@ class QueueParts:
 
 
 def _distinct(jobs: Iterable[Job]) -> Iterable[Job]:
-    """Of two records of a job, the later one counts."""
+    """Returns the jobs without duplicates, keeping the later of two records of a job."""
     return {job.id: job for job in jobs}.values()
 
 
 def read_again(site: Site, jobs: Collection[Job]) -> Queue:
-    """By their ids or by their users, whichever takes fewer commands."""
-    numbers, users = frozenset(job.number for job in jobs), frozenset(job.user for job in jobs)
+    """Reads these jobs again, by their ids or by their users, whichever takes fewer commands."""
+    numbers = frozenset(job.number for job in jobs)
+    users = frozenset(job.user for job in jobs)
     query = QueueQuery(users) if len(users) < len(numbers) else QueueQuery(jobs=numbers)
     return QueueParts(site).read(query)

@@ -1,4 +1,4 @@
-"""A QoS with the flag Relative has its limits in the database as percentages."""
+"""Converts the limits of a QoS with the flag Relative, which the database holds as percentages."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,10 @@ Fields = Mapping[str, str]
 
 
 def with_absolute_limits(qos: Mapping[str, Fields], site: Site) -> Mapping[str, Fields]:
-    """Turns them into amounts: of the partition that has the QoS, or else of the cluster."""
+    """Returns the QoS definitions with the percentages of each Relative QoS turned into amounts.
+
+    They are percentages of the partition that has the QoS, or else of the cluster.
+    """
     relative = [name for name, fields in qos.items() if "Relative" in fields["Flags"].split(",")]
     if not relative:
         return qos
@@ -19,11 +22,14 @@ def with_absolute_limits(qos: Mapping[str, Fields], site: Site) -> Mapping[str, 
     clusters = sacctmgr_rows("cluster", *site.in_database, "format=TRES") or [[""]]
     return {
         **qos,
-        **{name: _of(of_partition.get(name, clusters[0][0]), qos[name]) for name in relative},
+        **{
+            name: _absolute_limits(of_partition.get(name, clusters[0][0]), qos[name])
+            for name in relative
+        },
     }
 
 
-def _of(whole: str, fields: Fields) -> Fields:
+def _absolute_limits(whole: str, fields: Fields) -> Fields:
     totals = _amounts(whole)
 
     def absolute(percentages: str) -> str:
@@ -34,7 +40,10 @@ def _of(whole: str, fields: Fields) -> Fields:
 
 
 def _amounts(tres: str) -> dict[str, int]:
-    """Memory is in MiB, which is also how a percentage of it is printed."""
+    """Parses a TRES list into a number for each resource.
+
+    Memory is in MiB, which is also how a percentage of it is printed.
+    """
     return {
         name: (values.memory(text) or 0) // MIB if name == "mem" else values.count(text) or 0
         for name, text in values.pairs(tres).items()

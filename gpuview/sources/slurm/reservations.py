@@ -1,4 +1,4 @@
-"""Slurm's reservations, present and future."""
+"""Reads Slurm's reservations, present and future."""
 
 import math
 import re
@@ -16,7 +16,7 @@ from gpuview.sources.slurm.limits import LimitReader
 from gpuview.sources.slurm.site import Site, site_of
 from gpuview.sources.users import my_groups
 
-MyLimits = Callable[[], Limits]  # they take commands, and few reservations need them
+MyLimits = Callable[[], Limits]  # called only if needed, since reading them runs commands
 _CORES = re.compile(r"NodeName=(\S+) CoreIDs=([\d,-]+)")
 
 
@@ -81,7 +81,7 @@ def _admits_one_of_mine(admission: Admission, limits: Limits) -> bool:
 
 
 def _access(text: str) -> AccessList:
-    """'alice,bob', or '-bob' for everybody else."""
+    """Parses an access list such as 'alice,bob', or '-bob' for everybody but bob."""
     names = text.split(",") if values.text(text) else []
     allowed = frozenset(name for name in names if not name.startswith("-"))
     return AccessList(allowed or None, frozenset(name[1:] for name in names if name not in allowed))

@@ -1,4 +1,4 @@
-"""A job's batch script, submit line and comment, from the controller or from accounting."""
+"""Reads a job's batch script, submit line and comment, from the controller or from accounting."""
 
 import contextlib
 import os
@@ -24,7 +24,10 @@ def open_reader(context: SourceContext) -> Reader[ScriptQuery, JobScript]:
 
 
 def _read(site: Site, job: ScriptQuery) -> JobScript:
-    """Each of these commands exits with 0 where it has nothing to tell."""
+    """Returns the job's script, submit line, comment and options, as far as Slurm still has them.
+
+    Each of these commands exits with 0 even when it has nothing to report.
+    """
     run = site.commands.run
     script = run("scontrol", "write", "batch_script", job.raw_id, "-").stdout
     comments = run("squeue", "-h", "-t", "all", f"--jobs={job.raw_id}", "-o", "%k").stdout
@@ -63,7 +66,11 @@ def _parsed(submit_line: str, script: str, job: ScriptQuery) -> SubmitLine:
 
 
 def _all_options(script: str, line: SubmitLine, job: ScriptQuery) -> Options | None:
-    """Once Slurm has forgotten my script, its file tells what I would submit next."""
+    """Returns the script's #SBATCH options, overridden by the submit line's, or None if unknown.
+
+    Once Slurm has forgotten the script of the user's own job, the script's file is read instead: it
+    shows what the user would submit next.
+    """
     with contextlib.suppress(OSError, ValueError):
         if not script and line.command and job.is_mine:
             script = read_script(_path(line.command[0], job))

@@ -19,7 +19,7 @@ from gpuview.sources.users import user_name
 
 TIMEOUT_S = 5  # these commands only add to an answer, which must not wait long for them
 RETRY_S = 60
-FIRST_NOT_TO_TELL_ITS_PRIVACY = (26, 5)  # of slurmdbd
+FIRST_NOT_TO_TELL_ITS_PRIVACY = (26, 5)  # from this version, slurmdbd's is not shown
 
 _SETTING = re.compile(r"^(\w+) *= (.*)", re.MULTILINE)
 _HIDDEN = {
@@ -37,13 +37,19 @@ def site_of(context: SourceContext) -> "Site":
 
 
 def registered_clusters() -> list[str]:
-    """A cluster that is retired stays in the database, with no controller."""
+    """Returns the names of the clusters in the accounting database that have a controller.
+
+    A retired cluster stays in the database, with no controller.
+    """
     rows = sacctmgr_rows("cluster", "format=cluster,controlhost")
     return [name for name, host in rows or () if host]
 
 
 def sacctmgr_rows(*what: str) -> list[list[str]] | None:
-    """The last argument is 'format=…'. None where accounting is off or does not answer."""
+    """Runs `sacctmgr show` and returns its rows, or None if accounting is off or does not answer.
+
+    The last argument must be 'format=…'.
+    """
     try:
         text = SLURM_COMMANDS.output("sacctmgr", "-nP", "show", *what, timeout_s=TIMEOUT_S)
     except SourceError:
@@ -53,10 +59,14 @@ def sacctmgr_rows(*what: str) -> list[list[str]] | None:
 
 
 class Config:
-    """What a daemon says of its settings. It is asked once, and again only if it gave no answer."""
+    """The settings of a Slurm daemon, from `show config`.
+
+    The daemon is asked once, and again only if it gave no answer.
+    """
 
     def __init__(self, commands: Runner, program: str) -> None:
-        self._commands, self._program = commands, program
+        self._commands = commands
+        self._program = program
         self._settings: Mapping[str, str] = {}
         self._retry_at = 0.0
         self._lock = Lock()
@@ -84,14 +94,18 @@ class Config:
 
 class Site:
     def __init__(self, cluster: str | None = None, default: "Site | None" = None) -> None:
-        self._cluster, self._default = cluster, default
+        self._cluster = cluster
+        self._default = default
         self.commands = for_cluster(SLURM_COMMANDS, cluster)
         self.controller = Config(self.commands, "scontrol")
         self.database: Config = default.database if default else Config(SLURM_COMMANDS, "sacctmgr")
 
     @cached_property
     def name(self) -> str | None:
-        """It is part of each job's identity, so it stays as it was first found."""
+        """Returns the cluster's name.
+
+        It stays as first found, because it is part of each job's identity.
+        """
         return self._cluster or self.controller.get("ClusterName")
 
     @property
@@ -104,7 +118,10 @@ class Site:
 
     @property
     def in_database(self) -> list[str]:
-        """sacctmgr takes the cluster as a condition, and not as an option."""
+        """Returns the sacctmgr arguments that select this cluster.
+
+        sacctmgr takes the cluster as a condition, and not as an option.
+        """
         return [f"cluster={self.name}"] if self.name else []
 
     @property
@@ -113,7 +130,11 @@ class Site:
         return values.version(self.controller.settings) < FIRST_NOT_TO_TELL_ITS_PRIVACY
 
     def hidden(self, kind: str, by: Config | None = None) -> str | None:
-        """What PrivateData keeps from me, in words. slurmdbd has a setting of its own."""
+        """Returns a message if PrivateData hides this kind of data from the user, or else None.
+
+        `by` is the daemon whose setting counts, by default the controller. slurmdbd has a setting
+        of its own.
+        """
         is_private = kind in ((by or self.controller).words("PrivateData") or ())
         if not is_private or self.is_operator:
             return None

@@ -1,4 +1,4 @@
-"""Slurm's field values. Each parser gives None for a value that is missing or impossible."""
+"""Parses Slurm's field values. A value that is missing or impossible gives None."""
 
 import contextlib
 import math
@@ -15,7 +15,10 @@ from gpuview.model.text import clean
 from gpuview.model.units import MIB, parse_duration, parse_size
 
 # Slurm's marks for no value, and its counters that ran below 0, lie just under 2**32 or 2**64.
-LAST_EPOCH, LARGEST_COUNT, LARGEST_BYTES, LONGEST_S = 2**32 - 2, 2**31, 2**52 - 2**21, 2**40
+LAST_EPOCH = 2**32 - 2
+LARGEST_COUNT = 2**31
+LARGEST_BYTES = 2**52 - 2**21
+LONGEST_S = 2**40
 UNKNOWN_STATE = "UNKNOWN"
 SHARE_UNITS: tuple[Literal["shard", "mps"], ...] = ("shard", "mps")
 
@@ -41,7 +44,7 @@ def integer(value: str, below: int = 2**32) -> int | None:
 
 @lru_cache(maxsize=4096)
 def count(value: str) -> int | None:
-    """2048 may be printed as 2K."""
+    """Parses a count, which Slurm may print with a suffix: 2K for 2048."""
     with contextlib.suppress(ValueError):
         return number if (number := parse_size(value)) < LARGEST_COUNT else None
     return None
@@ -68,7 +71,10 @@ def elapsed(value: str) -> float | None:
 
 
 def memory(value: str) -> int | None:
-    """A bare number is MiB. Old versions end in 'c' or 'n', for each CPU or node."""
+    """Parses a memory size into bytes.
+
+    A bare number is in MiB. Old versions append 'c' or 'n', meaning per CPU or per node.
+    """
     with contextlib.suppress(ValueError):
         size = parse_size(value.rstrip("cn"), bare_unit=MIB)
         return size if size < LARGEST_BYTES else None
@@ -83,23 +89,23 @@ def nodes(value: str) -> tuple[str, ...]:
 
 
 def settings(line: str) -> dict[str, str]:
-    """The 'Key=value' words of a line of scontrol. Of a key that repeats, the first counts."""
+    """Parses the 'Key=value' words of a line of scontrol. If a key repeats, the first counts."""
     pairs = re.findall(r"(?<!\S)(\w+)=(\S*)", clean(line))
     return dict(reversed(pairs))
 
 
 def pairs(value: str) -> dict[str, str]:
-    """'cpu=2,gres/gpu=4'."""
+    """Parses a list such as 'cpu=2,gres/gpu=4' into a dict."""
     return dict(entry.partition("=")[::2] for entry in clean(value).split(",") if "=" in entry)
 
 
 def version(config: Mapping[str, str]) -> tuple[int, ...]:
-    """Empty where the controller did not tell."""
+    """Returns Slurm's version as a tuple, which is empty if the controller did not report it."""
     return tuple(map(int, re.findall(r"\d{1,4}", config.get("SLURM_VERSION", ""))))
 
 
 def weighted(config: Mapping[str, str], factor: str, value: float, largest: float = 1) -> float:
-    """What one factor adds to a job's priority."""
+    """Returns the points that one factor adds to a job's priority."""
     weight = integer(config.get(f"PriorityWeight{factor}", "")) or 0
     flags = config.get("PriorityFlags", "")
     is_raw = "NO_NORMAL_ALL" in flags or f"NO_NORMAL_{factor[:4].upper()}" in flags
@@ -107,7 +113,7 @@ def weighted(config: Mapping[str, str], factor: str, value: float, largest: floa
 
 
 def resource(tres_name: str) -> str:
-    """'GRES/gpu:H100' as limits and requests name it."""
+    """Returns a TRES name as limits and requests spell it: 'gpu:h100' for 'GRES/gpu:H100'."""
     return tres_name.lower().removeprefix("gres/")
 
 
@@ -135,12 +141,15 @@ class Tres(NamedTuple):
     gpus: int | None  # None: no GPUs, or a site that does not track them
     gpus_by_type: Mapping[str, int]
     gpu_fraction: GpuFraction | None
-    has_gpus: bool  # also where their number is impossible
+    has_gpus: bool  # True even if the GPU count is impossible
 
 
 @lru_cache(maxsize=4096)
 def tres(value: str) -> Tres:
-    """'cpu=2,mem=2000M,gres/gpu=4,gres/gpu:a100=2'. The untyped count is the total."""
+    """Parses a TRES list such as 'cpu=2,mem=2000M,gres/gpu=4,gres/gpu:a100=2'.
+
+    The GPU count without a type is the total, which includes the typed ones.
+    """
     counts = pairs(value)
     by_type = {
         name.removeprefix("gres/gpu:"): number
@@ -174,7 +183,7 @@ class Gres(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def gres(value: str) -> tuple[Gres, ...]:
-    """The entries for GPUs and their shares, in any version's spelling."""
+    """Parses a GRES list, in any version's spelling, into its entries for GPUs, shards and MPS."""
     found = []
     for entry in hostlist.split_list(clean(value).replace(":(null)", "")):
         head, _, detail = re.sub(r"^gres[:/]", "", entry).partition("(")
@@ -216,7 +225,10 @@ def gpus_by_type(value: str, times: int = 1) -> dict[str, int]:
 
 
 def gpu_fraction(value: str, times: int = 1) -> GpuFraction | None:
-    """From a GRES or TRES list. There, the untyped count is the total."""
+    """Returns the shards or MPS units in a GRES or TRES list, or None if it has none.
+
+    In a TRES list, the count without a type is the total.
+    """
     if "shard" not in value and "mps" not in value:
         return None
     for unit in SHARE_UNITS:
@@ -234,7 +246,10 @@ class NodeState(NamedTuple):
 
     @property
     def in_service(self) -> bool:
-        """Whether a job could start there. A node that is powered down starts on demand."""
+        """Returns whether a job could start on the node.
+
+        A node that is powered down counts, because it starts on demand.
+        """
         return self.base in _WORKING and not _OUT_OF_SERVICE.intersection(self.flags)
 
 
@@ -255,10 +270,11 @@ _OUT_OF_SERVICE = {
 
 
 def node_state(value: str) -> NodeState:
-    """'mixed+drain', or the older 'drained*'."""
+    """Parses a node's state, such as 'mixed+drain' or the older 'drained*'."""
     signs = [flag for sign, flag in _STATE_SIGNS.items() if sign in value]
     words = re.findall("[a-z_]+", value.lower()) or ["unknown"]
     flags = tuple(dict.fromkeys(words[1:] + signs))
-    if {"powering_up", "powered_down", "powering_down"}.intersection(flags):  # so it cannot respond
+    # A node that is off, or powering up or down, is not expected to respond.
+    if {"powering_up", "powered_down", "powering_down"}.intersection(flags):
         flags = tuple(flag for flag in flags if flag != "not_responding")
     return NodeState(_SHORT_STATES.get(words[0], words[0]), flags)

@@ -1,4 +1,4 @@
-"""More about one waiting job: its priority factors, and the limits that may hold it back."""
+"""Reads a waiting job's priority factors, and the limits that may hold it back."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +30,10 @@ def read_wait_facts(site: Site, job: WaitQuery) -> WaitFacts:
 
 
 def _priority_factors(site: Site, job: WaitQuery) -> tuple[tuple[str, str], ...]:
-    """sprio knows nothing of held and dependent jobs, and fails under priority/basic."""
+    """Returns the name and value of each of the job's priority factors, or nothing.
+
+    sprio knows nothing of held and dependent jobs, and fails under priority/basic.
+    """
     result = site.commands.run("sprio", "-h", "-j", job.raw_id, "-o", "|".join(_FACTORS.values()))
     return _first_row(result.stdout, list(_FACTORS))
 

@@ -1,4 +1,4 @@
-"""The Prometheus exporters that gpuview understands. Another one is one more entry."""
+"""Describes the Prometheus exporters that gpuview understands, each as an entry of EXPORTERS."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Symptom(NamedTuple):
     """A series that is above 0 only on a GPU that is, or may be, broken."""
 
     name: str
-    field: str  # of Health
+    field: str  # the field of Health that it sets
     codes: Collection[int] = ()  # where its value is a code: those that mean a broken GPU
     labels: Mapping[str, str] = {}
     by_growth: bool = False  # a counter, of which only the last minutes count
@@ -28,7 +28,7 @@ _NVLINK_ERRORS = [
 ]
 
 
-# DCGM 4.6 gave these fields new names. Their values stayed the same, also that of "RATIO".
+# DCGM 4.6 gave these fields new names. Their values stayed the same, even if now named "RATIO".
 _RENAMED = {
     "DCGM_FI_DEV_GET_GPU_RECOVERY_ACTION": "DCGM_FI_DEV_GPU_RECOVERY_ACTION",
     "DCGM_FI_DEV_GPU_TEMP": "DCGM_FI_DEV_GPU_TEMP_CELSIUS",
@@ -58,7 +58,7 @@ def first_name(name: str) -> str:
 
 class Exporter(NamedTuple):
     name: str
-    # Labels. Of the hosts, the first that a series has is the node's name.
+    # Labels. The first of the `hosts` labels that a series has gives the node's name.
     hosts: tuple[str, ...]
     card: str
     model: str
@@ -81,29 +81,37 @@ class Exporter(NamedTuple):
     uid_gauge: str | None = None
     slice: str = "GPU_I_ID"
     profile: str = "GPU_I_PROFILE"
-    # Where the other series have only a UUID: one with the labels, and one with the index as value.
+    # For an exporter whose other series have only a UUID: `info` is the series with the labels,
+    # and `index_gauge` is the series whose value is the GPU's index.
     info: str | None = None
     index_gauge: str | None = None
-    uuid_prefix: str = ""  # that it leaves out
+    uuid_prefix: str = ""  # the prefix that the exporter leaves out of UUIDs
     needs_uuid: bool = False  # its other labels do not tell all cards and slices apart
     numbers_by_job: bool = False  # it has only jobs' GPUs, and counts each job's from 0
 
     @property
     def main_series(self) -> list[str]:
-        """Any of them shows that it is there. Every card and every slice has the first."""
-        memory, power = self.readings["mem_used_bytes"][0], self.readings["power_w"][0]
+        """Returns the names of the series that show, any one of them, that this exporter is there.
+
+        Every card and every MIG slice has the first, which is the memory in use.
+        """
+        memory = self.readings["mem_used_bytes"][0]
+        power = self.readings["power_w"][0]
         return all_names(*(x.name for x in (memory, self.util, self.slice_util, power) if x))
 
     @property
     def optional_series(self) -> list[str]:
-        """Each of these costs a query, or a part of one, and so is asked for only if it exists."""
+        """Returns the names of the series that are asked for only if they exist.
+
+        Each of them costs a query, or a part of one.
+        """
         growing = (each.name for each in self.symptoms if each.by_growth)
         of_slices = self.slice_util.name if self.slice_util else None
         return all_names(*filter(None, (of_slices, self.job_gauge, *growing)))
 
     @property
     def recovery_series(self) -> list[str]:
-        """Where one of these is 0, the driver says that the GPU needs no reset."""
+        """Returns the names of the series that are 0 when the driver says no reset is needed."""
         return [each.name for each in self.symptoms if each.field == "recovery_action"]
 
     @property

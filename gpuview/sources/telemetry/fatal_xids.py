@@ -1,6 +1,6 @@
-"""Whether an Xid has left a GPU unusable, where an exporter tells only the last code.
+"""Judges whether an Xid has left a GPU unusable, where an exporter reports only the last code.
 
-That code stays after a reset, and gives way to any later one, however harmless.
+That code remains after a reset, and is replaced by any later one, however harmless.
 """
 
 from gpuview.model.xid import Xid, meaning_of

@@ -1,4 +1,4 @@
-"""Has Prometheus add up a long window's samples, a period at a time."""
+"""Reads the GPU time of jobs and nodes over a long window, which Prometheus sums by period."""
 
 import math
 import time
@@ -28,7 +28,8 @@ from gpuview.sources.telemetry.promql import Queries
 from gpuview.sources.telemetry.series import node_names
 from gpuview.sources.telemetry.steps import SHORTEST_STEP_S
 
-MOST_PERIODS, MOST_STEPS = 32, 5000
+MOST_PERIODS = 32
+MOST_STEPS = 5000
 PROGRESS_EVERY_S = 2
 
 ByJob = dict[str, list[tuple[Sequence[str], GpuTime]]]
@@ -40,27 +41,33 @@ def open_reader(context: SourceContext) -> Reader[HistoryQuery, Listing[Period]]
 
 class _Loader:
     def __init__(self, prometheus: Prometheus, settings: Settings) -> None:
-        self._prometheus, self._settings = prometheus, settings
-        self._left: list[tuple[int, int]] = []
+        self._prometheus = prometheus
+        self._settings = settings
+        self._unread: list[tuple[int, int]] = []
         self._read: list[Period] = []
         self._step_s = 0
         self._scrape_intervals: dict[str, dict[str, float]] = defaultdict(dict)
 
     def read(self, query: HistoryQuery) -> Listing[Period]:
-        """The newest periods first. Only the last answer has any rows."""
-        api, now = Api(self._settings), int(time.time())
+        """Reads periods of the window, newest first, for about PROGRESS_EVERY_S.
+
+        Until every period has been read, it returns only the progress. The last call returns all
+        the rows.
+        """
+        api = Api(self._settings)
+        now = int(time.time())
         deadline = time.monotonic() + PROGRESS_EVERY_S
         with expected_shape():
             exporters = self._prometheus.exporters(api, now)
-            if not self._left:
+            if not self._unread:
                 self._begin(query, now)
                 for queries in exporters:
                     self._scrape_intervals_s(api, queries, now)
-            while self._left and time.monotonic() < deadline:
-                self._read.append(self._period(api, exporters, *self._left[-1]))
-                self._left.pop()
-        if self._left:
-            return Listing(progress=len(self._read) / (len(self._read) + len(self._left)))
+            while self._unread and time.monotonic() < deadline:
+                self._read.append(self._period(api, exporters, *self._unread[-1]))
+                self._unread.pop()
+        if self._unread:
+            return Listing(progress=len(self._read) / (len(self._read) + len(self._unread)))
         return Listing(tuple(reversed(self._read)), next(iter(api.warnings), None))
 
     def _begin(self, query: HistoryQuery, now: int) -> None:
@@ -70,16 +77,20 @@ class _Loader:
         self._step_s = step_s = _rounded_up(least_s, MINUTE)
         length_s = _rounded_up(max(DAY, (end - start) / MOST_PERIODS), step_s)
         inner = range(start - start % length_s + length_s, end, length_s)
-        self._left, self._read = list(pairwise([start, *inner, end])) if start < end else [], []
+        self._unread = list(pairwise([start, *inner, end])) if start < end else []
+        self._read = []
 
     def _scrape_intervals_s(self, api: Api, queries: Queries, at: int) -> Mapping[str, float]:
-        """Returns each node's at that time, or as it was last seen."""
+        """Returns each node's scrape interval at that time, or as it was last seen."""
         known = self._scrape_intervals[queries.exporter.name]
         known.update(exporter_facts(api, queries, at).scrape_intervals_s)
         return known
 
     def _period(self, api: Api, exporters: Sequence[Queries], start: int, end: int) -> Period:
-        """Where two exporters see a job or a node, the first one counts."""
+        """Returns the GPU time of one period, by job and by node.
+
+        Where two exporters see a job or a node, the first one counts.
+        """
         by_job: ByJob = {}
         by_node: dict[str, NodeTotals] = {}
         for queries in exporters:
@@ -98,7 +109,7 @@ def _rounded_up(seconds: float, unit: int) -> int:
 
 
 class _Sums:
-    """Of one exporter. Each sample stands for one scrape interval."""
+    """Sums one exporter's samples into GPU time. Each sample stands for one scrape interval."""
 
     def __init__(
         self,
@@ -108,8 +119,11 @@ class _Sums:
         intervals_s: Mapping[str, float],
         step_s: int,
     ) -> None:
-        self._api, self._queries, self._below_pct = api, queries, below_pct
-        self._intervals_s, self._usual_s = intervals_s, median(intervals_s.values())
+        self._api = api
+        self._queries = queries
+        self._below_pct = below_pct
+        self._intervals_s = intervals_s
+        self._usual_s = median(intervals_s.values())
         self._step_s = step_s
 
     def _interval_s(self, labels: Mapping[str, str]) -> float:
@@ -119,7 +133,7 @@ class _Sums:
     def _side_by_side(
         self, answers: Sequence[Iterator[Series]], field: str
     ) -> Iterator[tuple[Mapping[str, str], list[Any]]]:
-        """The labels of each series of the first answer, with that field of it in each answer."""
+        """Yields the labels of each series in the first answer, with its `field` in each answer."""
         first, *others = answers
         by_labels = [{_key(series): series[field] for series in answer} for answer in others]
         for series in first:
@@ -144,7 +158,10 @@ class _Sums:
         return dict(found)
 
     def by_node(self, start: int, end: int) -> dict[str, NodeTotals]:
-        """A name that two series have may be that of two nodes, and is left out."""
+        """Returns each node's running totals of GPU time, step by step, by the node's name.
+
+        A name that two series share may belong to two different nodes, and is left out.
+        """
         step_s = self._step_s
         times = range(_rounded_up(start, step_s) + step_s, end + 1, step_s)
         if not times:
@@ -156,7 +173,8 @@ class _Sums:
             )
         named = []
         for labels, (samples, util, idle) in self._side_by_side(answers, "values"):
-            util, idle = util or {}, idle or {}
+            util = util or {}
+            idle = idle or {}
             interval_s = self._interval_s(labels)
             steps = (
                 _gpu_time(interval_s, samples.get(at, "0"), util.get(at, "nan"), idle.get(at, "0"))
@@ -171,8 +189,13 @@ class _Sums:
 
 
 def _gpu_time(interval_s: float, samples: str, util: str, idle_samples: str) -> GpuTime:
-    """A mark for 'no value' spoils the sum that it is in."""
-    count, busy, idle = float(samples), float(util) / 100, float(idle_samples)
+    """Converts sums of samples into GPU time, which is empty if the sums are impossible.
+
+    That happens when a sum includes an exporter's placeholder for 'no value'.
+    """
+    count = float(samples)
+    busy = float(util) / 100
+    idle = float(idle_samples)
     if not (0 <= busy <= count < math.inf and idle >= 0):
         return GpuTime()
     return GpuTime(count * interval_s, busy * interval_s, min(count, idle) * interval_s)

@@ -1,4 +1,4 @@
-"""The column files of a site that runs gpudash: one JSON line for each GPU, every ten minutes."""
+"""Reads gpudash's column files, which have one JSON line for each GPU every ten minutes."""
 
 import json
 import math
@@ -69,7 +69,10 @@ def _read(path: Path) -> str:
 
 
 def parse_column(text: str) -> Iterator[Line | None]:
-    """None for a bad line. The last may be half-written, which is ordinary."""
+    """Yields the node, GPU minor number and sample of each line, or None for a bad line.
+
+    A bad last line is skipped, because it is normal for it to be half-written.
+    """
     lines = text.split("\n")
     for at, line in enumerate(lines, 1):
         try:
@@ -101,7 +104,10 @@ def _line(record: dict[str, object]) -> Line:
 
 
 def assemble(lines: list[Line], quiet_below_pct: float) -> tuple[NodeReport, ...]:
-    """Files are renamed while we read, so a sample may come twice, and in any order."""
+    """Groups the lines of all column files into one report for each node.
+
+    Files are renamed while we read, so a sample may come twice, and in any order.
+    """
     nodes: dict[str, dict[int, dict[float, Sample]]] = defaultdict(lambda: defaultdict(dict))
     for node, minor, sample in lines:
         nodes[node][minor][sample.time] = sample

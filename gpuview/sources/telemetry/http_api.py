@@ -1,4 +1,7 @@
-"""Prometheus's HTTP API. It follows no redirect and uses no proxy, so it reaches one host only."""
+"""A client of Prometheus's HTTP API.
+
+It follows no redirect and uses no proxy, so it reaches one host only.
+"""
 
 import base64
 import http.client
@@ -18,7 +21,8 @@ from gpuview.model.units import MIB, format_size
 from gpuview.sources import debug
 
 MAX_REPLY_BYTES = 256 * MIB
-TOKEN_VARIABLE, BASIC_AUTH_VARIABLE = "GPUVIEW_PROMETHEUS_TOKEN", "GPUVIEW_PROMETHEUS_BASIC_AUTH"
+TOKEN_VARIABLE = "GPUVIEW_PROMETHEUS_TOKEN"
+BASIC_AUTH_VARIABLE = "GPUVIEW_PROMETHEUS_BASIC_AUTH"
 
 Series = dict[str, Any]  # "metric", and "value" as [time, text] or "values" as {time: text}
 
@@ -38,7 +42,8 @@ class Api:
         return self._ask("query_range", query=query, start=start, end=end, step=step)
 
     def _ask(self, endpoint: str, **form: object) -> Iterator[Series]:
-        started, status = time.monotonic(), 0
+        started = time.monotonic()
+        status = 0
         try:
             status, body = self._post(endpoint, urlencode(form))
         except TimeoutError:
@@ -53,9 +58,10 @@ class Api:
         return self._series(status, body)
 
     def _series(self, status: int, body: bytearray) -> Iterator[Series]:
-        """A generator, so that the thread that uses a reply parses it, one reply at a time.
+        """Parses a reply and yields its series.
 
-        Each further thread that computes takes a share of the interpreter from the screen.
+        It is a generator so that the thread that uses the replies parses them, one at a time. Each
+        further thread that computes would take a share of the interpreter from the screen.
         """
         try:
             # All series have the same times, which then share one object each.
@@ -74,14 +80,16 @@ class Api:
             ) from None
 
     def _redacted(self, text: str) -> str:
-        """A server may quote what it was sent."""
+        """Returns the text shortened and without our credentials, which a server may quote back."""
         for secret in self._secrets:
             text = text.replace(secret, "…")
         return clean(text[:300])
 
     def _post(self, endpoint: str, form: str) -> tuple[int, bytearray]:
-        url, timeout = urlsplit(self._settings.prometheus), self._settings.prometheus_timeout_s
-        deadline, host = time.monotonic() + timeout, url.hostname or ""
+        url = urlsplit(self._settings.prometheus)
+        timeout = self._settings.prometheus_timeout_s
+        deadline = time.monotonic() + timeout
+        host = url.hostname or ""
         headers = {"Content-Type": "application/x-www-form-urlencoded", **self._authorization()}
         connection = (
             http.client.HTTPSConnection(host, url.port, timeout=timeout, context=self._tls())
@@ -90,7 +98,8 @@ class Api:
         )
         try:
             connection.request("POST", f"{url.path.rstrip('/')}/api/v1/{endpoint}", form, headers)
-            response, body = connection.getresponse(), bytearray()
+            response = connection.getresponse()
+            body = bytearray()
             while chunk := response.read1(MIB):
                 body += chunk
                 if time.monotonic() > deadline:
@@ -109,7 +118,8 @@ class Api:
             raise SourceError(clean(f"{path}: {error.strerror}")) from None
 
     def _authorization(self) -> dict[str, str]:
-        settings, url = self._settings, urlsplit(self._settings.prometheus)
+        settings = self._settings
+        url = urlsplit(self._settings.prometheus)
         in_url = unquote(f"{url.username}:{url.password or ''}") if url.username else ""
         token = _secret(TOKEN_VARIABLE, settings.prometheus_token_file)
         login = in_url or _secret(BASIC_AUTH_VARIABLE, settings.prometheus_basic_auth_file)
@@ -121,14 +131,20 @@ class Api:
 
 
 def _with_values_by_time(record: dict[str, Any]) -> dict[str, Any]:
-    """A hook also lets other threads run while a large reply is parsed."""
+    """Turns a series' list of [time, value] pairs into a dict, as a JSON object hook.
+
+    Using a hook also lets other threads run while a large reply is parsed.
+    """
     if "metric" in record and isinstance(record.get("values"), list):
         record["values"] = dict(record["values"])
     return record
 
 
 def _secret(variable: str, path: str) -> str:
-    """Read for each query, as tokens are rotated."""
+    """Returns the secret in the environment variable, or else the first line of the file.
+
+    It is read again for each query, because tokens are rotated.
+    """
     if (secret := os.environ.get(variable)) or not path:
         return (secret or "").strip()
     try:

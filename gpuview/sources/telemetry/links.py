@@ -1,4 +1,4 @@
-"""One long-lived connection to one node's probe, and the listing of several."""
+"""Keeps a long-lived connection to a node's probe, and lists the reports of several."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -23,7 +23,9 @@ class Link:
         self, host: str, origin: str, quiet_below_pct: float, cluster: str | None = None
     ) -> None:
         self._cluster = cluster
-        self.host, self._origin, self._quiet_below_pct = host, origin, quiet_below_pct
+        self.host = host
+        self._origin = origin
+        self._quiet_below_pct = quiet_below_pct
         self.report: NodeReport | None = None
         self.error: str | None = None
         self.stream: Stream | None = None
@@ -32,15 +34,18 @@ class Link:
         self._rounds = smi.Rounds()
 
     def open(self, runner: Runner, command: Sequence[str]) -> None:
-        self._last_lines, self._last_line_at = [], time.monotonic()
+        self._last_lines = []
+        self._last_line_at = time.monotonic()
         self.stream = runner.stream(*command, on_line=self._on_line)
 
     def _on_line(self, line: str) -> None:
-        now, is_from_loop = time.time(), line.startswith(smi.MARK)
+        now = time.time()
+        is_from_loop = line.startswith(smi.MARK)
         try:
             decoded = self._rounds.add(line, now) if is_from_loop else wire.decode(line, now)
         except SourceError as error:
-            self.error, self._last_line_at = str(error), time.monotonic()
+            self.error = str(error)
+            self._last_line_at = time.monotonic()
             return
         if decoded:
             earlier = self.report.reading if self.report else None
@@ -57,12 +62,17 @@ class Link:
                 from_driver=True,
                 named_by_user=self._origin == "ssh",
             )
-            self.error, self._last_lines, self._last_line_at = None, [], time.monotonic()
+            self.error = None
+            self._last_lines = []
+            self._last_line_at = time.monotonic()
         elif line.strip() and not is_from_loop:
             self._last_lines = [*self._last_lines[-4:], clean(line.strip()[:200])]
 
     def has_just_ended(self) -> bool:
-        """Also sets `error` to the cause. A link that has timed out is closed here."""
+        """Returns whether the link has ended or timed out since the last call.
+
+        If so, it closes the stream and sets `error` to the cause.
+        """
         if not (stream := self.stream):
             return False
         if stream.exit_code is not None:

@@ -1,4 +1,4 @@
-"""What runs on another node: it prints a line of readings every two seconds, until stdin closes."""
+"""The probe that runs on another node, printing readings every two seconds until stdin closes."""
 
 import contextlib
 import os
@@ -20,7 +20,10 @@ QUICK_READ_S = 0.5
 
 
 def serve(only_on: str | None) -> int:
-    """Always 0, so that a job's step is recorded as COMPLETED."""
+    """Prints readings until stdin closes, unless `only_on` names another node.
+
+    It always returns 0, so that a job's step is recorded as COMPLETED.
+    """
     if only_on in (None, os.environ.get("SLURMD_NODENAME")):
         # The readings go in a thread, so that a hung driver cannot prevent the exit.
         threading.Thread(target=_print_readings, daemon=True).start()
@@ -30,21 +33,23 @@ def serve(only_on: str | None) -> int:
 
 
 def _print_readings() -> None:
-    nvml, processes = Nvml(quiet_below_pct=0), Processes(JobFinder())
-    step_of, is_quick = os.environ.get("SLURM_JOB_ID"), True
+    nvml = Nvml(quiet_below_pct=0)
+    processes = Processes(JobFinder())
+    job_id = os.environ.get("SLURM_JOB_ID")
+    is_quick = True
     with contextlib.suppress(OSError):
         while True:
             try:
                 started = time.monotonic()
                 node = nvml.read()
-                # Nobody here can tell whether the user is away. So the driver is held only where
-                # attaching is slow, or for the Xids and activity of a program that runs.
+                # The probe cannot tell whether the user is away. So it stays attached to the driver
+                # only if attaching is slow, or to follow a running program's Xids and activity.
                 is_quick = is_quick and time.monotonic() - started < QUICK_READ_S
                 if is_quick and not _has_programs(node):
                     nvml.release()
                 host = processes.read(ProcessQuery(node.pids))
-                if step_of and not host.own_job:
-                    host = replace(host, own_job=JobRef("slurm", step_of))
+                if job_id and not host.own_job:
+                    host = replace(host, own_job=JobRef("slurm", job_id))
                 line = wire.encode(node, host, time.time())
             except SourceError as error:
                 line = wire.encode_error(str(error))

@@ -1,4 +1,4 @@
-"""Readings of a host that has no gpuview, from a shell loop over nvidia-smi and ps."""
+"""Reads a host that has no gpuview, through a shell loop over nvidia-smi and ps."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,8 @@ from gpuview.sources.procfs import LONGEST_COMMAND, CpuRate, container_in, parse
 from gpuview.sources.slurm.listpids import parse_listpids
 
 MARK = "gpuview_smi"
-MOST_LINES, LONGEST_LINE = 20_000, 2 * LONGEST_COMMAND
+MOST_LINES = 20_000
+LONGEST_LINE = 2 * LONGEST_COMMAND
 
 _THERMAL = ("hw_thermal_slowdown", "sw_thermal_slowdown")
 _HARDWARE = ("hw_slowdown", "hw_power_brake_slowdown")
@@ -86,10 +87,11 @@ class Rounds:
         self._cpu: dict[tuple[int, int], CpuRate] = {}  # by pid and start
 
     def add(self, line: str, now: float) -> tuple[NodeReading, HostReading] | None:
-        """Returns the reading that this line completes."""
+        """Adds a line of the loop's output, and returns the readings if it completes a round."""
         tag, _, text = line[len(MARK) : LONGEST_LINE].strip().partition(" ")
         if tag == "fields":
-            self._lines, self._count = defaultdict(list), 0
+            self._lines = defaultdict(list)
+            self._count = 0
         self._count += 1
         if self._count > MOST_LINES:
             raise SourceError(f"nvidia-smi printed over {MOST_LINES:,} lines")
@@ -109,11 +111,13 @@ class Rounds:
             path, _, text = line.partition(":")
             files[path] += f"{text}\n"
         found = {pid: Process(pid, unseen="hidden from you, or ended") for pid in node.pids}
-        before, self._cpu = self._cpu, {}
+        before = self._cpu
+        self._cpu = {}
         listed = parse_listpids("\n".join(self._lines["listed"]))
         for match in filter(None, map(_PS.fullmatch, self._lines["ps"])):
             pid, elapsed_s, rss_kib = map(int, match.groups()[:3])
-            cgroup, cpu_pct = files[f"/proc/{pid}/cgroup"], None
+            cgroup = files[f"/proc/{pid}/cgroup"]
+            cpu_pct = None
             if stat := parse_stat(files[f"/proc/{pid}/stat"]):
                 key = pid, stat.start_ticks
                 self._cpu[key] = before.get(key) or CpuRate()
@@ -134,7 +138,7 @@ class Rounds:
 
 
 def _number(text: str | None) -> float | None:
-    """nvidia-smi has many ways to say that there is no value."""
+    """Parses a number, or returns None for any of nvidia-smi's many ways to say 'no value'."""
     return float(text) if text and re.fullmatch(r"\d{1,15}(\.\d+)?", text, re.ASCII) else None
 
 

@@ -1,4 +1,7 @@
-"""Probes over ssh, with the user's own settings. It never prompts and never weakens a check."""
+"""Reads GPUs on other hosts over ssh, with the user's own ssh settings.
+
+It never prompts, and never weakens a security check.
+"""
 
 import shlex
 import time
@@ -13,11 +16,12 @@ from gpuview.sources.context import SourceContext
 from gpuview.sources.telemetry.links import Link, listing
 from gpuview.sources.telemetry.smi import LOOP
 
-FIRST_RETRY_S, LONGEST_RETRY_S = 5, 300
+FIRST_RETRY_S = 5
+LONGEST_RETRY_S = 300
 HEALTHY_FOR_S = 60
 
 SSH = Runner(fix="Install an ssh client.", extra={"SSH_ASKPASS_REQUIRE": "never"})
-# No shared master either: it would be our child, and other sessions would die with us.
+# ssh must not become a ControlMaster: as our child, it would take other connections down with us.
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ClearAllForwardings=yes", "ControlMaster=no")
 _PROBE_IF_INSTALLED = '[ -x "$(command -v "$1")" ] && exec "$1" probe;'
 

@@ -1,4 +1,4 @@
-"""A window of time in steps, asked for in a way that every server answers alike."""
+"""Queries a window of time in steps, in a way that every server answers alike."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import pairwise
@@ -11,7 +11,10 @@ SHORTEST_STEP_S = 2 * MINUTE  # a shorter one may hold no scrape
 
 
 def whole_steps(api: Api, query: str, now: int, window_s: int, step_s: int) -> Iterator[Series]:
-    """They end on multiples of the step. Thanos and VictoriaMetrics would move others there."""
+    """Queries the window in whole steps, which end on multiples of `step_s`.
+
+    Thanos and VictoriaMetrics would move any other steps to those multiples.
+    """
     end = now - now % step_s
     return api.over(query, end - window_s + step_s, end, step_s)
 
@@ -19,7 +22,10 @@ def whole_steps(api: Api, query: str, now: int, window_s: int, step_s: int) -> I
 def steps_until_now(
     api: Api, query_for: Callable[[float], str], now: int, window_s: int, step_s: int
 ) -> Iterator[Series]:
-    """The whole steps, and a last one for the time since. `query_for` takes a step's length."""
+    """Queries the window in whole steps, plus a last step for the time from then until now.
+
+    `query_for` returns the query for a step of a given length.
+    """
     whole = whole_steps(api, query_for(step_s), now, window_s, step_s)
     last = api.instant(query_for(max(now % step_s, SHORTEST_STEP_S)), now)
     return _joined(whole, last, now)
@@ -35,15 +41,18 @@ def _joined(whole: Iterable[Series], last: Iterable[Series], now: int) -> Iterat
 
 
 def quiet_since(quiet: Collection[float], scraped: Iterable[float], step_s: int) -> float | None:
-    """The end of the first quiet step in a row: how much of that step was seen is unknown.
+    """Returns the time since which a GPU has been quiet, or None if its newest step is not quiet.
 
-    Where scrapes are far apart, some steps are empty. Only an unusual gap ends the row.
+    That time is the end of the first of the consecutive quiet steps, because how much of that step
+    was seen is unknown. Where scrapes are far apart, some steps are empty, so only an unusually
+    long gap breaks the sequence.
     """
     newest_first = sorted(scraped, reverse=True)
     if not newest_first or newest_first[0] not in quiet:
         return None
     gaps = [later - earlier for later, earlier in pairwise(newest_first)]
-    longest_gap_s, since = median_low(gaps or [0]) + step_s, newest_first[0]
+    longest_gap_s = median_low(gaps or [0]) + step_s
+    since = newest_first[0]
     for time in newest_first:
         if time not in quiet or since - time > longest_gap_s:
             break

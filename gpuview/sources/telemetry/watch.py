@@ -1,4 +1,7 @@
-"""Probes inside my own running job. Each is a step in its accounting, so none is ever restarted."""
+"""Runs probes inside one of the user's own running jobs.
+
+Each probe is a step in the job's accounting, so none is ever restarted.
+"""
 
 from collections.abc import Iterator
 
@@ -23,7 +26,8 @@ class Watch:
     """The probes of one job. They start at the first call, and run until `close`."""
 
     def __init__(self, settings: Settings, cluster: str | None = None) -> None:
-        self._settings, self._srun = settings, for_cluster(SRUN, cluster)
+        self._settings = settings
+        self._srun = for_cluster(SRUN, cluster)
         self._attempts: dict[Link, Iterator[list[str]]] = {}
 
     def __call__(self, query: WatchQuery) -> Listing[NodeReport]:
@@ -33,7 +37,7 @@ class Watch:
                 self._attempts[link] = self._commands(query, node, gpus)
                 self._try_next(link)
         for link in self._attempts:
-            # A form that srun refuses makes no step.
+            # A command that srun refuses makes no step, so the next one may be tried.
             if link.has_just_ended() and "Invalid generic resource" in (link.error or ""):
                 self._try_next(link)
         too_many = len(query.gpus_on) > MAX_NODES
@@ -53,7 +57,10 @@ class Watch:
                 link.error = str(error)
 
     def _commands(self, query: WatchQuery, node: str, gpus: int) -> Iterator[list[str]]:
-        """A step inherits the form of its job's request, and no one recipe fits every form."""
+        """Yields the srun commands to try in turn, to start a probe on the node.
+
+        A step inherits the form of its job's request, and no single command works for every form.
+        """
         probe = gpuview_on_nodes(self._settings)
         start = ["srun", *step_in(query.job_id, query.raw_id), "-u", "-w", node]
         for form in ([f"--gpus={gpus}"], [f"--gres=gpu:{gpus}"], []):

@@ -1,4 +1,4 @@
-"""A probe's lines: JSON, checked on arrival like any other outside text."""
+"""Encodes and decodes a probe's JSON lines, which are checked like any other outside text."""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +11,8 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.model.xid import Xid
 
-MARK, VERSION = "gpuview_probe", 1
+MARK = "gpuview_probe"
+VERSION = 1
 
 _GPU = {
     "index": int, "slice_index": int, "uuid": str, "name": str, "minor": int, "bus_id": str,
@@ -32,7 +33,7 @@ _PROCESS = {
     "pid": int, "elapsed_s": float, "user": str, "command": str, "cpu_pct": float,
     "rss_bytes": int, "container": str, "unseen": str,
 }  # fmt: skip
-_XID = {"age_s": float, "code": int}  # two hosts' clocks may differ
+_XID = {"age_s": float, "code": int}  # an age, because two hosts' clocks may differ
 _NODE = {"driver": str, "cuda": str}
 
 
@@ -45,7 +46,11 @@ def _decoded(record: Mapping[str, Any], fields: Mapping[str, type]) -> dict[str,
 
 
 def _value(given: Any, kind: type) -> object:
-    """None for an impossible figure, and for a key that an older probe does not send."""
+    """Converts a value from a probe's JSON to the type `kind`.
+
+    An impossible figure gives None, as does a key that an older probe does not send (False for a
+    flag).
+    """
     if kind is bool:
         return given is True
     if kind is str:
@@ -70,7 +75,10 @@ def encode_error(message: str) -> str:
 
 
 def decode(line: str, now: float) -> tuple[NodeReading, HostReading] | None:
-    """None for a line that is not a probe's, such as a login banner."""
+    """Parses a probe's line into readings, or returns None for other text, such as a login banner.
+
+    It raises SourceError if the probe reports an error, or its line cannot be read.
+    """
     if (start := line.find(f'{{"{MARK}"')) < 0:
         return None
     try:
@@ -88,7 +96,8 @@ def decode(line: str, now: float) -> tuple[NodeReading, HostReading] | None:
 
 
 def _gpu(record: Mapping[str, Any], now: float) -> Gpu:
-    fields, uses = _decoded(record, _GPU), record["processes"]
+    fields = _decoded(record, _GPU)
+    uses = record["processes"]
     if fields["index"] is None or fields["fault"] not in (None, "lost", "hung", "forbidden"):
         raise ValueError("not a GPU")
     return Gpu(
@@ -108,9 +117,12 @@ def _xid(record: Mapping[str, Any], now: float) -> Xid:
 
 
 def _process(record: Mapping[str, Any], now: float) -> Process:
-    """It gets no start ticks, so it can never be mistaken for a local process and signalled."""
+    """Builds a Process from a probe's record.
+
+    It gets no start ticks, so it can never be mistaken for a local process and signalled.
+    """
     fields = _decoded(record, _PROCESS)
-    fields["command"] = fields["command"] and masked(fields["command"])  # an old probe does not
+    fields["command"] = fields["command"] and masked(fields["command"])  # old probes do not mask
     started = None if fields["elapsed_s"] is None else now - fields["elapsed_s"]  # by our clock
     return Process(**fields, started=started, job=_job(record["job"]))
 
