@@ -1,4 +1,4 @@
-"""Nodes on which unrelated jobs keep failing at once."""
+"""Finds the nodes on which unrelated jobs keep failing soon after they start."""
 
 import math
 from collections import defaultdict
@@ -12,9 +12,13 @@ from gpuview.model.text import plural
 from gpuview.model.units import DAY, MINUTE, format_duration, format_time
 
 FAILING = "failing"
-WINDOW_S, QUICK_S, LATEST_JOBS = DAY, 5 * MINUTE, 20
-LEAST_USERS, LEAST_SHARE, TIMES_THE_RATE = 3, 0.5, 3
-FALSE_ALARMS = 0.01  # the chance of any in the whole cluster
+WINDOW_S = DAY
+QUICK_S = 5 * MINUTE
+LATEST_JOBS = 20
+LEAST_USERS = 3
+LEAST_SHARE = 0.5
+TIMES_THE_RATE = 3
+FALSE_ALARMS = 0.01  # the accepted chance of any false alarm in the whole cluster
 
 
 def _failed_quickly(run: Job) -> bool:
@@ -22,7 +26,11 @@ def _failed_quickly(run: Job) -> bool:
 
 
 def _latest_by_node(runs: Sequence[Job]) -> Mapping[NodeId, Sequence[Job]]:
-    """An array counts once. A run on several nodes, or one that has just begun, tells nothing."""
+    """Returns the latest runs of each node, newest first.
+
+    An array counts once. Runs on several nodes and runs that have just begun are left out, since
+    they say nothing about one node.
+    """
     found: dict[NodeId, dict[str, Job]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: -(run.start or 0)):
         if len(run.nodes) == 1 and (run.has_ended or (run.elapsed_s or 0) > QUICK_S):
@@ -31,7 +39,7 @@ def _latest_by_node(runs: Sequence[Job]) -> Mapping[NodeId, Sequence[Job]]:
 
 
 def _chance_of(failures: int, jobs: int, rate: float) -> float:
-    """Of so many or more."""
+    """Returns the probability of at least `failures` failures in `jobs` jobs."""
     return sum(
         math.comb(jobs, count) * rate**count * (1 - rate) ** (jobs - count)
         for count in range(failures, jobs + 1)
@@ -39,14 +47,16 @@ def _chance_of(failures: int, jobs: int, rate: float) -> float:
 
 
 def failing_nodes(recent: Sequence[Listing[Job]]) -> dict[NodeId, Finding]:
+    """Returns a finding for each node where quick failures are far more common than elsewhere."""
     found = {}
     for cluster in recent:
         latest = _latest_by_node(cluster.rows)
         failed = {node: list(filter(_failed_quickly, runs)) for node, runs in latest.items()}
         all_jobs, all_failed = (sum(map(len, each.values())) for each in (latest, failed))
         for node, runs in failed.items():
-            jobs, elsewhere = len(latest[node]), all_failed - len(runs)
-            rate = (elsewhere + 1) / (all_jobs - jobs + 2)  # few jobs prove no low rate
+            jobs = len(latest[node])
+            elsewhere = all_failed - len(runs)
+            rate = (elsewhere + 1) / (all_jobs - jobs + 2)  # smoothed, for a small sample
             if (
                 len({run.user for run in runs}) >= LEAST_USERS
                 and len(runs) / jobs >= max(LEAST_SHARE, TIMES_THE_RATE * rate)
@@ -57,7 +67,8 @@ def failing_nodes(recent: Sequence[Listing[Job]]) -> dict[NodeId, Finding]:
 
 
 def _finding(node: str, failed: Sequence[Job], jobs: int, rate_elsewhere: float) -> Finding:
-    users, within = plural(len({run.user for run in failed}), "user"), format_duration(QUICK_S)
+    users = plural(len({run.user for run in failed}), "user")
+    within = format_duration(QUICK_S)
     evidence = (
         f"{len(failed)} of its last {jobs} jobs, of {users}, failed within {within}; "
         f"on other nodes {rate_elsewhere:.0%} do",

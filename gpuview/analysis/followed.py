@@ -17,8 +17,11 @@ class FollowedJobs:
         self._present: set[Member] = set()
 
     def note(self, jobs: Iterable[Job]) -> None:
-        """Takes the records of one good answer. A record that tells less than an earlier one is
-        passed over: accounting may be behind the queue."""
+        """Records the jobs of one successful answer.
+
+        A record that says less than an earlier one is ignored, since accounting may lag behind the
+        queue.
+        """
         self._present = set()
         for job in jobs:
             for member in self._members(job):
@@ -31,11 +34,12 @@ class FollowedJobs:
 
     @property
     def gone(self) -> list[Job]:
-        """Returns the last that is known of those which the latest answer did not have."""
+        """Returns the last known record of each job that is missing from the latest answer."""
         found: dict[JobKey, Job] = {}
         never_started = defaultdict(list)
         for member in self._latest.keys() - self._present:
-            (family, task), job = member, self._latest[member]
+            family, task = member
+            job = self._latest[member]
             if job.state == "PENDING" and task is not None:
                 never_started[family].append(task)
             else:
@@ -48,12 +52,15 @@ class FollowedJobs:
 
     @property
     def lacks_an_ending(self) -> bool:
-        """Returns whether one that ran has left the queue, and nothing has told how it ended."""
+        """Returns whether a job that ran has left the queue without a known final state."""
         present = (self._latest[member] for member in self._present)
         return any(job.state == LEFT_THE_QUEUE and job.start for job in (*present, *self.gone))
 
     def _members(self, job: Job) -> Iterator[Member]:
-        """A record of waiting tasks may hold more tasks than were asked for."""
+        """Yields a key for the job, or for each of its array tasks that the user asked about.
+
+        A record of pending tasks may hold more tasks than were asked for.
+        """
         if not job.array:
             yield job.key, None
             return

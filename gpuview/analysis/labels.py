@@ -1,4 +1,4 @@
-"""A GPU's type in the site's own words, and a job's types where the scheduler gives none."""
+"""Names GPU types as the site labels them, and infers a job's types where none are given."""
 
 import re
 from collections import Counter
@@ -14,14 +14,18 @@ from gpuview.model.settings import GpuLabel
 
 
 class Inventory(NamedTuple):
-    """Which GPUs there are. It says nothing of their use, so it stays equal from poll to poll."""
+    """The GPUs that each node has.
+
+    It says nothing of their use, so it stays equal from poll to poll.
+    """
 
     by_node: Mapping[NodeId, Sequence[GpuSlot]] = {}
-    spellings: Mapping[str, str] = {}  # of the types that have capitals, by their lower case
-    divided: Mapping[str | None, frozenset[GpuSlot]] = {}  # the kinds with shares, by cluster
-    hostnames: Mapping[NodeId, str] = {}  # of the nodes that are named otherwise
+    spellings: Mapping[str, str] = {}  # of types written with capitals, keyed in lower case
+    divided: Mapping[str | None, frozenset[GpuSlot]] = {}  # shard and MPS GPUs, by cluster
+    hostnames: Mapping[NodeId, str] = {}  # only where it differs from the node's name
 
     def spelt(self, gpu_type: str) -> str:
+        """Returns the type as the site spells it."""
         return self.spellings.get(gpu_type.lower(), gpu_type)
 
 
@@ -40,7 +44,10 @@ def inventory_of(nodes: Sequence[Node]) -> Inventory:
 
 
 def type_spellings(slots: Iterable[GpuSlot]) -> dict[str, str]:
-    """Slurm prints a job's types in lower case, and a node's as the site wrote them."""
+    """Returns the site's spelling of each type that has capitals, keyed by its lower case.
+
+    Slurm prints a job's types in lower case, and a node's as the site wrote them.
+    """
     written = sorted({slot.type for slot in slots}, reverse=True)
     return {name.lower(): name for name in written if name != name.lower()}
 
@@ -55,7 +62,7 @@ def _label(
     features: Sequence[str],
     rules: Sequence[GpuLabel],
 ) -> str | None:
-    """The first rule whose conditions all hold."""
+    """Returns the label of the first rule whose conditions all hold, if any."""
     for rule in rules:
         if (
             (rule.type is None or rule.type.lower() == gpu_type.lower())
@@ -68,7 +75,10 @@ def _label(
 
 
 def labelled_node(node: Node, rules: Sequence[GpuLabel], spellings: Mapping[str, str]) -> Node:
-    """Where nodes spell one type in two ways, one of them is the label of the other."""
+    """Returns the node with the site's labels on its GPUs.
+
+    Where nodes spell one type in two ways, one spelling becomes the label of the other.
+    """
 
     def label(gpu_type: str) -> str | None:
         usual = spellings.get(gpu_type.lower(), gpu_type)
@@ -82,9 +92,12 @@ def labelled_node(node: Node, rules: Sequence[GpuLabel], spellings: Mapping[str,
 
 
 def typed_job(job: Job, inventory: Inventory, rules: Sequence[GpuLabel]) -> Job:
-    """A count is never split by guessing: where its GPUs may be of two kinds, it keeps its type."""
+    """Returns the job with its GPUs counted by the types or labels that are shown to the user.
+
+    A count is never split by guessing: if its GPUs may be of two kinds, it keeps its type.
+    """
     if job.gpu_fraction and job.gpu_fraction.unit:
-        job = job._replace(gpu_fraction=_measured(job.gpu_fraction, job, inventory))
+        job = job._replace(gpu_fraction=_fraction_in_gpus(job.gpu_fraction, job, inventory))
     if not job.gpus or not (
         rules or inventory.spellings or (job.nodes and UNKNOWN_TYPE in job.gpus_by_type)
     ):
@@ -116,18 +129,22 @@ def is_of_type(slot: GpuSlot, gpu_type: str) -> bool:
 def _candidates(
     gpu_type: str, job: Job, inventory: Inventory, rules: Sequence[GpuLabel]
 ) -> set[str]:
+    """Returns the shown types that the job's GPUs of this scheduler type may have."""
     found = set()
     partitions = [] if "," in (job.partition or "") else [job.partition or ""]
     for name in job.nodes or [""]:
         if (slots := inventory.by_node.get((job.cluster, name))) is not None:
             found |= {slot.shown for slot in slots if is_of_type(slot, gpu_type)}
-        else:  # retired since, or yet to be chosen
+        else:  # the node has been retired, or the job has no node yet
             found.add(_label(gpu_type, name, partitions, (), rules) or inventory.spelt(gpu_type))
     return found
 
 
-def _measured(fraction: GpuFraction, job: Job, inventory: Inventory) -> GpuFraction:
-    """Its units as GPUs, where all the GPUs that they may lie on are divided alike."""
+def _fraction_in_gpus(fraction: GpuFraction, job: Job, inventory: Inventory) -> GpuFraction:
+    """Returns the fraction with its shards or MPS units converted to GPUs.
+
+    The amount is known only if all the GPUs that it may lie on are divided alike.
+    """
     on_its_nodes = [
         slot for name in job.nodes for slot in inventory.by_node.get((job.cluster, name), ())
     ]
@@ -135,7 +152,8 @@ def _measured(fraction: GpuFraction, job: Job, inventory: Inventory) -> GpuFract
     slots = _held_slots(job, inventory) or on_its_nodes or anywhere
     units_of = attrgetter("mps" if fraction.unit == "mps" else "shards")
     alike = [slot for slot in slots if is_of_type(slot, fraction.type) and units_of(slot)]
-    types, sizes = {slot.shown for slot in alike}, set(map(units_of, alike))
+    types = {slot.shown for slot in alike}
+    sizes = set(map(units_of, alike))
     return fraction._replace(
         type=types.pop() if len(types) == 1 else inventory.spelt(fraction.type),
         gpus=fraction.units / sizes.pop() if len(sizes) == 1 and fraction.units else None,
@@ -143,7 +161,7 @@ def _measured(fraction: GpuFraction, job: Job, inventory: Inventory) -> GpuFract
 
 
 def type_of(gpu: Gpu, node: Node | None, slot: int | None) -> str:
-    """The scheduler's type where that is plain, or else the model in short."""
+    """Returns the scheduler's type for the GPU if it is unambiguous, or else a short model name."""
     known = {each.shown for each in node.gpus} if node else set()
     if node and slot is not None:
         known = {node.gpus[slot].shown}

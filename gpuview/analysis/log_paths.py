@@ -1,4 +1,4 @@
-"""Where a job's output goes. No scheduler expands all of its own file patterns."""
+"""Finds the files that a job's output goes to. No scheduler expands all its own patterns."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ LogPlaces = Mapping[JobKey, LogPlace]
 
 
 def job_logs(job: Job) -> dict[str, LogQuery]:
-    """The job's 'stdout' and, where it is or may be another file, its 'stderr'."""
+    """Returns a query for the job's 'stdout', and for its 'stderr' if that may be another file."""
     is_guess = job.stdout is None and job.start is not None
 
     def locate(pattern: str | None, stream: str) -> LogQuery:
@@ -36,7 +36,10 @@ def my_queues(snapshots: Snapshots) -> list[Queue]:
 
 
 def my_log_places(queues: Iterable[Queue], me: str) -> frozenset[LogPlace]:
-    """An array's tasks share one, where their paths are still patterns."""
+    """Returns the log paths of my jobs in these queues, so that they can be remembered.
+
+    An array's tasks share one entry while their paths are still patterns.
+    """
 
     def place(job: Job) -> LogPlace:
         is_pattern = job.stdout == "" or not set(job.stdout or "").isdisjoint("%$")
@@ -49,7 +52,10 @@ def my_log_places(queues: Iterable[Queue], me: str) -> frozenset[LogPlace]:
 
 
 def with_remembered_logs(run: Job, places: LogPlaces) -> Job:
-    """Ids are used again in time, so the name must fit too."""
+    """Returns the run with the log paths remembered from the queue, if it has none of its own.
+
+    Job ids are reused in time, so the job's name must match too.
+    """
     if run.stdout is not None:
         return run
     place = places.get(run.key) or places.get(run.key._replace(id=run.number))

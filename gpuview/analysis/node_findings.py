@@ -1,4 +1,4 @@
-"""Every node, with all that is concluded about it."""
+"""Gathers the findings about each node: hardware, failing jobs, stranded GPUs, reservations."""
 
 import math
 import re
@@ -49,7 +49,7 @@ def examined_nodes(
     snapshots: Snapshots,
     now: float,
 ) -> list[NodeUse]:
-    """Those with GPUs first."""
+    """Returns every node with its findings, the nodes with GPUs first."""
     reserved = _reserved(schedule, now)
 
     def unjudged(node: Node) -> Iterator[str]:
@@ -63,7 +63,8 @@ def examined_nodes(
             yield STRANDED
 
     def examined(use: NodeUse) -> NodeUse:
-        node, answers = use.node, schedule.of(use.node)
+        node = use.node
+        answers = schedule.of(use.node)
         findings = (
             *gpu_health(node, nodes.readings.get(node.id, ())),
             *filter(None, (failing.get(node.id), stranded.get(node.id))),

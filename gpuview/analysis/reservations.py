@@ -1,4 +1,4 @@
-"""How much of a node a reservation takes."""
+"""Works out how much of a node a reservation takes."""
 
 import math
 from collections import Counter, defaultdict
@@ -9,20 +9,24 @@ from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.node import HasNodes, Node
 from gpuview.model.partition import Reservation
 
-WHOLE_FROM = 0.75  # of its nodes' CPUs; those kept for the system may not count
+# A reservation with more than this share of its nodes' CPUs takes the nodes whole. The share is
+# below 1 because CPUs that are kept for the system may not be counted.
+WHOLE_FROM = 0.75
 
 ReservationsByNode = Mapping[str, Sequence[Reservation]]
 
 
 class Unused(NamedTuple):
-    """What a reservation has on one node that its own jobs have not taken."""
+    """The CPUs and GPUs that a reservation has on one node, less those that its jobs have taken."""
 
     cpus: int
     gpus: Mapping[str, int]  # by the scheduler's type
 
 
 def by_node(reservations: Iterable[Reservation], nodes: HasNodes | None) -> ReservationsByNode:
-    found, by_name = defaultdict(list), {node.name: node for node in nodes.nodes} if nodes else {}
+    """Returns the reservations that cover each node, by the node's name."""
+    found = defaultdict(list)
+    by_name = {node.name: node for node in nodes.nodes} if nodes else {}
     for reservation in reservations:
         reservation = _with_cores(reservation, by_name)
         for name in reservation.nodes:
@@ -31,7 +35,11 @@ def by_node(reservations: Iterable[Reservation], nodes: HasNodes | None) -> Rese
 
 
 def _with_cores(reservation: Reservation, by_name: Mapping[str, Node]) -> Reservation:
-    """Slurm 22.05 may not list the cores. Then only its few CPUs show that it is of cores."""
+    """Returns the reservation with its cores estimated, if it takes only a part of its nodes.
+
+    Slurm 22.05 may not list the cores. Then only a low CPU count shows that the reservation is of
+    cores and not of whole nodes.
+    """
     nodes = [by_name[name] for name in reservation.nodes if name in by_name]
     cpus = reservation.cpus or math.inf
     if reservation.cores or cpus > WHOLE_FROM * sum(node.cpus_total or 0 for node in nodes):
@@ -41,20 +49,21 @@ def _with_cores(reservation: Reservation, by_name: Mapping[str, Node]) -> Reserv
 
 
 def unused_part(reservation: Reservation, node: Node, jobs: Sequence[Job]) -> Unused | None:
-    """None where it takes the whole node."""
+    """Returns the reservation's unused CPUs and GPUs here, or None if it takes the whole node."""
     if node.name not in reservation.cores:
         return None
     own_jobs = [job for job in jobs if job.reservation == reservation.name]
     cpus = reservation.cores[node.name] * node.threads_per_core
     cpus -= sum(math.ceil((job.cpus or 0) / len(job.nodes)) for job in own_jobs)
     held = {at for job in own_jobs for at in job.gpu_indices.get(node.name, ())}
-    # Without their indices, any of the taken GPUs may stand for those of its jobs.
+    # Where its jobs' GPU indices are unknown, any of the node's taken GPUs stand in for them.
     unnamed = sum(job.gpus or 0 for job in own_jobs if not job.gpu_indices and len(job.nodes) == 1)
     held.update(
         [at for at, slot in enumerate(node.gpus) if slot.taken and at not in held][:unnamed]
     )
-    left, gpus = Counter({name.lower(): n for name, n in reservation.gpus.items()}), Counter[str]()
-    # Of a reservation that names no type, Slurm does not say which GPUs it has.
+    left = Counter({name.lower(): n for name, n in reservation.gpus.items()})
+    gpus = Counter[str]()
+    # If a reservation names no GPU type, Slurm does not say which GPUs it has.
     for at, slot in sorted(enumerate(node.gpus), key=lambda pair: pair[0] not in held):
         named = next((name for name in (slot.type.lower(), UNKNOWN_TYPE) if left[name]), None)
         if named and (at in held or not slot.taken):
@@ -66,7 +75,10 @@ def unused_part(reservation: Reservation, node: Node, jobs: Sequence[Job]) -> Un
 def reserved_for_others(
     node: Node, reservations: Sequence[Reservation], jobs: Sequence[Job], now: float
 ) -> Node:
-    """Slurm calls a node reserved even if that is only a core of it, or is for me."""
+    """Returns the node, marked as reserved only where an active reservation keeps me out.
+
+    Slurm calls a node reserved even if only one of its cores is, or if the reservation is mine.
+    """
     if not (active := [each for each in reservations if each.start <= now < each.end]):
         return node
     others = [each for each in active if not each.is_mine]

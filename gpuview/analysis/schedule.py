@@ -1,4 +1,4 @@
-"""The nodes and jobs of all schedulers, before any reading is added."""
+"""Joins the nodes, jobs and reservations of all schedulers, before GPU readings are added."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,10 @@ from gpuview.model.source import Scheduled, Source
 
 
 class SchedulerAnswers(NamedTuple):
-    """Equal as long as no source of this cluster has brought new data or changed its status."""
+    """One cluster's latest queue, nodes and reservations.
+
+    It compares equal until one of the cluster's sources brings new data or changes its status.
+    """
 
     name: str
     cluster: str | None  # as named with -M
@@ -67,22 +70,26 @@ class Schedule:
     # By scheduler and the name given with -M, and then by the node's name.
     reservations: Mapping[tuple[str, str | None], ReservationsByNode] = field(default_factory=dict)
     inventory: Inventory = Inventory()
-    has_reserved_nodes: bool = False  # by the list of nodes, which does not say for whom
+    has_reserved_nodes: bool = False  # from the node list, which does not say for whom
     has_no_scheduler: bool = False
     knows_all_nodes: bool = False  # every scheduler that may run this host has listed its nodes
 
     def of(self, subject: Scheduled) -> SchedulerAnswers | None:
+        """Returns the answers of the scheduler and cluster that a job or node belongs to."""
         for each in self.schedulers:
             if each.name == subject.scheduler and each.cluster in (None, subject.cluster):
                 return each
         return None
 
     def queues(self) -> list[tuple[str, Queue]]:
-        """Each with the name of its scheduler."""
+        """Returns each queue that has been read, with the name of its scheduler."""
         return [(each.name, each.queue) for each in self.schedulers if each.queue]
 
     def node_named(self, name: str, cluster: str | None = None) -> Node | None:
-        """None also where no cluster is given, and several have a node of this name."""
+        """Returns the node of this name, or None if there is none or the name is ambiguous.
+
+        A name is ambiguous if no cluster is given and several clusters have such a node.
+        """
         alike = self.nodes_by_key.get(node_key(name), ())
         found = [node for node in alike if cluster in (None, node.cluster)]
         return found[0] if len({node.cluster for node in found} - {None}) <= 1 and found else None
@@ -135,8 +142,10 @@ def join_schedule(answers: Sequence[SchedulerAnswers], settings: Settings) -> Sc
 
 
 def _with_reservations(answers: SchedulerAnswers, on_node: ReservationsByNode) -> Iterator[Node]:
+    if not answers.nodes:
+        return
     jobs = answers.queue.by_node if answers.queue else {}
-    for node in answers.nodes.nodes if answers.nodes else ():
+    for node in answers.nodes.nodes:
         if here := on_node.get(node.name):
             node = reserved_for_others(
                 node, here, jobs.get(node.name, ()), answers.nodes_read_at or 0

@@ -1,4 +1,4 @@
-"""Asks what to do, has it confirmed with each target named, and shows what really happened."""
+"""Asks which action to take, has it confirmed with each target named, and shows the outcome."""
 
 from collections.abc import Iterable, Sequence
 from signal import Signals
@@ -21,7 +21,7 @@ SIGNALS = {"TERM": "Ask it to end", "INT": "Interrupt it, as Ctrl-C does", "KILL
 
 
 def signal_processes(sender: Widget, rows: Sequence[ProcessRow]) -> None:
-    """If the user confirms, the sender posts ActionConfirmed."""
+    """Asks which signal to send. If the user confirms, `sender` posts ActionConfirmed."""
     known = (row.process for row in rows if row.process and row.process.start_ticks is not None)
     processes = list({process.pid: process for process in known if process.pid > 1}.values())
     if not processes:

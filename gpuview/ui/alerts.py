@@ -1,4 +1,4 @@
-"""Tells of events outside the app's own screen: to the terminal, and as JSON for a program."""
+"""Formats job events for outside the app: as terminal escape sequences, and as JSON."""
 
 import json
 from collections.abc import Mapping
@@ -16,7 +16,10 @@ def title_sequence(text: str) -> str:
 
 
 def notification_sequence(text: str, env: Mapping[str, str]) -> str:
-    """Some terminals know both forms, and would show it twice."""
+    """Returns the escape sequence for a desktop notification, either OSC 9 or OSC 777.
+
+    Only one is sent, because some terminals know both and would show the text twice.
+    """
     knows_only_777 = "VTE_VERSION" in env or env.get("TERM", "").startswith(("rxvt", "foot"))
     body = (
         f"777;notify;gpuview;{text.replace(';', ',')}" if knows_only_777 else f"9;gpuview: {text}"

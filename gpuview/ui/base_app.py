@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 class _Crash(Exception):
-    """Textual prints an exception that can render itself as it is, without local variables."""
+    """Wraps an exception so that Textual reports it without local variables.
+
+    Textual prints an exception that has a `__rich__` method as it renders itself.
+    """
 
     def __init__(self, cause: BaseException) -> None:
         super().__init__(describe_failure(cause))
@@ -43,14 +46,20 @@ class BaseApp(App[T]):
         self.run_worker(self._handle_typed_input(), "keys")
 
     def refresh_css(self, animate: bool = True) -> None:
-        """Setting the first theme would have all CSS parsed twice, with nothing to style yet."""
+        """Refreshes the CSS, or only sets its variables while there is no screen to style.
+
+        Otherwise, setting the first theme would have all CSS parsed twice.
+        """
         if self.screen_stack:
             super().refresh_css(animate)
         else:
             self.stylesheet.set_variables(self.get_css_variables())
 
     def write_to_terminal(self, sequence: str) -> None:
-        """Textual has no public way to send a sequence of one's own between its frames."""
+        """Sends an escape sequence to the terminal between frames.
+
+        It uses the private driver, since Textual has no public way to do this.
+        """
         if self._driver and not self.is_headless:
             self._driver.write(sequence)
 
@@ -62,9 +71,10 @@ class BaseApp(App[T]):
         self.notify(description, severity="error", markup=False)
 
     def _handle_exception(self, error: Exception) -> None:
-        """Textual's crash report shows local variables, which may hold other users' command lines.
+        """Reports a crash without local variables, which may hold other users' command lines.
 
-        It has no public hook or setting for this. A test fails if this method is no longer called.
+        Textual's crash report shows them, and has no public hook or setting to prevent that. A test
+        fails if this private method is no longer called.
         """
         super()._handle_exception(_Crash(error.error if isinstance(error, WorkerFailed) else error))
 
@@ -76,8 +86,11 @@ class BaseApp(App[T]):
             await super().on_event(event)
 
     async def _handle_typed_input(self) -> None:
-        """Over a slow link, keys arrive in bursts. Textual would send them all to the widget that
-        has the focus now, so the letters typed after a / would reach the table as commands."""
+        """Handles keys and pastes one at a time, each only after the one before has taken effect.
+
+        Over a slow link, keys arrive in bursts. Textual would send them all to the widget that has
+        the focus now, so the letters typed after a / would reach the table as commands.
+        """
         while True:
             event = await self._typed.get()
             handlers = self._focus_path()
@@ -91,7 +104,10 @@ class BaseApp(App[T]):
             self.unhandled_input -= 1
 
     async def _run_binding(self, key: str) -> bool:
-        """A bug in one key's action is shown, and the app goes on."""
+        """Runs the key's action, and returns whether the key was handled.
+
+        A bug in the action is shown as a notification, and the app goes on.
+        """
         active = self.screen.active_bindings.get(key)
         try:
             return bool(active and await self.run_action(active.binding.action, active.node))
@@ -100,7 +116,7 @@ class BaseApp(App[T]):
             return True
 
     def _focus_path(self) -> list[DOMNode]:
-        """From the focused widget up to the app, as messages bubble."""
+        """Returns the nodes from the focused widget up to the app, in the order messages bubble."""
         return (self.focused or self.screen).ancestors_with_self if self.screen_stack else []
 
 
@@ -115,5 +131,9 @@ async def _process_messages(nodes: Iterable[MessagePump]) -> None:
 
 class _Handled(asyncio.Future[None]):
     def resolve(self) -> None:
-        """Textual inspects a method's signature once, but that of a partial at every call."""
+        """Completes the future.
+
+        It is a method because Textual inspects a method's signature only once, but a partial's at
+        every call.
+        """
         self.set_result(None)

@@ -29,7 +29,7 @@ def choose_export(
     state: ClusterState,
     sources: ViewSources,
 ) -> None:
-    """If the user chooses a file, the sender posts ExportChosen."""
+    """Asks for a file name. If the user chooses one, `sender` posts ExportChosen."""
 
     def chosen(path: str) -> None:
         if path.lower().endswith(".json"):
@@ -56,7 +56,7 @@ def _exists(export: ExportChosen) -> Outcome:
 
 
 def write_export(save: Callable[[str, str, bool], str], export: ExportChosen) -> list[Outcome]:
-    """Blocks, and belongs in a worker thread."""
+    """Renders and saves the export. It blocks, so it must run in a worker thread."""
     try:
         full_path = save(export.path, export.render(), export.overwrite)
     except FileExistsError:

@@ -1,4 +1,4 @@
-"""The keys that work on the job of any full screen. Each imports its screen when it is pressed."""
+"""The keys that act on the current job of any full screen. Screens are imported on first use."""
 
 import shlex
 from contextlib import nullcontext
@@ -22,7 +22,7 @@ class AppWithJobKeys(BaseApp[str]):
 
     @property
     def _full_screen(self) -> FullScreen:
-        """`check_action` has made sure that no popup is open."""
+        """Returns the top screen. `check_action` has made sure that it is not a popup."""
         assert isinstance(self.screen, FullScreen)
         return self.screen
 
@@ -31,7 +31,8 @@ class AppWithJobKeys(BaseApp[str]):
             return True
         if not isinstance(screen := self.screen, FullScreen):
             return False
-        job, state = screen.job, screen.state
+        job = screen.job
+        state = screen.state
         match action:
             case "open_job":
                 return bool(screen.job_row) and not screen.is_a_jobs_page
@@ -79,7 +80,9 @@ class AppWithJobKeys(BaseApp[str]):
         from gpuview.ui.actions import show_outcomes
         from gpuview.ui.dialogs.confirm import Confirm
 
-        job, state, actions = self._full_screen.job, self._full_screen.state, self._actions
+        job = self._full_screen.job
+        state = self._full_screen.state
+        actions = self._actions
         if not (job and actions and (command := shell_command(job, state))):
             return
 

@@ -19,8 +19,8 @@ from gpuview.ui.app import OPEN_DEMO, Gpuview
 
 GRACE_S = 0.4
 START_UP_S = 1
-FINISH_S = 10  # for actions and exports, on quitting
-# Plain keys, the main screen, the cursor, and no reports of the mouse, the focus or pastes.
+FINISH_S = 10  # how long quitting waits for actions and exports
+# Restores plain key codes, the main screen and the cursor, and ends mouse, focus and paste reports.
 _LEAVE_FULL_SCREEN = "\x1b[<u\x1b[?1047l\x1b[?25h\x1b[?1000;1003;1004;1006;1015;2004l"
 
 
@@ -32,14 +32,17 @@ def run_app(
     exit_now: Callable[[int], NoReturn],
     job_id: str | None = None,
 ) -> int:
-    """`exit_now` kills our children and ends the process without waiting for any thread."""
+    """Runs the app, and then the demo if the user opens it, and returns the exit status.
+
+    `exit_now` kills our children and ends the process without waiting for any thread.
+    """
     sys.setswitchinterval(0.0005)  # keys and paints stay quick while another thread computes
     threading.Thread(target=_exit_on_hangup, args=[exit_now], daemon=True).start()
     while True:
         app = Gpuview(backend, wanted, monitor, job_id)
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
-        loop.call_later(START_UP_S, _collect_garbage)
+        loop.call_later(START_UP_S, _enable_garbage_collection)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
             signal.signal(number, partial(_exit_after_grace, app, exit_now))
@@ -48,13 +51,19 @@ def run_app(
         if result != OPEN_DEMO:
             is_done = app.user_work.finish(0 if app.return_code else FINISH_S)
             return app.return_code or int(not is_done)
-        backend, monitor, job_id = demo(), None, None
+        backend = demo()
+        monitor = None
+        job_id = None
 
 
 @contextmanager
 def _terminal_restored(app: Gpuview) -> Iterator[None]:
-    """Textual restores it through threads, which a limit may have kept from starting."""
-    before, has_failed = termios.tcgetattr(sys.stdin), True
+    """Restores the terminal if the app crashes.
+
+    Textual restores it through threads, which a process limit may have kept from starting.
+    """
+    before = termios.tcgetattr(sys.stdin)
+    has_failed = True
     try:
         yield
         has_failed = app.return_code == 1
@@ -64,10 +73,13 @@ def _terminal_restored(app: Gpuview) -> Iterator[None]:
             print(_LEAVE_FULL_SCREEN, end="", file=sys.stderr, flush=True)
 
 
-def _collect_garbage() -> None:
-    """That costs time, so it waits until the app has started."""
-    # All that exists goes to the oldest generation unexamined: with a large answer, that would
-    # hold the keys up twice for 50 ms.
+def _enable_garbage_collection() -> None:
+    """Turns the garbage collector on.
+
+    Collecting costs time, so this waits until the app has started.
+    """
+    # This moves all existing objects to the oldest generation unexamined. After a large answer
+    # from a source, examining them would hold up the keys twice for 50 ms.
     gc.freeze()
     gc.unfreeze()
     gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
@@ -77,13 +89,16 @@ def _collect_garbage() -> None:
 def _exit_after_grace(
     app: Gpuview, exit_now: Callable[[int], NoReturn], caught: int, _frame: object
 ) -> None:
-    """Works even if the event loop is stuck or the terminal has stalled."""
+    """Ends the process shortly after a signal, even if the event loop or the terminal is stuck."""
     threading.Timer(GRACE_S - 0.1, app.user_work.finish, [0]).start()
     threading.Timer(GRACE_S, exit_now, [128 + caught]).start()
 
 
 def _exit_on_hangup(exit_now: Callable[[int], NoReturn]) -> None:
-    """Where SIGHUP is ignored or never comes, Textual would reread end-of-file for ever."""
+    """Waits until the terminal hangs up, and then ends the process.
+
+    If SIGHUP is ignored or never comes, Textual would reread end-of-file for ever.
+    """
     hangup = select.poll()
     hangup.register(sys.stdin, 0)
     hangup.poll()

@@ -1,4 +1,4 @@
-"""The five tabs, and the filter and the time windows that they share."""
+"""The main screen: the five tabs, and the filter and the time windows that they share."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -65,7 +65,7 @@ class MainScreen(FullScreen):
         self.set_reactive(MainScreen.scope, self.choices.scope(state.me))
         first = tab_named(state.settings.tab)
         self.pane = InteractivePane(first, state, self.scope)  # the one that is shown
-        self._panes = {first.name: self.pane}  # a tab's is made when it is first opened
+        self._panes = {first.name: self.pane}  # the others are made when first opened
         self._tabs = TabbedContent(initial=first.name)
         self._title_width = 0
         self._has_painted = False
@@ -87,7 +87,7 @@ class MainScreen(FullScreen):
         self._fit_titles()
 
     def _fit_titles(self) -> None:
-        """The brand goes first when room is short, and then the long titles."""
+        """Fits the tab bar to the width: it drops the brand first, then shortens the titles."""
         width = self.app.size.width
         room = width - len("  DEMO ") if self.state.demo else width
         labels = _labels(short=_width(_labels(short=False)) > room)
@@ -96,7 +96,7 @@ class MainScreen(FullScreen):
                 widget.label = label
         spare = width - _width(labels) - CLOCK_WIDTH - len(self.state.hostname)
         brand_width = len(BRAND) if spare > len(BRAND) else 0
-        # Not by a CSS class, which would have every widget below it styled again.
+        # Set directly, since changing a CSS class would restyle every widget below it.
         self.query_one("#brand").display = bool(brand_width)
         self.query_one(Tabs).styles.padding = 0, 0, 0, brand_width
         self._title_width = _width(labels) + brand_width
@@ -227,7 +227,8 @@ class MainScreen(FullScreen):
     def action_pick_user(self) -> None:
         from gpuview.ui.dialogs.picker import pick
 
-        me, table = self.state.me, self.pane.view.table
+        me = self.state.me
+        table = self.pane.view.table
         names = {user for _, queue in self.state.schedule.queues() for user in queue.by_user}
         names.update(
             user for row in self.pane.selection.everything for user in table.values(row, "user")
@@ -301,7 +302,10 @@ class MainScreen(FullScreen):
         self._choose(history_window=HistoryQuery(start=start, end=end), history_is_stopped=False)
 
     def action_all_users(self) -> None:
-        """A user: term would keep the history to that user, so it is removed."""
+        """Switches the history between all users and me.
+
+        Any user: term is removed from the filter, since it would keep the history to that user.
+        """
         wanted = self.choices.filter
         all_users = bool(wanted.wanted("user")) or not self.choices.all_users
         self._choose(filter=wanted.with_term("user"), all_users=all_users, history_is_stopped=False)

@@ -1,4 +1,4 @@
-"""What screens and widgets tell the app. State comes back down through reactives."""
+"""The messages that screens and widgets post to the app. State comes back through reactives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from gpuview.model.backend import Actions, Outcome
 
 
 class RequestsChanged(Message):
-    """Something else is shown now, which may need other sources."""
+    """What is shown has changed, so other sources may be needed."""
 
 
 @dataclass
 class BugFound(Message):
-    """The widget that posts this shows the description itself."""
+    """A widget has caught a bug. It shows the description itself; the app only records it."""
 
     description: str
 

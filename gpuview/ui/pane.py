@@ -34,15 +34,19 @@ from gpuview.views.tabs import TABS, Tab
 from gpuview.views.view import RenderContext, Scope, View
 
 LEAST_BELOW = 5  # lines
-MAX_PROBLEMS, PROBLEM_LINES = 2, 3
+MAX_PROBLEMS = 2
+PROBLEM_LINES = 3
 TABLE_FRAME = 2  # its header, and its totals or a blank line
 SCREEN_BARS = 2  # the tabs and the status bar
-# A table of so many rows, if little has changed, waits so many times as long as it took to build.
-LARGE_TABLE, REBUILD_COST_FACTOR, LONGEST_REBUILD_WAIT_S = 200, 500, 30
+# When little has changed, a table of more than LARGE_TABLE rows is rebuilt only after
+# REBUILD_COST_FACTOR times the CPU time that its last build took.
+LARGE_TABLE = 200
+REBUILD_COST_FACTOR = 500
+LONGEST_REBUILD_WAIT_S = 30
 
 
 class Pane(Vertical):
-    """Its screen sets `state`, `scope` and `is_shown`."""
+    """The body of one tab. Its screen sets `state`, `scope` and `is_shown`."""
 
     state: var[ClusterState] = var(NO_STATE, init=False)
     scope = var(Scope(), init=False)
@@ -56,8 +60,10 @@ class Pane(Vertical):
 
     def __init__(self, tab: Tab, state: ClusterState, scope: Scope) -> None:
         self.table = VirtualTable()
-        self._top, self._below = Canvas(), Canvas()
-        self._preview, self._filter_line = Canvas(id="preview"), Canvas()
+        self._top = Canvas()
+        self._below = Canvas()
+        self._preview = Canvas(id="preview")
+        self._filter_line = Canvas()
         self._page = RowPage()
         super().__init__(
             self._top, self.table, self._below, self._page, self._preview, self._filter_line
@@ -86,27 +92,36 @@ class Pane(Vertical):
         return self.tab.view(names[(names.index(self.view.name) + 1) % len(names)])
 
     def arrangement_of(self, view: View[Any]) -> Arrangement:
-        """As the user has left it."""
+        """Returns the view's arrangement as the user left it, or else its default one."""
         return self._arrangements.get(view) or Arrangement(view, view.group_by)
 
     @property
     def row(self) -> Any | None:
-        """The row under the cursor, unless the rows are groups."""
+        """Returns the row under the cursor, or None if the rows are groups."""
         return None if self.arrangement.group_by else self.table.current
 
     @property
     def _room(self) -> Size:
-        """Drawing before the first layout sets the parts' heights, and so spares a second one."""
+        """Returns the pane's size, or an estimate of it before the first layout.
+
+        Drawing that early sets the heights of the parts, which saves a second layout.
+        """
         return self.size or self.app.size - (0, SCREEN_BARS)
 
     @property
     def _has_filter_line(self) -> bool:
-        """From when the editor opens, so that the table does not jump at the first key."""
+        """Returns whether the filter line is shown.
+
+        It appears as soon as the editor opens, so that the table does not jump at the first key.
+        """
         return bool(self.scope.filter) or self.scope.is_typing
 
     @property
     def _has_preview(self) -> bool:
-        """A page tells all that a preview does, but for a legend."""
+        """Returns whether the preview is shown.
+
+        A row's page replaces it, unless the view has a legend, which the page lacks.
+        """
         return bool(self.view.legend) or not self._page.place.is_shown
 
     @property
@@ -132,7 +147,11 @@ class Pane(Vertical):
             self._tell_app(RequestsChanged())
 
     def _tell_app(self, message: Message) -> None:
-        """A watcher may run in the screen's task, and a message stops bubbling at its sender."""
+        """Posts a message that bubbles up to the app.
+
+        The sender is set because a watcher may run in the screen's task, and a message stops
+        bubbling at its sender.
+        """
         self.post_message(message.set_sender(self))
 
     def on_mount(self) -> None:
@@ -143,7 +162,10 @@ class Pane(Vertical):
         self.draw()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Its parts cover it, and Textual would cut even blank lines to fit them."""
+        """Draws nothing.
+
+        The children cover the pane, and Textual would crop even blank lines to fit around them.
+        """
         return []
 
     def _follow_cursor(self) -> None:
@@ -155,7 +177,7 @@ class Pane(Vertical):
             self._guarded(self._draw)
 
     def _guarded(self, draw: Callable[[], None]) -> None:
-        """A bug in one view is shown in its place, and the other tabs go on."""
+        """Calls `draw`, and shows any bug in place of the view, so other tabs keep working."""
         try:
             draw()
         except Exception as error:
@@ -166,7 +188,9 @@ class Pane(Vertical):
             self._tell_app(BugFound(describe_failure(error)))
 
     def _drop_rows(self, message: Sequence[Cell]) -> None:
-        self._built, self.has_rows, self.job = None, False, None
+        self._built = None
+        self.has_rows = False
+        self.job = None
         self.selection = Selection(self.view.table, (), (), ())
         self.table.show_message(message)
         self._page.move_to(PagePosition())
@@ -175,11 +199,13 @@ class Pane(Vertical):
         room = self._room
         height = room.height - 1 if self._has_filter_line else room.height
         width = max(1, room.width - 2)
-        colour, by = not self.app.no_color, self.arrangement.group_by
+        colour = not self.app.no_color
+        by = self.arrangement.group_by
         return RenderContext(self.state, self.scope, width, height, colour, by)
 
     def _draw(self) -> None:
-        context, sources = self._render_context(), self.view.sources(self.state, self.scope)
+        context = self._render_context()
+        sources = self.view.sources(self.state, self.scope)
         if sources.are_absent and self.view.skipped_without_sources and not self.view_was_chosen:
             self.arrangement = self.arrangement_of(self.next_view)
             return
@@ -212,7 +238,9 @@ class Pane(Vertical):
         inputs = change.after
         self._select(inputs)
         is_stale = "stale" in inputs.sources.statuses
-        place_before, key_before, row_before = self._page.place, self._row_key, self.row
+        place_before = self._page.place
+        key_before = self._row_key
+        row_before = self.row
         context, room = self._share_out_room(change, is_stale)
         page_stays = place_before == self._page.place
         is_routine = page_stays and change.is_only_of_local_figures
@@ -236,8 +264,13 @@ class Pane(Vertical):
         )
 
     def _share_out_room(self, change: PaneChange, is_stale: bool) -> tuple[RenderContext, int]:
-        """Places the page and the lines above. Returns what is left: a context, and its lines."""
-        view, rows, whole = self.view, self._rows, change.after.context
+        """Places the row's page and builds the lines above the table.
+
+        Returns the context with the width that is left, and the number of lines that are left.
+        """
+        view = self.view
+        rows = self._rows
+        whole = change.after.context
         has_page = view.page and rows and not (self.arrangement.group_by or self.scope.hides_page)
         place = place_for(view, whole, spare_lines=0) if has_page else PagePosition()
         context = whole._replace(width=max(1, whole.width - place.width))
@@ -252,7 +285,8 @@ class Pane(Vertical):
 
     def _load_table(self, sources: ViewSources, context: RenderContext) -> None:
         view, group_by, sort, _ = self.arrangement
-        table, rows = self.selection.table, self._rows
+        table = self.selection.table
+        rows = self._rows
         stale = [source for source, each in sources.required.items() if each.status == "stale"]
 
         def is_stale(row: object) -> bool:
@@ -271,7 +305,8 @@ class Pane(Vertical):
         self.has_rows = bool(rows)
 
     def _sum_up(self, context: RenderContext, is_stale: bool) -> None:
-        view, matched = self.view, self.selection.matched
+        view = self.view
+        matched = self.selection.matched
         summary = view.summary(matched, context) if view.summary else ()
         shared = self.selection.table.shared_by(self.selection.rows)
         self.view_bar = ViewBar(
@@ -281,7 +316,8 @@ class Pane(Vertical):
 
     def _select(self, inputs: Inputs) -> None:
         view, group_by, sort, unfolded = inputs.arrangement
-        everything, built = view.rows(self.state, self.scope), self._built
+        everything = view.rows(self.state, self.scope)
+        built = self._built
         is_same_choice = built and (built.arrangement, built.context.scope) == (
             inputs.arrangement,
             self.scope,
@@ -303,7 +339,9 @@ class Pane(Vertical):
         self._below.show(_indented(_dimmed(lines, is_stale), context.width))
 
     def _draw_preview(self) -> None:
-        view, row, context = self.view, self.row, self._beside_page(self._render_context())
+        view = self.view
+        row = self.row
+        context = self._beside_page(self._render_context())
         self.job = view.job(row, self.state) if view.job and row is not None else None
         lines: list[Cell] = []
         if view.preview and row is not None and self._has_preview:
@@ -313,14 +351,17 @@ class Pane(Vertical):
         self._preview.show(_indented(lines, context.width))
 
     def _draw_page(self) -> None:
-        page, row, content = self.view.page, self.row, self.table.content
+        page = self.view.page
+        row = self.row
+        content = self.table.content
         if page and row is not None and content and self._page.place.is_shown:
             # Beside the table, it reaches down past the filter's line.
             context = self._render_context()._replace(height=self._room.height)
             self._page.draw(page, row, context, content.is_stale(row))
 
     def _why_empty(self, sources: ViewSources) -> list[Cell]:
-        view, wanted = self.view, self.scope.filter
+        view = self.view
+        wanted = self.scope.filter
         if lines := why_no_data(sources):
             if not sources.are_absent:
                 return lines

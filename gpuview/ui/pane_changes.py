@@ -1,4 +1,4 @@
-"""What has changed since a pane's table was built, and so how much has to be done again."""
+"""Works out what has changed since a pane's table was built, and so how much to redo."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ class Arrangement(NamedTuple):
     view: View[Any]
     group_by: str | None = None
     sort: Sort = Sort()
-    unfolded: frozenset[JobKey] = frozenset()  # arrays
+    unfolded: frozenset[JobKey] = frozenset()  # the job arrays that show their tasks
 
 
 class Inputs(NamedTuple):
@@ -30,25 +30,31 @@ class Inputs(NamedTuple):
 
     @property
     def shape(self) -> tuple[object, ...]:
-        """Everything but the data."""
+        """Returns all the inputs except the data, for comparison."""
         context = self.context
         return self.arrangement, context.scope, context.width, context.height, self.problem_count
 
 
 class PaneChange:
+    """The difference between the inputs of the last build and the current ones."""
+
     def __init__(self, before: Inputs | None, after: Inputs) -> None:
         self.before, self.after = before, after
 
     @cached_property
     def sources(self) -> list[Source[Any, Any]]:
-        """Those with a new answer."""
+        """Returns the sources that have a new answer."""
         before = self.before.sources.polled if self.before else {}
         polled = self.after.sources.polled
         return [source for source, answer in polled.items() if answer is not before.get(source)]
 
     @property
     def is_urgent(self) -> bool:
-        """A large table is not built again for this node's few GPUs, or for a repeated answer."""
+        """Returns whether even a large table must be rebuilt at once.
+
+        A new reading of this node's few GPUs, or a repeated answer, is not urgent unless the view
+        requires that source.
+        """
         if not self.before or self.before.shape != self.after.shape:
             return True
         before, after = self.before.sources, self.after.sources
@@ -60,15 +66,22 @@ class PaneChange:
 
     @property
     def has_newer_data(self) -> bool:
-        """With time alone, readings expire and the timeline moves on."""
+        """Returns whether a source has a new answer, or the minute has changed.
+
+        Time matters because readings expire and the timeline moves on.
+        """
         if not self.before or self.sources:
             return True
         return self.after.context.state.now // MINUTE != self.before.context.state.now // MINUTE
 
     @property
     def is_only_of_order(self) -> bool:
-        """Then the totals of what may be 100,000 rows still hold."""
-        before, sort = self.before, self.after.arrangement.sort
+        """Returns whether only the sort order changed.
+
+        If so, the totals of what may be 100,000 rows are still valid.
+        """
+        before = self.before
+        sort = self.after.arrangement.sort
         if not before or before.arrangement.sort == sort:
             return False
         resorted = before._replace(arrangement=before.arrangement._replace(sort=sort))
@@ -76,7 +89,10 @@ class PaneChange:
 
     @property
     def is_only_of_filter(self) -> bool:
-        """Then the page of a row that is still under the cursor holds."""
+        """Returns whether the filter changed while the data and the arrangement did not.
+
+        If so, the page of a row that is still under the cursor is still valid.
+        """
         before, after = self.before, self.after
         if not before or before.arrangement != after.arrangement:
             return False
@@ -84,7 +100,10 @@ class PaneChange:
 
     @property
     def is_only_of_local_figures(self) -> bool:
-        """Then the page and the lines below the table can wait a little."""
+        """Returns whether only this node's readings changed.
+
+        If so, the page and the lines below the table can wait a little.
+        """
         before, after = self.before, self.after
         return (
             before is not None

@@ -15,7 +15,8 @@ from gpuview.ui.pane import Pane
 from gpuview.ui.widgets.table import VirtualTable
 from gpuview.views.view import View
 
-DEFAULT_ORDER, NO_GROUPS = "default", "nothing"
+DEFAULT_ORDER = "default"
+NO_GROUPS = "nothing"
 
 
 class InteractivePane(Pane):
@@ -36,7 +37,7 @@ class InteractivePane(Pane):
 
     @dataclass
     class Narrowed(Message):
-        """Only the rows with one of these values of a field are to be shown."""
+        """Asks the screen to show only the rows whose `field` has one of these values."""
 
         field: str
         values: Sequence[str]
@@ -88,7 +89,8 @@ class InteractivePane(Pane):
     def action_open(self) -> None:
         from gpuview.ui.screens.details import DetailsScreen
 
-        view, row = self.view, self.table.current
+        view = self.view
+        row = self.table.current
         if row is None:
             return
         if self.arrangement.group_by:
@@ -101,9 +103,10 @@ class InteractivePane(Pane):
     def _open_group(self, fields: Sequence[str], names: Names) -> None:
         """Shows the group's rows, in the same order if they have that figure too.
 
-        For a view of totals, they are in its tab's first view.
+        If this view shows only totals, the rows are opened in the tab's first view.
         """
-        view, sort = self.tab.first_view if self.view.group_by else self.view, self.arrangement.sort
+        view = self.tab.first_view if self.view.group_by else self.view
+        sort = self.arrangement.sort
         sort = sort if view.table.column(sort.key) and sort.key not in fields else Sort()
         self.arrangement = self.arrangement_of(view)._replace(group_by=None, sort=sort)
         for field, name in zip(fields, names, strict=False):

@@ -1,4 +1,4 @@
-"""The first and the last line of a tab: its views with a summary, and the filter."""
+"""Draws a tab's first line (its views and a summary) and its last line (the filter)."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ from gpuview.tables.selection import Selection
 from gpuview.text.cells import Cell, cell, fit, join, spread, width_of
 from gpuview.views.view import RenderContext, View, unjudged_in_words
 
-SEPARATOR, GAP = " · ", "   "
+SEPARATOR = " · "
+GAP = "   "
 
 
 class ViewBar(NamedTuple):
@@ -23,7 +24,7 @@ class ViewBar(NamedTuple):
         return spread(self._left(width)[0], self.summary, width)
 
     def moved_up(self, width: int) -> frozenset[str]:
-        """The keys of the columns whose value this line tells."""
+        """Returns the keys of the columns whose value this line shows in place of the table."""
         return self._left(width)[1]
 
     def name_at(self, x: int) -> str | None:

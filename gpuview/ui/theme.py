@@ -28,7 +28,7 @@ LIGHT = Theme(
 
 
 def style(tones: str, base: Style, dark: bool, colour: bool) -> Style:
-    """Later tones win."""
+    """Returns `base` with the styles of the space-separated tones added. Later tones win."""
     for tone in tones.split():
         look = TONES[tone]
         coloured = look.dark if dark else look.light
@@ -37,7 +37,10 @@ def style(tones: str, base: Style, dark: bool, colour: bool) -> Style:
 
 
 class AsciiFilter(LineFilter):
-    """The last step before the terminal, so it covers Textual's own borders too."""
+    """Replaces non-ASCII characters.
+
+    It is the last step before the terminal, so it covers Textual's own borders too.
+    """
 
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [

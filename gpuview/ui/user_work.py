@@ -1,4 +1,4 @@
-"""Actions and exports that the user has asked for. Unlike polls, they outlast quitting."""
+"""Runs the user's actions and exports in threads. Unlike polls, they get to finish on quitting."""
 
 import sys
 import time
@@ -22,8 +22,12 @@ class UserWork:
         return future
 
     def finish(self, wait_s: float) -> bool:
-        """Once the app has closed, tells the terminal. Returns whether all of it was done."""
-        deadline, outcomes = time.monotonic() + wait_s, []
+        """Waits up to `wait_s` for unreported work after the app closes, and prints outcomes.
+
+        Returns whether all of the work succeeded.
+        """
+        deadline = time.monotonic() + wait_s
+        outcomes = []
         unreported, self.unreported = self.unreported, {}
         for future, description in unreported.items():
             if wait_s and not future.done():

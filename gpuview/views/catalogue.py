@@ -1,4 +1,4 @@
-"""The views of all tabs, and so every field that the one filter knows."""
+"""Collects the views of all tabs, and from them every field that the shared filter knows."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.tabs import TABS
 from gpuview.views.view import View
 
-# By their names under [columns]. Of the views that share a name, the first one is here.
+# Keyed by their names under [columns] in the settings. If views share a name, the first is kept.
 VIEWS: dict[str, View[Any]] = {
     view.config_name: view for tab in TABS for view in reversed(tab.views) if view.config_name
 }

@@ -21,5 +21,5 @@ def cluster_column(value: Callable[[R], str | None]) -> Column[R]:
 
 
 def hidden_page_fields(settings: Settings) -> list[str]:
-    """Its key, unless the user has named clusters."""
+    """Returns the fields that a page leaves out: the cluster, unless the user named clusters."""
     return [] if settings.clusters else ["cluster"]

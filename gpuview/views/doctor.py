@@ -1,4 +1,4 @@
-"""What each source says when it is asked."""
+"""The `doctor` report: it asks every source once and shows what each one answered."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -103,7 +103,9 @@ def _describe(data: object, source: Source[Any, Any], state: ClusterState) -> st
 
 def _exporters(source: Source[Any, Any], state: ClusterState) -> Iterator[str]:
     for other, snapshot in state.snapshots.of(roles.EXPORTERS).items():
-        for exporter in snapshot.data.rows if snapshot.data and other.label == source.label else ():
+        if not snapshot.data or other.label != source.label:
+            continue
+        for exporter in snapshot.data.rows:
             jobs = "names jobs" if exporter.names_jobs else "names no job"
             found = sorted(round(each, 1) for each in exporter.scrape_intervals_s.values())
             span = " to ".join(f"{each:g}" for each in dict.fromkeys(found[:1] + found[-1:]))
@@ -112,12 +114,16 @@ def _exporters(source: Source[Any, Any], state: ClusterState) -> Iterator[str]:
 
 
 def _coverage(reports: Sequence[NodeReport], state: ClusterState) -> Iterator[str]:
-    """Where the scheduler's nodes and the source's differ. Hosts for ssh are the user's choice."""
+    """Yields notes on the GPU nodes without readings, and the read nodes that no scheduler knows.
+
+    It yields nothing for ssh hosts, since those are the user's own choice.
+    """
     schedule = state.schedule
     if not schedule.nodes or any(report.named_by_user for report in reports):
         return
     fresh = (schedule.node_of(report) for report in reports if report.is_fresh(state.now))
-    covered, of_jobs = {node.id for node in fresh if node}, all(each.of_jobs for each in reports)
+    covered = {node.id for node in fresh if node}
+    of_jobs = all(each.of_jobs for each in reports)
     missing = [
         node.name
         for node in schedule.nodes
@@ -146,7 +152,8 @@ def _checks(state: ClusterState, scope: Scope) -> list[Check]:
     versions = state.snapshots.first(roles.VERSIONS).data or {}
 
     def check(source: Source[Any, Any], snapshot: Snapshot[object]) -> Check:
-        name, data = source.name, snapshot.data
+        name = source.name
+        data = snapshot.data
         version = f"driver {data.driver}" if isinstance(data, NodeReading) else versions.get(name)
         found = "; ".join(filter(None, (_describe(data, source, state), _untested(name, version))))
         return Check(name, source.cluster, snapshot, found or None, version)
@@ -160,7 +167,7 @@ DOCTOR = Table(
         Column[Check](
             "source",
             "Source",
-            help="Its name in JSON",
+            help="The source's name, as it appears in JSON",
             value=lambda check: check.source,
             priority=ALWAYS,
         ),
@@ -176,7 +183,7 @@ DOCTOR = Table(
         Column[Check](
             "version",
             "Version",
-            help="Of its software",
+            help="The version of the source's software",
             value=lambda check: check.version,
             priority=ALWAYS,
         ),
@@ -204,7 +211,7 @@ DOCTOR = Table(
 
 
 def _wrapped_table(checks: Sequence[Check], context: RenderContext) -> list[Cell]:
-    """The detail wraps, since a fix that is cut off is of no use."""
+    """Draws the checks with the detail column wrapped, since a fix that is cut off is useless."""
     table = DOCTOR.without("detail").for_settings(context.state.settings)
     head, *rows = render(table, checks, UNLIMITED)
     indent = width_of(head) + 2

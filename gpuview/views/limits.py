@@ -1,4 +1,4 @@
-"""My limits, with how much of each is used, and my fair share."""
+"""The view of my limits, with how much of each is used, and of my fair share."""
 
 from collections.abc import Callable, Sequence
 
@@ -65,7 +65,10 @@ def _left(limit: Limit) -> float | None:
 def _figure(
     key: str, heading: str, meaning: str, read: Callable[[Limit], float | None]
 ) -> Column[LimitRow]:
-    """Times are exported in minutes, as the scheduler has them, and drawn in hours."""
+    """Returns a column for one figure of a limit.
+
+    Times are exported in minutes, as the scheduler has them, and drawn in hours.
+    """
 
     def value(row: LimitRow) -> float | None:
         if not row.limit:
@@ -112,7 +115,7 @@ LIMITS = Table(
         Column[LimitRow](
             "name",
             "Name",
-            help="The name of that",
+            help="The name of the qos, account or user that sets it",
             value=lambda row: row.limit.name if row.limit else row.user,
             type=column_types.NAME,
             priority=ALWAYS,
@@ -121,7 +124,7 @@ LIMITS = Table(
         Column[LimitRow](
             "account",
             "In",
-            help="The account, where it holds in only one of yours",
+            help="The account, if the limit applies to only one of yours",
             value=lambda row: row.account,
             priority=1,
             label="Account",
@@ -130,7 +133,7 @@ LIMITS = Table(
         Column[LimitRow](
             "partition",
             "Partition",
-            help="The partition, where it holds in only one",
+            help="The partition, if the limit applies to only one",
             value=lambda row: row.partition,
             type=column_types.LISTED,
             priority=2,
@@ -153,7 +156,12 @@ LIMITS = Table(
         ),
         _figure("limit", "Limit", "The limit", lambda limit: limit.limit),
         _figure("used", "Used", "How much of it is in use or spent; or your fair share", _used),
-        _figure("left", "Left", "Of a budget, less what running jobs may still take", _left),
+        _figure(
+            "left",
+            "Left",
+            "What is left; for a budget, less what running jobs may still take",
+            _left,
+        ),
         Column[LimitRow](
             "fullness",
             "",

@@ -1,4 +1,4 @@
-"""A report shows one scheduler. Where the site has another one too, it says so."""
+"""Adds a remark to a report of one scheduler when the site has another scheduler too."""
 
 from functools import partial
 from typing import Any

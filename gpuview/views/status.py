@@ -1,4 +1,4 @@
-"""The status of a view's sources, in words."""
+"""Describes the status of a view's sources: the age of their data, errors and warnings."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +20,7 @@ _ROLES_WITH_AN_AGE = (roles.LOCAL_GPUS, roles.QUEUE, roles.NODES, roles.READINGS
 
 
 def _by_label(answers: Answers[object]) -> dict[str, Snapshot[object]]:
-    """Of the sources that share a label, the one with the worst status."""
+    """Returns a snapshot for each source label. If sources share a label, the worst status wins."""
     found: dict[str, list[Snapshot[object]]] = {}
     for source, snapshot in answers.items():
         found.setdefault(source.label, []).append(snapshot)
@@ -28,7 +28,7 @@ def _by_label(answers: Answers[object]) -> dict[str, Snapshot[object]]:
 
 
 def ages(sources: ViewSources, now: float, width: int) -> Cell:
-    """For the status bar.
+    """Draws the age of each source's data, for the status bar.
 
     Some sources are named only on an error: the processes, which are read with the GPUs, and on a
     narrow screen those that only add to the rows, since the keys need the room.
@@ -70,7 +70,10 @@ def _age(snapshot: Snapshot[object], now: float, local: bool) -> Cell:
 def problems(
     state: ClusterState, sources: ViewSources, has_rows: bool = True, still_loading: bool = True
 ) -> Iterator[Cell]:
-    """A line for each error or warning. An empty table shows its own sources' errors itself."""
+    """Yields a line for each error or warning.
+
+    The errors of an empty table's required sources are left out, since the table shows them.
+    """
     yield from (cell(f"! Some figures are missing: {bug}", "bad") for bug in state.bugs)
     shown_in_table = () if has_rows else _by_label(sources.required)
     for label, snapshot in _by_label(sources.listed).items():
@@ -102,18 +105,25 @@ def _is_loading(snapshot: Snapshot[object]) -> bool:
 
 
 def why_no_data(sources: ViewSources) -> list[Cell] | None:
-    """None when the sources have answered, so that no rows means that there are none."""
+    """Returns lines that explain why the view has no data: loading, failed or not found.
+
+    Returns None if the sources have answered, so that an empty table really has no rows.
+    """
     snapshots = _by_label(sources.required)
     statuses = {"loading" if _is_loading(each) else each.status for each in snapshots.values()}
     if sources.awaits_more_jobs and statuses == {"ok"}:
         return [cell("Reading the queue…", "dim")]
     if "failed" in statuses:
-        status, tone, verb = "failed", "bad bold", "failed"
+        status = "failed"
+        tone = "bad bold"
+        verb = "failed"
     elif "loading" in statuses:
         awaited = [label for label, snapshot in snapshots.items() if _is_loading(snapshot)]
         return [cell(f"Waiting for {' and '.join(awaited)}…", "dim")]
     elif statuses == {"absent"}:
-        status, tone, verb = "absent", "bold", "not found"
+        status = "absent"
+        tone = "bold"
+        verb = "not found"
     else:
         return None
     lines: list[Cell] = []

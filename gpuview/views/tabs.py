@@ -1,4 +1,4 @@
-"""The five tabs."""
+"""Defines the app's five tabs, and the views in each."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

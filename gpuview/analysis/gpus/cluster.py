@@ -1,4 +1,4 @@
-"""Every GPU of every node: what the scheduler says of it, and any reading."""
+"""Joins what the scheduler says of each GPU of every node with that GPU's reading, if any."""
 
 import math
 from collections import Counter
@@ -19,14 +19,16 @@ from gpuview.model.node import Node
 
 
 class NodeUse(NamedTuple):
+    """A node with its GPUs, the jobs that hold them, and what I could get there."""
+
     node: Node
     gpus: tuple[HeldGpu, ...]
     jobs: tuple[Job, ...]  # those that hold GPUs here; on a node without any, all its jobs
     offers: tuple[Offer, ...] = ()  # for each type that has free GPUs
-    knows_offers: bool = True  # False where they rest on only a part of the rules
+    knows_offers: bool = True  # False if some of the site's rules could not be read
     may_preempt: bool = False  # a job of mine could take GPUs from one that runs here
     findings: tuple[Finding, ...] = ()
-    unjudged: tuple[str, ...] = ()  # the kinds of finding that no source could tell
+    unjudged: tuple[str, ...] = ()  # the kinds of finding for which there was no evidence
 
     @property
     def free(self) -> int:
@@ -40,7 +42,7 @@ class NodeUse(NamedTuple):
 
     @property
     def obstacle(self) -> str | None:
-        """Why I could not get all of its free GPUs."""
+        """Returns why I could not get all of the node's free GPUs, if there is a reason."""
         return next((each.obstacle for each in self.offers if each.obstacle), None)
 
     @property
@@ -72,10 +74,14 @@ class GpuNodes:
         readings: GpusByNode,
         silent: GpusByNode,
     ) -> "GpuNodes":
-        """A node's row is kept unless its allocation or its readings have changed."""
+        """Returns the nodes joined with these allocations and readings.
+
+        A node's row is reused unless its allocation or its readings have changed.
+        """
         before = self if allocations is self.allocations else GpuNodes(tuple(allocations))
         changed = changed_nodes(before.readings, readings)
-        unclaimed, rows = dict(readings), []
+        unclaimed = dict(readings)
+        rows = []
         for allocation, row in zip(allocations, before.rows, strict=False):
             gpus = unclaimed.pop(allocation.node.id, ())
             if allocation.node.id in changed:
@@ -96,8 +102,12 @@ class GpuNodes:
 
 
 def _still_free(offers: Sequence[Offer], gpus: Sequence[HeldGpu]) -> tuple[Offer, ...]:
-    """A reading may show that a GPU is broken, which the scheduler does not know."""
-    free, kept = _free_by_type(gpus) if offers else Counter(), []
+    """Returns the offers, cut down to the GPUs that are still free once readings are added.
+
+    A reading may show that a GPU is broken, which the scheduler does not know.
+    """
+    free = _free_by_type(gpus) if offers else Counter()
+    kept = []
     for each in offers:
         count = min(each.free, free[each.type])
         free[each.type] -= count
@@ -123,7 +133,7 @@ def _silent_node(name: str, gpus: Sequence[HeldGpu]) -> NodeUse:
 
 
 def join_allocations(schedule: Schedule) -> list[NodeUse]:
-    """The nodes that have GPUs, with the jobs that were given them."""
+    """Returns the nodes that have GPUs, with the jobs to which those GPUs are allocated."""
     uses = []
     for node in schedule.nodes:
         if node.gpus:
@@ -144,7 +154,11 @@ def _unmeasured(index: int) -> Gpu:
 
 
 def _holders(node: Node, jobs: Sequence[Job]) -> Mapping[int, Sequence[Job]]:
-    """Where the scheduler only counts, the taken GPUs that no job names are dealt out in turn."""
+    """Returns the jobs that hold each of the node's GPUs, by GPU index.
+
+    If the scheduler only counts GPUs, the taken ones that no job names are assigned to its jobs in
+    turn.
+    """
     holders: dict[int, list[Job]] = {}
     for job in jobs:
         for index in job.gpu_indices.get(node.name, ()):
@@ -154,14 +168,19 @@ def _holders(node: Node, jobs: Sequence[Job]) -> Mapping[int, Sequence[Job]]:
         dealt = 0.0
         for job in (job for job in jobs if node.name not in job.gpu_indices):
             amount = sum(share.gpus or 0 for share in job.shares if share.host == node.name)
-            first, dealt = math.floor(dealt), round(dealt + amount, 2)
-            for index in unnamed[first : math.ceil(dealt)] if amount else ():
-                holders.setdefault(index, []).append(job)
+            first = math.floor(dealt)
+            dealt = round(dealt + amount, 2)
+            if amount:
+                for index in unnamed[first : math.ceil(dealt)]:
+                    holders.setdefault(index, []).append(job)
     return holders
 
 
 def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
-    """The node's record decides what is taken, since it counts private jobs too."""
+    """Yields the node's GPUs as the scheduler sees them, without readings.
+
+    The node's record decides what is taken, since it counts private jobs too.
+    """
     holders = _holders(node, jobs)
     for index, slot in enumerate(node.gpus):
         held_by = tuple(holders.get(index, ())) if slot.taken else ()
@@ -189,11 +208,14 @@ def _allocated(node: Node, jobs: Sequence[Job]) -> Iterator[HeldGpu]:
 def _with_readings(
     allocated: Sequence[HeldGpu], measured: Sequence[HeldGpu]
 ) -> tuple[HeldGpu, ...]:
-    """Readings add figures and findings. The scheduler still decides what is free."""
+    """Returns the allocated GPUs with the figures and findings of their readings.
+
+    The scheduler still decides which GPUs are free.
+    """
     by_slot = {gpu.slot: gpu for gpu in measured if gpu.slot is not None}
     units = [gpu for gpu in measured if not gpu.reading.slices]
     if any(gpu.report and gpu.report.of_jobs for gpu in measured):
-        by_slot = _dealt_to_their_jobs(allocated, units) | by_slot
+        by_slot = _assigned_to_job_slots(allocated, units) | by_slot
     elif not by_slot and len(units) == len(allocated):
         # The scheduler only counts, so its taken GPUs must be the ones in use.
         in_use_first = sorted(units, key=lambda gpu: not gpu.is_held)
@@ -204,11 +226,12 @@ def _with_readings(
     )
 
 
-def _dealt_to_their_jobs(
+def _assigned_to_job_slots(
     allocated: Sequence[HeldGpu], measured: Sequence[HeldGpu]
 ) -> dict[int, HeldGpu]:
-    """For readings whose job is known, and not their place."""
-    placed, dealt = {gpu.slot for gpu in measured}, {}
+    """Assigns each reading whose job is known, but not its GPU index, to a slot of that job."""
+    placed = {gpu.slot for gpu in measured}
+    dealt = {}
     spare = [gpu for gpu in allocated if gpu.slot not in placed]
     for gpu in (gpu for gpu in measured if gpu.slot is None and gpu.job_ids):
         if own := next((each for each in spare if gpu.job_ids[0] in each.job_ids), None):

@@ -1,4 +1,4 @@
-"""What can be wrong with a GPU, or with the way that it is used."""
+"""Findings about a GPU: faults of its hardware, and problems with how it is used."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -45,8 +45,9 @@ def foreign_process(job_id: str) -> Finding:
 
 
 def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
-    """The most serious first."""
-    health, hardware = gpu.health, partial(Finding, "hardware")
+    """Yields the hardware problems that the reading shows, the most serious first."""
+    health = gpu.health
+    hardware = partial(Finding, "hardware")
     if gpu.fault:
         yield _FAULTS[gpu.fault]
     if health.needs_reset:
@@ -87,10 +88,8 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
         errors = plural(health.nvlink_new_errors, "new NVLink error")
         yield hardware("warn", "NVLink errors", f"{errors} in the last 10 minutes")
     if _has_slow_pcie_link(gpu):
-        link, best = (
-            f"gen {gpu.pcie_gen} ×{gpu.pcie_width}",
-            f"gen {gpu.pcie_best_gen} ×{gpu.pcie_best_width}",
-        )
+        link = f"gen {gpu.pcie_gen} ×{gpu.pcie_width}"
+        best = f"gen {gpu.pcie_best_gen} ×{gpu.pcie_best_width}"
         yield hardware(
             "warn", "slow PCIe link", f"under load its PCIe link is {link}, and could be {best}"
         )
@@ -105,7 +104,10 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
 
 
 def _has_slow_pcie_link(gpu: Gpu) -> bool:
-    """A superchip's PCIe link carries none of its data, and its figures mean nothing."""
+    """Returns whether the GPU is under load while its PCIe link runs below its best.
+
+    Superchips are exempt: their PCIe link carries none of their data, so its figures mean nothing.
+    """
     if not (gpu.pcie_gen and gpu.pcie_width and gpu.pcie_best_gen and gpu.pcie_best_width):
         return False
     is_slow = gpu.pcie_gen < gpu.pcie_best_gen or gpu.pcie_width < gpu.pcie_best_width
@@ -113,9 +115,14 @@ def _has_slow_pcie_link(gpu: Gpu) -> bool:
 
 
 def xid_findings(gpu: Gpu, now: float, held_since: float) -> Iterator[Finding]:
-    """The newest first. A program's fault is not shown against the GPU's next holder."""
+    """Yields a finding for each recent Xid error, the newest first.
+
+    An Xid that a program caused is not shown against the GPU's next holder.
+    """
     for xid in reversed(gpu.xids):
-        blame, brief, age_s = xid.meaning.blame, f"Xid {xid.code}", now - xid.time
+        blame = xid.meaning.blame
+        brief = f"Xid {xid.code}"
+        age_s = now - xid.time
         message = f"{xid_in_words(xid.code)} ({format_duration(age_s)} ago)"
         if blame == "program":
             if xid.time >= held_since and age_s < PROGRAM_XID_SHOWN_S:
@@ -125,7 +132,7 @@ def xid_findings(gpu: Gpu, now: float, held_since: float) -> Iterator[Finding]:
 
 
 def findings_of(gpu: Gpu, now: float, held_since: float) -> list[Finding]:
-    """All that the reading itself shows, the most serious first."""
+    """Returns all the problems that the reading alone shows, the most serious first."""
     found = list(hardware_findings(gpu))
     if gpu.xids:
         found += xid_findings(gpu, now, held_since)

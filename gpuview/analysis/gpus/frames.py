@@ -1,4 +1,4 @@
-"""The samples that gpuview takes itself, for nodes whose past no source keeps."""
+"""Keeps gpuview's own samples of each GPU, for nodes whose history no source keeps."""
 
 from collections.abc import Sequence
 
@@ -9,14 +9,18 @@ from gpuview.model.gpu import Sample
 from gpuview.model.readings import Frame
 from gpuview.model.units import HOUR, MINUTE, WEEK
 
-MAX_FRAMES, MAX_SAMPLES = 400, 200_000
+MAX_FRAMES = 400
+MAX_SAMPLES = 200_000
 MAX_QUEUE_AGE_S = 6 * MINUTE
 
 
 def append_samples(
     frames: tuple[Frame, ...], schedule: Schedule, nodes: GpuNodes, past: Past, now: float
 ) -> tuple[Frame, ...]:
-    """Adds a frame of the present if one is due. Old frames thin out, to bound memory."""
+    """Returns the frames, with a new one if it is due.
+
+    Old frames are thinned out to bound memory.
+    """
     if frames and 0 <= now - frames[-1].time < FRAME_EVERY_S:
         return frames
     # An allocation that is no longer polled says nothing about the present.
@@ -39,7 +43,7 @@ def append_samples(
 
 
 def _least_needed(frames: Sequence[Frame], now: float) -> int:
-    """The frame that leaves the smallest gap for its age."""
+    """Returns the index of the frame whose removal leaves the smallest gap for its age."""
 
     def gap(at: int) -> float:
         return (frames[at + 1].time - frames[at - 1].time) / (now - frames[at].time + HOUR)

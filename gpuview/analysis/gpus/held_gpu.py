@@ -30,7 +30,7 @@ class ProcessRow(NamedTuple):
 
     @property
     def process_key(self) -> tuple[str | None, int | None, int]:
-        """The same for each of the rows of a process that is on several GPUs."""
+        """Returns a key that is the same in every row of a process that is on several GPUs."""
         return self.node, self.pid, self.serial
 
     @property
@@ -39,6 +39,8 @@ class ProcessRow(NamedTuple):
 
 
 class HeldGpu(NamedTuple):
+    """A GPU or MIG slice, held or not, with its reading, state, holders and findings."""
+
     node: str
     reading: Gpu  # only its index is known where nothing measures it
     state: GpuState | None  # None where nobody can tell whether it is free
@@ -66,7 +68,7 @@ class HeldGpu(NamedTuple):
 
     @property
     def is_sick(self) -> bool:
-        """The GPU itself, as against its job."""
+        """Returns whether the GPU's hardware has a serious fault, whatever the state of its job."""
         return any((each.kind, each.severity) == ("hardware", "bad") for each in self.findings)
 
     @property
@@ -78,21 +80,25 @@ class HeldGpu(NamedTuple):
         return self.state in ("used", "idle")
 
     def was_read_during(self, jobs: Iterable[Job]) -> bool:
+        """Returns whether its reading was taken after all of these jobs had started."""
         report = self.report
         return report is not None and all(report.taken_at >= (job.start or 0) for job in jobs)
 
     def shows_use_by(self, jobs: Iterable[Job]) -> bool:
-        """Whether its reading may be attributed to these of its holders."""
+        """Returns whether its reading may be attributed to these jobs, which hold it."""
         return not self.inferred and self.was_read_during(jobs)
 
 
-def idle_seconds(trace: Trace, held_since: float | None, rule: Settings) -> float | None:
-    """This blames a user, so only measured time within the holder's own run counts."""
+def idle_seconds(trace: Trace, held_since: float | None, settings: Settings) -> float | None:
+    """Returns how long the GPU has been idle, or None if the settings do not yet call it idle.
+
+    This blames a user, so only measured time within the holder's own run counts.
+    """
     if trace.quiet_since is None or not trace.samples or held_since is None:
         return None
     since = max(trace.quiet_since, held_since)
     seconds = trace.samples[-1].time - since
-    enough = trace.latest(rule.idle_min_samples)
-    if len(enough) < rule.idle_min_samples or enough[0].time < since:
+    enough = trace.latest(settings.idle_min_samples)
+    if len(enough) < settings.idle_min_samples or enough[0].time < since:
         return None
-    return seconds if seconds >= rule.idle_after_s else None
+    return seconds if seconds >= settings.idle_after_s else None

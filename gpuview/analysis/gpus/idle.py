@@ -1,4 +1,4 @@
-"""Who holds GPUs idle."""
+"""Finds the jobs and users that hold idle GPUs."""
 
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from gpuview.model.units import HOUR
 
 
 class IdleHolder(NamedTuple):
-    """A job, or a user outside any job."""
+    """A job, or a user outside any job, with the idle GPUs that it holds."""
 
     job_id: str | None
     user: str | None
@@ -23,7 +23,7 @@ class IdleHolder(NamedTuple):
 
     @property
     def gpu_hours(self) -> float:
-        """Jobs that share a card share its time."""
+        """Returns the idle GPU-hours. Jobs that share a card split its idle time evenly."""
         return sum((gpu.idle_s or 0) / max(1, len(gpu.jobs)) for gpu in self.gpus) / HOUR
 
 
@@ -32,12 +32,13 @@ def count_gpus(holders: Iterable[IdleHolder]) -> int:
 
 
 def coverage(gpus: Iterable[HeldGpu]) -> tuple[int, int]:
-    """How many of the held GPUs have a reading to be judged by, and how many are held."""
+    """Returns how many held GPUs can be judged idle or busy, and how many are held in all."""
     held = [gpu for gpu in gpus if gpu.is_held]
     return sum(is_judged(gpu) for gpu in held), len(held)
 
 
 def is_judged(gpu: HeldGpu) -> bool:
+    """Returns whether the GPU has enough readings, and a sure holder, to tell if it is idle."""
     has_past = len(gpu.reading.trace.latest(2)) > 1
     has_hidden_job = (
         gpu.state == "used" and gpu.slot is not None and not (gpu.jobs or gpu.processes)
@@ -46,7 +47,7 @@ def is_judged(gpu: HeldGpu) -> bool:
 
 
 def idle_holders(gpus: Iterable[HeldGpu]) -> list[IdleHolder]:
-    """The most idle GPU-hours first."""
+    """Returns the holders of idle GPUs, the one with the most idle GPU-hours first."""
     found: dict[Hashable, IdleHolder] = {}
     for gpu in gpus:
         if gpu.state != "idle":

@@ -1,4 +1,4 @@
-"""Readings that cover only some jobs' GPUs, and say whose each is, but not which GPU it is."""
+"""Joins per-job readings, which name each GPU's job but not its index on the node."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from gpuview.model.settings import Settings
 
 
 def by_job(gpus: Iterable[Gpu]) -> dict[str, list[Gpu]]:
-    """By raw id."""
+    """Returns the GPUs grouped by the raw id of each job that holds them."""
     found = defaultdict(list)
     for gpu in gpus:
         for holder in gpu.holders or ():
@@ -26,7 +26,7 @@ def by_job(gpus: Iterable[Gpu]) -> dict[str, list[Gpu]]:
 def slots_of(
     gpus: Sequence[Gpu], job: Job | None, node: str, report: NodeReport
 ) -> Sequence[int | None]:
-    """The scheduler's index of each of one job's GPUs, where that can be told."""
+    """Returns the scheduler's index of each of one job's GPUs, or None where it is unknown."""
     held = job.gpu_indices.get(node, ()) if job else ()
     if len(held) == len(gpus):
         return held
@@ -41,8 +41,9 @@ def slots_of(
 def join_job_gpus(
     schedule: Schedule, settings: Settings, node: Node, report: NodeReport
 ) -> Iterator[HeldGpu]:
-    """Only those of jobs that the scheduler still shows on this node."""
-    named, scheduler = by_job(report.reading.gpus), schedule.of(node)
+    """Yields the report's GPUs, for the jobs that the scheduler still shows on this node."""
+    named = by_job(report.reading.gpus)
+    scheduler = schedule.of(node)
     is_current = scheduler is not None and scheduler.queue_status == "ok"
     for job in schedule.jobs_on(node):
         gpus = named.get(job.raw_id, ())
@@ -73,7 +74,10 @@ def join_job_gpus(
 
 
 def laid_over(whole: Sequence[HeldGpu], parts: Sequence[HeldGpu]) -> tuple[HeldGpu, ...]:
-    """A job's own readings leave no doubt whose they are, so only the driver's can be better."""
+    """Merges per-job readings (`parts`) into the readings of the whole node (`whole`).
+
+    A job's own readings leave no doubt whose they are, so only the driver's are preferred to them.
+    """
     surely_held = (gpu for gpu in whole if gpu.jobs and not gpu.inferred)
     from_driver = {gpu.reading.key for gpu in surely_held if gpu.report and gpu.report.from_driver}
     better = [gpu for gpu in parts if gpu.reading.key not in from_driver]

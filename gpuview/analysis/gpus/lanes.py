@@ -1,4 +1,4 @@
-"""One GPU's past as stretches of time, from its samples and from what the scheduler says."""
+"""Divides one GPU's history into stretches of time, from its samples and its allocation."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -13,6 +13,8 @@ from gpuview.model.units import mean
 
 
 class Stretch(NamedTuple):
+    """A span of time in which a GPU had one holder, with its utilisation in that span."""
+
     start: float
     end: float
     holder: Holder | None
@@ -20,10 +22,10 @@ class Stretch(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """A row of the timeline."""
+    """One GPU's row in the timeline."""
 
     past: NodeTimeline
-    at: int  # among the node's GPUs
+    at: int  # its position among the node's GPUs
     unused_below_pct: float
     cursor: float | None = None  # the time that the user points at
 
@@ -36,8 +38,12 @@ class Lane(NamedTuple):
         return self.past.samples[self.at]
 
     def stretches(self) -> list[Stretch]:
-        """In order, up to the present. Nothing is known of the time between two of them."""
-        holder, since = current_holder(self.gpu), state_since(self.gpu, self.past.node)
+        """Returns the stretches in order, up to the present.
+
+        Nothing is known of the gaps between them.
+        """
+        holder = current_holder(self.gpu)
+        since = state_since(self.gpu, self.past.node)
         found: list[Stretch] = []
         for stretch in self._sampled():
             if since is not None and stretch.end >= since:
@@ -54,14 +60,15 @@ class Lane(NamedTuple):
         return found
 
     def runs(self) -> Iterator[Stretch]:
-        """A stretch for each holder in turn, with the mean of its samples."""
+        """Yields a stretch for each successive holder, with the mean utilisation of its samples."""
         for holder, group in groupby(self.stretches(), attrgetter("holder")):
             parts = list(group)
             util_pct = mean(part.util_pct for part in parts)
             yield Stretch(parts[0].start, parts[-1].end, holder, util_pct)
 
     def _sampled(self) -> Iterator[Stretch]:
-        samples, now = self.samples, self.past.end
+        samples = self.samples
+        now = self.past.end
         if not samples or samples[-1].time < now:
             present = Sample(now, self.gpu.reading.util_pct, holder=current_holder(self.gpu))
             samples = [*samples, present]

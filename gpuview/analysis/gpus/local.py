@@ -1,4 +1,4 @@
-"""This node's GPUs and processes."""
+"""Joins this node's GPU readings with its processes and jobs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,13 +53,17 @@ def join_local(
     )
     fresh = driver.status == "ok"
     node_join = NodeJoin(schedule, settings, schedule.local_node(hostname), report, fresh)
-    on_gpus, pids = report.reading.pids, host.processes if host else ()
+    on_gpus = report.reading.pids
+    pids = host.processes if host else ()
     others = tuple(node_join.process_row(pid) for pid in pids if pid not in on_gpus)
     return LocalNode(driver.data, host, node_join.gpus(), others, is_stale=not fresh)
 
 
 def _with_past(reading: NodeReading, seen_by_others: Sequence[HeldGpu]) -> NodeReading:
-    """The driver's samples begin with gpuview. Telemetry or a recording goes further back."""
+    """Returns the reading with each GPU's trace extended backwards from other sources.
+
+    The driver's samples begin when gpuview starts; telemetry or a recording goes further back.
+    """
 
     def extended(gpu: Gpu) -> Gpu:
         trace = gpu.trace

@@ -1,4 +1,4 @@
-"""What is wrong with a node, by its scheduler and by the readings of its GPUs."""
+"""Finds what is wrong with a node, from its scheduler state and its GPU readings."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,14 @@ from gpuview.model.finding import Finding
 from gpuview.model.node import Node
 from gpuview.model.units import format_time
 
-OUT_OF_SERVICE, HARDWARE = "out-of-service", "hardware"
-BUSY_PCT, LEAST_PEERS = 90, 2
-HOTTER_BY_C, HOT_C, SLOWER_SHARE, SAME_POWER = 15, 75, 0.8, 1.05
+OUT_OF_SERVICE = "out-of-service"
+HARDWARE = "hardware"
+BUSY_PCT = 90
+LEAST_PEERS = 2
+HOTTER_BY_C = 15
+HOT_C = 75
+SLOWER_SHARE = 0.8
+SAME_POWER = 1.05
 
 _MIG_TYPE = re.compile(r"\dg\.\d+gb", re.IGNORECASE)
 _TOO_FEW_REGISTERED = re.compile(r"gres/gpu\S* count (reported lower|too low)")
@@ -30,18 +35,22 @@ def out_of_service(node: Node) -> Iterator[Finding]:
 
 
 def gpu_health(node: Node, gpus: Sequence[HeldGpu]) -> Iterator[Finding]:
-    """`gpus` are those that were read, which the scheduler's need not match."""
+    """Yields the hardware findings of the node's cards, and one more if a GPU looks missing.
+
+    `gpus` are the GPUs that were read, which need not match the scheduler's list.
+    """
     cards = [gpu for gpu in gpus if gpu.reading.slice_index is None]
     busy = list(filter(_is_busy, cards))
     for gpu in cards:
         own = [each for each in gpu.findings if each.kind == HARDWARE]
-        for each in own or (_apart_from_its_neighbours(gpu, busy) if _is_busy(gpu) else ()):
+        for each in own or (_outlier_findings(gpu, busy) if _is_busy(gpu) else ()):
             label = gpu.reading.label
             yield each._replace(message=f"GPU {label}: {each.message}.", node=node.name, gpu=label)
     yield from _missing(node, gpus)
 
 
 def _missing(node: Node, gpus: Sequence[HeldGpu]) -> Iterator[Finding]:
+    """Yields a finding if the readings show fewer GPUs than the scheduler has."""
     if not gpus or not all(map(_sees_whole_node, gpus)):
         return
     if any(gpu.reading.slices for gpu in gpus) or any(_MIG_TYPE.search(s.type) for s in node.gpus):
@@ -60,7 +69,10 @@ def _missing(node: Node, gpus: Sequence[HeldGpu]) -> Iterator[Finding]:
 
 
 def _sees_whole_node(gpu: HeldGpu) -> bool:
-    """Inside a job, the driver shows only that job's GPUs."""
+    """Returns whether the source of this reading sees all of the node's GPUs.
+
+    Inside a job, the driver shows only that job's GPUs.
+    """
     report = gpu.report
     if not report or report.of_jobs:
         return False
@@ -72,17 +84,20 @@ def _is_busy(gpu: HeldGpu) -> bool:
     return (gpu.reading.util_pct or 0) >= BUSY_PCT and bool(gpu.reading.power_w)
 
 
-def _apart_from_its_neighbours(gpu: HeldGpu, busy: Sequence[HeldGpu]) -> Iterator[Finding]:
-    """Under the same load: all are busy, and it draws no more power than they do."""
+def _outlier_findings(gpu: HeldGpu, busy: Sequence[HeldGpu]) -> Iterator[Finding]:
+    """Yields a finding if the GPU is hotter or slower than its peers under the same load.
+
+    The load counts as the same if all are busy and this GPU draws no more power than its peers.
+    """
     own = gpu.reading
     peers = [each for each in busy if each is not gpu and each.reading.name == own.name]
     if len(peers) < LEAST_PEERS:
         return
     if (own.power_w or 0) > SAME_POWER * median(each.reading.power_w or 0 for each in peers):
         return
-    heats = [each.reading.temp_c for each in peers if each.reading.temp_c]
-    if len(heats) >= LEAST_PEERS and (own.temp_c or 0) >= max(HOT_C, median(heats) + HOTTER_BY_C):
-        evidence = f"{own.temp_c:.0f}° against {median(heats):.0f}°, at no more power"
+    temps = [each.reading.temp_c for each in peers if each.reading.temp_c]
+    if len(temps) >= LEAST_PEERS and (own.temp_c or 0) >= max(HOT_C, median(temps) + HOTTER_BY_C):
+        evidence = f"{own.temp_c:.0f}° against {median(temps):.0f}°, at no more power"
         yield Finding(
             HARDWARE, "warn", "hotter GPU", "it looks hotter than its neighbours", "", (evidence,)
         )

@@ -27,11 +27,15 @@ from gpuview.schedulers.dialects import DIALECTS
 
 DRIVER_RESERVE_BYTES = 768 * MIB  # an exporter may count it as used; an H200's is 614 MiB
 SMALLEST_CONTEXT_BYTES = 16 * MIB  # with less in use, load is only the driver's scrubbing of memory
-IN_USE_MEMORY_BYTES, IN_USE_UTIL_PCT = 2 * GIB, 10
+IN_USE_MEMORY_BYTES = 2 * GIB
+IN_USE_UTIL_PCT = 10
 
 
 class NodeJoin:
-    """`fresh` is false for readings that are kept from before an error."""
+    """Works out the holders, state and findings of each GPU in one node's report.
+
+    `fresh` is false for readings that were kept from before an error.
+    """
 
     def __init__(
         self,
@@ -41,8 +45,11 @@ class NodeJoin:
         report: NodeReport,
         fresh: bool,
     ) -> None:
-        self._schedule, self._settings = schedule, settings
-        self._node, self._report, self._fresh = node, report, fresh
+        self._schedule = schedule
+        self._settings = settings
+        self._node = node
+        self._report = report
+        self._fresh = fresh
         self._node_name = node.name if node else report.node
         self._scheduler = schedule.of(node) if node else None
         self._jobs_here = schedule.jobs_on(node) if node else ()
@@ -73,8 +80,9 @@ class NodeJoin:
         return ProcessRow(pid, process, job, job_id, gpu, use, serial, self._node_name)
 
     def gpus(self) -> tuple[HeldGpu, ...]:
-        """Each card, followed by its MIG slices."""
-        node, slots = self._node, self._slots()
+        """Returns the node's GPUs: each card, followed by its MIG slices."""
+        node = self._node
+        slots = self._slots()
         # A scheduler that only counts may have given out GPUs on which nothing runs yet.
         taken = sum(slot.taken for slot in node.gpus) if node else 0
         unplaced = not slots and taken > sum(map(_is_in_use, self._report.reading.devices()))
@@ -92,7 +100,7 @@ class NodeJoin:
         return job.gpu_indices.get(self._node.name, ()) if job and self._node else ()
 
     def _named_jobs(self, gpu: Gpu) -> list[Job]:
-        """The jobs that the source itself names, of those that still run."""
+        """Returns the jobs that the source names as this GPU's holders, if they still run here."""
         if not self._scheduler:
             return []
         scheduler = self._scheduler.name
@@ -100,6 +108,7 @@ class NodeJoin:
         return [job for job in found if job]
 
     def _slots(self) -> dict[str, Slot]:
+        """Returns the scheduler's slot for each GPU key; nothing if the scheduler only counts."""
         if not self._node or not self._node.indexed:
             return {}
         report = self._report
@@ -120,17 +129,22 @@ class NodeJoin:
         may_be_renumbered = lacks_minors and report.from_driver
         if may_be_renumbered and not own:
             own = self._only_job_of_reader(len(cards))
-        count, own_slots = len(self._node.gpus), self._slots_of(own)
+        count = len(self._node.gpus)
+        own_slots = self._slots_of(own)
         return match_slots(cards, count, own_slots, evidence, doubtful, may_be_renumbered)
 
     def _only_job_of_reader(self, gpus: int) -> Job | None:
-        """Returns the job into which a login that sees so many GPUs must have been adopted."""
+        """Returns the reading user's only job here that has this many GPUs, if there is one.
+
+        A login that sees only that many GPUs must have been adopted into that job.
+        """
         user = self._report.host.own_user if self._report.host else None
         jobs = [j for j in self._jobs_here if j.user == user and len(self._slots_of(j)) == gpus]
         return jobs[0] if len(jobs) == 1 else None
 
     def _held_gpu(self, gpu: Gpu, slot: Slot | None, unplaced: bool) -> HeldGpu:
-        node, rows = self._node, self._rows[gpu.key]
+        node = self._node
+        rows = self._rows[gpu.key]
         granted = (
             [job for job in self._jobs_here if slot.number in self._slots_of(job)] if slot else []
         )
@@ -138,13 +152,15 @@ class NodeJoin:
         guessed = bool(slot and slot.inferred and taken and self._order_matters(granted, gpu, slot))
         seen = [*self._named_jobs(gpu), *(row.job for row in rows if row.job)]
         if guessed and (seen or any(row.job_id for row in rows)):
-            granted, guessed = [], False  # what was seen is better evidence than an index
+            granted = []  # what was seen is better evidence than an index
+            guessed = False
         holders = list({job.id: job for job in (*granted, *seen)}.values())
         process_owners = self._process_owners(gpu, has_jobs=bool(holders))
 
         newest_start = max([job.start or 0 for job in holders], default=0)
         found = findings_of(gpu, self._report.taken_at, newest_start)
-        state, idle_s = self._state(gpu, slot, taken, unplaced), None
+        state = self._state(gpu, slot, taken, unplaced)
+        idle_s = None
         may_be_idle = state == "used" and gpu.trace.quiet_since is not None
         if may_be_idle and self._fresh and not guessed and self._are_running(holders, seen):
             idle_s = idle_seconds(gpu.trace, self._held_since(gpu, holders), self._settings)
@@ -178,7 +194,11 @@ class NodeJoin:
         )
 
     def _process_owners(self, gpu: Gpu, has_jobs: bool) -> list[Holder]:
-        """A desktop that only draws is named where it is what keeps the GPU in use."""
+        """Returns the jobs and users of the GPU's processes.
+
+        A graphics-only process, such as a desktop, is named only if it is what keeps the GPU in
+        use.
+        """
         rows = self._rows[gpu.key]
         working = [row for row in rows if _computes(row)]
         named = working if has_jobs or working or not _is_in_use(gpu) else rows
@@ -186,7 +206,10 @@ class NodeJoin:
         return owners if self._node else [*owners, *(gpu.holders or ())]
 
     def _state(self, gpu: Gpu, slot: Slot | None, taken: bool, unplaced: bool) -> GpuState | None:
-        """One that is used may yet turn out to be idle."""
+        """Returns the GPU's state, or None if it is unknown.
+
+        The caller may change 'used' to 'idle'.
+        """
         if gpu.fault == "lost":
             return "lost"
         if gpu.health.is_faulty:
@@ -198,8 +221,13 @@ class NodeJoin:
         return None if unplaced else self._unheld_state(gpu, slot)
 
     def _order_matters(self, jobs: Sequence[Job], gpu: Gpu, slot: Slot) -> bool:
-        """Not if they hold this GPU in any order, or all are idle; unless the source names jobs."""
-        count, cards = len(self._node.gpus) if self._node else 0, self._report.reading.gpus
+        """Returns whether a wrong guess at the GPU order could blame these jobs wrongly.
+
+        It could not if they hold this GPU in any order, or if all GPUs are idle. With a source that
+        names jobs, the order always matters.
+        """
+        count = len(self._node.gpus) if self._node else 0
+        cards = self._report.reading.gpus
         candidates = slot.candidates or frozenset(range(count))
         hold_all = jobs and all(candidates.issubset(self._slots_of(job)) for job in jobs)
         are_all_idle = len(cards) == count and all(
@@ -208,7 +236,10 @@ class NodeJoin:
         return gpu.holders is not None or not (hold_all or are_all_idle)
 
     def _are_running(self, jobs: Sequence[Job], seen: Sequence[Job]) -> bool:
-        """A job that is suspended cannot work, and one that a stale queue shows may have ended."""
+        """Returns whether all these jobs are known to be running.
+
+        A suspended job cannot work, and a job that only a stale queue shows may have ended.
+        """
         queue_is_current = self._scheduler is not None and self._scheduler.queue_status == "ok"
         return all(job.state == "RUNNING" and (queue_is_current or job in seen) for job in jobs)
 
@@ -226,7 +257,10 @@ class NodeJoin:
         return "reserved" if is_reserved else "free"
 
     def _held_since(self, gpu: Gpu, jobs: Sequence[Job]) -> float | None:
-        """When its newest holder started. A desktop that only draws is not holding a GPU idle."""
+        """Returns when the GPU's newest holder started, or None if that is unknown.
+
+        A graphics-only process, such as a desktop, does not count as holding a GPU idle.
+        """
         outside_jobs = [
             row.process for row in self._rows[gpu.key] if not row.job and _computes(row)
         ]
@@ -267,7 +301,11 @@ def _slices(card: Gpu) -> Iterator[Gpu]:
 
 
 def _is_in_use(gpu: Gpu) -> bool:
-    """A desktop that only draws is no use. Load is, since a container hides others' processes."""
+    """Returns whether the reading shows that something is using the GPU.
+
+    A graphics-only process does not count. Load or memory without a process does count, since a
+    container hides other users' processes.
+    """
     if gpu.slices:
         return False
     if gpu.holders or any(use.kind != "G" for use in gpu.processes or ()):
@@ -291,7 +329,10 @@ def _computes(row: ProcessRow) -> bool:
 
 
 def _card_with_slices(card: HeldGpu, slices: Sequence[HeldGpu]) -> HeldGpu:
-    """A partitioned card is free only when all its slices are. Jobs count on the slices."""
+    """Returns a MIG card with the state, job ids and users of its slices.
+
+    It is free only when all its slices are. Its `jobs` stay on the slices, where they are counted.
+    """
     states = {part.state for part in slices}
     return card._replace(
         state="used" if states & {"used", "idle"} else states.pop() if len(states) == 1 else None,

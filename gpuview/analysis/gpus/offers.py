@@ -1,4 +1,4 @@
-"""Of a node's free GPUs of one type, how many one job of mine could get."""
+"""Works out how many of a node's free GPUs of one type a single job of mine could get."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from gpuview.model.plan import Resources
 
 
 class JobRequest(NamedTuple):
-    """A job's part on one node. What it does not name is as the partition's defaults have it."""
+    """What a job asks for on one node. The partition's defaults fill in whatever it omits."""
 
     gpu_type: str
     gpus: int
@@ -18,21 +18,25 @@ class JobRequest(NamedTuple):
 
 
 class Fit(NamedTuple):
+    """Whether a request could start on a node now with one submit option, and for how long."""
+
     request: JobRequest
     submission: Submission = Submission()
     obstacle: str | None = None  # None: it can start now
-    lasts_s: float = math.inf  # the longest time limit with which it does
-    ends_with: str | None = None  # what sets that, unless it is the partition
+    lasts_s: float = math.inf  # the longest time limit with which it can start now
+    ends_with: str | None = None  # what bounds lasts_s; None if it is the partition's limit
     charges: tuple[tuple["Limit", float], ...] = ()  # what it takes of limits that other jobs share
-    limit: "Limit | None" = None  # that is its obstacle
+    limit: "Limit | None" = None  # set if the obstacle is a limit
 
 
 class Offer(NamedTuple):
+    """A node's free GPUs of one type, and the best fit that a job of mine has among them."""
+
     type: str  # as it is shown
     free: int
     fits: Sequence[Fit]  # for each number of GPUs, the most first and then the longest lasting
     best: Fit | None
-    obstacle: str | None  # to getting the others
+    obstacle: str | None  # why I could not get more of the free GPUs
 
     @property
     def available(self) -> int:
@@ -46,7 +50,10 @@ def offer(
     time_s: float = 0,
     charged: Mapping["Limit", float] | None = None,
 ) -> Offer:
-    """`charged` is what jobs on other nodes would take of my limits."""
+    """Returns the offer of the most GPUs that a job of `time_s` seconds could get.
+
+    `charged` is what my jobs on other nodes would already take of my limits.
+    """
     obstacles: dict[int, str] = {}
     for each in fits:
         if (count := each.request.gpus) <= free:
@@ -57,7 +64,7 @@ def offer(
 
 
 def unconditional_offer(gpu_type: str, free: int) -> Offer:
-    """Of a node that has no scheduler."""
+    """Returns an offer of all the free GPUs, for a node that has no scheduler."""
     return offer(gpu_type, free, [Fit(JobRequest(gpu_type, free))])
 
 

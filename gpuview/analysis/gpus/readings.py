@@ -1,4 +1,4 @@
-"""The current readings of every node. Of several the freshest wins, and an old one is none."""
+"""Chooses each node's current GPU readings: the freshest source wins, and old readings expire."""
 
 from collections.abc import Iterable, Mapping
 
@@ -18,7 +18,10 @@ GpusByNode = Mapping[NodeId, tuple[HeldGpu, ...]]
 def join_reports(
     schedule: Schedule, settings: Settings, reports: Listing[NodeReport]
 ) -> GpusByNode:
-    """A Prometheus may also know other clusters' nodes, which are left out."""
+    """Returns the GPUs of each reported node, joined with their jobs.
+
+    A Prometheus may also know other clusters' nodes, which are left out.
+    """
     joined: dict[NodeId, tuple[HeldGpu, ...]] = {}
     for report in reports.rows:
         node = schedule.node_of(report)
@@ -32,6 +35,7 @@ def join_reports(
 
 
 def freshest(sources: Iterable[GpusByNode], now: float) -> GpusByNode:
+    """Returns each node's newest unexpired readings, with per-job readings merged in."""
     best: dict[NodeId, tuple[HeldGpu, ...]] = {}
     taken_at: dict[NodeId, float] = {}
     parts: list[tuple[NodeId, tuple[HeldGpu, ...]]] = []
@@ -41,7 +45,8 @@ def freshest(sources: Iterable[GpusByNode], now: float) -> GpusByNode:
             if report and report.of_jobs:
                 parts.append((name, gpus))
             elif report and report.is_fresh(now) and report.taken_at >= taken_at.get(name, 0):
-                best[name], taken_at[name] = gpus, report.taken_at
+                best[name] = gpus
+                taken_at[name] = report.taken_at
     for name, gpus in parts:
         if fresh := [gpu for gpu in gpus if gpu.report and gpu.report.is_fresh(now)]:
             is_alone = name not in best and len(fresh) == len(gpus)
@@ -50,7 +55,7 @@ def freshest(sources: Iterable[GpusByNode], now: float) -> GpusByNode:
 
 
 def silent_nodes(sources: Iterable[GpusByNode], current: GpusByNode) -> GpusByNode:
-    """The last readings of the nodes that the user named and that have stopped answering."""
+    """Returns the last readings of the nodes that the user named and that no longer answer."""
     return {
         name: gpus
         for by_node in sources
@@ -64,7 +69,7 @@ def changed_nodes(before: GpusByNode, after: GpusByNode) -> set[NodeId]:
 
 
 def gpus_of(job: Job, readings: GpusByNode) -> list[HeldGpu]:
-    """The GPUs whose reading is surely this job's."""
+    """Returns the GPUs whose readings certainly belong to this job."""
     return [
         gpu
         for name in job.nodes

@@ -1,4 +1,4 @@
-"""Which of NVML's GPUs the scheduler means by each of its indices.
+"""Matches NVML's GPUs to the scheduler's GPU indices.
 
 Slurm counts in PCI order, as NVML does, where it detects GPUs itself, and otherwise in the order
 of /dev/nvidiaN. It does not say which. Where the two orders agree on a GPU, its index is certain.
@@ -11,6 +11,8 @@ from gpuview.model.gpu import Gpu
 
 
 class Slot(NamedTuple):
+    """The scheduler's index for a GPU, and whether that index is only inferred."""
+
     number: int
     inferred: bool
     # Where it is inferred, all the numbers that it may have; None for any.
@@ -25,7 +27,7 @@ def match_slots(
     doubtful: bool = False,
     may_be_renumbered: bool = False,
 ) -> dict[str, Slot]:
-    """Slots by GPU key.
+    """Returns the scheduler's slot for each GPU, by GPU key.
 
     `own_slots` are those of the job that gpuview runs in. `evidence` gives, for a GPU with a
     job seen on it, the slots of that job. With `doubtful`, no index is certain. With
@@ -60,7 +62,7 @@ def match_slots(
 
 
 def _follow(evidence: Mapping[str, Collection[int]], order: list[Gpu]) -> None:
-    """Move each GPU on which a job was seen to one of that job's slots."""
+    """Reorders `order` so that each GPU on which a job was seen is in one of that job's slots."""
     for gpu in list(order):
         wanted = evidence.get(gpu.key, ())
         here = next(slot for slot, each in enumerate(order) if each is gpu)

@@ -1,4 +1,4 @@
-"""Each GPU's past: who held it then, and how busy it was."""
+"""Builds each GPU's history: who held it at each time, and how busy it was."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ _HOLDER_BY_STATE: Mapping[str | None, Holder] = {
 
 
 class RunSamples(NamedTuple):
-    """One job's time on one GPU, from a source that knows only jobs' GPUs."""
+    """One job's samples on one GPU, from a source that reports by job and not by node."""
 
     slot: int
     samples: Sequence[Sample]  # never empty
@@ -42,7 +42,10 @@ class RunSamples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NodeTimeline:
-    """Its samples are computed only for the nodes that are drawn or searched."""
+    """The history of one node's GPUs.
+
+    Samples are computed lazily, so only the nodes that are drawn or searched cost time.
+    """
 
     node: Node
     gpus: tuple[HeldGpu, ...]
@@ -74,7 +77,9 @@ class NodeTimeline:
         return [sample for sample in samples if sample.time > self.start]
 
     def _resolved(self, sample: Sample, gpu: HeldGpu) -> Sample:
-        holder, node = sample.holder, self.node
+        """Returns the sample with its holder filled in from what the scheduler knows."""
+        holder = sample.holder
+        node = self.node
         # An exporter's job id is one of the scheduler that runs that node.
         key = JobKey(node.scheduler or "", node.cluster, (holder and holder.job) or "")
         if job := self.jobs.get(key):
@@ -84,10 +89,13 @@ class NodeTimeline:
         running = [job for job in gpu.jobs if job.start and job.start <= since]
         if holder in (None, NOBODY) and running and not gpu.inferred:
             return sample._replace(holder=Holder(running[0].id, running[0].user))
-        return self._closed(sample, gpu)
+        return self._with_unheld_state(sample, gpu)
 
-    def _closed(self, sample: Sample, gpu: HeldGpu) -> Sample:
-        """An exporter cannot tell a GPU that is down or reserved from one that is free."""
+    def _with_unheld_state(self, sample: Sample, gpu: HeldGpu) -> Sample:
+        """Returns the sample marked as down or reserved, if the scheduler says it was so then.
+
+        An exporter cannot tell a GPU that is down or reserved from one that is free.
+        """
         if sample.holder in (None, NOBODY) and not sample.util_pct and not gpu.is_held:
             since = state_since(gpu, self.node)
             if since is not None and since <= sample.time:
@@ -96,10 +104,16 @@ class NodeTimeline:
 
 
 def _same_gpu(held: HeldGpu, report: NodeReport | None) -> Gpu | None:
-    """By UUID where both have one; else by device number, which is all that gpudash knows."""
+    """Returns the report's entry for this GPU, if it has one.
+
+    They are matched by UUID where both have one, and otherwise by device number, which is all that
+    gpudash knows.
+    """
+    if not report:
+        return None
     ours = held.reading
     minor = ours.index if ours.minor is None else ours.minor
-    for gpu in report.reading.devices() if report else ():
+    for gpu in report.reading.devices():
         if gpu.uuid and ours.uuid:
             if gpu.uuid == ours.uuid:
                 return gpu
@@ -115,11 +129,14 @@ class KeptReadings(NamedTuple):
 
     reports: Listing[NodeReport]
     window_s: int
-    has_longer_windows: bool = False  # its hour is of no use for a longer window
+    has_longer_windows: bool = False  # if so, its last hour is not reused for those windows
 
 
 def kept_readings(snapshots: Snapshots) -> list[KeptReadings]:
-    """Where two sources know a node, the later entry counts."""
+    """Returns the answers of all sources that keep history.
+
+    If two know a node, the later one wins.
+    """
     with_longer = {source.label for source in snapshots.of(roles.PAST_READINGS)}
     hours = [
         KeptReadings(snapshot.data, HOUR, source.label in with_longer)
@@ -143,10 +160,9 @@ def past_jobs(snapshots: Snapshots) -> list[Listing[Job]]:
 class Past:
     """Earlier readings and jobs, for the timeline."""
 
-    reports: Mapping[int, Mapping[NodeId, NodeReport]] = field(
-        default_factory=dict
-    )  # by window, node
-    jobs: Mapping[JobKey, Job] = field(default_factory=dict)  # those that they name, by raw id
+    # By the window's length, and then by node.
+    reports: Mapping[int, Mapping[NodeId, NodeReport]] = field(default_factory=dict)
+    jobs: Mapping[JobKey, Job] = field(default_factory=dict)  # named in readings; by raw id
     # dcgm-exporter names a job but not its user. Once the job has ended, only accounting can.
     lacks_owners: bool = False
     # By the window's length and the node.
@@ -169,7 +185,7 @@ def join_past(
         by_node = {}
         for report in answer.reports.rows:
             if report.of_jobs:
-                of_jobs.insert(0, (answer.window_s, report))  # a recording counts for more
+                of_jobs.insert(0, (answer.window_s, report))  # a recording, later, wins
                 continue
             node = schedule.node_of(report)
             by_node[node.id if node else (None, report.node)] = report
@@ -240,7 +256,7 @@ def current_holder(gpu: HeldGpu) -> Holder | None:
 
 
 def state_since(gpu: HeldGpu, node: Node) -> float | None:
-    """Since when it has had its present holder, or been down or reserved, by the scheduler."""
+    """Returns when the GPU got its present holder, went down or was reserved, by the scheduler."""
     if gpu.is_held:
         return gpu.jobs[0].start if gpu.jobs else None
     if gpu.state == "down" and not node.in_service:

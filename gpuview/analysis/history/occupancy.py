@@ -1,4 +1,4 @@
-"""A cluster's capacity and down time in a window, as rows that are cut and added up like runs."""
+"""Expresses a cluster's capacity and down time as rows that are split and summed like runs."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,14 +8,20 @@ from gpuview.model.history import ClusterPast, NodeEvent
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow, Span
 from gpuview.model.node import GpuSlot
 
-UP, DOWN, UNTOLD = "UP", "DOWN", "UNTOLD"  # the last is capacity whose down time is private
+UP = "UP"
+DOWN = "DOWN"
+UNTOLD = "UNTOLD"  # capacity whose down time is private
 _SWITCHED_OFF = ("~", "powered_down", "future")
 
 
 def capacity_rows(
     scheduler: str, cluster: str | None, past: ClusterPast, window: Span, inventory: Inventory
 ) -> list[JobRow]:
-    """Today's nodes, and a correction with no node for each time at which there were others."""
+    """Returns rows for the cluster's GPU capacity and down time within the window.
+
+    There is a row for each of today's nodes and for each time a node was down. For each period in
+    which the cluster had another size, a row without a node corrects the total.
+    """
 
     def row(
         state: str,
@@ -49,7 +55,7 @@ def capacity_rows(
 
 
 def _types(slots: Sequence[GpuSlot], tracks_types: bool) -> Mapping[str, int]:
-    """As the runs on this node get them."""
+    """Returns a node's GPU counts by type, named as they are for the runs on that node."""
     counts = Counter(slot.shown for slot in slots)
     return counts if tracks_types or len(counts) == 1 else {UNKNOWN_TYPE: len(slots)}
 
@@ -57,9 +63,13 @@ def _types(slots: Sequence[GpuSlot], tracks_types: bool) -> Mapping[str, int]:
 def _differences(
     gpus: int, by_type: Mapping[str, int], today: Sequence[GpuSlot], inventory: Inventory
 ) -> Iterator[tuple[str | None, int]]:
-    """How many more there were than today. The type is None where it cannot be told."""
+    """Yields, for each type, how many more GPUs the cluster had then than it has today.
+
+    The type is None for the GPUs whose type is unknown.
+    """
     left = gpus - len(today)
-    has_untyped = sum(by_type.values()) < gpus  # as those of a type that is spelt with capitals are
+    # GPUs of a type that is spelt with capitals are among the untyped ones.
+    has_untyped = sum(by_type.values()) < gpus
     for gpu_type, count in by_type.items():
         if has_untyped and not count:
             continue
@@ -71,7 +81,10 @@ def _differences(
 
 
 def _down_times(events: Sequence[NodeEvent]) -> Iterator[NodeEvent]:
-    """Without overlaps. A node that was switched off to save power was not down."""
+    """Yields the periods in which nodes were down, trimmed so that a node's periods do not overlap.
+
+    A node that was switched off to save power does not count as down.
+    """
     reached: dict[str, float] = {}
     for each in sorted(events, key=lambda each: each.time):
         if not any(sign in each.state for sign in _SWITCHED_OFF):

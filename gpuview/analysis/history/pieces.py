@@ -1,4 +1,4 @@
-"""Cuts a run into pieces by time, type or node. However it is cut, the pieces add up to it."""
+"""Splits a run into pieces by time, GPU type or node. The pieces always add up to the run."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -27,7 +27,7 @@ def _month(day: date) -> tuple[date, date]:
     return first, (first + 31 * ONE_DAY).replace(day=1)
 
 
-# For a day, the first day of its period and that of the next.
+# Each function maps a day to the first day of its period and the first day of the next period.
 PERIODS: Mapping[str, Callable[[date], tuple[date, date]]] = {
     "day": _day,
     "week": _week,
@@ -36,11 +36,15 @@ PERIODS: Mapping[str, Callable[[date], tuple[date, date]]] = {
 
 
 def spans_by(period: str, span: Span) -> Iterator[tuple[date, Span]]:
-    """In local time, where a day may have 23 or 25 hours."""
+    """Yields the part of the span in each day, week or month, with that period's first day.
+
+    Periods are in local time, where a day may have 23 or 25 hours.
+    """
     first, following = PERIODS[period](date.fromtimestamp(span.start))
     while (end := midnight(following)) < span.end:
         yield first, Span(span.start, end, span.share)
-        (first, following), span = PERIODS[period](following), Span(end, span.end, span.share)
+        first, following = PERIODS[period](following)
+        span = Span(end, span.end, span.share)
     yield first, span
 
 
@@ -54,7 +58,7 @@ def by_time(period: str, row: JobRow) -> Pieces:
 
 
 def days_of(period: str, name: str) -> tuple[date, date]:
-    """The first and the last day of the piece that has this name."""
+    """Returns the first and the last day of the period that `by_time` gave this name."""
     first, following = PERIODS[period](
         date.fromisoformat(f"{name}-01" if period == "month" else name)
     )
@@ -62,7 +66,7 @@ def days_of(period: str, name: str) -> tuple[date, date]:
 
 
 def _share(row: JobRow, share: float, **changes: object) -> JobRow:
-    """As if the whole job had run so for that share of the time."""
+    """Returns a piece of the row: the whole job with `changes`, counted for `share` of its time."""
     counted = row.counted and row.counted._replace(share=row.counted.share * share)
     return row._replace(job=row.job._replace(**changes), counted=counted)  # type: ignore[arg-type]
 
@@ -91,8 +95,11 @@ def by_node(row: JobRow) -> Pieces:
 
 
 def placement(run: Job, inventory: Inventory) -> tuple[tuple[str, str, float], ...]:
-    """Accounting has only totals by type. Each is shared evenly among the nodes with that type,
-    but none gets more than it has."""
+    """Returns an estimate of where the run's GPUs were, as (node, type, count).
+
+    Accounting has only totals by type. Each total is shared evenly among the nodes with that type,
+    but no node gets more than it has.
+    """
     has = {
         node: Counter(name for slot in slots for name in {slot.shown, slot.type, UNKNOWN_TYPE})
         for node in run.nodes

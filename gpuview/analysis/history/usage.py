@@ -1,4 +1,4 @@
-"""What runs used inside a window of time, and how well."""
+"""Computes what runs used inside a window of time, and how efficiently they used it."""
 
 import math
 from collections import defaultdict
@@ -20,7 +20,7 @@ from gpuview.model.snapshot import Listing
 from gpuview.model.units import HOUR, known_total, percent, total
 
 ROUNDING_S = 2
-NEARLY_FULL = 0.9  # of a limit on memory
+NEARLY_FULL = 0.9  # as a share of the memory limit
 
 
 def join_runs(
@@ -30,8 +30,9 @@ def join_runs(
     recordings: Listing[Recording] | None = None,
     periods: Sequence[Period] = (),
 ) -> Sequence[JobRow]:
-    """The newest first."""
-    recorded, rates = by_raw_id(recordings.rows if recordings else ()), dict(settings.gpu_rates)
+    """Returns a row for each run, with its GPU types and measured use, the newest first."""
+    recorded = by_raw_id(recordings.rows if recordings else ())
+    rates = dict(settings.gpu_rates)
 
     def row_of(run: Job, window: Span) -> JobRow:
         if run.raw_id in recorded:
@@ -53,7 +54,10 @@ def with_recent_ends(
     inventory: Inventory,
     settings: Settings,
 ) -> Sequence[JobRow]:
-    """A history is read once, so my jobs that have ended since come from the queue."""
+    """Returns the rows, updated with my jobs that have ended since the history was read.
+
+    A history is read only once, so these jobs come from the queue.
+    """
 
     def is_asked_for(job: Job) -> bool:
         names = (query.users, job.user), (query.jobs, job.number), (query.accounts, job.account)
@@ -61,7 +65,8 @@ def with_recent_ends(
 
     window = histories[0].window
     new = {job.run_key: job for job in ended if is_asked_for(job)}
-    last_starts, kept = {job.key: job.start or math.inf for job in new.values()}, []
+    last_starts = {job.key: job.start or math.inf for job in new.values()}
+    kept = []
     for row in rows:
         run = row.job
         if run.key in last_starts:
@@ -75,7 +80,7 @@ def with_recent_ends(
 
 
 def counted_in(window: Span, run: Job) -> JobRow:
-    """The run, with the part of it that lies inside the window."""
+    """Returns the run's row, which counts only the part of the run inside the window."""
     ended = run.end
     if run.start and not ended and run.state in ENDED_STATES:  # its end could not be read
         ended = None if run.elapsed_s is None else run.start + run.elapsed_s
@@ -107,7 +112,7 @@ def gpu_hours(row: JobRow) -> float | None:
 
 
 def hours_measured(share: Callable[[Measured], float | None], row: JobRow) -> float | None:
-    """That share of its GPU-hours."""
+    """Returns the row's GPU-hours times the measured `share`, or None if nothing was measured."""
     if row.members:
         return known_total(hours_measured(share, member) for member in row.members)
     part = share(row.measured) if row.measured else None
@@ -115,7 +120,7 @@ def hours_measured(share: Callable[[Measured], float | None], row: JobRow) -> fl
 
 
 def cost(row: JobRow) -> float | None:
-    """Unknown unless each of its types has a rate."""
+    """Returns the cost of the row's GPU-hours, or None unless each of its GPU types has a rate."""
     if row.members:
         return total(map(cost, row.members))
     if not row.rates or gpu_hours(row) is None:
@@ -131,8 +136,12 @@ def cpu_hours(row: JobRow) -> float | None:
 
 
 def counted_energy_j(row: JobRow) -> float | None:
-    """Accounting has one figure for the whole run, so a part of the run gets its share."""
-    energy_j, elapsed_s = row.job.usage.energy_j, row.job.elapsed_s
+    """Returns the energy of the counted part of the run.
+
+    Accounting has one figure for the whole run, so a part gets its share by time.
+    """
+    energy_j = row.job.usage.energy_j
+    elapsed_s = row.job.elapsed_s
     if energy_j is None or not elapsed_s:
         return energy_j
     return energy_j * min(1, hours(row) * HOUR / elapsed_s)
@@ -169,9 +178,10 @@ def cpu_efficiency_pct(run: Job) -> float | None:
 
 
 def memory_efficiency_pct(run: Job) -> float | None:
-    """Returns the peak as a share of the request, where the peak tells what the run needed.
+    """Returns peak memory as a percentage of the request, or None where the peak would mislead.
 
-    That of a kill for memory falls between two samples. The page cache fills any limit.
+    A run killed for lack of memory peaked between two samples. A peak that includes the page cache
+    can fill any limit.
     """
     pct = percent(run.usage.mem_peak_bytes, run.mem_bytes)
     most = NEARLY_FULL if run.usage.peak_has_page_cache else MOST_BELIEVED

@@ -1,4 +1,4 @@
-"""How much of a run's GPU time was measured, and how much of that was not used."""
+"""Computes how much of a run's GPU time was measured, and how much of that went unused."""
 
 import math
 from bisect import bisect_right
@@ -16,11 +16,17 @@ NEARLY_AS_MUCH = 0.9
 
 
 def with_measured_time(row: JobRow, periods: Sequence[Period], inventory: Inventory) -> JobRow:
-    """Prometheus tells the most, and so counts unless the run's own mean covers clearly more."""
-    run, counted = row.job, row.counted
+    """Returns the row with its measured, wasted and idle shares of GPU time.
+
+    Prometheus has the most detail, so it is used unless the run's own mean utilisation covers
+    clearly more of the run.
+    """
+    run = row.job
+    counted = row.counted
     if not counted or not (periods or run.usage.gpu_util_pct is not None):
         return row
-    own, held_s = _from_its_mean(run), (run.gpus or 0) * counted.seconds
+    own = _from_its_mean(run)
+    held_s = (run.gpus or 0) * counted.seconds
     parts = _gpu_times(run, counted, periods, inventory) if held_s and not run.gpu_fraction else ()
     measured_s, busy_s, idle_s = map(sum, zip(GpuTime(), *parts, strict=True))
     if not measured_s or (own and measured_s / held_s < NEARLY_AS_MUCH * own.share):
@@ -38,8 +44,12 @@ def with_measured_time(row: JobRow, periods: Sequence[Period], inventory: Invent
 
 
 def _from_its_mean(run: Job) -> Measured | None:
-    """A summary in accounting is of the whole run."""
-    util_pct, coverage_pct = run.usage.gpu_util_pct, run.usage.gpu_coverage_pct
+    """Returns the measured and wasted shares that follow from the run's mean utilisation.
+
+    A mean without a coverage figure is a summary from accounting, which covers the whole run.
+    """
+    util_pct = run.usage.gpu_util_pct
+    coverage_pct = run.usage.gpu_coverage_pct
     if util_pct is None or not run.gpu_amount:
         return None
     share = 1 if coverage_pct is None else coverage_pct / 100
@@ -49,7 +59,7 @@ def _from_its_mean(run: Job) -> Measured | None:
 def _gpu_times(
     run: Job, counted: Span, periods: Sequence[Period], inventory: Inventory
 ) -> Iterator[GpuTime]:
-    """In each period, and never more than it held."""
+    """Yields the run's measured GPU time in each period, capped at the GPU time that it held."""
     names = [
         {node_key(name), node_key(inventory.hostnames.get((run.cluster, name), name))}
         for name in run.nodes
@@ -73,7 +83,7 @@ def _gpu_times(
 
 
 def _on_node(period: Period, names: set[str], part: Span) -> GpuTime:
-    """Only in the steps that lie wholly inside that part of the run."""
+    """Returns a node's GPU time, summed over the steps that lie wholly inside `part`."""
     totals = next((period.by_node[name] for name in sorted(names) if name in period.by_node), None)
     origin = math.ceil(period.start / period.step_s)
     first = math.ceil(part.start / period.step_s) - origin

@@ -1,4 +1,4 @@
-"""Adds to each node what I could get of its free GPUs."""
+"""Adds to each node how many of its free GPUs a job of mine could get."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,11 +16,11 @@ from gpuview.model.job import Job
 
 
 def join_offers(
-    allocations: Sequence[NodeUse], schedule: Schedule, rules: RulesByCluster, me: str
+    allocations: Sequence[NodeUse], schedule: Schedule, rules_by_cluster: RulesByCluster, me: str
 ) -> list[NodeUse]:
     by_cluster = {
         (each.name, each.cluster): _ClusterOffers(
-            schedule, each, rules[each.name, each.cluster], me
+            schedule, each, rules_by_cluster[each.name, each.cluster], me
         )
         for each in schedule.schedulers
     }
@@ -33,58 +33,73 @@ def join_offers(
 
 class _ClusterOffers:
     def __init__(
-        self, schedule: Schedule, answers: SchedulerAnswers, rules: SiteRules, me: str
+        self, schedule: Schedule, answers: SchedulerAnswers, site_rules: SiteRules, me: str
     ) -> None:
-        self._rules, self._outlook = rules, NodeForecast(schedule, answers, rules, me)
+        self._site_rules = site_rules
+        self._forecast = NodeForecast(schedule, answers, site_rules, me)
         jobs = answers.queue.rows if answers.queue else ()
-        self._routes = cache(partial(_routes_into, rules, jobs))
-        self._fits = cache(partial(_all_fits, self._routes))
+        self._options_for = cache(partial(_options_for, site_rules, jobs))
+        self._fits = cache(partial(_all_fits, self._options_for))
 
     def added_to(self, use: NodeUse) -> NodeUse:
         node = use.node
         partitions = node.partitions or ("",)
-        ways = [route for name in partitions for route in self._routes(name) if not route.obstacle]
+        options = [
+            option
+            for name in partitions
+            for option in self._options_for(name)
+            if not option.obstacle
+        ]
         may_preempt = node.in_service and any(
-            job.partition in route.partition.preempts or job.qos in route.preempts
-            for route in ways
-            if route.preempts or route.partition.preempts
+            job.partition in option.partition.preempts or job.qos in option.preempts
+            for option in options
+            if option.preempts or option.partition.preempts
             for job in use.jobs
         )
-        use = use._replace(knows_offers=self._rules.are_known, may_preempt=may_preempt)
+        use = use._replace(knows_offers=self._site_rules.are_known, may_preempt=may_preempt)
         free = Counter(node.gpus[gpu.slot or 0] for gpu in use.gpus if gpu.state == "free")
         if not free:
             return use
-        outlook = self._outlook
-        node, claims = outlook.at_present(node, outlook.planned_on(node))
-        left = tuple(vacancies(node, claims, outlook.me, outlook.now))
+        forecast = self._forecast
+        node, claims = forecast.at_present(node, forecast.planned_on(node))
+        remaining = tuple(vacancies(node, claims, forecast.me, forecast.now))
         offers = (
-            offer(slot.shown, count, self._fits(JobRequest(slot.type, count), left, partitions))
+            offer(
+                slot.shown, count, self._fits(JobRequest(slot.type, count), remaining, partitions)
+            )
             for slot, count in free.items()
         )
         return use._replace(offers=tuple(offers))
 
 
-def _routes_into(rules: SiteRules, jobs: Sequence[Job], name: str) -> list[SubmitOption]:
-    partition = rules.partition(name)
-    found = routes(partition, rules.limits, reserved_qos=rules.reserved_qos)
+def _options_for(site_rules: SiteRules, jobs: Sequence[Job], name: str) -> list[SubmitOption]:
+    """Returns my submit options for a partition.
+
+    Without backfill, all are blocked while another job waits there for resources.
+    """
+    partition = site_rules.partition(name)
+    found = routes(partition, site_rules.limits, reserved_qos=site_rules.reserved_qos)
     if not partition.backfills and any(_blocks_queue(job, name) for job in jobs):
-        return [route._replace(obstacle=route.obstacle or "others wait first") for route in found]
+        return [
+            option._replace(obstacle=option.obstacle or "others wait first") for option in found
+        ]
     return found
 
 
 def _all_fits(
-    routes_into: Callable[[str], list[SubmitOption]],
+    options_for: Callable[[str], list[SubmitOption]],
     largest: JobRequest,
-    left: Sequence[FreeResources],
+    remaining: Sequence[FreeResources],
     partitions: Sequence[str],
 ) -> list[Fit]:
-    ways = [route for name in partitions for route in routes_into(name)]
-    ways.sort(key=lambda route: (route.obstacle is not None, -route.limit_s))
+    """Returns a fit for each GPU count and submit option: most GPUs first, then longest lasting."""
+    options = [option for name in partitions for option in options_for(name)]
+    options.sort(key=lambda option: (option.obstacle is not None, -option.limit_s))
     fits = (
-        fit(largest._replace(gpus=count), vacancy, route)
+        fit(largest._replace(gpus=count), free_resources, option)
         for count in range(1, largest.gpus + 1)
-        for vacancy in left
-        for route in ways
+        for free_resources in remaining
+        for option in options
     )
     return sorted(fits, key=lambda each: (-each.request.gpus, bool(each.obstacle), -each.lasts_s))
 

@@ -1,4 +1,4 @@
-"""How many GPUs of each type are available, used and wanted, and how to ask for one."""
+"""Counts the available, used and wanted GPUs of each type, and says how to ask for one."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,22 +14,25 @@ from gpuview.schedulers.dialects import DIALECTS
 
 
 class TypeTotals(NamedTuple):
-    """total = used + free + reserved + down, and free = available + blocked."""
+    """The counts for one GPU type.
+
+    They satisfy total = used + free + reserved + down, and free = available + blocked.
+    """
 
     type: str
     cluster: str | None
     total: int
     used: int
-    idle: int  # of the used
+    idle: int  # included in `used`
     free: int
     reserved: int
     down: int
     pending: int | None
     pending_share: float | None
     free_on: Mapping[str, int]
-    available_on: Mapping[str, int] | None  # None where the rules could not all be read
+    available_on: Mapping[str, int] | None  # None if the site's rules could not all be read
     available_for_s: float | None
-    available_with: Mapping[str, int]  # those that need an account, QoS or reservation named
+    available_with: Mapping[str, int]  # by the account, QoS or reservation options that they need
     blocked_by: Mapping[str, int]
     may_preempt: bool
 
@@ -45,7 +48,10 @@ class TypeTotals(NamedTuple):
 def type_totals(
     uses: Iterable[NodeUse], waiting: Waiting, by_cluster: bool = False, time_s: float = 0
 ) -> list[TypeTotals]:
-    """With `time_s`, only the GPUs that fit so long a job are available."""
+    """Returns the totals for each GPU type.
+
+    With `time_s`, a GPU counts as available only if a job of that length could have it.
+    """
     groups: dict[tuple[str, str], list[NodeUse]] = {}
     for use in uses:
         for gpu_type in use.types:
@@ -58,8 +64,11 @@ def type_totals(
 def _totals(gpu_type: str, uses: Sequence[NodeUse], waiting: Waiting, time_s: float) -> TypeTotals:
     states = Counter(gpu.state for use in uses for gpu in use.gpus if gpu.type == gpu_type)
     clusters = {use.node.cluster for use in uses}
-    free_on, available_on, blocked_by = Counter[str](), Counter[str](), Counter[str]()
-    lasting, available_with = [], Counter[str]()
+    free_on = Counter[str]()
+    available_on = Counter[str]()
+    blocked_by = Counter[str]()
+    lasting = []
+    available_with = Counter[str]()
     for node, each in _offers_together(gpu_type, uses, time_s):
         free_on[node.name] += each.free
         available_on[node.name] += each.available
@@ -97,14 +106,18 @@ def _totals(gpu_type: str, uses: Sequence[NodeUse], waiting: Waiting, time_s: fl
 def _offers_together(
     gpu_type: str, uses: Sequence[NodeUse], time_s: float
 ) -> Iterator[tuple[Node, Offer]]:
-    """My limits hold for all nodes together, so the best offers use them up first."""
+    """Yields each node's offer of this type, as if I took all the offers at once.
+
+    My limits apply to all nodes together, so the best offers use them up first.
+    """
     offers = [(use.node, each) for use in uses for each in use.offers if each.type == gpu_type]
     charged: dict[Limit, float] = {}
     for node, each in sorted(offers, key=lambda pair: _rank(pair[1])):
         if time_s or charged:
             each = offer(each.type, each.free, each.fits, time_s, charged)
-        for limit, amount in each.best.charges if each.best else ():
-            charged[limit] = charged.get(limit, 0) + amount
+        if each.best:
+            for limit, amount in each.best.charges:
+                charged[limit] = charged.get(limit, 0) + amount
         yield node, each
 
 
@@ -117,7 +130,7 @@ def _most_first(counts: Counter[str]) -> dict[str, int]:
 
 
 def request_options(use: NodeUse) -> str:
-    """What asks for one of its GPUs: the scheduler's options, or an ssh command."""
+    """Returns the scheduler options that ask for one of the node's GPUs, or an ssh command."""
     node = use.node
     if node.scheduler is None:
         return f"ssh {node.name}"
@@ -127,9 +140,11 @@ def request_options(use: NodeUse) -> str:
         )
     best = min(use.offers, key=_rank, default=None)
     gpu = next(gpu for gpu in use.gpus if not best or gpu.type == best.type)
-    submission, time_s = Submission(next(iter(node.partitions), None)), None
+    submission = Submission(next(iter(node.partitions), None))
+    time_s = None
     if best and (fit := offer(best.type, 1, best.fits).best or best.best):
-        submission, time_s = fit.submission, fit.lasts_s if fit.ends_with else None
+        submission = fit.submission
+        time_s = fit.lasts_s if fit.ends_with else None
     return DIALECTS[node.scheduler].request_options(
         node, node.gpus[gpu.slot or 0], submission, time_s
     )

@@ -1,4 +1,4 @@
-"""Does this request fit on this node for me, and for how long? Preemption is not modelled."""
+"""Decides whether a request of mine fits on a node, and for how long. Preemption is ignored."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -11,24 +11,27 @@ from gpuview.model.limits import RUNNING_JOBS, SUBMITTED_JOBS, Limit, resource_i
 from gpuview.model.partition import Partition
 from gpuview.model.units import MINUTE
 
-Amounts = Mapping[str, float]  # by the names that limits have for resources
+Amounts = Mapping[str, float]  # keyed by the resource names that limits use
 
 
-def fit(request: JobRequest, vacancy: FreeResources, route: SubmitOption) -> Fit:
-    on_node = _amounts(request, vacancy, route.partition)
-    amounts = _in_all(request, on_node, route.partition)
-    submission = route.submission._replace(reservation=vacancy.reservation)
-    if obstacle := next(_obstacles(request, on_node, vacancy, route), None):
+def fit(request: JobRequest, free_resources: FreeResources, option: SubmitOption) -> Fit:
+    """Returns whether the request could start in these free resources, and how long it may run."""
+    on_node = _amounts(request, free_resources, option.partition)
+    amounts = _in_all(request, on_node, option.partition)
+    submission = option.submission._replace(reservation=free_resources.reservation)
+    if obstacle := next(_obstacles(request, on_node, free_resources, option), None):
         return Fit(request, submission, obstacle)
-    for limit in route.limits:
+    for limit in option.limits:
         if obstacle := _limit_obstacle(limit, on_node if limit.over == "node" else amounts):
             return Fit(request, submission, obstacle, limit=limit)
-    lasts_s, ends_with = min(_time_limits(amounts, vacancy, route), key=lambda each: each[0])
+    lasts_s, ends_with = min(
+        _time_limits(amounts, free_resources, option), key=lambda each: each[0]
+    )
     if lasts_s < MINUTE:
         return Fit(request, submission, ends_with or "time limit")
     charges = tuple(
         (limit, amounts[limit.resource])
-        for limit in route.limits
+        for limit in option.limits
         if limit.is_shared and limit.measure == "amount" and limit.resource in amounts
         if limit.resource not in (RUNNING_JOBS, SUBMITTED_JOBS)  # one job may span the nodes
     )
@@ -36,15 +39,17 @@ def fit(request: JobRequest, vacancy: FreeResources, route: SubmitOption) -> Fit
 
 
 def _cpus_and_memory(
-    request: JobRequest, vacancy: FreeResources, partition: Partition
+    request: JobRequest, free_resources: FreeResources, partition: Partition
 ) -> tuple[int, int]:
-    asked, defaults, threads = request.whole, partition.defaults, vacancy.threads_per_core
+    asked = request.whole
+    defaults = partition.defaults
+    threads = free_resources.threads_per_core
     per_gpu = asked.cpus_per_gpu or (None if asked.cpus_per_task else defaults.cpus_per_gpu)
     for_tasks = asked.tasks_on_a_node * (asked.cpus_per_task or 1)
     cpus = max((per_gpu or 0) * request.gpus, for_tasks, asked.least_cpus or 0)
     cpus = math.ceil(cpus / threads) * threads
     if partition.gives_whole_nodes or asked.is_exclusive:
-        cpus = max(cpus, vacancy.cpus or 0)
+        cpus = max(cpus, free_resources.cpus or 0)
     if asked.mem_bytes:
         memory = asked.mem_bytes * {"node": 1, "cpu": cpus, "gpu": request.gpus}[asked.mem_per]
         return max(cpus, math.ceil(memory / (partition.max_mem_per_cpu_bytes or math.inf))), memory
@@ -56,15 +61,15 @@ def _cpus_and_memory(
     )
 
 
-def _amounts(request: JobRequest, vacancy: FreeResources, partition: Partition) -> Amounts:
-    cpus, memory = _cpus_and_memory(request, vacancy, partition)
+def _amounts(request: JobRequest, free_resources: FreeResources, partition: Partition) -> Amounts:
+    cpus, memory = _cpus_and_memory(request, free_resources, partition)
     takes_all = partition.gives_whole_nodes or request.whole.is_exclusive
-    gpus = dict(vacancy.gpus) if takes_all else {request.gpu_type: request.gpus}
+    gpus = dict(free_resources.gpus) if takes_all else {request.gpu_type: request.gpus}
     return amounts_of(gpus, cpus, memory, 1, partition)
 
 
 def _in_all(request: JobRequest, amounts: Amounts, partition: Partition) -> Amounts:
-    """Of the whole job, from those on one node."""
+    """Returns the amounts of the whole job, given its amounts on one node."""
     if (nodes := request.whole.nodes or 1) == 1:
         return amounts
     gpus = request.whole.all_gpus if amounts["gpu"] == request.gpus else amounts["gpu"] * nodes
@@ -97,29 +102,35 @@ def amounts_of_job(job: Job, partition: Partition) -> Amounts:
 
 
 def _obstacles(
-    request: JobRequest, amounts: Amounts, vacancy: FreeResources, route: SubmitOption
+    request: JobRequest, amounts: Amounts, free_resources: FreeResources, option: SubmitOption
 ) -> Iterator[str]:
-    partition = route.partition
-    yield from filter(None, (route.obstacle, vacancy.obstacle))
-    is_admitted = vacancy.admission.admits(route.lineage, route.qos, partition.name)
-    if not is_admitted or (route.needs_reservation and not vacancy.reservation):
+    partition = option.partition
+    yield from filter(None, (option.obstacle, free_resources.obstacle))
+    is_admitted = free_resources.admission.admits(option.lineage, option.qos, partition.name)
+    if not is_admitted or (option.needs_reservation and not free_resources.reservation):
         yield CLOSED
-    if (partition.gives_whole_nodes or request.whole.is_exclusive) and not vacancy.is_empty:
+    if (partition.gives_whole_nodes or request.whole.is_exclusive) and not free_resources.is_empty:
         yield "whole nodes only"
-    if partition.one_user_a_node and vacancy.has_other_users:
+    if partition.one_user_a_node and free_resources.has_other_users:
         yield "another user's node"
-    if request.gpus > vacancy.free_gpus(request.gpu_type):
+    if request.gpus > free_resources.free_gpus(request.gpu_type):
         yield "reserved"
-    if vacancy.cpus is not None and amounts["cpu"] > vacancy.cpus and not partition.shares_cpus:
+    if (
+        free_resources.cpus is not None
+        and amounts["cpu"] > free_resources.cpus
+        and not partition.shares_cpus
+    ):
         yield "no CPU left"
     if cap := partition.max_cpus_per_node:
-        in_others = sum(cpus for name, cpus in vacancy.cpus_by_partition if name != partition.name)
-        if amounts["cpu"] + max(0, vacancy.cpus_taken - in_others) > cap:
+        in_others = sum(
+            cpus for name, cpus in free_resources.cpus_by_partition if name != partition.name
+        )
+        if amounts["cpu"] + max(0, free_resources.cpus_taken - in_others) > cap:
             yield "the partition's CPU limit"
-    # Slurm wants the default for each GPU to be free even for a job that names less for its node.
+    # Slurm needs the default memory per GPU to be free, even if the job asks for less per node.
     by_default = 0 if request.whole.mem_per == "gpu" else partition.defaults.mem_per_gpu_bytes or 0
     needed = max(amounts["mem"], by_default * request.gpus)
-    if vacancy.mem_bytes is not None and needed > vacancy.mem_bytes:
+    if free_resources.mem_bytes is not None and needed > free_resources.mem_bytes:
         yield "no memory left"
     if amounts["mem"] > (partition.max_mem_per_node_bytes or math.inf):
         yield "the partition's memory limit"
@@ -136,10 +147,10 @@ def _limit_obstacle(limit: Limit, amounts: Amounts) -> str | None:
 
 
 def _time_limits(
-    amounts: Amounts, vacancy: FreeResources, route: SubmitOption
+    amounts: Amounts, free_resources: FreeResources, option: SubmitOption
 ) -> Iterator[tuple[float, str | None]]:
-    yield route.limit_s, None
-    yield vacancy.lasts_s, vacancy.ends_with
-    for limit in route.limits:
+    yield option.limit_s, None
+    yield free_resources.lasts_s, free_resources.ends_with
+    for limit in option.limits:
         if limit.measure.endswith("seconds") and (amount := amounts.get(limit.resource)):
             yield (limit.limit - limit.used) / amount // MINUTE * MINUTE, limit.in_words

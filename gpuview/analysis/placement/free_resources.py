@@ -1,4 +1,4 @@
-"""What a node has left for a job of mine, and until when."""
+"""Works out what a node has left for a job of mine, and for how long."""
 
 import math
 from collections import Counter
@@ -14,7 +14,10 @@ from gpuview.model.units import MINUTE
 
 
 class FreeResources(NamedTuple):
-    """It does not name its node, so that nodes that are alike are judged once."""
+    """The GPUs, CPUs and memory that a job of mine could use on one node, and for how long.
+
+    It does not name its node, so that nodes that are alike are judged only once.
+    """
 
     gpus: tuple[tuple[str, int], ...]  # by the scheduler's type
     cpus: int | None = None
@@ -25,29 +28,29 @@ class FreeResources(NamedTuple):
     obstacle: str | None = None
     lasts_s: float = math.inf
     ends_with: str | None = None
-    reservation: str | None = None  # that a job has to name
+    reservation: str | None = None  # the reservation that a job must name to use them
     admission: Admission = Admission()
-    # Only where a partition limits the CPUs that its jobs take of a node.
+    # These two are set only where a partition limits the CPUs that its jobs take of a node.
     cpus_taken: int = 0
     cpus_by_partition: tuple[tuple[str | None, int], ...] = ()  # of the jobs that can be seen
 
     def free_gpus(self, gpu_type: str) -> int:
-        """A request that names no type may get GPUs of several."""
+        """Returns the number of free GPUs of this type, or of all types if the type is unknown."""
         return sum(count for name, count in self.gpus if gpu_type in (name, UNKNOWN_TYPE))
 
 
 class Claims(NamedTuple):
-    """All that has a claim on one node."""
+    """The jobs, reservations and settings that have a claim on one node."""
 
     jobs: Sequence[Job] = ()
-    planned: Job | None = None  # the first that the scheduler means to start there
+    planned: Job | None = None  # the first job that the scheduler means to start there
     reservations: Sequence[Reservation] = ()
     details: NodeDetails = NodeDetails()
-    has_cpu_limit: bool = False  # in one of its partitions
+    has_cpu_limit: bool = False  # one of its partitions limits the CPUs per node
 
 
 def vacancies(node: Node, claims: Claims, me: str, now: float) -> Iterator[FreeResources]:
-    """Outside all reservations, and then inside each of mine."""
+    """Yields what the node has free outside all reservations, then in each active one of mine."""
     whole = _unallocated(node, claims, me, now)
     by_start = sorted(
         (each for each in claims.reservations if each.end > now), key=attrgetter("start")
@@ -72,10 +75,11 @@ def vacancies(node: Node, claims: Claims, me: str, now: float) -> Iterator[FreeR
 
 
 def _unallocated(node: Node, claims: Claims, me: str, now: float) -> FreeResources:
-    details, planned = claims.details, claims.planned
+    details = claims.details
+    planned = claims.planned
     others = [job for job in claims.jobs if job.user != me]
     is_empty = not any(slot.taken for slot in node.gpus) and node.cpus_free == node.cpus_total
-    vacancy = FreeResources(
+    free_resources = FreeResources(
         gpus=tuple(Counter(slot.type for slot in node.gpus if not slot.taken).items()),
         cpus=_less(node.cpus_free, details.system_cpus),
         mem_bytes=_less(node.mem_free_bytes, details.system_mem_bytes),
@@ -84,7 +88,7 @@ def _unallocated(node: Node, claims: Claims, me: str, now: float) -> FreeResourc
         has_other_users=bool(others) or not (is_empty or claims.jobs),
     )
     if claims.has_cpu_limit:
-        vacancy = vacancy._replace(
+        free_resources = free_resources._replace(
             cpus_taken=(node.cpus_total or 0) - (node.cpus_free or 0),
             cpus_by_partition=tuple(
                 (job.partition, (job.cpus or 0) // len(job.nodes or job.planned_nodes))
@@ -93,34 +97,40 @@ def _unallocated(node: Node, claims: Claims, me: str, now: float) -> FreeResourc
         )
     is_owned = details.owner not in (None, me) and not is_empty
     if is_owned or any(job.exclusive == "user" for job in others):
-        return vacancy._replace(obstacle="another user's node")
+        return free_resources._replace(obstacle="another user's node")
     if node.powering_down:
-        return vacancy._replace(obstacle="powering down")
+        return free_resources._replace(obstacle="powering down")
     if planned:
-        return _until(vacancy, planned.start or now, f"planned for job {planned.id}", now)
-    return vacancy._replace(obstacle="planned for a job") if node.planned else vacancy
+        return _until(free_resources, planned.start or now, f"planned for job {planned.id}", now)
+    return free_resources._replace(obstacle="planned for a job") if node.planned else free_resources
 
 
 def _less(amount: int | None, taken: int) -> int | None:
     return None if amount is None else max(0, amount - taken)
 
 
-def _until(vacancy: FreeResources, end: float, cause: str, now: float) -> FreeResources:
-    """Backfill counts in whole minutes, and submitting takes a moment."""
+def _until(free_resources: FreeResources, end: float, cause: str, now: float) -> FreeResources:
+    """Returns the free resources, limited to the time that is left before `end`.
+
+    Backfill counts in whole minutes, and one minute is taken off because submitting takes a moment.
+    """
     lasts_s = end if end == math.inf else ((end - now) // MINUTE - 1) * MINUTE
-    if lasts_s >= vacancy.lasts_s:
-        return vacancy
-    return vacancy._replace(lasts_s=lasts_s, ends_with=cause)
+    if lasts_s >= free_resources.lasts_s:
+        return free_resources
+    return free_resources._replace(lasts_s=lasts_s, ends_with=cause)
 
 
-def _without(vacancy: FreeResources, reserved: Unused | None) -> FreeResources | None:
-    """None where the reservation takes the whole node."""
+def _without(free_resources: FreeResources, reserved: Unused | None) -> FreeResources | None:
+    """Returns the free resources less a reservation's part; None if it takes the whole node."""
     if reserved is None:
         return None
-    cpus, gpus = _less(vacancy.cpus, reserved.cpus), Counter(dict(vacancy.gpus))
+    cpus = _less(free_resources.cpus, reserved.cpus)
+    gpus = Counter(dict(free_resources.gpus))
     gpus.subtract(reserved.gpus)
-    obstacle = vacancy.obstacle or ("CPUs reserved" if vacancy.cpus and not cpus else None)
-    return vacancy._replace(
+    obstacle = free_resources.obstacle or (
+        "CPUs reserved" if free_resources.cpus and not cpus else None
+    )
+    return free_resources._replace(
         gpus=tuple((+gpus).items()), cpus=cpus, is_empty=False, obstacle=obstacle
     )
 
@@ -128,12 +138,14 @@ def _without(vacancy: FreeResources, reserved: Unused | None) -> FreeResources |
 def _inside(
     reservation: Reservation, node: Node, claims: Claims, whole: FreeResources, now: float
 ) -> FreeResources:
+    """Returns the node's free resources for a job that runs in this reservation."""
     inside = whole._replace(reservation=reservation.name, admission=reservation.admission)
     if (own := unused_part(reservation, node, claims.jobs)) is None:
         return inside
     gpus = Counter(own.gpus if reservation.gpus else dict(whole.gpus))
-    for other in () if reservation.gpus else claims.reservations:
-        if other.start <= now and (part := unused_part(other, node, claims.jobs)):
-            gpus.subtract(part.gpus)
+    if not reservation.gpus:
+        for other in claims.reservations:
+            if other.start <= now and (part := unused_part(other, node, claims.jobs)):
+                gpus.subtract(part.gpus)
     cpus = own.cpus if whole.cpus is None else min(own.cpus, whole.cpus)
     return inside._replace(gpus=tuple((+gpus).items()), cpus=cpus, is_empty=False)

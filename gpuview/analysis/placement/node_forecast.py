@@ -1,4 +1,4 @@
-"""What a node has left now, and what it will have as its jobs reach their time limits."""
+"""Forecasts what each node has free: now, and as its jobs reach their time limits."""
 
 import math
 from collections import Counter, defaultdict
@@ -15,39 +15,51 @@ from gpuview.schedulers.dialects import DIALECTS
 
 
 class Moment(NamedTuple):
+    """What a node will have free from a given time on."""
+
     time: float
-    vacancies: Sequence[FreeResources]
+    free_resources: Sequence[FreeResources]
 
 
 def end_of(job: Job) -> float:
-    """At the latest."""
+    """Returns the latest time at which the job can end."""
     return (job.start or 0) + (job.limit_s or math.inf)
 
 
 class NodeForecast:
-    """Of one cluster. Waiting jobs count where its scheduler has planned them."""
+    """The free resources of one cluster's nodes over time.
+
+    A pending job counts only on the nodes where the scheduler has planned it.
+    """
 
     def __init__(
         self,
         schedule: Schedule,
         answers: SchedulerAnswers,
-        rules: SiteRules,
+        site_rules: SiteRules,
         me: str,
         planned_for: JobKey | None = None,
     ) -> None:
-        self.rules, self.me, self.now = rules, me, answers.nodes_read_at or 0
+        self.site_rules = site_rules
+        self.me = me
+        self.now = answers.nodes_read_at or 0
         self.nodes = answers.nodes.nodes if answers.nodes else ()
-        self._queue, self._planned_for = answers.queue, planned_for
+        self._queue = answers.queue
+        self._planned_for = planned_for
         self._reservations = schedule.reservations[answers.name, answers.cluster]
         self._empty: dict[str, FreeResources] = {}
-        self._limiting_cpus = {p.name for p in rules.partitions.values() if p.max_cpus_per_node}
+        self._limiting_cpus = {
+            p.name for p in site_rules.partitions.values() if p.max_cpus_per_node
+        }
         self.sees_all_jobs = bool(answers.queue and not answers.queue.hidden)
 
     @cached_property
     def eligible(self) -> dict[tuple[str, tuple[str, ...]], list[Job]]:
-        """Those that wait only for their turn, by their partitions and their types of GPU."""
+        """Returns the pending jobs that are eligible to start, by partitions and GPU types."""
+        if not self._queue:
+            return {}
         found = defaultdict(list)
-        for job in self._queue.rows if self._queue else ():
+        for job in self._queue.rows:
             is_waiting = job.state == "PENDING" and job.key != self._planned_for
             if is_waiting and DIALECTS[job.scheduler].is_eligible(job):
                 found[job.partition or "", tuple(job.gpus_by_type)].append(job)
@@ -59,16 +71,18 @@ class NodeForecast:
         return sorted((job for job in jobs if job.nodes), key=end_of)
 
     def planned_on(self, node: Node) -> Sequence[Job]:
-        """Those that have a time, the soonest first."""
+        """Returns the jobs planned on this node that have a start time, the soonest first."""
         jobs = self._queue.planned_by_node.get(node.name, ()) if self._queue else ()
         return [job for job in jobs if job.start and job.key != self._planned_for]
 
     def my_reserved_nodes(self, names: str | None) -> set[str]:
-        """Returns the nodes of those of these reservations that I may use."""
-        wanted = names.split(",") if names else []
+        """Returns the nodes of the named reservations (comma-separated) that I may use."""
+        if not names:
+            return set()
+        wanted = names.split(",")
         return {
             node
-            for node, reservations in (self._reservations.items() if wanted else ())
+            for node, reservations in self._reservations.items()
             if any(each.is_mine and each.name in wanted for each in reservations)
         }
 
@@ -76,26 +90,30 @@ class NodeForecast:
         return self._queue.by_node.get(node.name, ()) if self._queue else ()
 
     def _details(self, node: Node) -> NodeDetails:
-        return self.rules.node_details.get(node.name, NodeDetails())
+        return self.site_rules.node_details.get(node.name, NodeDetails())
 
     def when_empty(self, node: Node) -> FreeResources:
+        """Returns what the node would have free with no job and no reservation on it."""
         if node.name not in self._empty:
             claims = Claims(details=self._details(node)._replace(owner=None))
             self._empty[node.name] = next(vacancies(_emptied(node), claims, self.me, self.now))
         return self._empty[node.name]
 
     def at_present(self, node: Node, planned: Sequence[Job]) -> tuple[Node, Claims]:
-        # The mark outlasts a plan, so it counts only where the planned job may be hidden.
+        # A node stays marked as planned after the plan is gone, so the mark counts only if the
+        # planned job may be hidden from me.
         node = node._replace(planned=node.planned and not self.sees_all_jobs)
-        first, reserved = next(iter(planned), None), self._reservations.get(node.name, ())
+        first = next(iter(planned), None)
+        reserved = self._reservations.get(node.name, ())
         has_limit = not self._limiting_cpus.isdisjoint(node.partitions)
         return node, Claims(self._jobs_on(node), first, reserved, self._details(node), has_limit)
 
     def moments(self, node: Node, planned: Sequence[Job]) -> Iterator[Moment]:
-        """The present first, and then each time at which something comes free."""
+        """Yields the node's free resources now, and then at each time when something comes free."""
         node, present = self.at_present(node, planned)
         yield Moment(self.now, tuple(vacancies(node, present, self.me, self.now)))
-        running, reserved = present.jobs, present.reservations
+        running = present.jobs
+        reserved = present.reservations
         ends = {*map(end_of, (*running, *planned)), *(each.end for each in reserved)}
         ends.update(each.start for each in reserved if each.is_mine)
         for time in sorted({max(end, self.now + 1) for end in ends} - {math.inf}):
@@ -132,7 +150,10 @@ def _taken(node: Node, job: Job) -> Node:
 
 
 def _changed(node: Node, job: Job, nodes: int, is_taken: bool) -> Node:
-    """A job is taken to lie evenly on its nodes."""
+    """Returns the node after the job has taken or given back its resources.
+
+    The job is assumed to be spread evenly over its `nodes` nodes.
+    """
 
     def changed(free: int | None, total: int | None, amount: int | None) -> int | None:
         if free is None or total is None:

@@ -1,4 +1,4 @@
-"""Names the limit that a job waits at, with its figures. The job alone may exceed it."""
+"""Finds the limit that holds a pending job back, and whether the job alone exceeds it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,34 +11,40 @@ from gpuview.model.limits import SUBMITTED_JOBS, Association, Limit
 from gpuview.schedulers.dialects import why_waiting
 
 
-def over_limits(jobs: Sequence[Job], rules: RulesByCluster, me: str) -> Mapping[JobKey, Finding]:
+def over_limits(
+    jobs: Sequence[Job], by_cluster: RulesByCluster, me: str
+) -> Mapping[JobKey, Finding]:
     found = {}
     for job in jobs:
-        known = rules.get((job.scheduler, job.cluster)) or rules.get((job.scheduler, None))
-        if known and (known.limits.qos or known.limits.accounts):
+        site_rules = by_cluster.get((job.scheduler, job.cluster)) or by_cluster.get(
+            (job.scheduler, None)
+        )
+        if site_rules and (site_rules.limits.qos or site_rules.limits.accounts):
             findings = [
-                _exceeded(job, name, known, me) for name in (job.partition or "").split(",")
+                _exceeded(job, name, site_rules, me) for name in (job.partition or "").split(",")
             ]
-            if all(findings):  # it may yet start in one of its partitions
+            if all(findings):  # otherwise it may yet start in one of its partitions
                 found[job.key] = min(filter(None, findings), key=lambda each: each.kind == "never")
     return found
 
 
-def _exceeded(job: Job, partition: str, rules: SiteRules, me: str) -> Finding | None:
-    mine = my_associations(rules.limits, partition) if job.user == me else ()
+def _exceeded(job: Job, partition: str, site_rules: SiteRules, me: str) -> Finding | None:
+    mine = my_associations(site_rules.limits, partition) if job.user == me else ()
     association = next(
         (each for each in mine if each.account == job.account), Association(job.account or "")
     )
-    amounts = amounts_of_job(job, rules.partition(partition))
+    amounts = amounts_of_job(job, site_rules.partition(partition))
     seconds = {"amount": 1, "running seconds": job.limit_s or 0, "budget seconds": job.limit_s or 0}
     found = []
-    for limit in rules.limits.binding(rules.partition(partition).qos, job.qos, association):
+    for limit in site_rules.limits.binding(
+        site_rules.partition(partition).qos, job.qos, association
+    ):
         asked = amounts.get(limit.resource, 0) * seconds.get(limit.measure, 0)
         if limit.over == "node" or limit.resource == SUBMITTED_JOBS or not asked:
             continue
         if asked > limit.limit and limit.measure != "budget seconds":
             return _never(job, limit, asked)
-        # Of a limit for each user, only my own use is known.
+        # For a per-user limit, only my own usage is known.
         if limit.used + asked > limit.limit and (job.user == me or limit.over != "user"):
             found.append(_at_limit(job, limit, asked))
     return next(iter(found), None)

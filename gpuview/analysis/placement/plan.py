@@ -1,4 +1,4 @@
-"""Where a job would start soonest: a row for each partition and type of GPU."""
+"""Plans where a job would start soonest, with a row for each partition and GPU type."""
 
 import math
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.schedulers.dialects import DIALECTS
 
-MOST_NODES = 64  # that a job is given which names no number
+MOST_NODES = 64  # the most that a job is given if it names no node count
 
 _ON_AN_EMPTY_NODE = {
     "reserved": "no node has so many GPUs",
@@ -52,29 +52,34 @@ class PlanRow(NamedTuple):
 
 
 def join_plan(
-    request: PlanRequest, schedule: Schedule, rules: RulesByCluster, me: str
+    request: PlanRequest, schedule: Schedule, rules_by_cluster: RulesByCluster, me: str
 ) -> list[PlanRow] | None:
-    """Soonest first. None until all that decides whether a job can start has been read."""
-    waiting, rows = request.waiting_job, list[PlanRow]()
+    """Returns the plan's rows, the soonest start first.
+
+    Returns None until everything that decides whether a job can start has been read.
+    """
+    waiting = request.waiting_job
+    rows = list[PlanRow]()
     for answers in schedule.schedulers:
         is_elsewhere = waiting and answers.cluster not in (None, waiting.key.cluster)
         if is_elsewhere or not DIALECTS[answers.name].can_plan or answers.nodes_status == "absent":
             continue
-        if not (known := rules[answers.name, answers.cluster]).are_known or not answers.nodes:
+        site_rules = rules_by_cluster[answers.name, answers.cluster]
+        if not site_rules.are_known or not answers.nodes:
             return None
-        outlook = NodeForecast(schedule, answers, known, me, waiting and waiting.key)
-        for partition, nodes in _candidates(outlook, request).items():
-            rows += _rows_of_partition(outlook, request, partition, nodes)
+        forecast = NodeForecast(schedule, answers, site_rules, me, waiting and waiting.key)
+        for partition, nodes in _candidates(forecast, request).items():
+            rows += _rows_of_partition(forecast, request, partition, nodes)
     is_listed = (row for row in rows if row.reason != CLOSED or request.partitions)
     return sorted(is_listed, key=lambda row: row.rank)
 
 
-def _candidates(outlook: NodeForecast, request: PlanRequest) -> dict[str, list[Node]]:
+def _candidates(forecast: NodeForecast, request: PlanRequest) -> dict[str, list[Node]]:
     """Returns, by partition, the nodes that the request's placement allows."""
     found = defaultdict(list)
     is_all_named = len(request.required_nodes) >= (request.resources.nodes or 1)
-    reserved = outlook.my_reserved_nodes(request.submission.reservation)
-    for node in outlook.nodes:
+    reserved = forecast.my_reserved_nodes(request.submission.reservation)
+    for node in forecast.nodes:
         is_barred = (
             node.name in request.excluded_nodes
             or (is_all_named and node.name not in request.required_nodes)
@@ -89,29 +94,29 @@ def _candidates(outlook: NodeForecast, request: PlanRequest) -> dict[str, list[N
 
 
 def _rows_of_partition(
-    outlook: NodeForecast, request: PlanRequest, partition: str, nodes: Sequence[Node]
+    forecast: NodeForecast, request: PlanRequest, partition: str, nodes: Sequence[Node]
 ) -> list[PlanRow]:
     """Returns a row for each type of GPU, or one for a mix if no single type could ever do."""
     asked = request.resources
     if not asked.gpus:
-        return [_row(outlook, request, partition, nodes)]
+        return [_row(forecast, request, partition, nodes)]
     by_type = defaultdict(list)
     for node in nodes:
         for gpu_type in dict.fromkeys(slot.type for slot in node.gpus):
             if asked.gpu_type.lower() in (UNKNOWN_TYPE, gpu_type.lower()):
                 by_type[gpu_type].append(node)
     rows = [
-        _row(outlook, request._replace(resources=asked._replace(gpu_type=name)), partition, alike)
+        _row(forecast, request._replace(resources=asked._replace(gpu_type=name)), partition, alike)
         for name, alike in by_type.items()
     ]
     if len(rows) > 1 and not any(row.can_start for row in rows):
-        mixed = _row(outlook, request, partition, [node for node in nodes if node.gpus])
+        mixed = _row(forecast, request, partition, [node for node in nodes if node.gpus])
         return [mixed] if mixed.can_start else rows
     return rows
 
 
 def _least_nodes(request: PlanRequest, nodes: Sequence[Node]) -> int:
-    """For a job that names no number: as few as its GPUs and its tasks take."""
+    """Returns the fewest nodes that hold the job's GPUs and tasks, if it names no node count."""
     asked = request.resources
     most_gpus = max(
         sum(asked.gpu_type in (slot.type, UNKNOWN_TYPE) for slot in node.gpus) for node in nodes
@@ -124,31 +129,32 @@ def _least_nodes(request: PlanRequest, nodes: Sequence[Node]) -> int:
 
 
 def _row(
-    outlook: NodeForecast, request: PlanRequest, partition: str, nodes: Sequence[Node]
+    forecast: NodeForecast, request: PlanRequest, partition: str, nodes: Sequence[Node]
 ) -> PlanRow:
-    """By the best of my routes. Of equals, the default one."""
+    """Returns the partition's row for my best submit option. In a tie, the default option wins."""
     asked = request.resources._replace(
         nodes=request.resources.nodes or _least_nodes(request, nodes)
     )
-    request, rules = request._replace(resources=asked), outlook.rules
+    request = request._replace(resources=asked)
+    site_rules = forecast.site_rules
     best = None
-    for route in routes(
-        rules.partition(partition),
-        rules.limits,
+    for submit_option in routes(
+        site_rules.partition(partition),
+        site_rules.limits,
         asked.nodes or 1,
         request.submission,
-        rules.reserved_qos,
+        site_rules.reserved_qos,
     ):
-        row = _judged(PlanOption(outlook, request, nodes, route), request, outlook)
+        row = _judged(PlanOption(forecast, request, nodes, submit_option), request, forecast)
         best = row if best is None or row.rank < best.rank else best
         if best.starts_now:
             break
-    assert best  # a partition has at least one route
+    assert best  # a partition has at least one submit option
     return _in_doubt(best) if request.not_understood else best
 
 
 def _in_doubt(row: PlanRow) -> PlanRow:
-    """Takes back what an option that is not understood may prove wrong."""
+    """Returns the row without the promises that an unrecognised sbatch option might break."""
     if not row.can_start:
         return row._replace(changes=())
     unknown = f"not understood: {' '.join(row.request.not_understood)}"
@@ -156,40 +162,43 @@ def _in_doubt(row: PlanRow) -> PlanRow:
     return row._replace(reason=reason, start=None, starts_now=False, changes=())
 
 
-def _judged(way: PlanOption, request: PlanRequest, outlook: NodeForecast) -> PlanRow:
-    asked, route, node = request.resources, way.route, way.nodes[0]
+def _judged(plan_option: PlanOption, request: PlanRequest, forecast: NodeForecast) -> PlanRow:
+    asked = request.resources
+    submit_option = plan_option.submit_option
+    node = plan_option.nodes[0]
     reservation = request.submission.reservation
     row = PlanRow(
         node.cluster,
-        route.partition.name,
+        submit_option.partition.name,
         request,
-        route.submission._replace(reservation=reservation),
-        route.obstacle,
+        submit_option.submission._replace(reservation=reservation),
+        submit_option.obstacle,
         is_in_my_cluster=node.in_my_cluster,
     )
-    if route.obstacle:
+    if submit_option.obstacle:
         return row._replace(can_start=False)
-    if reservation and not outlook.my_reserved_nodes(reservation):
+    if reservation and not forecast.my_reserved_nodes(reservation):
         return row._replace(reason=f"you have no reservation {reservation}", can_start=False)
-    if start := way.start_now(asked):
+    if start := plan_option.start_now(asked):
         return row._replace(start=start, starts_now=True, submission=start.submission)
-    row = row._replace(changes=changes(way, asked, request.needs))
-    if never := _why_never(way, asked):
+    row = row._replace(changes=changes(plan_option, asked, request.needs))
+    if never := _why_never(plan_option, asked):
         return row._replace(reason=never, can_start=False)
-    start = way.start_later(asked) if outlook.sees_all_jobs else None
-    reason = ", ".join(_why_not_now(way, asked))
+    start = plan_option.start_later(asked) if forecast.sees_all_jobs else None
+    reason = ", ".join(_why_not_now(plan_option, asked))
     return row._replace(
         reason=reason, start=start, submission=start.submission if start else row.submission
     )
 
 
-def _why_never(way: PlanOption, asked: Resources) -> str | None:
-    rooms = way.rooms_when_empty(asked)
-    if way.start_among(rooms, asked, 0):
+def _why_never(plan_option: PlanOption, asked: Resources) -> str | None:
+    """Returns why the job could not start even on an empty cluster, or None if it could."""
+    rooms = plan_option.rooms_when_empty(asked)
+    if plan_option.start_among(rooms, asked, 0):
         return None
     fits = [room.fit for _, room in rooms]
     if not (fitting := [each for each in fits if not each.obstacle]):
-        # The node that comes closest has the obstacle that is looked for last.
+        # Obstacles are checked in order, so the node with the latest one comes closest to fitting.
         order = list(_ON_AN_EMPTY_NODE)
         closest = max(
             fits,
@@ -199,27 +208,29 @@ def _why_never(way: PlanOption, asked: Resources) -> str | None:
             return f"{closest.obstacle} is {limit.figure(limit.limit)}"
         return _ON_AN_EMPTY_NODE.get(closest.obstacle or "", closest.obstacle)
     longest = max(fitting, key=lambda each: each.lasts_s)
-    if longest.lasts_s < way.time_s(asked):
+    if longest.lasts_s < plan_option.time_s(asked):
         return f"{longest.ends_with or 'its time limit'} allows {format_duration(longest.lasts_s)}"
     return f"too few nodes fit: {len(fitting)}"
 
 
-def _why_not_now(way: PlanOption, asked: Resources) -> Iterator[str]:
-    in_service = [(node, room) for node, room in way.rooms_when_empty(asked) if node.in_service]
-    if not way.start_among(in_service, asked, 0):
+def _why_not_now(plan_option: PlanOption, asked: Resources) -> Iterator[str]:
+    in_service = [
+        (node, room) for node, room in plan_option.rooms_when_empty(asked) if node.in_service
+    ]
+    if not plan_option.start_among(in_service, asked, 0):
         yield "the nodes that fit are down"
         return
     obstacles = Counter[str]()
-    for _, room in way.rooms_now(asked):
+    for _, room in plan_option.rooms_now(asked):
         found = room.fit
         if limit := found.limit:
             taken = f"{limit.figure(limit.used)} of {limit.figure(limit.limit)} taken"
             obstacles[f"{found.obstacle}: {taken}"] += 1
         elif found.obstacle not in (None, "reserved"):
             obstacles[found.obstacle or ""] += 1
-        elif not found.obstacle and found.ends_with and found.lasts_s < way.time_s(asked):
+        elif not found.obstacle and found.ends_with and found.lasts_s < plan_option.time_s(asked):
             obstacles[found.ends_with] += 1
     too_few = "too few GPUs are free" if asked.gpus else "too few nodes are free"
     yield obstacles.most_common(1)[0][0] if obstacles else too_few
-    if ahead := sum(job.unthrottled_tasks for job in way.jobs_ahead):
+    if ahead := sum(job.unthrottled_tasks for job in plan_option.jobs_ahead):
         yield f"{plural(ahead, 'job')} ahead"

@@ -1,4 +1,4 @@
-"""One way to run a job: on one type of GPU, by one route into one partition."""
+"""Works out when a job could start with one GPU type, one partition and one submit option."""
 
 import heapq
 import math
@@ -18,17 +18,19 @@ from gpuview.model.node import Node
 from gpuview.model.partition import Submission
 from gpuview.model.plan import PlanRequest, Resources
 
-PRIORITY_MARGIN = 0.02  # the scheduler tells a fair share in two digits
+PRIORITY_MARGIN = 0.02  # the scheduler reports a fair share to only two digits
 
 
 class Room(NamedTuple):
-    """What a job could have on one node."""
+    """The GPUs that a job could have on one node, and how it fits there."""
 
     gpus: int
     fit: Fit
 
 
 class Start(NamedTuple):
+    """When, where and with which submission a job would start."""
+
     time: float
     submission: Submission
     lasts_s: float  # the longest time limit with which it starts then
@@ -36,15 +38,19 @@ class Start(NamedTuple):
 
 
 class PlanOption:
+    """A request on a given set of nodes, submitted with one submit option."""
+
     def __init__(
         self,
-        outlook: NodeForecast,
+        forecast: NodeForecast,
         request: PlanRequest,
         nodes: Sequence[Node],
-        route: SubmitOption,
+        submit_option: SubmitOption,
     ) -> None:
-        self.route, self.nodes = route, nodes
-        self._outlook, self._request = outlook, request
+        self.submit_option = submit_option
+        self.nodes = nodes
+        self._forecast = forecast
+        self._request = request
         self._room = cache(self._find_room)
 
     @cached_property
@@ -52,12 +58,16 @@ class PlanOption:
         waiting = self._request.waiting_job
         if waiting:
             return waiting.priority
-        return self.route.priority and self.route.priority * (1 - PRIORITY_MARGIN)
+        return self.submit_option.priority and self.submit_option.priority * (1 - PRIORITY_MARGIN)
 
     def _least_priority_ahead(self, partitions: str) -> float:
-        """From which a job that waits in these would go before mine. In doubt, any would."""
-        rules, own_tier = self._outlook.rules, self.route.partition.tier
-        tier = max(rules.partition(name).tier for name in partitions.split(","))
+        """Returns the lowest priority at which a job pending in these partitions goes before mine.
+
+        If my own priority is unknown, any job of the same tier goes first.
+        """
+        site_rules = self._forecast.site_rules
+        own_tier = self.submit_option.partition.tier
+        tier = max(site_rules.partition(name).tier for name in partitions.split(","))
         if tier != own_tier:
             return 0 if tier > own_tier else math.inf
         return self._priority or 0
@@ -66,38 +76,45 @@ class PlanOption:
         return (job.priority or 0) >= self._least_priority_ahead(job.partition or "")
 
     def _moments(self, node: Node) -> Iterator[Moment]:
-        planned = list(filter(self._goes_before, self._outlook.planned_on(node)))
-        return self._outlook.moments(node, planned)
+        planned = list(filter(self._goes_before, self._forecast.planned_on(node)))
+        return self._forecast.moments(node, planned)
 
     @cached_property
     def _present(self) -> list[tuple[Node, Sequence[FreeResources]]]:
-        """Of the nodes that have anything left."""
+        """Returns the current free resources of each node that is in service and not full."""
         usable = (
             node
             for node in self.nodes
             if node.in_service
             and (not self._request.resources.gpus or not all(slot.taken for slot in node.gpus))
         )
-        return [(node, next(self._moments(node)).vacancies) for node in usable]
+        return [(node, next(self._moments(node)).free_resources) for node in usable]
 
     def time_s(self, resources: Resources) -> float:
-        """A job that names no time limit gets the default one, or else the longest."""
-        default_s = self.route.partition.defaults.time_s or math.inf
-        return resources.time_s or min(default_s, self.route.longest_s)
+        """Returns the job's own time limit, or else the default, or else the longest allowed."""
+        default_s = self.submit_option.partition.defaults.time_s or math.inf
+        return resources.time_s or min(default_s, self.submit_option.longest_s)
 
     def _find_room(
-        self, resources: Resources, vacancy: FreeResources, memory: int | None, route: SubmitOption
+        self,
+        resources: Resources,
+        free_resources: FreeResources,
+        memory: int | None,
+        submit_option: SubmitOption,
     ) -> Room:
-        """With the most GPUs that fit, or else with the obstacle to the fewest."""
-        defaults, wanted = route.partition.defaults, resources.gpus_on_a_node
+        """Returns the room with the most GPUs that fit, or else the obstacle to the fewest GPUs."""
+        defaults = submit_option.partition.defaults
+        wanted = resources.gpus_on_a_node
         per_gpu = defaults.mem_per_gpu_bytes if resources.gpus else None
         has_default = per_gpu or defaults.mem_per_cpu_bytes or defaults.mem_per_node_bytes
         takes_all = resources.mem_bytes is None and defaults.takes_all_memory and not has_default
         if resources.mem_bytes == 0 or takes_all:
             resources = resources._replace(mem_bytes=memory, mem_per="node")
-        free = vacancy.free_gpus(resources.gpu_type)
+        free = free_resources.free_gpus(resources.gpu_type)
         for count in range(max(wanted[0], min(wanted[-1], free)), wanted[0] - 1, -1):
-            found = fit(JobRequest(resources.gpu_type, count, resources), vacancy, route)
+            found = fit(
+                JobRequest(resources.gpu_type, count, resources), free_resources, submit_option
+            )
             if not found.obstacle:
                 break
         return Room(count, found)
@@ -106,39 +123,49 @@ class PlanOption:
         self,
         resources: Resources,
         node: Node,
-        vacancies: Sequence[FreeResources],
-        route: SubmitOption,
+        alternatives: Sequence[FreeResources],
+        submit_option: SubmitOption,
     ) -> list[Room]:
         named = self._request.submission.reservation
-        memory = self._outlook.when_empty(node).mem_bytes if not resources.mem_bytes else None
+        memory = self._forecast.when_empty(node).mem_bytes if not resources.mem_bytes else None
         return [
-            self._room(resources, each, memory, route)
-            for each in vacancies
+            self._room(resources, each, memory, submit_option)
+            for each in alternatives
             if not named or each.reservation in named.split(",")
         ]
 
     def rooms_when_empty(self, resources: Resources) -> list[tuple[Node, Room]]:
-        """As if no other job ran. Only a budget stays used."""
+        """Returns each node's room as if no other job ran.
+
+        Only spent budgets still count as used.
+        """
         limits = tuple(
             each._replace(used=each.used - each.promised if each.measure == "budget seconds" else 0)
-            for each in self.route.limits
+            for each in self.submit_option.limits
         )
-        route = self.route._replace(limits=limits, needs_reservation=False)
-        empty = ((node, self._outlook.when_empty(node)) for node in self.nodes)
-        return [(node, self._room(resources, each, each.mem_bytes, route)) for node, each in empty]
+        submit_option = self.submit_option._replace(limits=limits, needs_reservation=False)
+        empty = ((node, self._forecast.when_empty(node)) for node in self.nodes)
+        return [
+            (node, self._room(resources, each, each.mem_bytes, submit_option))
+            for node, each in empty
+        ]
 
     def rooms_now(self, resources: Resources) -> list[tuple[Node, Room]]:
         return [
             (node, room)
-            for node, vacancies in self._present
-            for room in self._rooms(resources, node, vacancies, self.route)
+            for node, alternatives in self._present
+            for room in self._rooms(resources, node, alternatives, self.submit_option)
         ]
 
     def start_among(
         self, rooms: Sequence[tuple[Node, Room]], resources: Resources, time: float
     ) -> Start | None:
-        """On the nodes with the most room: all outside a reservation, or all in the same."""
-        count, time_s = resources.nodes or 1, self.time_s(resources)
+        """Returns a start on the nodes with the most room, or None if too few nodes fit.
+
+        The nodes are either all outside any reservation or all in the same one.
+        """
+        count = resources.nodes or 1
+        time_s = self.time_s(resources)
         required = self._request.required_nodes
         usable = [
             (node, room)
@@ -162,15 +189,20 @@ class PlanOption:
         return None
 
     def start_now(self, resources: Resources) -> Start | None:
-        if not self.route.partition.backfills and self.jobs_ahead:
+        if not self.submit_option.partition.backfills and self.jobs_ahead:
             return None
-        return self.start_among(self.rooms_now(resources), resources, self._outlook.now)
+        return self.start_among(self.rooms_now(resources), resources, self._forecast.now)
 
     @cached_property
     def jobs_ahead(self) -> list[Job]:
-        """That wait only for their turn at what mine needs."""
-        partition, asked, found = self.route.partition, self._request.resources, list[Job]()
-        for (partitions, types), jobs in self._outlook.eligible.items():
+        """Returns the eligible pending jobs that outrank this request in its partition.
+
+        With backfill, only the jobs that compete for the same GPU type count.
+        """
+        partition = self.submit_option.partition
+        asked = self._request.resources
+        found = list[Job]()
+        for (partitions, types), jobs in self._forecast.eligible.items():
             is_alike = asked.gpu_type == UNKNOWN_TYPE or any(
                 each.lower() in (asked.gpu_type.lower(), UNKNOWN_TYPE) for each in types
             )
@@ -180,11 +212,14 @@ class PlanOption:
         return found
 
     def start_later(self, resources: Resources) -> Start | None:
-        """If every job ran to its limit. None where the end of what holds it back is unknown."""
+        """Returns the earliest start if every job runs to its time limit.
+
+        Returns None if it is unknown when whatever holds the job back will end.
+        """
         freed = self._limits_freed(resources)
         if not freed:
             return None
-        earliest, route = freed
+        earliest, submit_option = freed
         timelines = [
             zip(self._moments(node), repeat(node)) for node in self.nodes if node.in_service
         ]
@@ -192,7 +227,7 @@ class PlanOption:
         latest: dict[str, tuple[Node, float, list[Room]]] = {}
         for time, group in groupby(changes, key=lambda each: max(each[0].time, earliest)):
             for moment, node in group:
-                rooms = self._rooms(resources, node, moment.vacancies, route)
+                rooms = self._rooms(resources, node, moment.free_resources, submit_option)
                 latest.pop(node.name, None)
                 if usable := [
                     room
@@ -208,12 +243,12 @@ class PlanOption:
                 ]
                 if start := self.start_among(current, resources, time):
                     return start._replace(
-                        time=max(time, self._outlook.now + self._backlog_s(resources))
+                        time=max(time, self._forecast.now + self._backlog_s(resources))
                     )
         return None
 
     def _backlog_s(self, resources: Resources) -> float:
-        """How long the jobs ahead that are not planned yet would keep all these GPUs busy."""
+        """Returns how long the jobs ahead that are not planned yet would keep these GPUs busy."""
         unplanned = (
             job for job in self.jobs_ahead if not job.planned_nodes and job.limit_s != math.inf
         )
@@ -229,40 +264,50 @@ class PlanOption:
         return work / gpus if gpus else 0
 
     def _limits_freed(self, resources: Resources) -> tuple[float, SubmitOption] | None:
-        """When enough of the jobs that count against my limits have ended, and the limits then."""
-        route, time, outlook = self.route, self._outlook.now, self._outlook
+        """Returns when enough running jobs will have ended for this job to fit my limits.
+
+        It also returns the submit option with the limits' usage at that time. Returns None if that
+        time is unknown.
+        """
+        submit_option = self.submit_option
+        time = self._forecast.now
+        forecast = self._forecast
         node = next(
             node for node, room in self.rooms_when_empty(resources) if not room.fit.obstacle
         )
-        vacancy, ending = outlook.when_empty(node), iter(outlook.running)
-        while limit := self._room(resources, vacancy, vacancy.mem_bytes, route).fit.limit:
+        free_resources = forecast.when_empty(node)
+        ending = iter(forecast.running)
+        while limit := self._room(
+            resources, free_resources, free_resources.mem_bytes, submit_option
+        ).fit.limit:
             job = next((each for each in ending if self._counts_against(limit, each)), None)
             if not job or end_of(job) == math.inf or limit.resource == SUBMITTED_JOBS:
                 return None
-            amounts = amounts_of_job(job, outlook.rules.partition(job.partition or ""))
+            amounts = amounts_of_job(job, forecast.site_rules.partition(job.partition or ""))
             time = max(time, end_of(job))
             limits = (
                 each._replace(used=max(0, each.used - amounts.get(each.resource, 0)))
                 if each.measure == "amount" and self._counts_against(each, job)
                 else each
-                for each in route.limits
+                for each in submit_option.limits
             )
-            route = route._replace(limits=tuple(limits))
-        return time, route
+            submit_option = submit_option._replace(limits=tuple(limits))
+        return time, submit_option
 
     def _counts_against(self, limit: Limit, job: Job) -> bool:
-        rules, account = self._outlook.rules, next(iter(self.route.lineage), None)
+        site_rules = self._forecast.site_rules
+        account = next(iter(self.submit_option.lineage), None)
         if limit.scope == "account":
-            return limit.name in rules.limits.lineage(job.account or "")
+            return limit.name in site_rules.limits.lineage(job.account or "")
         if limit.scope == "user":
-            return (job.user, job.account) == (self._outlook.me, account)
-        is_in_qos = limit.name in (job.qos, rules.partition(job.partition or "").qos)
-        whose = {"user": job.user == self._outlook.me, "account": job.account == account}
+            return (job.user, job.account) == (self._forecast.me, account)
+        is_in_qos = limit.name in (job.qos, site_rules.partition(job.partition or "").qos)
+        whose = {"user": job.user == self._forecast.me, "account": job.account == account}
         return is_in_qos and whose.get(limit.over, True)
 
 
 def _aged(room: Room, seconds: float) -> Room:
-    """Only a time that something else ends draws nearer."""
+    """Shortens the available run time by `seconds`, unless only the partition's limit bounds it."""
     if not seconds or not room.fit.ends_with:
         return room
     return room._replace(fit=room.fit._replace(lasts_s=room.fit.lasts_s - seconds))

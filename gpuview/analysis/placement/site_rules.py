@@ -1,4 +1,4 @@
-"""What each cluster's settings allow me."""
+"""Collects each cluster's scheduling rules: its partitions, my limits and its node settings."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -25,19 +25,18 @@ class SiteRules(NamedTuple):
     limits: Limits
     node_details: Mapping[str, NodeDetails]
     are_known: bool  # all that decides whether a job can start has been read
-    reserved_qos: frozenset[str] = frozenset()  # those that a reservation admits or refuses
+    reserved_qos: frozenset[str] = frozenset()  # the QoS that some reservation admits or refuses
 
     def partition(self, name: str) -> Partition:
         return self.partitions.get(name) or Partition(name)
 
 
-RulesByCluster = Mapping[
-    tuple[str, str | None], SiteRules
-]  # by scheduler, and the name given with -M
+# Keyed by the scheduler and the cluster name given with -M.
+RulesByCluster = Mapping[tuple[str, str | None], SiteRules]
 
 
 def rules_by_cluster(snapshots: Snapshots) -> RulesByCluster:
-    def rules(of: Source[Any, Any]) -> SiteRules:
+    def rules_of(of: Source[Any, Any]) -> SiteRules:
         needed = (snapshots.first(role, about=of) for role in _NEEDED)
         queue = snapshots.first(roles.QUEUE, about=of).data
         is_partial = queue is not None and not queue.query.is_whole
@@ -54,4 +53,6 @@ def rules_by_cluster(snapshots: Snapshots) -> RulesByCluster:
             ),
         )
 
-    return {(each.scheduler or "", each.cluster): rules(each) for each in snapshots.of(roles.QUEUE)}
+    return {
+        (each.scheduler or "", each.cluster): rules_of(each) for each in snapshots.of(roles.QUEUE)
+    }

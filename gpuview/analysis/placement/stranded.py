@@ -1,4 +1,4 @@
-"""Why a node's GPUs stand unused while jobs wait for such GPUs."""
+"""Explains why a node's GPUs stand unused while jobs wait for GPUs of that type."""
 
 import math
 from collections import defaultdict
@@ -19,7 +19,7 @@ STRANDED = "stranded"
 
 
 class Need(NamedTuple):
-    """Of a waiting job, on each of its nodes."""
+    """What a pending job needs on each of its nodes."""
 
     gpus: int
     cpus: float
@@ -27,7 +27,7 @@ class Need(NamedTuple):
 
 
 class _Demand:
-    """The jobs of one cluster that wait only for their turn at GPUs."""
+    """The needs of one cluster's pending GPU jobs that are eligible to start."""
 
     def __init__(self, answers: SchedulerAnswers) -> None:
         dialect = DIALECTS[answers.name]
@@ -35,7 +35,9 @@ class _Demand:
         # One job stands for all that can go to the same places.
         self._examples: dict[object, Job] = {}
         self._needs: dict[object, set[Need]] = defaultdict(set)
-        for job in answers.queue.rows if answers.queue else ():
+        if not answers.queue:
+            return
+        for job in answers.queue.rows:
             if job.state == "PENDING" and job.gpus and dialect.is_eligible(job):
                 nodes = job.node_count or 1
                 kind = job.partition, job.requests, job.required_nodes, *job.gpus_by_type
@@ -45,7 +47,10 @@ class _Demand:
                 )
 
     def needs_on(self, node: Node) -> set[Need] | None:
-        """None where nobody waits for its types of GPU."""
+        """Returns the needs of the pending jobs that could use this node's unused GPUs.
+
+        Returns None if no job waits for those GPU types at all.
+        """
         unused = {slot for slot in node.gpus if not slot.taken}
         kinds = [
             kind
@@ -77,7 +82,10 @@ def stranded_gpus(schedule: Schedule) -> dict[NodeId, Finding]:
 def _causes(
     node: Node, needs: set[Need], planned: Job | None, jobs: Sequence[Job]
 ) -> Iterator[Finding]:
-    """The first one counts. There is none where a waiting job fits, and is about to start."""
+    """Yields the reasons why the node's GPUs are stranded; only the first one is meaningful.
+
+    It yields nothing if a pending job fits, since that job is about to start.
+    """
     free = 0 if node.reserved else sum(not (slot.taken or slot.reserved) for slot in node.gpus)
 
     def finding(severity: Severity, brief: str, why: str, *evidence: str) -> Finding:
@@ -119,7 +127,7 @@ def _taker(
     total: float | None,
     in_words: Callable[[float], str],
 ) -> Iterator[str]:
-    """The job that has the most beyond its GPUs' share of the node."""
+    """Yields a line that names the job that most exceeds its GPUs' share of the node's resource."""
 
     def here(job: Job) -> tuple[float, float]:
         return (amount_of(job) or 0) / len(job.nodes), (job.gpus or 0) / len(job.nodes)

@@ -1,4 +1,4 @@
-"""The ways in which I may submit a job to a partition: with each of my accounts and its QoS."""
+"""Lists the ways in which I may submit a job to a partition: each account with each of its QoS."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -8,11 +8,13 @@ from gpuview.model.limits import Association, Limit, Limits, Qos
 from gpuview.model.partition import Partition, Submission
 from gpuview.model.text import plural
 
-ANY_WAY = Submission()
+NOTHING_NAMED = Submission()
 CLOSED = "closed to you"
 
 
 class SubmitOption(NamedTuple):
+    """One way to submit to a partition, with the limits and priority that come with it."""
+
     partition: Partition
     submission: Submission
     obstacle: str | None = None
@@ -20,9 +22,9 @@ class SubmitOption(NamedTuple):
     limits: tuple[Limit, ...] = ()
     lineage: tuple[str, ...] = ()  # its account, and that account's parents
     needs_reservation: bool = False
-    preempts: frozenset[str] = frozenset()  # the jobs of these QoS
+    preempts: frozenset[str] = frozenset()  # the QoS whose jobs it can preempt
     qos: str = ""
-    priority: float | None = None  # of a new job, but for its size; None where all are alike
+    priority: float | None = None  # a new job's, ignoring its size; None if all jobs rank alike
 
     @property
     def longest_s(self) -> float:
@@ -34,11 +36,14 @@ def routes(
     partition: Partition,
     limits: Limits,
     nodes: int = 1,
-    named: Submission = ANY_WAY,
+    named: Submission = NOTHING_NAMED,
     reserved_qos: Collection[str] = (),
 ) -> list[SubmitOption]:
-    """Returns the routes that differ, the default one first. A closed partition has one, which
-    says why. A QoS that a reservation names differs by that alone."""
+    """Returns my distinct submit options for the partition, the default one first.
+
+    A closed partition has a single option, whose obstacle says why. Options that differ only in
+    their QoS count as distinct if a reservation names that QoS.
+    """
     submission = Submission(partition.name or None)
     plain = SubmitOption(
         partition,
@@ -56,9 +61,9 @@ def routes(
     if unknown := _unknown_name(limits, named):
         return [plain._replace(obstacle=unknown)]
     distinct: dict[SubmitOption, SubmitOption] = {}
-    for route in _by_account_and_qos(plain, limits, named, nodes):
-        qos = route.qos if route.qos in reserved_qos else ""
-        distinct.setdefault(route._replace(submission=submission, qos=qos), route)
+    for option in _by_account_and_qos(plain, limits, named, nodes):
+        qos = option.qos if option.qos in reserved_qos else ""
+        distinct.setdefault(option._replace(submission=submission, qos=qos), option)
     return list(distinct.values()) or [plain._replace(obstacle=CLOSED)]
 
 
@@ -81,7 +86,10 @@ def _unknown_name(limits: Limits, named: Submission) -> str | None:
 
 
 def my_associations(limits: Limits, partition: str) -> list[Association]:
-    """One that is made for the partition takes the place of the account's general one."""
+    """Returns my associations that apply in this partition.
+
+    An association made for the partition replaces its account's general one.
+    """
     specific = {each.account for each in limits.rows if each.partition == partition}
     return [
         each
@@ -93,7 +101,8 @@ def my_associations(limits: Limits, partition: str) -> list[Association]:
 def _by_account_and_qos(
     plain: SubmitOption, limits: Limits, named: Submission, nodes: int
 ) -> Iterator[SubmitOption]:
-    partition, default_account = plain.partition, limits.rows[0].account
+    partition = plain.partition
+    default_account = limits.rows[0].account
     for association in my_associations(limits, partition.name):
         if named.account not in (None, association.account):
             continue
@@ -105,7 +114,7 @@ def _by_account_and_qos(
             if name and not (partition.qos_names.admits(name) and (is_named or not named.qos)):
                 continue
             qos = limits.qos.get(name, Qos())
-            # What was named is named again, since a script may name something else.
+            # An account or QoS that the user named is spelt out, to override the script's own.
             is_usual = association.account == default_account and not named.account
             account = None if is_usual else association.account
             yield plain._replace(

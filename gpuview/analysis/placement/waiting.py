@@ -1,4 +1,4 @@
-"""What waiting jobs ask for, and each one's prospects."""
+"""Sums up what pending jobs ask for, and finds each job's position in the queue."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -29,18 +29,23 @@ class QueuePosition(NamedTuple):
 
 
 class Waiting(NamedTuple):
+    """The demand of all pending jobs, and their order in each partition."""
+
     gpus_wanted: Wanted | None = None  # None where a queue is unread, or partly hidden
     lines: Mapping[PartitionId, Sequence[Job]] = {}  # the jobs that are not held, in order
     shares_wanted: Wanted | None = None  # what they ask for of shared GPUs
 
     @property
     def untyped_gpus_wanted(self) -> float:
-        """GPUs that waiting jobs would take of more than one type."""
+        """Returns how many GPUs pending jobs want that could be of more than one type."""
         counts = *(self.gpus_wanted or {}).items(), *(self.shares_wanted or {}).items()
         return sum(count for (_, gpu_type), count in counts if gpu_type == ANY_TYPE)
 
     def places(self, job: Job) -> list[QueuePosition]:
-        """Its position among the pending jobs of each of its partitions. A held job has none."""
+        """Returns the job's position in the queue of each of its partitions.
+
+        A held job has none.
+        """
         dialect = DIALECTS[job.scheduler]
         if dialect.is_held(job):
             return []
@@ -56,7 +61,10 @@ class Waiting(NamedTuple):
 
 
 def offered_gpus(schedule: Schedule) -> Offered | None:
-    """None where a queue is not known as a whole, so that what is wanted is unknown."""
+    """Returns the GPU types that each partition offers.
+
+    Returns None if a queue is only partly known, since the demand is then unknown.
+    """
     if any(
         each.nodes and not (each.queue and each.queue.has_everybody) for each in schedule.schedulers
     ):
@@ -89,7 +97,10 @@ def join_waiting(
 
 
 def _wanted(asked: Iterable[tuple[Job, Mapping[str, float]]], offered: Offered) -> Wanted:
-    """A request that names no type counts for a type if no other type fits."""
+    """Returns the number of GPUs wanted, by cluster and type.
+
+    A request that names no type counts for a type only if no other type fits it.
+    """
     requests: dict[tuple[str, str | None, str, str], float] = defaultdict(int)
     for job, by_type in asked:
         for gpu_type, count in by_type.items():
@@ -112,7 +123,7 @@ def _is_a_limit(reason: Finding) -> bool:
 
 
 def jobs_at_limits(queues: Sequence[tuple[str, Queue]]) -> list[Job]:
-    """Not those that only their array's own throttle holds back."""
+    """Returns the pending jobs that a limit holds back, other than their array's own throttle."""
     found: list[Job] = []
     for _, queue in queues:
         waiting = [job for job in queue.rows if job.state == "PENDING"]
@@ -123,7 +134,7 @@ def jobs_at_limits(queues: Sequence[tuple[str, Queue]]) -> list[Job]:
 
 
 def free_matching_gpus(nodes: Iterable[NodeUse], job: Job) -> int | None:
-    """Free GPUs of a type that it asks for, on nodes of its partitions with its features."""
+    """Returns how many free GPUs match the job's GPU types, partitions and features."""
     where = job.scheduler, job.cluster
     uses = [use for use in nodes if (use.node.scheduler, use.node.cluster) == where]
     if not job.gpus or not uses:
@@ -139,6 +150,7 @@ def free_matching_gpus(nodes: Iterable[NodeUse], job: Job) -> int | None:
 
 
 def suits(node: Node, job: Job) -> bool:
+    """Returns whether the job's partitions, required nodes and constraint allow this node."""
     if job.partition and not set(job.partition.split(",")) & set(node.partitions):
         return False
     if job.required_nodes and len(job.required_nodes) >= (job.node_count or 1):

@@ -1,4 +1,4 @@
-"""Yes or no, with every target named. Enter does not confirm, so a habit cannot."""
+"""A yes-or-no dialog that names every target. Enter does not confirm, so nobody does by habit."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -22,7 +22,8 @@ class Confirm(Popup[bool]):
 
     def __init__(self, question: str, targets: Sequence[Cell]) -> None:
         super().__init__()
-        self._question, self._targets = question, targets
+        self._question = question
+        self._targets = targets
         self._page = TextViewport()
 
     def compose(self) -> ComposeResult:

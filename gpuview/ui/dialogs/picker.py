@@ -1,4 +1,4 @@
-"""Picks one of a list, with type-ahead."""
+"""A dialog that picks one item from a list, which typing narrows."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -17,7 +17,11 @@ from gpuview.ui.widgets.prompt import LineInput
 
 
 class Picker(Popup[str]):
-    """Each choice has a note. `other` accepts an answer that was typed, or raises ValueError."""
+    """A list of choices, each with a note, beneath an input line.
+
+    `other`, if given, checks typed text that is not a choice: it returns the answer or raises
+    ValueError.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,tab", "next", "next"),
@@ -33,13 +37,13 @@ class Picker(Popup[str]):
         preselect: bool,
     ) -> None:
         super().__init__()
-        self._question, self._choices, self._other = title, choices, other
+        self._question = title
+        self._choices = choices
+        self._other = other
         self._preselects = preselect
-        self._input, self._list, self._problem = (
-            LineInput("", hint),
-            OptionList(compact=True),
-            Canvas(),
-        )
+        self._input = LineInput("", hint)
+        self._list = OptionList(compact=True)
+        self._problem = Canvas()
         self._list.can_focus = False  # the input keeps the focus
         self._offered: list[str] = []
 
@@ -87,7 +91,7 @@ class Picker(Popup[str]):
         self._problem.show([] if self._offered else why_none)
 
     def _matches(self, typed: str) -> tuple[list[str], str | None]:
-        """The best match first; and if the typed text is not accepted, why not."""
+        """Returns the matching choices, best first, and any reason to refuse the typed text."""
         word = typed.lower()
         matches = [choice for choice in self._choices if word in choice.lower()]
         matches.sort(
@@ -112,7 +116,7 @@ def pick(
 ) -> None:
     """Opens a picker, and calls `then` with the answer unless the user cancels.
 
-    Where a choice is destructive, none is to be preselected.
+    Pass `preselect=False` if a choice is destructive.
     """
 
     def picked(choice: str | None) -> None:

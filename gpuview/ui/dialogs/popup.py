@@ -1,4 +1,4 @@
-"""A small box over the screen."""
+"""The base of all dialogs: a small modal box over the screen."""
 
 from typing import ClassVar, TypeVar
 
@@ -46,7 +46,8 @@ class Popup(ModalScreen[T | None]):
 
     def box(self, title: str, keys: str, *children: Widget) -> Vertical:
         box = Vertical(*children)
-        box.border_title, box.border_subtitle = Content(title), Content(keys)
+        box.border_title = Content(title)
+        box.border_subtitle = Content(keys)
         return box
 
     def action_answer(self, answer: T | None) -> None:

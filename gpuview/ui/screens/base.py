@@ -28,7 +28,10 @@ _BADGES = {"paused": " PAUSED ", "slowed": " polling slowed "}
 
 
 class FullScreen(Screen[None]):
-    """The app sets the reactives, and polls the sources that `requests` names."""
+    """A screen that fills the terminal.
+
+    The app sets its reactives, and polls the sources that `requests` names.
+    """
 
     ALLOW_SELECT = False
     BLANK = True
@@ -46,12 +49,13 @@ class FullScreen(Screen[None]):
 
     state: var[ClusterState] = var(NO_STATE, init=False)
     polling: var[Polling] = var[Polling]("starting", init=False)
-    in_progress = var("", init=False)  # an action or an export
+    in_progress = var("", init=False)  # describes a running action or export
 
     def __init__(self, state: ClusterState) -> None:
         super().__init__()
         self.set_reactive(FullScreen.state, state)
-        self._clock, self._status_bar = Clock(), StatusBar()
+        self._clock = Clock()
+        self._status_bar = StatusBar()
 
     def compose(self) -> ComposeResult:
         yield self._clock
@@ -62,28 +66,28 @@ class FullScreen(Screen[None]):
         raise NotImplementedError
 
     def draw_body(self) -> None:
-        """For a body that does not watch the state itself."""
+        """Redraws the body. A screen overrides this if its body does not watch the state itself."""
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
         return ()
 
     def status(self) -> Cell:
-        """For the left of the status bar."""
+        """Returns the text for the left of the status bar."""
         return ()
 
     @property
     def title_width(self) -> int:
-        """How much of the first line is not the clock's to use."""
+        """Returns the width of the title. The clock may use the rest of the first line."""
         raise NotImplementedError
 
     @property
     def job(self) -> Job | None:
-        """The job that `l` and `w` are about."""
+        """Returns the job that keys such as `l` and `w` act on."""
         return None
 
     @property
     def job_row(self) -> JobRow | None:
-        """Likewise, or the array."""
+        """Returns the row of the current job, which may be a whole array."""
         return JobRow(self.job) if self.job else None
 
     @property

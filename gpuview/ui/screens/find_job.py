@@ -1,4 +1,4 @@
-"""Stands in for a job's page until the schedulers have told of the job."""
+"""A placeholder for a job's page, shown until the schedulers have answered about the job."""
 
 from collections.abc import Sequence
 

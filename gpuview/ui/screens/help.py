@@ -1,4 +1,4 @@
-"""Help, generated from the bindings and the columns themselves."""
+"""The help screen, generated from the key bindings and the columns themselves."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
@@ -22,7 +22,7 @@ from gpuview.views.view import RenderContext
 Entry = tuple[Cell, str]
 
 COLUMN_WIDTH = 38
-# The actions that serve each task. Textual's own are left out by not being here.
+# The actions that serve each task. Actions not listed, such as Textual's own, are hidden.
 TASKS = {
     "Get around": "open_tab next_tab next_view step page jump shift move_time back open_demo",
     "Look closer": (

@@ -1,4 +1,4 @@
-"""A job's log."""
+"""The screen that shows, follows and searches a job's log."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -37,7 +37,8 @@ class LogScreen(TitledScreen):
         self._logs = list(job_logs(job).items())  # the one that is shown comes first
         self._query = self._logs[0][1]
         super().__init__(state, self._stream_title())
-        self._path_line, self.view = Canvas(), LogView()
+        self._path_line = Canvas()
+        self.view = LogView()
         self._is_searching = False
 
     def _stream_title(self) -> str:
@@ -127,7 +128,9 @@ class LogScreen(TitledScreen):
     def action_other_stream(self) -> None:
         self._logs.reverse()
         self.set_heading(self._stream_title())
-        self.view.text, self.view.following, self._is_searching = None, True, False
+        self.view.text = None
+        self.view.following = True
+        self._is_searching = False
         self._read(self._logs[0][1])
 
     def _read(self, query: LogQuery) -> None:

@@ -1,4 +1,4 @@
-"""Screens that are opened over the tabs."""
+"""Base classes for the screens that open over the tabs."""
 
 from typing import ClassVar
 
@@ -37,7 +37,7 @@ class TitledScreen(FullScreen):
 
 
 class PageScreen(TitledScreen):
-    """Scrolling text that is made again for each new state."""
+    """A screen of scrolling text, which is rebuilt for each new state."""
 
     def __init__(self, state: ClusterState, heading: str) -> None:
         super().__init__(state, heading)

@@ -1,4 +1,4 @@
-"""A job's script, and the line that submits it again."""
+"""The screen that shows a job's script, and the command that submits it again."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,8 @@ from gpuview.views.view import RenderContext
 class ScriptScreen(PageScreen):
     def __init__(self, state: ClusterState, job: Job, to_rerun: Sequence[Job]) -> None:
         super().__init__(state, f"Job {job.number} · script")
-        self._shown_job, self._to_rerun = job, to_rerun
+        self._shown_job = job
+        self._to_rerun = to_rerun
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
         return [script_request(self._shown_job, state)]

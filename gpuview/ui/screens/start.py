@@ -1,4 +1,4 @@
-"""For a machine with nothing to show: what was looked for, and the way to the demo."""
+"""The welcome screen of a machine with no sources: it lists what was tried and offers the demo."""
 
 from typing import ClassVar
 
@@ -26,7 +26,8 @@ class StartScreen(PageScreen):
         super().__init__(state, "Welcome")
 
     def lines(self, context: RenderContext) -> list[Cell]:
-        snapshots, room = context.state.snapshots, min(context.width - 4, 74)
+        snapshots = context.state.snapshots
+        room = min(context.width - 4, 74)
         looked_for: dict[str, Snapshot[object]] = {"GPUs": snapshots.first(roles.LOCAL_GPUS)}
         for name, dialect in DIALECTS.items():
             looked_for[dialect.title] = worst(snapshots.of(roles.QUEUE, scheduler=name).values())

@@ -1,4 +1,4 @@
-"""My job's GPUs and processes, live from probes inside it."""
+"""The screen that shows my job's GPUs and processes live, from probes inside the job."""
 
 from collections.abc import Sequence
 

@@ -37,7 +37,10 @@ class Canvas(Widget):
         self._painted = lines
 
     def changed_regions(self, lines: Sequence[Cell]) -> list[Region]:
-        """A line gets one region: Textual would send it from its left edge again for each."""
+        """Returns a region for each line that differs from what was last painted.
+
+        A line gets only one region, since Textual would resend it from its left edge for each.
+        """
         return [
             Region(0, y, self.changed_width(old or (), new or ()), 1)
             for y, (old, new) in enumerate(zip_longest(self._painted, lines))
@@ -48,19 +51,23 @@ class Canvas(Widget):
         return changed_width(old, new)
 
     def show(self, lines: Sequence[Cell]) -> None:
-        """Paint, and be as high as the lines."""
+        """Paints the lines, and sets the widget's height to their number."""
         if len(lines) != len(self._painted):
             self.styles.height = len(lines)
         self.paint(lines)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """A line that has only moved, as all do in scrolling, is not made again."""
+        """Returns the strips in `crop`.
+
+        A line that has only moved, as in scrolling, reuses its strip.
+        """
         width, height = self.size
         self._base = self._base or self.rich_style
         appearance = self._base, self.app.current_theme.dark, width, self.variant
         kept = self._strips if appearance == self._appearance else {}
         made: dict[Cell, Strip] = {}
-        self._appearance, self._strips = appearance, made
+        self._appearance = appearance
+        self._strips = made
         strips = []
         for y in range(height):
             line = self._painted[y] if y < len(self._painted) else ()
@@ -81,7 +88,10 @@ class Canvas(Widget):
 
     @property
     def variant(self) -> object:
-        """Whatever else decides how a line looks."""
+        """Returns any other state that decides how lines look.
+
+        When it changes, strips are remade.
+        """
         return None
 
     def segments(self, line: Cell, base: Style) -> list[Segment]:
@@ -91,7 +101,7 @@ class Canvas(Widget):
         last: _Look | None = None
         for text, tones in line:
             look = looks(tones)
-            # Each segment costs time and bytes, so it joins the one before where none can tell.
+            # Each segment costs time and bytes, so it is merged with the last if it looks the same.
             if last and (look is last or (look.blank == last.blank and not text.strip())):
                 texts[-1] += text
             else:
@@ -104,19 +114,22 @@ class _Line(Strip):
     __slots__ = ()
 
     def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
-        """A Strip that stays whole keeps a reference to itself, and so outlives its use."""
+        """Splits the strip, and bypasses Strip's cache if it stays whole.
+
+        That cache would make the strip refer to itself, and so outlive its use.
+        """
         cuts = list(cuts)
         return [self] if cuts == [self.cell_length] else super().divide(cuts)
 
 
 class _Look(NamedTuple):
     style: Style
-    blank: object  # all that shows of it on a blank
+    blank: object  # the parts of the style that are visible on a space
 
 
 @cache
 def _looks(base: Style, dark: bool, colour: bool) -> Callable[[str], _Look]:
-    """By tones alone, which are far quicker to look up than styles."""
+    """Returns a cached function from tones to their look. Tones hash far faster than styles."""
 
     @cache
     def look(tones: str) -> _Look:

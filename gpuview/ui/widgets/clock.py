@@ -12,7 +12,8 @@ class Clock(Canvas):
         """Shows the longest form that fits. The badge always stays."""
         badge = cell(" DEMO ", "label") if state.demo else ()
         now = datetime.fromtimestamp(state.now)
-        seconds, minutes = cell(f"{now:%H:%M:%S}", "dim"), cell(f"{now:%H:%M}", "dim")
+        seconds = cell(f"{now:%H:%M:%S}", "dim")
+        minutes = cell(f"{now:%H:%M}", "dim")
         forms = (
             join([badge, cell(state.hostname, "bold"), seconds], " "),
             join([badge, seconds], " "),

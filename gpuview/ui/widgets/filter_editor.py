@@ -1,4 +1,4 @@
-"""Edits the filter, live."""
+"""The prompt that edits the filter, and applies it as the user types."""
 
 from dataclasses import dataclass
 

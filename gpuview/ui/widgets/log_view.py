@@ -28,8 +28,10 @@ SIDEWAYS = 20
 
 @lru_cache(maxsize=256)
 def wrapped(line: str, width: int) -> Sequence[str]:
-    """Each piece begins with the colours that came before it."""
-    pieces, colours, room = [""], "", width
+    """Splits a line into pieces of `width` cells. Each piece repeats the colour codes before it."""
+    pieces = [""]
+    colours = ""
+    room = width
     for at, part in enumerate(COLOUR.split(line)):
         if at % 2:
             colours += part
@@ -52,13 +54,13 @@ class LogView(Viewport):
 
     @dataclass
     class WindowWanted(Message):
-        """Scrolling has come near an end of what is loaded."""
+        """Asks for another part of the file, as scrolling has neared an end of the loaded part."""
 
         around_byte: int | None
 
     text: LogText | None = None
     following = True
-    is_window_moving = True  # with the end of the file, so that old lines drop out of it
+    is_window_moving = True  # the loaded part follows the file's end, so old lines drop out
     search = ""
     _left = 0
     _match_byte: int | None = None
@@ -74,24 +76,29 @@ class LogView(Viewport):
 
     @property
     def _match(self) -> int | None:
-        text, byte = self.text, self._match_byte
+        text = self.text
+        byte = self._match_byte
         is_loaded = text and byte is not None and text.starts[0] <= byte < text.starts[-1]
         return text.line_at(byte or 0) if text and is_loaded else None
 
     @property
     def last_top(self) -> int:
-        return self._first_of_those_before(self.count, self.page_height)
+        return self._top_line_ending_at(self.count, self.page_height)
 
     @property
     def _bottom(self) -> int:
-        """The first line that is not wholly in sight."""
+        """Returns the index of the first line below the top that is not wholly visible."""
         return self.top + self._fitting(range(self.top, self.count), self.page_height)
 
-    def _first_of_those_before(self, end: int, rows: int) -> int:
+    def _top_line_ending_at(self, end: int, rows: int) -> int:
+        """Returns the index of the top line if the lines just before `end` fill `rows` rows."""
         return end - self._fitting(range(end)[::-1], rows)
 
     def _fitting(self, lines: range, rows: int) -> int:
-        """How many of these fit in so many rows. One always does."""
+        """Returns how many of these lines fit in `rows` rows when wrapped.
+
+        The first always counts.
+        """
         used = accumulate(len(self._pieces(at)) for at in lines)
         return max(min(1, len(lines)), sum(1 for _ in takewhile(lambda n: n <= rows, used)))
 
@@ -101,7 +108,7 @@ class LogView(Viewport):
         return [line] if self._left else wrapped(line, max(2, self.text_width - 1))
 
     def load(self, text: LogText) -> None:
-        """Stays on the same lines while the window moves."""
+        """Shows a newly loaded part of the file, and keeps the same lines in view."""
         if self.text and text is not self.text:
             kept = self.text.starts[min(self.top, self.count)]
             self.top = text.line_at(kept if self._top_byte is None else self._top_byte)
@@ -111,8 +118,9 @@ class LogView(Viewport):
         self.redraw()
 
     def show_match(self, byte: int) -> None:
-        self._match_byte, self.following = byte, False
-        self.top = self._first_of_those_before((self._match or 0) + 1, self.page_height // 2 + 1)
+        self._match_byte = byte
+        self.following = False
+        self.top = self._top_line_ending_at((self._match or 0) + 1, self.page_height // 2 + 1)
         self.redraw()
         self.refresh()
 
@@ -132,7 +140,7 @@ class LogView(Viewport):
             self.paint(list(islice(rows, self.page_height)))
 
     def action_page(self, pages: int) -> None:
-        before = self._first_of_those_before(self.top, self.page_height - 1)
+        before = self._top_line_ending_at(self.top, self.page_height - 1)
         self.scroll_by_lines(
             max(1, self._bottom - self.top - 1) if pages > 0 else min(-1, before - self.top)
         )
@@ -155,8 +163,10 @@ class LogView(Viewport):
             self.post_message(self.WindowWanted(text.starts[bottom]))
 
     def action_jump(self, direction: int) -> None:
-        self.following, self._match_byte = direction > 0, None
-        self.top, self._top_byte = 0, None if self.following else 0
+        self.following = direction > 0
+        self._match_byte = None
+        self.top = 0
+        self._top_byte = None if self.following else 0
         self.redraw()
         self.post_message(self.WindowWanted(self._top_byte))
 
@@ -166,11 +176,14 @@ class LogView(Viewport):
         self.refresh()
 
     def changed_width(self, old: Cell, new: Cell) -> int:
-        """Its lines are not drawn cell for cell."""
+        """Returns the full width, since log lines with colour codes cannot be compared by cell."""
         return self.size.width
 
     def segments(self, line: Cell, base: Style) -> list[Segment]:
-        """The only escapes left in a log's lines are colours, and here they become styles."""
+        """Returns the line's segments, with matches highlighted.
+
+        The only escapes left in a log's lines are colours, and here they become styles.
+        """
         if not self.text or not self.count:
             return super().segments(line, base)
         look = self.app.current_theme.dark, not self.app.no_color
@@ -182,16 +195,20 @@ class LogView(Viewport):
         return list(Segment.apply_style(shown, style(tone, base, *look)))
 
     def search_from(self, step: int) -> TextSearch:
-        """From beyond the last match, or else from the edge of the screen."""
+        """Returns a search that starts beyond the last match, or else at the edge of the screen."""
         assert self.text
         edge = self._bottom if step < 0 else self.top
         line = edge if self._match is None else self._match + (step > 0)
         return TextSearch(self.search, self.text.starts[line], step)
 
     def find_loaded(self, search: TextSearch) -> int | None:
-        """Where the match is among the lines that are here. It wraps only if they are all."""
+        """Returns the byte offset of the next matching line among those loaded, if any.
+
+        The search wraps around only if the whole file is loaded.
+        """
         assert self.text
-        text, word = self.text, search.word.lower()
+        text = self.text
+        word = search.word.lower()
         at = bisect_left(text.starts, search.from_byte)
         ahead, behind = [range(at, self.count), range(at)][:: search.step]
         lines = chain(ahead[:: search.step], behind[:: search.step] if text.is_whole else ())

@@ -1,4 +1,4 @@
-"""A line to type in."""
+"""A one-line text input, and a prompt that adds a hint beneath it."""
 
 from typing import ClassVar
 
@@ -45,7 +45,8 @@ class Prompt(Vertical):
         pass
 
     def __init__(self, text: str, placeholder: str) -> None:
-        self.input, self._hint = LineInput(text, placeholder), Canvas()
+        self.input = LineInput(text, placeholder)
+        self._hint = Canvas()
         super().__init__(self.input, self._hint)
 
     def on_mount(self) -> None:

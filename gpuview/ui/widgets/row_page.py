@@ -1,4 +1,4 @@
-"""The page of the row under the cursor, beside or below the table where there is room."""
+"""Shows the page of the row under the cursor, beside or below the table if there is room."""
 
 import time
 from collections.abc import Sequence
@@ -8,15 +8,18 @@ from gpuview.text.cells import Cell, cell, dimmed, fit, width_of
 from gpuview.ui.widgets.canvas import Canvas
 from gpuview.views.view import Page, RenderContext, View
 
-BESIDE_FROM_WIDTH, BELOW_FROM_HEIGHT = 158, 43  # of a tab, in a terminal of 160 or of 45
-BESIDE_SHARE, BELOW_SHARE = 0.38, 0.4
-WIDEST, LOWEST = 100, 12
-OLD_AFTER_S = 3.5  # its graphs move no faster, and drawing it costs as much as the table
+BESIDE_FROM_WIDTH = 158  # a tab's width in a terminal of 160 columns
+BELOW_FROM_HEIGHT = 43  # a tab's height in a terminal of 45 lines
+BESIDE_SHARE = 0.38
+BELOW_SHARE = 0.4
+WIDEST = 100
+LOWEST = 12
+OLD_AFTER_S = 3.5  # the page's graphs move no faster, and it costs as much to draw as the table
 BORDER: Cell = (("│ ", "track"),)
 
 
 class PagePosition(NamedTuple):
-    """What the page takes from the table: columns or lines. With neither, it is not shown."""
+    """The columns or the lines that the page takes from the table. With neither, it is hidden."""
 
     width: int = 0
     height: int = 0
@@ -27,7 +30,10 @@ class PagePosition(NamedTuple):
 
 
 def place_for(view: View[Any], context: RenderContext, spare_lines: int) -> PagePosition:
-    """Even in a small terminal, it fills what a short table leaves empty."""
+    """Returns where the page goes: beside the table, below it, or nowhere.
+
+    Even in a small terminal, the page fills the lines that a short table leaves empty.
+    """
     if context.width >= BESIDE_FROM_WIDTH and not view.is_wide:
         return PagePosition(width=min(WIDEST, int(BESIDE_SHARE * context.width)))
     height = spare_lines if spare_lines >= LOWEST and not view.below else 0
@@ -37,7 +43,7 @@ def place_for(view: View[Any], context: RenderContext, spare_lines: int) -> Page
 
 
 class RowPage(Canvas):
-    """It shows what is known already, and asks no source for more."""
+    """The page of the current row. It shows what is known already, and asks no source for more."""
 
     place = PagePosition()
     _drawn_at = 0.0

@@ -41,14 +41,21 @@ class FittingFooter(Footer):
             yield widgets[binding.key].add_class("-compact", update=False)
 
     async def recompose(self) -> None:
-        """Mounting keys takes 30 ms, so it waits until the screen is painted and the keys rest."""
+        """Schedules an update of the footer's keys.
+
+        Mounting them takes 30 ms, so it waits until the screen is painted and the bindings have
+        stopped changing.
+        """
         if self.next_update:
             self.next_update.cancel()
         loop = asyncio.get_running_loop()
         self.next_update = loop.call_later(SETTLED_AFTER_S, self.call_later, self._update_keys)
 
     async def _update_keys(self) -> None:
-        """Most changes leave the same keys, as does opening a popup."""
+        """Rebuilds the footer if its keys have changed.
+
+        Most changes of bindings leave the same keys, as does opening a popup.
+        """
         self.next_update = None
         is_in_front = self.is_attached and self.screen.is_active
         if is_in_front and self._fitting_keys() != self._shown_keys:
@@ -80,10 +87,11 @@ class StatusBar(Horizontal):
     BLANK = True
 
     def __init__(self) -> None:
-        self._status, self._footer = Canvas(), FittingFooter()
+        self._status = Canvas()
+        self._footer = FittingFooter()
         super().__init__(self._status, self._footer)
 
     def update(self, status: Cell) -> None:
         line = cell(" ") + status
         self._status.paint([line])
-        self._footer.room = self.screen.size.width - KEY_MARGIN - width_of(line)  # ages grow
+        self._footer.room = self.screen.size.width - KEY_MARGIN - width_of(line)  # its width varies

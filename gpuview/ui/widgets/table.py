@@ -1,4 +1,4 @@
-"""The one table widget. Its cost depends on the visible rows, however many there are."""
+"""The table widget of every view. Its cost depends on the visible rows, not on the total."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,9 @@ from gpuview.ui.widgets.viewport import Viewport
 from gpuview.views.findings import SIGNS
 
 SAMPLE_SIZE = 64
-MARKED, MINE, PLAIN = ("✓", "accent"), ("•", "mine"), (" ", "")
+MARKED = ("✓", "accent")
+MINE = ("•", "mine")
+PLAIN = (" ", "")
 
 
 class TableContent(NamedTuple):
@@ -28,7 +30,7 @@ class TableContent(NamedTuple):
     is_stale: Callable[[Any], bool]
     footer: object | None
     message: Sequence[Cell]  # instead of the table, when there are no rows
-    hidden: Collection[str] = ()  # the keys of columns that have moved up
+    hidden: Collection[str] = ()  # the keys of the columns that the view bar shows instead
 
 
 class VirtualTable(Viewport):
@@ -37,7 +39,7 @@ class VirtualTable(Viewport):
 
     @dataclass
     class HeadingClicked(Message):
-        """The key is the column's."""
+        """The user has clicked the heading of the column with this key."""
 
         key: str
 
@@ -47,7 +49,8 @@ class VirtualTable(Viewport):
         super().__init__()
         self.content: TableContent | None = None
         self.cursor = 0
-        # A message would arrive after the table is painted, and each key would cost two frames.
+        # This is a signal because a message would arrive after the table is painted, so each key
+        # would cost two frames.
         self.cursor_moved = Signal[None](self, "cursor_moved")
         self._columns_layout: Layout[Any] | None = None
         # Widths only grow, so that columns do not shift as values come and go.
@@ -78,7 +81,8 @@ class VirtualTable(Viewport):
         return [row for row in self.rows if self.content.table.key(row) in self.marks]
 
     def load(self, content: TableContent) -> None:
-        old, followed = self.content, self.current
+        old = self.content
+        followed = self.current
         self.content = content
         self._measured.clear()
         self._drawn.clear()
@@ -94,7 +98,8 @@ class VirtualTable(Viewport):
             self.cursor = self.top = 0
             followed = None
         if old and old.sort != content.sort:  # a new order is read from its top
-            self._columns_layout, followed = None, None
+            self._columns_layout = None
+            followed = None
             self.cursor = self.top = 0
         if followed is not None:
             self._follow(content.table.key(followed), content)
@@ -110,8 +115,9 @@ class VirtualTable(Viewport):
         self.redraw()
 
     def _follow(self, wanted: Hashable, content: TableContent) -> None:
-        """Keep the cursor on its row, and the row on its screen line."""
-        key, rows = content.table.key, content.rows
+        """Keeps the cursor on its row, and the row on its screen line, after the rows change."""
+        key = content.table.key
+        rows = content.rows
         if self.cursor < len(rows) and key(rows[self.cursor]) == wanted:
             return
         found = next((at for at, row in enumerate(rows) if key(row) == wanted), self.cursor)
@@ -128,16 +134,20 @@ class VirtualTable(Viewport):
         self.cursor_moved.publish(None)
 
     def scroll_by_lines(self, lines: int) -> None:
-        """The cursor stays in view."""
+        """Scrolls, and moves the cursor as far as is needed to keep it in view."""
         self.top += lines
         last_visible = self.top + self.page_height - 1
         self.action_step(max(self.top, min(self.cursor, last_visible)) - self.cursor)
 
     def step_to_trouble(self, direction: int) -> bool:
-        """To the nearest row that is in trouble, going round at the ends."""
+        """Moves the cursor to the next row in trouble, wrapping around.
+
+        Returns whether there is one.
+        """
         if not self.content or not (trouble := self.content.table.trouble):
             return False
-        rows, count = self.rows, self.count
+        rows = self.rows
+        count = self.count
         ahead = ((self.cursor + direction * step) % count for step in range(1, count + 1))
         found = next((at for at in ahead if trouble(rows[at])), None)
         if found is not None:
@@ -177,7 +187,10 @@ class VirtualTable(Viewport):
         self.paint(lines)
 
     def _fit_columns(self, content: TableContent, visible: range) -> Layout[Any]:
-        """Measure every row that becomes visible, so that no number is ever cut."""
+        """Returns the column layout.
+
+        Every row that becomes visible is measured, so no number is cut.
+        """
         wanted = set(visible)
         columns = [column for column in content.table.columns if column.key not in content.hidden]
         if any(c.priority is not None and c.key not in self._widths for c in columns):
@@ -195,7 +208,9 @@ class VirtualTable(Viewport):
 
     def line(self, index: int) -> Cell:
         assert self.content and self._columns_layout
-        table, row, me = self.content.table, self.content.rows[index], self.content.me
+        table = self.content.table
+        row = self.content.rows[index]
+        me = self.content.me
         if index not in self._drawn:
             self._drawn[index] = self._columns_layout.line(row, me)
         trouble = table.trouble(row) if table.trouble else None
@@ -204,7 +219,8 @@ class VirtualTable(Viewport):
             sign = MARKED
         line = (sign, *self._drawn[index])
         if self.content.is_stale(row):
-            line, trouble = dimmed(line), None
+            line = dimmed(line)
+            trouble = None
         background = "cursor" if index == self.cursor else trouble and f"{trouble}-row"
         return backed(fit(line, self.text_width), background) if background else line
 

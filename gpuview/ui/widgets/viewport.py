@@ -37,7 +37,7 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
 
     @property
     def fixed_height(self) -> int:
-        """The lines that do not scroll, such as a header."""
+        """Returns the number of lines that do not scroll, such as a header."""
         return 0
 
     @property
@@ -46,25 +46,31 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
 
     @property
     def last_top(self) -> int:
-        """The value of `top` at which the end is in sight."""
+        """Returns the value of `top` at which the last line comes into view."""
         return max(0, self.count - self.page_height)
 
     @property
     def text_width(self) -> int:
-        """The last column is the scrollbar's."""
+        """Returns the width for text, which leaves the last column to the scrollbar."""
         return max(0, self.size.width - 1)
 
     def visible_range(self) -> range:
-        """Also brings `top` within bounds, and the scrollbar in line with it."""
+        """Returns the indices of the visible lines.
+
+        It also clamps `top` and updates the scrollbar.
+        """
         last_top = self.last_top
         self.top = top = max(0, min(self.top, last_top))
         self.virtual_size = Size(0, last_top + self.size.height if last_top else 0)
-        self.show_vertical_scrollbar = bool(last_top)  # Textual would find out a layout later
+        self.show_vertical_scrollbar = bool(last_top)  # Textual would set it one layout later
         self.scroll_target_y = self.scroll_y = top
         return range(top, min(self.count, top + self.page_height))
 
     def changed_regions(self, lines: Sequence[Cell]) -> list[Region]:
-        """After scrolling or filtering most lines differ, and comparing them would be wasted."""
+        """Returns the regions to repaint, which is the whole widget after scrolling or filtering.
+
+        Most lines differ then, so comparing them would be wasted.
+        """
         before, self._painted_range = self._painted_range, (self.top, len(lines))
         if before != self._painted_range:
             return [self.size.region]
@@ -77,8 +83,12 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
         self.redraw()
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        """In a long table, most steps leave the thumb where it is, and it is slow to draw."""
-        scrollbar, end = self.vertical_scrollbar, self.max_scroll_y
+        """Follows a dragged scrollbar, and moves its thumb only when the move would be visible.
+
+        In a long table most steps leave the thumb where it is, and it is slow to draw.
+        """
+        scrollbar = self.vertical_scrollbar
+        end = self.max_scroll_y
         eighths_moved = abs(new_value - scrollbar.position) / max(1, end) * self.size.height * 8
         if eighths_moved >= 1 or new_value in (0, end):
             scrollbar.position = new_value
@@ -108,7 +118,7 @@ class Viewport(ScrollView, Canvas, inherit_bindings=False):
 
 
 class TextViewport(Viewport):
-    """For lines that are all in memory."""
+    """A viewport over lines that are all in memory."""
 
     text: Sequence[Cell] = ()
 

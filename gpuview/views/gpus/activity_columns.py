@@ -1,4 +1,4 @@
-"""What a GPU's utilisation hides: it only says that some kernel was running."""
+"""Columns for finer GPU activity. Utilisation alone says only that some kernel was running."""
 
 from operator import attrgetter
 

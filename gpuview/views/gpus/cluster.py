@@ -1,4 +1,4 @@
-"""A row for each GPU of every node."""
+"""The view with a row for each GPU of every node."""
 
 from gpuview.analysis.state import ClusterState
 from gpuview.views.gpus.columns import CLUSTER_GPUS

@@ -1,4 +1,4 @@
-"""A row for each GPU: of this node, or of the whole cluster."""
+"""The columns of the GPU tables, for this node and for the whole cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -50,7 +50,8 @@ def _recent(gpu: HeldGpu, width: int) -> Cell:
 
 
 def _recent_memory(gpu: HeldGpu, width: int) -> Cell:
-    samples, total = gpu.reading.trace.samples[-width:], gpu.reading.mem_total_bytes
+    samples = gpu.reading.trace.samples[-width:]
+    total = gpu.reading.mem_total_bytes
     levels = [percent(sample.mem_used_bytes, total) for sample in samples]
     return sparkline([None] * (width - len(levels)) + levels, "memory", "track")
 
@@ -89,10 +90,11 @@ def _jobs(gpu: HeldGpu, _width: int) -> Cell:
 
 
 def _status(gpu: HeldGpu, width: int) -> Cell:
-    """The findings in as many words as fit, or else the state."""
+    """Draws the GPU's findings in as much detail as fits, or its state if it has none."""
     if not gpu.findings:
         return state_cell(gpu.state)
-    first, more = gpu.findings[0], len(gpu.findings) - 1
+    first = gpu.findings[0]
+    more = len(gpu.findings) - 1
     forms = (
         join((badge(finding, finding.message) for finding in gpu.findings), "; "),
         join((badge(finding) for finding in gpu.findings), ", "),
@@ -113,7 +115,11 @@ def _label(gpu: HeldGpu, _width: int) -> Cell:
 
 
 def _counted(field: str, gpu: HeldGpu) -> Iterator[tuple[str | None, HeldGpu]]:
-    """A partitioned card counts by its slices, and nobody gets a reading that may be another's."""
+    """Yields the GPU under each name that it has for the grouping `field`.
+
+    A MIG card is counted through its slices. A user or job is not credited with a reading that may
+    be another's.
+    """
     if gpu.reading.slices:
         return
     if field in ("user", "job") and not gpu.shows_use_by(gpu.jobs):
@@ -131,7 +137,10 @@ def _may_be_idle(gpu: HeldGpu, _wanted: Sequence[str] = ()) -> bool:
 
 
 def lacks_state(gpu: HeldGpu, wanted: Sequence[str]) -> bool:
-    """A scheduler cannot tell that a GPU is idle or broken."""
+    """Returns whether there is too little evidence to say if the GPU is in a `wanted` state.
+
+    The scheduler alone cannot tell that a GPU is idle or broken.
+    """
     states = {state.lower() for state in wanted}
     if gpu.state is None or gpu.state in states:
         return gpu.state is None
@@ -139,7 +148,7 @@ def lacks_state(gpu: HeldGpu, wanted: Sequence[str]) -> bool:
 
 
 def _idle(group: Group[HeldGpu], amount: Callable[[HeldGpu], float]) -> float | None:
-    """Unknown where no GPU has a past to be judged by."""
+    """Returns the sum of `amount` over the group, or None if no GPU in it can be judged idle."""
     return known_total(amount(gpu) for gpu in group.rows if is_judged(gpu))
 
 
@@ -181,7 +190,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
     Column[HeldGpu](
         "uuid",
         "UUID",
-        help="The one name of a GPU that never changes",
+        help="The GPU's permanent identifier",
         value=lambda g: g.reading.uuid,
         type=column_types.TEXT,
     ),
@@ -218,7 +227,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
     Column[HeldGpu](
         "recent",
         "Recent",
-        help="Utilisation, a reading to a character",
+        help="Recent utilisation, one character for each reading",
         value=lambda g: None,
         priority=3,
         draw=_recent,
@@ -243,7 +252,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
     Column[HeldGpu](
         "recent_memory",
         "Recent",
-        help="Memory in use, a reading to a character",
+        help="Recent memory use, one character for each reading",
         value=lambda g: None,
         priority=6,
         draw=_recent_memory,
@@ -281,7 +290,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
     Column[HeldGpu](
         "power_w",
         "Power",
-        help="Power drawn, of its limit",
+        help="Power drawn, and the power limit",
         value=lambda g: g.reading.power_w,
         type=column_types.WATTS,
         priority=2,
@@ -291,14 +300,14 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
     Column[HeldGpu](
         "power_limit_w",
         "Power limit",
-        help="The limit in force",
+        help="The power limit in force",
         value=lambda g: g.reading.power_limit_w,
         type=column_types.WATTS,
     ),
     Column[HeldGpu](
         "jobs",
         "Job",
-        help="Who holds it; ? is inferred from the scheduler's index",
+        help="The job that holds it; ? means inferred from the scheduler's index",
         value=lambda g: g.job_ids,
         type=column_types.JOBS,
         priority=ALWAYS,
@@ -309,7 +318,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
     Column[HeldGpu](
         "jobs_inferred",
         "Job inferred",
-        help="Its index may be another GPU's",
+        help="Whether its job is only inferred from the scheduler's GPU index",
         value=lambda g: g.inferred,
         type=column_types.FLAG,
     ),
@@ -352,7 +361,7 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
     Column[HeldGpu](
         "read_at",
         "Read at",
-        help="When that was taken",
+        help="When its reading was taken",
         value=lambda g: g.report and g.report.taken_at,
         type=column_types.TIME,
     ),

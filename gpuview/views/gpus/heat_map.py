@@ -1,4 +1,4 @@
-"""Draws a lane of the timeline."""
+"""Draws one GPU's row of the timeline as a heat map, and the time axis above it."""
 
 import math
 from collections.abc import Sequence
@@ -46,7 +46,8 @@ def holder_state(holder: Holder | None) -> str | None:
 def draw_lane(lane: Lane, width: int) -> Cell:
     steps = list(map(_latest_holder, _by_step(lane, width)))
     shades = [_shade(holder, util_pct, lane.unused_below_pct) for holder, util_pct in steps]
-    labels, start = {}, 0
+    labels = {}
+    start = 0
     for (_, name), run in groupby(steps, lambda step: (step[0], _name(*step))):
         length = len(list(run))
         room = length if start + length == width else length - 1  # names must not run together
@@ -57,7 +58,7 @@ def draw_lane(lane: Lane, width: int) -> Cell:
 
 
 def draw_axis(lane: Lane, width: int) -> Cell:
-    """The cursor's time is written over the others."""
+    """Draws the time axis, with the cursor's time written over any label in its way."""
     past = lane.past
     if lane.cursor is None:
         return time_axis(past.start, past.end, width, "head")
@@ -78,7 +79,10 @@ def _step_of(lane: Lane, time: float, width: int) -> int:
 
 
 def _by_step(lane: Lane, width: int) -> list[list[Stretch]]:
-    """Where two stretches meet in a step, it belongs to the later one."""
+    """Returns the stretches that overlap each of the `width` steps of time, in order.
+
+    Where two stretches meet in a step, the step is drawn for the later one.
+    """
     steps: list[list[Stretch]] = [[] for _ in range(width)]
     for stretch in lane.stretches():
         first, last = _step_of(lane, stretch.start, width), _step_of(lane, stretch.end, width)
@@ -88,13 +92,14 @@ def _by_step(lane: Lane, width: int) -> list[list[Stretch]]:
 
 
 def _latest_holder(stretches: Sequence[Stretch]) -> tuple[Holder | None, float | None]:
-    """With the mean of that holder's own samples."""
+    """Returns the last holder in these stretches, and the mean utilisation of its own samples."""
     holder = stretches[-1].holder if stretches else None
     return holder, mean(each.util_pct for each in stretches if each.holder == holder)
 
 
 def _shade(holder: Holder | None, util_pct: float | None, unused_below_pct: float) -> Segment:
-    state, shade = holder_state(holder), heat.shade(util_pct, unused_below_pct)
+    state = holder_state(holder)
+    shade = heat.shade(util_pct, unused_below_pct)
     if holder and state == "used":
         return _UNUSED_BY_UNKNOWN_HOLDER if holder.inferred and shade == heat.UNUSED else shade
     if util_pct and state != "down":

@@ -1,4 +1,4 @@
-"""This node's GPUs, with their processes beneath."""
+"""The view of this node's GPUs, with their processes beneath."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -49,7 +49,10 @@ def node_summary(state: ClusterState, brief: bool = False) -> Cell:
 
 
 def _top_processes(gpus: Sequence[HeldGpu], context: RenderContext) -> list[Cell]:
-    """Where not all fit, each GPU's largest process comes before any GPU's second."""
+    """Draws the GPUs' processes, and utilisation graphs in any room that is left.
+
+    If not all processes fit, each GPU's largest is kept before any GPU's second largest.
+    """
     on_them = processes_on(gpus)
     rows = context.scope.filter.only("user", "job").apply(PROCESSES.columns, on_them)
     if not rows:
@@ -69,7 +72,7 @@ def _top_processes(gpus: Sequence[HeldGpu], context: RenderContext) -> list[Cell
 
 
 def _utilisation(gpus: Sequence[HeldGpu], width: int, room: int) -> list[Cell]:
-    """A graph for each card, in lines that would otherwise stay empty."""
+    """Draws a utilisation graph for each card, or nothing if `room` lines are too few."""
     cards = [gpu for gpu in gpus if gpu.reading.util_pct is not None or gpu.reading.fault]
     if room < least_height(len(cards), width):
         return []
@@ -77,7 +80,8 @@ def _utilisation(gpus: Sequence[HeldGpu], width: int, room: int) -> list[Cell]:
 
 
 def _series(gpu: HeldGpu) -> Series:
-    trace, tone = points(gpu.reading, "util_pct"), gpu.trouble or "util"
+    trace = points(gpu.reading, "util_pct")
+    tone = gpu.trouble or "util"
     note = badge(gpu.findings[0]) if gpu.findings else cell(" ".join(gpu.users), "dim")
     zero_tone = "warn" if gpu.is_held else "dim"
     return Series(f"GPU {gpu.reading.label}", [trace], 100, format_percent, tone, note, zero_tone)

@@ -1,4 +1,4 @@
-"""The page of one of this node's GPUs."""
+"""The details page of one of this node's GPUs."""
 
 from collections.abc import Sequence
 
@@ -51,7 +51,8 @@ def xid_lines(gpus: Sequence[NamedGpu], width: int) -> list[Cell]:
 
 
 def _lines(gpu: HeldGpu, context: RenderContext) -> list[Cell]:
-    reading, width = gpu.reading, context.width
+    reading = gpu.reading
+    width = context.width
     health = reading.health
     known: list[Fact] = [
         ("Model", model_name(reading.name)),

@@ -1,4 +1,4 @@
-"""How GPUs stand: one's state, and counts of those in trouble."""
+"""Draws a GPU's state, and the counts of the GPUs that are in trouble."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ def state_cell(state: str | None) -> Cell:
 
 
 def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
-    """For a heading, since the rows themselves may be out of sight."""
+    """Draws the counts of sick, hung, idle and down GPUs.
+
+    They go in a heading, since the rows themselves may be scrolled out of sight.
+    """
     states = Counter(gpu.state for gpu in gpus)
     in_trouble = [gpu for gpu in gpus if gpu.findings]
     counts = (

@@ -1,4 +1,4 @@
-"""Each GPU's past."""
+"""The timeline view: who held each GPU over time, and how busy it was."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -30,7 +30,8 @@ from gpuview.views.needs import (
 from gpuview.views.status import how_to_get_utilisation
 from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
-PIPED_WIDTH, WHEN_WIDTH = 100, 25
+PIPED_WIDTH = 100
+WHEN_WIDTH = 25
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
@@ -51,7 +52,8 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
 
 def _rows(state: ClusterState, scope: Scope) -> list[Lane]:
     pasts = node_pasts(state.nodes, state.past, state.frames, state.now, scope.timeline_s)
-    unused_below_pct, cursor = state.settings.idle_below_pct, scope.timeline_cursor
+    unused_below_pct = state.settings.idle_below_pct
+    cursor = scope.timeline_cursor
     return [
         Lane(past, at, unused_below_pct, cursor) for past in pasts for at in range(len(past.gpus))
     ]
@@ -69,7 +71,9 @@ def _summary(lanes: Sequence[Lane], context: RenderContext) -> Cell:
 def _in_words(stretch: Stretch | None, lane: Lane, state: ClusterState) -> Cell:
     if not stretch or (stretch.holder is None and stretch.util_pct is None):
         return cell("nothing is known", "dim")
-    holder, util_pct, node = stretch.holder, stretch.util_pct, lane.past.node
+    holder = stretch.holder
+    util_pct = stretch.util_pct
+    node = lane.past.node
     is_held = holder_state(holder) == "used"
     busy = cell("no reading" if is_held else "", "dim")
     if util_pct is not None and (is_held or util_pct or not holder):
@@ -96,7 +100,8 @@ def _title(lane: Lane) -> str:
 
 
 def _page_lines(lane: Lane, context: RenderContext) -> list[Cell]:
-    width, lines = context.width, []
+    width = context.width
+    lines = []
     points = [(sample.time, sample.util_pct) for sample in lane.samples]
     if (series := Series("Util", [points], 100, format_percent, "util")).has_values:
         lines = [*graphs_within([series], width, context.height // 2), ()]

@@ -1,4 +1,4 @@
-"""A row for each GPU, and a cell for each step of time."""
+"""The timeline's table: a row for each GPU, and a character for each step of time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,8 @@ from gpuview.views.cluster_column import cluster_column
 from gpuview.views.gpus.heat_map import draw_axis, draw_lane, holder_state
 from gpuview.views.gpus.states import state_cell
 
-WIDEST, WIDEST_NAME = 400, 16
+WIDEST = 400
+WIDEST_NAME = 16
 
 
 def _node(lane: Lane, _width: int) -> Cell:
@@ -25,7 +26,8 @@ def _node(lane: Lane, _width: int) -> Cell:
 
 
 def _now(lane: Lane, _width: int) -> Cell:
-    gpu, util_pct = lane.gpu, lane.gpu.reading.util_pct
+    gpu = lane.gpu
+    util_pct = lane.gpu.reading.util_pct
     if gpu.state == "used" and gpu.trouble == "bad" and (gpu.is_sick or gpu.is_hung):
         return cell("sick" if gpu.is_sick else "hung", "bad-badge")
     if gpu.state != "used":
@@ -105,7 +107,7 @@ TIMELINE = Table(
         Column[Lane](
             "util_pct",
             "Mean util",
-            help="Its mean utilisation in this time",
+            help="Its mean utilisation over the time shown",
             value=lambda lane: mean(s.util_pct for s in lane.samples),
             type=column_types.PERCENT,
             aliases=("util",),

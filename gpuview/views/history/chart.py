@@ -1,4 +1,4 @@
-"""The lines above a history: whose runs and when, and their GPU-hours over time."""
+"""Draws the lines above a history: whose runs it covers and when, and a chart of GPU-hours."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,8 @@ from gpuview.text.charts import category, stacked_graph
 from gpuview.views.history.columns import HISTORY
 from gpuview.views.view import RenderContext
 
-WIDEST_DAY, MOST_LAYERS = 24, 6
+WIDEST_DAY = 24
+MOST_LAYERS = 6
 
 
 def _loaded_window(context: RenderContext) -> Span | None:
@@ -47,8 +48,13 @@ def scope_line(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
 
 
 def _layers(runs: Sequence[JobRow], context: RenderContext) -> dict[str, Mapping[date, float]]:
-    """By the first field that is no time, the largest first. The smallest are taken together."""
-    by, by_cluster = context.group_by, context.state.settings.has_several_clusters
+    """Returns the daily GPU-hours of each layer of the chart, the largest layer first.
+
+    Layers follow the first grouping field that is not a period of time, or else the GPU type. The
+    smallest layers are merged into one.
+    """
+    by = context.group_by
+    by_cluster = context.state.settings.has_several_clusters
     field = next((name for name in (by or "").split(",") if name not in TIME_GROUPINGS), None)
     layers = {
         " ".join(filter(None, each.names if by_cluster else [each.name]))
@@ -67,14 +73,18 @@ def _layers(runs: Sequence[JobRow], context: RenderContext) -> dict[str, Mapping
 
 
 def usage_chart(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
-    """GPU-hours a day. Where the days outnumber the columns, a column is the mean of several."""
+    """Draws a chart of GPU-hours per day.
+
+    If days outnumber columns, a column shows the mean of several.
+    """
     window = _loaded_window(context)
     layers = _layers(runs, context) if window and context.height >= 16 else {}
     if not window or not layers:
         return scope_line(runs, context)
     first = date.fromtimestamp(window.start) if window.start else min(map(min, layers.values()))
     count = (date.fromtimestamp(window.end - 1) - first).days + 1
-    days, names = [first + timedelta(days=n) for n in range(count)], list(layers)
+    days = [first + timedelta(days=n) for n in range(count)]
+    names = list(layers)
     together = math.ceil(len(days) / context.width)
     spans = [days[at : at + together] for at in range(0, len(days), together)]
     bars = [
@@ -82,8 +92,10 @@ def usage_chart(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
         for span in spans
     ]
     if not context.colour:  # nothing would tell the layers apart
-        bars, names = [[sum(bar)] for bar in bars], []
-    top, each = max(map(sum, bars)), min(WIDEST_DAY, context.width // len(bars))
+        bars = [[sum(bar)] for bar in bars]
+        names = []
+    top = max(map(sum, bars))
+    each = min(WIDEST_DAY, context.width // len(bars))
     gap = " " if each > 1 else ""
     graph = [
         tuple(

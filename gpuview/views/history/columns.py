@@ -21,7 +21,10 @@ def _types_of(groups: Iterable[Runs]) -> set[str]:
 
 
 def _drawn_by_type(groups: Sequence[Runs]) -> tuple[Column[Runs], ...]:
-    """None where each group has one type, which its name then tells."""
+    """Returns a column of GPU-hours for each GPU type.
+
+    Returns no columns if each group has only one type, which its name already shows.
+    """
 
     def column(gpu_type: str) -> Column[Runs]:
         return Column[Runs](
@@ -40,7 +43,10 @@ def _drawn_by_type(groups: Sequence[Runs]) -> tuple[Column[Runs], ...]:
 
 
 def type_columns(rows: Sequence[Any], context: RenderContext) -> list[Column[Any]]:
-    """A run's GPUs, or a group's GPU-hours. All of today's types are there, used or not."""
+    """Returns a column for each GPU type, with a run's GPUs or a group's GPU-hours of that type.
+
+    Every type that the cluster has today gets a column, whether it was used or not.
+    """
     is_grouped = context.group_by is not None
     key = "gpu_hours" if is_grouped else "gpus"
 
@@ -62,7 +68,10 @@ def type_columns(rows: Sequence[Any], context: RenderContext) -> list[Column[Any
 
 
 def _of_type(row: JobRow, wanted: Filter) -> JobRow:
-    """Under type:h100, a run that also had A100s counts only its H100s."""
+    """Returns the row with only the GPU types that the filter admits.
+
+    Under type:h100, a run that also had A100s counts only its H100s.
+    """
     if len(row.job.gpus_by_type) < 2:
         return row
     admits = partial(wanted.admits, "type", column_types.GPU_TYPE)

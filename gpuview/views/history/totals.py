@@ -1,4 +1,7 @@
-"""The totals of a group of runs. Each comes from sums, so that a long history need not be kept."""
+"""The columns of totals for a group of runs.
+
+Each total comes from sums, so that a long history need not be kept in memory.
+"""
 
 import math
 from array import array
@@ -42,7 +45,11 @@ def _failed_gpu_hours(row: JobRow) -> float | None:
 
 
 def _job_hashes(rows: Sequence[JobRow]) -> "array[int]":
-    """Unlike a count, these add up where a job has runs in several parts; a million take 8 MB."""
+    """Returns a hash for each distinct job, from which the jobs are counted.
+
+    Unlike counts, hashes can be merged when a job has runs in several parts of the history. A
+    million of them take 8 MB.
+    """
     return array(
         "q", set(map(hash, map(attrgetter("job.scheduler", "job.cluster", "job.id"), rows)))
     )
@@ -68,7 +75,10 @@ def _coverage_pct(group: Runs) -> float | None:
 
 
 def _waits(rows: Sequence[JobRow]) -> "array[float]":
-    """Once for each run, and only in the period in which it started."""
+    """Returns how long each run waited from becoming eligible to starting.
+
+    A run counts once, and only in the period in which it started.
+    """
     waits = {
         (job.raw_id, job.cluster, job.start): job.start - job.eligible
         for job, counted in map(attrgetter("job", "counted"), rows)
@@ -78,9 +88,12 @@ def _waits(rows: Sequence[JobRow]) -> "array[float]":
 
 
 def _percentiles(waits: "array[float]") -> Mapping[int, float]:
-    """Between two waits, in proportion."""
-    in_order, found = sorted(waits), {}
-    for pct in (50, 90) if waits else ():
+    """Returns the 50th and 90th percentiles of the waits, interpolated linearly."""
+    if not waits:
+        return {}
+    in_order = sorted(waits)
+    found = {}
+    for pct in (50, 90):
         at, rest = divmod((len(waits) - 1) * pct, 100)
         low, high = (max(0, in_order[min(each, len(waits) - 1)]) for each in (at, at + 1))
         found[pct] = low + (high - low) * rest / 100
@@ -92,7 +105,10 @@ def _wait(pct: int) -> Figure:
 
 
 def _costs(rows: Sequence[JobRow]) -> float | None:
-    """NaN, which any further sum keeps, where a type has no rate."""
+    """Returns the total cost of the rows.
+
+    It is NaN if a GPU type has no rate, so that any further sum is unknown too.
+    """
     costs = (usage.cost(row) for row in rows if row.rates and usage.gpu_hours(row) is not None)
     return known_total(math.nan if each is None else each for each in costs)
 
@@ -122,12 +138,16 @@ def _down(group: Runs) -> float | None:
 
 
 def _others_hours(rows: Sequence[JobRow]) -> float:
-    """Only Slurm's capacity is known."""
+    """Returns the GPU-hours of other schedulers' runs.
+
+    Occupancy leaves them out, since only Slurm's capacity is known.
+    """
     return sum(usage.gpu_hours(row) or 0 for row in rows if row.job.scheduler != SLURM.name)
 
 
 def _occupancy_pct(group: Runs) -> float | None:
-    hours, others = _gpu_hours(group), group.total(_others_hours)
+    hours = _gpu_hours(group)
+    others = group.total(_others_hours)
     return None if hours is None else percent(hours - others, _capacity(group))
 
 
@@ -178,7 +198,7 @@ TOTALS = (
     _total(
         "occupancy_pct",
         "Occupied",
-        "Its GPU-hours, of all that there were",
+        "Its GPU-hours as a share of the capacity",
         _occupancy_pct,
         1,
         type=column_types.PERCENT,
@@ -187,13 +207,21 @@ TOTALS = (
     _total(
         "down_pct",
         "Down",
-        "GPU-hours of nodes that were down or drained, of all that there were",
+        "GPU-hours of down or drained nodes, as a share of the capacity",
         lambda group: percent(_down(group), _capacity(group)),
         2,
         type=column_types.PERCENT,
     ),
-    _total("capacity_gpu_hours", "Capacity", "All GPU-hours that there were", _capacity, None),
-    _total("down_gpu_hours", "Down GPU-h", "Those of nodes that were down or drained", _down, None),
+    _total(
+        "capacity_gpu_hours",
+        "Capacity",
+        "The GPU-hours of all nodes, whether used, free or down",
+        _capacity,
+        None,
+    ),
+    _total(
+        "down_gpu_hours", "Down GPU-h", "GPU-hours of nodes that were down or drained", _down, None
+    ),
     _total(
         "wait_median_s",
         "Wait",
@@ -205,7 +233,7 @@ TOTALS = (
     _total(
         "wait_p90_s",
         "Wait 90%",
-        "Nine in ten of them waited no longer",
+        "The 90th percentile of the wait, from eligible to started",
         _wait(90),
         3,
         type=column_types.DURATION,
@@ -229,7 +257,7 @@ TOTALS = (
     _total(
         "energy_j",
         "Energy",
-        "Of the runs that have a figure",
+        "Energy used, summed over the runs that report it",
         _sum(usage.counted_energy_j),
         6,
         type=column_types.ENERGY,

@@ -29,6 +29,8 @@ def _used_of(
     kind: ColumnType,
     priority: int,
 ) -> tuple[Column[NodeUse], ...]:
+    """Returns two columns for a resource: its total, drawn as used/total, and the amount used."""
+
     def draw(use: NodeUse, _width: int) -> Cell:
         part, whole = used(use.node), total(use.node)
         if not whole:
@@ -41,7 +43,7 @@ def _used_of(
         Column[NodeUse](
             keys[0],
             heading,
-            help="What jobs hold, of all",
+            help="The amount allocated to jobs / the node's total",
             value=lambda use: total(use.node),
             type=kind,
             priority=priority,
@@ -50,7 +52,7 @@ def _used_of(
         Column[NodeUse](
             keys[1],
             f"{heading} used",
-            help="What jobs hold",
+            help="The amount allocated to jobs",
             value=lambda use: used(use.node),
             type=kind,
         ),
@@ -74,7 +76,7 @@ ALL_NODES = replace(
         _shared("node", ALWAYS),
         replace(
             _shared("state", ALWAYS),
-            help="The scheduler's",
+            help="The node's state in the scheduler",
             draw=None,
             tone=lambda use: "" if use.node.in_service else "bad",
             filter_value=None,
@@ -126,7 +128,7 @@ def _needs(state: ClusterState, _scope: Scope) -> Needs:
 
 
 def _below(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
-    """What needs a look, in full."""
+    """Draws the nodes' warnings in full, and notes on stranded GPUs and reservations."""
     findings = (
         each._replace(message=f"{use.node.name}: {each.message}")
         for use in uses

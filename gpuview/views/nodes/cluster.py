@@ -1,4 +1,4 @@
-"""Where GPUs are free: totals by type, and a row for each node."""
+"""The cluster view, which shows where GPUs are free: totals by type, and a row for each node."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ from gpuview.views.view import Page, RenderContext, Scope, View
 
 PREEMPTION = "More may be had: a job of yours could preempt some that run."
 RECENT_JOBS = roles.PAST_JOBS.request(WINDOW_S, once=True)
-# What I could get does not depend on who runs where, so the totals pass over these fields.
+# What I could get does not depend on who runs where, so the totals ignore these filter fields.
 WHOSE = "user", "users", "job", "jobs"
 
 _GPUS_OF_A_NODE = CLUSTER_GPUS.without("node")
@@ -64,8 +64,9 @@ def stranded_in_words(uses: Sequence[NodeUse]) -> Cell:
 
 
 def reservation_lines(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
-    """Of those nodes. Maintenance comes first, and then what starts first."""
-    now, names = context.state.now, {use.node.name for use in uses}
+    """Draws a line for each reservation on these nodes: maintenance first, then by start time."""
+    now = context.state.now
+    names = {use.node.name for use in uses}
     listed = (
         each for answers in context.state.schedule.schedulers for each in answers.reservations
     )
@@ -78,7 +79,10 @@ def reservation_lines(uses: Sequence[NodeUse], context: RenderContext) -> list[C
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
-    """A day of everybody's runs is read only for a question about findings, or a node's page."""
+    """Returns the sources that the cluster view needs.
+
+    A day of everybody's runs is read only for a filter on findings, or for a node's page.
+    """
     rules = roles.PARTITIONS, roles.LIMITS, roles.RESERVATIONS, roles.NODE_DETAILS
     is_known = state.snapshots.first(roles.PAST_JOBS, WINDOW_S).status != "loading"
     is_asked = not scope.is_typing and scope.filter.only("finding", "findings")
@@ -95,14 +99,16 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
 
 
 def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
-    state, scope = context.state, context.scope
+    state = context.state
+    scope = context.scope
     if scope.filter.only(*WHOSE):
         wanted = scope.filter.without(*WHOSE)
         uses = select(NODES, node_rows(state, scope), wanted, Sort(), None).rows
     totals = type_totals(uses, state.waiting, state.settings.has_several_clusters)
     if not totals:
         return []
-    room, note = max(1, context.height // 3 - 1), next(iter(how_to_get_utilisation(state)), ())
+    room = max(1, context.height // 3 - 1)
+    note = next(iter(how_to_get_utilisation(state)), ())
     if any(each.may_preempt for each in totals):
         note = cell(PREEMPTION, "dim")
     if len(totals) > room:
@@ -118,7 +124,8 @@ def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
 def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
     if not uses:
         return ()
-    free, untyped = sum(use.free for use in uses), context.state.waiting.untyped_gpus_wanted
+    free = sum(use.free for use in uses)
+    untyped = context.state.waiting.untyped_gpus_wanted
     where = " on these nodes" if context.scope.filter.only(*WHOSE) else ""
     count = cell(f"{free} free of {sum(len(use.gpus) for use in uses)}{where}")
     wanted = f"jobs want {column_types.SHARE.format(untyped)} of any type" if untyped else ""
@@ -136,7 +143,8 @@ def _preview(use: NodeUse) -> Cell:
 
 
 def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
-    width, me = context.width, context.state.me
+    width = context.width
+    me = context.state.me
     left_out = ["node", "jobs", "users", "findings", *hidden_page_fields(context.state.settings)]
     left_out += ["reason", "reason_by", "reason_at"] if not use.node.in_service else []
     left_out += [] if use.available else ["available_for_s"]

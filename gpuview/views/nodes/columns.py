@@ -1,4 +1,4 @@
-"""A row for each node, with what I could get of its GPUs."""
+"""The node table: a row for each node, with how many of its GPUs I could get."""
 
 import math
 from collections import Counter
@@ -112,12 +112,15 @@ def node_state(use: NodeUse, _width: int = 0) -> Cell:
         return cell(use.obstacle, "warn")
     if (fit := _shortest_fit(use)) and (note := fit.ends_with):
         return cell(note, "dim")
-    # Here 'idle' means a GPU that is held for nothing, so Slurm's word is not used.
+    # In gpuview 'idle' means a GPU that is held but unused, so Slurm's 'idle' becomes 'empty'.
     return cell("reserved" if node.reserved else node.state.replace("idle", "empty"), "dim")
 
 
 def _states(use: NodeUse) -> tuple[str, ...]:
-    """Slurm's 'idle' is left out: here that word means a GPU that is held for nothing."""
+    """Returns the states of the node and its GPUs, for the filter to match.
+
+    Slurm's 'idle' is left out, because in gpuview that word means a GPU that is held but unused.
+    """
     words = (word for word in use.node.state.split(", ") if word != "idle")
     return (*words, *(gpu.state for gpu in use.gpus if gpu.state))
 
@@ -130,6 +133,7 @@ def _trouble(use: NodeUse) -> Severity | None:
 
 
 def _lacks_evidence(use: NodeUse, wanted: Sequence[str]) -> bool:
+    """Returns whether a `wanted` finding might apply to the node but could not be checked."""
     found = {word for each in use.findings for word in (each.kind, each.severity)}
     kinds = {
         kind for word in wanted for kind in _KINDS_BY_SEVERITY.get(word.lower(), [word.lower()])
@@ -138,7 +142,10 @@ def _lacks_evidence(use: NodeUse, wanted: Sequence[str]) -> bool:
 
 
 def only_wanted_types(use: NodeUse, wanted: Filter) -> NodeUse:
-    """Under type:a100, a node that also has V100s counts only its A100s."""
+    """Returns the node with only the GPU types that the filter admits.
+
+    Under type:a100, a node that also has V100s counts only its A100s.
+    """
     kept = [
         gpu_type for gpu_type in use.types if wanted.admits("type", column_types.GPU_TYPE, gpu_type)
     ]
@@ -196,7 +203,7 @@ NODES = Table(
         Column[NodeUse](
             "available_for_s",
             "For",
-            help="The longest time limit with which that job would start now",
+            help="The longest time limit with which a job on those GPUs would start now",
             value=_lasts_s,
             type=column_types.DURATION,
             priority=ALWAYS,
@@ -231,7 +238,7 @@ NODES = Table(
         Column[NodeUse](
             "cpus_free",
             "CPU free",
-            help="CPUs that no job has been given, of all",
+            help="Unallocated CPUs / all CPUs",
             value=lambda n: n.node.cpus_free,
             type=column_types.COUNT,
             priority=1,
@@ -261,7 +268,7 @@ NODES = Table(
         Column[NodeUse](
             "features",
             "Features",
-            help="For --constraint",
+            help="The node's features, which --constraint selects",
             value=lambda n: n.node.features,
             type=column_types.WORDS,
             priority=5,
@@ -319,7 +326,7 @@ NODES = Table(
         Column[NodeUse](
             "reason_at",
             "Since",
-            help="When that was",
+            help="When it was taken out of service",
             value=lambda n: n.node.reason_at if n.node.reason else None,
             type=column_types.TIME,
         ),

@@ -17,7 +17,7 @@ from gpuview.views.view import Printed, RenderContext, Scope, View
 
 
 def free_by_type(state: ClusterState, scope: Scope) -> list[TypeTotals]:
-    """Totals over the nodes that the filter keeps."""
+    """Returns the totals for each GPU type, over the nodes that the filter keeps."""
     wanted = FREE_VIEW.split_filter(scope.filter)[1]
     nodes = select(NODES, CLUSTER_VIEW.rows(state, scope), wanted, Sort(), None).rows
     return type_totals(nodes, state.waiting, state.settings.has_several_clusters, scope.job_time_s)
@@ -50,7 +50,10 @@ def _below(rows: Sequence[TypeTotals], context: RenderContext) -> list[Cell]:
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
-    """Which job has which GPU costs as much as the queue itself, and only a filter may need it."""
+    """Returns the cluster view's needs, without the jobs' GPU indices unless a filter uses them.
+
+    Reading which job has which GPU costs as much as reading the queue itself.
+    """
     needs = CLUSTER_VIEW.needs(state, scope)
     if scope.filter.only("user", "users", "job", "jobs", "state", "util", "util_pct"):
         return needs

@@ -1,4 +1,4 @@
-"""A row for each of Grid Engine's hosts."""
+"""The table with a row for each of Grid Engine's hosts."""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,8 +17,11 @@ from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join
 from gpuview.text.charts import stacked
 from gpuview.views.jobs.sge_columns import SGE_JOBS
 
-GOOD_EFFICIENCY_PCT, MIDDLING_EFFICIENCY_PCT = 66, 33
-USED, SET_ASIDE, CLOSED = ("━", "util"), ("═", "low"), ("x", "dim")
+GOOD_EFFICIENCY_PCT = 66
+MIDDLING_EFFICIENCY_PCT = 33
+USED = ("━", "util")
+SET_ASIDE = ("═", "low")
+CLOSED = ("x", "dim")
 HOSTS_LEGEND = (
     (cell(*USED), "used"),
     (cell(*SET_ASIDE), "reserved or unused"),
@@ -89,7 +92,7 @@ def _host(use: HostUse, width: int) -> Cell:
 
 
 def jobs_by_user(use: HostUse, _width: int = 0) -> Cell:
-    """Such as 'alice 16@0 3×4@-100': each job's slots here, and its priority."""
+    """Draws each job's slots on this host and its priority, by user: 'alice 16@0 3×4@-100'."""
     slots: Counter[str] = Counter()
     for job, share in use.holdings:
         slots[job.id] += share.slots if share.host == use.host.name else 0
@@ -110,7 +113,7 @@ def jobs_by_user(use: HostUse, _width: int = 0) -> Cell:
 
 
 def _only_their_jobs(use: HostUse, wanted: Filter) -> HostUse:
-    """With a user, job or queue filter, a host's used figures count only those jobs."""
+    """Returns the host's use by only the jobs that match the filter's user, job and queue terms."""
     terms = wanted.only("user", "job", "queue", "partition")
     if not terms:
         return use
@@ -266,7 +269,7 @@ HOSTS = Table(
         Column[HostUse](
             "users",
             "Users",
-            help="Their owners",
+            help="The owners of the jobs on it",
             value=lambda h: tuple(dict.fromkeys(j.user for j in h.jobs)),
             type=column_types.USERS,
             aliases=("user",),

@@ -1,4 +1,4 @@
-"""Grid Engine's hosts."""
+"""The view and the report of Grid Engine's hosts."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A row for each type of GPU: how many I could get, and how many are used and wanted."""
+"""The table of GPU types: how many of each I could get, and how many are used and wanted."""
 
 from dataclasses import replace
 
@@ -82,7 +82,7 @@ FREE = Table(
         Column[TypeTotals](
             "available_for_s",
             "For",
-            help="The longest time limit that they all fit",
+            help="The longest time limit with which you could get all the available GPUs",
             value=lambda t: t.available_for_s,
             type=column_types.DURATION,
             priority=ALWAYS,
@@ -141,7 +141,7 @@ FREE = Table(
         Column[TypeTotals](
             "may_preempt",
             "Preempt",
-            help="More may be had, as your job could preempt others",
+            help="Whether your job could get more GPUs by preempting others",
             value=lambda t: t.may_preempt,
             type=column_types.FLAG,
         ),

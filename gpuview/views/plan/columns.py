@@ -1,4 +1,4 @@
-"""A row for each way to run a job."""
+"""The plan's table: a row for each partition and GPU type that could run the job."""
 
 from gpuview.analysis.placement.changes import Change
 from gpuview.analysis.placement.plan import PlanRow
@@ -61,7 +61,7 @@ PLAN = Table(
         Column[PlanRow](
             "start_estimate",
             "Starts",
-            help="Now, never, or ~ an estimate, for which every job runs to its time limit",
+            help="Now, never, or ~ an estimate that assumes jobs run to their time limits",
             value=lambda row: row.start and row.start.time,
             type=column_types.TIME,
             priority=ALWAYS,
@@ -103,14 +103,14 @@ PLAN = Table(
         Column[PlanRow](
             "options",
             "Options",
-            help="For sbatch or srun",
+            help="The options to give to sbatch or srun",
             value=options_of,
             type=column_types.TEXT,
         ),
         Column[PlanRow](
             "change_options",
             "With the change",
-            help="The options with that change",
+            help="The options for sbatch or srun, with the suggested change",
             value=lambda row: options_of(row, row.changes[0]) if row.changes else None,
             type=column_types.TEXT,
         ),

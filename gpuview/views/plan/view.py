@@ -1,4 +1,4 @@
-"""Where a job would start soonest."""
+"""The plan view, which shows where a job would start soonest."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ def _job_row(state: ClusterState, scope: Scope) -> JobRow | None:
 
 
 def _query(state: ClusterState, scope: Scope) -> PlanQuery | None:
-    """Returns None until the job that it is about, if any, has been looked up."""
+    """Returns the plan's query, or None while the job to be planned has not been looked up."""
     if not _job_scope(scope):
         return PlanQuery(scope.plan_options, scope.plan_subject)
     row = _job_row(state, scope)
@@ -59,7 +59,8 @@ def _request(state: ClusterState, scope: Scope) -> PlanRequest | None:
 def _needs(state: ClusterState, scope: Scope) -> Needs:
     nodes, *rules = (role.request(scheduler=SLURM.name) for role in RULES)
     rules.append(roles.QUEUE.request(QueueQuery(with_indices=False), scheduler=SLURM.name))
-    about, query = _job_scope(scope), _query(state, scope)
+    about = _job_scope(scope)
+    query = _query(state, scope)
     asked = [] if query is None else [roles.PLAN_REQUEST.request(query)]
     lookups = lookup_requests(state, about) if about else []
     if row := _job_row(state, scope):
@@ -75,7 +76,8 @@ def _rows(state: ClusterState, scope: Scope) -> Sequence[PlanRow]:
 
 
 def _request_in_words(context: RenderContext) -> Cell:
-    subject, request = context.scope.plan_subject, _request(context.state, context.scope)
+    subject = context.scope.plan_subject
+    request = _request(context.state, context.scope)
     name = f"Job {subject}" if subject and is_job_id(subject) else os.path.basename(subject or "")
     if not request:
         return cell(name, "bold")
@@ -109,7 +111,7 @@ def _to_paste(label: str, options: str, width: int, tone: str = "") -> list[Cell
 
 
 def _is_as_submitted(row: PlanRow, context: RenderContext) -> bool:
-    """Returns whether the job that waits can start in this way already, with no other options."""
+    """Returns whether this row is how the pending job was already submitted."""
     waiting = _job_row(context.state, context.scope) if row.request.waiting_job else None
     if not waiting or context.scope.plan_options:
         return False
@@ -119,7 +121,8 @@ def _is_as_submitted(row: PlanRow, context: RenderContext) -> bool:
 
 
 def _page_lines(row: PlanRow, context: RenderContext) -> list[Cell]:
-    width, is_as_submitted = context.width, _is_as_submitted(row, context)
+    width = context.width
+    is_as_submitted = _is_as_submitted(row, context)
     if row.starts_now and is_as_submitted:
         return wrap(cell(FITS_AS_IT_IS, "good"), width)
     if row.starts_now:
@@ -146,7 +149,8 @@ def _preview(row: PlanRow, context: RenderContext) -> list[Cell]:
 def _printed_advice(rows: Sequence[PlanRow], context: RenderContext) -> list[Cell]:
     if not rows:
         return []
-    soonest, width = min(rows, key=lambda row: row.rank), context.width
+    soonest = min(rows, key=lambda row: row.rank)
+    width = context.width
     lines: list[Cell] = [()]
     if soonest.can_start and _is_as_submitted(soonest, context):
         lines += wrap(cell(FITS_AS_IT_IS if soonest.starts_now else WAITS_IN_THE_BEST_PLACE), width)
@@ -166,7 +170,8 @@ def _printed_advice(rows: Sequence[PlanRow], context: RenderContext) -> list[Cel
 
 
 def _missing(state: ClusterState, scope: Scope) -> Iterator[str]:
-    about, query = _job_scope(scope), _query(state, scope)
+    about = _job_scope(scope)
+    query = _query(state, scope)
     if about and query is None:
         yield next(missing_jobs(state, about), "only Slurm's jobs can be planned")
     elif query is not None and state.plans.get(query) == []:

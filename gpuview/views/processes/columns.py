@@ -1,4 +1,4 @@
-"""A row for each process on each GPU, or for every process of this host."""
+"""The process table: a row for each process on each GPU, or for every process of this host."""
 
 from gpuview.analysis.gpus.held_gpu import ProcessRow
 from gpuview.model.finding import worst_trouble
@@ -40,7 +40,10 @@ def _alert(row: ProcessRow, _width: int) -> Cell:
 
 
 def _distinct(group: Group[ProcessRow]) -> list[Process]:
-    """A process on several GPUs has several rows, and only one CPU figure."""
+    """Returns the group's processes, each once.
+
+    A process on several GPUs has several rows, but only one CPU figure.
+    """
     return list({row.process_key: process_of(row) for row in group.rows}.values())
 
 
@@ -215,7 +218,7 @@ PROCESSES = Table(
         Column[Group[ProcessRow]](
             "processes",
             "Processes",
-            help="How many they are",
+            help="The number of processes in the group",
             value=lambda g: len(_distinct(g)),
             type=column_types.COUNT,
             priority=ALWAYS,
@@ -248,4 +251,4 @@ PROCESSES = Table(
     csv_last=("node",),
 )
 
-PROCESSES_OF_A_GPU = PROCESSES.without("alert")  # beneath that GPU, which tells it already
+PROCESSES_OF_A_GPU = PROCESSES.without("alert")  # the GPU's own row shows the alert

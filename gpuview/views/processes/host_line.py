@@ -1,4 +1,4 @@
-"""This host's CPU, memory and load in one line."""
+"""Draws this host's CPU use, memory and load in one line."""
 
 from collections.abc import Sequence
 

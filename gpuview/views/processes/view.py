@@ -1,4 +1,4 @@
-"""The processes on the GPUs of this node and of the ssh hosts, or all of this node's."""
+"""The process views: those on the GPUs of this node and the ssh hosts, or all of this node's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
 
 def _on_ssh_hosts(state: ClusterState) -> list[list[ProcessRow]]:
-    """For each host that answers, except this one."""
+    """Returns the GPU processes of each ssh host that answers, except this host."""
     sources = (state.remote.get(each, {}) for each in state.snapshots.of(roles.HOST_READINGS))
     return [
         [row for gpu in gpus for row in gpu.processes]
@@ -65,10 +65,12 @@ def _sizes(samples: Sequence[ProcessSample]) -> Points:
 
 
 def _page_lines(row: ProcessRow, context: RenderContext) -> list[Cell]:
-    process, width = row.process or Process(0), context.width
+    process = row.process or Process(0)
+    width = context.width
     series = []
     if row.use and row.gpu:
-        on_gpu, total = row.use.samples, row.gpu.mem_total_bytes
+        on_gpu = row.use.samples
+        total = row.gpu.mem_total_bytes
         series += [
             Series("SM", [_loads(on_gpu)], 100, format_percent, "util"),
             Series("GPU memory", [_sizes(on_gpu)], total, format_gpu_memory, "memory"),
