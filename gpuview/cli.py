@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from gpuview import arguments, config
@@ -23,9 +24,10 @@ from gpuview.reports.commands import REPORTS, Options
 from gpuview.reports.log import print_log
 from gpuview.reports.output import Output, UsageError
 from gpuview.reports.printing import print_report
+from gpuview.reports.save import save_and_print
 from gpuview.reports.settings import as_toml
 from gpuview.reports.wait import wait
-from gpuview.sources import debug, ulimits
+from gpuview.sources import debug, files, ulimits
 from gpuview.sources.children import end_all
 from gpuview.sources.live import live_backend
 from gpuview.tables.filter import Filter, FilterError
@@ -34,9 +36,21 @@ from gpuview.views.tabs import tab_named
 from gpuview.views.view import Scope
 
 WRONG_USAGE = 2
+OWNERS_ALONE = 0o600
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
-_REPORT_ONLY = ("json", "csv", "no_header", "sort", "by", "parsable", "shown", "color", "check")
+_REPORT_ONLY = (
+    "json",
+    "csv",
+    "no_header",
+    "sort",
+    "by",
+    "parsable",
+    "shown",
+    "color",
+    "check",
+    "save",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -121,6 +135,9 @@ def run(argv: Sequence[str] | None) -> int:
             output, scope = output_of(options), scope_of(command, options, wanted, backend)
             if command == "wait":
                 return _wait(scope, output, backend)
+            if "save" in options:
+                write = partial(files.save, mode=OWNERS_ALONE)
+                return save_and_print(options["save"], write, scope, output, backend)
             return print_report(REPORTS[command].views(options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:

@@ -5,6 +5,7 @@ import sys
 from datetime import date, timedelta
 from typing import Any
 
+from gpuview.analysis.verdicts.judge import parts_for
 from gpuview.model.backend import Backend
 from gpuview.model.dates import date_reading, parse_date
 from gpuview.model.history_query import HistoryQuery
@@ -16,10 +17,12 @@ from gpuview.model.text import clean
 from gpuview.model.units import parse_time_limit
 from gpuview.reports.commands import SBATCH, Options
 from gpuview.reports.output import Output, UsageError
+from gpuview.reports.save import is_evidence, read_evidence
 from gpuview.schedulers.slurm.options import read_request
 from gpuview.tables.filter import Filter
 from gpuview.tables.filter_parser import checked
 from gpuview.views.catalogue import VOCABULARY, parse_filter
+from gpuview.views.findings import kinds_asked_for
 from gpuview.views.queries import about_jobs, history_query, queue_query
 from gpuview.views.view import Scope
 
@@ -90,7 +93,8 @@ def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
     for reading in readings:
         print(f"gpuview: {clean(reading)}", file=sys.stderr)
     me = None if "all_users" in options else backend.me
-    history = history_query(HistoryQuery(start=start, end=end), wanted, me)
+    needs_steps = "causes" in options or "steps" in parts_for(kinds_asked_for(wanted))
+    history = history_query(HistoryQuery(start=start, end=end, with_steps=needs_steps), wanted, me)
     return Scope(
         wanted,
         history,
@@ -101,11 +105,13 @@ def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
 
 
 def _scope_of_why(options: Options, wanted: Filter, backend: Backend) -> Scope:
-    """A file whose name reads as an id is given as ./4821."""
+    """Tells job ids, logs and saved evidence apart. A file named as an id is given as ./4821."""
     subjects = options.get("subjects", ())
-    files = (clean(os.path.abspath(each)) for each in subjects if not is_job_id(each))
+    paths = dict.fromkeys(os.path.abspath(each) for each in subjects if not is_job_id(each))
+    saved = [evidence for path in filter(is_evidence, paths) for evidence in read_evidence(path)]
+    logs = (clean(path) for path in paths if not is_evidence(path))
     scope = _scope({"start": "24h", **options}, wanted, backend)
-    scope = scope._replace(files=tuple(dict.fromkeys(files)))
+    scope = scope._replace(files=tuple(logs), saved=tuple(saved))
     if job_ids := list(filter(is_job_id, (*subjects, *wanted.wanted("job")))):
         return about_jobs(scope, job_ids, MOST_QUEUE_COMMANDS)
     return (

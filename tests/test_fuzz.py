@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.gpus.recorded import with_recorded_usage
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
-from gpuview.analysis.verdicts.evidence import Observed
-from gpuview.analysis.verdicts.judge import ended_findings
-from gpuview.analysis.verdicts.rule import running_findings
+from gpuview.analysis.verdicts.judge import judge
+from gpuview.analysis.verdicts.whole_run import recorded_gpus
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
@@ -27,7 +26,6 @@ from gpuview.model.limits import Limits
 from gpuview.model.plan import PlanQuery
 from gpuview.model.process import HostReading
 from gpuview.model.recording import LiveUsageQuery, SeriesQuery
-from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.schedulers.grid_engine.hosts import Grid
@@ -69,11 +67,11 @@ from gpuview.tables.filter import FilterError
 from gpuview.tables.layout import render
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
-from gpuview.views.jobs.use import recorded_lines
+from gpuview.views.jobs.use import reading_lines
 from gpuview.views.plan.columns import PLAN
 from gpuview.views.plan.typed import typed_plan
 from gpuview.views.queries import history_query
-from gpuview.views.view import Scope
+from gpuview.views.view import RenderContext, Scope
 from tests.analysis.test_availability import available
 from tests.analysis.test_availability import site as cluster
 from tests.analysis.test_history import ran
@@ -81,6 +79,7 @@ from tests.analysis.test_plan import SCRIPT, planned, query
 from tests.analysis.test_usage import START, totals, waste
 from tests.support import captures
 from tests.support.app import demo_rows
+from tests.support.evidence import evidence, findings
 from tests.support.logs import ended, scan
 from tests.support.recordings import context
 from tests.support.states import NOW, gpu, job, process, state_of
@@ -337,7 +336,10 @@ def test_a_recording(tmp_path_factory, text):
     found = reader.open_series(context(recordings_dir=str(folder)))(SeriesQuery("1")).rows
     usage = with_recorded_usage(run, found).usage
     assert 0 <= (usage.gpu_util_pct or 0) <= 100 and 0 <= (usage.gpu_mem_pct or 0) <= 100
-    assert all(plain(line).isprintable() for line in recorded_lines(run, found, 80))
+    run = run._replace(state="CANCELLED", end=NOW, nodes=("gpu01",))
+    known = evidence(run)._replace(gpus=recorded_gpus(run, found))
+    lines = reading_lines(known, RenderContext(state_of(), Scope(), 80, 24))
+    assert all(plain(line).isprintable() for line in lines) and judge(known).findings
 
 
 @given(st.binary(max_size=30) | st.text("\x1b[]0;m\x07\r\\aP", max_size=20).map(str.encode))
@@ -459,8 +461,8 @@ _LOG_PIECES = [
 )
 def test_any_log_can_be_judged(pieces, separator):
     log = scan(separator.join(pieces), has_failed=True)
-    found = [*ended_findings(ended("TIMEOUT"), [log]), *ended_findings(ended(), [log])]
-    found += running_findings(ended("RUNNING", limit_s=9000), Observed(logs=[log]), Settings())
+    found = [*findings(ended("TIMEOUT"), [log]), *findings(ended(), [log])]
+    found += findings(ended("RUNNING", limit_s=9000), [log])
     assert all(text.isprintable() for each in found for text in (each.message, *each.evidence))
     assert not log.progress or 0 <= log.progress.done <= 1
 

@@ -10,7 +10,7 @@ from gpuview.options import filter_of, scope_of
 from gpuview.reports import wait
 from gpuview.reports.output import Output
 from gpuview.sources.log_scans import LogScanner
-from gpuview.views.jobs.examine import MOST_LOGS
+from gpuview.views.jobs.requests import MOST_LOGS
 from tests.support.app import NOON, Scripted, demo
 from tests.support.states import job
 

@@ -22,10 +22,15 @@ from gpuview.analysis.gpus.timeline import (
 )
 from gpuview.analysis.history.occupancy import capacity_rows
 from gpuview.analysis.history.usage import join_runs, with_recent_ends
-from gpuview.analysis.jobs import JobTables, join_queues
+from gpuview.analysis.jobs import (
+    JobTables,
+    gather_running,
+    jobs_with_evidence,
+    join_queues,
+    with_local_cpus,
+)
 from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
 from gpuview.analysis.news import News, my_latest_queues, troubles_of
-from gpuview.analysis.observed import CHECK_AGES_EVERY_S, jobs_of_interest, observations
 from gpuview.analysis.placement.availability import join_offers
 from gpuview.analysis.placement.over_limit import over_limits
 from gpuview.analysis.placement.plan import PlanRow, join_plan
@@ -34,15 +39,11 @@ from gpuview.analysis.placement.stranded import stranded_gpus
 from gpuview.analysis.placement.waiting import Waiting, jobs_at_limits, join_waiting, offered_gpus
 from gpuview.analysis.schedule import Schedule, join_schedule, scheduler_answers
 from gpuview.analysis.state import ClusterState, JoinStep, MyLogs
-from gpuview.analysis.verdicts.evidence import (
-    Evidence,
-    Observed,
-    evidence_answers,
-    join_evidence,
-    join_places,
-)
-from gpuview.analysis.verdicts.judge import with_findings
+from gpuview.analysis.verdicts import gather
+from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.analysis.verdicts.gather import Collected
 from gpuview.analysis.verdicts.logs import scans_of_failed, scans_of_running
+from gpuview.analysis.verdicts.runs import with_verdicts
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
 from gpuview.model.finding import Finding
@@ -56,6 +57,8 @@ from gpuview.model.readings import Frame, NodeReport, WatchQuery
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
+
+CHECK_AGES_EVERY_S = 10
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -103,8 +106,8 @@ def join(
     readings = freshest([*remote.values(), *probes.values(), local.current_readings, recorded], now)
 
     # The jobs with their findings, which then mark the GPUs in the table of nodes.
-    evidence = parts.evidence()
-    jobs = parts.jobs(parts.queues(at_limits), mine, evidence, local, readings)
+    collected = parts.collected(readings)
+    jobs = parts.jobs(parts.queues(at_limits), mine, collected, local, readings)
     local, readings = parts.marked(jobs, local, readings)
     nodes = parts.nodes(allocations, remote, readings)
     news = parts.news(jobs)
@@ -124,14 +127,14 @@ def join(
         jobs=jobs,
         waiting=parts.waiting(),
         has_jobs_at_limits=bool(at_limits),
-        runs=parts.runs_with_findings(runs, jobs, evidence),
+        runs=parts.runs_with_verdicts(runs, jobs, collected),
         capacity={query: parts.capacity(query) for query in histories if query.is_of_everybody},
         failing_nodes=parts.failing_nodes(),
         stranded_gpus=parts.stranded_gpus(),
         plans=parts.plans(),
         news=news,
-        evidence=evidence,
-        my_logs=parts.my_logs(mine, runs),
+        collected=collected,
+        my_logs=parts.my_logs(mine, runs, collected.log_places),
         probes=probes,
         my_raw_ids=frozenset(job.raw_id for job in mine),
         remote=remote,
@@ -223,26 +226,50 @@ class _Parts:
         reports = self.steps.run("recordings", Listing[NodeReport](), current_reports, mine, lately)
         return self._gpus_in("recorded", reports)
 
-    def evidence(self) -> Evidence:
-        answers: Any = evidence_answers(self._snapshots)
-        return self.steps.run("evidence", Evidence(), join_evidence, *answers)
+    def collected(self, readings: GpusByNode) -> Collected:
+        """Indexes the answers that tell of single jobs."""
+        run, snapshots = self.steps.run, self._snapshots
+        answers = gather.answers_about_jobs(snapshots)
+        site, by_raw_id = run(
+            "answers", (Snapshots(), {}), gather.index_answers, snapshots.sources, answers
+        )
+        ended_logs, running_logs = run(
+            "logs", ({}, {}), gather.index_logs, snapshots.first(roles.LOG_SCANS).data
+        )
+        lately = snapshots.first(roles.RECORDED_LATELY).data
+        return Collected(
+            me=self._me,
+            idle_rule=gather.idle_rule_of(self._settings),
+            schedule=self.schedule,
+            site=site,
+            by_raw_id=by_raw_id,
+            log_places=run(
+                "places", {}, gather.index_places, snapshots.first(roles.LOG_PLACES).data
+            ),
+            ended_logs=ended_logs,
+            running_logs=running_logs,
+            recent_recordings=run("recent recordings", {}, gather.index_recordings, lately),
+            xids=run("xids", {}, gather.index_xids, readings),
+        )
 
     def jobs(
         self,
         queues: JobTables,
         mine: Sequence[Job],
-        evidence: Evidence,
+        collected: Collected,
         local: LocalNode,
         readings: GpusByNode,
     ) -> JobTables:
         """Only the rows whose evidence has changed are made again."""
-        run, checked_at = self.steps.run, self._now - self._now % CHECK_AGES_EVERY_S
-        examined: list[Job] = run("examined", [], jobs_of_interest, queues, mine, evidence)
-        observed: Mapping[JobKey, Observed] = run(
-            "observed", {}, observations, examined, evidence, local, checked_at
+        run = self.steps.run
+        checked_at = self._now - self._now % CHECK_AGES_EVERY_S
+        known: list[Job] = run("with evidence", [], jobs_with_evidence, queues, mine, collected)
+        gathered: Mapping[JobKey, JobEvidence] = run(
+            "gathered", {}, gather_running, known, collected, checked_at
         )
-        build = self._previous.jobs.updated
-        return run("jobs", JobTables(), build, queues, readings, observed, self._settings)
+        gathered = run("local CPUs", gathered, with_local_cpus, gathered, local)
+        update = self._previous.jobs.updated
+        return run("jobs", JobTables(), update, queues, readings, gathered, collected.idle_rule)
 
     def marked(
         self, jobs: JobTables, local: LocalNode, readings: GpusByNode
@@ -293,16 +320,10 @@ class _Parts:
             return rows
         return self.steps.run(("ends", query), rows, with_recent_ends, rows, ended, query, *inputs)
 
-    def runs_with_findings(self, runs: Runs, jobs: JobTables, evidence: Evidence) -> Runs:
-        if not runs:
-            return {}
-        troubles: Mapping[Hashable, tuple[Finding, ...]] = self.steps.run(
-            "troubles", {}, JobTables.troubles, jobs
-        )
+    def runs_with_verdicts(self, runs: Runs, jobs: JobTables, collected: Collected) -> Runs:
+        inputs = collected.of_ended_runs, jobs.verdicts
         return {
-            query: self.steps.run(
-                ("findings", query), rows, with_findings, rows, evidence.ended_logs, troubles
-            )
+            query: self.steps.run(("verdicts", query), rows, with_verdicts, rows, *inputs)
             for query, rows in runs.items()
         }
 
@@ -322,11 +343,9 @@ class _Parts:
             ("capacity", query), rows, lambda same: same, rows
         )  # keeps its identity
 
-    def my_logs(self, mine: Sequence[Job], runs: Runs) -> MyLogs:
+    def my_logs(self, mine: Sequence[Job], runs: Runs, places: LogPlaces) -> MyLogs:
         run, snapshots, me = self.steps.run, self._snapshots, self._me
-        places: LogPlaces = run("places", {}, join_places, snapshots.first(roles.LOG_PLACES).data)
         return MyLogs(
-            places=places,
             paths_from_queue=run("paths", frozenset(), my_log_places, my_queues(snapshots), me),
             running=run("running logs", frozenset(), scans_of_running, mine)
             if mine

@@ -13,11 +13,11 @@ from gpuview.analysis.news import News
 from gpuview.analysis.placement.plan import PlanRow
 from gpuview.analysis.placement.waiting import Waiting
 from gpuview.analysis.schedule import Schedule
-from gpuview.analysis.verdicts.evidence import Evidence
+from gpuview.analysis.verdicts.gather import Collected
 from gpuview.model import roles
 from gpuview.model.finding import Finding
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import JobKey, JobRow, LogPlace
+from gpuview.model.job import JobRow, LogPlace
 from gpuview.model.log_scan import ScanQuery
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
@@ -38,7 +38,6 @@ class JoinStep(NamedTuple):
 class MyLogs(NamedTuple):
     """What a view may ask about my logs. The join works it out, since views ask very often."""
 
-    places: Mapping[JobKey, LogPlace] = {}  # that are remembered
     paths_from_queue: frozenset[LogPlace] = frozenset()
     running: frozenset["ScanQuery"] = frozenset()
     failed: Mapping[HistoryQuery, frozenset["ScanQuery"]] = {}
@@ -67,7 +66,7 @@ class ClusterState:
     stranded_gpus: Mapping[NodeId, Finding] = field(default_factory=dict)
     plans: Mapping[PlanQuery, "Sequence[PlanRow] | None"] = field(default_factory=dict)
     news: News = News()
-    evidence: Evidence = Evidence()
+    collected: Collected = Collected()  # the answers that tell of single jobs
     my_logs: MyLogs = MyLogs()
     my_raw_ids: frozenset[str] = frozenset()  # of my running jobs
     remote: Mapping[Source[Any, Any], GpusByNode] = field(default_factory=dict)  # however old

@@ -39,6 +39,11 @@ _ACTIONS_THAT_LEAVE_GPU_USABLE = (None, 0, 3, 5)
 _SUPERCHIP = re.compile(r"\bG[HB]\d")
 
 
+def is_possible(field: str, value: float) -> bool:
+    """Returns whether a GPU can have that value of one of its figures."""
+    return 0 <= value <= _CEILINGS[field]
+
+
 class Holder(NamedTuple):
     """The job and user that held a GPU at some time, as far as the source can tell.
 

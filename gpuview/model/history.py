@@ -1,8 +1,9 @@
 """What a scheduler's accounting tells of runs and nodes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from gpuview.model.job import Job, Span
@@ -23,11 +24,13 @@ class RunQuery(NamedTuple):
     end: float | None
 
 
-class UtilisationQuery(NamedTuple):
+class RunReadingsQuery(NamedTuple):
+    """Asks for the readings of a run's nodes, from its start to its end or to now."""
+
     raw_id: str
     start: float | None
     end: float | None
-    nodes: frozenset[str]  # by all their names, since another scheduler may have a job of this id
+    nodes: frozenset[str]  # by all their names
 
 
 class Step(NamedTuple):
@@ -45,6 +48,7 @@ class RunFacts(NamedTuple):
 
     run: Job
     steps: tuple[Step, ...] = ()
+    other_runs: tuple[Job, ...] = ()  # of a job that was requeued, the oldest first
 
 
 class NodeEvent(NamedTuple):
@@ -78,7 +82,12 @@ class NodePastQuery(NamedTuple):
     end: float
 
 
-class NodePast(NamedTuple):
+@dataclass(frozen=True)
+class NodePast:
     events: tuple[NodeEvent, ...] | None  # None where they are private
     failed_runs: tuple[Job, ...]
     hides_others: bool = False
+
+    @cached_property
+    def failures_by_end(self) -> Sequence[Job]:
+        return sorted(self.failed_runs, key=lambda run: run.end or 0)

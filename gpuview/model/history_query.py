@@ -15,6 +15,7 @@ class HistoryQuery(NamedTuple):
     start: float | None = None  # None: seven days before the end
     end: float | None = None  # None: now
     part_by_part: bool = False  # each answer has only the runs that are new, and the last has none
+    with_steps: bool = False  # also for everybody's runs, where that is costly
 
     @property
     def only_window(self) -> "HistoryQuery":

@@ -197,6 +197,7 @@ class Job(NamedTuple):
     other_exit_code: int | None = None  # one that accounting would show as the same number
     signal: int | None = None
     ended_by: str | None = None
+    oom_steps: tuple[str, ...] | None = None  # killed for memory; None if its steps were not read
     usage: Usage = Usage()
 
     @property
@@ -285,7 +286,7 @@ class Measured(NamedTuple):
 
 
 class JobRow(NamedTuple):
-    """A job as a table shows it."""
+    """A job as a table shows it, with its verdict where more than its record is known."""
 
     job: Job  # for a folded array, a summary of its tasks
     counted: Span | None = None  # the part of the run that lies inside the history's window
@@ -294,6 +295,7 @@ class JobRow(NamedTuple):
     members: tuple["JobRow", ...] = ()  # the rows that a folded array stands for
     unfolded: bool = False
     findings: tuple[Finding, ...] = ()  # the most serious first
+    not_checked: tuple[str, ...] | None = None  # the kinds that it may have too; None until judged
     logs: tuple["LogScan", ...] = ()  # where they have been read
     # In a history.
     measured: Measured | None = None

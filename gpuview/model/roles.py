@@ -11,7 +11,7 @@ from gpuview.model.history import (
     NodePastQuery,
     RunFacts,
     RunQuery,
-    UtilisationQuery,
+    RunReadingsQuery,
 )
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, JobScript, LogPlace, Queue, ScriptQuery, WaitFacts, WaitQuery
@@ -76,7 +76,7 @@ HOST_READINGS: Role[None, Listing[NodeReport]] = Role(
 EXPORTERS: Role[None, Listing[ExporterFacts]] = Role("exporters")
 PAST_READINGS: Role[int, Listing[NodeReport]] = Role("past readings")  # the query is in seconds
 PROBES: Role[WatchQuery, Listing[NodeReport]] = Role("probes in a job")
-RUN_UTILISATION: Role[UtilisationQuery, float | None] = Role("mean utilisation of a run")
+RUN_READINGS: Role[RunReadingsQuery, Listing[NodeReport]] = Role("readings of a whole run")
 GPU_TIME: Role[HistoryQuery, Listing[Period]] = Role("measured GPU time")
 
 # What `gpuview record` has kept of my jobs. The first query holds raw ids.

@@ -108,7 +108,7 @@ def format_duration(seconds: float) -> str:
 
 def format_clock(seconds: float) -> str:
     """Formats seconds as '36:00:00', which every scheduler accepts."""
-    hours, minutes = divmod(round(seconds / MINUTE), 60)
+    hours, minutes = divmod(max(1, round(seconds / MINUTE)), 60)  # 0 would mean no limit
     return f"{hours}:{minutes:02}:00"
 
 

@@ -110,6 +110,7 @@ def _add_why_options(parser: ArgumentParser) -> None:
     meaning = "(default: my jobs that need a look)"
     complete_job_ids(add("subjects", nargs="*", metavar="ID|FILE", help=meaning), and_files=True)
     add("-S", "--start", metavar="DATE", help="without an id, how far back (default: 24h)")
+    add("--save", metavar="FILE", help="write the evidence, for 'gpuview why FILE' anywhere")
 
 
 def _add_wait_options(parser: ArgumentParser) -> None:

@@ -41,7 +41,7 @@ def _find_job(job_id: str, backend: Backend) -> Job:
         raise SourceError("; ".join(dict.fromkeys(reasons)))
     if len(rows) > 1:
         raise UsageError(f"{job_id} has several logs; name one, such as {rows[0].job.id}")
-    return with_remembered_logs(rows[0].job, state.my_logs.places)
+    return with_remembered_logs(rows[0].job, state.collected.log_places)
 
 
 class _Printer:

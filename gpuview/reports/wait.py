@@ -16,7 +16,7 @@ from gpuview.reports.output import Output
 from gpuview.reports.printing import print_report
 from gpuview.reports.reading import Reading, read_once
 from gpuview.schedulers.dialects import DIALECTS
-from gpuview.views.jobs.examine import common_requests
+from gpuview.views.jobs.requests import requests_for_many
 from gpuview.views.jobs.wait import WAIT_VIEW, is_over
 from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question, missing
 from gpuview.views.needs import Needs
@@ -85,7 +85,11 @@ class _Waiter:
 
         def needs(state: ClusterState, _scope: Scope) -> Needs:
             running = [row.job for row in current(state) if row.job.state == "RUNNING"]
-            evidence = common_requests(running, state) if scope.until == "trouble" else []
+            evidence = (
+                requests_for_many(running, state, ("logs", "gpus", "nodes"))
+                if scope.until == "trouble"
+                else []
+            )
             once = [
                 each._replace(once=True) if each.role is roles.NODES else each for each in evidence
             ]

@@ -31,6 +31,8 @@ class Dialect(ABC):
     verbs: tuple[str, ...] = ("cancel", "hold", "release")
     accounting_delay_s: float = 0  # the usual delay until accounting has a job that left the queue
     no_log_signal: int | None = None  # the signal reported if a job's log could not be opened
+    has_steps: bool = False  # whether its accounting tells how each step of a run ended
+    has_node_events: bool = False  # and when nodes were taken out of service
     has_queue_positions: bool  # whether the order of its waiting jobs is the order of starting
 
     @abstractmethod

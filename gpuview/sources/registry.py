@@ -138,9 +138,9 @@ def _telemetry() -> Sources:
         _source("prometheus_sums", roles.GPU_TIME, _open_sums, Policy(None, timeout_s=90), "prom"),
         _source(
             "prometheus_run",
-            roles.RUN_UTILISATION,
-            lambda c: _prometheus(c).mean_util_of,
-            ONCE,
+            roles.RUN_READINGS,
+            lambda c: _prometheus(c).read_run,
+            Policy(300, timeout_s=60),
             "prom",
         ),
     )

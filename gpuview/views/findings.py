@@ -7,6 +7,7 @@ from typing import TypeVar
 from gpuview.model.finding import Finding, Severity
 from gpuview.tables import column_types
 from gpuview.tables.column import Column
+from gpuview.tables.filter import Filter
 from gpuview.text.cells import (
     UNKNOWN,
     Cell,
@@ -84,6 +85,11 @@ def verdict_lines(findings: Iterable[Finding], width: int) -> list[Cell]:
 
 def _tone(finding: Finding) -> str:
     return "bold" if finding.severity == "info" else SIGNS[finding.severity][1]
+
+
+def kinds_asked_for(wanted: Filter) -> list[str]:
+    """Returns the kinds and severities that the filter's terms on findings name."""
+    return [value for term in wanted.only("finding", "findings").terms for value in term.values]
 
 
 def findings_column(

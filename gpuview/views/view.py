@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, Options
 from gpuview.model.queue_query import QueueQuery
@@ -40,7 +41,9 @@ class Scope(NamedTuple):
     timeline_cursor: float | None = None  # the time that the user points at
     hides_page: bool = False  # beside or below the table
     job_ids: tuple[str, ...] = ()  # that a question names
-    files: tuple[str, ...] = ()  # likewise
+    files: tuple[str, ...] = ()  # the logs that it names
+    saved: tuple[JobEvidence, ...] = ()  # from the files of evidence that it names
+    page_window_s: int | None = None  # a job's graphs show only so much of its run
     until: Literal["end", "start", "trouble"] | None = None  # what those jobs were waited for
     remembered: tuple[Job, ...] = ()  # of those jobs, the ones that the scheduler has forgotten
     named: frozenset[str] = frozenset()  # the fields that a report is to print or to sort by

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from gpuview.analysis.verdicts.advice import Allowance, advised
-from gpuview.analysis.verdicts.judge import ended_findings
+from gpuview.analysis.verdicts.advice import advised
+from gpuview.analysis.verdicts.evidence import Allowance, JobEvidence
 from gpuview.model.finding import Finding
 from gpuview.model.job import JobScript
 from gpuview.model.job_size import JobSize
@@ -18,6 +18,7 @@ from gpuview.text.cells import plain
 from gpuview.text.page import shell_lines
 from tests.analysis.test_endings import ended
 from tests.support.cases import Case
+from tests.support.evidence import findings
 from tests.support.states import job
 
 RUN = ended("COMPLETED", gpus=4, cpus=16, mem_bytes=64 * GIB, limit_s=2 * HOUR)
@@ -29,7 +30,9 @@ def options(text):
 
 def advice(script, run=RUN, allowance=Allowance(), **size):  # noqa: B008
     finding = Finding("any", "info", "", "", next_size=JobSize(**size))
-    return advised(advised(finding, run), run, script and options(script), allowance).advice
+    return advised(
+        finding, JobEvidence(run, submitted=script and options(script), allowance=allowance)
+    ).advice
 
 
 @pytest.mark.parametrize(
@@ -65,12 +68,14 @@ def test_nothing_is_advised_that_cannot_be_had():
 
 def test_an_exclusion_keeps_the_scripts_own():
     finding = Finding("suspect-node", "warn", "", "", "Run it again with --exclude=gpu03")
-    assert advised(finding, RUN, options("-x gpu07")).advice.endswith("--exclude=gpu[03,07]")
+    assert advised(finding, JobEvidence(RUN, submitted=options("-x gpu07"))).advice.endswith(
+        "--exclude=gpu[03,07]"
+    )
 
 
 def next_size(**figures):
-    findings = ended_findings(ended("COMPLETED", **{"mem_bytes": 64 * GIB, "cpus": 16} | figures))
-    return next((each.next_size for each in findings), None)
+    found = findings(ended("COMPLETED", **{"mem_bytes": 64 * GIB, "cpus": 16} | figures))
+    return next((each.next_size for each in found), None)
 
 
 def test_less_memory_is_advised_only_from_the_cgroups_own_peak():
@@ -114,7 +119,7 @@ def test_usage_counts_only_if_steps_ran_on_every_node(commands, monkeypatch, ste
 
 def test_the_recorders_step_is_no_evidence(commands, monkeypatch):
     own = {"JobIDRaw": "1.1", "JobName": "gpuview", "State": "OUT_OF_MEMORY"}
-    run, steps = accounted(commands, monkeypatch, SAMPLED, {"JobIDRaw": "1.0"}, own)
+    run, steps, _ = accounted(commands, monkeypatch, SAMPLED, {"JobIDRaw": "1.0"}, own)
     assert [step.id for step in steps] == ["1.batch", "1.0"]
     assert (run.usage.mem_peak_bytes, run.usage.mem_ceiling_bytes) == (GIB, None)
 

@@ -103,5 +103,6 @@ def test_a_gpu_under_load_is_not_free_though_no_process_is_listed(load):
 )
 def test_one_quiet_sample_does_not_make_a_gpu_unused(utils, said):
     made = cluster([job(1, on=[0])], prometheus=reported([remote(0, 1, trace(*utils))]))
-    verdict = plain(reading_lines(jobs_of(made)[0], RenderContext(made, Scope(), 80, 24))[0])
+    evidence = made.jobs.evidence_of(jobs_of(made)[0], made.collected)._replace(read_at=NOW)
+    verdict = plain(reading_lines(evidence, RenderContext(made, Scope(), 80, 24))[0])
     assert said in verdict if said else "unused" not in verdict

@@ -2,22 +2,28 @@
 
 import pytest
 
+from gpuview.analysis.gpus.held_gpu import HeldGpu
 from gpuview.analysis.verdicts.arrays import array_findings
-from gpuview.analysis.verdicts.judge import ended_findings
+from gpuview.analysis.verdicts.evidence import GpuEvidence
+from gpuview.analysis.verdicts.gather import gather, index_xids
+from gpuview.analysis.verdicts.judge import judge
 from gpuview.analysis.verdicts.logs import own_logs
-from gpuview.analysis.verdicts.rules.node_blame import NodeRecords
-from gpuview.model.history import NodeEvent, NodePast, Step
+from gpuview.analysis.verdicts.rules.node_blame import node_past_query
+from gpuview.model.history import NodeEvent, NodePast
 from gpuview.model.job import JobRow, Queue
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
 from gpuview.model.xid import Xid
 from gpuview.views.jobs.examine import examined
-from tests.analysis.test_health import SPINS, reading
+from tests.support.evidence import SPINS, WORKS, findings, reading
 from tests.support.logs import ended, scan, steps, traceback
 from tests.support.states import NOW, gpu, job, state_of
 
 TIMEOUT = "[rank0]: RuntimeError: Timed out waiting 1800000ms for recv operation\n"
 OOM = traceback("torch.OutOfMemoryError: CUDA out of memory.")
-DRAINED = NodePast((NodeEvent("gpu01", NOW + 60, "drain", "Xid 79"),), ())
+
+
+def drained(after_s):
+    return NodePast((NodeEvent("gpu01", NOW + after_s, "drain", "Xid 79"),), ())
 
 
 def others(*users, end=NOW):
@@ -25,31 +31,42 @@ def others(*users, end=NOW):
 
 
 def with_xid(code, ago=600):
-    return [("gpu01", gpu(0, xids=(Xid(NOW - ago, code),)))]
+    return gpu(0, xids=(Xid(NOW - ago, code),))
 
 
 @pytest.mark.parametrize(
     ("log", "records", "expected"),
     [
-        (TIMEOUT, NodeRecords(), ["collective"]),
-        (TIMEOUT, NodeRecords(DRAINED), ["collective", "suspect-node"]),
-        (TIMEOUT, NodeRecords(NodePast((NodeEvent("gpu01", NOW - DAY, "drain", "old"),), ())), ["collective"]),
-        (TIMEOUT, NodeRecords(others("bob", "carol")), ["collective", "suspect-node"]),
-        (TIMEOUT, NodeRecords(others("bob", "bob", "alice")), ["collective"]),
-        (TIMEOUT, NodeRecords(others("bob", "carol", end=NOW - HOUR)), ["collective"]),
-        (TIMEOUT, NodeRecords(gpus=with_xid(79)), ["hardware"]),
-        (TIMEOUT, NodeRecords(gpus=with_xid(79, ago=HOUR)), ["collective"]),
-        (TIMEOUT, NodeRecords(gpus=with_xid(31)), ["collective"]),
-        (TIMEOUT, NodeRecords(all_gpus=with_xid(79)), ["collective", "suspect-node"]),
-        (OOM, NodeRecords(DRAINED), ["gpu-oom"]),
+        (TIMEOUT, {}, ["collective"]),
+        (TIMEOUT, {"past": drained(600)}, ["collective", "suspect-node"]),
+        (TIMEOUT, {"past": drained(601)}, ["collective"]),
+        (TIMEOUT, {"past": drained(-300)}, ["collective", "suspect-node"]),
+        (TIMEOUT, {"past": drained(-301)}, ["collective"]),
+        (TIMEOUT, {"past": others("bob", "carol", end=NOW + 300)}, ["collective", "suspect-node"]),
+        (TIMEOUT, {"past": others("bob", "bob", "alice")}, ["collective"]),
+        (TIMEOUT, {"past": others("bob", "carol", end=NOW - 301)}, ["collective"]),
+        (TIMEOUT, {"own": with_xid(79, ago=35 * MINUTE)}, ["hardware"]),
+        (TIMEOUT, {"own": with_xid(158)}, ["hardware"]),
+        (TIMEOUT, {"own": with_xid(79, ago=36 * MINUTE)}, ["collective"]),
+        (TIMEOUT, {"own": with_xid(31)}, ["collective"]),
+        (TIMEOUT, {"own": with_xid(92)}, ["collective"]),
+        (TIMEOUT, {"other": with_xid(79)}, ["collective", "suspect-node"]),
+        (OOM, {"past": drained(60)}, ["gpu-oom"]),
     ],
 )  # fmt: skip
 def test_was_it_me_or_the_node(log, records, expected):
-    found = ended_findings(ended(), [scan(log, has_failed=True)], records=records)
+    run = ended()
+    answers = {"slurm_node_past": (node_past_query([run]), records["past"])} if "past" in records else {}  # fmt: skip
+    collected = state_of(**answers).collected
+    if other := records.get("other"):
+        collected = collected._replace(xids=index_xids({(None, "gpu01"): [HeldGpu("gpu01", other, "used")]}))  # fmt: skip
+    own = [records["own"]] if "own" in records else []
+    gpus = tuple(GpuEvidence("gpu01", each, "recording", NOW) for each in own)
+    known = gather(run, collected)._replace(logs=(scan(log, has_failed=True),), gpus=gpus)
+    found, not_checked = judge(known)
     assert [each.kind for each in found] == expected
-    assert found[-1].advice.endswith("--exclude=gpu01") == (
-        expected[-1] in ("suspect-node", "hardware")
-    )
+    assert found[-1].advice.endswith("--exclude=gpu01") == (expected[-1] in ("suspect-node", "hardware"))  # fmt: skip
+    assert ("suspect-node" in not_checked) == ("past" not in records and "other" not in records)
 
 
 def test_only_the_node_that_shows_the_fault_is_excluded():
@@ -57,7 +74,7 @@ def test_only_the_node_that_shows_the_fault_is_excluded():
         "gpu02: RuntimeError: CUDA error: uncorrectable ECC error encountered\n", has_failed=True
     )
     for scheduler, option in (("slurm", "--exclude=gpu02"), ("sge", "-l 'h=!(gpu02)'")):
-        (found,) = ended_findings(ended(nodes=("gpu01", "gpu02"), scheduler=scheduler), [log])
+        (found,) = findings(ended(nodes=("gpu01", "gpu02"), scheduler=scheduler), [log])
         assert found.advice.endswith(option)
 
 
@@ -71,12 +88,11 @@ def test_only_the_node_that_shows_the_fault_is_excluded():
     ],
 )
 def test_without_a_log(fields, kind):
-    assert ended_findings(ended(**fields))[0].kind == kind
+    assert findings(ended(**fields))[0].kind == kind
 
 
 def test_a_killed_step_explains_a_script_that_went_on():
-    step = Step("1.0", "python", "OUT_OF_MEMORY", 0, None, 5, None)
-    assert ended_findings(ended("COMPLETED"), steps=[step])[0].kind == "host-oom"
+    assert findings(ended("COMPLETED", oom_steps=("1.0",)))[0].kind == "host-oom"
 
 
 WASTEFUL = {
@@ -94,20 +110,19 @@ WASTEFUL = {
     ids=["short", "failed", "unmeasured", "only a peak"],
 )  # fmt: skip
 def test_next_time_needs_evidence(run):
-    assert "oversized" not in [each.kind for each in ended_findings(run)]
+    assert "oversized" not in [each.kind for each in findings(run)]
 
 
 def test_a_low_peak_is_evidence():
-    (found,) = ended_findings(ended("COMPLETED", gpu_util_peak_pct=4))
+    (found,) = findings(ended("COMPLETED", gpu_util_peak_pct=4))
     assert found.evidence == ("its GPUs were 4% busy at most",)
 
 
 def test_the_time_that_would_have_done_is_not_offered_to_a_job_that_was_stuck():
     run = ended("TIMEOUT", limit_s=2 * HOUR)
-    assert ended_findings(run, [scan(steps(1, 501))])[0].advice.endswith("--time=4:45:00")
-    assert "stuck" in ended_findings(run, [scan(steps(1, 501), silent_s=HOUR)])[0].advice
-    records = NodeRecords(gpus=[("gpu01", reading(0, 30, SPINS))])
-    found = ended_findings(run, [scan(steps(1, 501))], records=records)
+    assert findings(run, [scan(steps(1, 501))])[0].advice.endswith("--time=4:45:00")
+    assert "stuck" in findings(run, [scan(steps(1, 501), silent_s=HOUR)])[0].advice
+    found = findings(run, [scan(steps(1, 501), HOUR)], [reading(0, (60, WORKS), (60, SPINS))])
     assert [each.kind for each in found] == ["time-limit", "hung"] and "--time" not in found[
         0
     ].advice
@@ -131,7 +146,7 @@ def test_an_array_is_summed_up_by_cause():
             gpus_by_type={gpu_type: 1},
         )
         logs = (scan(log, has_failed=True),) if log else ()
-        return JobRow(run, findings=ended_findings(run, logs), logs=logs)
+        return JobRow(run, findings=findings(run, logs), not_checked=(), logs=logs)
 
     tasks = [task(n, "", "gpu01", "a100") for n in range(4)]
     tasks += [task(n, OOM, f"gpu0{n}", "v100") for n in (4, 5, 6)]

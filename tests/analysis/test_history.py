@@ -7,7 +7,7 @@ from gpuview import config
 from gpuview.analysis.placement.capacity import request_options
 from gpuview.analysis.verdicts.rules.ending import ending
 from gpuview.model.dates import midnight, parse_window
-from gpuview.model.history import History, Step
+from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Queue, Span
 from gpuview.model.units import DAY, GIB, HOUR
@@ -154,8 +154,8 @@ def test_a_failures_reason_is_credited_to_the_jobs_own_scheduler(scheduler, titl
 
 
 def test_a_step_that_ran_out_of_memory_is_named():
-    step = Step("1.0", "python", "OUT_OF_MEMORY", 0, None, 5, None)
-    assert "Step 1.0 ran out" in ending(ran(1, 1, 9, state="FAILED", exit_code=1), [step])
+    run = ran(1, 1, 9, state="FAILED", exit_code=1, oom_steps=("1.0",))
+    assert "Step 1.0 ran out" in ending(run)
 
 
 def test_a_job_that_ended_and_was_requeued_keeps_its_new_run():

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuview.analysis.join import join
+from gpuview.analysis.verdicts.judge import verdict_of
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
@@ -68,7 +69,7 @@ def test_a_tick_of_the_clock_redoes_nothing():
 def test_a_tick_of_this_nodes_gpus_redoes_only_this_nodes_rows():
     before = two_nodes()
     after = updated(before, nvml=NodeReading(tuple(four(gpu(0, 7, util_pct=90)))))
-    assert steps_run(before, after) == {"local", "observed", "nodes", "jobs", "troubles"}
+    assert steps_run(before, after) == {"local", "local CPUs", "xids", "nodes", "jobs"}
     assert (utilisation(before), utilisation(after)) == ([10, 70, None], [90, 70, None])
     kept_nodes = list(map(operator.is_, before.nodes.rows, after.nodes.rows))
     kept_jobs = list(map(operator.is_, before.jobs.rows["slurm"], after.jobs.rows["slurm"]))
@@ -124,7 +125,7 @@ def test_after_any_changes_the_rows_are_those_of_a_join_from_scratch(steps):
         gpus = [
             (each.node, each.state, each.job_ids, each.reading.util_pct) for each in made.nodes.gpus
         ]
-        return gpus, made.jobs.rows
+        return gpus, [(row.job, verdict_of(row)) for row in made.jobs.rows["slurm"]]
 
     made = two_nodes()
     for change in steps:

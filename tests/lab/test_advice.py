@@ -14,9 +14,9 @@ from tests.support.commands import eventually
 pytestmark = pytest.mark.lab
 
 # Prints how many GPUs a step of it is given.
-COUNT_GPUS = """srun sh -c 'scontrol show step $SLURM_JOB_ID.0' | grep -om1 'gres/gpu=[0-9]*' | head -1 | cut -d= -f2"""
+COUNT_GPUS = """echo "$(srun sh -c 'scontrol show step $SLURM_JOB_ID.0')" | grep -om1 'gres/gpu=[0-9]*' | head -1 | cut -d= -f2"""
 # gpuview gives no advice on a run of under ten minutes, which a test cannot wait for.
-IMPATIENT = "from gpuview.analysis.diagnosis.next_time; next_time.LONG_ENOUGH_S = 0; from gpuview import __main__ import main; main()"
+IMPATIENT = "from gpuview.analysis.verdicts.rules import next_time; next_time.LONG_ENOUGH_S = 0; from gpuview.__main__ import main; main()"
 
 
 class Folder:

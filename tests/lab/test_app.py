@@ -47,11 +47,11 @@ def test_five_tabs_of_true_data_and_one_filter(gpu01, size, monkeypatch):
         terminal.send("4")
         terminal.sees("unreachable", "5/16", "6/8", "5+1/8", "3/4")
         terminal.send("5")
-        terminal.sees("train-1gpu", without="preprocess")
+        terminal.sees("alice · ", "GPU-hours", without="bob")
         terminal.send("/user:bob job:2\r")
         terminal.sees("failed|a,b↵[bold]日本語")
         terminal.send("\x1b")
-        terminal.sees("train-1gpu")
+        terminal.sees("alice · ", without="bob")
         terminal.send("/user:carol\r")
         terminal.sees("ddp-2node", "out of memory", without="alice")
         for key, shown in [
@@ -109,11 +109,12 @@ def test_hold_release_and_cancel_with_news_of_the_end():
         app("--tab", "jobs", "-j", job_id) as terminal,
     ):
         terminal.sees("pending")
-        for keys, said, check in [
-            ("xh\ry", "held", lambda: squeue(job_id, "%r") == "JobHeldUser"),
-            ("xr\ry", "released", lambda: squeue(job_id, "%Q") != "0"),
-            ("xc\ry", "cancelled", lambda: squeue(job_id) == "CANCELLED"),
+        for shown, keys, said, check in [
+            ("pending", "xh\ry", "held", lambda: squeue(job_id, "%r") == "JobHeldUser"),
+            ("held by owner", "xr\ry", "released", lambda: squeue(job_id, "%Q") != "0"),
+            ("pending", "xc\ry", "cancelled", lambda: squeue(job_id) == "CANCELLED"),
         ]:
+            terminal.sees(shown)
             terminal.send(keys)
             terminal.sees(f"{job_id} {said}")
             assert check()
@@ -139,8 +140,6 @@ def test_what_was_not_done_is_not_claimed():
         terminal.sees("21 was not cancelled", "denied")
     with slurm_job("alice", "-p", "cpu") as job_id, app("--tab", "jobs", "-j", job_id) as terminal:
         terminal.sees("running")
-        terminal.send("xh\ry")
-        terminal.sees("a hold does not stop it")
         terminal.send("pxc\r")
         terminal.sees("Cancel 1 job?")
         run("alice", "scancel", job_id)

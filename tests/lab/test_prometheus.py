@@ -7,12 +7,15 @@ import time
 
 import pytest
 
-from gpuview.model.history import UtilisationQuery
+from gpuview.analysis.schedule import Schedule
+from gpuview.analysis.verdicts.whole_run import exported_gpus, with_usage_of
+from gpuview.model.history import RunReadingsQuery
 from gpuview.model.settings import Settings
 from gpuview.model.units import HOUR, MIB
 from gpuview.sources.telemetry.prometheus import Prometheus
 from tests.lab.support import GPUVIEW, app, rows, run
 from tests.support.commands import by
+from tests.support.logs import ended
 from tests.support.prometheus import Backfill, prometheus, victoria_metrics
 
 pytestmark = [pytest.mark.lab, pytest.mark.host]
@@ -224,13 +227,11 @@ def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url, public):
     [("20", "gpu03", 100), ("15", "gpu06", 70), ("777", "gpu03", None), ("20", "sge-node1", None)],
 )
 def test_the_mean_of_one_run_on_its_own_nodes(url, raw_id, node, mean):
-    now, nodes = time.time(), frozenset([node])
-    assert (
-        Prometheus(Settings(prometheus=url)).mean_util_of(
-            UtilisationQuery(raw_id, now - 3000, now - 600, nodes)
-        )
-        == mean
-    )
+    start, end = time.time() - 3000, time.time() - 600
+    run = ended("COMPLETED", raw_id=raw_id, nodes=(node,), start=start, end=end, elapsed_s=2400)
+    query = RunReadingsQuery(raw_id, start, end, frozenset([node]))
+    gpus = exported_gpus(run, Prometheus(Settings(prometheus=url)).read_run(query), Schedule())
+    assert with_usage_of(gpus, run).usage.gpu_util_pct == mean
 
 
 def test_tls_with_a_ca_file_and_basic_auth(public, monkeypatch):

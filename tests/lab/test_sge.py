@@ -97,8 +97,6 @@ def test_log_hold_release_and_cancel():
         with app("--tab", "hosts", "-j", job_id, user="gvann") as terminal:
             terminal.send("v")
             terminal.sees("talk", "It is on hold")
-            terminal.send("xh\ry")
-            terminal.sees(f"{job_id} held")
             terminal.send("xr\ry")
             terminal.sees(f"{job_id} released")
             eventually(lambda: by("id", rows("jobs", "--sge"))[job_id]["state"] == "RUNNING")

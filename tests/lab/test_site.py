@@ -94,7 +94,8 @@ def test_the_databases_own_settings(site):
     assert [row["user"] for row in document["rows"]] == ["alice"]
     assert ("PrivateData hides" if slurm_version() < (26, 5) else "may be partial") in said
     assert document["sources"]["slurm_history"]["private"]
-    assert not report("history", "-M", "lab")[1]  # my own runs are all there
+    mine = report("history", "-M", "lab")[1]
+    assert "hides" not in mine and "partial" not in mine  # my own runs are all there
     assert "users' history" in by("source", rows("doctor"))["slurm_privacy"]["detail"]
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuview.analysis.verdicts.judge import ended_findings
 from gpuview.logs import scan as scanning
+from tests.support.evidence import findings
 from tests.support.logs import cause, ended, scan, steps, traceback
 
 FOLDER = Path(__file__).parent.parent / "fixtures/logs"
@@ -186,7 +186,7 @@ def test_a_cause_in_one_stream_comes_before_an_echo_in_the_other():
             scan(text, stream=name, has_failed=True)
             for text, name in zip(texts, ("stdout", "stderr"), strict=True)
         ]
-        assert ended_findings(ended(), logs)[0].log_line == OOM
+        assert findings(ended(), logs)[0].log_line == OOM
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import getpass
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -9,7 +10,7 @@ import pytest
 
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.recording import SeriesQuery
-from gpuview.model.units import DAY, GIB, KIB, MIB
+from gpuview.model.units import DAY, GIB, HOUR, KIB, MIB
 from gpuview.model.xid import Xid
 from gpuview.sources.recordings import reader
 from tests.support.cases import Case
@@ -118,3 +119,11 @@ def test_the_timeline_keeps_a_run_that_has_ended(commands):
         if sample["job"]
     }
     assert held == {(3, ME, "7", 60)}
+
+
+def test_the_recent_part_of_a_recording_reaches_back_ever_more_thinly():
+    write_recording(1, time.time() - 24 * HOUR, {0: 80, 1: 0}, length_s=24 * HOUR)
+    (recording,) = reader.open_recent(context())(frozenset("1")).rows
+    ages = [recording.last.time - each.time for each in recording.gpus[0].reading.trace.since(0)]
+    assert ages == sorted(set(ages), reverse=True) and len(ages) < 80 and ages[0] == 24 * HOUR
+    assert all(older - newer < max(60, newer / 3) for older, newer in pairwise(ages))

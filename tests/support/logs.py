@@ -1,9 +1,10 @@
 """Logs that are judged without a file."""
 
-from gpuview.analysis.verdicts.judge import ended_findings, file_findings
+from gpuview.analysis.verdicts.rules.causes import file_findings
 from gpuview.logs.scan import scanned
 from gpuview.model.job import FAILED_STATES
 from gpuview.model.log_scan import LogScan, ScanQuery
+from tests.support.evidence import findings
 from tests.support.states import NOW, job
 
 
@@ -38,4 +39,4 @@ def ended(state="FAILED", **fields):
 def cause(text, state=None):
     """The first finding on a file alone, or on a run that ended in this state."""
     log = scan(text, has_failed=state in FAILED_STATES)
-    return next(iter(ended_findings(ended(state), [log]) if state else file_findings([log])), None)
+    return next(iter(findings(ended(state), [log]) if state else file_findings([log])), None)

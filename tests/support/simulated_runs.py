@@ -1,4 +1,6 @@
-"""A seeded set of running jobs, healthy and sick, with noisy readings. None ran on a GPU.
+"""A seeded set of running jobs, healthy and sick, with noisy readings.
+
+The figures of an H100 follow those in tests/evidence/. The other cards' are estimates.
 
 `python -m tests.support.simulated_runs` prints how they are judged.
 """
@@ -22,7 +24,7 @@ RUNS_OF_A_KIND = 24
 CPUS, MEMORY = 16, 64 * GIB
 # The model, its limit, and the shares of that which it draws at rest and while it spins.
 CARDS = (
-    ("NVIDIA H100 80GB HBM3", 700, 0.16, (0.16, 0.23)),
+    ("NVIDIA H100 80GB HBM3", 700, 0.176, (0.174, 0.206)),
     ("NVIDIA A100-SXM4-80GB", 400, 0.16, (0.18, 0.27)),
     ("Tesla V100-SXM2-32GB", 300, 0.17, (0.19, 0.28)),
     ("NVIDIA GeForce RTX 3090", 350, 0.28, (0.30, 0.42)),
@@ -37,7 +39,7 @@ class Kind(NamedTuple):
     first_gpu: str
     other_gpus: str
     last_line: str | None = None  # after which its log is silent
-    busy_cpus: float = 4
+    busy_cpus: float | None = None  # None: one for each GPU
     is_from_its_start: bool = False
     loss: str = "0.41"
     memory: Callable[[float], float] = lambda _ago: 0.4  # as a share of its limit
@@ -53,11 +55,14 @@ KINDS = {
     "evaluating on one rank": Kind(None, (2, 25), "evaluate", "spin", "Running evaluation", 15),
     "evaluating on all": Kind(None, (2, 25), "evaluate", "evaluate", "Running evaluation"),
     "small kernels": Kind(None, (20, 50), "small", "small", is_from_its_start=True),
+    "generating text": Kind(None, (20, 50), "generate", "generate", is_from_its_start=True),
+    "a small model": Kind(None, (20, 50), "small model", "small model", is_from_its_start=True),
     "hung": Kind("hung", (17, 45), "spin", "spin", ""),
     "hung, some at 0%": Kind("hung", (17, 45), "spin", "rest", ""),
     "starved": Kind("starved", (15, 50), "wait", "wait", busy_cpus=15.3),
+    "starved, with no workers": Kind("starved", (15, 50), "wait", "wait"),
     "unused GPUs": Kind("unused-gpus", (15, 50), "train", "rest", is_from_its_start=True),
-    "straggler": Kind("straggler", (15, 50), "wait", "train"),
+    "straggler": Kind("straggler", (15, 50), "lag", "train"),
     "NaN loss": Kind("nan-loss", (3, 30), "train", "train", loss="nan"),
     "leak": Kind("memory-pressure", (20, 50), "train", "train", memory=lambda ago: 0.8 - ago / (8 * HOUR)),
     "too slow": Kind("will-time-out", (20, 50), "train", "train", whole_hours=40),
@@ -70,10 +75,13 @@ def _reading(doing, card, spin_share, random):
     _, limit_w, rest_share, _ = card
     is_fed = random.random() < 0.4
     util, share, traffic = {
-        "train": (random.choice((100, 100, 99, 96, 88)), random.gauss(0.86, 0.07), 40),
+        "train": (random.choice((100, 100, 99, 96, 88)), random.gauss(0.8, 0.03), 60),
         "evaluate": (random.uniform(35, 100), random.gauss(0.55, 0.1), 20),
-        "small": (random.choice((100, 100, 99)), random.gauss(spin_share + 0.04, 0.012), 2 + 60 * (spin_share - rest_share)),
-        "wait": (95 if is_fed else 3, 0.8 if is_fed else rest_share, 30 * is_fed),
+        "small": (random.choice((100, 100, 96)), spin_share + 0.016, 0),
+        "generate": (random.uniform(25, 27), rest_share + 0.035, 7),
+        "small model": (random.uniform(8, 11), rest_share, 0),
+        "wait": (random.uniform(17, 32) * is_fed, rest_share + 0.04 * is_fed, 12 * is_fed),
+        "lag": (95 if is_fed else 3, 0.8 if is_fed else rest_share, 30 * is_fed),
         "spin": (100, spin_share, 0),
         "rest": (0, rest_share, 0),
     }[doing]  # fmt: skip
@@ -134,7 +142,7 @@ def judged(kind, seed):
     answers = {}
     if is_mine:
         host = tuple(
-            HostSample(time, kind.busy_cpus * (time - start), int(MEMORY * random.gauss(kind.memory(NOW - time), 0.002)))
+            HostSample(time, (kind.busy_cpus or count) * (time - start), int(MEMORY * random.gauss(kind.memory(NOW - time), 0.002)))
             for time in range(max(int(start), NOW - HOUR), NOW, 30)
         )  # fmt: skip
         name = RecordingName("slurm", "", "1", "gpu01", int(start))
@@ -161,7 +169,8 @@ def outcomes(name):
         if any(each.severity == "bad" and each.kind != kind.finding for each in found):
             counts["wrongly bad"] += 1
         elif kind.finding:
-            counts["right" if kind.finding in {each.kind for each in found} else "missed"] += 1
+            told = "stalled" if "stalled" in (named := {each.kind for each in found}) else "missed"
+            counts["right" if kind.finding in named else told] += 1
         else:
             counts[f"warned: {found[0].kind}" if found else "right"] += 1
     return counts

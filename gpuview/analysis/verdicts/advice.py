@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from gpuview.analysis.verdicts.evidence import Allowance, JobEvidence
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import expand
 from gpuview.model.job import Job, Options
@@ -17,37 +17,23 @@ NEXT_TIME = "Next time"
 _EXCLUDE = re.compile(r"--exclude=(\S+)")
 
 
-class Allowance(NamedTuple):
-    """The most that a job like this one can get, as far as that is known."""
-
-    node_mem_bytes: float = math.inf
-    node_cpus: float = math.inf
-    time_s: float = math.inf
-
-
-UNKNOWN_ALLOWANCE = Allowance()
-
-
 def depends_on_script(finding: Finding) -> bool:
+    """Returns whether the finding's advice has options, which must fit the job's script."""
     return bool(finding.next_size or _EXCLUDE.search(finding.advice))
 
 
-def advised(
-    finding: Finding,
-    job: Job,
-    submitted: Options | None = None,
-    allowance: Allowance = UNKNOWN_ALLOWANCE,
-) -> Finding:
-    """Ends the finding's advice in what to ask for next time. It may be called again later.
+def advised(finding: Finding, evidence: JobEvidence) -> Finding:
+    """Ends the finding's advice in what to ask for next time.
 
-    `submitted` are the options of the job's script and submit line. The scheduler refuses some
-    options beside others, so without them only the time is given as an option.
+    The scheduler refuses some options beside others. So where the options of the job's script are
+    unknown, only the time is given as an option, and the rest in words.
     """
+    job, submitted = evidence.job, evidence.submitted
     if submitted:
         finding = finding._replace(advice=_with_own_exclusions(finding.advice, job, submitted))
     if not finding.next_size:
         return finding
-    size, refusals = _allowed(finding.next_size, job, allowance)
+    size, refusals = _allowed(finding.next_size, job, evidence.allowance)
     dialect = DIALECTS[job.scheduler]
     options = dialect.size_options(job, size, submitted)
     if options is None:
@@ -57,9 +43,7 @@ def advised(
         next_time = f"{NEXT_TIME}, {what}" + (f", with {time_only[0]}" if time_only else ".")
     else:
         next_time = f"{NEXT_TIME}: {' '.join(options)}" if options else ""
-    before = re.split(f"{NEXT_TIME}[:,]", finding.advice)[0].strip()
-    new_refusals = (each for each in refusals if each not in before)
-    return finding._replace(advice=" ".join(filter(None, (before, *new_refusals, next_time))))
+    return finding._replace(advice=" ".join(filter(None, (finding.advice, *refusals, next_time))))
 
 
 def _allowed(size: JobSize, job: Job, allowance: Allowance) -> tuple[JobSize, list[str]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from gpuview.analysis.verdicts.judge import findings_of
-from gpuview.analysis.verdicts.rules.ending import verdict_of
+from gpuview.analysis.verdicts.rules.ending import failure_of
 from gpuview.logs.causes import EXCEPTION, HARDWARE
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.hostlist import compress_numbers
@@ -13,20 +13,20 @@ from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
 
 
 def _what(task: JobRow, finding: Finding) -> str:
-    """Goes on from '14 tasks'."""
+    """Returns the words that follow a number of tasks, such as 'ran out of GPU memory'."""
     if not task.job.has_ended:
         return f"running, {finding.kind}" if task.job.nodes else f"waiting: {finding.brief}"
     if finding.kind == HARDWARE.kind:
         return HARDWARE.what
-    verdict = verdict_of(task.job, task.logs)
-    if not verdict or verdict.cause.kind != finding.kind:
+    failure = failure_of(task.job, task.logs)
+    if not failure or failure.cause.kind != finding.kind:
         return f"ended: {finding.brief}"
-    is_named = verdict.cause is EXCEPTION and finding.brief != EXCEPTION.brief
-    return f"raised {finding.brief}" if is_named else verdict.cause.what
+    is_named = failure.cause is EXCEPTION and finding.brief != EXCEPTION.brief
+    return f"raised {finding.brief}" if is_named else failure.cause.what
 
 
 def array_findings(tasks: Sequence[JobRow]) -> tuple[Finding, ...]:
-    """One for each cause, the most frequent first among those that are equally serious."""
+    """Returns one finding for each cause: the most serious first, and then the most frequent."""
     groups: dict[str, list[tuple[Job, Finding]]] = defaultdict(list)
     for task in tasks:
         for finding in findings_of(task)[:1]:
@@ -56,7 +56,7 @@ def _task_numbers(jobs: Sequence[Job]) -> str:
 
 
 def _shared(jobs: Sequence[Job], ran: Sequence[Job]) -> list[str]:
-    """A node, or else a GPU type, that all of them had and some other task did not."""
+    """Names a node, or else a GPU type, that all of the jobs had and some other task did not."""
     for names_of in (attrgetter("nodes"), attrgetter("gpus_by_type")) if len(jobs) > 1 else ():
         for name in names_of(jobs[0]) if jobs[0].nodes else ():
             is_shared = name != UNKNOWN_TYPE and all(name in names_of(job) for job in jobs)

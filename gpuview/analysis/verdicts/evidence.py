@@ -1,94 +1,157 @@
-"""What is known of some jobs besides what their scheduler lists."""
+"""All that a verdict on one job rests on. A part is None where it was not read."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
-from gpuview.analysis.gpus.held_gpu import HeldGpu, ProcessRow
-from gpuview.analysis.gpus.recorded import by_raw_id, of_run
-from gpuview.analysis.log_paths import LogPlaces
-from gpuview.model import roles
-from gpuview.model.history import NodePast, NodePastQuery
-from gpuview.model.job import Job, LogPlace
-from gpuview.model.log_scan import LogScan, RunLogs
-from gpuview.model.recording import LiveUsage, Recording
-from gpuview.model.snapshot import Listing
-from gpuview.model.snapshots import Snapshots
+from gpuview.model.finding import Finding
+from gpuview.model.gpu import Gpu
+from gpuview.model.history import NodeEvent, Step
+from gpuview.model.job import Job, Options, WaitFacts
+from gpuview.model.log_scan import LogScan
+from gpuview.model.recording import HostSample, LiveUsage
+from gpuview.model.settings import Settings
+from gpuview.model.xid import Xid
+from gpuview.schedulers.dialects import DIALECTS
 
-Logs = Mapping[Hashable, tuple["LogScan", ...]]  # by the key of a run, or the path of a file
+Part = Literal["gpus", "logs", "host", "steps", "nodes"]
 
-NO_LOGS: Logs = {}
-
-# Without a reading of its GPUs, nobody can tell whether a job has one of these.
-KINDS_FROM_READINGS = (
-    "hung",
-    "idle",
-    "unused-gpus",
-    "underused",
-    "starved",
-    "straggler",
-    "hardware",
-)
+_DEFAULTS = Settings()
 
 
-class Observed(NamedTuple):
-    """Of one job. Any of these may be missing."""
+class GpuEvidence(NamedTuple):
+    """One of the job's GPUs, with its readings during the run."""
 
-    gpus: Sequence[HeldGpu] = ()
-    logs: Sequence["LogScan"] = ()
-    recordings: Sequence["Recording"] = ()
-    live: "LiveUsage | None" = None
-    processes: Sequence[ProcessRow] = ()
-
-
-class Evidence(NamedTuple):
-    running_logs: Logs = NO_LOGS
-    ended_logs: Logs = NO_LOGS
-    recordings: Mapping[str, Sequence["Recording"]] = {}  # of running jobs, by raw id
-    live_usage: Mapping[str, "LiveUsage"] = {}  # by raw id
-    node_pasts: "Sequence[tuple[str | None, NodePastQuery, NodePast]]" = ()  # with their cluster
-
-    def logs_of(self, job: Job) -> tuple["LogScan", ...]:
-        return (self.ended_logs if job.has_ended else self.running_logs).get(job.run_key, ())
-
-    def recordings_of(self, job: Job) -> list["Recording"]:
-        return of_run(job, self.recordings.get(job.raw_id, ()))
-
-    def node_past_of(self, run: Job) -> "NodePast | None":
-        for cluster, query, past in self.node_pasts:
-            is_in_time = query.start <= (run.end or 0) <= query.end
-            if cluster in (None, run.cluster) and is_in_time and query.nodes >= set(run.nodes):
-                return past
-        return None
+    node: str
+    reading: Gpu  # the last one; its trace has the earlier ones
+    origin: str  # the source's name, for people
+    read_at: float
+    step_s: float = 0  # each of its recent samples is the mean over so long
+    idle_s: float | None = None  # while the job runs: for how long the GPU has counted as idle
+    is_outdated: bool = False  # the job still runs, and its readings have stopped
 
 
-def evidence_answers(snapshots: Snapshots) -> tuple[object, ...]:
-    """The arguments of `join_evidence`."""
-    return (
-        snapshots.first(roles.LOG_SCANS).data,
-        snapshots.first(roles.RECORDED_LATELY).data,
-        {query.raw_id: usage for _, query, usage in snapshots.with_data(roles.LIVE_USAGE)},
-        [(source.cluster, *answer) for source, *answer in snapshots.with_data(roles.NODE_PAST)],
-    )
+class HostTrace(NamedTuple):
+    """What the job's processes used on one node, by its recording."""
+
+    node: str
+    samples: tuple[HostSample, ...]  # never empty
+    mem_peak_bytes: int
+    is_outdated: bool = False
 
 
-def join_evidence(
-    scans: Listing["RunLogs"] | None,
-    recordings: Listing["Recording"] | None,
-    live_usage: Mapping[str, "LiveUsage"],
-    node_pasts: "Sequence[tuple[str | None, NodePastQuery, NodePast]]",
-) -> Evidence:
-    # Two records of a run may disagree on where its log is. The one that found it counts.
-    scanned = sorted(
-        scans.rows if scans else (), key=lambda each: sum(log.size_bytes for log in each.scans)
-    )
-    return Evidence(
-        running_logs={query.subject: logs for query, logs in scanned if query.is_running},
-        ended_logs={query.subject: logs for query, logs in scanned if not query.is_running},
-        recordings=by_raw_id(recordings.rows if recordings else ()),
-        live_usage=live_usage,
-        node_pasts=node_pasts,
-    )
+class HostUse(NamedTuple):
+    """What is known of the job's use of CPUs and host memory."""
+
+    traces: tuple[HostTrace, ...] = ()
+    live: LiveUsage | None = None  # from the scheduler
+    live_read_at: float = 0
+    busy_cpus_here: float | None = None  # by its processes on this node
+
+    @property
+    def current_traces(self) -> list[HostTrace]:
+        return [trace for trace in self.traces if not trace.is_outdated]
 
 
-def join_places(remembered: Listing[LogPlace] | None) -> LogPlaces:
-    return {place.key: place for place in remembered.rows} if remembered else {}
+class OtherFailure(NamedTuple):
+    """Another user's job that failed on one of this job's nodes, near this job's end."""
+
+    node: str
+    user_number: int  # tells users apart, and names nobody
+
+
+class NodeXid(NamedTuple):
+    """An Xid on one of the job's nodes, on a GPU that the job may or may not have held."""
+
+    node: str
+    gpu: str
+    xid: Xid
+
+
+class NodeRecords(NamedTuple):
+    """What happened on a failed run's nodes around its end."""
+
+    events: tuple[NodeEvent, ...] = ()
+    other_failures: tuple[OtherFailure, ...] = ()
+    xids: tuple[NodeXid, ...] = ()
+    has_accounting: bool = False  # it was asked for events and failures
+    is_complete: bool = False  # and the site hides neither
+
+
+class AwaitedJob(NamedTuple):
+    """A job in the chain of dependencies, with its own reason to wait or its hang."""
+
+    job: Job
+    finding: Finding | None = None
+
+
+class QueueStanding(NamedTuple):
+    """Where a waiting job stands."""
+
+    reason: Finding | None = None  # the scheduler's, with the figures of the limit that holds it
+    awaited: tuple[AwaitedJob, ...] = ()  # the last one is the job that holds it up
+    positions: tuple[tuple[str, int, int], ...] = ()  # a partition, its place, and of how many
+    matching_free_gpus: int | None = None
+    facts: WaitFacts | None = None
+    remedy: str | None = None  # the change that would start it
+
+
+class Allowance(NamedTuple):
+    """The most that a job like this one can get, as far as that is known."""
+
+    node_mem_bytes: float = math.inf
+    node_cpus: float = math.inf
+    time_s: float = math.inf
+
+
+class IdleRule(NamedTuple):
+    """When the site calls a GPU idle, and when it cancels such a job."""
+
+    below_pct: float = _DEFAULTS.idle_below_pct
+    after_s: float = _DEFAULTS.idle_after_s
+    cancel_after_s: float = _DEFAULTS.idle_cancel_after_s
+    cancel_if: str = _DEFAULTS.idle_cancel_if
+
+
+class JobEvidence(NamedTuple):
+    job: Job  # its fullest record
+    gpus: tuple[GpuEvidence, ...] | None = None
+    logs: tuple[LogScan, ...] | None = None  # with those that could not be read
+    host: HostUse | None = None
+    steps: tuple[Step, ...] | None = None
+    nodes: NodeRecords | None = None
+    standing: QueueStanding | None = None
+    other_runs: tuple[Job, ...] = ()  # of a job that was requeued, the oldest first
+    # What its advice must fit.
+    submitted: Options | None = None  # the options of its script and its submit line
+    allowance: Allowance = Allowance()
+    idle_rule: IdleRule = IdleRule()
+    # What only its page needs.
+    read_at: float = 0
+    is_mine: bool = False
+    problems: tuple[str, ...] = ()  # the errors of sources that were asked about it
+
+    @property
+    def judged_gpus(self) -> list[GpuEvidence]:
+        """Returns the GPUs whose readings reach up to now, or to the end of the run."""
+        return [gpu for gpu in self.gpus or () if not gpu.is_outdated]
+
+    @property
+    def readable_logs(self) -> list[LogScan]:
+        return [log for log in self.logs or () if not log.error]
+
+    def has(self, part: Part) -> bool:
+        """Returns whether the part was read, or there is none to read for such a job."""
+        job = self.job
+        match part:
+            case "gpus":
+                measured = (gpu.reading.util_pct is not None for gpu in self.judged_gpus)
+                return job.gpu_amount == 0 or any(measured)
+            case "logs":
+                return bool(self.readable_logs)
+            case "host":
+                return self.host is not None or job.usage.mem_used_bytes is not None
+            case "steps":
+                return job.oom_steps is not None or not DIALECTS[job.scheduler].has_steps
+            case "nodes":
+                was_asked = self.nodes is not None and self.nodes.has_accounting
+                return was_asked or not DIALECTS[job.scheduler].has_node_events

@@ -1,81 +1,104 @@
-"""All findings on a run that has ended, and on a log that is no job's."""
+"""Turns a job's evidence into its verdict. Every command, view and notification comes here."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection
+from typing import NamedTuple
 
-from gpuview.analysis.verdicts.evidence import Logs
-from gpuview.analysis.verdicts.logs import own_logs
-from gpuview.analysis.verdicts.rules.ending import cause_finding, verdict_of, verdict_of_logs
-from gpuview.analysis.verdicts.rules.hang import hung
-from gpuview.analysis.verdicts.rules.log_health import nan_loss
-from gpuview.analysis.verdicts.rules.next_time import oversized, with_time_needed
-from gpuview.analysis.verdicts.rules.node_blame import NodeRecords, with_node_blame
-from gpuview.logs.causes import CAUSES, EXCEPTION, NAN_LOSS, TIME_LIMIT
-from gpuview.model.finding import Finding
-from gpuview.model.history import Step
-from gpuview.model.job import Job, JobRow
-from gpuview.model.log_scan import LogScan
+from gpuview.analysis.verdicts.advice import advised
+from gpuview.analysis.verdicts.evidence import JobEvidence, Part
+from gpuview.analysis.verdicts.rule import Rule
+from gpuview.analysis.verdicts.rules import (
+    causes,
+    gpu_use,
+    hang,
+    host_use,
+    idle,
+    log_health,
+    next_time,
+    waiting,
+)
+from gpuview.model.finding import SEVERITIES, Finding, most_serious_first
+from gpuview.model.job import JobRow
 
-NO_RECORDS = NodeRecords()
-KINDS_FROM_LOGS = frozenset(cause.kind for cause in (*CAUSES, EXCEPTION) if cause.part != "stop")
-
-
-def ended_findings(
-    run: Job,
-    logs: Sequence[LogScan] = (),
-    steps: Sequence[Step] = (),
-    records: NodeRecords = NO_RECORDS,
-) -> tuple[Finding, ...]:
-    """The first one is its cause, if it has one."""
-    if not (verdict := verdict_of(run, logs, steps)):
-        saving = oversized(run) if run.state == "COMPLETED" else None
-        return (saving,) if saving else ()
-    finding = cause_finding(verdict, run, steps)
-    hang = _hang_before_it_was_stopped(run, records) if verdict.cause.part == "stop" else None
-    if verdict.cause is TIME_LIMIT:
-        finding = finding._replace(advice="") if hang else with_time_needed(finding, run, logs)
-    diverged = None if verdict.cause is NAN_LOSS else nan_loss(logs)
-    return *with_node_blame(finding, run, records), *filter(None, (hang, diverged))
-
-
-def _hang_before_it_was_stopped(run: Job, records: NodeRecords) -> Finding | None:
-    hang = hung(run, [gpu for _, gpu in records.gpus], (), run.start or 0)
-    if not hang or hang.severity != "bad":
-        return None
-    advice = "More time would not have helped. One rank may have died or fallen behind."
-    return hang._replace(message="It looked hung at its end.", advice=advice)
+# A rule comes before those whose kinds it suppresses. Equally serious findings keep this order.
+RULES: tuple[Rule, ...] = (
+    waiting.REASON,
+    causes.CAUSE,
+    causes.SUSPECT_NODE,
+    gpu_use.FAULTY_GPU,
+    hang.HANG,
+    log_health.DEAD_PROCESS,
+    log_health.NAN,
+    idle.IDLE_NOW,
+    idle.IDLE_IN_RUN,
+    idle.GPUS_HAVE_STOPPED,
+    log_health.SILENCE,
+    log_health.TIME_RUNS_OUT,
+    host_use.MEMORY_PRESSURE,
+    gpu_use.STRAGGLER,
+    gpu_use.LOW_USE,
+    next_time.OVERSIZED,
+)
 
 
-def file_findings(logs: Sequence[LogScan]) -> tuple[Finding, ...]:
-    verdict = verdict_of_logs(logs)
-    return (cause_finding(verdict),) if verdict else ()
+class Verdict(NamedTuple):
+    findings: tuple[Finding, ...] = ()  # an ended run's cause first, and then the most serious
+    not_checked: tuple[str, ...] = ()  # the kinds that it may have too, for all that is known
 
 
-def with_findings(
-    rows: Sequence[JobRow], logs: Logs, running: Mapping[Hashable, tuple[Finding, ...]]
-) -> Sequence[JobRow]:
-    """For the runs whose logs have been read, and for those that are in trouble now."""
+def judge(evidence: JobEvidence) -> Verdict:
+    job = evidence.job
+    findings: list[Finding] = []
+    unchecked: set[str] = set()
+    suppressed: set[str] = set()
+    for rule in RULES:
+        if not rule.applies_to(job):
+            continue
+        if not all(map(evidence.has, rule.needs)):
+            unchecked.update(rule.kinds)
+            continue
+        for outcome in list(rule.check(evidence)):
+            if not isinstance(outcome, Finding):
+                unchecked.update(outcome.kinds)
+            elif outcome.kind not in suppressed:
+                findings.append(advised(outcome, evidence))
+                suppressed.update(rule.suppresses)
+    unchecked -= suppressed | {finding.kind for finding in findings}
+    cause = findings[:1] if job.has_ended and findings and causes.is_cause(findings[0]) else []
+    in_order = (*cause, *most_serious_first(findings[len(cause) :]))
+    return Verdict(in_order, tuple(sorted(unchecked)))
 
-    def judged(row: JobRow) -> JobRow:
-        key = row.job.run_key
-        if not row.job.has_ended:
-            return row._replace(findings=running.get(key, ()))
-        own = own_logs(row.job, logs.get(key, ()))
-        return row._replace(findings=ended_findings(row.job, own), logs=own)
 
-    known = {*logs, *running}
-    return [judged(row) if row.job.run_key in known else row for row in rows] if known else rows
+def judged(row: JobRow, evidence: JobEvidence) -> JobRow:
+    """Returns the row with the evidence's record, logs and verdict."""
+    findings, not_checked = judge(evidence)
+    row = row._replace(job=evidence.job, logs=evidence.logs or (), not_checked=not_checked)
+    if evidence.job.state == "PENDING":
+        return row._replace(why_waiting=findings[0])
+    return row._replace(findings=findings)
+
+
+def verdict_of(row: JobRow) -> Verdict:
+    """Returns the row's verdict. Most rows of a long list are judged only here, by their record."""
+    if row.why_waiting:
+        return Verdict((row.why_waiting,))
+    if row.not_checked is not None or row.members:
+        return Verdict(row.findings, row.not_checked or ())
+    return judge(JobEvidence(row.job))
 
 
 def findings_of(row: JobRow) -> tuple[Finding, ...]:
-    """With those that follow from the scheduler's record alone, which a row does not keep."""
-    if row.findings:
-        return row.findings
-    if row.why_waiting:
-        return (row.why_waiting,)
-    return ended_findings(row.job) if row.job.has_ended and not (row.members or row.logs) else ()
+    return verdict_of(row).findings
 
 
 def cause_of_run(row: JobRow) -> Finding | None:
-    """The finding that explains its failure."""
+    """Returns the finding that explains why an ended run failed, if one does."""
     first = next(iter(findings_of(row)), None) if row.job.has_ended else None
-    return None if not first or first.kind in ("failed", "oversized") else first
+    return first if first and causes.is_cause(first) and first.kind != "failed" else None
+
+
+def parts_for(wanted: Collection[str]) -> frozenset[Part]:
+    """Returns the evidence that it takes to tell which jobs have these kinds or severities."""
+    names = {name.lower() for name in wanted}
+    wants_any = not names.isdisjoint(SEVERITIES) or any("*" in name for name in names)
+    rules = (rule for rule in RULES if wants_any or not names.isdisjoint(rule.kinds))
+    return frozenset(part for rule in rules for part in (*rule.needs, *rule.uses))

@@ -11,7 +11,9 @@ from gpuview.model.log import CLOCK_SLACK_S, NO_SUCH_FILE
 from gpuview.model.log_scan import LogEvent, LogScan, Progress, ScanQuery
 from gpuview.model.units import MINUTE
 
-MOST_RUNNING, MOST_FAILED = 50, 200  # of my jobs, whose logs a table reads
+# A table reads the logs of so many of my jobs.
+MOST_RUNNING = 50
+MOST_FAILED = 200
 LEAST_DONE = 0.01  # before a pace is worked out from it
 LONGEST_START_UP_S = 15 * MINUTE
 
@@ -27,7 +29,7 @@ def scan_query(job: Job, places: LogPlaces) -> ScanQuery:
 
 
 def scans_of_running(jobs: Iterable[Job]) -> frozenset[ScanQuery]:
-    """An interactive job has no log."""
+    """Returns the queries for the first running jobs. An interactive job has no log."""
     running = (job for job in jobs if job.state == "RUNNING" and job.stdout is not None)
     return frozenset(scan_query(job, {}) for job in islice(running, MOST_RUNNING))
 
@@ -39,7 +41,10 @@ def scans_of_failed(rows: Iterable[JobRow], me: str, places: LogPlaces) -> froze
 
 
 def own_logs(job: Job, scans: Sequence[LogScan]) -> tuple[LogScan, ...]:
-    """Another run may have written to the same file. A stderr that was a guess may not exist."""
+    """Returns the scans, with an error in place of a file that another run has written.
+
+    A file whose path was only a guess is left out if it does not exist.
+    """
 
     def checked(scan: LogScan) -> LogScan:
         if scan.error or not scan.size_bytes:
@@ -62,13 +67,26 @@ def own_logs(job: Job, scans: Sequence[LogScan]) -> tuple[LogScan, ...]:
     return tuple(map(checked, found or scans[:1]))
 
 
+def logs_until_its_end(job: Job, logs: Sequence[LogScan]) -> list[LogScan]:
+    """Returns the logs whose silence can be timed: for an ended run, up to its end.
+
+    The scheduler's message on stopping a job hides when that file had last been written.
+    """
+    if not job.has_ended:
+        return list(logs)
+    return [log._replace(read_at=job.end or 0) for log in logs if not log.stop]
+
+
 def last_written(logs: Sequence[LogScan]) -> LogScan | None:
     written = (log for log in logs if log.last_lines)
     return max(written, key=lambda log: log.written_at, default=None)
 
 
 def first_failure(logs: Sequence[LogScan]) -> tuple[LogScan, LogEvent] | None:
-    """Streams have no common clock, so the most telling one's counts. Of equals, stderr's."""
+    """Returns the most telling failure of any stream, and of equal ones that in stderr.
+
+    Streams have no common clock, so which one came first is unknown.
+    """
 
     def rank(found: tuple[LogScan, LogEvent]) -> tuple[bool, ...]:
         event = found[1]
@@ -86,13 +104,13 @@ def first_failure(logs: Sequence[LogScan]) -> tuple[LogScan, LogEvent] | None:
 
 
 def with_progress(logs: Sequence[LogScan]) -> tuple[LogScan, Progress] | None:
-    """That of the whole job comes before an epoch's."""
+    """Returns a log and its progress. The progress of the whole job comes before an epoch's."""
     found = ((log, log.progress) for log in logs if log.progress)
     return max(found, key=lambda each: (each[1].of == "job", each[0].written_at), default=None)
 
 
 def time_to_finish(job: Job, logs: Sequence[LogScan]) -> TimeLeft | None:
-    """Of the whole job, from its last report on: by the log's own clock, or by its pace so far."""
+    """Returns the time that the job needed at its last report, by the log's clock or its pace."""
     log, progress = with_progress(logs) or (None, None)
     if not log or not progress or progress.of != "job":
         return None

@@ -1,45 +1,54 @@
-"""All findings on a job that runs."""
+"""A rule about a job: what it can find, for which jobs, and from which evidence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from gpuview.analysis.gpus.held_gpu import HeldGpu
-from gpuview.analysis.verdicts.advice import advised
-from gpuview.analysis.verdicts.evidence import Observed
-from gpuview.analysis.verdicts.rules import gpu_use, host_use, log_health
-from gpuview.analysis.verdicts.rules.hang import hung
-from gpuview.model.finding import Finding, most_serious_first
+from gpuview.analysis.verdicts.evidence import JobEvidence, Part
+from gpuview.model.finding import Finding
 from gpuview.model.job import Job
-from gpuview.model.power import may_be_spinning
-from gpuview.model.settings import Settings
 
 
-def running_findings(job: Job, observed: Observed, settings: Settings) -> tuple[Finding, ...]:
-    found = list(gpu_use.faults(job, observed.gpus))
-    if job.state == "RUNNING":
-        found += (advised(each, job) for each in _findings(job, observed, settings))
-    return most_serious_first(found) if found else ()
+class Undecided(NamedTuple):
+    """A check yields this where the evidence neither shows these kinds nor rules them out."""
+
+    kinds: tuple[str, ...]
 
 
-def _findings(job: Job, observed: Observed, settings: Settings) -> Iterator[Finding]:
-    gpus, logs, recordings, live, processes = observed
-    # A mean over a step of time may hold the previous job's work.
-    since = (job.start or 0) + max((gpu.report.step_s for gpu in gpus if gpu.report), default=0)
-    hang = hung(job, [gpu.reading for gpu in gpus], logs, since)
-    yield from filter(None, (hang, log_health.failure_so_far(logs), log_health.nan_loss(logs)))
-    if hang:  # it explains all else
-        return
-    is_pausing = log_health.is_pausing(logs)
-    if not is_pausing or settings.idle_cancel_after_s:  # the site's rule knows no pauses
-        yield from gpu_use.idle(job, gpus, settings)
-    if silence := log_health.unusual_silence(job, logs):
-        yield log_health.silent(silence, any(map(_works, gpus)))
-    else:
-        yield from log_health.will_time_out(job, logs)
-    yield from host_use.memory_pressure(job, recordings, live)
-    if not is_pausing and (uses := gpu_use.recent_uses(gpus, since)):
-        yield from gpu_use.straggler(uses)
-        yield from gpu_use.starved(job, uses, host_use.busy_cpus(job, recordings, live, processes))
+Outcomes = Iterable[Finding | Undecided]
 
 
-def _works(gpu: HeldGpu) -> bool:
-    return (gpu.reading.util_pct or 0) > gpu_use.WORKING_PCT and not may_be_spinning(gpu.reading)
+class Rule(NamedTuple):
+    kinds: tuple[str, ...]  # of the findings that it can give
+    applies_to: Callable[[Job], bool]
+    check: Callable[[JobEvidence], Outcomes]
+    needs: tuple[Part, ...] = ()  # without one of these it is not run, and its kinds are unchecked
+    uses: tuple[Part, ...] = ()  # it runs without these, but may then be undecided
+    suppresses: tuple[str, ...] = ()  # the kinds of later rules that its findings explain
+
+
+def is_waiting(job: Job) -> bool:
+    return job.state == "PENDING"
+
+
+def is_running(job: Job) -> bool:
+    return job.state == "RUNNING"
+
+
+def holds_nodes(job: Job) -> bool:
+    """Returns whether it runs, or is suspended, starting or completing."""
+    return bool(job.nodes) and not job.has_ended and not is_waiting(job)
+
+
+def has_ended(job: Job) -> bool:
+    return job.has_ended
+
+
+def has_run(job: Job) -> bool:
+    """Returns whether it has started, and its end is known."""
+    return job.is_ending_known and job.start is not None and job.end is not None
+
+
+def was_stopped(job: Job) -> bool:
+    """Returns whether the scheduler or a person ended it while it ran."""
+    stops = "TIMEOUT", "DEADLINE", "CANCELLED", "PREEMPTED", "REQUEUED", "NODE_FAIL"
+    return job.state in stops and has_run(job)

@@ -29,6 +29,8 @@ class SlurmDialect(Dialect):
     title = "Slurm"
     has_queue_positions = True
     can_plan = True
+    has_steps = True
+    has_node_events = True
     no_log_signal = 53
     verbs = (*Dialect.verbs, "requeue", "change", "signal")
 
@@ -94,7 +96,7 @@ class SlurmDialect(Dialect):
         if slot.label:  # Slurm does not know the site's labels, so only the node's name gets one
             options.append(f"--nodelist={node.name}")
         if time_s:
-            options.append(f"--time={time_s // MINUTE:.0f}")
+            options.append(f"--time={max(1, time_s // MINUTE):.0f}")
         return " ".join(filter(None, options))
 
     def commands(

@@ -15,7 +15,7 @@ from gpuview.sources.demo.cluster import HERE, ME, RESERVED, Cluster
 from gpuview.sources.demo.grid import grid
 from gpuview.sources.demo.logs import DemoLogs
 from gpuview.sources.demo.node import DemoNode
-from gpuview.sources.demo.telemetry import recordings, telemetry
+from gpuview.sources.demo.telemetry import recordings, run_telemetry, telemetry
 from gpuview.sources.files import save
 from gpuview.sources.registry import declare_sources
 from gpuview.sources.slurm.plan_requests import open_reader
@@ -51,6 +51,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "slurm_ending": lambda query: cluster.run_facts(int(query.raw_id), clock()).run,
         "prometheus": lambda _: telemetry(cluster, clock(), HOUR),
         "prometheus_past": lambda window_s: telemetry(cluster, clock(), window_s),
+        "prometheus_run": lambda query: run_telemetry(cluster, query, clock()),
         "watch": lambda query: node.watch(query, clock()),
         "versions": lambda _: {},
         "log": lambda query: logs.text(query, clock()),

@@ -279,7 +279,7 @@ class Cluster:
             mem_ceiling_bytes=int((job.mem_bytes or 0) * fullness / max(1, len(job.nodes))),
             gpu_util_pct=random.triangular(0, 99, 90),
         )
-        job = job._replace(ended_by=job.user if job.state == "CANCELLED" else None)
+        job = job._replace(ended_by=job.user if job.state == "CANCELLED" else None, oom_steps=())
         ending = job.state, job.exit_code, None, job.elapsed_s, job.usage.mem_peak_bytes
         return RunFacts(job, (Step(f"{job.id}.batch", "batch", *ending),))
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from gpuview.model.gpu import NOBODY, Gpu, Holder, NodeReading, Sample, Trace
+from gpuview.model.history import RunReadingsQuery
 from gpuview.model.readings import STEPS, NodeReport
 from gpuview.model.recording import HostSample, Recording, RecordingName
 from gpuview.model.snapshot import Listing
@@ -12,6 +13,7 @@ from gpuview.sources.demo.cluster import CLUSTER, GPU_TYPES, OUT_OF_SERVICE, Clu
 from gpuview.sources.demo.node import LOST, MEMORY, MODELS, sample
 
 SCRAPED_AGO_S = 12
+RUN_STEP_S = 4 * MINUTE
 
 
 def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[NodeReport]:
@@ -25,11 +27,7 @@ def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[NodeReport
         number, run = next(
             ((n, r) for n, r in runs[node, index] if r.start <= time < r.end), (0, None)
         )
-        holder = Holder(str(number), run.user) if run else NOBODY
-        found = sample(number, run, index, time)._replace(holder=holder)
-        if run and run.is_starved:  # a mean over a step has no waves
-            found = found._replace(util_pct=38 + (found.util_pct or 0) // 10)
-        return found, run
+        return _step(number, run, index, time), run
 
     def gpu(node: str, index: int) -> Gpu:
         if (node, index) == LOST:
@@ -49,6 +47,30 @@ def telemetry(cluster: Cluster, now: float, window_s: int) -> Listing[NodeReport
         return NodeReport(node, "prometheus", now, reading)
 
     return Listing(tuple(report(node) for node in GPU_TYPES if node not in OUT_OF_SERVICE))
+
+
+def run_telemetry(cluster: Cluster, query: RunReadingsQuery, now: float) -> Listing[NodeReport]:
+    """Returns a running job's GPUs since its start. For ended runs the demo has only totals."""
+    number = int(query.raw_id)
+    if query.end or not (run := cluster.runs.get(number)):
+        return Listing()
+    times = range(int(run.start) + RUN_STEP_S, int(now), RUN_STEP_S)
+
+    def gpu(index: int) -> Gpu:
+        samples = (_step(number, run, index, time) for time in times)
+        return Gpu(index, trace=Trace(tuple(samples)))
+
+    return Listing(
+        (NodeReport(run.node, "prometheus", now, NodeReading(tuple(map(gpu, run.gpus)))),)
+    )
+
+
+def _step(number: int, run: Run | None, index: int, time: float) -> Sample:
+    holder = Holder(str(number), run.user) if run else NOBODY
+    found = sample(number, run, index, time)._replace(holder=holder)
+    if run and run.is_starved:  # a mean over a step has no waves
+        return found._replace(util_pct=38 + (found.util_pct or 0) // 10)
+    return found
 
 
 def recordings(cluster: Cluster, now: float) -> Listing[Recording]:

@@ -25,6 +25,7 @@ LONGEST_LINE = 64 * KIB
 RECENT_LINES, BYTES_A_GPU = 20, 160
 THINNING = 1.15  # each earlier sample lies so many times as far back
 SERIES_POINTS = 400
+EDGE_SHARE = 0.2  # near a run's start and end, a gap is at most this share of the way there
 XIDS_KEPT = 100
 
 Line = SampleLine | XidLine
@@ -148,7 +149,7 @@ def _thinning_lines(file: BinaryIO, name: RecordingName, gpus: int) -> Iterable[
 
 
 def _spaced_lines(since: float, file: BinaryIO, name: RecordingName, gpus: int) -> Iterator[Line]:
-    """All Xids, and some hundreds of samples from `since` on. The others are not parsed."""
+    """Yields all Xids, and some hundreds of samples from `since` on. It parses no others."""
     first_at = file.tell()
     end_s = max((line.time_s for line in _last_lines(1, file, name, gpus)), default=0)
     file.seek(first_at)
@@ -161,7 +162,8 @@ def _spaced_lines(since: float, file: BinaryIO, name: RecordingName, gpus: int) 
             passed.append(text)
         elif line := lines.decode(text):
             if isinstance(line, SampleLine):
-                due_s = line.time_s + step_s
+                to_an_edge_s = min(line.time_s, end_s - line.time_s)
+                due_s = line.time_s + min(step_s, to_an_edge_s * EDGE_SHARE)
                 passed.clear()
             yield line
     yield from list(filter(None, map(lines.decode, passed)))[-1:]

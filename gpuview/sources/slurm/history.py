@@ -109,7 +109,7 @@ class _Load:
         accounting, query = self._accounting, self.query
         start = max(self._window.start, end - self._slice_s)
         # Steps are costly for the database, so for all users they wait until a run is opened.
-        steps = [] if query.users or query.jobs else ["-X"]
+        steps = [] if query.users or query.jobs or query.with_steps else ["-X"]
         found = accounting.ask_between(start, end, *steps, *_selection(query))
         runs = {_identity(facts.run): facts.run for facts in found.rows}
         new = [run for key, run in runs.items() if not self._was_read(key, run, end)]
@@ -177,13 +177,16 @@ class Accounting:
     def read_run(self, wanted: RunQuery) -> RunFacts:
         records = self.ask(f"--jobs={wanted.raw_id}", keep_steps=True).rows
         own = [facts for facts in records if facts.run.raw_id == wanted.raw_id]
-        for parts in parts_of_runs(facts.run for facts in own):
+        runs = parts_of_runs(facts.run for facts in own)
+        for restarts, parts in enumerate(runs):
             if wanted.submit in (submitted := {part.submit for part in parts}):
                 steps = (
                     step for each in own if each.run.submit in submitted for step in each.steps
                 )
                 (run,) = corrected([joined(parts)], self.site, time.time())
-                return RunFacts(run, tuple(steps))
+                others = tuple(joined(each) for each in runs if each is not parts)
+                run = run._replace(restarts=run.restarts or restarts)
+                return RunFacts(run, tuple(steps), others)
         raise SourceError("accounting no longer has this run")
 
     def read_ending(self, wanted: RunQuery) -> Job:

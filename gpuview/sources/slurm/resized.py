@@ -53,6 +53,9 @@ def _joined(first: Job, second: Job) -> Job:
         other_exit_code=second.other_exit_code,
         signal=second.signal,
         ended_by=second.ended_by,
+        oom_steps=(*(first.oom_steps or ()), *second.oom_steps)
+        if second.oom_steps
+        else first.oom_steps,
         usage=_added(first.usage, second.usage) if second.end else Usage(),
     )
     return with_possible_cpu_time(run)

@@ -59,10 +59,21 @@ def parse_runs(
         *map(fields.index, ("JobIDRaw", "Start", "End", "NodeList", "TRESUsageInTot"))
     )
 
+    state_at, id_at = fields.index("State"), fields.index("JobID")
+
+    def killed_for_memory(steps: Sequence[Values]) -> tuple[str, ...] | None:
+        killed = (clean(step[id_at]) for step in steps if step[state_at] == "OUT_OF_MEMORY")
+        return tuple(killed) if steps else None
+
     def build(batch: list[list[Values]]) -> list[RunFacts]:
         columns = as_columns(fields, [records[0] for records in batch])
+        oom_steps = [killed_for_memory(records[1:]) for records in batch]
         runs = _runs(
-            columns, [list(map(use_of, records[1:])) for records in batch], cluster, memory
+            columns,
+            [list(map(use_of, records[1:])) for records in batch],
+            oom_steps,
+            cluster,
+            memory,
         )
         if not keep_steps:  # of most steps, only the usage is ever looked at
             return from_columns(RunFacts, run=runs)
@@ -107,6 +118,7 @@ def _without_placeholders(run: Job) -> Job:
 def _runs(
     columns: Columns,
     steps: Sequence[Sequence[StepUse]],
+    oom_steps: Sequence[tuple[str, ...] | None],
     cluster: str | None,
     memory: MemoryAccounting,
 ) -> list[Job]:
@@ -154,6 +166,7 @@ def _runs(
         stderr=each(values.text, "StdErr"),
         exit_code=exit_codes,
         signal=signals,
+        oom_steps=oom_steps,
         ended_by=each(_ended_by, "State"),
         usage=map(partial(_usage, memory), *measured, steps, ends, elapsed, nodes, gpus),
     )

@@ -8,7 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gpuview.model.gpu import Gpu, Holder, NodeReading, Sample, Trace
-from gpuview.model.power import PINNED_PCT, may_be_spinning
+from gpuview.model.power import (
+    FALLEN_POWER_SHARE,
+    LOW_POWER_SHARE,
+    PINNED_PCT,
+    may_be_spinning,
+    most_power_w,
+)
 from gpuview.model.readings import NodeReport
 from gpuview.model.text import clean
 from gpuview.sources.telemetry.exporters import Exporter
@@ -46,6 +52,22 @@ def hosts_that_may_spin(devices: Devices) -> dict[str, set[str]]:
         if (device.util_pct or 0) >= PINNED_PCT and may_be_spinning(_gpu(devices, place))
     )
     return hosts_of(devices.exporter, spinning)
+
+
+def hosts_that_spun_all_hour(devices: Devices) -> dict[str, set[str]]:
+    """Returns the hosts on which only the past before this hour can tell a hang from light work."""
+
+    def has_always_spun(place: DeviceId, device: Device) -> bool:
+        powers = [step.power_w for step in device.steps.values() if step.power_w]
+        is_flat = bool(powers) and max(powers) * FALLEN_POWER_SHARE < min(powers)
+        is_pinned = all((step.util_pct or 0) >= PINNED_PCT for step in device.steps.values())
+        if not (is_flat and is_pinned):
+            return False
+        limit_w = most_power_w(_gpu(devices, place))
+        return limit_w is None or max(powers) <= LOW_POWER_SHARE * limit_w
+
+    found = (device for place, device in devices.by_place.items() if has_always_spun(place, device))
+    return hosts_of(devices.exporter, found)
 
 
 def hosts_of(exporter: Exporter, devices: Iterable[Device]) -> dict[str, set[str]]:
@@ -127,7 +149,9 @@ def _gpu(devices: Devices, place: DeviceId) -> Gpu:
         minor=place.minor,
         util_pct=device.util_pct,
         holders=tuple(device.holders) if devices.names_jobs and device.scraped_at else None,
-        trace=Trace(_samples(device, devices.names_jobs), device.quiet_since),
+        trace=Trace(
+            _samples(device, devices.names_jobs), device.quiet_since, tuple(device.earlier)
+        ),
         health=device.health,
         xids=tuple(sorted(device.xids)),
         **_figures(exporter, device),

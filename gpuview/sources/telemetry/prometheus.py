@@ -1,6 +1,5 @@
 """The whole cluster's GPUs from a Prometheus, in a constant number of queries."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,25 +9,36 @@ from functools import partial
 from itertools import pairwise
 from statistics import median
 
-from gpuview.model.history import UtilisationQuery
+from gpuview.model.history import RunReadingsQuery
 from gpuview.model.hostlist import compress
 from gpuview.model.readings import STEPS, ExporterFacts, NodeReport, too_old
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
-from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration, mean
+from gpuview.model.units import DAY, HOUR, MINUTE, WEEK, format_duration
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.fatal_xids import in_doubt, mark_unrecovered
 from gpuview.sources.telemetry.http_api import Api, Series
-from gpuview.sources.telemetry.node_reports import hosts_of, hosts_that_may_spin, node_reports
+from gpuview.sources.telemetry.long_traces import (
+    add_steps,
+    add_the_last_week,
+    hosts_named,
+    stretches_of_run,
+)
+from gpuview.sources.telemetry.node_reports import (
+    hosts_of,
+    hosts_that_may_spin,
+    hosts_that_spun_all_hour,
+    node_reports,
+)
 from gpuview.sources.telemetry.promql import Queries
-from gpuview.sources.telemetry.series import DeviceId, Devices, node_names, percentage
+from gpuview.sources.telemetry.series import DeviceId, Devices, node_names
 from gpuview.sources.telemetry.steps import quiet_since, steps_until_now, whole_steps
 
 QUIET_SEARCH_S, QUIET_SEARCH_STEP_S = DAY, 10 * MINUTE
 # Windows and their steps, while a GPU is still quiet. A year in hours is 130 kB for each GPU.
 FURTHER_SEARCHES_S = (WEEK, HOUR), (4 * WEEK, HOUR), (52 * WEEK, DAY)
 QUERIES_AT_ONCE = 2
-POINTS_FOR_A_JOB = 100
+RUN_FIELDS = ("power_w", "mem_used_bytes", "mem_active_pct")
 SCRAPES_SEARCH_S = 11 * MINUTE  # holds two of the slowest scrapes that Prometheus can follow
 
 ReportKey = tuple[str, bool]  # the node, and whether the report has only jobs' GPUs
@@ -78,25 +88,21 @@ class Prometheus:
                 reports = _by_node(devices, api) | reports
         return Listing(tuple(reports.values()), next(iter(api.warnings), None))
 
-    def mean_util_of(self, run: UtilisationQuery) -> float | None:
-        """Over a run's GPUs and its whole time. None where the series do not name the job."""
+    def read_run(self, run: RunReadingsQuery) -> Listing[NodeReport]:
+        """Returns every GPU of the run's nodes over its whole time, with who held it when."""
         api, now = Api(self._settings), int(self._clock())
-        start, end = run.start or now, run.end or now
-        step_s = max(MINUTE, (end - start) // POINTS_FOR_A_JOB)
-        first = math.ceil(start / step_s + 1) * step_s  # the end of the first whole step
+        reports: dict[ReportKey, NodeReport] = {}
         with expected_shape():
-            for queries in self.exporters(api, now) if first <= end else ():
-                for by_gauge in {False, queries.has_gauges} if queries.exporter.job else ():
-                    query = queries.of_job(int(run.raw_id.partition(".")[0]), step_s, by_gauge)
-                    answer = api.over(query, first, end, step_s)
-                    means = (
-                        mean(map(percentage, each["values"].values()))
-                        for each in answer
-                        if not run.nodes.isdisjoint(node_names(queries.exporter, each["metric"]))
-                    )
-                    if (result := mean(means)) is not None:
-                        return result
-        return None
+            for queries in self.exporters(api, now):
+                if not (hosts := hosts_named(queries.exporter, run.nodes)):
+                    continue
+                devices = Devices(
+                    queries.exporter, STEPS[HOUR], _ask(api, queries.directory(), now)
+                )
+                for stretch in stretches_of_run(run.start or now, run.end or now):
+                    add_steps(api, queries, devices, hosts, stretch, RUN_FIELDS)
+                reports = _by_node(devices, api) | reports
+        return Listing(tuple(reports.values()), next(iter(api.warnings), None))
 
     def describe_exporters(self, _query: None = None) -> Listing[ExporterFacts]:
         api, now = Api(self._settings), int(self._clock())
@@ -155,7 +161,10 @@ class Prometheus:
             if queries.has_gauges:
                 devices.add_owner_gauges(over_hour(queries.owner_gauges), now)
             if hosts := hosts_that_may_spin(devices):
-                devices.add_peak_powers(over_hour(partial(queries.peak_power, hosts=hosts)))
+                peaks = over_hour(partial(queries.peaks, "power_w", hosts=hosts))
+                devices.add_peaks("power_w", peaks)
+            if hosts := hosts_that_spun_all_hour(devices):
+                add_the_last_week(api, queries, devices, hosts, now)
             self._extend_quiet_times(api, devices, search, now)
         if search:
             self._search_further_back(api, queries, devices, now)

@@ -19,8 +19,11 @@ class Sums(NamedTuple):
     idle_samples: str
 
 
-def _host_matchers(hosts: Hosts) -> Iterator[str]:
-    return (f'{label}=~"{"|".join(sorted(names))}"' for label, names in hosts.items())
+def _host_matchers(hosts: Hosts | None) -> list[str]:
+    """Returns a matcher for each label. With no hosts given, one empty matcher selects all."""
+    if hosts is None:
+        return [""]
+    return [f'{label}=~"{"|".join(sorted(names))}"' for label, names in hosts.items()]
 
 
 class Queries(NamedTuple):
@@ -157,8 +160,9 @@ class Queries(NamedTuple):
     def util_now(self) -> str:
         return self._util("", 0, self._by())
 
-    def mean_util(self, step_s: float) -> str:
-        return self._util("avg_over_time", step_s, None)
+    def mean_util(self, step_s: float, hosts: Hosts | None = None) -> str:
+        means = (self._util("avg_over_time", step_s, None, each) for each in _host_matchers(hosts))
+        return " or ".join(means)
 
     def quiet(self, step_s: float, below_pct: float, merged: bool) -> str:
         """Only the steps in which no sample at all reached the threshold."""
@@ -171,22 +175,17 @@ class Queries(NamedTuple):
         )
         return f"({' or '.join(peaks)}) < {below_pct}"
 
-    def peak_power(self, step_s: float, hosts: Hosts) -> str:
-        (power,) = self.exporter.readings["power_w"]
+    def peaks(self, field: str, step_s: float, hosts: Hosts) -> str:
+        """Returns the query for each step's highest value of one of the exporter's readings."""
+        (metric,) = self.exporter.readings[field]
         peaks = (
             f"max_over_time({self.series(name, also=each)}[{step_s:.0f}s])"
-            for name in all_names(power.name)
+            for name in all_names(metric.name)
             for each in _host_matchers(hosts)
         )
-        return f"max {self._by()} ({' or '.join(peaks)}) * {power.scale}"
+        return f"max {self._by()} ({' or '.join(peaks)}) * {metric.scale}"
 
-    def owner_gauges(self, _step_s: float) -> str:
-        names = filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge))
-        return f"max {self._by('__name__')} ({self.series(*names)})"
-
-    def of_job(self, raw_id: int, step_s: float, by_gauge: bool) -> str:
-        e = self.exporter
-        if not by_gauge or not e.job_gauge:
-            return self._util("avg_over_time", step_s, self._by(), f'{e.job}="{raw_id}"')
-        held = f"max {self._by()} ({self.series(e.job_gauge)}) == {raw_id}"
-        return f"({self._util('avg_over_time', step_s, self._by())}) and ({held})"
+    def owner_gauges(self, _step_s: float, hosts: Hosts | None = None) -> str:
+        names = list(filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge)))
+        gauges = (self.series(*names, also=each) for each in _host_matchers(hosts))
+        return " or ".join(f"max {self._by('__name__')} ({each})" for each in gauges)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gpuview.model.gpu import MOST_POWER_W, NOBODY, Health, Holder, Sample
+from gpuview.model.gpu import NOBODY, Health, Holder, Sample, is_possible
 from gpuview.model.hostlist import node_key
 from gpuview.model.text import clean
 from gpuview.model.xid import Xid
@@ -40,6 +40,7 @@ class Device:
         self.util_pct: float | None = None
         self.values: dict[str, float] = {}
         self.steps: dict[float, Sample] = {}
+        self.earlier: list[Sample] = []  # before the steps, where they were asked for
         self.series: list[Series] = []  # that its steps are from
         self.quiet_since: float | None = None
         self.health = HEALTHY
@@ -92,6 +93,12 @@ class Devices:
         self._by_labels: dict[object, Device | None] = {}
         self.names_jobs = False
         self._ambiguous: set[Device] = set()
+
+    def emptied(self) -> "Devices":
+        """Returns a collection that knows the same labels, and has no devices yet."""
+        empty = Devices(self.exporter, self.step_s)
+        empty._labels_by_uuid = self._labels_by_uuid
+        return empty
 
     def each(self, answer: Iterable[Series]) -> Iterator[tuple[Device, Series]]:
         identifying = self.exporter.identifying_labels
@@ -195,16 +202,19 @@ class Devices:
             if any(self._are_two_gpus(series, other) for other in device.series):
                 self._ambiguous.add(device)
             device.series.append(series)
+            device.labels = device.labels or self._completed(series["metric"])
             device.steps |= {
                 time: _new(Sample, (time, percentage(text), None, None, None, holder, None, None))
                 for time, text in series["values"].items()
             }
 
-    def add_peak_powers(self, answer: Iterable[Series]) -> None:
+    def add_peaks(self, field: str, answer: Iterable[Series]) -> None:
+        """Sets one field of the samples that are there already."""
         for device, series in self.each(answer):
             for time, text in series["values"].items():
-                if time in device.steps and 0 <= float(text) < MOST_POWER_W:
-                    device.steps[time] = device.steps[time]._replace(power_w=float(text))
+                if time in device.steps and is_possible(field, value := float(text)):
+                    figure: dict[str, Any] = {field: int(value) if "bytes" in field else value}
+                    device.steps[time] = device.steps[time]._replace(**figure)
 
     def _are_two_gpus(self, later: Series, earlier: Series) -> bool:
         """A card that was swapped shares one step at most with its successor."""
@@ -244,6 +254,9 @@ class Devices:
                 holder, step = _holder(job, uids.get(time, "")), device.steps.get(time)
                 # The mean of a step in which the GPU changed hands is nobody's own.
                 util_pct = step.util_pct if step and job == job_before else None
-                device.steps[time], job_before = Sample(time, util_pct, holder=holder), job
+                device.steps[time] = (step or Sample(time, None))._replace(
+                    util_pct=util_pct, holder=holder
+                )
+                job_before = job
                 if time == now and holder is not NOBODY:
                     device.holders = [holder]

@@ -7,6 +7,7 @@ from textual.binding import Binding, BindingType
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.job import Job, JobRow
+from gpuview.model.readings import WINDOWS
 from gpuview.model.source import Request
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.ui.screens.base import NO_STATE
@@ -24,6 +25,7 @@ class DetailsScreen(PageScreen, Generic[R]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "back", "back", show=False),
         Binding("x", "app.act", "act", tooltip="cancel, requeue, change or signal this job"),
+        Binding("t", "narrow_graphs", "time", tooltip="graphs of the last hour, 6h, 24h or all"),
     ]
 
     def __init__(
@@ -40,6 +42,21 @@ class DetailsScreen(PageScreen, Generic[R]):
         if self._was_acted_on and isinstance(self._row, JobRow):
             return [*requests, queue_of(self._row.job)]
         return requests
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action == "narrow_graphs":
+            return self.is_a_jobs_page and bool(self._windows_s())
+        return super().check_action(action, parameters)
+
+    def _windows_s(self) -> list[int]:
+        """Returns the windows that are shorter than the job's run, the shortest first."""
+        elapsed_s = (self.job.elapsed_s if self.job else None) or 0
+        return [seconds for seconds in WINDOWS.values() if seconds < elapsed_s]
+
+    def action_narrow_graphs(self) -> None:
+        longer = (each for each in self._windows_s() if each > (self._scope.page_window_s or 0))
+        self._scope = self._scope._replace(page_window_s=next(longer, None))
+        self.draw_body()
 
     def on_action_confirmed(self) -> None:
         self._was_acted_on = True

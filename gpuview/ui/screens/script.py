@@ -7,7 +7,7 @@ from gpuview.model.job import Job
 from gpuview.model.source import Request
 from gpuview.text.cells import Cell
 from gpuview.ui.screens.page import PageScreen
-from gpuview.views.jobs.advice import script_request
+from gpuview.views.jobs.requests import script_request
 from gpuview.views.jobs.script import script_lines
 from gpuview.views.view import RenderContext
 

@@ -24,8 +24,9 @@ ALL_METRICS_FROM = 40  # lines; with fewer, there is one row of graphs
 
 
 def points(gpu: Gpu, field: str, since: float = 0) -> Points:
-    found = list(map(attrgetter("time", field), gpu.trace.samples))
-    return [point for point in found if point[0] >= since] if since else found
+    """Returns one figure's recent samples or, where a time is given, all of them since then."""
+    samples = gpu.trace.since(since) if since else gpu.trace.samples
+    return list(map(attrgetter("time", field), samples))
 
 
 def metrics(gpus: Sequence[Gpu], is_held: bool, since: float = 0) -> list[Series]:

@@ -1,30 +1,36 @@
 """Runs of jobs, and their totals."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.evidence import Part
+from gpuview.analysis.verdicts.judge import parts_for
 from gpuview.model import roles
 from gpuview.model.job import JobRow
+from gpuview.model.queue_query import QueueQuery
 from gpuview.model.source import Request
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.filter import fields_of
 from gpuview.text.cells import cell
 from gpuview.text.charts import category
+from gpuview.views.findings import kinds_asked_for
 from gpuview.views.history.chart import scope_line, usage_chart, whose_and_when
 from gpuview.views.history.columns import HISTORY, type_columns
-from gpuview.views.jobs.columns import STATE
-from gpuview.views.jobs.examine import best_record, log_request
+from gpuview.views.jobs.columns import FINDINGS, GPU_UTIL, NOT_CHECKED, STATE
+from gpuview.views.jobs.examine import best_record
 from gpuview.views.jobs.page import JOB_PAGE
+from gpuview.views.jobs.requests import MOST_LOGS, requests_for_many
 from gpuview.views.jobs.run_columns import CAUSE, CAUSE_LINE, WASTE
 from gpuview.views.jobs.states import states_in_words
 from gpuview.views.jobs.use import how_to_record
 from gpuview.views.jobs.verdict import run_preview
-from gpuview.views.needs import Needs
+from gpuview.views.needs import ALL_NODES, Needs
 from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import Scope, View
 
-_WASTE_FIELDS = frozenset({*fields_of(WASTE), "gpu_coverage_pct"})
+_WASTE_FIELDS = frozenset({*fields_of(WASTE), "gpu_coverage_pct", *fields_of([GPU_UTIL])})
 
 
 def _for_totals(
@@ -42,6 +48,15 @@ def _for_totals(
     return requests
 
 
+def _evidence_requests(state: ClusterState, scope: Scope, parts: Collection[Part]) -> list[Request]:
+    """Asks for what it takes to judge the runs. Those that still run are judged in the queue."""
+    runs = [row.job for row in state.runs.get(scope.history, ())]
+    requests = requests_for_many(runs, state, parts, MOST_LOGS if scope.is_live else None)
+    if any(not run.has_ended for run in runs):
+        requests += [roles.QUEUE.request(QueueQuery(frozenset(scope.history.users))), ALL_NODES]
+    return requests
+
+
 def _needs(scheduler: str | None, state: ClusterState, scope: Scope, totals: bool = False) -> Needs:
     # Slurm's nodes tell the type of the GPUs of a run that did not name one.
     nodes = roles.NODES.request(scheduler=SLURM.name, once=True)
@@ -52,10 +67,11 @@ def _needs(scheduler: str | None, state: ClusterState, scope: Scope, totals: boo
     if state.me in (scope.history.users or [state.me]):
         optional.append(roles.RECORDED_TOTALS.request(scope.history))
     unlisted = [nodes]
-    if (scope.is_live or scope.filter.only("finding", "findings")) and (
-        failed := state.my_logs.failed.get(scope.history)
-    ):
+    kinds = kinds_asked_for(scope.filter)
+    if scope.is_live and (failed := state.my_logs.failed.get(scope.history)):
         unlisted += [roles.LOG_PLACES.request(frozenset()), roles.LOG_SCANS.request(failed)]
+    if kinds and not scope.is_typing:
+        unlisted += _evidence_requests(state, scope, parts_for(kinds))
     return Needs(required=[history], optional=optional, unlisted=unlisted)
 
 
@@ -89,19 +105,20 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
 
 
 def causes_view(scheduler: str | None = None) -> View[JobRow]:
-    """Reads the log of every run, since one that exits with 0 may have failed too."""
+    """Returns the runs with their verdicts. It reads every log, even after an exit with 0."""
     view = runs_view(scheduler)
 
     def needs(state: ClusterState, scope: Scope) -> Needs:
-        places = roles.LOG_PLACES.request(frozenset())
-        runs = [row.job for row in view.rows(state, scope) if row.job.has_ended]
         usual = view.needs(state, scope)
-        return usual._replace(
-            unlisted=[*usual.unlisted, places, *log_request(runs, state, most=None)]
-        )
+        runs = [row.job for row in view.rows(state, scope) if row.job.has_ended]
+        evidence = requests_for_many(runs, state, ("logs", "nodes", "gpus"), most_logs=None)
+        return usual._replace(unlisted=[*usual.unlisted, *evidence])
 
-    columns = (replace(c, draw=STATE.draw) if c.key == STATE.key else c for c in HISTORY.columns)
-    table = replace(HISTORY, columns=(*columns, CAUSE, CAUSE_LINE))
+    columns = (
+        replace(column, draw=STATE.draw) if column.key == STATE.key else column
+        for column in HISTORY.without(FINDINGS.key).columns
+    )
+    table = replace(HISTORY, columns=(*columns, CAUSE, CAUSE_LINE, FINDINGS, NOT_CHECKED))
     return replace(view, table=table, needs=needs, printed=replace(view.printed, below=None))
 
 

@@ -6,16 +6,19 @@ from collections.abc import Iterable, Sequence
 from gpuview.analysis.arrays import job_row
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.arrays import array_findings
+from gpuview.analysis.verdicts.evidence import Part
+from gpuview.analysis.verdicts.gather import with_accounting
 from gpuview.model import roles
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import FAILED_STATES, Job, JobKey, JobRow, id_order
+from gpuview.model.job import FAILED_STATES, RESIZING, Job, JobKey, JobRow, id_order
 from gpuview.model.source import Request
 from gpuview.model.text import plural
 from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, wrap
 from gpuview.views.findings import verdict_lines
-from gpuview.views.jobs.examine import common_requests, examined, may_read_log
+from gpuview.views.jobs.examine import examined
 from gpuview.views.jobs.follow import ended_row
+from gpuview.views.jobs.requests import may_read_log, requests_for_many
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.states import job_trouble, states_in_words
 from gpuview.views.jobs.verdict import name_of
@@ -30,11 +33,15 @@ _TASKS = RUNS.with_priorities({"name": None, "user": None, "nodes": 1})
 def latest_records(
     queued: Iterable[JobRow], left: Iterable[Job], runs: Iterable[JobRow], state: ClusterState
 ) -> list[JobRow]:
-    """Each job once: as the queue has it, or else its latest run. The runs come newest first."""
+    """Returns each job once: from the queue, or else its latest run. `runs` are newest first."""
     found: dict[JobKey, JobRow] = {row.job.key: row for row in queued}
-    for job in (job for job in left if job.key not in found):
-        found[job.key] = ended_row(job, state)
+    just_left = {job.key: job for job in reversed(list(left)) if job.key not in found}
+    found |= {key: ended_row(job, state) for key, job in just_left.items()}
+    run_counts = Counter[JobKey]()
     for row in runs:
+        run_counts[row.job.key] += row.job.state != RESIZING
+        if (job := just_left.get(row.job.key)) and job.run_key == row.job.run_key:
+            found[job.key] = ended_row(with_accounting(job, row.job), state)
         answers = state.schedule.of(row.job)
         is_outdated = answers and answers.queue and answers.queue.would_have(row.job)
         if row.job.has_ended or not is_outdated:
@@ -42,6 +49,9 @@ def latest_records(
         elif row.job.nodes and answers and (answers.queue_read_at or 0) > (row.job.start or 0):
             # Accounting has yet to hear of its end.
             found.setdefault(row.job.key, JobRow(row.job.with_unknown_ending()))
+    for key, count in run_counts.items():  # an older sacct does not count restarts
+        if count > 1 and key in found and not found[key].job.restarts:
+            found[key] = found[key]._replace(job=found[key].job._replace(restarts=count - 1))
     return list(found.values())
 
 
@@ -74,10 +84,11 @@ def _failed(tasks: Sequence[JobRow]) -> list[JobRow]:
 def array_requests(array: JobRow, state: ClusterState) -> list[Request]:
     job, tasks = array.job, tasks_of(array, state)
     running = [task for task in tasks if task.job.state == "RUNNING"][:MOST_EXAMINED]
+    parts: tuple[Part, ...] = "logs", "nodes", "gpus"
     return [
         queue_of(job),
         roles.HISTORY.about(job, _history_of(job)),
-        *common_requests([task.job for task in (*_failed(tasks), *running)], state),
+        *requests_for_many([task.job for task in (*_failed(tasks), *running)], state, parts),
     ]
 
 

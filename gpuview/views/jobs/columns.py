@@ -8,8 +8,7 @@ from gpuview.analysis.arrays import task_states
 from gpuview.analysis.gpus.recorded import is_partly_measured
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.arrays import array_findings
-from gpuview.analysis.verdicts.evidence import KINDS_FROM_READINGS
-from gpuview.analysis.verdicts.judge import KINDS_FROM_LOGS, findings_of
+from gpuview.analysis.verdicts.judge import findings_of, verdict_of
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import STATE_CODES, UNKNOWN_TYPE, Job, JobRow
@@ -63,7 +62,14 @@ def plain_columns(job: Job, state: ClusterState) -> list[str]:
     """Those that would say nothing of interest on the job's page."""
     shares = [] if job.gpu_fraction else ["gpu_share"]
     redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
-    return ["id", "findings", redundant, *shares, *hidden_page_fields(state.settings)]
+    return [
+        "id",
+        "findings",
+        "not_checked",
+        redundant,
+        *shares,
+        *hidden_page_fields(state.settings),
+    ]
 
 
 def _gpus(row: JobRow, width: int) -> Cell:
@@ -152,19 +158,26 @@ def _all_findings(row: JobRow) -> tuple[Finding, ...]:
 
 
 def _may_hide_a_finding(row: JobRow, wanted: Sequence[str]) -> bool:
-    """Some kinds take a reading of its GPUs, and others its log."""
-    job, kinds = row.job, {kind.lower() for kind in wanted}
-    if not kinds.isdisjoint(each.kind for each in findings_of(row)):
-        return False
-    if job.state == "FAILED":
-        return not row.logs and not kinds.isdisjoint(KINDS_FROM_LOGS)
-    lacks_reading = (
-        job.state == "RUNNING" and job.gpu_amount != 0 and job.usage.gpu_util_pct is None
-    )
-    return lacks_reading and not kinds.isdisjoint(KINDS_FROM_READINGS)
+    findings, not_checked = verdict_of(row)
+    kinds = {kind.lower() for kind in wanted}
+    return kinds.isdisjoint(each.kind for each in findings) and not kinds.isdisjoint(not_checked)
 
 
 FINDINGS = findings_column(_all_findings, _may_hide_a_finding)
+NOT_CHECKED = Column[JobRow](
+    "not_checked",
+    "Not checked",
+    help="The kinds of finding that it may have too: their evidence was not read",
+    value=lambda row: verdict_of(row).not_checked,
+    type=column_types.WORDS,
+)
+RESTARTS = Column[JobRow](
+    "restarts",
+    "Restarts",
+    help="How often it was requeued and run again",
+    value=attrgetter("job.restarts"),
+    type=column_types.COUNT,
+)
 CLUSTER: Column[JobRow] = cluster_column(attrgetter("job.cluster"))
 ID = Column[JobRow](
     "id",

@@ -10,7 +10,7 @@ from gpuview.views.jobs.columns import row_key
 
 
 def run_query(job: Job) -> RunQuery:
-    return RunQuery(job.raw_id, job.submit, job.start, job.end)
+    return RunQuery(job.raw_id, job.submit, job.start, job.end if job.has_ended else None)
 
 
 def ended_row(job: Job, state: ClusterState) -> JobRow:

@@ -12,6 +12,7 @@ from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import hidden_page_fields
 from gpuview.views.findings import count_badge, verdict_lines
 from gpuview.views.gpus.columns import CLUSTER_GPUS
+from gpuview.views.jobs.examine import examined
 from gpuview.views.jobs.idle_columns import IDLE
 from gpuview.views.jobs.use import reading_lines
 from gpuview.views.needs import (
@@ -44,7 +45,8 @@ def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
 def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
     lines: list[Cell] = []
     if row := holder.job and context.state.jobs.find(holder.job.key):
-        lines = [*verdict_lines(row.findings, context.width), *reading_lines(row.job, context), ()]
+        readings = reading_lines(examined(row, context.state).evidence, context)
+        lines = [*verdict_lines(row.findings, context.width), *readings, ()]
     lines += facts(IDLE.facts(holder, *hidden_page_fields(context.state.settings)), context.width)
     return [
         *lines,

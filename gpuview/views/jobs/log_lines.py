@@ -16,7 +16,7 @@ TRACEBACK_START, TRACEBACK_END = 5, 20  # lines
 
 def seconds_to_finish(row: JobRow) -> float | None:
     """None for a job that has stopped making progress."""
-    is_stuck = any(each.kind in ("hung", "silent") for each in row.findings)
+    is_stuck = any(each.kind in ("hung", "stalled", "silent", "idle") for each in row.findings)
     log, _ = with_progress(row.logs) or (None, None)
     if row.job.state != "RUNNING" or is_stuck or not log:
         return None

@@ -4,45 +4,41 @@ from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.analysis.verdicts.rules.ending import ending
 from gpuview.model import roles
 from gpuview.model.history import Step
 from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow
+from gpuview.model.recording import LiveUsageQuery
 from gpuview.model.source import Request
-from gpuview.model.units import format_duration, format_size
+from gpuview.model.units import format_duration, format_size, format_time
 from gpuview.tables import column_types
 from gpuview.tables.layout import UNLIMITED
 from gpuview.text.cells import Cell, cell, plain, wrap
 from gpuview.text.page import Fact, facts, heading
 from gpuview.views.jobs import array_page
 from gpuview.views.jobs.columns import plain_columns
-from gpuview.views.jobs.examine import (
-    Examined,
-    accounting_requests,
-    best_record,
-    common_requests,
-    examined,
-    may_read_log,
-    own_requests,
-    wait_query,
-)
+from gpuview.views.jobs.examine import Examined, best_record, examined, wait_query, with_prospects
 from gpuview.views.jobs.follow import follow_job
 from gpuview.views.jobs.log_lines import log_lines
 from gpuview.views.jobs.remedy import remedy_requests
+from gpuview.views.jobs.requests import accounting_requests, requests_for_many, requests_for_one
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.tables import queue_table
 from gpuview.views.jobs.use import (
     how_to_get_a_reading,
     live_usage,
     reading_lines,
-    recorded_lines,
-    recordings_of,
 )
 from gpuview.views.jobs.verdict import summary, verdict_of_job
 from gpuview.views.needs import READINGS, Needs, queue_of
 from gpuview.views.view import Page, RenderContext, View
 
 STEPS_SHOWN = 20
-WIDTH_IN_A_PIPE, HEIGHT_IN_A_REPORT = 100, 24  # of what is drawn; text is not wrapped there
+RUNS_SHOWN = 10
+# The size of what is drawn. Text is not wrapped there.
+WIDTH_IN_A_PIPE = 100
+HEIGHT_IN_A_REPORT = 24
 
 
 def for_drawing(context: RenderContext) -> RenderContext:
@@ -55,58 +51,83 @@ def title_of(row: JobRow) -> str:
     return f"{'Array' if row.members else 'Job'} {row.job.id}"
 
 
+def page_of(row: JobRow, state: ClusterState) -> Examined:
+    """Returns the job with all that its page shows, so that the page needs nothing else."""
+    row, evidence = with_prospects(examined(row, state), state)
+    job = row.job
+    asked = [
+        *accounting_requests(job),
+        roles.LIVE_USAGE.about(job, LiveUsageQuery(job.raw_id, job.gpus or 0)),
+        roles.WAIT_FACTS.about(job, wait_query(job)),
+    ]
+    answers = (
+        *state.snapshots.answering(asked).values(),
+        state.collected.answer(roles.RUN_READINGS, job),
+    )
+    problems = tuple(each.error for each in answers if each.status == "failed" and each.error)
+    return Examined(row, evidence._replace(problems=problems))
+
+
 def details(found: Examined, context: RenderContext) -> list[Cell]:
-    """All that follows the verdict."""
-    (row, steps), state, drawing = found, context.state, for_drawing(context)
-    job, width = row.job, drawing.width
+    """Returns all of the page that follows the verdict."""
+    row, evidence = found
+    job, drawing = row.job, for_drawing(context)
+    width = drawing.width
     if job.has_ended:
-        lines = _log_section(row, context) + recorded_lines(job, recordings_of(job, state), drawing)
+        lines = _log_section(found, context) + reading_lines(evidence, drawing)
     else:
-        usage = live_usage(job, state)
-        lines = [*(wrap(usage, width) if plain(usage) else ()), *reading_lines(job, drawing)]
-        lines = ([(), *lines] if lines else []) + _log_section(row, context)
-    known = _run_facts(row, state) if job.has_ended else list(_job_facts(row, state))
+        usage = live_usage(evidence)
+        lines = [*(wrap(usage, width) if plain(usage) else ()), *reading_lines(evidence, drawing)]
+        lines = ([(), *lines] if lines and plain(lines[0]) else lines) + _log_section(
+            found, context
+        )
+    known = (
+        _run_facts(row, context.state) if job.has_ended else list(_job_facts(found, context.state))
+    )
     lines += [*heading("Run" if job.has_ended else "Job", width), *facts(known, width)]
-    if job.has_ended and (hint := how_to_get_a_reading(job, context)):
+    if job.has_ended and (hint := how_to_get_a_reading(job, evidence.is_mine, context)):
         lines += wrap(hint, width)
-    if steps:
-        lines += [*heading("Steps", width), *facts(_steps(steps), width, across=1)]
-    for snapshot in state.snapshots.answering(accounting_requests(job, state)).values():
-        if snapshot.status == "failed":
-            lines += wrap(cell(f"! {snapshot.error}", "warn"), width)
+    if evidence.other_runs:
+        lines += [*heading("Other runs", width), *facts(_other_runs(evidence), width, across=1)]
+    if evidence.steps:
+        lines += [*heading("Steps", width), *facts(_steps(evidence.steps), width, across=1)]
+    for problem in evidence.problems:
+        lines += wrap(cell(f"! {problem}", "warn"), width)
     return lines
 
 
-def _log_section(row: JobRow, context: RenderContext) -> list[Cell]:
-    job, lines = row.job, log_lines(row, context.width)
-    if job.state == "FAILED" and job.start and not may_read_log(job, context.state):
+def _log_section(found: Examined, context: RenderContext) -> list[Cell]:
+    job, lines = found.row.job, log_lines(found.row, context.width)
+    if job.state == "FAILED" and job.start and not (found.evidence.is_mine or lines):
         how = "l shows it" if context.scope.is_live else "--read-logs judges by it"
         lines = wrap(cell(f"Another user's log is not read unasked; {how}.", "dim"), context.width)
     return [*heading("Log", for_drawing(context).width), *lines] if lines else []
 
 
-def _job_facts(row: JobRow, state: ClusterState) -> Iterator[Fact]:
+def _job_facts(found: Examined, state: ClusterState) -> Iterator[Fact]:
+    row, evidence = found
     job = row.job
-    if job.state == "PENDING":
-        yield from _priority_and_limits(job, state)
+    if known := evidence.standing and evidence.standing.facts:
+        if factors := [f"{name} {points}" for name, points in known.priority_factors]:
+            yield "Priority from", " + ".join(factors)
+        yield from (("Limit", f"{owner}: {limit}") for owner, limit in known.limits)
     drawn = "start_estimate", "gpus_measured", "gpu_util_from", "gpu_util_by_gpu", "tasks"
     yield from queue_table(job.scheduler).facts(row, *drawn, *plain_columns(job, state))
     if job.time_left_s is not None:
         yield "Time left", format_duration(job.time_left_s)
     if not row.logs:
-        yield from (
-            (stream, log.path) for stream, log in job_logs(job._replace(start=None)).items()
-        )
+        for stream, log in job_logs(job._replace(start=None)).items():
+            yield stream, log.path
 
 
-def _priority_and_limits(job: Job, state: ClusterState) -> Iterator[Fact]:
-    snapshot = state.snapshots.first(roles.WAIT_FACTS, wait_query(job), job)
-    if known := snapshot.data:
-        if factors := [f"{name} {points}" for name, points in known.priority_factors]:
-            yield "Priority from", " + ".join(factors)
-        yield from (("Limit", f"{owner}: {limit}") for owner, limit in known.limits)
-    elif snapshot.error and snapshot.status != "absent":
-        yield "Priority, limits", snapshot.error
+def _other_runs(evidence: JobEvidence) -> list[Fact]:
+    """Returns when each other run of a requeued job began, and how it ended."""
+    runs = evidence.other_runs
+    shown: list[Fact] = [
+        (format_time(run.start) if run.start else "next", ending(run)) for run in runs[-RUNS_SHOWN:]
+    ]
+    earlier = len(runs) - len(shown)
+    return [("…", f"{earlier} earlier runs"), *shown] if earlier else shown
 
 
 def _run_facts(row: JobRow, state: ClusterState) -> list[Fact]:
@@ -146,10 +167,10 @@ def _lines(row: JobRow, context: RenderContext) -> list[Cell]:
             *array_page.array_verdict(tasks, context),
             *array_page.task_lines(tasks, context),
         ]
-    found = examined(row, context.state)
+    found = page_of(row, context.state)
     return [
-        *wrap(summary(found.row.job, context.state), context.width),
-        *verdict_of_job(found.row, context),
+        *wrap(summary(found.row.job, context.state.now), context.width),
+        *verdict_of_job(found, context),
         *details(found, context),
     ]
 
@@ -158,7 +179,7 @@ def _requests(row: JobRow, state: ClusterState) -> list[Request]:
     if row.members:
         return array_page.array_requests(row, state)
     job = row.job
-    requests = common_requests([best_record(row, state)], state) + own_requests(row, state)
+    requests = requests_for_many([best_record(row, state)], state) + requests_for_one(row, state)
     requests += remedy_requests(row, state)
     return requests if job.is_ending_known else [*requests, queue_of(job)]
 
@@ -167,7 +188,7 @@ JOB_PAGE = Page[JobRow](title=title_of, lines=_lines, requests=_requests, follow
 
 
 def view_of_one(job: Job) -> View[JobRow]:
-    """For a page that has no table of jobs beneath it, to tell how fresh it is."""
+    """Returns a view of no rows, which tells how fresh a page is that has no table beneath it."""
     needs = Needs() if job.has_ended else Needs(required=[queue_of(job)], optional=[READINGS])
     return View(
         name="job",

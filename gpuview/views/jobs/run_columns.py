@@ -268,6 +268,8 @@ RUNS = Table(
         "cause_line",
         "other_exit_code",
         "peak_has_page_cache",
+        "findings",
+        "not_checked",
     ),
 )
 

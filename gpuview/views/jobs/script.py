@@ -8,7 +8,7 @@ from gpuview.model.secrets import MASK, masked
 from gpuview.schedulers.slurm.submit_line import line_to_resubmit
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.text.page import facts, heading, shell_lines
-from gpuview.views.jobs.advice import script_of
+from gpuview.views.jobs.requests import script_of
 from gpuview.views.view import RenderContext
 
 CHECK_IT = "Check it first: Slurm keeps neither its quoting nor its environment."

@@ -121,6 +121,7 @@ SGE_JOBS = Table(
         columns.WORKDIR,
         columns.COMMAND,
         columns.FINDINGS,
+        columns.NOT_CHECKED,
     ),
     key=row_key,
     trouble=job_trouble,
@@ -149,6 +150,6 @@ SGE_JOBS = Table(
             min_width=12,
         ),
     ),
-    csv_last=("gpu_share", "gpu_util_by_gpu", "gpu_util_from", "findings"),
+    csv_last=("gpu_share", "gpu_util_by_gpu", "gpu_util_from", "findings", "not_checked"),
     totals_csv_last=("gpu_share", "gpu_share_pending"),
 )

@@ -1,17 +1,13 @@
-"""What a job's page says of its use: from readings, its recording and the scheduler."""
+"""Draws what a job uses: its GPUs and its hosts over the run, and the scheduler's figures."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gpuview.analysis.gpus.held_gpu import HeldGpu, idle_seconds
-from gpuview.analysis.gpus.readings import gpus_of
-from gpuview.analysis.gpus.recorded import of_run
-from gpuview.analysis.state import ClusterState
+from gpuview.analysis.gpus.recorded import ORIGIN
+from gpuview.analysis.verdicts.evidence import HostTrace, HostUse, JobEvidence
 from gpuview.model import roles
 from gpuview.model.job import Job, JobRow
-from gpuview.model.recording import LiveUsageQuery, Recording, SeriesQuery
-from gpuview.model.source import Request
 from gpuview.model.units import format_duration, format_gpu_memory, format_percent, format_size
 from gpuview.tables.layout import UNLIMITED
 from gpuview.text.cells import Cell, cell, join, wrap
@@ -35,12 +31,12 @@ def _lacks_a_reading(job: Job) -> bool:
     return job.usage.gpu_util_pct is None and bool(job.nodes and job.gpu_amount)
 
 
-def how_to_get_a_reading(job: Job, context: RenderContext) -> Cell:
-    """Empty for a job that has one, or has held no GPU."""
+def how_to_get_a_reading(job: Job, is_mine: bool, context: RenderContext) -> Cell:
+    """Returns a hint for a job that has held GPUs and has no reading of them."""
     if not _lacks_a_reading(job):
         return ()
     state = context.state
-    if job.user != state.me:
+    if not is_mine:
         lacks_telemetry = state.snapshots.are_absent(roles.READINGS) and job.state == "RUNNING"
         text = "No GPU reading: others' jobs need --prometheus, --gpudash or --ssh."
         return cell(text, "dim") if lacks_telemetry else ()
@@ -50,38 +46,19 @@ def how_to_get_a_reading(job: Job, context: RenderContext) -> Cell:
 
 
 def how_to_record(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
-    """Below a table on a terminal, if one of my jobs in it has no reading."""
+    """Returns a hint for below a table on a terminal, if one of my jobs in it has no reading."""
     mine = (row.job for row in rows if row.job.user == context.state.me)
     if context.width == UNLIMITED or not any(map(_lacks_a_reading, mine)):
         return []
     return [(), _HOW_TO_RECORD + cell(".", "dim")]
 
 
-def _live_query(job: Job) -> LiveUsageQuery:
-    return LiveUsageQuery(job.raw_id, job.gpus or 0)
-
-
-def use_requests(job: Job, state: ClusterState) -> list[Request]:
-    """A scheduler tells only a job's owner what it uses, and only she has its recording."""
-    if job.user != state.me or not job.nodes:
-        return []
-    requests = [roles.RECORDED_SERIES.request(SeriesQuery(job.raw_id), once=job.state != "RUNNING")]
-    if job.state == "RUNNING":
-        requests.append(roles.LIVE_USAGE.about(job, _live_query(job)))
-    return requests
-
-
-def recordings_of(job: Job, state: ClusterState) -> list[Recording]:
-    listing = state.snapshots.first(roles.RECORDED_SERIES, SeriesQuery(job.raw_id)).data
-    return of_run(job, listing.rows) if listing and job.user == state.me else []
-
-
-def live_usage(job: Job, state: ClusterState) -> Cell:
-    snapshot = state.snapshots.first(roles.LIVE_USAGE, _live_query(job), job)
-    if job.state != "RUNNING" or snapshot.status == "absent":
+def live_usage(evidence: JobEvidence) -> Cell:
+    """Returns the scheduler's own figures for a running job, in one line."""
+    job = evidence.job
+    host = evidence.host or HostUse()
+    if not (usage := host.live):
         return ()
-    if not (usage := snapshot.data):
-        return cell(f"! {snapshot.error}" if snapshot.error else "", "warn")
 
     def figures() -> Iterator[str]:
         if usage.gpu_util_pct is not None:
@@ -97,57 +74,62 @@ def live_usage(job: Job, state: ClusterState) -> Cell:
             cache = " with the page cache" if usage.mem_has_page_cache else ""
             yield f"memory {format_size(usage.mem_bytes)}{limit}{cache}"
 
-    listed, age = list(map(cell, figures())), format_duration(snapshot.age_s(state.now) or 0)
+    listed = list(map(cell, figures()))
+    age = format_duration(max(0, evidence.read_at - host.live_read_at))
     return join([*listed, cell(f"from sstat, {age} ago", "dim")]) if listed else ()
 
 
-def _host_series(recording: Recording, job: Job) -> Iterator[Series]:
-    node, samples, nodes = recording.name.node, recording.host, max(1, len(job.nodes))
+def reading_lines(evidence: JobEvidence, context: RenderContext) -> list[Cell]:
+    """Draws each GPU and each recorded host over the whole run, or over its last part."""
+    job, width = evidence.job, context.width
+    gpus = evidence.gpus or ()
+    traces = evidence.host.traces if evidence.host else ()
+    end = job.end if job.has_ended and job.end else evidence.read_at
+    window_s = context.scope.page_window_s
+    since = max(job.start or 0, end - window_s if window_s else 0)
+    lines = wrap(_caption(evidence), width) if evidence.judged_gpus and not job.has_ended else []
+    origins = {gpu.origin for gpu in gpus} or {ORIGIN}
+    if not lines and (gpus or traces):
+        lines = heading("Recording" if origins == {ORIGIN} else "GPUs", width)
+    if window_s and (gpus or traces):
+        lines.append(cell(f"its last {format_duration(window_s)}; t shows more", "dim"))
+    named = [(gpu.node, gpu.reading) for gpu in gpus]
+    host = [series for trace in traces for series in _host_series(trace, job, since)]
+    return [
+        *lines,
+        *job_graphs(named, since, context),
+        *(graphs(host, width, 2) if host else ()),
+        *xid_lines(named, width),
+    ]
+
+
+def _host_series(trace: HostTrace, job: Job, since: float) -> Iterator[Series]:
+    samples = [sample for sample in trace.samples if sample.time >= since]
+    nodes = max(1, len(job.nodes))
     busy = [
         (b.time, (b.cpu_s - a.cpu_s) / (b.time - a.time))
         for a, b in pairwise(samples)
         if b.time > a.time
     ]
-    cpus = (job.cpus or 1) / nodes
-    yield Series(f"{node} busy CPUs", [busy], cpus, "{:.1f}".format, "cpu")
-    memory = max((job.mem_bytes or 0) / nodes, recording.mem_peak_bytes)
-    used = [(each.time, each.mem_bytes) for each in samples]
-    yield Series(f"{node} memory", [used], memory, format_size, "memory")
+    yield Series(f"{trace.node} busy CPUs", [busy], (job.cpus or 1) / nodes, "{:.1f}".format, "cpu")
+    memory = max((job.mem_bytes or 0) / nodes, trace.mem_peak_bytes)
+    used = [(sample.time, sample.mem_bytes) for sample in samples]
+    yield Series(f"{trace.node} memory", [used], memory, format_size, "memory")
 
 
-def recorded_lines(job: Job, recordings: Sequence[Recording], context: RenderContext) -> list[Cell]:
-    if not recordings:
-        return []
-    gpus = [(each.name.node, gpu.reading) for each in recordings for gpu in each.gpus]
-    host = [series for each in recordings for series in _host_series(each, job)]
-    return [
-        *heading("Recording", context.width),
-        *job_graphs(gpus, 0, context),
-        *graphs(host, context.width, 2),
-        *xid_lines(gpus, context.width),
-    ]
-
-
-def reading_lines(job: Job, context: RenderContext) -> list[Cell]:
-    """Of a running job's GPUs. Its recording, where it has one, goes further back."""
-    state, recordings = context.state, recordings_of(job, context.state)
-    gpus = gpus_of(job, state.jobs.readings)
-    lines = wrap(_caption(job, gpus, state), context.width) if gpus else []
-    if not any(each.gpus for each in recordings):
-        named = [(gpu.node, gpu.reading) for gpu in gpus]
-        lines += [*job_graphs(named, job.start or 0, context), *xid_lines(named, context.width)]
-    return lines + recorded_lines(job, recordings, context)
-
-
-def _caption(job: Job, gpus: Sequence[HeldGpu], state: ClusterState) -> Cell:
-    rule = state.settings._replace(idle_after_s=UNUSED_AFTER_S)
-    quiet = [s for gpu in gpus if (s := idle_seconds(gpu.reading.trace, job.start, rule))]
+def _caption(evidence: JobEvidence) -> Cell:
+    """Names the source of a running job's readings, and the GPUs that have only just gone quiet."""
+    job, gpus = evidence.job, evidence.judged_gpus
+    quiet_since = ((gpu, gpu.reading.trace.quiet_since) for gpu in gpus)
+    times_s = (gpu.read_at - max(since, job.start or 0) for gpu, since in quiet_since if since)
+    quiet_s = [seconds for seconds in times_s if seconds >= UNUSED_AFTER_S]
     parts = []
-    if len(quiet) > sum(gpu.state == "idle" for gpu in gpus):
-        held, verb = job.gpus or len(gpus), "is" if len(quiet) == 1 else "are"
-        which = "Its GPU" if held == 1 else f"{len(quiet)} of its {held} GPUs"
-        parts.append(cell(f"{which} {verb} unused, for {format_duration(min(quiet))}", "warn bold"))
-    if report := gpus[0].report:
-        age = format_duration(state.now - report.taken_at)
-        parts.append(cell(f"from {report.origin}, {age} ago", "dim"))
-    return join(parts)
+    if len(quiet_s) > sum(gpu.idle_s is not None for gpu in gpus):
+        held = job.gpus or len(gpus)
+        which = "Its GPU" if held == 1 else f"{len(quiet_s)} of its {held} GPUs"
+        verb = "is" if len(quiet_s) == 1 else "are"
+        parts.append(
+            cell(f"{which} {verb} unused, for {format_duration(min(quiet_s))}", "warn bold")
+        )
+    age = format_duration(max(0, evidence.read_at - gpus[0].read_at))
+    return join([*parts, cell(f"from {gpus[0].origin}, {age} ago", "dim")])

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from gpuview.analysis.placement.waiting import free_matching_gpus
-from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.evidence import JobEvidence, QueueStanding
 from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.analysis.verdicts.logs import last_written
-from gpuview.analysis.verdicts.rules.ending import ending
+from gpuview.analysis.verdicts.rules.causes import is_cause
+from gpuview.analysis.verdicts.rules.ending import after_how_long, ending
 from gpuview.analysis.verdicts.rules.next_time import is_too_short_to_size
-from gpuview.model.finding import Finding
+from gpuview.model.finding import Finding, worst_trouble
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.text import capitalised, plural
@@ -18,6 +19,7 @@ from gpuview.tables import column_types
 from gpuview.text.cells import Cell, cell, join, plain, without_middle, wrap
 from gpuview.views.findings import indented, verdict, verdict_lines
 from gpuview.views.jobs.columns import GPU_UTILS
+from gpuview.views.jobs.examine import Examined
 from gpuview.views.jobs.log_lines import progress_in_words
 from gpuview.views.jobs.remedy import remedy
 from gpuview.views.jobs.states import array_in_words, state_tone
@@ -50,8 +52,10 @@ def name_of(job: Job) -> Cell:
     return without_middle(cell(job.name, "bold"), LONGEST_NAME)
 
 
-def summary(job: Job, state: ClusterState) -> Cell:
-    return join([name_of(job), cell(job.user), _standing(job, state.now), cell(_holdings(job))])
+def summary(job: Job, now: float) -> Cell:
+    restarts = cell(plural(job.restarts, "restart") if job.restarts else "")
+    parts = name_of(job), cell(job.user), _standing(job, now), restarts, cell(_holdings(job))
+    return join(parts)
 
 
 def _said_in_full(reason: Finding, job: Job) -> Finding:
@@ -61,88 +65,127 @@ def _said_in_full(reason: Finding, job: Job) -> Finding:
     return reason._replace(message=never + reason.message, evidence=evidence)
 
 
-def _prospects(job: Job, state: ClusterState) -> Cell:
+def _prospects(job: Job, standing: QueueStanding, now: float) -> Cell:
     parts = []
-    if job.start and job.start > state.now:
+    if job.start and job.start > now:
         parts.append(cell("start estimate ", "dim") + cell(format_time(job.start)))
-    for name, position, of in state.waiting.places(job):
+    for name, position, of in standing.positions:
         parts.append(cell(f"#{position} of {of}") + cell(f" in {name}", "dim"))
-    if (free := free_matching_gpus(state.nodes.rows, job)) is not None:
+    if (free := standing.matching_free_gpus) is not None:
         parts.append(cell(plural(free, "matching GPU")) + cell(" free", "dim"))
     return join(parts)
 
 
-def _waiting(row: JobRow, context: RenderContext) -> Iterator[Cell]:
+def _waiting(found: Examined, context: RenderContext) -> Iterator[Cell]:
+    row, evidence = found
     reason = row.why_waiting or why_waiting(row.job)
-    if found := remedy(row, context.state):
-        may_act = found.update and context.scope.is_live and not context.state.settings.read_only
+    standing = evidence.standing or QueueStanding()
+    if standing.remedy:
+        state = context.state
+        change = remedy(row, state) if context.scope.is_live else None
+        may_act = change and change.update and not state.settings.read_only
         how = "x changes it." if may_act else f"gpuview plan {row.job.number} has the options."
-        reason = reason._replace(advice=f"{capitalised(found.text)}. {how}")
+        reason = reason._replace(advice=f"{capitalised(standing.remedy)}. {how}")
     yield from verdict_lines([_said_in_full(reason, row.job)], context.width)
-    if reason.kind != "never" and (prospects := _prospects(row.job, context.state)):
+    if reason.kind != "never" and (prospects := _prospects(row.job, standing, evidence.read_at)):
         yield from indented(prospects, context.width)
 
 
 def _signs_of_life(row: JobRow) -> Cell:
-    pct, log = row.job.usage.gpu_util_pct, last_written(row.logs)
+    pct = row.job.usage.gpu_util_pct
+    log = last_written(row.logs)
     gpus = "" if pct is None else f"GPUs {format_percent(pct)} busy"
     written = f"log written {format_duration(log.silent_s or 0)} ago" if log else ""
     return join([cell(gpus), cell(written)])
 
 
-def _without_findings(job: Job, state: ClusterState) -> Cell:
-    pct = job.usage.gpu_util_pct
-    if pct is None and job.gpu_amount:
-        return cell("Nothing looks wrong in its log.", "good")
-    if pct is not None and pct < state.settings.idle_below_pct:
+def _checked_and_not(evidence: JobEvidence) -> tuple[list[str], list[str]]:
+    """Returns the parts of the evidence that an all-clear rests on, and those that it lacks."""
+    job = evidence.job
+    is_read = {"its log": evidence.has("logs")}
+    if job.gpu_amount != 0:
+        is_read["its GPUs"] = evidence.has("gpus") or job.usage.gpu_util_pct is not None
+    return [name for name in is_read if is_read[name]], [x for x in is_read if not is_read[x]]
+
+
+def _all_clear(found: Examined) -> Cell:
+    """Says of a running job with no findings how far that can be trusted."""
+    row, evidence = found
+    checked, _ = _checked_and_not(evidence)
+    pct = row.job.usage.gpu_util_pct
+    if pct is not None and pct < evidence.idle_rule.below_pct:
         return cell("Its GPUs are unused now, but it is too early for a verdict.", "bold")
-    return cell("Nothing looks wrong.", "good")
+    if pct is not None and "hung" in (row.not_checked or ()):
+        return cell("Its GPUs are busy on low power, as in light work and in a hang.", "bold")
+    if not checked:
+        return cell("It is running. Nothing has been read that tells how well.", "bold")
+    if not evidence.has("logs"):
+        return cell(f"No trouble shows in {checked[0]}.", "bold")
+    return cell(f"Nothing looks wrong in {' or '.join(checked)}.", "good")
 
 
-def _running(row: JobRow, context: RenderContext) -> Iterator[Cell]:
+def _not_checked(evidence: JobEvidence) -> Cell:
+    _, unread = _checked_and_not(evidence)
+    return cell(f"not checked: {', '.join(unread)}" if unread else "", "dim")
+
+
+def _running(found: Examined, context: RenderContext) -> Iterator[Cell]:
+    row, evidence = found
     job, width = row.job, context.width
     if row.findings:
         yield from verdict_lines(row.findings, width)
     elif job.state != "RUNNING":
         yield cell(f"It is {column_types.STATE.format(job.state)}.", "bold")
-    elif signs := _signs_of_life(row):
-        yield from wrap(_without_findings(job, context.state), width)
-        yield from indented(signs, width)
     else:
-        yield from wrap(cell("It runs, and nothing here tells how well.", "bold"), width)
-    for note in filter(plain, (progress_in_words(row), how_to_get_a_reading(job, context))):
+        yield from wrap(_all_clear(found), width)
+        if signs := join([_signs_of_life(row), _not_checked(evidence)]):
+            yield from indented(signs, width)
+    hint = how_to_get_a_reading(job, evidence.is_mine, context)
+    for note in filter(plain, (progress_in_words(row), hint)):
         yield from indented(note, width)
 
 
-def _ended(row: JobRow, context: RenderContext) -> Iterator[Cell]:
-    if not row.findings or row.findings[0].kind == "oversized":
-        tone = "good" if row.job.state == "COMPLETED" else "bold"
-        yield from wrap(cell(ending(row.job), tone), context.width)
-    if not row.findings and row.job.state == "COMPLETED" and is_too_short_to_size(row.job):
-        yield from indented(cell("too short a run to tell what to ask for", "dim"), context.width)
-    yield from verdict_lines(row.findings, context.width)
+def _ended(found: Examined, context: RenderContext) -> Iterator[Cell]:
+    row, evidence = found
+    run, width = row.job, context.width
+    if run.state == "COMPLETED" and not worst_trouble(row.findings) and evidence.has("logs"):
+        yield from wrap(cell(f"It ended well{after_how_long(run)}.", "good"), width)
+    elif not (row.findings and is_cause(row.findings[0])):
+        yield from wrap(cell(ending(run), "bold"), width)
+    if run.state == "COMPLETED" and not worst_trouble(row.findings):
+        checked = ", ".join(["its exit code", *_checked_and_not(evidence)[0]])
+        yield from indented(
+            join([cell(f"checked: {checked}", "dim"), _not_checked(evidence)]), width
+        )
+        if is_too_short_to_size(run):
+            yield from indented(cell("too short a run to tell what to ask for", "dim"), width)
+    yield from verdict_lines(row.findings, width)
 
 
-def verdict_of_job(row: JobRow, context: RenderContext) -> list[Cell]:
-    """The row has been examined."""
-    if row.job.state == "PENDING":
-        return list(_waiting(row, context))
-    return list((_ended if row.job.has_ended else _running)(row, context))
+def verdict_of_job(found: Examined, context: RenderContext) -> list[Cell]:
+    job = found.row.job
+    if job.state == "PENDING":
+        return list(_waiting(found, context))
+    return list((_ended if job.has_ended else _running)(found, context))
 
 
 def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
-    """For the row under the cursor in a queue."""
+    """Returns the lines about the job under the cursor in a queue."""
     job, state = row.job, context.state
     if row.members:
         return [array_in_words(row.members)]
     if job.state == "PENDING":
         reason = row.why_waiting or why_waiting(job)
         evidence = (cell(text, "head") for text in reason.evidence)
+        standing = QueueStanding(
+            positions=tuple(state.waiting.places(job)),
+            matching_free_gpus=free_matching_gpus(state.nodes.rows, job),
+        )
         never = cell("It will never start. " if reason.kind == "never" else "", "bad bold")
         return [
             never + cell(reason.message),
             join([*evidence, cell(reason.advice, "dim")]),
-            () if reason.kind == "never" else _prospects(job, state),
+            () if reason.kind == "never" else _prospects(job, standing, state.now),
         ]
     left_s, held = job.time_left_s, column_types.INDICES.format(job.gpu_indices)
     parts = [
@@ -154,7 +197,7 @@ def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
     origin = cell(f"from {job.usage.gpu_origin}" if job.usage.gpu_origin else "", "dim")
     last_line = (
         join([each_gpu, origin])
-        or how_to_get_a_reading(job, context)
+        or how_to_get_a_reading(job, job.user == state.me, context)
         or cell(job.requests or "", "dim")
     )
     second_line = verdict(row.findings[0]) if row.findings else progress_in_words(row)
@@ -162,7 +205,7 @@ def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
 
 
 def run_preview(row: JobRow, _context: RenderContext) -> list[Cell]:
-    """Likewise in the history."""
+    """Returns the line about the run under the cursor in a history."""
     if row.members:
         return [array_in_words(row.members)]
     first = next(iter(findings_of(row)), None)

@@ -4,15 +4,19 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
+from gpuview.analysis.history.usage import counted_in
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.verdicts.judge import file_findings, findings_of
+from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.analysis.verdicts.judge import findings_of
+from gpuview.analysis.verdicts.rules.causes import file_findings
 from gpuview.model import roles
 from gpuview.model.finding import worst_trouble
-from gpuview.model.job import LEFT_THE_QUEUE, Job, JobKey, JobRow, id_order
+from gpuview.model.job import LEFT_THE_QUEUE, Job, JobKey, JobRow, Span, id_order
 from gpuview.model.log import LogQuery
 from gpuview.model.log_scan import ScanQuery
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import Request
+from gpuview.model.text import plural
 from gpuview.model.units import format_size, format_time
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.tables.filter import Filter
@@ -21,18 +25,13 @@ from gpuview.text.page import heading
 from gpuview.views.findings import indented, verdict_lines
 from gpuview.views.jobs import array_page
 from gpuview.views.jobs.columns import ID
-from gpuview.views.jobs.examine import (
-    MOST_LOGS,
-    best_record,
-    common_requests,
-    examined,
-    own_requests,
-)
+from gpuview.views.jobs.examine import Examined, best_record, examined, examined_by
 from gpuview.views.jobs.log_lines import log_lines, progress_in_words
-from gpuview.views.jobs.page import details, for_drawing
+from gpuview.views.jobs.page import details, for_drawing, page_of
 from gpuview.views.jobs.remedy import remedy_requests
+from gpuview.views.jobs.requests import MOST_LOGS, requests_for_many, requests_for_one
 from gpuview.views.jobs.states import states_in_words
-from gpuview.views.jobs.use import how_to_record, use_requests
+from gpuview.views.jobs.use import how_to_record
 from gpuview.views.jobs.verdict import summary, verdict_of_job
 from gpuview.views.jobs.why_columns import WHY, is_file
 from gpuview.views.needs import Needs
@@ -45,8 +44,12 @@ def _matching(job_id: str, rows: Sequence[JobRow]) -> Sequence[JobRow]:
     return Filter().with_term("job", job_id).apply([ID], rows)
 
 
+def _is_only_about_files(scope: Scope) -> bool:
+    return bool(scope.files or scope.saved) and not scope.job_ids
+
+
 def _candidates(state: ClusterState, scope: Scope) -> list[JobRow]:
-    if scope.files and not scope.job_ids:
+    if _is_only_about_files(scope):
         return []
     since = scope.history.window(state.now).start
     queued = (row for rows in state.jobs.rows.values() for row in rows)
@@ -68,7 +71,7 @@ def _candidates(state: ClusterState, scope: Scope) -> list[JobRow]:
 
 
 def named_jobs(job_id: str, candidates: Sequence[JobRow], me: str) -> list[JobRow]:
-    """Where two schedulers have the id: mine, then one that has not ended, then the first's."""
+    """Returns the rows with that id. Of two schedulers' jobs, mine wins, and then one that runs."""
 
     def rank(row: JobRow) -> tuple[bool, bool, int]:
         return row.job.user != me, row.job.has_ended, list(DIALECTS).index(row.job.scheduler)
@@ -89,7 +92,7 @@ def jobs_in_question(state: ClusterState, scope: Scope) -> list[JobRow]:
 
 
 def lookup_requests(state: ClusterState, scope: Scope) -> list[Request]:
-    """For jobs that are named, sources are asked in turn, until all are found to be mine."""
+    """Returns the requests that find the jobs: in turn, until all named ones are found as mine."""
     queues = [roles.QUEUE.request(scope.queue, scheduler=name) for name in DIALECTS]
     everything = [*queues, roles.HISTORY.request(scope.history)]
     if not scope.job_ids or scope.history in state.runs:
@@ -111,30 +114,29 @@ def _file_scans(scope: Scope) -> list[Request]:
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
-    if scope.files and not scope.job_ids:
+    if _is_only_about_files(scope):
         return Needs(required=_file_scans(scope))
     rows = jobs_in_question(state, scope)
     jobs = [best_record(row, state) for row in rows]
     # An exit code speaks for all the jobs, so then all their logs are read.
-    more = common_requests(jobs, state, None if scope.until in ("end", "trouble") else MOST_LOGS)
+    most_logs = None if scope.until in ("end", "trouble") else MOST_LOGS
+    more = requests_for_many(jobs, state, most_logs=most_logs)
     if scope.job_ids and len(rows) <= MOST_IN_FULL:
-        more += (
-            request
-            for row in rows
-            for request in (*own_requests(row, state), *remedy_requests(row, state))
-        )
-    else:
-        telling = [row.job for row in rows if row.job.state in ("RUNNING", "FAILED", "TIMEOUT")]
-        more += (each for job in telling[:MOST_IN_FULL] for each in use_requests(job, state))
+        for row in rows:
+            more += *requests_for_one(row, state), *remedy_requests(row, state)
     return Needs(required=lookup_requests(state, scope), optional=[*more, *_file_scans(scope)])
 
 
 def _file_rows(state: ClusterState, scope: Scope) -> Iterator[JobRow]:
     for path in scope.files:
-        logs = state.evidence.ended_logs.get(path, ())
+        logs = state.collected.ended_logs.get(path, ())
         if logs and not logs[0].error:
             placeholder = Job(path, path, "", "", LEFT_THE_QUEUE, scheduler="")
-            yield JobRow(placeholder, findings=file_findings(logs), logs=logs)
+            yield JobRow(placeholder, findings=file_findings(logs), not_checked=(), logs=logs)
+
+
+def _from_saved(evidence: JobEvidence, state: ClusterState) -> Examined:
+    return examined_by(evidence, counted_in(Span(0, evidence.read_at), evidence.job), state)
 
 
 def _family(row: JobRow) -> JobKey:
@@ -150,10 +152,11 @@ def _by_family(rows: Iterable[JobRow]) -> dict[JobKey, list[JobRow]]:
 
 
 def _rows(state: ClusterState, scope: Scope) -> list[JobRow]:
-    """Unless they are named, those that can still be helped come first, and then the newest."""
+    """Returns the named jobs, or those in trouble: first those that still run, then the newest."""
     rows = [examined(row, state).row for row in jobs_in_question(state, scope)]
-    if scope.job_ids or scope.files:
-        return [*rows, *_file_rows(state, scope)]
+    if scope.job_ids or _is_only_about_files(scope):
+        saved = (_from_saved(evidence, state).row for evidence in scope.saved)
+        return [*rows, *saved, *_file_rows(state, scope)]
     rows = [row for row in rows if worst_trouble(findings_of(row))]
 
     def rank(row: JobRow) -> tuple[bool, bool, float]:
@@ -177,32 +180,37 @@ def _file_lines(row: JobRow, context: RenderContext) -> list[Cell]:
 
 
 def _page(rows: Sequence[JobRow], tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]:
-    """Of one job, one array's tasks, or one file. `tasks` has also those that are not shown."""
+    """Returns the page of one job, array or file. `tasks` also has those that are not shown."""
     first, state = rows[0], context.state
-    is_named = bool(context.scope.job_ids) and not context.scope.until
+    is_named = bool(context.scope.job_ids or context.scope.saved) and not context.scope.until
     if is_file(first):
         return _file_lines(first, context)
     if len(tasks) > 1:
         title = cell(f"Array {first.job.array} ", "accent") + array_page.array_summary(tasks)
         lines = [*wrap(title, context.width), *array_page.array_verdict(rows, context)]
         return lines + (array_page.task_lines(rows, for_drawing(context)) if is_named else [])
-    title = cell(f"Job {first.job.id} ", "accent") + summary(first.job, state)
-    lines = [*wrap(title, context.width), *verdict_of_job(first, context)]
-    return lines + (details(examined(first, state), context) if is_named else [])
+    saved = (each for each in context.scope.saved if each.job is first.job)
+    found = next((_from_saved(each, state) for each in saved), None) or page_of(first, state)
+    title = cell(f"Job {first.job.id} ", "accent") + summary(first.job, found.evidence.read_at)
+    lines = [*wrap(title, context.width), *verdict_of_job(found, context)]
+    return lines + (details(found, context) if is_named else [])
 
 
 def _pages(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     everybody = _by_family(jobs_in_question(context.state, context.scope))
     lines: list[Cell] = []
     for family, shown in _by_family(rows).items():
-        lines += (), *_page(shown, everybody.get(family, ()), context)
+        if shown[0].job.array:
+            lines += (), *_page(shown, everybody.get(family, shown), context)
+        else:  # one job may have been saved in several files
+            lines += (line for row in shown for line in ((), *_page([row], [row], context)))
     return lines[1:]
 
 
 def _the_others(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
-    """So that no rows is not mistaken for no jobs."""
+    """Counts the jobs that need no look, so that no rows is not mistaken for no jobs."""
     state, scope = context.state, context.scope
-    if scope.job_ids or scope.files:
+    if scope.job_ids or _is_only_about_files(scope):
         return []
     shown = {row.job.key for row in rows}
     others = [row for row in jobs_in_question(state, scope) if row.job.key not in shown]
@@ -212,15 +220,29 @@ def _the_others(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     counts = cell(plain(states_in_words(others)), "dim")
     lead = cell("Others: ", "dim") if rows else cell("No job needs a look: ", "good")
     lines = [(), *wrap(lead + counts, context.width)] if others else [()]
+    lines += _unread_in_words(others, context)
     lines += how_to_record([row for row in others if not row.job.has_ended], context)[1:]
     lines.append(cell("gpuview why ID", "accent") + cell(" shows the whole page of a job.", "dim"))
     return lines if rows else lines[1:]
 
 
+def _unread_in_words(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    """Says of how many of the jobs the logs or the GPUs' readings could not be judged."""
+    have_run = [row for row in rows if row.job.nodes and row.job.state != "PENDING"]
+    evidence = [examined(row, context.state).evidence for row in have_run]
+    without_log = sum(not each.has("logs") for each in evidence)
+    without_gpus = sum(
+        not each.has("gpus") and each.job.usage.gpu_util_pct is None for each in evidence
+    )
+    counts = {"the log": without_log, "the GPUs": without_gpus}
+    unread = ", ".join(f"{what} of {plural(n, 'job')}" for what, n in counts.items() if n)
+    return wrap(cell(f"Not checked: {unread}.", "dim"), context.width) if unread else []
+
+
 def missing(state: ClusterState, scope: Scope) -> Iterator[str]:
     for path in scope.files:
         yield from (
-            f"{path}: {log.error}" for log in state.evidence.ended_logs.get(path, ()) if log.error
+            f"{path}: {log.error}" for log in state.collected.ended_logs.get(path, ()) if log.error
         )
     candidates = _candidates(state, scope)
     answers = state.snapshots.answering(lookup_requests(state, scope)).values()

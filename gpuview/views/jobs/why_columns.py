@@ -48,8 +48,14 @@ _JOB_COLUMNS = {
 WHY = Table(
     "job",
     (
-        *(_of_a_job(column) for key, column in _JOB_COLUMNS.items() if key != columns.FINDINGS.key),
+        *(
+            _of_a_job(column)
+            for key, column in _JOB_COLUMNS.items()
+            if key not in ("findings", "not_checked")
+        ),
         columns.FINDINGS,
+        columns.NOT_CHECKED,
+        _of_a_job(columns.RESTARTS),
         CAUSE,
         CAUSE_LINE,
         Column[JobRow](
@@ -100,5 +106,7 @@ WHY = Table(
         "eta_s",
         "other_exit_code",
         "peak_has_page_cache",
+        "not_checked",
+        "restarts",
     ),
 )

@@ -12,10 +12,15 @@ from gpuview.model.plan import PlanQuery
 from gpuview.model.source import Request
 from gpuview.model.units import format_duration, format_size
 from gpuview.schedulers.slurm.options import MEMORY_FORMS, size_in_options, time_in_options
-from gpuview.views.jobs.advice import script_of, script_request
-from gpuview.views.jobs.examine import accounting_requests, examined, log_request
+from gpuview.views.jobs.examine import examined
 from gpuview.views.jobs.remedy import query_for
-from gpuview.views.jobs.use import use_requests
+from gpuview.views.jobs.requests import (
+    accounting_requests,
+    recording_requests,
+    requests_for_many,
+    script_of,
+    script_request,
+)
 
 GROWTH = 2  # where a job was killed, and nothing tells how much it would have needed
 
@@ -24,8 +29,8 @@ def requests_of_job(row: JobRow, state: ClusterState) -> list[Request]:
     job = row.job
     if not job.has_ended:
         return [script_request(job, state)]
-    evidence = *accounting_requests(job, state), *use_requests(job, state)
-    return [script_request(job, state), *evidence, *log_request([job], state)]
+    evidence = *accounting_requests(job), *requests_for_many([job], state, ("logs", "gpus"))
+    return [script_request(job, state), *evidence, *recording_requests(job, state)]
 
 
 def query_of_job(row: JobRow, given: Options, state: ClusterState) -> PlanQuery | None:

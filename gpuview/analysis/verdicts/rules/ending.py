@@ -8,7 +8,6 @@ from gpuview.analysis.verdicts.logs import first_failure
 from gpuview.logs import causes
 from gpuview.logs.causes import UNEXPLAINED
 from gpuview.model.finding import Finding, Severity
-from gpuview.model.history import Step
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, RESIZING, RUNAWAY, Job
 from gpuview.model.log_scan import Cause, LogEvent, LogScan, latest_nan_lines
@@ -16,6 +15,9 @@ from gpuview.model.units import format_duration, format_size
 from gpuview.schedulers.dialects import DIALECTS
 
 LONGEST_LAUNCH_S = 60
+KINDS_FROM_LOGS = tuple(
+    {each.kind for each in (*causes.CAUSES, causes.EXCEPTION) if each.kind and each.part != "stop"}
+)
 
 _BY_STATE = {
     "TIMEOUT": causes.TIME_LIMIT,
@@ -36,8 +38,13 @@ def _signal_name(number: int) -> str:
     return f"signal {number} ({known[number]})" if number in known else f"signal {number}"
 
 
-def ending(run: Job, steps: Sequence[Step] = ()) -> str:
-    after = f" after {format_duration(run.elapsed_s or 0)}" if run.start else " before it started"
+def after_how_long(run: Job) -> str:
+    return f" after {format_duration(run.elapsed_s or 0)}" if run.start else " before it started"
+
+
+def ending(run: Job) -> str:
+    """Returns how the run ended, by its scheduler's record alone, in a sentence or two."""
+    after = after_how_long(run)
     limit = f" of {format_duration(run.limit_s)}" if run.limit_s else ""
     memory = f" It had {format_size(run.mem_bytes)}." if run.mem_bytes else ""
     said = {
@@ -48,7 +55,7 @@ def ending(run: Job, steps: Sequence[Step] = ()) -> str:
         if run.start
         else "It left the queue without having been seen to run.",
         RUNAWAY: "Accounting calls it running, but never heard of its end. It is not counted.",
-        "COMPLETED": f"It ended well{after}.",
+        "COMPLETED": f"It completed{after}.",
         "OUT_OF_MEMORY": f"It ran out of host memory{after}.{memory}",
         "TIMEOUT": f"It was stopped at its time limit{limit}.",
         "CANCELLED": f"It was cancelled{f' by {run.ended_by}' if run.ended_by else ''}{after}.",
@@ -58,14 +65,13 @@ def ending(run: Job, steps: Sequence[Step] = ()) -> str:
         "REQUEUED": f"It was put back in the queue{after}.",
         RESIZING: f"It was resized{after}, and went on.",
         "DEADLINE": "It could not end before its deadline.",
-    }.get(run.state) or _failure(run, after)
-    killed = [step.id for step in steps if step.state == "OUT_OF_MEMORY"]
-    if killed and run.state != "OUT_OF_MEMORY":
-        said += f" Step {killed[0]} ran out of host memory."
+    }.get(run.state) or _exit_in_words(run, after)
+    if run.oom_steps and run.state != "OUT_OF_MEMORY":
+        said += f" Step {run.oom_steps[0]} ran out of host memory."
     return said
 
 
-def _failure(run: Job, after: str) -> str:
+def _exit_in_words(run: Job, after: str) -> str:
     title = DIALECTS[run.scheduler].title
     because = f" {title} says: {run.reason}." if run.reason else ""
     if could_not_open_log(run):
@@ -99,39 +105,43 @@ def could_not_open_log(run: Job) -> bool:
     return is_marked and (run.elapsed_s or 0) <= LONGEST_LAUNCH_S
 
 
-class Verdict(NamedTuple):
+class Failure(NamedTuple):
+    """Why a run did not end well."""
+
     cause: Cause
     event: LogEvent | None = None  # where a log shows it
 
 
-def verdict_of_logs(logs: Sequence[LogScan]) -> Verdict | None:
-    """For a file that is no job's."""
+def failure_in_logs(logs: Sequence[LogScan]) -> Failure | None:
+    """Returns the failure that the logs show by themselves."""
     stop = next((log.stop for log in logs if log.stop), None)
-    return _weighed(stop and Verdict(stop.cause, stop), logs)
+    return _weighed(stop and Failure(stop.cause, stop), logs)
 
 
-def verdict_of(run: Job, logs: Sequence[LogScan], steps: Sequence[Step] = ()) -> Verdict | None:
-    """None for a run that ended well, as far as anybody knows."""
+def failure_of(run: Job, logs: Sequence[LogScan]) -> Failure | None:
+    """Returns the run's failure, or None if it ended well as far as anybody knows."""
     if could_not_open_log(run):
-        return Verdict(causes.LOG_NOT_OPENED)
+        return Failure(causes.LOG_NOT_OPENED)
     by_scheduler = _BY_STATE.get(run.state)
-    has_killed_step = any(step.state == "OUT_OF_MEMORY" for step in steps)
-    if has_killed_step and by_scheduler is not causes.NODE_FAILURE:
+    if run.oom_steps and by_scheduler is not causes.NODE_FAILURE:
         by_scheduler = causes.OOM_KILL
     if not by_scheduler:
-        by_code = Verdict(_by_exit_code(run)) if run.state in FAILED_STATES else None
-        by_log = verdict_of_logs(logs)
+        by_code = Failure(_by_exit_code(run)) if run.state in FAILED_STATES else None
+        by_log = failure_in_logs(logs)
         is_explained = by_log and by_log.cause is not UNEXPLAINED
         return by_log if is_explained else by_code or by_log
     events = filter(None, (event for log in logs for event in (log.failure, log.stop)))
     event = next((each for each in events if each.cause.kind == by_scheduler.kind), None)
-    return _weighed(Verdict(by_scheduler, event), logs)
+    return _weighed(Failure(by_scheduler, event), logs)
 
 
-def _weighed(stopped: Verdict | None, logs: Sequence[LogScan]) -> Verdict | None:
-    """A job that was stopped may have been dead already, and only waited for its end."""
+def _weighed(stopped: Failure | None, logs: Sequence[LogScan]) -> Failure | None:
+    """Chooses between the scheduler's stop and the logs' failure.
+
+    A job that was stopped may have been dead already, and only have waited for its end.
+    """
     _, failure = first_failure(logs) or (None, None)
-    by_log = failure and Verdict(failure.cause, failure)
+    by_log = failure and Failure(failure.cause, failure)
     if not stopped:
         return by_log if failure and failure.weight != "minor" else _nan_at_the_end(logs) or by_log
     if not failure or stopped.cause is causes.OOM_KILL:
@@ -143,11 +153,11 @@ def _weighed(stopped: Verdict | None, logs: Sequence[LogScan]) -> Verdict | None
     return by_log if failure.weight == "fatal" and failure.cause.part != "echo" else stopped
 
 
-def _nan_at_the_end(logs: Sequence[LogScan]) -> Verdict | None:
+def _nan_at_the_end(logs: Sequence[LogScan]) -> Failure | None:
     lines = latest_nan_lines(logs)
     if len(lines) < 2:
         return None
-    return Verdict(causes.NAN_LOSS, LogEvent(causes.NAN_LOSS, lines[0], "error", lines_after=0))
+    return Failure(causes.NAN_LOSS, LogEvent(causes.NAN_LOSS, lines[0], "error", lines_after=0))
 
 
 def _by_exit_code(run: Job) -> Cause:
@@ -162,10 +172,10 @@ def _by_exit_code(run: Job) -> Cause:
     )
 
 
-def cause_finding(verdict: Verdict, run: Job | None = None, steps: Sequence[Step] = ()) -> Finding:
-    cause, event = verdict
+def cause_finding(failure: Failure, run: Job | None = None) -> Finding:
+    cause, event = failure
     finding = Finding(cause.kind, _SEVERITIES.get(cause.kind, "bad"), cause.brief, "", cause.advice)
-    said = ending(run, steps) if run else ""
+    said = ending(run) if run else ""
     if not event:
         told_by_ending = UNEXPLAINED, causes.COMMAND_MISSING, causes.LOG_NOT_OPENED
         if run and cause in (*told_by_ending, _BY_STATE.get(run.state)):
@@ -196,7 +206,7 @@ def cause_finding(verdict: Verdict, run: Job | None = None, steps: Sequence[Step
 
 
 def _node_of(event: LogEvent, run: Job | None) -> str | None:
-    """A log may call its host by a name that the scheduler does not know."""
+    """Returns the node that wrote the line, by the scheduler's name for it."""
     if not run:
         return event.node
     if len(run.nodes) == 1:

@@ -1,95 +1,107 @@
-"""What a running job uses of its CPUs and its memory."""
+"""Measures how many CPUs a job keeps busy, and finds one that is running out of host memory."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gpuview.analysis.gpus.held_gpu import ProcessRow
 from gpuview.analysis.history.usage import NEARLY_FULL
+from gpuview.analysis.verdicts.evidence import HostUse, JobEvidence
+from gpuview.analysis.verdicts.rule import Rule, Undecided, is_running
 from gpuview.model.finding import Finding
-from gpuview.model.job import MOST_BELIEVED, Job
+from gpuview.model.job import MOST_BELIEVED
 from gpuview.model.job_size import JobSize
-from gpuview.model.recording import HostSample, LiveUsage, Recording
-from gpuview.model.units import HOUR, MINUTE, format_duration, format_size, known_total
+from gpuview.model.recording import HostSample
+from gpuview.model.units import HOUR, MINUTE, format_duration, format_size
 
 CPU_WINDOW_S = 10 * MINUTE
-GROWTH_WINDOW_S, LEAST_GROWTH_WINDOW_S, GROWTH_PARTS = HOUR, 10 * MINUTE, 4
-HALF_FULL, LONGEST_FORECAST_S = 0.5, 12 * HOUR
+# Memory must have grown steadily in each part of a window that is at least so long.
+GROWTH_WINDOW_S = HOUR
+LEAST_GROWTH_WINDOW_S = 10 * MINUTE
+GROWTH_PARTS = 4
+HALF_FULL = 0.5
+LONGEST_FORECAST_S = 12 * HOUR
 MEMORY_MARGIN = 1.5
 
 
 class BusyCpus(NamedTuple):
     busy: float
     held: float
-    where: str  # goes on from 'busy'
+    where: str  # the words that follow 'busy'
+    is_of_one_node: bool = False
 
     def __str__(self) -> str:
         return f"{min(self.busy, self.held):.1f} of its {self.held:g} CPUs were busy {self.where}"
 
 
-def busy_cpus(
-    job: Job, recordings: Sequence[Recording], live: LiveUsage | None, here: Sequence[ProcessRow]
-) -> BusyCpus | None:
-    """Of the busiest node, where that is known. `here` has all its processes on this node."""
+def busy_cpus(evidence: JobEvidence) -> BusyCpus | None:
+    """Returns the CPUs that the job keeps busy: on its busiest node, where that is known."""
+    job = evidence.job
+    host = evidence.host or HostUse()
     if not job.cpus:
         return None
-    on_a_node, found = job.cpus / max(1, len(job.nodes)), []
-    for recording in recordings:
-        last = recording.last
-        first = next(each for each in recording.host if each.time >= last.time - CPU_WINDOW_S)
+    if job.has_ended:
+        is_known = job.usage.cpu_s and job.elapsed_s
+        busy = (job.usage.cpu_s or 0) / (job.elapsed_s or 1)
+        return BusyCpus(busy, job.cpus, "on average") if is_known else None
+    on_a_node = job.cpus / max(1, len(job.nodes))
+    recorded = []
+    for trace in host.current_traces:
+        last = trace.samples[-1]
+        first = next(each for each in trace.samples if each.time >= last.time - CPU_WINDOW_S)
         if last.time - first.time >= MINUTE:
             busy = (last.cpu_s - first.cpu_s) / (last.time - first.time)
-            found.append(BusyCpus(busy, on_a_node, f"on {recording.name.node}"))
-    if found:
-        return max(found)
-    if pct := known_total({row.pid: row.process.cpu_pct for row in here if row.process}.values()):
-        return BusyCpus(pct / 100, on_a_node, "just now")
-    if live and live.busy_cpus is not None:
-        return BusyCpus(live.busy_cpus, job.cpus, "lately")
-    if live and live.cpu_s and job.elapsed_s:
-        return BusyCpus(live.cpu_s / job.elapsed_s, job.cpus, "since it started")
+            recorded.append(BusyCpus(busy, on_a_node, f"on {trace.node}", is_of_one_node=True))
+    if recorded:
+        return max(recorded)
+    if host.busy_cpus_here:
+        return BusyCpus(host.busy_cpus_here, on_a_node, "just now", is_of_one_node=True)
+    if host.live and host.live.busy_cpus is not None:
+        return BusyCpus(host.live.busy_cpus, job.cpus, "lately")
+    if host.live and host.live.cpu_s and job.elapsed_s:
+        return BusyCpus(host.live.cpu_s / job.elapsed_s, job.cpus, "since it started")
     return None
 
 
-def memory_pressure(
-    job: Job, recordings: Sequence[Recording], live: LiveUsage | None
-) -> Iterator[Finding]:
-    if not job.mem_bytes:
+def _memory_pressure(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
+    job = evidence.job
+    host = evidence.host or HostUse()
+    if not (limit := job.mem_bytes):
         return
-    limit, used, place = job.mem_bytes, job.usage.mem_used_bytes, ""
-    if live:
-        used = None if live.mem_has_page_cache else live.mem_bytes
-    fullest = max(recordings, key=lambda each: each.last.mem_bytes, default=None)
+    used = job.usage.mem_used_bytes
+    place = ""
+    fullest = max(host.current_traces, key=lambda each: each.samples[-1].mem_bytes, default=None)
     if fullest:
-        limit, used = limit // max(1, len(job.nodes)), fullest.last.mem_bytes
-        place = f" on {fullest.name.node}"
-    # Far over the limit, shared pages are counted twice, or the site does not enforce it.
-    if not used or not HALF_FULL * limit <= used <= MOST_BELIEVED * limit:
+        limit //= max(1, len(job.nodes))
+        used = fullest.samples[-1].mem_bytes
+        place = f" on {fullest.node}"
+    elif host.live:
+        used = host.live.mem_bytes
+    if used is not None and used < HALF_FULL * limit:
         return
-    evidence = [f"it uses {format_size(used)} of {format_size(limit)}{place}"]
-    rate = _steady_growth(fullest.host) if fullest else None
-    full_in_s = max(0, limit - used) / rate if rate else None
-    if (
-        rate
-        and full_in_s is not None
-        and full_in_s < min(job.time_left_s or LONGEST_FORECAST_S, LONGEST_FORECAST_S)
-    ):
-        evidence.append(f"that grows by {format_size(rate * HOUR)} an hour")
+    # Far over the limit, shared pages are counted twice, or the site does not enforce it.
+    has_page_cache = not fullest and host.live and host.live.mem_has_page_cache
+    if used is None or has_page_cache or used > MOST_BELIEVED * limit:
+        yield Undecided(("memory-pressure",))
+        return
+    said = f"it uses {format_size(used)} of {format_size(limit)}{place}"
+    rate = _steady_growth(fullest.samples) if fullest else None
+    horizon_s = min(job.time_left_s or LONGEST_FORECAST_S, LONGEST_FORECAST_S)
+    if rate and (full_in_s := max(0, limit - used) / rate) < horizon_s:
+        growth = f"that grows by {format_size(rate * HOUR)} an hour"
         message = f"It looks set to run out of host memory in {format_duration(full_in_s)}."
         advice = "Look for a leak, and make sure that it saves a checkpoint."
-        yield Finding("memory-pressure", "warn", "memory grows", message, advice, tuple(evidence))
+        yield Finding("memory-pressure", "warn", "memory grows", message, advice, (said, growth))
     elif used >= NEARLY_FULL * limit:
         size = JobSize(mem_bytes=round(MEMORY_MARGIN * used * job.mem_bytes / limit))
-        advice = "It may be killed if it needs more."
         message = "It is close to its limit of host memory."
-        finding = Finding(
-            "memory-pressure", "warn", "memory full", message, advice, tuple(evidence)
+        advice = "It may be killed if it needs more."
+        yield Finding(
+            "memory-pressure", "warn", "memory full", message, advice, (said,), next_size=size
         )
-        yield finding._replace(next_size=size)
 
 
 def _steady_growth(samples: Sequence[HostSample]) -> float | None:
-    """In bytes a second, if it has grown at about that rate in each part of the window."""
+    """Returns the growth in bytes a second, if it was about that in each part of the window."""
     recent = [each for each in samples if each.time >= samples[-1].time - GROWTH_WINDOW_S]
     first, last = recent[0], recent[-1]
     if (span_s := last.time - first.time) < LEAST_GROWTH_WINDOW_S:
@@ -103,3 +115,6 @@ def _steady_growth(samples: Sequence[HostSample]) -> float | None:
         b.mem_bytes - a.mem_bytes > rate / 2 * (b.time - a.time) for a, b in pairwise(marks)
     )
     return rate if rate > 0 and is_steady else None
+
+
+MEMORY_PRESSURE = Rule(("memory-pressure",), is_running, _memory_pressure, needs=("host",))

@@ -1,25 +1,35 @@
-"""What its log says of a job that still runs."""
+"""Finds what a job's log shows before the job ends: silence, a NaN, a crash or a slow pace."""
 
 import re
 from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.analysis.verdicts.logs import (
     first_failure,
     last_written,
     time_to_finish,
     with_progress,
 )
+from gpuview.analysis.verdicts.rule import Rule, has_run, is_running
+from gpuview.analysis.verdicts.rules.ending import KINDS_FROM_LOGS, failure_of
 from gpuview.logs.causes import NAN_LOSS
+from gpuview.logs.progress import reports_progress
 from gpuview.model.finding import Finding
 from gpuview.model.job import Job
 from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan, latest_nan_lines
+from gpuview.model.power import may_be_spinning
 from gpuview.model.units import MINUTE, format_duration
 
-LEAST_SILENCE_S, LEAST_LINES = 5 * MINUTE, 5
-USUAL_GAPS, LONGEST_GAPS = 10, 2  # a silence lasts longer than so many of each
+LEAST_LINES = 5  # before a log has a usual pace
+LEAST_STALL_S = MINUTE
+LEAST_SILENCE_S = 5 * MINUTE
+# An unusual silence lasts so many times the log's usual gap, and so many times its longest.
+USUAL_GAPS = 10
+LONGEST_GAPS = 2
+WORKING_PCT = 5  # a GPU above this is doing something
 LONGEST_PAUSE_S = 30 * MINUTE
 NANS_IN_A_ROW = 3  # in mixed precision, one may be harmless
 TIME_MARGIN = 1.15
@@ -34,19 +44,29 @@ _PAUSE = re.compile(
 class Silence(NamedTuple):
     seconds: float
     usual_s: float  # between its lines before
+    follows_progress: bool  # its last lines report steps, and so more of them were due
 
     def __str__(self) -> str:
         silence, usual = format_duration(self.seconds), format_duration(max(1, self.usual_s))
         return f"the log has been silent for {silence}; it wrote every {usual} before"
 
 
+def tells_of_a_pause(line: str) -> bool:
+    """Returns whether the line announces a start-up, compilation, checkpoint or evaluation."""
+    return bool(_PAUSE.search(line))
+
+
 def is_pausing(logs: Sequence[LogScan]) -> bool:
-    """Whether its last line tells of a start-up, a compilation, a checkpoint or an evaluation."""
+    """Returns whether the job's last line announced a pause, which may still be going on."""
     log = last_written(logs)
-    return bool(log and (log.silent_s or 0) < LONGEST_PAUSE_S and _PAUSE.search(log.last_lines[-1]))
+    is_recent = log is not None and (log.silent_s or 0) < LONGEST_PAUSE_S
+    return bool(log and is_recent and tells_of_a_pause(log.last_lines[-1]))
 
 
-def unusual_silence(job: Job, logs: Sequence[LogScan]) -> Silence | None:
+def unusual_silence(
+    job: Job, logs: Sequence[LogScan], least_s: float = LEAST_SILENCE_S
+) -> Silence | None:
+    """Returns the logs' silence if it is at least that long, and far longer than their gaps."""
     latest = last_written(logs)
     if not latest or is_pausing(logs):
         return None
@@ -55,26 +75,43 @@ def unusual_silence(job: Job, logs: Sequence[LogScan]) -> Silence | None:
     if lines < LEAST_LINES or not (gaps or job.start):
         return None
     usual_s = median(gaps) if gaps else (busiest.written_at - (job.start or 0)) / lines
-    least_s = max(LEAST_SILENCE_S, USUAL_GAPS * usual_s, LONGEST_GAPS * max(gaps, default=0))
     silent_s = latest.silent_s or 0
-    return Silence(silent_s, usual_s) if silent_s >= least_s else None
-
-
-def silent(silence: Silence, gpus_work: bool) -> Finding:
-    brief = f"silent {format_duration(silence.seconds)}"
-    if gpus_work:
-        message = "Its log has gone silent, though its GPUs work."
-        advice = "Its output may be buffered; PYTHONUNBUFFERED=1 turns that off."
-        return Finding("silent", "info", brief, message, advice, (str(silence),))
-    advice = "It may be stuck, or its output buffered; PYTHONUNBUFFERED=1 turns that off."
-    return Finding("silent", "warn", brief, "Its log has gone silent.", advice, (str(silence),))
-
-
-def nan_loss(logs: Sequence[LogScan]) -> Finding | None:
-    lines = latest_nan_lines(logs)
-    if not lines:
+    if silent_s < max(least_s, USUAL_GAPS * usual_s, LONGEST_GAPS * max(gaps, default=0)):
         return None
-    return Finding(
+    return Silence(silent_s, usual_s, any(map(reports_progress, busiest.last_lines)))
+
+
+def _silence(evidence: JobEvidence) -> Iterator[Finding]:
+    silence = unusual_silence(evidence.job, evidence.readable_logs, least_s=LEAST_STALL_S)
+    if not silence:
+        return
+    readings = [gpu.reading for gpu in evidence.judged_gpus]
+    gpus_work = any((r.util_pct or 0) > WORKING_PCT and not may_be_spinning(r) for r in readings)
+    duration = format_duration(silence.seconds)
+    said = (str(silence),)
+    unbuffer = "PYTHONUNBUFFERED=1 turns that off."
+    if silence.seconds < LEAST_SILENCE_S:
+        if silence.follows_progress and not gpus_work:
+            message = "Its log has stalled. It is too early to say why."
+            yield Finding("stalled", "info", f"stalled {duration}", message, evidence=said)
+    elif gpus_work:
+        message = "Its log has gone silent, though its GPUs work."
+        advice = f"Its output may be buffered; {unbuffer}"
+        yield Finding("silent", "info", f"silent {duration}", message, advice, said)
+    else:
+        advice = f"It may be stuck, or its output buffered; {unbuffer}"
+        yield Finding(
+            "silent", "warn", f"silent {duration}", "Its log has gone silent.", advice, said
+        )
+
+
+def _nan_loss(evidence: JobEvidence) -> Iterator[Finding]:
+    job, logs = evidence.job, evidence.readable_logs
+    if not (lines := latest_nan_lines(logs)):
+        return
+    if job.has_ended and ((failure := failure_of(job, logs)) is None or failure.cause is NAN_LOSS):
+        return  # one NaN at the end of a good run is harmless, and more are its cause
+    yield Finding(
         NAN_LOSS.kind,
         "bad" if len(lines) >= NANS_IN_A_ROW else "warn",
         NAN_LOSS.brief,
@@ -85,38 +122,52 @@ def nan_loss(logs: Sequence[LogScan]) -> Finding | None:
     )
 
 
-def failure_so_far(logs: Sequence[LogScan]) -> Finding | None:
-    """A process has died, and nothing has made progress since. The script may yet go on."""
+def _dead_process(evidence: JobEvidence) -> Iterator[Finding]:
+    """Finds a process that has died, with no progress since. The script may yet go on."""
+    logs = evidence.readable_logs
     log, event = first_failure(logs) or (None, None)
     if not log or not event or event.weight != "fatal":
-        return None
+        return
     if any(other.written_at > log.written_at + MINUTE for other in logs):
-        return None
+        return
     cause = event.cause
     message = f"A process {cause.what}, but the job still runs."
     advice = f"Cancel it unless it recovers. {cause.advice}"
-    return Finding(
+    yield Finding(
         cause.kind, "warn", cause.brief, message, advice, (event.line,), log_line=event.line
     )
 
 
-def will_time_out(job: Job, logs: Sequence[LogScan]) -> Iterator[Finding]:
+def _time_runs_out(evidence: JobEvidence) -> Iterator[Finding]:
+    job, logs = evidence.job, evidence.readable_logs
     log, progress = with_progress(logs) or (None, None)
     if not log or not progress or (allowed_s := job.time_left_s) is None:
         return
     whole = time_to_finish(job, logs)
     needed_s, at_least_s = whole or (progress.left_s or 0,) * 2
-    if at_least_s <= allowed_s + (log.silent_s or 0) + MINUTE:
+    enough_s = allowed_s + (log.silent_s or 0) + MINUTE
+    if needed_s <= enough_s:
         return
+    is_sure = at_least_s > enough_s  # otherwise a slow start-up would explain its pace
     what = "it" if whole else "this epoch alone" if progress.of == "epoch" else "this bar alone"
     pace = f"at its pace {what} needs {format_duration(needed_s)} more"
     size = JobSize(time_s=TIME_MARGIN * ((job.elapsed_s or 0) + needed_s))
     yield Finding(
         "will-time-out",
-        "warn",
-        "will time out",
-        "It looks set to reach its time limit first.",
+        "warn" if is_sure else "info",
+        "will time out" if is_sure else "may time out",
+        f"It {'looks set to' if is_sure else 'may'} reach its time limit first.",
         "Make sure that it saves a checkpoint.",
         (f"{pace}, and has {format_duration(allowed_s)} left", progress.line),
         next_size=size if whole else None,
     )
+
+
+DEAD_PROCESS = Rule(KINDS_FROM_LOGS, is_running, _dead_process, needs=("logs",))
+NAN = Rule(
+    (NAN_LOSS.kind,), lambda job: is_running(job) or has_run(job), _nan_loss, needs=("logs",)
+)
+SILENCE = Rule(
+    ("silent", "stalled"), is_running, _silence, needs=("logs",), suppresses=("will-time-out",)
+)
+TIME_RUNS_OUT = Rule(("will-time-out",), is_running, _time_runs_out, needs=("logs",))

@@ -1,4 +1,4 @@
-"""What to ask for next time, only from what was measured."""
+"""Works out what a job should ask for next time, only from what was measured."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from gpuview.analysis.gpus.recorded import is_partly_measured
 from gpuview.analysis.history.usage import cpu_efficiency_pct, time_efficiency_pct
-from gpuview.analysis.verdicts.advice import advised
-from gpuview.analysis.verdicts.logs import time_to_finish, with_progress
+from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.analysis.verdicts.logs import logs_until_its_end, time_to_finish, with_progress
+from gpuview.analysis.verdicts.rule import Rule
+from gpuview.analysis.verdicts.rules.ending import failure_of
 from gpuview.analysis.verdicts.rules.host_use import MEMORY_MARGIN
+from gpuview.analysis.verdicts.rules.idle import UNUSED_PCT
 from gpuview.analysis.verdicts.rules.log_health import TIME_MARGIN, unusual_silence
 from gpuview.model.finding import Finding
 from gpuview.model.job import Job
@@ -17,7 +20,7 @@ from gpuview.model.log_scan import LogScan
 from gpuview.model.units import GIB, MINUTE, format_duration, format_size, percent
 
 LONG_ENOUGH_S = 10 * MINUTE  # usage is sampled, so a shorter run proves little
-WASTEFUL_PCT, UNUSED_PCT = 25, 1
+WASTEFUL_PCT = 25
 CPU_MARGIN = RUN_TIME_MARGIN = 2  # only their means are known
 TIME_STEP_S = 15 * MINUTE
 MEMORY_HEADROOM = GIB // 2  # for what it took in the instant before the recorder was killed
@@ -83,24 +86,23 @@ def is_too_short_to_size(run: Job) -> bool:
     return (run.elapsed_s or 0) < LONG_ENOUGH_S
 
 
-def oversized(run: Job) -> Finding | None:
-    """Of a run that ended well."""
-    if is_too_short_to_size(run) or not (savings := list(_savings(run))):
-        return None
+def _oversized(evidence: JobEvidence) -> Iterator[Finding]:
+    run = evidence.job
+    if not (savings := list(_savings(run))) or failure_of(run, evidence.readable_logs):
+        return
     # Each saving names one part of the size at most.
     parts = zip(*(each.size for each in savings), strict=True)
     size = JobSize._make(next(filter(None, part), None) for part in parts)
     advice = "" if any(size) else "Ask for less, or keep what it holds busier."
-    evidence = tuple(each.evidence for each in savings)
+    said = tuple(each.evidence for each in savings)
     message = "It asked for more than it used."
-    finding = Finding("oversized", "info", "oversized", message, advice, evidence)
-    return advised(finding._replace(next_size=size if any(size) else None), run)
+    finding = Finding("oversized", "info", "oversized", message, advice, said)
+    yield finding._replace(next_size=size if any(size) else None)
 
 
 def with_time_needed(finding: Finding, run: Job, logs: Sequence[LogScan]) -> Finding:
-    """For a run that reached its time limit. More time would not help one that was stuck."""
-    at_its_end = [log._replace(read_at=run.end or 0) for log in logs]
-    if silence := unusual_silence(run, at_its_end):
+    """Adds the time that a run at its limit would have needed, unless its log had gone silent."""
+    if silence := unusual_silence(run, logs_until_its_end(run, logs)):
         evidence = f"its log was silent for its last {format_duration(silence.seconds)}"
         advice = "It may have been stuck, and then more time would not help."
         return finding._replace(evidence=(evidence, *finding.evidence), advice=advice)
@@ -111,9 +113,16 @@ def with_time_needed(finding: Finding, run: Job, logs: Sequence[LogScan]) -> Fin
     evidence = (
         f"it was {progress.done:.0%} done, and needed about {format_duration(left.seconds)} more"
     )
-    finding = finding._replace(
+    return finding._replace(
         evidence=(evidence, *finding.evidence),
         advice="Save checkpoints and resume, or ask for more time.",
         next_size=size,
     )
-    return advised(finding, run)
+
+
+OVERSIZED = Rule(
+    ("oversized",),
+    lambda job: job.state == "COMPLETED" and not is_too_short_to_size(job),
+    _oversized,
+    uses=("gpus",),
+)

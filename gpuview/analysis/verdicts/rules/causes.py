@@ -1,0 +1,82 @@
+"""Why a run ended badly, and whether its node is to blame."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.analysis.verdicts.rule import Rule, Undecided, has_ended
+from gpuview.analysis.verdicts.rules import hang, idle
+from gpuview.analysis.verdicts.rules.ending import (
+    KINDS_FROM_LOGS,
+    cause_finding,
+    failure_in_logs,
+    failure_of,
+)
+from gpuview.analysis.verdicts.rules.next_time import with_time_needed
+from gpuview.analysis.verdicts.rules.node_blame import (
+    OWN_FAULTS,
+    VAGUE,
+    may_be_a_nodes_fault,
+    with_node_blame,
+)
+from gpuview.logs.causes import CAUSES, EXCEPTION, HARDWARE, OOM_KILL, TIME_LIMIT, UNEXPLAINED
+from gpuview.model.finding import Finding
+from gpuview.model.log_scan import LogScan
+
+_KINDS = tuple(dict.fromkeys(each.kind for each in (*CAUSES, EXCEPTION, UNEXPLAINED) if each.kind))
+
+
+def is_cause(finding: Finding) -> bool:
+    return finding.kind in _KINDS
+
+
+def file_findings(logs: Sequence[LogScan]) -> tuple[Finding, ...]:
+    """Returns the cause that a log shows by itself, for a file that is no job's."""
+    failure = failure_in_logs(logs)
+    return (cause_finding(failure),) if failure else ()
+
+
+def _cause_and_suspicion(evidence: JobEvidence) -> list[Finding]:
+    if not (failure := failure_of(evidence.job, evidence.readable_logs)):
+        return []
+    finding = cause_finding(failure, evidence.job)
+    if failure.cause is TIME_LIMIT:
+        finding = _with_advice_on_time(finding, evidence)
+    return with_node_blame(finding, evidence)
+
+
+def _with_advice_on_time(finding: Finding, evidence: JobEvidence) -> Finding:
+    """Advises more time only for a run whose GPUs did not stand still at its end."""
+    if not evidence.job.end:
+        return finding
+    outcomes = *hang.HANG.check(evidence), *idle.IDLE_IN_RUN.check(evidence)
+    if any(isinstance(each, Finding) and each.kind in ("hung", "idle") for each in outcomes):
+        return finding._replace(advice="")
+    return with_time_needed(finding, evidence.job, evidence.readable_logs)
+
+
+def _cause(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
+    yield from _cause_and_suspicion(evidence)[:1]
+    if evidence.job.start is not None:
+        if not evidence.has("logs"):
+            yield Undecided(KINDS_FROM_LOGS)
+        if not evidence.has("steps"):
+            yield Undecided((OOM_KILL.kind,))
+
+
+def _suspect_node(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
+    found = _cause_and_suspicion(evidence)
+    yield from found[1:]
+    if found and may_be_a_nodes_fault(evidence.job) and found[0].kind not in OWN_FAULTS:
+        if not evidence.has("nodes"):
+            yield Undecided(("suspect-node",))
+        if found[0].kind in VAGUE and not evidence.has("gpus"):  # an Xid would explain it
+            yield Undecided((HARDWARE.kind,))
+
+
+CAUSE = Rule(_KINDS, has_ended, _cause, uses=("logs", "steps"))
+SUSPECT_NODE = Rule(
+    ("suspect-node", HARDWARE.kind),
+    has_ended,
+    _suspect_node,
+    uses=("logs", "steps", "nodes", "gpus"),
+)

@@ -1,0 +1,150 @@
+"""Asks the sources for the parts of jobs' evidence."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import get_args
+
+from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.advice import depends_on_script
+from gpuview.analysis.verdicts.evidence import Part
+from gpuview.analysis.verdicts.logs import scan_query
+from gpuview.analysis.verdicts.rules.node_blame import node_past_query
+from gpuview.model import roles
+from gpuview.model.gpu import XIDS_KEPT_S
+from gpuview.model.history import RunReadingsQuery
+from gpuview.model.hostlist import node_key
+from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, Job, JobRow, JobScript, ScriptQuery
+from gpuview.model.process import ProcessQuery
+from gpuview.model.recording import LiveUsageQuery, SeriesQuery
+from gpuview.model.snapshot import Snapshot
+from gpuview.model.source import Request
+from gpuview.views.jobs.examine import examined, wait_query
+from gpuview.views.jobs.follow import run_query
+from gpuview.views.needs import LOCAL_GPUS, READINGS, gpu_processes, my_recordings
+
+ALL_PARTS: frozenset[Part] = frozenset(get_args(Part))
+# For one question about many jobs. The others' kinds are then `not_checked`.
+MOST_LOGS = 500
+MOST_WHOLE_RUNS = 25
+MOST_ASKED_FOR_USAGE = 8
+
+
+def may_read_log(job: Job, state: ClusterState) -> bool:
+    has_run = job.start is not None and job.state != "PENDING"
+    return has_run and (job.user == state.me or state.settings.read_logs)
+
+
+def requests_for_many(
+    jobs: Sequence[Job],
+    state: ClusterState,
+    parts: Collection[Part] = ALL_PARTS,
+    most_logs: int | None = MOST_LOGS,
+) -> list[Request]:
+    """Returns the requests for these parts of the jobs' evidence, within the bounds above."""
+    requests = []
+    if "logs" in parts:
+        requests.append(roles.LOG_PLACES.request(state.my_logs.paths_from_queue))
+        requests += _log_requests(jobs, state, most_logs)
+    if "nodes" in parts:
+        requests += _node_requests(jobs, state)
+    if "gpus" in parts:
+        requests += _reading_requests(jobs, state)
+    if "host" in parts:
+        mine = [job for job in jobs if job.state == "RUNNING" and job.user == state.me]
+        requests += my_recordings(state) if mine else ()
+        for job in mine[:MOST_ASKED_FOR_USAGE]:
+            requests.append(roles.LIVE_USAGE.about(job, LiveUsageQuery(job.raw_id, job.gpus or 0)))
+    return requests
+
+
+def _log_requests(jobs: Sequence[Job], state: ClusterState, most: int | None) -> list[Request]:
+    """The logs of failed runs come first."""
+    readable = [job for job in jobs if may_read_log(job, state) and job.state != LEFT_THE_QUEUE]
+    readable.sort(key=lambda job: (job.state not in FAILED_STATES, job.has_ended))
+    queries = frozenset(scan_query(job, state.collected.log_places) for job in readable[:most])
+    return [roles.LOG_SCANS.request(queries)] if queries else []
+
+
+def _node_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Request]:
+    where = attrgetter("scheduler", "cluster")
+    for _, group in groupby(sorted(jobs, key=lambda job: str(where(job))), where):
+        together = list(group)
+        yield roles.NODES.about(together[0])._replace(once=together[0].has_ended)
+        if query := node_past_query(together):
+            yield roles.NODE_PAST.about(together[0], query)
+            if query.end > state.now - XIDS_KEPT_S:
+                yield READINGS._replace(once=True)
+
+
+def _reading_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Request]:
+    """Asks for the current readings, and for the whole runs of the jobs that need them most."""
+    on_gpus = [job for job in jobs if job.nodes and job.gpu_amount != 0 and job.start]
+    if any(not job.has_ended for job in on_gpus):
+        yield from (READINGS, LOCAL_GPUS, *my_recordings(state))
+        yield from [gpu_processes(state)] if state.local.reading else ()
+    on_gpus.sort(key=lambda job: (job.has_ended, job.state == "COMPLETED", -(job.elapsed_s or 0)))
+    for job in on_gpus[:MOST_WHOLE_RUNS]:
+        yield from recording_requests(job, state)
+        yield _whole_run_request(job, state)
+
+
+def recording_requests(job: Job, state: ClusterState) -> list[Request]:
+    is_recordable = job.user == state.me and job.nodes
+    request = roles.RECORDED_SERIES.request(SeriesQuery(job.raw_id), once=job.state != "RUNNING")
+    return [request] if is_recordable else []
+
+
+def _whole_run_request(job: Job, state: ClusterState) -> Request:
+    known = filter(None, (state.schedule.node_named(name, job.cluster) for name in job.nodes))
+    names = frozenset(map(node_key, (*job.nodes, *(node.hostname for node in known))))
+    query = RunReadingsQuery(job.raw_id, job.start, job.end if job.has_ended else None, names)
+    return roles.RUN_READINGS.request(query, once=job.has_ended)
+
+
+def accounting_requests(job: Job) -> list[Request]:
+    """Returns the request for a run's ending, or for its steps and the job's other runs."""
+    if job.state == LEFT_THE_QUEUE:
+        return [roles.RUN_ENDING.about(job, run_query(job))]
+    is_accounted = (job.has_ended and job.start is not None) or job.restarts
+    return [roles.RUN_STEPS.about(job, run_query(job))] if is_accounted else []
+
+
+def requests_for_one(row: JobRow, state: ClusterState) -> list[Request]:
+    """Returns the further requests for a job's page, which take commands for this job alone."""
+    job = row.job
+    requests = accounting_requests(job)
+    if job.state == "PENDING":  # its place in the queue takes everybody's jobs
+        return [*requests, roles.WAIT_FACTS.about(job, wait_query(job)), roles.QUEUE.about(job)]
+    requests += recording_requests(job, state)
+    requests += _advice_requests(examined(row, state).row, state)
+    if not job.has_ended and any(
+        job.key == its.key for gpu in state.local.gpus for its in gpu.jobs
+    ):
+        requests.append(roles.PROCESSES.request(ProcessQuery(state.gpu_pids, everything=True)))
+    return requests
+
+
+def _advice_requests(row: JobRow, state: ClusterState) -> Iterator[Request]:
+    """Asks for what the advice must fit: the job's script, and its longest possible time."""
+    job = row.job
+    if any(map(depends_on_script, row.findings)):
+        yield script_request(job, state)
+    sizes = (each.next_size for each in row.findings if each.next_size)
+    if any((size.time_s or 0) > (job.limit_s or math.inf) for size in sizes):
+        yield from (
+            role.about(job)._replace(once=True) for role in (roles.PARTITIONS, roles.LIMITS)
+        )
+
+
+def _script_query(job: Job, state: ClusterState) -> ScriptQuery:
+    return ScriptQuery(job.raw_id, job.workdir, job.user == state.me)
+
+
+def script_request(job: Job, state: ClusterState) -> Request:
+    return roles.JOB_SCRIPT.about(job, _script_query(job, state))
+
+
+def script_of(job: Job, state: ClusterState) -> Snapshot[JobScript]:
+    return state.snapshots.first(roles.JOB_SCRIPT, _script_query(job, state), job)
