@@ -71,7 +71,10 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
 
 
 def parse(parser: ArgumentParser, words: Sequence[str]) -> dict[str, Any]:
-    """argparse lets a report's options replace those before its name. Filters are to add up."""
+    """Returns the given options by name, combining the filters on both sides of a report's name.
+
+    By itself, argparse lets a report's options replace the options before its name.
+    """
     options = vars(parser.parse_args(words))
     for name in [name for name in options if name.startswith(_AFTER)]:
         usual = name.removeprefix(_AFTER)

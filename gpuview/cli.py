@@ -80,7 +80,10 @@ def _write_error(error: Exception) -> str | None:
 
 
 def exit_now(status: int) -> NoReturn:
-    """An ordinary exit would wait for threads that may be stuck in a driver or a file system."""
+    """Ends the child processes, flushes the output and exits at once.
+
+    An ordinary exit would wait for threads that may be stuck in a driver or a file system.
+    """
     end_all()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, RuntimeError):
@@ -196,7 +199,7 @@ def _print_log(options: Options, backend: Backend) -> int:
 
 
 def _start_first_polls(wanted: Filter, backend: Backend) -> EarlyMonitor:
-    """The scheduler then answers while Textual is imported."""
+    """Starts the first view's polls, so that the scheduler answers while Textual is imported."""
     view, scope = tab_named(backend.settings.tab).first_view, Choices(wanted).scope(backend.me)
     monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).first_requests)
     monitor.catch_up()

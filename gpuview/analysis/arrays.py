@@ -11,7 +11,7 @@ from gpuview.schedulers.dialects import why_waiting
 
 
 def job_row(job: Job, counted: Span | None = None) -> JobRow:
-    """Works out here, in the join, what each search and sort would need for every row."""
+    """Returns the job's row, with the values that each search and sort would otherwise compute."""
     reason = why_waiting(job) if job.state == "PENDING" else None
     return JobRow(job, counted, job.id.isdecimal(), reason)
 
@@ -19,9 +19,10 @@ def job_row(job: Job, counted: Span | None = None) -> JobRow:
 def fold_arrays(
     rows: Sequence[JobRow], unfolded: Collection[JobKey], by_task: bool = True
 ) -> list[JobRow]:
-    """An array stands where its first task stood. The parts of a heterogeneous job do too.
+    """Returns the rows with a summary row for each array, in the place of its first task.
 
-    Its tasks unfold in their own order, or else in that of the rows.
+    The tasks of an array in `unfolded` follow that row: in task order if `by_task`, or else in the
+    order given. The parts of a heterogeneous job are gathered at its first part.
     """
     # Most rows stand alone, and are copied in slices.
     related = [at for at, row in enumerate(rows) if not row.stands_alone]
@@ -55,7 +56,10 @@ def fold_arrays(
 
 
 def _summary(tasks: Sequence[Job]) -> Job:
-    """What the array's running tasks hold together, or else what one task takes."""
+    """Returns one job that stands for an array's tasks.
+
+    Its resources are the total of the running tasks, or one task's if none is running.
+    """
     active = [job for job in tasks if job.nodes and job.state in ("RUNNING", "SUSPENDED")]
     active = active or [max(tasks, key=lambda job: job.elapsed_s or 0)]
     by_type: Counter[str] = Counter()

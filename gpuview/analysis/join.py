@@ -170,7 +170,7 @@ class _Parts:
         return self.steps.run("at limits", [], jobs_at_limits, self.schedule.queues())
 
     def my_jobs(self) -> list[Job]:
-        """Those that run."""
+        """Returns my running jobs."""
         return self.steps.run("mine", [], my_running_jobs, self.schedule, self._me)
 
     def queues(self, at_limits: Sequence[Job]) -> JobTables:
@@ -227,7 +227,7 @@ class _Parts:
         return self._gpus_in("recorded", reports)
 
     def collected(self, readings: GpusByNode) -> Collected:
-        """Indexes the answers that tell of single jobs."""
+        """Indexes the sources' answers about individual jobs."""
         run, snapshots = self.steps.run, self._snapshots
         answers = gather.answers_about_jobs(snapshots)
         site, by_raw_id = run(
@@ -260,7 +260,10 @@ class _Parts:
         local: LocalNode,
         readings: GpusByNode,
     ) -> JobTables:
-        """Only the rows whose evidence has changed are made again."""
+        """Returns the job tables with findings.
+
+        Only rows whose evidence has changed are rebuilt.
+        """
         run = self.steps.run
         checked_at = self._now - self._now % CHECK_AGES_EVERY_S
         known: list[Job] = run("with evidence", [], jobs_with_evidence, queues, mine, collected)
@@ -288,7 +291,7 @@ class _Parts:
         remote: Mapping[Source[Any, Any], GpusByNode],
         readings: GpusByNode,
     ) -> GpuNodes:
-        """Only the rows of nodes whose readings have changed are made again."""
+        """Returns the tables of nodes and GPUs. Only nodes with changed readings are rebuilt."""
         inputs = self.schedule, allocations, readings, silent_nodes(remote.values(), readings)
         return self.steps.run("nodes", GpuNodes(), self._previous.nodes.updated, *inputs)
 
@@ -328,7 +331,10 @@ class _Parts:
         }
 
     def capacity(self, query: HistoryQuery) -> Sequence[JobRow]:
-        """Only where everybody's runs are seen."""
+        """Returns rows for the GPUs that the clusters had during the query's window.
+
+        There are none unless everybody's runs are visible on every cluster.
+        """
         rows: list[JobRow] = []
         for source, past in self._snapshots.of(roles.CLUSTER_PAST, query.only_window).items():
             history = self._snapshots.first(roles.HISTORY, query, about=source).data

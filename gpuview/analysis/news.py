@@ -22,11 +22,11 @@ NEAR_LIMIT_SHARE, NEAR_LIMIT_S = 0.1, 15 * MINUTE  # whichever is less
 class Event(NamedTuple):
     kind: Kind
     job: Job
-    finding: Finding  # its brief goes on from the job's name
+    finding: Finding  # its brief is written to follow the job's name
 
     @property
     def key(self) -> Hashable:
-        """Each is told once for each run."""
+        """Identifies the event, so that it is announced only once for each run."""
         end = self.job.end if self.kind == "ended" else None
         return self.kind, self.job.run_key, end, self.finding.kind
 
@@ -47,10 +47,13 @@ class News(NamedTuple):
     events: tuple[Event, ...] = ()
     ended: tuple[Job, ...] = ()
     told: frozenset[Hashable] = frozenset()
-    queues: Mapping[Source[Any, Any], Queue] = {}  # that the next ones are compared with
+    queues: Mapping[Source[Any, Any], Queue] = {}  # the last queues, to compare the next with
 
     def updated(self, queues: Queues, troubles: Sequence[Event], me: str) -> "News":
-        """Only good answers count: a job that is missing from a failed poll has not ended."""
+        """Returns the news with the events that these queues and troubles add.
+
+        Only successful polls count: a job that is missing from a failed poll has not ended.
+        """
         changes = (
             event
             for source, queue in queues.items()
@@ -83,7 +86,7 @@ def troubles_of(jobs: JobTables, me: str) -> Iterator[Event]:
 
 
 def my_latest_queues(snapshots: Snapshots, me: str) -> Queues:
-    """For each cluster whose 'my jobs' is polled, the newest good answer that has my jobs."""
+    """Returns the newest good queue with my jobs, for each cluster where my jobs are polled."""
     latest = {}
     for source, mine in snapshots.of(roles.MY_QUEUE).items():
         shown = snapshots.first(roles.QUEUE, about=source)

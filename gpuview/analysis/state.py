@@ -78,7 +78,7 @@ class ClusterState:
 
     @property
     def bugs(self) -> list[str]:
-        """A step that failed has left its part of the state empty."""
+        """The errors of the join's failed steps. Each has left its part of the state empty."""
         return [step.bug for step in self.steps.values() if step.bug]
 
     @property

@@ -18,12 +18,12 @@ class Finding(NamedTuple):
     evidence: tuple[str, ...] = ()
     node: str | None = None
     gpu: str | None = None  # the GPU's label on that node
-    log_line: str | None = None  # that shows it
+    log_line: str | None = None  # the line of the log that shows the finding
     next_size: JobSize | None = None  # what the job should ask for next time
 
 
 def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:
-    """None unless one of them means trouble."""
+    """Returns 'bad' or 'warn', whichever is the worst present, or None if neither is."""
     found = set(severities)
     return "bad" if "bad" in found else "warn" if "warn" in found else None
 

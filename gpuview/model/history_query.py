@@ -7,7 +7,7 @@ from gpuview.model.units import WEEK
 
 
 class HistoryQuery(NamedTuple):
-    """With no users and no jobs: everybody's."""
+    """Selects runs from accounting. With no users, jobs or accounts, it selects everybody's."""
 
     users: tuple[str, ...] = ()
     jobs: tuple[str, ...] = ()
@@ -26,7 +26,10 @@ class HistoryQuery(NamedTuple):
         return not (self.users or self.jobs or self.accounts)
 
     def window(self, now: float) -> Span:
-        """A job that is named is found however old it is."""
+        """Returns the time span to search.
+
+        Without dates, a named job is found however old it is.
+        """
         end = min(self.end or now, now)
         unbounded = self.jobs and self.start is None and self.end is None
         return Span(0 if unbounded else self.start or end - WEEK, end)

@@ -61,7 +61,10 @@ class JobId(NamedTuple):
         )
 
     def covers(self, other: "JobId") -> bool:
-        """'16' covers each of its tasks, and '16_5' the waiting row '16_[2-19]'."""
+        """Returns whether this id names any part of the other job.
+
+        '16' covers each of its tasks, and '16_5' the waiting row '16_[2-19]'.
+        """
         if self.number != other.number or self.component not in (None, other.component):
             return False
         return not self.tasks or any(_overlap(a, b) for a in self.tasks for b in other.tasks)
@@ -164,7 +167,7 @@ class Job(NamedTuple):
     requests: str | None = None
     # Times are epoch seconds. While a job waits, `start` is the scheduler's estimate.
     submit: float | None = None
-    eligible: float | None = None  # since when it waited only for its turn
+    eligible: float | None = None  # when it became eligible to start
     start: float | None = None
     end: float | None = None
     elapsed_s: float | None = None
@@ -177,7 +180,7 @@ class Job(NamedTuple):
     nodes: tuple[str, ...] = ()
     required_nodes: tuple[str, ...] = ()
     planned_nodes: tuple[str, ...] = ()  # where the scheduler means to start it
-    exclusive: Literal["user", "job"] | None = None  # what its nodes are kept to
+    exclusive: Literal["user", "job"] | None = None  # whether its nodes serve one user or one job
     node_count: int | None = None
     cpus: int | None = None
     mem_bytes: int | None = None
@@ -206,7 +209,7 @@ class Job(NamedTuple):
 
     @property
     def run_key(self) -> tuple[JobKey, float | None]:
-        """A job that was requeued has several runs."""
+        """Identifies one run of the job. A job that was requeued has several runs."""
         return self.key, self.start
 
     @property
@@ -234,7 +237,7 @@ class Job(NamedTuple):
 
     @property
     def number(self) -> str:
-        """Its own, its array's, or that of the heterogeneous job that it is a part of."""
+        """The job's own number, or the number of the array or heterogeneous job it belongs to."""
         return self.array or self.id.partition("+")[0]
 
     @property
@@ -249,14 +252,14 @@ class Job(NamedTuple):
 
     @property
     def gpu_amount(self) -> float | None:
-        """Its whole GPUs and its share of others."""
+        """The job's whole GPUs plus its fraction of shared GPUs."""
         if not (fraction := self.gpu_fraction):
             return self.gpus
         return None if fraction.gpus is None else (self.gpus or 0) + fraction.gpus
 
     @property
     def gpu_amounts(self) -> Mapping[str, float]:
-        """Likewise, by type."""
+        """The job's whole GPUs plus its fraction of shared GPUs, by GPU type."""
         if not (fraction := self.gpu_fraction) or not fraction.gpus:
             return self.gpus_by_type
         whole = self.gpus_by_type.get(fraction.type, 0)
@@ -278,11 +281,11 @@ class Job(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Of the GPU time that a row counts. Each is a share of all of it."""
+    """The measured, wasted and idle parts of a row's GPU time, each as a share of all that time."""
 
     share: float
     wasted: float
-    idle: float | None = None  # a mean does not tell it
+    idle: float | None = None  # None where only the mean utilisation is known
 
 
 class JobRow(NamedTuple):
@@ -304,7 +307,10 @@ class JobRow(NamedTuple):
 
 
 def with_throttles(jobs: Sequence[Job], throttles: Mapping[str, int]) -> Sequence[Job]:
-    """`throttles` has, by an array's number, how many of its tasks may run at once."""
+    """Returns the jobs with `throttled_tasks` set on the pending rows of throttled arrays.
+
+    `throttles` maps an array's number to how many of its tasks may run at once.
+    """
     if not throttles:
         return jobs
     places, marked = dict(throttles), list(jobs)
@@ -333,7 +339,7 @@ class Queue(Listing[Job]):
     query: QueueQuery = QueueQuery()  # the part that was read
 
     def __post_init__(self) -> None:
-        """Indexed here, in the thread that read it, so that the screen need not wait for that."""
+        """Builds the indexes in the reading thread, so that the screen need not wait for them."""
         _ = self.by_node, self.by_user
 
     @cached_property
@@ -353,7 +359,7 @@ class Queue(Listing[Job]):
 
     @cached_property
     def by_number(self) -> Mapping[str, Sequence[Job]]:
-        """For following dependencies, which few questions need."""
+        """The jobs by `Job.number`. It is built on demand, since few questions need it."""
         found = defaultdict(list)
         for job in self.rows:
             found[job.number].append(job)
@@ -374,7 +380,7 @@ class Queue(Listing[Job]):
         return self.query.is_whole and not self.hidden
 
     def would_have(self, job: Job) -> bool:
-        """Whether the job's absence means that it has left the queue."""
+        """Returns whether the query covers the job, so that its absence means it left the queue."""
         query = self.query
         is_named = job.user in query.users or not query.jobs.isdisjoint((job.raw_id, job.number))
         return query.is_whole or is_named or query.node in job.nodes

@@ -44,7 +44,7 @@ class Progress(NamedTuple):
     line: str
     done: float  # from 0 to 1
     of: Literal["job", "epoch", "bar"]  # a bar may be the job or any part of it
-    left_s: float | None = None  # of that, by the log's own clock
+    left_s: float | None = None  # time left in that job, epoch or bar, as the log states it
     done_at_first: float | None = None  # where this log begins, as a run may have been resumed
 
 
@@ -56,7 +56,7 @@ class Pace(NamedTuple):
 
 
 class LogScan(NamedTuple):
-    """Of one file."""
+    """What a scan found in one log file."""
 
     stream: str  # stdout, stderr, or empty for a file that is no job's
     path: str
@@ -92,5 +92,5 @@ class RunLogs(NamedTuple):
 
 
 def latest_nan_lines(logs: Iterable[LogScan]) -> tuple[str, ...]:
-    """Of the file that has the most."""
+    """Returns the latest lines with a NaN loss, from the log that has the most of them."""
     return max((log.nan_lines for log in logs), key=len, default=())

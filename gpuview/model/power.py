@@ -31,7 +31,11 @@ def most_power_w(gpu: Gpu) -> float | None:
 
 
 def may_be_spinning(gpu: Gpu) -> bool:
-    """By its latest reading alone. Only its past can tell more."""
+    """Returns whether the GPU is fully busy at a power so low that it may only be waiting.
+
+    It judges by the latest reading alone; only the GPU's past can tell more. If the power limit is
+    unknown, any power counts as low.
+    """
     if gpu.power_w is None or (gpu.util_pct or 0) < PINNED_PCT:
         return False
     limit_w = most_power_w(gpu)

@@ -9,7 +9,7 @@ CLOCK_SKEW_S = 30  # between a node and its scheduler; a requeued job waits long
 
 
 class RecordingName(NamedTuple):
-    """What its file's name tells."""
+    """The parts of a recording's file name."""
 
     scheduler: str
     cluster: str  # empty where the scheduler gives none
@@ -34,7 +34,7 @@ class RecordedGpu(NamedTuple):
 
 
 class HostSample(NamedTuple):
-    """Of all the job's processes on the node."""
+    """The CPU time and memory of all the job's processes on one node, at one moment."""
 
     time: float
     cpu_s: float  # since they started

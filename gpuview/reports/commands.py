@@ -26,7 +26,7 @@ from gpuview.views.view import View
 
 SBATCH = "sbatch "  # sets the options of a plan apart from the filter's
 
-Options = Mapping[str, Any]  # those that were given
+Options = Mapping[str, Any]  # only the options that were given
 Views = Callable[[Options], Sequence[View[Any]]]
 SchedulersView = Callable[[str], View[Any]]  # makes the view of the scheduler with that name
 T = TypeVar("T")
@@ -55,7 +55,7 @@ def _chosen(options: Options, usual: T, by_flag: Mapping[str, T]) -> T:
 
 
 def complete_job_ids(argument: Action, and_files: bool = False) -> None:
-    """For shtab. The functions are in completion.py."""
+    """Tells shtab to complete the argument with job ids, by the functions in completion.py."""
     function = "_gpuview_ids_and_files" if and_files else "_gpuview_ids"
     vars(argument)["complete"] = {"bash": function, "zsh": function, "tcsh": "`gpuview job-ids`"}
 

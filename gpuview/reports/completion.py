@@ -27,7 +27,10 @@ def script(parser: ArgumentParser, shell: str) -> str:
 
 
 def my_job_ids(scope: Scope, backend: Backend) -> list[str]:
-    """With their arrays'. A source that fails leaves its jobs out, since a shell shows no error."""
+    """Returns the ids of my jobs and of their arrays.
+
+    A source that fails leaves its jobs out, since a shell shows no error.
+    """
     state = read_once(LOOKUP_VIEW, scope, backend)
     jobs = [row.job for row in LOOKUP_VIEW.rows(state, scope) if row.job.user == state.me]
     ids = {job.number for job in jobs} | {

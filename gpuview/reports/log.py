@@ -91,7 +91,10 @@ class _Log:
         return self._file is not None
 
     def print_news(self, job: Job) -> None:
-        """Where there is no stderr of its own, stdout has both."""
+        """Prints what was added to the job's log since the last call.
+
+        If the job has no separate stderr file, this prints stdout, which has both streams.
+        """
         logs = job_logs(job)
         # The path of a job that waits again is not known yet.
         stays = self._file in logs.values() or job.state == "PENDING"
@@ -120,7 +123,7 @@ class _Log:
             self._printer.write(new)
 
     def _begin_again(self) -> None:
-        """A requeued job truncates its log, or writes to another."""
+        """Restarts at the log's beginning, since a requeued job truncates or changes its log."""
         self._printer.finish()
         self._printer.pause()
         print("gpuview: the log begins again", file=sys.stderr)
@@ -128,7 +131,10 @@ class _Log:
 
 
 def _follow(job: Job, log: _Log, printer: _Printer, backend: Backend) -> Job:
-    """Returns the job once it has ended. It waits for a job to start, and out an outage."""
+    """Prints the log as it grows, and returns the job once it has ended.
+
+    It waits for a pending job to start, and keeps going while the scheduler does not answer.
+    """
     while not job.has_ended:
         until = time.monotonic() + backend.settings.scheduler_interval_s
         while time.monotonic() < until:

@@ -16,5 +16,5 @@ class Output(NamedTuple):
     by: str | None = None
     columns: tuple[str, ...] = ()
     colour: str = "auto"
-    is_check: bool = False  # then no rows is silence, and rows are the answer no
+    is_check: bool = False  # --check: print nothing without rows, and exit with 3 with any
     type_columns: bool = False

@@ -70,7 +70,10 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
 def _read(
     views: Sequence[View[Any]], scope: Scope, output: Output, backend: Backend
 ) -> tuple[View[Any], ClusterState, Selection]:
-    """Of the first view whose sources are there. If none has any, the first says what is absent."""
+    """Reads the first view whose sources are present, and returns it with its state and rows.
+
+    If no view has any source, it returns the first view, whose report says what is absent.
+    """
     if len({view.table for view in views}) == 1:
         _sort(output, views[0].table)  # a usage error need not wait for the sources
     tried = []

@@ -35,7 +35,7 @@ class Reading:
         return self._monitor.state
 
     def parts(self) -> Iterator[Sequence[Any]]:
-        """The view's rows: all at once, or a part at a time if the scope asks for that."""
+        """Yields the view's rows: all at once, or a part at a time if the scope asks for that."""
         by_part, last = self._scope.history.part_by_part, None
         if by_part:  # a part is added up at once, so all that adds to it has to be there first
             self._holds_back_rows = True

@@ -15,7 +15,10 @@ _EXAMPLES = {
 
 
 def as_toml(settings: Settings) -> str:
-    """What is as by default stands commented out, so that a copy does not pin it."""
+    """Returns the settings as TOML.
+
+    Defaults are commented out, so that a copy does not pin them.
+    """
     return "\n".join(_lines(settings))
 
 

@@ -11,14 +11,17 @@ from gpuview.text.cells import Cell, plain
 
 
 def terminal_width() -> int | None:
-    """A program that shows a pipe's output, as watch does, tells its width in COLUMNS."""
+    """Returns the width of the terminal, or None in a pipe unless COLUMNS is set.
+
+    A program that shows a pipe's output, as watch does, tells its width in COLUMNS.
+    """
     columns = os.environ.get("COLUMNS", "")
     is_told = columns.isdecimal() and columns.strip("0")
     return shutil.get_terminal_size().columns if is_told or sys.stdout.isatty() else None
 
 
 def wants_colour(choice: str) -> bool:
-    """The choice is that of --color."""
+    """Returns whether to print in colour, given the value of --color and the environment."""
     if choice != "auto":
         return choice == "always"
     if os.environ.get("NO_COLOR"):
@@ -28,7 +31,7 @@ def wants_colour(choice: str) -> bool:
 
 
 def as_text(lines: Iterable[Cell], charset: str, colour: bool = False) -> Iterator[str]:
-    """Line by line, since a long report's whole text would take much memory."""
+    """Yields the text line by line, since a long report's whole text would take much memory."""
     draw, is_ascii = coloured if colour else plain, plain_ascii.is_wanted(charset)
     for line in lines:
         text = f"{draw(line).rstrip()}\n"

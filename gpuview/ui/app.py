@@ -73,7 +73,7 @@ class Gpuview(AppWithJobKeys):
         monitor: EarlyMonitor | None = None,
         job_id: str | None = None,
     ) -> None:
-        """With a job's id, it opens on that job's page."""
+        """Sets up the app. Given `job_id`, it opens on that job's page."""
         self._first_job_id = job_id
         self._is_ascii = plain_ascii.is_wanted(backend.settings.charset)
         self._ascii_filter = theme.AsciiFilter()
@@ -101,7 +101,7 @@ class Gpuview(AppWithJobKeys):
         return [*filters, self._ascii_filter] if self._is_ascii else filters
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        """The palette offers the keys that work here."""
+        """Yields the palette's commands: the keys that work on this screen, Theme and Quit."""
         for node, binding, _, _ in screen.active_bindings.values():
             if binding.tooltip and node is not self:
                 title = capitalised(binding.tooltip)
@@ -134,7 +134,7 @@ class Gpuview(AppWithJobKeys):
     # Requests go up to the monitor.
 
     def requests(self, state: ClusterState) -> list[Request]:
-        """This node's GPUs and my own jobs are polled whatever is shown."""
+        """Returns what to poll: the screens' requests, this node's GPUs and my own jobs."""
         shown = [each for screen in self._full_screens() for each in screen.requests(state)]
         if self.polling == "starting":  # news of my jobs can wait for the first frame
             return [LOCAL_GPUS, *shown]
@@ -203,7 +203,7 @@ class Gpuview(AppWithJobKeys):
         return [screen for screen in self.screen_stack if isinstance(screen, FullScreen)]
 
     def _update_screens(self) -> None:
-        """Only the top one is visible. Another one is updated when it is resumed."""
+        """Passes the state to the top full screen. The others are updated when they are resumed."""
         if self.polling == "starting":
             return
         for screen in self._full_screens()[-1:]:
@@ -235,7 +235,7 @@ class Gpuview(AppWithJobKeys):
             )
 
     def _restore_title(self) -> None:
-        """Once the user has seen the news."""
+        """Restores the terminal's title, which showed the news until the user came back."""
         if self._title_restorer:
             self.write_to_terminal(self._title_restorer)
             self._title_restorer = ""

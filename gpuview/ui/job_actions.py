@@ -24,7 +24,10 @@ _VERBS: Mapping[str, Verb] = {"cancel": "cancel", "hold": "hold", "release": "re
 
 
 class JobDialogs:
-    """If the user confirms, the sender posts ActionConfirmed."""
+    """The dialogs that choose an action on jobs.
+
+    On confirmation, `sender` posts ActionConfirmed.
+    """
 
     def __init__(self, sender: Widget, rows: Sequence[JobRow], state: ClusterState) -> None:
         self._sender, self._rows, self._state = sender, rows, state

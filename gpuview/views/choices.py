@@ -29,14 +29,20 @@ class Choices(NamedTuple):
     plan_subject: str | None = None
 
     def with_cursor_moved(self, direction: int, now: float) -> "Choices":
-        """From one round time to the next. At the present, there is no cursor."""
+        """Returns the choices with the timeline's cursor moved to the neighbouring round time.
+
+        The cursor disappears when it reaches the present.
+        """
         step_s = STEPS[self.timeline_s]
         steps = math.ceil((self.timeline_cursor or now) / step_s) + direction
         time = max(steps, (now - self.timeline_s) // step_s + 1) * step_s
         return self._replace(timeline_cursor=time if time < now else None)
 
     def scope(self, me: str) -> Scope:
-        """A filter reaches the scheduler once it is entered, never while it is typed."""
+        """Returns the scope for these choices.
+
+        A filter reaches the scheduler once it is entered, never while it is typed.
+        """
         return Scope(
             filter=self.filter if self.draft is None else self.draft,
             history=history_query(self.history_window, self.filter, None if self.all_users else me),

@@ -36,7 +36,10 @@ _OPTIONS = re.compile(r"(--[\w-]+=\S*[^\s.]|-l \S+)")
 
 
 def badge(finding: Finding, text: str | None = None) -> Cell:
-    """Faults and waste are filled with their colour. A lesser warning is only written in it."""
+    """Returns a finding's brief text, or `text`, in the colour of its severity.
+
+    Faults and waste get a filled background. A lesser warning gets only coloured text.
+    """
     if finding.severity == "info":
         return cell(text or finding.brief, "dim")
     is_loud = finding.severity == "bad" or finding.kind in _WASTE
@@ -53,7 +56,7 @@ def verdict(finding: Finding) -> Cell:
 
 
 def indented(text: Cell, width: int, sign: Cell = (), most_lines: int | None = None) -> list[Cell]:
-    """Below a verdict."""
+    """Wraps the text and indents it to stand below a verdict, with `sign` on its first line."""
     margin = INDENT + width_of(sign)
     room = width - margin
     lines = wrap_within(text, room, most_lines) if most_lines else wrap(text, room)
@@ -61,14 +64,17 @@ def indented(text: Cell, width: int, sign: Cell = (), most_lines: int | None = N
 
 
 def advice_lines(advice: str, width: int) -> list[Cell]:
-    """Options to paste stand out."""
+    """Returns the wrapped advice, with the options to paste highlighted."""
     parts = enumerate(_OPTIONS.split(advice))
     text = tuple((part, "accent" if at % 2 else "") for at, part in parts)
     return indented(text, width, cell("→ ", "accent")) if advice else []
 
 
 def finding_lines(finding: Finding, width: int) -> list[Cell]:
-    """The advice is never far from the verdict: evidence that has no room between follows it."""
+    """Returns the lines of a finding: its verdict, evidence and advice.
+
+    The advice stays near the verdict, so evidence that does not fit between them comes last.
+    """
     sign, tone = SIGNS[finding.severity]
     lines = labelled(cell(sign, tone), cell(finding.message, _tone(finding)), INDENT, width)
     later: list[Cell] = []
@@ -95,7 +101,7 @@ def kinds_asked_for(wanted: Filter) -> list[str]:
 def findings_column(
     value: Callable[[R], Sequence[Finding]], unread: Callable[[R, Sequence[str]], bool]
 ) -> Column[R]:
-    """The filter takes a kind or a severity."""
+    """Returns the column of findings, which the filter matches by kind or by severity."""
     return Column[R](
         "findings",
         "Findings",

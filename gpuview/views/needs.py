@@ -34,12 +34,15 @@ class Needs(NamedTuple):
     required: Sequence[Request] = ()  # the rows come from these; one answer is enough
     fallback: Sequence[Request] = ()  # these take their place where they are all absent
     optional: Sequence[Request] = ()  # these add to the rows
-    depends_on: Sequence[Request] = ()  # of those, the ones whose failure makes a report wrong
+    depends_on: Sequence[Request] = ()  # optional requests whose failure makes a report wrong
     unlisted: Sequence[Request] = ()  # these add to the rows too, but their status is not shown
 
     @property
     def first_requests(self) -> list[Request]:
-        """Before the first paint, which each command's start would delay by some milliseconds."""
+        """The requests to start before the first paint.
+
+        The unlisted ones wait, since starting each command delays the paint by some milliseconds.
+        """
         return [*self.required, *self.fallback, *self.optional]
 
     @property
@@ -78,7 +81,10 @@ def gpu_processes(state: ClusterState) -> Request:
 
 
 def processes_and_recordings(state: ClusterState, is_live: bool) -> list[Request]:
-    """For a view of the cluster. On a login node, the app has no use for any process."""
+    """Returns the requests for GPU processes and my recordings, for a view of the cluster.
+
+    On a node without GPUs, such as a login node, the app asks for no processes.
+    """
     processes = [gpu_processes(state)] if state.local.reading or not is_live else []
     return processes + my_recordings(state)
 
@@ -88,14 +94,20 @@ def my_recordings(state: ClusterState) -> list[Request]:
 
 
 def my_running_logs(state: ClusterState) -> list[Request]:
-    """Also keeps their paths, for when the scheduler has forgotten them."""
+    """Returns the requests that scan my running jobs' logs and remember my logs' paths.
+
+    The paths are needed once the scheduler has forgotten the jobs.
+    """
     told, running = state.my_logs.paths_from_queue, state.my_logs.running
     requests = [roles.LOG_PLACES.request(told)] if told else []
     return requests + ([roles.LOG_SCANS.request(running)] if running else [])
 
 
 def my_jobs(state: ClusterState, shown: Sequence[Request], user_is_away: bool) -> list[Request]:
-    """What it takes to hear of my jobs. What is shown is polled seldom while I am away."""
+    """Returns the requests needed for news of my jobs, beyond the `shown` requests.
+
+    The shown queue is polled seldom while the user is away, so my jobs then get their own poll.
+    """
     mine, requests = QueueQuery.of_user(state.me), my_running_logs(state)
     queues = [each for each in shown if isinstance(each.query, QueueQuery)]
     queues += (
@@ -126,7 +138,10 @@ def my_jobs(state: ClusterState, shown: Sequence[Request], user_is_away: bool) -
 
 
 def reservations(state: ClusterState) -> list[Request]:
-    """Only they tell how much of a reserved node is taken, and for whom."""
+    """Returns the request for reservations, if any node is reserved.
+
+    Only reservations tell how much of a reserved node is taken, and for whom.
+    """
     return [roles.RESERVATIONS.request()] if state.schedule.has_reserved_nodes else []
 
 
@@ -135,7 +150,10 @@ def queue_of(job: Job) -> Request:
 
 
 def jobs_here(state: ClusterState, scheduler: str | None = None) -> Request:
-    """Mine, and those that have processes on this node. Only if it has others too, everybody's."""
+    """Returns the request for my jobs and the jobs that have processes on this node.
+
+    It asks for the whole queue only if those jobs do not explain all that is taken on the node.
+    """
     query = QueueQuery.of_user(state.me)
     node = state.schedule.local_node(state.hostname)
     if node and (answers := state.schedule.of(node)):

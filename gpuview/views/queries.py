@@ -19,7 +19,10 @@ def _job_numbers(wanted: Filter) -> tuple[str, ...]:
 
 
 def history_query(window: HistoryQuery, wanted: Filter, me: str | None) -> HistoryQuery:
-    """My runs, unless the filter names users or jobs."""
+    """Returns the query for the runs that the filter selects in the window.
+
+    It asks for the runs of `me`, unless that is None or the filter names users or jobs.
+    """
     named = wanted.only("user", "job")
     return window._replace(
         users=_exact(wanted, "user") if named or me is None else (me,),
@@ -29,7 +32,10 @@ def history_query(window: HistoryQuery, wanted: Filter, me: str | None) -> Histo
 
 
 def queue_query(wanted: Filter, most_commands: int) -> QueueQuery:
-    """Each job or user takes a command of its own."""
+    """Returns the query for the jobs or users that the filter names.
+
+    Each job or user takes a command, so with more than `most_commands` it asks for the whole queue.
+    """
     if 0 < len(numbers := _job_numbers(wanted)) <= most_commands:
         return QueueQuery(jobs=frozenset(numbers))
     users = _exact(wanted, "user")

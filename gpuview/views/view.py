@@ -40,9 +40,9 @@ class Scope(NamedTuple):
     history_is_stopped: bool = False  # a history that loads in parts is to stay as it is
     timeline_cursor: float | None = None  # the time that the user points at
     hides_page: bool = False  # beside or below the table
-    job_ids: tuple[str, ...] = ()  # that a question names
-    files: tuple[str, ...] = ()  # the logs that it names
-    saved: tuple[JobEvidence, ...] = ()  # from the files of evidence that it names
+    job_ids: tuple[str, ...] = ()  # the jobs that the user has named
+    files: tuple[str, ...] = ()  # the log files that the user has named
+    saved: tuple[JobEvidence, ...] = ()  # from the evidence files that the user has named
     page_window_s: int | None = None  # a job's graphs show only so much of its run
     until: Literal["end", "start", "trouble"] | None = None  # what those jobs were waited for
     remembered: tuple[Job, ...] = ()  # of those jobs, the ones that the scheduler has forgotten
@@ -93,7 +93,7 @@ class Printed(Generic[R]):
     alarming: Callable[[R], bool] = lambda _: True  # the rows that --check is about
     # For --type-columns: of rows, or of groups of them.
     type_columns: Callable[[Sequence[Any], RenderContext], Sequence[Column[Any]]] | None = None
-    requests: Sequence[Request] = ()  # that only the remark needs
+    requests: Sequence[Request] = ()  # extra requests that only the remark needs
     width_in_a_pipe: int | None = None  # for a drawing, which has no natural width
     service_timeout_s: float = math.inf  # besides each command's own
 
@@ -139,7 +139,7 @@ class View(Generic[R]):
         return self.needs(state, scope).look_up(state.snapshots)
 
     def split_filter(self, wanted: Filter) -> tuple[Filter, Filter]:
-        """The terms for its own rows, and those for the rows that it adds up."""
+        """Returns the filter's terms for the view's own rows, and for the rows that it adds up."""
         if not self.adds_up:
             return wanted, Filter()
         theirs = self.adds_up.table.fields.keys() - self.filters_totals
@@ -153,7 +153,10 @@ class View(Generic[R]):
         return [term for term in wanted.terms if all(term in each for each in ignored)]
 
     def nothing_matches(self, selection: Selection, state: ClusterState, scope: Scope) -> str:
-        """Where others' jobs are private, it cannot be said that somebody has none."""
+        """Returns the message for a filter that matches no row.
+
+        Where others' jobs are private, the message does not claim that somebody has none.
+        """
         if selection.unjudged:
             return f"no {self.table.noun} is known to match {scope.filter}"
         is_partly_hidden = any(each.hidden for each in self.sources(state, scope).listed.values())
@@ -162,13 +165,16 @@ class View(Generic[R]):
         return nothing_matches(self.table, selection.everything, scope.filter)
 
     def follow(self, row: R, state: ClusterState, scope: Scope) -> R | None:
-        """The row as it is in this state, or None if it is gone."""
+        """Returns the row as it is in this state, or None if it is gone."""
         if self.page and self.page.follow:
             return self.page.follow(row, state)
         key = self.table.key(row)
         return next((each for each in self.rows(state, scope) if self.table.key(each) == key), None)
 
     def shown_table(self, settings: Settings) -> Table[R]:
-        """With the user's choice of columns. The others can still be named in the filter."""
+        """Returns the table with the user's choice of columns.
+
+        The filter can still name the rest.
+        """
         keys = dict(settings.columns).get(self.config_name or "")
         return (self.table.showing(keys) if keys else self.table).for_settings(settings)

@@ -41,7 +41,10 @@ def of_run(run: Job, recordings: Iterable[Recording]) -> list[Recording]:
 
 
 def as_report(recordings: Sequence[Recording], me: str) -> NodeReport:
-    """Of one run on one node. Of two recorders that saw one GPU, the later one counts."""
+    """Returns one report from the recordings of one run on one node.
+
+    If two recorders saw the same GPU, the later reading counts.
+    """
     name, holder = recordings[0].name, Holder(recordings[0].name.raw_id, me)
     latest = max(each.last.time for each in recordings)
     gpus = {
@@ -79,7 +82,7 @@ def current_reports(
 
 
 def _gpus(recordings: Iterable[Recording]) -> Iterator[tuple[str, RecordedGpu]]:
-    """Each GPU once, with its node. A recorder may have been started twice."""
+    """Yields each GPU once with its node, adding up the totals of a recorder started twice."""
     found: dict[tuple[str, str], list[RecordedGpu]] = defaultdict(list)
     for recording in recordings:
         for gpu in recording.gpus:
@@ -124,7 +127,10 @@ def with_recorded_usage(run: Job, recordings: Iterable[Recording]) -> Job:
 
 
 def _with_host_usage(usage: Usage, by_node: Sequence[Sequence[Recording]]) -> Usage:
-    """Ranks that were started by ssh are none of the job's processes, so their nodes look idle."""
+    """Adds the recorded CPU time and memory to the usage, unless some work may have gone unseen.
+
+    Ranks that were started by ssh are none of the job's processes, so their nodes look idle.
+    """
     cpu_s = [max(each.last.cpu_s for each in on_node) for on_node in by_node]
     if usage.is_partly_accounted or min(cpu_s) < IDLE_NODE_SHARE * max(cpu_s):
         return usage
@@ -146,7 +152,7 @@ def _saw_its_end(run: Job, recordings: Sequence[Recording]) -> bool:
 
 
 def is_partly_measured(run: Job) -> bool:
-    """Whether the run's mean utilisation leaves out much of its time."""
+    """Returns whether the run's mean utilisation leaves out much of its time."""
     covered_pct = run.usage.gpu_coverage_pct
     if covered_pct is None or covered_pct >= MOSTLY_MEASURED_PCT:
         return False

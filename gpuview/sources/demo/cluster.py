@@ -62,12 +62,12 @@ class Cluster:
 
     @cached_property
     def runs(self) -> dict[int, Run]:
-        """By raw job id, from a month ago to a month ahead."""
+        """All runs by raw job id, from a month ago to a month ahead."""
         runs = dict(enumerate(sorted([*self._scripted(), *self._random()]), FIRST_ID))
         return runs | self.my_runs_in_trouble(runs)
 
     def my_runs_in_trouble(self, runs: Mapping[int, Run]) -> dict[int, Run]:
-        """An array, and two of these that are well under way: one hangs, and one starves."""
+        """Returns my failing array's tasks, and two long runs made mine: one hung, one starved."""
         origin = self.origin
         lasting = [
             (number, run._replace(user=ME))
@@ -84,7 +84,10 @@ class Cluster:
         }
 
     def _my_array(self) -> Iterator[Run]:
-        """Some of its tasks need more memory than a V100 has, and some met a faulty GPU."""
+        """Yields my array's tasks.
+
+        Some need more memory than a V100 has; some meet a faulty GPU.
+        """
         for task in range(24):
             node, start, minutes = "gpu13", self.origin - 9 * HOUR + task // 4 * HOUR, 52
             if task in range(12, 18):
@@ -214,7 +217,7 @@ class Cluster:
         return ClusterPast(tuple(events))
 
     def limits(self, now: float) -> Limits:
-        """They are wide enough to keep no job of mine waiting."""
+        """Returns my account's and QoS's limits, which are wide enough to keep no job waiting."""
         account, running = ACCOUNTS[ME], self.running(now).values()
         mine = sum(len(run.gpus) for run in running if run.user == ME)
         ours = sum(len(run.gpus) for run in running if ACCOUNTS[run.user] == account)

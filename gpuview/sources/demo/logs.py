@@ -26,7 +26,7 @@ class DemoLogs:
         self._cluster = cluster
 
     def _lines(self, path: str, now: float) -> tuple[list[str], float]:
-        """With the time at which the last one was written."""
+        """Returns the log's lines, and the time at which the last one was written."""
         digits = path.removesuffix(".out").rpartition("-")[2]
         run = self._cluster.runs.get(int(digits)) if digits.isdecimal() else None
         if not run or run.start > now:

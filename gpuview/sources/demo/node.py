@@ -21,7 +21,10 @@ FACTS = (
 
 
 def sample(number: int, run: Run | None, index: int, time: float) -> Sample:
-    """Most jobs keep their GPUs busy; some wait for their data, in waves."""
+    """Returns an invented sample of one GPU.
+
+    Most jobs keep it busy; some wait for data in waves.
+    """
     if run is None:
         return Sample(time, 0, 0, 71, 31, mem_active_pct=0, sm_active_pct=0)
     memory = int(MEMORY * (0.35 + number * 13 % 55 / 100))

@@ -74,7 +74,7 @@ def _step(number: int, run: Run | None, index: int, time: float) -> Sample:
 
 
 def recordings(cluster: Cluster, now: float) -> Listing[Recording]:
-    """Of my starved job, whose data loaders keep its CPUs full."""
+    """Returns the recording of my starved job, whose data loaders keep its CPUs full."""
     found = []
     for number, run in cluster.running(now).items():
         if run.is_starved:

@@ -34,7 +34,7 @@ Wanted = Callable[[RecordingName, "os.DirEntry[str]"], bool]
 
 
 def open_recent(context: SourceContext) -> Reader[frozenset[str], Listing[Recording]]:
-    """The last minutes of the jobs with these raw ids, and a few samples from before."""
+    """Returns a reader of the last minutes of jobs, given by raw id, and a few earlier samples."""
 
     def read(raw_ids: frozenset[str]) -> Listing[Recording]:
         folder = folder_of(context.settings)
@@ -109,7 +109,7 @@ def read_folder(folder: str, is_wanted: Wanted, read_lines: ReadLines) -> Listin
 
 
 def _read(name: RecordingName, path: str, read_lines: ReadLines) -> Recording | None:
-    """None for one that has no sample yet."""
+    """Reads one recording. Returns None if it has no sample yet."""
     with open(path, "rb") as file:
         header = file.readline(LONGEST_LINE)
         if not header.endswith(b"\n") and len(header) < LONGEST_LINE:
@@ -122,7 +122,7 @@ def _read(name: RecordingName, path: str, read_lines: ReadLines) -> Recording | 
 
 
 def _last_lines(count: int, file: BinaryIO, _name: RecordingName, gpus: int) -> Iterable[Line]:
-    """The last so many samples, with the Xids among them."""
+    """Returns the last `count` samples, with the Xids among them."""
     size = max(4 * KIB, (count + 1) * (gpus + 1) * BYTES_A_GPU)
     file.seek(max(file.tell(), os.fstat(file.fileno()).st_size - size))
     found: deque[Line] = deque()
@@ -134,7 +134,7 @@ def _last_lines(count: int, file: BinaryIO, _name: RecordingName, gpus: int) -> 
 
 
 def _thinning_lines(file: BinaryIO, name: RecordingName, gpus: int) -> Iterable[Line]:
-    """The last samples, and before them ever fewer, back to the start."""
+    """Returns the last samples, and earlier ones at ever wider gaps back to the start."""
     first_at, size = file.tell(), os.fstat(file.fileno()).st_size
     found = deque(_last_lines(RECENT_LINES, file, name, gpus))
     back = float(sum(len(lines.encode(line)) for line in found))

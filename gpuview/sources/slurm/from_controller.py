@@ -1,6 +1,6 @@
 """Corrects accounting's records by what only the controller knows.
 
-That is whether a run still goes on, why a job waits, and for some minutes its true exit code.
+It knows whether a run still goes on, why a job waits, and for some minutes a true exit code.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -13,14 +13,17 @@ from gpuview.sources.slurm.queue_parts import read_again
 from gpuview.sources.slurm.site import Site
 
 FIRST_WITH_WHOLE_EXIT_CODES = (25, 11)
-TAKEN_OFF = 128  # by an older sacct, from any exit code that is at least as high
+TAKEN_OFF = 128  # an older sacct subtracts this from any exit code that is at least as high
 # 129 to 131 stand for the signals of a terminal, which a batch job does not have.
 SURE_EXIT_CODES = (1, 2, 3)
-DEFAULT_MIN_JOB_AGE_S = 5 * MINUTE  # for which the controller keeps a job that has ended
+DEFAULT_MIN_JOB_AGE_S = 5 * MINUTE  # how long the controller keeps a job that has ended
 
 
 def corrected(runs: Sequence[Job], site: Site, now: float) -> Sequence[Job]:
-    """Returns the runs in their order. The controller is asked only if one of them is in doubt."""
+    """Returns the runs in the same order, corrected by the controller's records.
+
+    The controller is asked only if a run is in doubt.
+    """
     settings, me = site.controller.settings, site.me
     if values.version(settings) < FIRST_WITH_WHOLE_EXIT_CODES:
         runs = [_with_other_exit_code(run) if run.state == "FAILED" else run for run in runs]
@@ -65,7 +68,10 @@ def _completed_by(record: Job, run: Job) -> Job:
 
 
 def _may_have_run_away(run: Job, now: float) -> bool:
-    """Accounting calls a run running for ever if it never heard of its end."""
+    """Returns whether the run has been running so long that accounting may have missed its end.
+
+    Accounting then shows it as running for ever.
+    """
     is_running = run.end is None and run.state in ("RUNNING", "SUSPENDED")
     return is_running and now - (run.start or now) > min(DAY, (run.limit_s or DAY) + HOUR)
 

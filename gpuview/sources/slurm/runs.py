@@ -105,13 +105,19 @@ def _runs_with_steps(records: Iterable[Values], fields: Sequence[str]) -> Iterat
 
 
 def _energy(text: str) -> int | None:
-    """Without a plugin it is 0, and where a sensor failed, Slurm's 64-bit mark for no value."""
+    """Parses the energy in joules, or returns None if it was not measured.
+
+    Slurm gives 0 without a plugin, and its 64-bit mark for no value where a sensor failed.
+    """
     return values.integer(text, below=2**63) or None
 
 
 def _without_placeholders(run: Job) -> Job:
-    """When a job starts at once, the database may hear of its step seconds before the job itself.
-    Until then it calls the job 'allocation' and puts it in group 0."""
+    """Clears the name and group that accounting makes up for a job that it does not know yet.
+
+    When a job starts at once, the database may hear of its step seconds before the job itself.
+    Until then it calls the job 'allocation' and puts it in group 0.
+    """
     return run if run.partition or run.workdir else run._replace(name=UNKNOWN_NAME, group=None)
 
 
@@ -175,7 +181,10 @@ def _runs(
 
 
 def with_possible_cpu_time(run: Job) -> Job:
-    """Drops a CPU time that its CPUs cannot have had. Its steps may outlast a resized record."""
+    """Returns the run without its CPU time if that is more than its CPUs could have used.
+
+    The record of a resized job is exempt, since its steps may outlast it.
+    """
     most_s = MOST_BELIEVED * (run.cpus or 0) * ((run.elapsed_s or 0) + 1)
     is_possible = run.state == RESIZING or (run.usage.cpu_s or 0) <= most_s
     return run if is_possible else run.with_usage(cpu_s=None)
@@ -262,7 +271,7 @@ def _are_all_accounted(nodes: Sequence[str], steps: Sequence[StepUse], elapsed_s
 
 
 def usage_entry(usage: str, name: str) -> str:
-    """Of TRESUsageInTot, which adds up a step's tasks."""
+    """Returns the named entry of TRESUsageInTot, which adds up a step's tasks, or ''."""
     return f",{usage}".partition(f",{name}=")[2].partition(",")[0]
 
 
@@ -274,7 +283,10 @@ def used(usage: str, name: str) -> int | None:
 
 
 def _cpu_s(total: str, steps: Sequence[StepUse]) -> float | None:
-    """TotalCPU is 0 where the steps were not asked for. In Slurm 25.05 it always is."""
+    """Returns the run's CPU time: TotalCPU, or else the sum over its steps.
+
+    TotalCPU is 0 where the steps were not asked for. In Slurm 25.05 it always is.
+    """
     of_steps = (values.duration(usage_entry(step[-1], "cpu")) for step in steps)
     return values.duration(total) or known_total(of_steps) or None
 
@@ -287,7 +299,7 @@ def _step(record: Record) -> Step:
 
 
 def _peak(steps: Sequence[StepUse], name: str) -> int:
-    """Of one step, or of the sruns that ran side by side."""
+    """Returns a resource's peak: the largest of one step, or of concurrent sruns added up."""
     alone = max([used(usage, name) or 0 for *_, usage in steps], default=0)
     sruns = [step for step in steps if step[0][-1].isdecimal()]
     if len(sruns) < 2:
@@ -301,8 +313,11 @@ def _peak(steps: Sequence[StepUse], name: str) -> int:
 
 
 def _gpu_peaks(steps: Sequence[StepUse], gpus: int) -> tuple[float | None, int | None]:
-    """The utilisation and the memory of one GPU. Of a task that has ended, Slurm keeps only its
-    highest sample. With no memory either, 0 means that nothing was measured."""
+    """Returns the peak utilisation and the peak memory, each divided by the number of GPUs.
+
+    Slurm keeps only the highest sample of a task that has ended. A utilisation of 0 with no memory
+    either means that nothing was measured.
+    """
     on_gpus = [step for step in steps if "gres/gpuutil=" in step[-1]]
     if not gpus or not on_gpus:
         return None, None

@@ -71,7 +71,10 @@ def hosts_that_spun_all_hour(devices: Devices) -> dict[str, set[str]]:
 
 
 def hosts_of(exporter: Exporter, devices: Iterable[Device]) -> dict[str, set[str]]:
-    """By the label that names them. They go into a query, so only plain names count."""
+    """Returns the devices' host names, by the label that holds each name.
+
+    The names go into a query, so names with special characters are left out.
+    """
     found = defaultdict[str, set[str]](set)
     for device in devices:
         label = next((each for each in exporter.hosts if each in device.labels), "")
@@ -85,7 +88,7 @@ def _card_and_slice(place: DeviceId) -> tuple[int, str]:
 
 
 def _cards(listed: Sequence[tuple[DeviceId, Gpu]]) -> Iterator[Gpu]:
-    """Each with its slices."""
+    """Returns the cards, each with its MIG slices."""
     cards: dict[int, Gpu] = {}
     for place, gpu in listed:
         if place.slice is None:
@@ -104,7 +107,10 @@ def _cards(listed: Sequence[tuple[DeviceId, Gpu]]) -> Iterator[Gpu]:
 
 
 def _jobs_gpus(listed: Sequence[tuple[DeviceId, Gpu]]) -> Iterator[Gpu]:
-    """A job that has ended keeps its name, for the timeline."""
+    """Yields the GPUs of an exporter that numbers them from 0 within each job.
+
+    A GPU whose job has ended still names that job as its holder, for the timeline.
+    """
     counts: Counter[str] = Counter()
     for place, gpu in listed:
         holders = gpu.holders or (Holder(clean(place.job)),)

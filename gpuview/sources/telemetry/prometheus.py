@@ -60,7 +60,10 @@ class Prometheus:
         self._read_at = 0.0
 
     def read(self, _query: None = None) -> Listing[NodeReport]:
-        """The present and the last hour. Where two exporters see a node, the first one counts."""
+        """Returns each node's present readings and its last hour.
+
+        Where two exporters see a node, the first one counts.
+        """
         api, now = Api(self._settings), int(self._clock())
         reports: dict[ReportKey, NodeReport] = {}
         found_quiet: dict[DeviceId, float] = {}
@@ -128,7 +131,10 @@ class Prometheus:
         return self._found
 
     def _read_hour(self, api: Api, queries: Queries, now: int) -> Devices:
-        """The server answers some queries while we work through others."""
+        """Returns one exporter's devices, with their present readings and their last hour.
+
+        The queries run in threads, so that the server answers some while others are processed.
+        """
         step_s, below = STEPS[HOUR], self._settings.idle_below_pct
         devices = Devices(queries.exporter, step_s, _ask(api, queries.directory(), now))
         over_hour = partial(steps_until_now, api, now=now, window_s=HOUR, step_s=step_s)
@@ -171,7 +177,10 @@ class Prometheus:
         return devices
 
     def _search_further_back(self, api: Api, queries: Queries, devices: Devices, now: int) -> None:
-        """Only on the hosts of the GPUs that were quiet for all of the search before."""
+        """Searches ever longer windows for the time since which each GPU has been quiet.
+
+        Each search covers only the hosts of GPUs that were quiet for all of the previous one.
+        """
         searches = (QUIET_SEARCH_S, QUIET_SEARCH_STEP_S), *FURTHER_SEARCHES_S
         for (searched_s, _), (window_s, step_s) in pairwise(searches):
             edge = now - searched_s + 2 * HOUR
@@ -193,7 +202,10 @@ class Prometheus:
     def _extend_quiet_times(
         self, api: Api, devices: Devices, search: Future[Iterator[Series]] | None, now: int
     ) -> None:
-        """For the GPUs that have been quiet for so long that the earlier answer overlaps."""
+        """Moves `quiet_since` back for the GPUs that were quiet all hour.
+
+        The earlier time comes from `search` if there is one, or else from the last poll.
+        """
         step_s = QUIET_SEARCH_STEP_S
         if search is None:
             earlier = [(d, self._quiet_since.get(place)) for place, d in devices.by_place.items()]
@@ -222,7 +234,11 @@ def _mark_fatal_xids(api: Api, queries: Queries, devices: Devices, now: int) -> 
 
 
 def _present_series(api: Api, selector: str, now: float) -> frozenset[str]:
-    """The server reads all that it counts, so one main series of an exporter is enough."""
+    """Returns the names of the exporters' series that the server has.
+
+    The server reads all that it counts, so an exporter's other main series are asked for only if
+    its first is missing.
+    """
 
     def among(names: Iterable[str]) -> frozenset[str]:
         any_of_them = Queries(EXPORTERS[0], selector).series(*sorted(names))

@@ -50,7 +50,10 @@ class Queries(NamedTuple):
         return f"by ({','.join(labels)})"
 
     def _util_series(self, also: str = "") -> Iterator[tuple[str, float]]:
-        """Each with its scale. dcgm-exporter may give a false 0 as a MIG slice's utilisation."""
+        """Yields each utilisation series with its scale to percent.
+
+        MIG slices have their own series, since dcgm-exporter may give a false 0 in the usual one.
+        """
         e = self.exporter
         for name in all_names(e.util.name):
             yield self.series(name, also=f'{e.slice}="",{also}'), e.util.scale
@@ -59,8 +62,10 @@ class Queries(NamedTuple):
                 yield self.series(name, also=f'{e.slice}!="",{also}'), e.slice_util.scale
 
     def _util(self, function: str, step_s: float, by: str | None, also: str = "") -> str:
-        """Without `by`, a GPU may have several series. Merging them step by step costs the server
-        three times as much as reading them, so the queries of every poll leave that to us.
+        """Returns the query for utilisation in percent, with `function` applied over each step.
+
+        Without `by`, a GPU may have several series. Merging them step by step costs the server
+        three times as much as reading them, so the queries of every poll leave that to gpuview.
         """
         parts = []
         for series, scale in self._util_series(also):
@@ -70,7 +75,11 @@ class Queries(NamedTuple):
         return " or ".join(parts)
 
     def sums(self, range_s: int, step_s: int, steps: int, below_pct: float, by_job: bool) -> Sums:
-        """For each node, or each job on a node. Idle samples are those of wholly quiet steps."""
+        """Returns the queries for totals of samples, utilisation and idle samples.
+
+        They are summed for each node, or for each job on a node. A sample is idle only if its whole
+        step is quiet.
+        """
         e = self.exporter
         named = f'{e.job}!="",{e.job}!="0"' if by_job else ""
         # Before Prometheus 3, a range holds both its ends, and neighbours would share a sample.
@@ -96,7 +105,7 @@ class Queries(NamedTuple):
         )
 
     def identities(self) -> str:
-        """Each device with its jobs; the value is when it was last scraped."""
+        """Returns the query for each device with its jobs. The value is its last scrape's time."""
         e = self.exporter
         labels = self._by(e.uuid, e.model, e.profile, e.job, e.uid, e.user)
         return f"max {labels} (timestamp({self._presence}))"
@@ -122,7 +131,10 @@ class Queries(NamedTuple):
         return f"max {labels} ({levels}) > 0"
 
     def growth(self) -> str | None:
-        """A difference loses its name, so a label carries it."""
+        """Returns the query for the error counters that have grown lately.
+
+        A difference loses its metric's name, so the label `counter` carries it.
+        """
         parts = []
         for name in all_names(*(each.name for each in self.exporter.symptoms if each.by_growth)):
             if name in self.present:
@@ -139,9 +151,10 @@ class Queries(NamedTuple):
         return f"max {self._by()} ({series}{offset and f' offset {offset}'})"
 
     def xid_changes(self, step_s: float) -> str:
-        """The series keeps its code however old, so only a change tells a time.
+        """Returns the query for the steps in which a GPU's last Xid changed.
 
-        A fault is often followed by Xid 45, so the highest code of a step counts first.
+        The series keeps its code however old, so only a change tells a time. A fault is often
+        followed by Xid 45, so the highest code of a step counts first.
         """
         step, by, names = f"{step_s:.0f}s", self._by(), all_names(self.exporter.last_xid or "")
         before = f"({self._last_xid(step)} or 0 * max {by} ({self._presence} offset {step}))"
@@ -149,7 +162,7 @@ class Queries(NamedTuple):
         return f"(max {by} ({highest}) > 0) != {before} or ({self._last_xid()} > 0) != {before}"
 
     def xid_at_last_work(self, hosts: Hosts) -> str:
-        """The code that each GPU's series had had for a while when the GPU was last busy."""
+        """Returns the query for the Xid that each GPU had had for a while when it was last busy."""
         parts = (
             f"({self._last_xid('', each)} == {self._last_xid(RECOVERY_STEP, each)}"
             f" and ({self._util('', 0, self._by(), each)}) >= {WORKING_PCT})"
@@ -165,7 +178,7 @@ class Queries(NamedTuple):
         return " or ".join(means)
 
     def quiet(self, step_s: float, below_pct: float, merged: bool) -> str:
-        """Only the steps in which no sample at all reached the threshold."""
+        """Returns the query for the steps in which no sample reached `below_pct`."""
         peaks = self._util("max_over_time", step_s, self._by() if merged else None)
         return f"({peaks}) < {below_pct}"
 

@@ -15,7 +15,7 @@ from gpuview.sources.telemetry.http_api import Series
 from gpuview.sources.users import user_name
 
 SCRAPE_SKEW_S = 5
-DCGM_NO_VALUE = 0x7FFFFFF0  # the lowest of its marks for that
+DCGM_NO_VALUE = 0x7FFFFFF0  # the lowest of DCGM's sentinels for a missing value
 HEALTHY = Health()
 _new = tuple.__new__  # makes a Sample in half the time of Sample(); an hour has 240,000
 
@@ -41,7 +41,7 @@ class Device:
         self.values: dict[str, float] = {}
         self.steps: dict[float, Sample] = {}
         self.earlier: list[Sample] = []  # before the steps, where they were asked for
-        self.series: list[Series] = []  # that its steps are from
+        self.series: list[Series] = []  # the series that its steps come from
         self.quiet_since: float | None = None
         self.health = HEALTHY
         self.xids: list[Xid] = []
@@ -72,7 +72,10 @@ def _holder(job: str, uid: str, user: str = "") -> Holder:
 
 @lru_cache(maxsize=4096)
 def percentage(text: str) -> float | None:
-    """Sentinels, and means that a sentinel has spoilt, lie outside the range. So does NaN."""
+    """Parses a percentage, or returns None if it lies outside 0 to 100.
+
+    That rules out NaN, sentinels, and means that a sentinel has spoilt.
+    """
     value = float(text)
     return value if 0 <= value <= 100 else None
 
@@ -138,7 +141,10 @@ class Devices:
         return holder
 
     def add_identities(self, answer: Iterable[Series]) -> None:
-        """A series of a job that has ended may linger, so only the latest scrape counts."""
+        """Sets each device's labels, scrape time and holders.
+
+        A series of a job that has ended may linger, so only the latest scrape counts.
+        """
         for device, series in sorted(
             self.each(answer), key=lambda pair: -float(pair[1]["value"][1])
         ):
@@ -184,7 +190,7 @@ class Devices:
                 device.xids.append(Xid(min(time, device.scraped_at), code))
 
     def add_xid_changes(self, answer: Iterable[Series]) -> None:
-        """The last two steps may overlap, and then both show the change."""
+        """Adds an Xid for each change of code, once even if the last two steps overlap."""
         for device, series in self.each(answer):
             for time, text in series["values"].items():
                 code = float(text)
@@ -196,7 +202,7 @@ class Devices:
             device.util_pct = percentage(series["value"][1])
 
     def add_means(self, answer: Iterable[Series]) -> None:
-        """Where a GPU had two jobs within one step, the later job gets the step."""
+        """Adds each step's mean utilisation. If two jobs share a step, the later job gets it."""
         for device, series in sorted(self.each(answer), key=lambda pair: min(pair[1]["values"])):
             holder = self._named(series["metric"])
             if any(self._are_two_gpus(series, other) for other in device.series):
@@ -217,7 +223,10 @@ class Devices:
                     device.steps[time] = device.steps[time]._replace(**figure)
 
     def _are_two_gpus(self, later: Series, earlier: Series) -> bool:
-        """A card that was swapped shares one step at most with its successor."""
+        """Returns whether the series come from different GPUs that existed at the same time.
+
+        A card that was swapped shares one step at most with its successor.
+        """
         uuids = {each["metric"].get(self.exporter.uuid) for each in (later, earlier)} - {None}
         return len(uuids) > 1 and len(later["values"].keys() & earlier["values"]) > 1
 
@@ -227,7 +236,7 @@ class Devices:
         return {place.node for place, device in self.by_place.items() if device in self._ambiguous}
 
     def in_all_series(self, answer: Iterable[Series]) -> Iterator[tuple[Device, set[float]]]:
-        """The times at which the answer has every series that the device then had."""
+        """Yields each device with the times at which the answer has every series it then had."""
         found: dict[Device, list[Series]] = defaultdict(list)
         for device, series in self.each(answer):
             found[device].append(series)

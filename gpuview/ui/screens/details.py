@@ -88,7 +88,10 @@ class DetailsScreen(PageScreen, Generic[R]):
         return lines + self._page.lines(self._row, context._replace(scope=self._scope))
 
     def _follow_row(self) -> None:
-        """A search of a large table is too slow to repeat for each tick of the clock."""
+        """Looks the row up again if its sources have new answers.
+
+        A search of a large table is too slow to repeat for each tick of the clock.
+        """
         state, before = self.state.snapshots, self._followed_in.snapshots
         requests = [*self._view.needs(self.state, self._scope).requests, *self.requests(self.state)]
         if state.answering(requests) != before.answering(requests):
@@ -101,5 +104,5 @@ class DetailsScreen(PageScreen, Generic[R]):
 
 
 def job_screen(state: ClusterState, row: JobRow) -> DetailsScreen[JobRow]:
-    """For a job that is no row of the table beneath."""
+    """Returns the page of a job that is not a row of the table beneath."""
     return DetailsScreen(state, Scope(is_live=True), view_of_one(row.job), JOB_PAGE, row)

@@ -30,7 +30,7 @@ def points(gpu: Gpu, field: str, since: float = 0) -> Points:
 
 
 def metrics(gpus: Sequence[Gpu], is_held: bool, since: float = 0) -> list[Series]:
-    """Utilisation, memory, power and temperature; of several GPUs, the means."""
+    """Returns the series of utilisation, memory, power and temperature, as means over the GPUs."""
     memory = mean(gpu.mem_total_bytes for gpu in gpus)
     power = mean(map(most_power_w, gpus)) or LEAST_POWER_SCALE_W
     note = cell(f"mean of {len(gpus)}" if len(gpus) > 1 else "", "dim")
@@ -48,7 +48,7 @@ def metrics(gpus: Sequence[Gpu], is_held: bool, since: float = 0) -> list[Series
 
 
 def job_graphs(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -> list[Cell]:
-    """Graphs of the means, and a lane for each GPU, so that none vanishes in a mean."""
+    """Draws graphs of the GPUs' means, and a lane for each GPU, so that none vanishes in a mean."""
     if not gpus:
         return []
     util, memory, power, temperature = metrics([gpu for _, gpu in gpus], is_held=True, since=since)

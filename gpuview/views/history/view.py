@@ -36,7 +36,11 @@ _WASTE_FIELDS = frozenset({*fields_of(WASTE), "gpu_coverage_pct", *fields_of([GP
 def _for_totals(
     scheduler: str | None, state: ClusterState, scope: Scope, is_asked: bool
 ) -> list[Request]:
-    """Summing a whole cluster's samples is costly, so it waits until somebody asks for totals."""
+    """Returns the requests for measured GPU time and for the cluster's past size.
+
+    Summing a whole cluster's samples is costly, so it waits until somebody asks for totals or names
+    a field that needs them.
+    """
     query, window, requests = scope.history, scope.history.only_window, list[Request]()
     is_named = not _WASTE_FIELDS.isdisjoint(scope.named) or scope.filter.only(*_WASTE_FIELDS)
     is_known = state.snapshots.first(roles.GPU_TIME, window).status != "loading"
@@ -49,7 +53,7 @@ def _for_totals(
 
 
 def _evidence_requests(state: ClusterState, scope: Scope, parts: Collection[Part]) -> list[Request]:
-    """Asks for what it takes to judge the runs. Those that still run are judged in the queue."""
+    """Returns the requests for evidence on the runs. Running jobs are judged in the queue."""
     runs = [row.job for row in state.runs.get(scope.history, ())]
     requests = requests_for_many(runs, state, parts, MOST_LOGS if scope.is_live else None)
     if any(not run.has_ended for run in runs):
@@ -76,7 +80,7 @@ def _needs(scheduler: str | None, state: ClusterState, scope: Scope, totals: boo
 
 
 def runs_view(scheduler: str | None = None) -> View[JobRow]:
-    """Of one scheduler, or of all."""
+    """Returns the view of one scheduler's runs, or of all schedulers' runs."""
     return View(
         name="runs",
         table=HISTORY,
@@ -105,7 +109,7 @@ def runs_view(scheduler: str | None = None) -> View[JobRow]:
 
 
 def causes_view(scheduler: str | None = None) -> View[JobRow]:
-    """Returns the runs with their verdicts. It reads every log, even after an exit with 0."""
+    """Returns the view of runs with their verdicts. It reads every log, even after exit code 0."""
     view = runs_view(scheduler)
 
     def needs(state: ClusterState, scope: Scope) -> Needs:

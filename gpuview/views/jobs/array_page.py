@@ -60,7 +60,10 @@ def _history_of(array: Job) -> HistoryQuery:
 
 
 def tasks_of(array: JobRow, state: ClusterState) -> list[JobRow]:
-    """Once its page has been opened, also those that its own table does not have."""
+    """Returns the array's tasks.
+
+    Once its page has been opened, these include the tasks that its table does not list.
+    """
     job, answers = array.job, state.schedule.of(array.job)
     if _history_of(job) not in state.runs or not (answers and answers.queue):
         return list(array.members)
@@ -117,7 +120,7 @@ def array_verdict(tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]
 
 
 def task_lines(tasks: Sequence[JobRow], context: RenderContext) -> list[Cell]:
-    """As many as fit, those in trouble first."""
+    """Returns a table of as many tasks as fit, with the tasks in trouble first."""
     in_order = sorted(tasks, key=lambda task: (not job_trouble(task), id_order(task.job.id)))
     lines = [(), *render(_TASKS, in_order[: context.height], context.width)]
     more = len(tasks) - context.height

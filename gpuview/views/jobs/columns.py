@@ -28,7 +28,7 @@ _CODES = {state: code for code, state in STATE_CODES.items()}
 
 
 def row_key(row: JobRow) -> tuple[object, ...]:
-    """A waiting array row keeps its identity while its range of tasks shrinks."""
+    """Returns a row's key. A pending array row keeps its key while its range of tasks shrinks."""
     job = row.job
     if row.members:
         return job.key, "array"
@@ -38,7 +38,10 @@ def row_key(row: JobRow) -> tuple[object, ...]:
 
 
 def _ids(row: JobRow) -> str | tuple[str, str]:
-    """The filter also finds an array task by its raw id, unless that is the array's own."""
+    """Returns the ids that the filter matches: the shown id, and an array task's raw id.
+
+    The raw id is left out where it is the array's own number.
+    """
     job = row.job
     return job.id if job.id.startswith(job.raw_id) else (job.id, job.raw_id)
 
@@ -59,7 +62,7 @@ def _state(row: JobRow, _width: int) -> Cell:
 
 
 def plain_columns(job: Job, state: ClusterState) -> list[str]:
-    """Those that would say nothing of interest on the job's page."""
+    """Returns the keys of the columns that would say nothing of interest on the job's page."""
     shares = [] if job.gpu_fraction else ["gpu_share"]
     redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
     return [
@@ -87,7 +90,10 @@ def _gpus(row: JobRow, width: int) -> Cell:
 
 
 def _brief(seconds: float) -> str:
-    """'34h' is narrower than '1d10h', and easier to compare with a limit."""
+    """Formats a duration, in whole hours from 10 to 99 hours.
+
+    '34h' is narrower than '1d10h', and easier to compare with a limit.
+    """
     return (
         f"{seconds // HOUR:.0f}h" if 10 * HOUR <= seconds < 100 * HOUR else format_duration(seconds)
     )
@@ -138,13 +144,13 @@ def _util(row: JobRow, _width: int) -> Cell:
 
 
 def _lacks_type(row: JobRow, _wanted: Sequence[str]) -> bool:
-    """A job that waits may simply have named none."""
+    """Returns whether the job's GPU types are unknown. A pending job may simply have named none."""
     job = row.job
     return job.gpu_amount is None or bool(job.nodes and UNKNOWN_TYPE in job.gpu_amounts)
 
 
 def unread_on_gpus(figure: str) -> Callable[[JobRow, Sequence[str]], bool]:
-    """For a figure of its usage that a job has only once it has held GPUs."""
+    """Returns a test for rows whose job has held GPUs but lacks this figure of its usage."""
 
     def is_unread(row: JobRow, _wanted: Sequence[str]) -> bool:
         job = row.job

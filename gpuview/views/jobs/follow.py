@@ -19,7 +19,10 @@ def ended_row(job: Job, state: ClusterState) -> JobRow:
 
 
 def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
-    """None only for an array's waiting tasks, once none of them waits any more."""
+    """Returns the job's row as it is now, even after the job has left the queue.
+
+    Returns None only for the row of an array's pending tasks, once none of them is pending.
+    """
     job = row.job
     if row.members or job.is_ending_known:
         return row
@@ -44,7 +47,10 @@ def follow_job(row: JobRow, state: ClusterState) -> JobRow | None:
 
 
 def rerun_of(row: JobRow, state: ClusterState) -> JobRow | None:
-    """A job that has been requeued keeps its id, and may have ended again."""
+    """Returns the row of the job's later run, if the job has been requeued.
+
+    A requeued job keeps its id, and may have ended again.
+    """
     answers = state.schedule.of(row.job)
     ended = answers.queue.ended if answers and answers.queue else ()
     again = (counted_in(Span(0, state.now), job) for job in ended if job.key == row.job.key)

@@ -29,7 +29,10 @@ from gpuview.views.view import Page, RenderContext, Scope, View
 
 
 def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
-    """It says how many GPUs were judged, so that no rows is not mistaken for no waste."""
+    """Returns the lines that state the rule for idleness and how many GPUs it could judge.
+
+    The count keeps an empty table from being mistaken for no waste.
+    """
     rule, (judged, held) = context.state.settings, coverage(context.state.nodes.gpus)
     text = (
         f"Under {rule.idle_below_pct:g}% for {format_duration(rule.idle_after_s)} or more. "

@@ -10,12 +10,15 @@ from gpuview.model.units import format_duration, format_size
 from gpuview.text.cells import Cell, cell, join, wrap, wrap_within
 
 LAST_LINES_OF_A_RUNNING_JOB = 3
-LONGEST_OTHER_LINE = 3  # on the screen, of a line that does not show the cause
+LONGEST_OTHER_LINE = 3  # screen lines for a log line that does not show the cause
 TRACEBACK_START, TRACEBACK_END = 5, 20  # lines
 
 
 def seconds_to_finish(row: JobRow) -> float | None:
-    """None for a job that has stopped making progress."""
+    """Returns the time that a running job still needs, by the progress in its log.
+
+    Returns None if the log does not tell, or the job has stopped making progress.
+    """
     is_stuck = any(each.kind in ("hung", "stalled", "silent", "idle") for each in row.findings)
     log, _ = with_progress(row.logs) or (None, None)
     if row.job.state != "RUNNING" or is_stuck or not log:
@@ -40,7 +43,7 @@ def progress_in_words(row: JobRow) -> Cell:
 
 
 def _label(log: LogScan, row: JobRow) -> str:
-    """One file has both streams, unless the scheduler names another."""
+    """Returns the names of the log's streams. One file has both, unless the job names another."""
     has_both = len(row.logs) == 1 and log.stream == "stdout" and row.job.stdout is not None
     return "stdout and stderr" if has_both else log.stream
 

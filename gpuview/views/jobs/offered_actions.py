@@ -35,7 +35,7 @@ _DEPENDENCY = re.compile(
 
 
 class Setting(NamedTuple):
-    """Of a job that waits."""
+    """A setting of a pending job that the user can change, and how to read its new value."""
 
     hint: str
     read: Callable[[str], Update]  # raises ValueError
@@ -87,12 +87,15 @@ SETTINGS = {
 
 
 def jobs_of(rows: Sequence[JobRow]) -> list[Job]:
-    """A folded row stands for the tasks that the filter kept, and not for its whole array."""
+    """Returns the jobs that the rows stand for, each once.
+
+    A folded row stands for the tasks that the filter kept, and not for its whole array.
+    """
     return list({each.job.key: each.job for row in rows for each in row.members or [row]}.values())
 
 
 def targets_of(verb: Verb, jobs: Sequence[Job]) -> list[Job]:
-    """Returns those of the jobs to which it can be done. A hold does not stop a job that runs."""
+    """Returns the jobs to which the verb applies. A hold does not stop a running job."""
     if verb == "requeue":
         return [job for job in jobs if job.state != "PENDING"]
     if verb == "cancel":
@@ -127,7 +130,11 @@ def menu(jobs: Sequence[Job], remedy: Remedy | None) -> dict[str, str]:
 
 
 def groups_to_requeue(rows: Sequence[JobRow], state: ClusterState) -> dict[str, list[Job]]:
-    """Of one array: its failed tasks, those with each cause, and all that have run."""
+    """Returns the named groups of jobs that the user may choose to requeue.
+
+    An array has its failed tasks, the tasks with each cause, and all tasks that have run. Other
+    rows have only the last group.
+    """
     is_array = len(rows) == 1 and rows[0].members
     tasks = examined_tasks(rows[0], state) if is_array else []
     groups: dict[str, list[Job]] = defaultdict(list)
@@ -141,7 +148,10 @@ def groups_to_requeue(rows: Sequence[JobRow], state: ClusterState) -> dict[str, 
 
 
 def is_forgotten(job: Job, state: ClusterState) -> bool:
-    """The controller keeps a job for some minutes after its end. In doubt, it is asked."""
+    """Returns whether the controller has surely dropped this ended job of mine.
+
+    It keeps a job for some minutes after its end. In doubt this is False, so that it is asked.
+    """
     ended_long_ago = job.has_ended and state.now - (job.end or state.now) >= SURELY_POLLED_S
     if not ended_long_ago or job.user != state.me:
         return False

@@ -74,7 +74,7 @@ def queue_view(scheduler: str) -> View[JobRow]:
 
 
 def this_nodes_queue_view(scheduler: str) -> View[JobRow]:
-    """Only this node's jobs, with their GPUs' indices and use in front."""
+    """Returns the view of this node's jobs, which favours their GPUs' indices and memory."""
     view = queue_view(scheduler)
 
     def rows(state: ClusterState, scope: Scope) -> Sequence[JobRow]:

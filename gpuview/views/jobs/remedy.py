@@ -25,7 +25,10 @@ def query_for(job: Job, options: Options = (), submitted: Options | None = None)
 
 
 def _may_be_helped(row: JobRow, state: ClusterState) -> bool:
-    """Not one that waits for a release, a time or another job."""
+    """Returns whether this is a pending job of mine that a changed request might start.
+
+    A job that waits for a release, a time, a licence or another job cannot be helped so.
+    """
     job, dialect = row.job, DIALECTS[row.job.scheduler]
     if job.state != "PENDING" or job.user != state.me or not dialect.can_plan or job.gpu_fraction:
         return False
@@ -44,7 +47,10 @@ def remedy_requests(row: JobRow, state: ClusterState) -> list[Request]:
 
 
 def remedy(row: JobRow, state: ClusterState) -> Remedy | None:
-    """A change that can be made to the job itself comes before one that takes a new job."""
+    """Returns the best change that would start the pending job now, if it needs one.
+
+    A change that can be made to the job itself comes before one that takes a new job.
+    """
     job = row.job
     ways = (state.plans.get(query_for(job)) if _may_be_helped(row, state) else None) or ()
     own = (job.partition or "").split(",")

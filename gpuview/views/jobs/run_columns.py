@@ -36,7 +36,7 @@ def _has_page_cache(row: JobRow) -> bool | None:
 
 
 def _state_or_cause(row: JobRow, width: int) -> Cell:
-    """A cause from its log or a finding says more than 'failed' or 'running'."""
+    """Draws the run's state, or its first finding if that says more than 'failed' or 'running'."""
     first = next(iter(row.findings), None)
     if first and first.log_line and row.job.state in ("FAILED", "COMPLETED"):
         return cell(first.brief, "bad")
@@ -46,7 +46,7 @@ def _state_or_cause(row: JobRow, width: int) -> Cell:
 
 
 def _run_key(row: JobRow) -> Hashable:
-    """A requeued job has several runs."""
+    """Returns a key that tells apart the runs of a requeued job."""
     return row_key(row), None if row.members else row.job.submit, row.job.start
 
 

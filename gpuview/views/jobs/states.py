@@ -31,7 +31,7 @@ def job_trouble(row: JobRow) -> Severity | None:
 
 
 def states_in_words(rows: Sequence[JobRow]) -> Cell:
-    """Trouble comes first, since the end may be cut off."""
+    """Returns the counts of jobs by state. Trouble comes first, since the end may be cut off."""
     counts = task_states(rows)
     failed = sum(counts.pop(state, 0) for state in FAILED_STATES)
     firsts = (row.findings[0] for row in rows if row.findings and not row.job.has_ended)

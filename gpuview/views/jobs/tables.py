@@ -11,5 +11,5 @@ CONFIG_NAMES = {SLURM.name: "jobs", GRID_ENGINE.name: "sge_jobs"}
 
 
 def queue_table(scheduler: str) -> Table[JobRow]:
-    """A scheduler that has none of its own gets Slurm's columns."""
+    """Returns the scheduler's queue table, or Slurm's if it has none of its own."""
     return SGE_JOBS if scheduler == GRID_ENGINE.name else SLURM_JOBS

@@ -18,7 +18,7 @@ def is_in_trouble(row: JobRow) -> bool:
 
 
 def _have_started(rows: Sequence[JobRow]) -> bool:
-    """An array has started with its first task."""
+    """Returns whether every job has started. An array starts with its first task."""
     started = {row.job.number for row in rows if row.job.state != "PENDING" and row.job.nodes}
     return all(row.job.number in started for row in rows)
 

@@ -27,7 +27,7 @@ def _of_a_job(column: Column[JobRow]) -> Column[JobRow]:
 
 
 def _log_path(row: JobRow) -> str | None:
-    """Of the log that shows the cause, or else of the one that was written last."""
+    """Returns the path of the log that shows the cause, or else of the log written last."""
     line = CAUSE_LINE.value(row)
     showing = (
         log for log in row.logs for event in (log.failure, log.stop) if event and event.line == line

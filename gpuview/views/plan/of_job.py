@@ -34,7 +34,7 @@ def requests_of_job(row: JobRow, state: ClusterState) -> list[Request]:
 
 
 def query_of_job(row: JobRow, given: Options, state: ClusterState) -> PlanQuery | None:
-    """Returns None until its script has been asked for."""
+    """Returns the query that plans this job again, or None while its script is still loading."""
     if (script := script_of(row.job, state)).status == "loading":
         return None
     row = examined(row, state).row
