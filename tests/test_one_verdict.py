@@ -175,3 +175,9 @@ def test_damaged_evidence_is_named(tmp_path, old, new, said):
 def test_every_kind_has_its_row_in_the_manual():
     manual = (Path(__file__).parents[1] / "docs/why.md").read_text()
     assert not [kind for rule in RULES for kind in rule.kinds if f"`{kind}`" not in manual]
+
+
+def test_two_files_of_one_job_give_two_pages():
+    folder = Path(__file__).with_name("evidence")
+    printed = gpuview("why", folder / "hang-after-90s.json", folder / "hang-after-6m.json").stdout
+    assert printed.count("Job 1 ") == 2 and "have stalled" in printed and "looks hung" in printed

@@ -65,7 +65,7 @@ def test_a_job_that_lowers_its_memory_is_one_run_with_its_usage(folder, site):
         assert "RESIZING" in run("alice", "sacct", "-DX", "-j", job_id).stdout
         (whole,) = rows("history", "-j", job_id)
         assert whole["cpu_efficiency_pct"] and whole["elapsed_s"] >= 4
-        assert "It ended well" in run("alice", GPUVIEW, "wait", job_id).stdout
+        assert [row["state"] for row in rows("wait", job_id)] == ["COMPLETED"]
 
 
 def test_a_job_that_gives_back_a_node_is_judged_by_its_end(folder):
@@ -74,7 +74,7 @@ def test_a_job_that_gives_back_a_node_is_judged_by_its_end(folder):
     with job(folder, script, *options, state="COMPLETED") as job_id:
         accounted(job_id, "COMPLETED")
         assert "RESIZING" in run("alice", "sacct", "-DX", "-j", job_id).stdout
-        assert "It ended well" in run("alice", GPUVIEW, "wait", job_id).stdout
+        assert [row["state"] for row in rows("wait", job_id)] == ["COMPLETED"]
 
 
 def test_the_log_of_each_restart(folder):

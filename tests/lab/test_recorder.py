@@ -60,7 +60,7 @@ def test_two_nodes_while_the_job_runs_and_after_its_time_limit(state):
         with app("--tab", "jobs", "-j", job_id, size=(100, 60)) as terminal:
             terminal.sees("from recording")
             terminal.send("\r")
-            terminal.sees("Recording", "gpu03 memory", "from sstat")
+            terminal.sees("from recording", "gpu03 memory", "from sstat")
         ended = row_when(
             lambda row: row["state"] == "TIMEOUT", "history", "-j", job_id, timeout=150
         )

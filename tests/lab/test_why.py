@@ -181,7 +181,7 @@ def test_a_hang_in_a_recording(folder, monkeypatch):
         path.parent.mkdir(parents=True)
         path.write_bytes(lines.encode_header([gpu(0)]) + b"".join(map(lines.encode, samples)))
         row = by("id", rows("why"))[job_id]
-        assert kinds(row) == ["hung"] and "at 80 of 400 W" in row["findings"][0]["evidence"][0]
+        assert kinds(row) == ["hung"] and "down from 380 W" in row["findings"][0]["evidence"][0]
 
 
 @pytest.mark.host
@@ -200,7 +200,7 @@ def test_anothers_hang_in_prometheus(folder, monkeypatch, tmp_path):
         fill.add("DCGM_FI_DEV_POWER_USAGE", labels, lambda age: 80 if age < 25 else 380)
         with prometheus(fill, tmp_path) as url:
             (row,) = rows("jobs", "--prometheus", url, "--filter", "finding:hung")
-        assert row["id"] == job_id and "at 80 of 400 W, for 2" in row["findings"][0]["evidence"][0]
+        assert row["id"] == job_id and "down from 380 W, for 2" in row["findings"][0]["evidence"][0]
 
 
 @pytest.mark.host

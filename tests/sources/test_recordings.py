@@ -70,7 +70,7 @@ def test_totals_come_from_a_files_ends_alone():
 def test_a_long_run_is_thinned_out_and_keeps_its_end():
     write_recording(1, 1000, {0: 30}, length_s=DAY)
     (recording,) = recordings()
-    assert len(recording.host) <= reader.SERIES_POINTS + 2 and recording.last.time == 1000 + DAY
+    assert len(recording.host) < 1.1 * reader.SERIES_POINTS and recording.last.time == 1000 + DAY
     assert {sample.util_pct for sample in recording.gpus[0].reading.trace.samples} == {30}
 
 

@@ -11,9 +11,9 @@ from gpuview.reports.text import as_text
 from gpuview.text.cells import plain
 from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.columns import WHERE
-from gpuview.views.jobs.examine import best_record
+from gpuview.views.jobs.examine import best_record, examined
 from gpuview.views.jobs.follow import follow_job, run_query
-from gpuview.views.jobs.verdict import _prospects, verdict_of_job
+from gpuview.views.jobs.verdict import job_preview, verdict_of_job
 from gpuview.views.needs import my_jobs
 from gpuview.views.nodes.hosts import HOSTS_VIEW
 from gpuview.views.tabs import TABS
@@ -33,7 +33,8 @@ from tests.support.states import NOW, gpu, job, node, nodes_of, ok, state_of, tr
 )
 def test_a_held_job_is_told_no_place_whatever_held_it(reason, priority, told):
     waiting = job(1, state="PENDING", partition="gpu", priority=priority, reason=reason)
-    assert plain(_prospects(waiting, state_of(slurm=Queue((waiting,))))) == told
+    context = RenderContext(state_of(slurm=Queue((waiting,))), Scope(), 80, 24)
+    assert plain(job_preview(JobRow(waiting), context)[-1]) == told
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
@@ -71,11 +72,11 @@ def verdict_on_its_node(util_pct, **answers):
     queue = Queue((job(1, "alice", on=[0]),))
     state = state_of(nvml=reading, slurm=queue, slurm_nodes=nodes_of(node([0], 1)), **answers)
     (row,) = state.jobs.rows["slurm"]
-    return plain(verdict_of_job(row, RenderContext(state, Scope(), 80, 24))[0])
+    return plain(verdict_of_job(examined(row, state), RenderContext(state, Scope(), 80, 24))[0])
 
 
 def test_a_job_at_zero_is_never_said_to_look_fine():
-    assert verdict_on_its_node(90) == "Nothing looks wrong."
+    assert verdict_on_its_node(90) == "No trouble shows in its GPUs."
     assert verdict_on_its_node(0) == "Its GPUs are unused now, but it is too early for a verdict."
 
 
@@ -89,7 +90,7 @@ def test_on_its_own_node_a_job_is_judged_by_its_recording_too():
 @pytest.mark.parametrize(("elapsed_s", "is_told"), [(120, True), (3600, False)])
 def test_a_run_that_is_too_short_for_advice_says_so(elapsed_s, is_told):
     row = JobRow(job(1, on=[0], state="COMPLETED", elapsed_s=elapsed_s))
-    lines = verdict_of_job(row, RenderContext(state_of(), Scope(), 80, 24))
+    lines = verdict_of_job(examined(row, state_of()), RenderContext(state_of(), Scope(), 80, 24))
     assert ("too short" in plain(lines[-1])) == is_told
 
 

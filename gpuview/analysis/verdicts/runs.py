@@ -23,8 +23,15 @@ def with_verdicts(
             verdict = running.get(run.run_key)
             return row._replace(**verdict._asdict()) if verdict else row
         is_told_of = run.raw_id in collected.by_raw_id or run.run_key in collected.ended_logs
-        if is_told_of or (has_node_records and may_be_a_nodes_fault(run)):
-            return judged(row, gather(run, collected))
-        return row
+        if not (is_told_of or (has_node_records and may_be_a_nodes_fault(run))):
+            return row
+        row = judged(row, gather(run, collected))
+        # Each part of a resized job is judged as the whole, and keeps its own time.
+        is_same_span = (row.job.submit, row.job.start, row.job.end) == (
+            run.submit,
+            run.start,
+            run.end,
+        )
+        return row if is_same_span else row._replace(job=run)
 
     return list(map(with_verdict, rows))

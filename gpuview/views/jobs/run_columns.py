@@ -144,7 +144,7 @@ RUNS = Table(
         Column[JobRow](
             "eligible_wait_s",
             "In line",
-            help="From when it waited only for its turn to its start",
+            help="Time from becoming eligible to starting",
             value=lambda row: usage.eligible_wait_s(row.job),
             type=column_types.DURATION,
             label="Wait once eligible",
