@@ -7,6 +7,10 @@ BIN := $(VENV)/bin
 run: $(VENV)/.app
 	@$(BIN)/gpuview $(ARGS)
 
+# The tests that need no terminal and no subprocess.
+quick: $(VENV)/.test
+	$(BIN)/pytest -m 'not spawns' -n 2 $(addprefix tests/,analysis logs model monitor tables views) $(ARGS)
+
 # Many tests wait for a child or a timer, so four at once are quicker even on two cores.
 test: $(VENV)/.test
 	$(BIN)/pytest -m 'not lab and not vm' -n 4 --dist worksteal $(ARGS)

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from gpuview.model.xid import Xid
 
@@ -19,15 +19,11 @@ LONGEST_GAP_S = 120  # across a longer silence, nobody knows whether the GPU was
 
 Fault = Literal["lost", "hung", "forbidden"]
 
-# Upper bounds on real readings. Drivers and exporters report "no value" as numbers far above them.
-_CEILINGS = {
-    "util_pct": 100, "mem_used_bytes": 2**44, "mem_total_bytes": 2**44, "temp_c": 200,
-    "fan_pct": 250, "power_w": MOST_POWER_W, "power_limit_w": MOST_POWER_W,
-    "mem_active_pct": 100, "sm_active_pct": 100, "tensor_active_pct": 100, "dram_active_pct": 100,
-    "nvlink_bytes_per_s": 2**44, "pcie_gen": 16, "pcie_best_gen": 16, "pcie_width": 64,
-    "pcie_best_width": 64, "sm_clock_mhz": 20_000,
-}  # fmt: skip
-
+# A figure's annotation is the most that it can really be. Drivers and exporters report "no value"
+# as a number far above that.
+Percent = Annotated[float | None, 100]
+Bytes = Annotated[int | None, 2**44]
+Watts = Annotated[float | None, MOST_POWER_W]
 
 # The recovery action that the driver asks for, by NVML's code for it.
 RECOVERY_ACTIONS = {
@@ -170,29 +166,29 @@ class Gpu(NamedTuple):
     minor: int | None = None
     bus_id: str | None = None
     fault: Fault | None = None
-    util_pct: float | None = None
-    mem_used_bytes: int | None = None
-    mem_total_bytes: int | None = None
-    temp_c: float | None = None
-    fan_pct: float | None = None
-    power_w: float | None = None
-    power_limit_w: float | None = None
+    util_pct: Percent = None
+    mem_used_bytes: Bytes = None
+    mem_total_bytes: Bytes = None
+    temp_c: Annotated[float | None, 200] = None
+    fan_pct: Annotated[float | None, 250] = None
+    power_w: Watts = None
+    power_limit_w: Watts = None
     health: Health = Health()
     processes: tuple[GpuProcess, ...] | None = None
     holders: tuple[Holder, ...] | None = None  # where the source names jobs in place of processes
     slices: tuple["Gpu", ...] = ()
     trace: Trace = Trace()
     facts: tuple[tuple[str, str | None], ...] = ()  # the costly readings, only on request
-    mem_active_pct: float | None = None  # the share of time in which memory was read or written
-    sm_active_pct: float | None = None
-    tensor_active_pct: float | None = None
-    dram_active_pct: float | None = None  # the share of the memory bandwidth in use
-    nvlink_bytes_per_s: float | None = None  # in and out
-    pcie_gen: int | None = None
-    pcie_width: int | None = None
-    pcie_best_gen: int | None = None  # the highest that the card and its slot allow
-    pcie_best_width: int | None = None
-    sm_clock_mhz: float | None = None  # meaningful only under load
+    mem_active_pct: Percent = None  # the share of time in which memory was read or written
+    sm_active_pct: Percent = None
+    tensor_active_pct: Percent = None
+    dram_active_pct: Percent = None  # the share of the memory bandwidth in use
+    nvlink_bytes_per_s: Annotated[float | None, 2**44] = None  # in and out
+    pcie_gen: Annotated[int | None, 16] = None
+    pcie_width: Annotated[int | None, 64] = None
+    pcie_best_gen: Annotated[int | None, 16] = None  # the most that card and slot allow
+    pcie_best_width: Annotated[int | None, 64] = None
+    sm_clock_mhz: Annotated[float | None, 20_000] = None  # meaningful only under load
     xids: tuple[Xid, ...] = ()  # the oldest first
 
     @property
@@ -233,6 +229,13 @@ class Gpu(NamedTuple):
             mem_active_pct=self.mem_active_pct,
             sm_active_pct=self.sm_active_pct,
         )
+
+
+_CEILINGS: dict[str, float] = {
+    name: kind.__metadata__[0]
+    for name, kind in Gpu.__annotations__.items()
+    if hasattr(kind, "__metadata__")
+}
 
 
 @dataclass(frozen=True)

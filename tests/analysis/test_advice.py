@@ -112,11 +112,13 @@ def accounted(commands, monkeypatch, memory, *steps):
     ],
     ids=["srun", "the recorder", "a short srun", "a sleeping extern", "adopted ranks"],
 )
+@pytest.mark.spawns
 def test_usage_counts_only_if_steps_ran_on_every_node(commands, monkeypatch, step, is_whole):
     usage = accounted(commands, monkeypatch, MemoryAccounting(True, True), step).run.usage
     assert (usage.cpu_s, usage.mem_ceiling_bytes) == ((HOUR, 2 * GIB) if is_whole else (None, None))
 
 
+@pytest.mark.spawns
 def test_the_recorders_step_is_no_evidence(commands, monkeypatch):
     own = {"JobIDRaw": "1.1", "JobName": "gpuview", "State": "OUT_OF_MEMORY"}
     run, steps, _ = accounted(commands, monkeypatch, SAMPLED, {"JobIDRaw": "1.0"}, own)
@@ -143,6 +145,7 @@ def again(recorded, script="", tasks=None, **fields):
         ("sbatch -J two words -C a|b run.sh $(id) -x", "", ["--job-name=two words", "--constraint=a|b", "run.sh", "$(id)", "-x"]),
     ],
 )  # fmt: skip
+@pytest.mark.spawns
 def test_the_line_to_submit_again_gives_sbatch_its_words_and_the_shell_none(
     recorded, script, words
 ):
@@ -150,6 +153,7 @@ def test_the_line_to_submit_again_gives_sbatch_its_words_and_the_shell_none(
     assert subprocess.check_output(["sh", "-c", pasted], text=True).splitlines() == words
 
 
+@pytest.mark.spawns
 def test_a_line_that_is_wrapped_is_still_one_command():
     line = "printf '%s\\n' --partition=gpu --gres=gpu:a100:2 --cpus-per-task=4 run.sh"
     pasted = "\n".join(plain(each) for each in shell_lines(line, 30))

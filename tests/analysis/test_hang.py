@@ -35,6 +35,7 @@ def found(*arguments, **options):
         (1 / 3, SPINS, False, []), (0.5, SPINS, False, ["info stalled"]),
         (5, SPINS, False, ["info stalled"]), (5.5, SPINS, False, ["warn stalled"]),
         (15, SPINS, False, ["warn stalled"]), (15.5, SPINS, False, ["bad hung"]),
+        (10, RESTS, False, ["info stalled"]), (10.5, RESTS, False, ["warn stalled"]),
         (15.5, RESTS, False, ["bad hung"]),
         (0.9, SPINS, True, ["info stalled"]), (1.5, SPINS, True, ["warn stalled"]),
         (5, SPINS, True, ["warn stalled"]), (5.5, SPINS, True, ["bad hung"]),
@@ -108,6 +109,15 @@ def test_a_stalled_job_is_not_told_to_ask_for_fewer_gpus():
     assert found([fallen(12), fallen(12, RESTS, 1)], idle_s=[None, 12 * MINUTE]) == ["warn stalled"]
 
 
+def test_nor_is_a_job_whose_idle_gpus_worked_before():
+    (stopped,) = verdict([always(WORKS), fallen(20, RESTS, 1)], idle_s=[None, 20 * MINUTE]).findings
+    (unused,) = verdict([always(WORKS), always(RESTS, 1)], idle_s=[None, HOUR]).findings
+    assert "worked before" in stopped.advice and (stopped.next_size, unused.next_size.gpus) == (
+        None,
+        1,
+    )
+
+
 @pytest.mark.parametrize(
     ("to", "fields", "expected"),
     [
@@ -117,6 +127,7 @@ def test_a_stalled_job_is_not_told_to_ask_for_fewer_gpus():
         (SPINS, {"mem_active_pct": 2}, ["bad hung"]), (SPINS, {"mem_active_pct": 3}, ["warn hung"]),
         (SPINS, {"mem_active_pct": 10}, ["warn hung"]), (SPINS, {"mem_active_pct": 11}, []),
         ([(100, 120), (100, 138)], {}, ["bad hung"]), ([(100, 120), (100, 141)], {}, []),
+        ([(100, 285), (100, 285), (100, 295)], {}, ["bad hung"]),
         (SPINS, {"every_s": 1}, ["bad hung"]),
     ],
 )  # fmt: skip

@@ -56,6 +56,7 @@ def test_an_ordinary_line_stays_as_it_is(line):
 
 
 @pytest.mark.parametrize("form", ["--json", "--csv", "--color=never"])
+@pytest.mark.spawns
 def test_no_report_quotes_a_secret_from_a_log(tmp_path, form):
     secret = "hf_" + JUMBLE
     (log := tmp_path / "train.log").write_text(

@@ -247,6 +247,7 @@ def test_a_report_takes_no_part_of_a_history_for_the_whole():
 
 
 @pytest.mark.parametrize("source", declare_sources(Settings()), ids=lambda source: source.name)
+@pytest.mark.spawns
 def test_every_source_can_be_opened(source, nvml, commands):
     commands.replay_slurm()
     commands.replay_sge()
@@ -254,6 +255,7 @@ def test_every_source_can_be_opened(source, nvml, commands):
     assert callable(live_backend(settings).open_reader(source)) and not commands.calls()
 
 
+@pytest.mark.spawns
 def test_the_monitor_and_every_view_work_without_textual():
     imports = "import sys, gpuview.monitor.once, gpuview.views.catalogue, gpuview.reports.printing"
     subprocess.run(
@@ -304,6 +306,7 @@ def test_the_driver_is_let_go_during_a_pause_and_while_the_user_is_away(nvml, ho
     assert not is_held_after_a_poll()
 
 
+@pytest.mark.spawns
 def test_a_report_waits_for_a_driver_that_is_slow_to_start(nvml, monkeypatch):
     monkeypatch.setattr("gpuview.monitor.once.LOCAL_TIMEOUT_S", 0.1)
     nvml.write("h200", "delay = 1500 nvmlInit*")

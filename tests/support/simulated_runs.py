@@ -157,22 +157,25 @@ def judged(kind, seed):
         slurm_nodes=nodes_of(node(range(count), count)),
         **answers,
     )
-    return [each for each in state.jobs.find(held.key).findings if each.severity != "info"]
+    return state.jobs.find(held.key).findings
 
 
 def outcomes(name):
-    """How many runs are judged right, get another warning, are missed, or get a wrong 'bad'."""
+    """Counts the runs that are judged right, and the others by their first finding.
+
+    A note on a healthy job is no mistake, and one on a sick job is not enough.
+    """
     kind, first = KINDS[name], 1000 * list(KINDS).index(name)
     counts = Counter()
     for seed in range(first, first + RUNS_OF_A_KIND):
         found = judged(kind, seed)
-        if any(each.severity == "bad" and each.kind != kind.finding for each in found):
-            counts["wrongly bad"] += 1
-        elif kind.finding:
-            told = "stalled" if "stalled" in (named := {each.kind for each in found}) else "missed"
-            counts["right" if kind.finding in named else told] += 1
+        warned = {each.kind for each in found if each.severity != "info"}
+        is_wrongly_bad = any(each.severity == "bad" and each.kind != kind.finding for each in found)
+        is_right = kind.finding in warned if kind.finding else not warned
+        if is_right and not is_wrongly_bad:
+            counts["right"] += 1
         else:
-            counts[f"warned: {found[0].kind}" if found else "right"] += 1
+            counts[f"{found[0].severity} {found[0].kind}" if found else "nothing"] += 1
     return counts
 
 

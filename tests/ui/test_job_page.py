@@ -35,3 +35,13 @@ async def test_a_hung_job_is_marked_and_its_page_starts_with_the_verdict():
         assert ui.lines[3].startswith("✖") and "hung 40m" in ui.lines[3]
         await ui.press("enter")
         assert "It looks hung." in ui.lines[2] and "→ One rank" in ui.lines[5]
+
+
+async def test_t_narrows_the_graphs_and_comes_back_to_the_whole_run():
+    async with running(demo(Settings(tab="jobs")), wanted="finding:hung", size=(100, 50)) as ui:
+        await ui.press("enter", "t")
+        assert "its last 1h; t shows more" in ui.text
+        for _ in range(3):
+            if "its last" in ui.text:
+                await ui.press("t")
+        assert "its last" not in ui.text and "It looks hung." in ui.text

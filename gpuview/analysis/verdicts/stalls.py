@@ -19,6 +19,8 @@ from gpuview.model.units import MINUTE, mean
 STOPPED_PCT = 2
 LONGEST_GAP_S = 3 * MINUTE  # between two recent samples of one stall
 FLAT_SHARE = 0.15  # the largest spread of a spinning GPU's power, against its median
+NOISE_SHARE = 0.05
+LATEST_SAMPLES = 6
 # It takes so much earlier work, in two samples or more, to show that a GPU once did more.
 LEAST_WORK_S = 30
 LONGEST_KILL_S = MINUTE  # from the scheduler's first signal to the end of the run
@@ -76,7 +78,10 @@ def _low_power_w(gpu: Gpu, samples: Sequence[Sample]) -> float:
     powers = sorted(sample.power_w or 0 for sample in samples)
     working_w = powers[-2] if len(powers) > 1 else 0  # a single peak proves nothing
     fallen_w = FALLEN_POWER_SHARE * min(working_w, limit_w or working_w)
-    return max(LOW_POWER_SHARE * (limit_w or 0), fallen_w)
+    low_w = max(LOW_POWER_SHARE * (limit_w or 0), fallen_w)
+    # Where it draws just under that, its noise must not break the stall up.
+    lately_w = median([sample.power_w or 0 for sample in samples[-LATEST_SAMPLES:]] or [0])
+    return max(low_w, (1 + NOISE_SHARE) * lately_w) if lately_w <= low_w else low_w
 
 
 def _is_stalled(sample: Sample, low_power_w: float | None) -> bool:
@@ -88,7 +93,7 @@ def _is_stalled(sample: Sample, low_power_w: float | None) -> bool:
 
 def _last_unbroken(samples: Sequence[Sample], low_power_w: float | None) -> Iterator[Sample]:
     """Yields the samples backwards, as long as they are stalled and have no gap between them."""
-    usual_gap_s = median([b.time - a.time for a, b in pairwise(samples[-6:])] or [0])
+    usual_gap_s = median([b.time - a.time for a, b in pairwise(samples[-LATEST_SAMPLES:])] or [0])
     longest_gap_s = max(LONGEST_GAP_S, 2 * usual_gap_s)
     later = None
     for sample in reversed(samples):

@@ -48,6 +48,10 @@ class GpuLine(NamedTuple):
     hardware_slowdown: int | None = None
 
 
+# These figures are stored as they are read, under the same names.
+GPU_FIGURES = tuple(name for name in GpuLine._fields if name in Gpu._fields)
+
+
 class SampleLine(NamedTuple):
     time_s: float  # since the recording started, like every time in a recording
     cpu_s: float

@@ -201,14 +201,7 @@ def _recording(
 
 def _reading(gpu: Gpu, line: GpuLine) -> Gpu:
     return gpu._replace(
-        util_pct=line.util_pct,
         mem_used_bytes=_bytes(line.mem_mib),
-        power_w=line.power_w,
-        temp_c=line.temp_c,
-        mem_active_pct=line.mem_active_pct,
-        sm_active_pct=line.sm_active_pct,
-        tensor_active_pct=line.tensor_active_pct,
-        dram_active_pct=line.dram_active_pct,
         nvlink_bytes_per_s=_bytes(line.nvlink_mib_per_s),
         health=Health(
             thermal_slowdown=bool(line.thermal_slowdown),
@@ -218,10 +211,7 @@ def _reading(gpu: Gpu, line: GpuLine) -> Gpu:
             nvlinks_down=line.nvlinks_down,
             nvlink_new_errors=line.nvlink_new_errors,
         ),
-        pcie_gen=line.pcie_gen,
-        pcie_width=line.pcie_width,
-        pcie_best_gen=line.pcie_best_gen,
-        pcie_best_width=line.pcie_best_width,
+        **{name: getattr(line, name) for name in lines.GPU_FIGURES},
     ).without_impossible_figures()
 
 

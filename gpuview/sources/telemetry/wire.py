@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_type_hints
 
 from gpuview.model.gpu import Gpu, GpuProcess, Health, NodeReading
 from gpuview.model.process import HostReading, JobRef, Process
@@ -14,20 +14,19 @@ from gpuview.model.xid import Xid
 MARK = "gpuview_probe"
 VERSION = 1
 
-_GPU = {
-    "index": int, "slice_index": int, "uuid": str, "name": str, "minor": int, "bus_id": str,
-    "fault": str, "util_pct": float, "mem_used_bytes": int, "mem_total_bytes": int,
-    "temp_c": float, "fan_pct": float, "power_w": float, "power_limit_w": float,
-    "mem_active_pct": float, "sm_active_pct": float, "tensor_active_pct": float,
-    "dram_active_pct": float, "nvlink_bytes_per_s": float, "sm_clock_mhz": float,
-    "pcie_gen": int, "pcie_width": int, "pcie_best_gen": int, "pcie_best_width": int,
-}  # fmt: skip
-_HEALTH = {
-    "thermal_slowdown": bool, "hardware_slowdown": bool, "ecc_uncorrected": int,
-    "remapped_rows": int, "remap_pending": bool, "remap_failed": bool, "needs_reset": bool,
-    "underpowered": bool, "mig_is_empty": bool, "mig_pending": bool, "recovery_action": int,
-    "nvlinks_up": int, "nvlinks_down": int, "nvlink_new_errors": int, "failed_readings": str,
-}  # fmt: skip
+
+def _plain_fields(record: type) -> dict[str, type]:
+    """Returns the fields of a record that hold one number, text or flag, each with its type."""
+    return {
+        name: plain
+        for name, kind in get_type_hints(record).items()
+        for plain in (bool, int, float, str)
+        if kind in (plain, plain | None)
+    }
+
+
+_GPU = _plain_fields(Gpu) | {"fault": str}
+_HEALTH = _plain_fields(Health)
 _USE = {"pid": int, "kind": str, "mem_bytes": int, "sm_pct": float}
 _PROCESS = {
     "pid": int, "elapsed_s": float, "user": str, "command": str, "cpu_pct": float,

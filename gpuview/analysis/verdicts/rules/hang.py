@@ -137,7 +137,7 @@ def _while_it_runs(
     elif pattern.seconds >= _hung_after_s(pattern, bool(silence)) and not is_pausing(logs):
         yield _hung(job, pattern, silence, list(_doubts(job, pattern, silence, logs)))
     elif pattern.is_a_change or overdue:
-        is_suspicious = overdue or pattern.seconds >= ALL_SPINNING_AFTER_S
+        is_suspicious = overdue or pattern.seconds >= _hung_after_s(pattern, has_silent_log=True)
         yield Finding(
             "stalled",
             "warn" if is_suspicious and not is_pausing(logs) else "info",

@@ -43,6 +43,10 @@ def _idle_now(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
     else:
         message = f"It has left {len(unused)} of its {held} GPUs idle for {duration}."
         finding = _some_unused(job, len(unused), held, message, said)
+        stalls = (stall_of(gpu.reading, (job.start or 0) + gpu.step_s) for gpu in unused)
+        if any(stall and stall.has_fallen for stall in stalls):  # so it needs them
+            advice = "They worked before. Check that their processes are alive, and not stuck."
+            finding = finding._replace(advice=advice, next_size=None)
     yield _with_sites_rule(finding, times_s, rule)
 
 
