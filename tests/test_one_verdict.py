@@ -178,6 +178,12 @@ def test_every_kind_has_its_row_in_the_manual():
 
 
 def test_two_files_of_one_job_give_two_pages():
-    folder = Path(__file__).with_name("evidence")
-    printed = gpuview("why", folder / "hang-after-90s.json", folder / "hang-after-6m.json").stdout
+    printed = gpuview("why", SAVED / "hang-after-90s.json", SAVED / "hang-after-6m.json").stdout
     assert printed.count("Job 1 ") == 2 and "have stalled" in printed and "looks hung" in printed
+
+
+def test_light_work_with_no_log_gets_no_all_clear(tmp_path):
+    (evidence,) = from_json((SAVED / "tiny-kernels.json").read_bytes())
+    (tmp_path / "a").write_text(as_json([evidence._replace(logs=None)]))
+    page = gpuview("why", tmp_path / "a").stdout
+    assert "as in light work and in a hang" in page and "No GPU reading" not in page

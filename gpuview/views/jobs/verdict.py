@@ -13,7 +13,7 @@ from gpuview.model.finding import Finding, worst_trouble
 from gpuview.model.hostlist import compress, short_name
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.text import capitalised, plural
-from gpuview.model.units import format_duration, format_percent, format_time
+from gpuview.model.units import format_duration, format_percent, format_time, mean
 from gpuview.schedulers.dialects import DIALECTS, why_waiting
 from gpuview.tables import column_types
 from gpuview.text.cells import Cell, cell, join, plain, without_middle, wrap
@@ -112,7 +112,7 @@ def _all_clear(found: Examined) -> Cell:
     """Says of a running job with no findings how far that can be trusted."""
     row, evidence = found
     checked, _ = _checked_and_not(evidence)
-    pct = row.job.usage.gpu_util_pct
+    pct = mean(gpu.reading.util_pct for gpu in evidence.judged_gpus)
     if pct is not None and pct < evidence.idle_rule.below_pct:
         return cell("Its GPUs are unused now, but it is too early for a verdict.", "bold")
     if pct is not None and "hung" in (row.not_checked or ()):
@@ -140,7 +140,7 @@ def _running(found: Examined, context: RenderContext) -> Iterator[Cell]:
         yield from wrap(_all_clear(found), width)
         if signs := join([_signs_of_life(row), _not_checked(evidence)]):
             yield from indented(signs, width)
-    hint = how_to_get_a_reading(job, evidence.is_mine, context)
+    hint = () if evidence.has("gpus") else how_to_get_a_reading(job, evidence.is_mine, context)
     for note in filter(plain, (progress_in_words(row), hint)):
         yield from indented(note, width)
 
