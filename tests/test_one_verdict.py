@@ -162,6 +162,8 @@ def test_saved_evidence_opens_as_an_editor_saves_it(tmp_path, encoding):
         ('"gpuview_evidence":1', '"gpuview_evidence":2', "of version 2, which needs a newer gpuview"),
         ("}]}\n", "", "damaged or cut off"),
         ('"raw_id":"1",', "", "required field missing @ $[0].job.raw_id"),
+        ('{"gpuview_evidence"', '```json\n{"gpuview_evidence"', "damaged or cut off"),
+        ('"submit":1', '"submit":1000', "not in seconds"),
         ('"scheduler":"slurm"', '"scheduler":"lsf"', "unknown scheduler"),
         ('"power_limit_w":700.0', '"power_limit_w":NaN', "damaged"),
     ],

@@ -18,13 +18,14 @@ Write = Callable[[str, str, bool], str]  # takes a path, a text, and whether it 
 
 
 def is_evidence(path: str) -> bool:
-    """Returns whether the file begins as saved evidence does. Any other file is taken for a log."""
+    """Returns whether the file has the mark of saved evidence. Any other is taken for a log."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
-        head = file.read(KIB)
-    text = head.decode(json.detect_encoding(head), errors="replace")
-    return "".join(text.split()).startswith('{"gpuview_evidence"')
+        ends = file.read(KIB)
+        file.seek(max(0, os.path.getsize(path) - KIB))  # a tool may have put the keys in any order
+        ends += file.read(KIB)
+    return '"gpuview_evidence"' in ends.decode(json.detect_encoding(ends), errors="replace")
 
 
 def read_evidence(path: str) -> list[JobEvidence]:

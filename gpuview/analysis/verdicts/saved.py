@@ -28,6 +28,7 @@ from gpuview.schedulers.dialects import DIALECTS
 MARK = "gpuview_evidence"
 VERSION = 1
 LARGEST_NUMBER = 2**63
+LATEST_TIME = 2**35
 
 # These options may hold the job's environment, a command or any other text of its owner's.
 _PRIVATE_OPTIONS = ("export", "export-file", "wrap", "comment", "extra", "mail-user")
@@ -44,7 +45,7 @@ def from_json(data: bytes) -> list[JobEvidence]:
     try:
         document = json.loads(data)
         if (version := document[MARK]) != VERSION:
-            raise ValueError(f"it is of version {version}, which needs a newer gpuview")
+            raise ValueError(f"it is of version {version!r}, which needs a newer gpuview")
         jobs = _CONVERTER.structure(document["jobs"], list[JobEvidence])
     except cattrs.BaseValidationError as error:
         raise ValueError(f"it is damaged: {cattrs.transform_error(error)[0]}") from None
@@ -52,6 +53,9 @@ def from_json(data: bytes) -> list[JobEvidence]:
         raise ValueError(f"it is damaged or cut off: {error}") from None
     for evidence in jobs:
         JobId.parse(evidence.job.id)
+        job = evidence.job
+        if max(evidence.read_at, job.submit or 0, job.start or 0, job.end or 0) > LATEST_TIME:
+            raise ValueError("it is damaged: its times are not in seconds since 1970")
         if evidence.job.scheduler not in DIALECTS:
             raise ValueError(f"it names an unknown scheduler, '{evidence.job.scheduler}'")
     return jobs
