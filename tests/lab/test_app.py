@@ -145,7 +145,7 @@ def test_what_was_not_done_is_not_claimed():
         run("alice", "scancel", job_id)
         eventually(lambda: squeue(job_id) == "CANCELLED")
         terminal.send("y")
-        terminal.sees("had already ended")
+        terminal.sees("has ended meanwhile, and was not cancelled")
 
 
 def test_the_log_of_an_array_task_and_of_a_file_that_is_closed_to_me():
