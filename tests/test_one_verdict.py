@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuview import cli
-from gpuview.analysis.verdicts.judge import RULES
+from gpuview.analysis.verdicts.judge import RULES, parts_for
 from gpuview.analysis.verdicts.saved import as_json, from_json
 from tests.support.app import demo
 from tests.support.cases import Case
@@ -189,3 +189,12 @@ def test_light_work_with_no_log_gets_no_all_clear(tmp_path):
     (tmp_path / "a").write_text(as_json([evidence._replace(logs=None)]))
     page = gpuview("why", tmp_path / "a").stdout
     assert "as in light work and in a hang" in page and "No GPU reading" not in page
+
+
+def test_a_filter_fetches_only_what_its_kinds_need():
+    assert parts_for(["silent"]) == {"logs"} and parts_for(["hung"]) == {"gpus", "logs"}
+    assert parts_for(["bad"]) == parts_for(["*oom"]) == {"gpus", "logs", "host", "steps", "nodes"}
+
+
+def test_a_failure_with_no_cause_has_none(commands):
+    assert Case(commands, runs=[failed("6")]).report("why 6").figures("cause") == [(None,)]

@@ -3,6 +3,7 @@
 import re
 from functools import cache, partial
 
+from gpuview.logs.patterns import bounded
 from gpuview.model.log_scan import Cause
 
 # Only lines with one of these words are looked at. A test checks that every example has one.
@@ -10,7 +11,8 @@ KEYWORDS = (
     "error", "exception", "traceback", "fail", "kill", "memory", "fault", "not found", "no such",
     "no space", "quota", "nan", "finite", "abort", "cancel", "interrupt", "timeout", "timed out",
     "terminat", "denied", "dumped", "xid", "nccl warn", "exit", "unable", "fallen", "mismatch",
-    "fatal", "could not", "not enough", "loaded runtime",
+    "fatal", "could not", "not enough", "loaded runtime", "duplicate gpu", "signal", "sigsegv",
+    "illegal instruction",
 )  # fmt: skip
 
 TIME_LIMIT = Cause(
@@ -18,7 +20,7 @@ TIME_LIMIT = Cause(
     "time limit",
     "reached the time limit",
     "Ask for more time, or save checkpoints and resume.",
-    r"CANCELLED AT \S+ DUE TO TIME LIMIT",
+    r"CANCELLED AT \S+ DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT",
     "stop",
 )
 PREEMPTED = Cause(
@@ -46,7 +48,8 @@ OOM_KILL = Cause(
     "ran out of host memory",
     "Ask for more memory, or use fewer data loader workers.",
     r"Detected \d+ oom[-_]kill|srun: error: .* Out Of Memory|[Ee]xceeded (job|step) memory limit"
-    r"|exceeded memory limit|Out of memory: Kill(ed)? process",
+    r"|exceeded (its )?memory (limit|quota)|Out of memory: Kill(ed)? process"
+    r"|job killed: v?mem|TERM_MEMLIMIT|OOM killer terminated",
 )
 HARDWARE = Cause(
     "hardware",
@@ -65,7 +68,8 @@ NAN_LOSS = Cause(
     "Lower the learning rate, clip the gradients, or use bf16 in place of fp16.",
     r"(?i:\bloss\b.{0,24}\b(is|became|was|went|got|being) (a )?"
     r"(nan|inf(inite)?|non-finite|not finite)\b"
-    r"|\b(nan|non-finite)( or inf|/inf)?( values?)?( \w+){0,3} (loss|gradients?|grad norm)\b)"
+    r"|\b(nan|non-finite)( or inf|/inf)?( values?)?( \w+){0,3} (loss|gradients?|grad norm)\b"
+    r"(?!( \w+)? ?[:=] ?(\d|false)))"
     r"|loss scale already at minimum|Minimum loss scale reached|returned nan values"
     r"|FloatingPointError.*nan|for gradients from .* is non-finite|Tensor had NaN values",
 )
@@ -77,7 +81,8 @@ LOG_NOT_OPENED = Cause(
     "Check that the folders of its --output and --error exist on the compute nodes, "
     "and that you can write there.",
 )
-EXCEPTION = Cause("exception", "exception", "raised an exception", "Its traceback shows where.")
+EXCEPTION = Cause("exception", "exception", "raised an exception", "")
+ERROR_MESSAGE = Cause("exception", "error", "stopped with an error", "")
 
 _gpu_oom = partial(Cause, "gpu-oom", "GPU OOM", "ran out of GPU memory")
 _shared_memory = partial(
@@ -93,6 +98,20 @@ _missing_file = partial(
     "file missing",
     "did not find a file",
     "Check the path, and that the compute nodes can see it.",
+)
+_permission = partial(
+    Cause,
+    "permission",
+    "permission denied",
+    "lacked the permission for a file",
+    "Check the file's owner and mode; a script needs chmod +x.",
+)
+_usage = partial(
+    Cause,
+    "usage",
+    "wrong arguments",
+    "gave a program wrong arguments",
+    "Correct the command line in the job's script.",
 )
 _environment = partial(Cause, "environment")
 _collective = partial(Cause, "collective", part="echo")
@@ -111,10 +130,18 @@ CRASH = Cause(
     "crashed in native code",
     "PYTHONFAULTHANDLER=1 shows where; suspect a compiled extension.",
     r"(^|: |\d \(?)(Segmentation fault|Illegal instruction|Bus error|Floating point exception)"
-    r"|SIGSEGV"
-    r"|(exitcode ?:|return code =|with code) -(4|7|8|11)\b|signal SIG(ILL|BUS|FPE)"
-    r"|double free or corruption|free\(\): invalid",
+    r"|SIGSEGV|(?i:(with|on|by|received|caught) signal:? \(?(4|7|8|11)\b)|Signal: SIG(ILL|BUS|FPE)"
+    r"|signal SIG(ILL|BUS|FPE)|stack smashing detected|\*\*\* caught (segfault|bus error)"
+    r"|(exitcode ?:|return code =|with code) -(4|7|8|11)\b"
+    r"|double free or corruption|(free|malloc|munmap_chunk)\(\): (invalid|corrupted)",
     "symptom",
+)
+COLLECTIVE_TIMEOUT = _collective(
+    "collective timeout",
+    "timed out waiting for a rank",
+    "A rank hung or fell behind; TORCH_DISTRIBUTED_DEBUG=DETAIL shows which.",
+    r"[Ww]atchdog caught collective|Timed out waiting \d+ ?ms for|watchdog got stuck"
+    r"|monitoredBarrier|heartbeat timeout",
 )
 
 CAUSES = (
@@ -143,6 +170,7 @@ CAUSES = (
         r"(?i:(CUDA|HIP)\b.{0,40}out of memory)|torch\.(cuda\.)?OutOfMemoryError"
         r"|OOM when allocating"
         r"|CUDA_ERROR_OUT_OF_MEMORY|(CUBLAS|CUDNN|CUSOLVER)_STATUS_ALLOC_FAILED"
+        r"|hipErrorOutOfMemory|cuMemAlloc.*(?i:out of memory)|GPUassert: out of memory"
         r"|cudaErrorMemoryAlloc|(?i:RESOURCE.EXHAUSTED: .*(memory|allocate))|ResourceExhaustedError"
         r"|cupy\.cuda\.memory\.OutOfMemoryError",
     ),
@@ -169,7 +197,7 @@ CAUSES = (
         "file system error",
         "met a file system error",
         "Run it again; tell the admins if it happens again.",
-        r"Stale (NFS )?file handle|Input/output error|Read-only file system"
+        r"Stale (NFS )?file handle|^(?!.*UCX).{0,999}Input/output error|Read-only file system"
         r"|Cannot send after transport endpoint shutdown",
     ),
     Cause(
@@ -185,7 +213,8 @@ CAUSES = (
         "crashed in a GPU kernel",
         "CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer shows where.",
         r"illegal (memory access|instruction) was encountered|unspecified launch failure"
-        r"|CUDA error: misaligned address|CUDA_ERROR_(ILLEGAL_ADDRESS|LAUNCH_FAILED)",
+        r"|CUDA error: misaligned address|CUDA_ERROR_(ILLEGAL_ADDRESS|LAUNCH_FAILED)"
+        r"|Memory access fault by GPU|Illegal address during kernel execution",
     ),
     NAN_LOSS,
     _environment(
@@ -205,7 +234,7 @@ CAUSES = (
     ),
     _environment(
         "version mismatch",
-        "met versions that do not match",
+        "found library or driver versions that do not match",
         "Use a build that suits this GPU, its driver and the other libraries.",
         r"no kernel image is available|driver version is insufficient|NVIDIA driver .* too old"
         r"|Driver/library version mismatch|undefined symbol|version `\w+_[\d.]+' not found"
@@ -241,24 +270,20 @@ CAUSES = (
         r"|conda: error: .*invalid choice: 'activate'",
         is_minor=True,
     ),
+    _environment(
+        "container failed",
+        "could not start its container",
+        "Check the image's path and its bind mounts, or pull the image again.",
+        r"FATAL: .*(container|image|\.sif)|pyxis: (failed|couldn't|container start failed)",
+    ),
     COMMAND_MISSING,
     _missing_file(r"FileNotFoundError|\[Errno 2\]|errors_impl\.NotFoundError"),
     _missing_file(r": No such file or directory$|mount source .* doesn't exist", is_minor=True),
-    Cause(
-        "permission",
-        "permission denied",
-        "lacked the permission for a file",
-        "Check the file's owner and mode; a script needs chmod +x.",
-        r": Permission denied$|^PermissionError\(",
-        is_minor=True,
-    ),
-    Cause(
-        "usage",
-        "wrong arguments",
-        "gave a program wrong arguments",
-        "Correct the command line in the job's script.",
+    _permission(r": Permission denied$|^PermissionError\(", is_minor=True),
+    _usage(
         r"^\S+: error: (unrecognized arguments|the following arguments|argument -)"
-        r"|^Could not override '|not used by the HfArgumentParser|not enough slots available",
+        r"|^Could not override '|not used by the HfArgumentParser|not enough slots available"
+        r"|^s(run|batch): (error: (Unable to (create (job )?step|allocate)|[Ii]nvalid)|fatal: )",
     ),
     _environment(
         "MPI not started",
@@ -282,7 +307,8 @@ CAUSES = (
         "Ask for more memory, or use fewer data loader workers.",
         r"failed \(exitcode: -9\)|(return code =|with code) -9\b"
         r"|(with|signal) (<Signals\.)?SIGKILL\b(?<!closing signal SIGKILL)(?<!via signal SIGKILL)"
-        r"|by signal: Killed|\d+ Killed  |^Killed$|exited on signal 9",
+        r"|by signal: Killed|\d Killed  (?! *nvidia-smi)|^Killed$|exited on signal 9"
+        r"|task \d+: Killed",
         "symptom",
     ),
     # What the other ranks report after one has failed.
@@ -294,19 +320,14 @@ CAUSES = (
         r"|Timed out (initializing process group|after \d+ seconds waiting for clients)"
         r"|Socket Timeout|DEADLINE_EXCEEDED",
     ),
-    _collective(
-        "collective timeout",
-        "timed out waiting for a rank",
-        "A rank hung or fell behind; TORCH_DISTRIBUTED_DEBUG=DETAIL shows which.",
-        r"[Ww]atchdog caught collective|Timed out waiting \d+ ?ms for|watchdog got stuck"
-        r"|monitoredBarrier|heartbeat timeout",
-    ),
+    COLLECTIVE_TIMEOUT,
     _collective(
         "ranks lost touch",
         "lost the connection between ranks",
         "A rank died, or the network failed; NCCL_DEBUG=INFO tells more.",
         r"NCCL error|nccl(System|Remote|Internal|UnhandledCuda)Error|NCCL communicator was aborted"
         r"|Dist(Backend|Network)Error:|Connection (closed|reset) by (remote )?peer"
+        r"|mca_btl_tcp_frag_\w+: \w+ (error|failed)|ORTE has lost communication"
         r"|NET/IB ?: Got completion|[Cc]oordination service|HorovodInternalError",
     ),
     _shutdown(
@@ -316,27 +337,108 @@ CAUSES = (
         r"|\b(BrokenPipeError|ConnectionResetError)\b|^\s*traceback : "
     ),
     Cause(
-        "exception",
-        "fatal error",
-        "reported a fatal error",
-        "",
-        r"^(FATAL|Fatal error|fatal error)\b",
-    ),
-    Cause(
         "crash",
         "aborted",
         "aborted in native code",
         "The lines before this one may say why.",
-        r"Aborted +\(core dumped\)|Fatal Python error|^\s*what\(\): ",
+        r"Aborted +\(core dumped\)|\d Aborted  |: Aborted$|Fatal Python error|^\s*what\(\): "
+        r"|(?i:(on|by) signal:? 6\b)",
         "echo",
+    ),
+)
+
+_exception = partial(Cause, EXCEPTION.kind)
+
+# These words say more of an exception or an error message. In any other line they prove nothing.
+REFINEMENTS = (
+    _exception(
+        "state_dict differs",
+        "loaded weights that do not fit its model",
+        "Build the model as it was when the checkpoint was saved, or load the matching checkpoint.",
+        r"in loading state_dict|loaded state dict (contains|has)",
+    ),
+    _exception(
+        "corrupt checkpoint",
+        "read a checkpoint that is damaged or cut off",
+        "Resume from the one before it. Save under another name and then rename, to avoid this.",
+        r"PytorchStreamReader failed|UnpicklingError: (invalid load key|pickle data was truncated)"
+        r"|EOFError: Ran out of input|Error while deserializing header",
+    ),
+    _exception(
+        "two devices",
+        "mixed tensors that are on different devices",
+        "Move the inputs and the model to the same device, with .to(device).",
+        r"tensors to be on the same device|Input type .* and weight type .*cuda"
+        r"|Input type \(torch.cuda.* and weight type \(torch.[A-Z]",
+    ),
+    _exception(
+        "shapes differ",
+        "met tensors whose shapes do not match",
+        "Print the shapes at that line, and compare them with the layer's sizes.",
+        r"shapes cannot be multiplied|must match the size of tensor|is invalid for input of size"
+        r"|Sizes of tensors must match|could not be broadcast|[Ii]ncompatible shapes"
+        r"|expects each tensor to be equal size|to match target batch_size|cannot reshape array",
+    ),
+    CANCELLED._replace(what="was interrupted", pattern=r"^KeyboardInterrupt", part="cause"),
+    Cause(
+        "crash",
+        "MPI_Abort",
+        "called MPI_Abort, and did not say why",
+        "Look in the program's own output files for its reason.",
+        r"MPI_ABORT was invoked|called MPI_Abort",
+    ),
+    _gpu_oom(
+        "Use a smaller problem, or GPUs with more memory.",
+        r"(?i:(cuda|gpu|device|accelerator).*(out of memory|alloc\w* fail|insufficient memory))",
+    ),
+    OOM_KILL._replace(
+        advice="Ask for more memory, or give the program a smaller problem.",
+        pattern=r"(?i:out of memory|(not enough|insufficient( virtual)?) memory|OutOfMemory"
+        r"|(cannot|could not|failed to|unable to) allocate|allocation would exceed)",
+    ),
+    Cause(
+        "disk",
+        "write failed",
+        "could not write a file",
+        "Check your quota and the free space there.",
+        r"(?i:error (while )?writing|write error|failed to write)",
+    ),
+    _environment(
+        "package missing",
+        "could not load a package",
+        "Activate the right environment in the job's script, or install the package.",
+        r"no package called|Package \w+ .*not (found|installed)|Can't locate \S+ in @INC"
+        r"|NoClassDefFoundError|ClassNotFoundException|package or namespace load failed"
+        r"|DistributionNotFound",
+    ),
+    COMMAND_MISSING._replace(pattern=r"execvp error|unable to (launch|find) the specified"),
+    _missing_file(
+        r"(?i:no such file|(file|directory|folder|path)\b.*(not found|does ?n[o']t exist)"
+        r"|(cannot|can't|could ?not|couldn't|unable to|failed to) (open|find|locate)\b"
+        r"( \w+){0,3} ?(file|directory|\W?[\w.-]*/)|FileNotFound|error opening"
+        r"|non-existent dir|invalid path)"
+    ),
+    _permission(r"(?i:permission denied)"),
+    _usage(
+        r"(?i:^\W*usage: |(invalid|unknown|unrecogni[sz]ed|illegal) (command.line )?(option|flag)"
+        r"|command.line (argument|option))",
     ),
 )
 
 
 @cache
-def _patterns() -> list[tuple[re.Pattern[str], Cause]]:
-    return [(re.compile(cause.pattern), cause) for cause in CAUSES]
+def _patterns(causes: tuple[Cause, ...]) -> list[tuple[re.Pattern[str], Cause]]:
+    return [(bounded(cause.pattern), cause) for cause in causes]
+
+
+def _first_match(causes: tuple[Cause, ...], text: str) -> Cause | None:
+    return next((cause for pattern, cause in _patterns(causes) if pattern.search(text)), None)
 
 
 def cause_of(line: str) -> Cause | None:
-    return next((cause for pattern, cause in _patterns() if pattern.search(line)), None)
+    return _first_match(CAUSES, line)
+
+
+def refined(vague: Cause, text: str) -> Cause:
+    """Returns what the words of a known error tell of its cause, or else the vague one."""
+    return _first_match(REFINEMENTS, text) or vague

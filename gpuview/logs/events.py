@@ -3,30 +3,33 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gpuview.logs.causes import EXCEPTION, KEYWORDS, cause_of
-from gpuview.logs.lines import Block, Line
+from gpuview.logs.causes import EXCEPTION, KEYWORDS, cause_of, refined
+from gpuview.logs.lines import TRACEBACK, Block, Line
+from gpuview.logs.patterns import bounded
+from gpuview.logs.places import place_in
 from gpuview.model.log_scan import Cause, LogEvent, Weight
 
 LONGEST_TRACEBACK = 600  # lines, with those that other ranks wrote meanwhile
 LINES_BEFORE = 3  # lines of context for an event that has no traceback
 MOST_CANDIDATES = 400  # lines that are examined in one block
 
-_TRACEBACK = "Traceback (most recent call last)"
-_EXCEPTION = re.compile(r"(?:[A-Za-z_]\w*\.)*([A-Za-z_]\w*)(?:\(\w+\))?(?:: |:?$)")
-_TOP_FRAME = re.compile(r"in (<module>|_run_module_as_main|_bootstrap\w*|_wrap|_worker_loop)$")
-_FRAME = re.compile(r'\s*File "|.*:\d+: \w*Warning')
-_QUOTED = re.compile(r'"[^"]*"|\[[^\]]*,[^\]]*\]')
-_CHAINED = re.compile("During handling of the above|The above exception was the direct")
-_IGNORED = re.compile("Exception ignored|Logging error|Error in atexit")
-_GOES_ON = re.compile(
+_EXCEPTION = bounded(r"(?:[A-Za-z_]\w*\.)*([A-Za-z_]\w*)(?:\(\w+\))?(?:: |:?$)")
+_TOP_FRAME = bounded(r"in (<module>|_run_module_as_main|_bootstrap\w*|_wrap|_worker_loop)$")
+_FRAME = bounded(r'\s*File "|.*:\d+: \w*Warning')
+_FIGURE = bounded(r"[\w.]+: +[-+]?[\d.]+(e[-+]?\d+)?\b")  # such as 'MeanSquaredError: 0.01'
+_CLEAN_UP = bounded(r"(rm|rmdir): |.*: kill: ")
+_QUOTED = bounded(r'"[^"]*"|\[[^\]]*,[^\]]*\]')
+_CHAINED = bounded("During handling of the above|The above exception was the direct")
+IGNORED = bounded("Exception ignored|Logging error|Error in atexit")
+_GOES_ON = bounded(
     r"\b(retry|retrying|skip(ping|ped)?|ignor(ing|ed)|continuing|going on|fall(ing|s)? back"
     r"|reducing|trying (again|with|batch)|recovered)\b",
     re.IGNORECASE,
 )
-_WARNING = re.compile(r"\b(WARN(ING)?|INFO|DEBUG)\b|[Ww]arning\b|(^|\[)[WI]\d{3,4} |\d: [WI] ")
-_NATIVE_DEATH = re.compile(r"terminated with exception|what\(\): |Assertion .* failed")
-_RANK = re.compile(r"\bRank (\d{1,6})\]|\bprocess (\d{1,2}) terminated")
-_SPAWNED_RANK = re.compile(r"-- Process (\d{1,2}) terminated")
+_WARNING = bounded(r"\b(WARN(ING)?|INFO|DEBUG)\b|[Ww]arning\b|(^|\[)[WI]\d{3,4} |\d: [WI] ")
+_NATIVE_DEATH = bounded(r"terminated with exception|what\(\): |Assertion .* failed")
+_RANK = bounded(r"\bRank (\d{1,6})\]|\bprocess (\d{1,2}) terminated")
+_SPAWNED_RANK = bounded(r"-- Process (\d{1,2}) terminated")
 
 
 def events_in(block: Block, span: range, lines_after: int) -> Iterator[tuple[int, LogEvent]]:
@@ -38,7 +41,7 @@ def events_in(block: Block, span: range, lines_after: int) -> Iterator[tuple[int
     half = MOST_CANDIDATES // 2
     places = {*candidates[:half], *candidates[-half:]}
     # An exception's name may have none of the keywords.
-    places.update([_end_of_traceback(block, at) for at in places if _TRACEBACK in block.text(at)])
+    places.update([_end_of_traceback(block, at) for at in places if TRACEBACK in block.text(at)])
     for at in sorted(places):
         if event := _event(block, at):
             yield at, event._replace(lines_after=lines_after + len(block) - 1 - at)
@@ -49,8 +52,9 @@ def _event(block: Block, at: int) -> LogEvent | None:
     name = _EXCEPTION.match(line.message)
     header = _start_of_traceback(block, at) if name else None
     is_exception = bool(name and (header is not None or name[1].endswith(("Error", "Exception"))))
+    is_exception &= header is not None or not _FIGURE.match(line.message)
     cause = cause_of(line.message) or (EXCEPTION if is_exception else None)
-    if not cause or _is_source_code(block, at):
+    if not cause or _is_source_code(block, at) or _CLEAN_UP.match(line.message):
         return None
     if header is None:
         weight = _weight_of_line(line, cause, is_exception)
@@ -58,21 +62,21 @@ def _event(block: Block, at: int) -> LogEvent | None:
         weight = _weight_of_traceback(block, header, at, cause)
     if not weight:
         return None
-    leading = _same_writer(
-        block, line, range(max(0, at - LINES_BEFORE) if header is None else header, at)
-    )
+    first = max(0, at - LINES_BEFORE) if header is None else header
+    leading = [each for _, each in _same_writer(block, line, range(first, at))]
     introduction = "" if header is None else block.text(max(0, header - 1))
     in_text = _RANK.search(line.message) or _SPAWNED_RANK.search(introduction)
     rank = line.rank or (in_text and in_text[in_text.lastindex or 0])
     return LogEvent(
-        cause,
+        refined(cause, line.message) if cause is EXCEPTION else cause,
         line.text,
         weight,
         lines_after=0,
-        traceback=tuple(each.text for _, each in leading),
+        traceback=tuple(each.text for each in leading),
         exception=name[1] if name and is_exception else None,
         rank=int(rank) if rank else None,
         node=line.host,
+        place=None if header is None else place_in(each.message for each in reversed(leading)),
     )
 
 
@@ -89,7 +93,7 @@ def _start_of_traceback(block: Block, end: int) -> int | None:
     """
     strays = 0
     for at, line in _same_writer(block, block.line(end), range(end - 1, -1, -1)):
-        if _TRACEBACK in line.message:
+        if TRACEBACK in line.message:
             return at
         is_other_end = _EXCEPTION.match(line.message) or at == end - 1
         if not line.is_indented and (is_other_end or (strays := strays + 1) > 3):
@@ -131,11 +135,12 @@ def _weight_of_traceback(block: Block, header: int, end: int, cause: Cause) -> W
     preamble = block.text(max(0, header - 1)) + block.text(header)
     following = _same_writer(block, line, range(end + 1, min(end + 12, len(block))))
     after = [each.message for _, each in following]
-    if _IGNORED.search(preamble):
+    if IGNORED.search(preamble):
         return None
     if cause is EXCEPTION and any(map(_CHAINED.search, after[:1])):
         return "minor"  # the program turned it into the chained exception that follows
-    if line.rank:  # PyTorch gives this prefix only to an uncaught exception
+    # PyTorch gives that prefix, and Hydra that footer, only to an uncaught exception.
+    if line.rank or any("HYDRA_FULL_ERROR" in text for text in after):
         return "fatal"
     if line.level or "ERROR" in preamble or any(map(_GOES_ON.search, after[:1])):
         return "minor"

@@ -4,14 +4,15 @@ It is told apart from other ranks' reactions, from the shutdown, and from errors
 survived.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from gpuview.logs.causes import EXCEPTION, OOM_KILL, UNEXPLAINED
+from gpuview.logs.causes import EXCEPTION, OOM_KILL, UNEXPLAINED, cause_of
 from gpuview.logs.events import events_in
+from gpuview.logs.last_error import last_error, tells_of_finishing, went_on
 from gpuview.logs.lines import Block, parse_line
+from gpuview.logs.patterns import bounded
 from gpuview.logs.progress import last_advance
 from gpuview.model.hostlist import ranges
 from gpuview.model.log_scan import LogEvent
@@ -20,13 +21,14 @@ NEAR_LINES = 120  # room for a long message, or for a site's summary of the job
 CONTEXT_LINES = 400
 MOST_EVENTS = 2000
 
-_LAUNCHER_ENDS = re.compile("ChildFailedError|exits with return code")
-_FAILED_EXIT = re.compile(r"Exited with exit code|failed \(exitcode|exits with return code")
-_TORCHRUN_FAILURE = re.compile(
+_FIGURES = bounded(r"\d|\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun) \w{3} +")
+_LAUNCHER_ENDS = bounded("ChildFailedError|exits with return code")
+_FAILED_EXIT = bounded(r"Exited with exit code|failed \(exitcode|exits with return code")
+_TORCHRUN_FAILURE = bounded(
     r"host +: (?P<host>\S+)\n.*rank +: (?P<rank>\d{1,6}) .*\n.*exitcode.*\(pid: (?P<pid>\d+)"
 )
-_SRUN_FAILURE = re.compile(r"srun: error: ([\w.-]+): tasks? (\d[\d,-]{0,200}):")
-_HOST_IN_LINE = re.compile(r"([\w.-]+):\d+:\d+ \[\d+\] |slurmstepd-([\w.-]+):| ON (\S+) CANCELLED")
+_SRUN_FAILURE = bounded(r"srun: error: ([\w.-]+): tasks? (\d[\d,-]{0,200}):")
+_HOST_IN_LINE = bounded(r"([\w.-]+):\d+:\d+ \[\d+\] |slurmstepd-([\w.-]+):| ON (\S+) CANCELLED")
 
 
 class Ending(NamedTuple):
@@ -35,34 +37,86 @@ class Ending(NamedTuple):
     is_settled: bool = True  # False if more of the log might have changed the answer
 
 
-def ending_of(blocks: Iterable[Block], has_failed: bool) -> Ending:
+class _End(NamedTuple):
+    """The last block of a log."""
+
+    block: Block
+    start: int  # the line from which the program made no more progress
+    text: str  # its last lines
+
+    def went_on(self, event: LogEvent) -> bool:
+        at = len(self.block) - 1 - event.lines_after
+        return at < 0 or went_on(self.block, at)
+
+    def had_finished(self, event: LogEvent) -> bool:
+        """Returns whether the line before the event says that the program's work is done."""
+        at = len(self.block) - 2 - event.lines_after
+        return at >= 0 and tells_of_finishing(self.block.line(at).message)
+
+
+def ending_of(blocks: Iterable[Block], has_failed: bool, first_line: str = "") -> Ending:
     """Returns the log's first failure, and the event with which the scheduler stopped the job.
 
-    The blocks come from the end of the log backwards, and are read only as far as needed.
+    The blocks come from the end of the log backwards, and are read only as far as needed. Where
+    the log's first line comes again, another run may have begun.
     """
     final: list[LogEvent] = []  # the events since the program last made progress
     outlived: list[LogEvent] = []  # the events before that progress
     lines_after = 0
     found_progress = False
-    last_text = None
+    end = _End(Block(b""), 0, "")
     for block in blocks:
-        last_text = last_text or _text(block, len(block) - CONTEXT_LINES)
         start = len(block)
         if not found_progress:
             advance = last_advance(block)
             found_progress = advance is not None
             start = advance or 0
-            final[:0] = _located_events(block, range(start, len(block)), lines_after, last_text)
+            if not lines_after:
+                end = _End(block, start, _text(block, len(block) - CONTEXT_LINES))
+            final[:0] = _located_events(block, range(start, len(block)), lines_after, end.text)
             del final[MOST_EVENTS : -MOST_EVENTS or None]
+            if not lines_after and (restart := _start_of_last_run(block, final, first_line)):
+                final = [event for event in final if event.lines_after < len(block) - restart]
+                return _ending(final, has_failed, end._replace(start=restart))
         if found_progress:
             if _is_explained(final, has_failed):
-                return Ending(_first_failure(final, has_failed), _stop(final))
-            outlived[:0] = _located_events(block, range(start), lines_after, last_text)
+                return _ending(final, has_failed, end)
+            outlived[:0] = _located_events(block, range(start), lines_after, end.text)
             del outlived[MOST_EVENTS:]
             if death := _earlier_death(outlived, final):
                 return Ending(death)
         lines_after += len(block)
-    return Ending(_first_failure(final, has_failed), _stop(final), is_settled=False)
+    return _ending(final, has_failed, end)._replace(is_settled=False)
+
+
+def _start_of_last_run(block: Block, events: Sequence[LogEvent], first_line: str) -> int | None:
+    """Returns where the log's first line comes again after an earlier run's end, if it does.
+
+    After a mere error that may be a slow rank, so no other event may follow then.
+    """
+    ends = [event for event in events if event.cause.part == "stop"][:1]
+    ends = ends or [event for event in events[-1:] if event.weight == "fatal"]
+    if not ends or cause_of(first_line):
+        return None
+    shape = _FIGURES.sub("", first_line)
+    after = range(len(block) - 1, len(block) - 1 - ends[0].lines_after, -1)
+    return next((at for at in after if shape and _FIGURES.sub("", block.text(at)) == shape), None)
+
+
+def _ending(final: Sequence[LogEvent], has_failed: bool, end: _End) -> Ending:
+    """Falls back on the last message that reads like an error, where no known cause is sure."""
+    known = _first_failure(final, has_failed, end)
+    stop = _stop(final)
+    is_vague = not known or known.cause is UNEXPLAINED or known.cause.kind == "missing-file"
+    if stop or not is_vague or (known and known.weight != "minor"):
+        return Ending(known, stop)
+    last = last_error(end.block, end.start, has_failed or any(map(_shows_failure, final)))
+    if known and last and known.cause is not UNEXPLAINED:
+        # A file is often missing only because an earlier command has failed.
+        is_earlier = not last.is_guess and last.lines_after > known.lines_after
+        return Ending(last if is_earlier else known)
+    is_after_its_work = last and last.is_guess and not has_failed and end.had_finished(last)
+    return Ending(known if is_after_its_work else last or known)
 
 
 def _stop(events: Sequence[LogEvent]) -> LogEvent | None:
@@ -84,23 +138,25 @@ def _is_explained(final: Sequence[LogEvent], has_failed: bool) -> bool:
     return not has_failed or any(map(_is_serious, final)) or _stop(final) is not None
 
 
-def _may_be_harmless(event: LogEvent) -> bool:
-    """Returns whether the program may have caught this error, since it wrote more afterwards.
+def _may_be_harmless(event: LogEvent, end: _End) -> bool:
+    """Returns whether the program may have caught this error, or had done its work before it.
 
-    Only common errors count: a program seldom survives running out of memory or disk space.
+    Only common errors can be caught: a program seldom survives running out of memory or disk space.
     """
+    if event.weight == "minor" or event.cause.kind == OOM_KILL.kind:
+        return event.cause is not OOM_KILL and not event.exception and end.had_finished(event)
     is_common = event.cause.kind in (EXCEPTION.kind, "missing-file", "environment")
-    return is_common and event.weight == "error" and event.lines_after > 0
+    return is_common and event.weight == "error" and end.went_on(event)
 
 
-def _first_failure(final: Sequence[LogEvent], has_failed: bool) -> LogEvent | None:
+def _first_failure(final: Sequence[LogEvent], has_failed: bool, end: _End) -> LogEvent | None:
     # The scheduler reports an out-of-memory kill last, after all that followed from it.
     if kill := next((event for event in final if event.cause is OOM_KILL), None):
         return kill
     events = list(takewhile(lambda event: event.cause.part != "stop", final))
-    has_failed = has_failed or any(map(_shows_failure, events))
-    if not has_failed:
-        events = [event for event in events if not _may_be_harmless(event)]
+    suspicious = events if has_failed else [x for x in events if not _may_be_harmless(x, end)]
+    has_failed = has_failed or any(map(_shows_failure, suspicious))
+    events = events if has_failed else suspicious
     if not events or not (has_failed or events[-1].lines_after <= NEAR_LINES):
         return None
     minor = list(_minor_causes(events, NEAR_LINES if has_failed else 0))
@@ -146,10 +202,14 @@ def _earlier_death(outlived: Sequence[LogEvent], final: Sequence[LogEvent]) -> L
             break
         if has_later_failure and _LAUNCHER_ENDS.search(event.line):
             break
-        is_confirmed = event.rank is not None or (
-            following is not None
-            and _shows_failure(following)
-            and event.lines_after - following.lines_after < NEAR_LINES
+        is_confirmed = (
+            has_later_failure
+            or event.rank is not None
+            or (
+                following is not None
+                and _shows_failure(following)
+                and event.lines_after - following.lines_after < NEAR_LINES
+            )
         )
         # A data loader waits for ever for a batch that it could not put in shared memory.
         has_lost_a_batch = event.cause.kind == "shared-memory"

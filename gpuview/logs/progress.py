@@ -7,6 +7,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from gpuview.logs.lines import Block
+from gpuview.logs.patterns import bounded
 from gpuview.model.log_scan import Pace, Progress
 from gpuview.model.units import parse_duration
 
@@ -14,35 +15,40 @@ LINES_READ = 300
 LEAST_REPORTS = 5
 
 _WORDS = ("step", "epoch", "iter", "batch", "loss", "trial", "it/s", "s/it", "%|", "eta")
-_ADVANCE = re.compile(
+_ADVANCE = bounded(
     r"(?:\b|_)(step|epoch|iter(?:ation)?|batch|loss|trial)s?\W{1,6}(\d[\d.]*)"
     r"|(?<![\d.])(\d+)/\d+ \[",
     re.IGNORECASE,
 )
-_NOT_PROGRESS = re.compile(
+_NOT_PROGRESS = bounded(
     r"wandb:|slurmstepd|srun:|NCCL|Error\b|Exception\b|File \"|OVERFLOW|frame #|cannot|failed"
 )
 _OF = r"\]?\s*(?:/|of)\s*"
 _NUMBER = r"(\d[\d,]{0,14})(?<!,)"
-_EPOCH = re.compile(rf"\bepoch\W{{0,4}}(\d{{1,6}})(?![\d.])(?:{_OF}(\d{{1,6}}))?", re.IGNORECASE)
-_BAR = re.compile(rf"{_NUMBER}/{_NUMBER} +(?:\[|━|\d+:\d\d)")
-_STEP = re.compile(
+_EPOCH = bounded(rf"\bepoch\W{{0,4}}(\d{{1,6}})(?![\d.])(?:{_OF}(\d{{1,6}}))?", re.IGNORECASE)
+_BAR = bounded(rf"{_NUMBER}/{_NUMBER} +(?:\[|━|\d+:\d\d)")
+_STEP = bounded(
     rf"(?:(?:\b|_)(?:step|iter(?:ation)?|batch)s?\W{{0,9}}|\]\s*\[\s*){_NUMBER}{_OF}{_NUMBER}",
     re.IGNORECASE,
 )
-_TIME_LEFT = re.compile(r"(?:\d<|• |\b(?i:eta)[:=]? ?)(\d{1,4}(?::\d\d){1,2})\b")
-_SIDE_TASK = re.compile(
+_TIME_LEFT = bounded(r"(?:\d<|• |\b(?i:eta)[:=]? ?)(\d{1,4}(?::\d\d){1,2})\b")
+_SIDE_TASK = bounded(
     r"\b(val|valid\w*|eval\w*|test\w*|sanity|\w*load\w*|fetch\w*|map|filter|tokeniz\w*|shards?"
     r"|sav\w+|writing|captur\w+|resolving|generating|preprocess\w*|warm-?up)\b",
     re.IGNORECASE,
 )
-_LOSS = re.compile(
-    r"(?<![a-z_/])(?<!val )(?<!eval )(?:train(?:ing)?[_/ ])?loss(?:_step)?['\"]?[\s:=]+['\"]?"
-    r"(?:tensor\()?(-?\d|nan\b)",
+_LOSS = bounded(
+    r"(?<![a-z_/])(?<!val )(?<!eval )(?<!best )(?<!min )"
+    r"(?:train(?:ing)?[_/ ])?loss(?:_step)?['\"]?[\s:=]+['\"]?"
+    r"(?:tensor\()?(-?\d|nan\b|-?inf\b)",
     re.IGNORECASE,
 )
-_HIDDEN_NAN = re.compile(r"'loss': '?0(\.0)?'?, 'grad_norm': '?nan")
-_TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
+_HIDDEN_NAN = bounded(r"'loss': '?0(\.0)?'?, 'grad_norm': '?nan")
+_STAGE = bounded(r"(?i:step) \d\d?/\d\d?\]?[:.]? +[A-Z][a-z]+(?!.*(?i:loss))")
+_GROMACS_TOTAL = bounded(r"^(\d{1,15}) steps, +[\d.]+ ps")
+_GROMACS_STEP = bounded(r"\bstep (\d{1,15}), (?:will finish|remaining wall clock time: +(\d+) s)")
+_RELION = bounded(r"Expectation iteration (\d{1,6}) of (\d{1,6})")
+_TIME_STAMP = bounded(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
 
 
 class _Report(NamedTuple):
@@ -79,8 +85,10 @@ def last_advance(block: Block) -> int | None:
 
 
 def _report(text: str) -> _Report | None:
-    epoch = _EPOCH.search(text)
-    step = _BAR.search(text) or _STEP.search(text)
+    if _STAGE.search(text):  # a script's stages differ in length, and are named as they begin
+        return None
+    epoch = _RELION.search(text) or _EPOCH.search(text)
+    step = None if _RELION.search(text) else _BAR.search(text) or _STEP.search(text)
     if not (step or (epoch and epoch[2])):
         return None
     if _SIDE_TASK.search(text[: (step or epoch).start()]):  # type: ignore[union-attr]
@@ -102,7 +110,7 @@ def progress_of(head: Block, tail: Block) -> Progress | None:
     """Returns the program's progress, from a log's first and last block, which may be the same."""
     latest = _reports(tail, _advancing_lines(tail)[-LINES_READ:])
     if not latest:
-        return None
+        return _of_gromacs(head, tail)
     in_head = _advancing_lines(head)
     spread = in_head[:: len(in_head) // LINES_READ + 1]
     earlier = _reports(head, spread)
@@ -128,9 +136,46 @@ def progress_of(head: Block, tail: Block) -> Progress | None:
     else:
         began = (early[0].step or 0) / last.steps if early and last.steps else 0
         progress = Progress(last.line, within, "job", left_s, began)
+    if resumed := _first_after_a_stop(tail, last):
+        steps_since = ((last.step or 0) - (resumed.step or 0)) / (last.steps or 1)
+        is_by_step = progress.done == within
+        late = (
+            late[-1:]
+            if not is_by_step
+            else [r for r in late if (r.step or 0) >= (resumed.step or 0)]
+        )
+        epochs_since = ((last.epoch or 0) - (resumed.epoch or 0) + steps_since) / (epochs or 1)
+        since = steps_since if is_by_step else epochs_since
+        progress = progress._replace(done_at_first=progress.done - since)
     if progress.left_s is None:
         return progress._replace(left_s=_time_left_by_stamps(late, last, progress, epochs))
     return progress
+
+
+def _first_after_a_stop(tail: Block, last: _Report) -> _Report | None:
+    """Returns the first report of the present run, in a log that an earlier run began."""
+    stops = tail.ends_of_shapes(["cancelled at", "resum"], range(len(tail)))
+    stop = max((at for at in stops if not reports_progress(tail.text(at))), default=len(tail))
+    after = _reports(tail, [at for at in _advancing_lines(tail) if at > stop][:LINES_READ])
+    return next((each for each in after if each.steps == last.steps), None)
+
+
+def _of_gromacs(head: Block, tail: Block) -> Progress | None:
+    """GROMACS names the number of steps once, before it counts them."""
+    lines = _advancing_lines(tail)
+    step = next(filter(None, map(_GROMACS_STEP.search, map(tail.text, lines[:-4:-1]))), None)
+    if not step:
+        return None
+    texts = (
+        block.text(at)
+        for block in (head, tail)
+        for at in block.ends_of_shapes([" steps, "], range(len(block)))
+    )
+    totals = [int(match[1]) for match in map(_GROMACS_TOTAL.search, texts) if match]
+    if not totals or not totals[-1]:
+        return None
+    left_s = float(step[2]) if step[2] else None
+    return Progress(step.string, min(1, int(step[1]) / totals[-1]), "job", left_s, 0)
 
 
 def _epoch(last: _Report, latest: Sequence[_Report]) -> tuple[int | None, int | None]:
@@ -196,11 +241,17 @@ def pace_of(tail: Block, share_of_log: float) -> Pace:
 
 def nan_lines(tail: Block) -> tuple[str, ...]:
     examples = tail.ends_of_shapes(["loss"], range(len(tail)))
-    places = tail.like(at for at in examples if _LOSS.search(tail.text(at)))[-LINES_READ:]
+    reports = (at for at in examples if _reports_a_loss(tail.text(at)))
+    places = tail.like(reports)[-LINES_READ:]
     return tuple(dict.fromkeys(takewhile(_has_nan_loss, map(tail.text, reversed(places)))))[::-1]
 
 
+def _reports_a_loss(text: str) -> bool:
+    """Returns whether the line gives the current loss. A closing summary gives the run's mean."""
+    return bool(_LOSS.search(text)) and "train_runtime" not in text
+
+
 def _has_nan_loss(text: str) -> bool:
-    """Returns whether the line reports a NaN loss. Hugging Face's Trainer reports one as 0."""
+    """Returns whether the line reports a loss that is not finite. Transformers reports one as 0."""
     loss = _LOSS.search(text)
-    return bool(loss and loss[1].lower() == "nan") or bool(_HIDDEN_NAN.search(text))
+    return bool(loss and loss[1][-1].isalpha()) or bool(_HIDDEN_NAN.search(text))

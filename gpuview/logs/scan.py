@@ -26,10 +26,11 @@ def scanned(log: LogScan, read: ReadBytes, query: ScanQuery) -> LogScan:
     """
     size = log.size_bytes
     first_byte = max(0, size - (SHORT_BLOCK_BYTES if query.is_running else SEARCHED_BYTES))
-    ending = ending_of(_blocks_backwards(read, first_byte, size), query.has_failed)
     tail_start = max(0, size - SHORT_BLOCK_BYTES)
     tail = Block(_from_a_line_start(read(tail_start, size), tail_start))
     head = Block(read(0, min(tail_start, SHORT_BLOCK_BYTES))) if tail_start else tail
+    first_line = next(filter(None, map(head.text, range(len(head)))), "")
+    ending = ending_of(_blocks_backwards(read, first_byte, size), query.has_failed, first_line)
     last_lines = filter(None, map(tail.text, reversed(range(len(tail)))))
     progress = progress_of(head, tail)
     return log._replace(
@@ -45,7 +46,9 @@ def scanned(log: LogScan, read: ReadBytes, query: ScanQuery) -> LogScan:
 
 def _without_secrets(event: LogEvent | None) -> LogEvent | None:
     return event and event._replace(
-        line=masked(event.line), traceback=tuple(map(masked, event.traceback))
+        line=masked(event.line),
+        place=event.place and masked(event.place),
+        traceback=tuple(map(masked, event.traceback)),
     )
 
 

@@ -20,6 +20,7 @@ class Finding(NamedTuple):
     gpu: str | None = None  # the GPU's label on that node
     log_line: str | None = None  # the line of the log that shows the finding
     next_size: JobSize | None = None  # what the job should ask for next time
+    place: str | None = None  # in the user's own code, as file:line
 
 
 def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:

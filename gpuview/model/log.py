@@ -10,9 +10,11 @@ from gpuview.model.text import clean
 from gpuview.model.units import KIB, MINUTE
 
 NO_SUCH_FILE = "no such file"
+OTHER_STREAM = "another log"
 CLOCK_SLACK_S = 5 * MINUTE  # for an epilog, and a file server's clock
 
 COLOUR = re.compile(r"(\x1b\[[0-9;]{0,40}m)")
+_LOG_NAME = re.compile(r"(?i)([._/-](std)?(out|err)|(?<![a-z])logs?(?![a-z])[^/]{0,80})$")
 _OTHER_ESCAPE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
 )
@@ -25,6 +27,14 @@ class LogSearch(NamedTuple):
     start: float
     end: float
     is_stderr: bool = False
+
+
+class OtherLogs(NamedTuple):
+    """Glob patterns for further files that a run may have written, and the time of that run."""
+
+    patterns: tuple[str, ...]
+    start: float
+    end: float
 
 
 class TextSearch(NamedTuple):
@@ -72,6 +82,10 @@ class LogText:
     def line_at(self, byte: int) -> int:
         """Returns the index of the line at this byte, or of the nearest line in the window."""
         return max(0, min(bisect_right(self.starts, byte), len(self.lines)) - 1)
+
+
+def is_named_like_a_log(path: str) -> bool:
+    return bool(_LOG_NAME.search(path))
 
 
 def without_colours(line: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
-from gpuview.model.log import LogQuery
+from gpuview.model.log import LogQuery, OtherLogs
 
 # What a line is to a failure:
 #   cause     what went wrong
@@ -38,6 +38,8 @@ class LogEvent(NamedTuple):
     exception: str | None = None  # its class
     rank: int | None = None
     node: str | None = None
+    is_guess: bool = False  # it is only the likeliest line
+    place: str | None = None  # the last frame in the user's own code, as file:line
 
 
 class Progress(NamedTuple):
@@ -58,7 +60,7 @@ class Pace(NamedTuple):
 class LogScan(NamedTuple):
     """What a scan found in one log file."""
 
-    stream: str  # stdout, stderr, or empty for a file that is no job's
+    stream: str  # stdout, stderr, OTHER_STREAM, or empty for a file that is no job's
     path: str
     error: str | None = None
     size_bytes: int = 0
@@ -84,6 +86,7 @@ class ScanQuery(NamedTuple):
     files: tuple[tuple[str, LogQuery], ...]  # by stream
     is_running: bool = False
     has_failed: bool = False  # by its scheduler
+    others: OtherLogs | None = None
 
 
 class RunLogs(NamedTuple):

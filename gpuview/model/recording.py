@@ -47,6 +47,7 @@ class Recording(NamedTuple):
     host: tuple[HostSample, ...]  # never empty
     mem_peak_bytes: int  # the largest of the samples
     cgroup_peak_bytes: int | None = None  # the kernel's own peak, with the page cache
+    open_logs: tuple[str, ...] = ()  # the paths of logs that its processes had open
 
     @property
     def last(self) -> HostSample:

@@ -28,6 +28,8 @@ from gpuview.sources.log_search import search
 LONGEST_LINE = 8192
 PART_BYTES = MIB
 
+_COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
+
 
 class OpenLog(NamedTuple):
     descriptor: int
@@ -59,6 +61,8 @@ def opened(query: LogQuery, find: Callable[[str, LogSearch], str] = search) -> I
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise SourceError("not a regular file")
+            if os.pread(descriptor, 8, 0).startswith(_COMPRESSED):
+                raise SourceError("it is compressed; unpack it first")
             yield OpenLog(descriptor, status, found and clean(found))
         finally:
             os.close(descriptor)

@@ -15,7 +15,7 @@ from gpuview.model.units import format_amount, format_percent
 
 Predicate = Callable[[Any], bool]
 
-_FINDING_KEYS = ("kind", "severity", "message", "advice", "node", "gpu", "evidence")
+_FINDING_KEYS = ("kind", "severity", "message", "advice", "node", "gpu", "evidence", "place")
 
 
 def _identity(value: Any) -> Any:

@@ -151,9 +151,11 @@ def test_an_array_is_summed_up_by_cause():
     tasks = [task(n, "", "gpu01", "a100") for n in range(4)]
     tasks += [task(n, OOM, f"gpu0{n}", "v100") for n in (4, 5, 6)]
     tasks += [task(n, traceback("KeyError: 1"), "gpu09", "a100") for n in (7, 9)]
+    tasks += [task(8, traceback("KeyError: 1").replace("line 41", "line 55"), "gpu01", "a100")]
     assert [(each.message, each.evidence[0]) for each in array_findings(tasks)] == [
-        ("3 ran out of GPU memory.", "tasks 4-6, all on v100"),
-        ("2 raised KeyError.", "tasks 7,9, all on gpu09"),
+        ("3 ran out of GPU memory.", "tasks 4-6, all on v100, at /w/train.py:41"),
+        ("2 raised KeyError.", "tasks 7,9, all on gpu09, at /w/train.py:41"),
+        ("1 raised KeyError.", "task 8, at /w/train.py:55"),
     ]
 
 

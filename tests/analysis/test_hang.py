@@ -211,3 +211,14 @@ def test_a_hang_marks_the_rows_of_its_gpus():
     state = on_node([fallen(20), fallen(20, index=1), gpu(2), gpu(3)], jobs=[job(1, on=[0, 1])])
     for gpus in (state.local.gpus, state.nodes.gpus):
         assert [[f.kind for f in each.findings] for each in gpus] == [["hung"], ["hung"], [], []]
+
+
+def test_a_pause_that_it_has_outlived_before_is_no_fall():
+    before = (30, WORKS), (12, SPINS), (30, WORKS)
+    assert found([reading(0, *before, (20, SPINS))]) == []
+    assert found([reading(0, *before, (25, SPINS))]) == ["bad hung"]
+
+
+def test_one_peak_of_power_is_no_past():
+    card = reading(0, (30, (100, 250)), (1 / 6, (100, 600)), (20, (100, 250)))
+    assert "hung" not in verdict([card]).not_checked

@@ -2,10 +2,11 @@
 
 import pytest
 
+from gpuview.analysis.verdicts.logs import time_to_finish
 from gpuview.model.units import HOUR, MINUTE
 from tests.support.evidence import WORKS, findings, kinds, reading
 from tests.support.logs import scan, steps, traceback
-from tests.support.states import job
+from tests.support.states import NOW, job
 
 
 def found(log, silent_s=0, works=False, **fields):
@@ -68,3 +69,41 @@ def test_a_job_whose_other_stream_goes_on_has_recovered(later_s, expected):
     died = scan(traceback("torch.OutOfMemoryError: CUDA out of memory."), later_s, "stderr", True)
     logs = [scan(steps(1, 900), is_running=True), died]
     assert [each.kind for each in findings(job(1, on=[0]), logs)] == expected
+
+
+def test_the_time_that_is_advised_covers_the_whole_run():
+    logs = [scan(steps(1, 251), is_running=True)]
+    (late,) = findings(job(1, on=[0], limit_s=4 * HOUR), logs)
+    assert (
+        late.message.startswith("It looks set to") and 9 * HOUR < late.next_size.time_s < 9.5 * HOUR
+    )
+
+
+def test_a_steady_pace_warns_before_one_percent_is_done():
+    assert found(steps(1, 21, of=100_000), limit_s=4 * HOUR) == ["warn will-time-out"]
+    assert found(steps(1, 20, of=100_000), limit_s=4 * HOUR) == []
+
+
+def test_a_resumed_run_is_timed_by_its_own_steps():
+    stop = "slurmstepd: error: *** JOB 1 ON gpu01 CANCELLED AT 2027-01-02T11:07:38 DUE TO JOB REQUEUE ***\n"
+    log = scan(steps(1, 801) + stop + steps(800, 851), is_running=True)
+    assert time_to_finish(job(1, on=[0]), [log]).seconds == pytest.approx(6 * HOUR)
+
+
+@pytest.mark.parametrize(
+    ("log", "silent_minutes", "said", "advises_unbuffering"),
+    [
+        (steps(1, 999)[:8220], 60, "Its output looks buffered", True),
+        (steps(1, 999)[:8220], 240, "Its log has gone silent", False),
+        (steps(1, 999)[:12000], 60, "Its log has gone silent", True),
+        (steps(1, 999)[:4000], 60, "Its log has gone silent", False),
+        ("x\n" * 9 + "Total estimated model params size (MB): 4\n", 300, "draws nothing", False),
+    ],
+    ids=["one buffer", "longer than a buffer takes", "it may be buffered", "it flushes", "a hidden bar"],
+)  # fmt: skip
+def test_why_a_log_is_silent(log, silent_minutes, said, advises_unbuffering):
+    silent_s = silent_minutes * MINUTE
+    held = job(1, on=[0], start=NOW - silent_s - HOUR)
+    (finding,) = findings(held, [scan(log, silent_s, is_running=True)])
+    assert said in finding.message and ("UNBUFFERED" in finding.advice) == advises_unbuffering
+    assert (finding.severity == "warn") == ("gone silent" in said)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuview.analysis.verdicts.evidence import HostTrace, HostUse
+from gpuview.analysis.verdicts.evidence import HostTrace, HostUse, IdleRule
 from gpuview.analysis.verdicts.judge import judge
 from gpuview.model.gpu import Health
 from gpuview.model.recording import HostSample, LiveUsage
@@ -165,3 +165,54 @@ def test_a_run_is_starved_by_its_whole_time():
 def test_a_mean_alone_shows_only_a_run_that_did_nothing(usage, expected, not_checked):
     verdict = judge(evidence(ended("CANCELLED", **usage)))
     assert (kinds(verdict.findings)[1:], "idle" in verdict.not_checked) == (expected, not_checked)
+
+
+@pytest.mark.parametrize(
+    ("idle_minutes", "cancel_if", "expected", "when"),
+    [
+        ([29, 40], "all", "warn idle", "in about 31m"), ([30, 40], "all", "bad idle", "in about 30m"),
+        ([60, 60], "all", "bad idle", "at any moment"), ([20, 40], "any", "bad idle", "in about 20m"),
+        ([40], "any", "bad unused-gpus", "in about 20m"), ([40], "all", "warn unused-gpus", "idle for 40m"),
+    ],
+)  # fmt: skip
+def test_the_sites_rule_for_idle_jobs(idle_minutes, cancel_if, expected, when):
+    rule = IdleRule(cancel_after_s=HOUR, cancel_if=cancel_if)
+    readings = at(*[0] * len(idle_minutes), 90)[:2]
+    idle_s = [MINUTE * each for each in idle_minutes]
+    found = findings(job(1, on=[0, 1]), None, readings, idle_s, idle_rule=rule)
+    assert kinds(found) == [expected] and found[0].message.endswith(f"{when}.")
+
+
+@pytest.mark.parametrize(("pct", "is_decided"), [(4, False), (5, True)])
+def test_one_quiet_reading_decides_nothing(pct, is_decided):
+    verdict = running([reading(0, (1 / 6, (pct, 100)))])
+    assert ("idle" not in verdict.not_checked) == is_decided
+
+
+@pytest.mark.parametrize(("gpus", "is_decided"), [(1, True), (2, False)])
+def test_a_runs_mean_may_hide_an_unused_gpu(gpus, is_decided):
+    verdict = judge(evidence(ended("CANCELLED", gpus=gpus, gpu_util_pct=50)))
+    assert ("unused-gpus" not in verdict.not_checked) == is_decided
+
+
+def busy(cpus):
+    samples = tuple(HostSample(NOW - ago, cpus * (HOUR - ago), 0) for ago in range(HOUR, -1, -60))
+    return [HostTrace("gpu01", samples, 0)]
+
+
+@pytest.mark.parametrize(
+    ("readings", "cpus", "expected"),
+    [((40, 40), 7.5, "warn starved"), ((BURSTS,) * 4, 2, "warn starved"), ((BURSTS,) * 4, 4, "info underused")],
+)  # fmt: skip
+def test_cpus_are_counted_for_each_node(readings, cpus, expected):
+    verdict = running(at(*readings), traces=busy(cpus), cpus=16, nodes=("gpu01", "gpu02"))
+    assert kinds(verdict.findings) == [expected]
+
+
+def test_a_run_with_idle_cpus_was_not_starved():
+    assert kinds(run_of("CANCELLED", [(120, (40, 300))], cpus=8, cpu_s=4 * HOUR))[1:] == []
+
+
+@pytest.mark.parametrize(("count", "expected"), [(2, []), (3, ["warn straggler"]), (5, ["warn straggler"])])  # fmt: skip
+def test_a_straggler_needs_two_peers(count, expected):
+    assert kinds(running(at(40, *[90] * (count - 1))).findings) == expected

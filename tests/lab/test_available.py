@@ -152,6 +152,8 @@ def test_a_partitions_rule(site, rule):
 
 
 def test_a_partitions_limit_on_the_cpus_of_a_node(site):
+    if slurm_version() == (24, 11):
+        pytest.skip("this Slurm refuses a job of that size on a node with specialised cores")
     site.configure(partition="MaxCPUsPerNode=8")
     site.start("bob", "-w gpu02 --gres=gpu:1 -c 8")
     site.start("bob", "-w gpu01 --gres=gpu:1 -c 4")

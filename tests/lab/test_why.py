@@ -1,5 +1,6 @@
 """`gpuview why` and `gpuview log` on real jobs, with no telemetry."""
 
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -64,8 +65,8 @@ def test_my_failed_job_is_explained_in_five_lines_from_its_stderr(folder):
         assert (row["cause"], row["log_path"]) == ("missing-file", f"{folder}/{job_id}.err")
         listed = run("alice", GPUVIEW, "why").stdout.splitlines()
         at = next(at for at, line in enumerate(listed) if line.startswith(f"Job {job_id} "))
-        assert listed[at + 1] == "✖ Rank 3 did not find a file." and listed[at + 4].startswith(
-            "  → "
+        assert listed[at + 1] == "✖ Rank 3 did not find a file." and any(
+            line.startswith("  → ") for line in listed[at : at + 5]
         )
         assert run("alice", GPUVIEW, "log", job_id).stdout.startswith(steps(1, 9))
         assert "000160.jpg" in run("alice", GPUVIEW, "log", job_id, "--err").stdout
@@ -220,3 +221,36 @@ def test_a_grid_engine_job(folder):
         )
         row = why(job_id, "gvann")
         assert (row["cause"], row["log_path"]) == ("gpu-oom", f"{folder}/train.e{job_id}")
+
+
+def test_a_file_that_the_script_redirects_to(folder):
+    (folder / "fail.sh").write_text(printing(OOM) + "exit 1")
+    script = (
+        "RUN=runs/$SLURM_JOB_ID\nmkdir -p $RUN\nsh fail.sh > $RUN/train.log 2>&1\necho finished"
+    )
+    with slurm_job("alice", "-p", "cpu", "-D", folder, script=script, state="COMPLETED") as job_id:
+        row = why(job_id)
+        assert (row["cause"], row["log_path"]) == ("gpu-oom", f"{folder}/runs/{job_id}/train.log")
+
+
+def test_the_own_file_of_each_task(folder):
+    (folder / "task.sh").write_text(f"[ $SLURM_PROCID = 0 ] && exit\n{printing(OOM)}exit 1")
+    options = "-p", "gpu", "-w", "gpu03", "-n2", "--mem=50M", "-D", folder
+    script = "srun -o task-%j-%t.txt sh task.sh"
+    with slurm_job("alice", *options, script=script, state="FAILED") as job_id:
+        row = why(job_id)
+        assert (row["cause"], row["log_path"]) == ("gpu-oom", f"{folder}/task-{job_id}-1.txt")
+        assert row["place"] == "/w/train.py:41"
+
+
+def test_the_page_of_an_interactive_job_speaks_of_no_log(folder):
+    argv = "srun", "-p", "cpu", "-J", "by-hand", "sleep", "600"
+    with subprocess.Popen(argv, env=environment("alice"), **as_user("alice")) as srun:
+        try:
+            listed = "squeue", "-h", "-t", "R", "-n", "by-hand", "-o", "%i"
+            job_id = eventually(lambda: run("alice", *listed).stdout.strip(), 60)
+            page = run("alice", GPUVIEW, "why", job_id).stdout
+        finally:
+            run("alice", "scancel", "-n", "by-hand")
+            srun.wait(60)
+    assert "It is running" in page and not re.search("(?i)log|script|stdout", page), page

@@ -35,7 +35,6 @@ EXAMPLES = {
         "OSError: [Errno 116] Stale file handle",
     ],
     "device-assert": ["RuntimeError: CUDA error: device-side assert triggered"],
-    "exception": ["FATAL:   could not open image /w/a.sif: not a SIF file"],
     "crash": [
         "2026-03-01 10:00:00.1: F tensorflow/core/util/gpu_launch_config.h:129] Check failed: count > 0",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
@@ -48,6 +47,7 @@ EXAMPLES = {
     ],
     "environment": [
         "[gpu01:4410] OPAL ERROR: Unreachable in file pmix3x_client.c at line 112",
+        "FATAL:   could not open image /w/a.sif: not a SIF file",
         "OSError: [Errno 98] Address already in use",
         "RuntimeError: No CUDA GPUs are available",
         "RuntimeError: CUDA error: no kernel image is available for execution on the device",

@@ -223,7 +223,7 @@ def test_past_the_limit_it_says_how_much_is_unread(monkeypatch):
     monkeypatch.setattr(scanning, "SEARCHED_BYTES", 500_000)
     text = traceback(OOM) + "noise\n" * 200_000
     log = scan(text, has_failed=True)
-    assert log.failure is None and log.unread_bytes == len(text) - 500_000
+    assert log.failure.is_guess and log.unread_bytes == len(text) - 500_000
 
 
 @pytest.mark.parametrize(

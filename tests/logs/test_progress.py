@@ -41,6 +41,7 @@ def test_how_far_it_has_come(text, done, of, left_s):
     [
         bars("Loading checkpoint shards: ", 10, 20),
         "saved on 3/12\n",
+        "[Step 1/3] Building the index...\n[Step 2/3] Checking...\n[Step 3/3] Training...\n",
         "step 9/0\n",
         "step 12/10\n",
         "",
@@ -57,3 +58,15 @@ def test_a_resumed_run_counts_from_where_it_began():
 def test_only_the_last_unbroken_nans_count():
     text = "step 1 loss nan\nstep 2 loss 0.5\nstep 3 loss: nan\n{'loss': nan, 'step': 4}\nval_loss 0.2\n"
     assert scan(text).nan_lines == ("step 3 loss: nan", "{'loss': nan, 'step': 4}")
+
+
+def test_gromacs_and_relion():
+    ticks = "".join(f"\rstep {n}, will finish Fri Mar 13 22:10:05 2026" for n in (100, 200_000))
+    assert scan(f"500000 steps,   1000.0 ps.\n{ticks}").progress.done == 0.4
+    rounds = "".join(f" Expectation iteration {n} of 25\n Maximization ...\n" for n in range(1, 7))
+    assert scan(rounds).progress[1:3] == (0.2, "job")
+
+
+def test_an_infinite_loss_counts_and_a_closing_summary_does_not_hide_it():
+    summary = "{'train_runtime': '403.2', 'train_loss': '4.3e+08'}\nbest loss: inf\n"
+    assert len(scan(f"1/9 train_loss=inf.0\n2/9 train_loss=inf.0\n{summary}").nan_lines) == 2

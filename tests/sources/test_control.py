@@ -4,6 +4,7 @@ import pytest
 
 from gpuview.model.actions import Signal, Update
 from gpuview.model.job import Queue
+from gpuview.model.units import GIB
 from gpuview.sources import control
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 from gpuview.views.jobs import offered_actions
@@ -140,3 +141,54 @@ def test_slurm_itself_spares_a_job_that_ends_just_before_its_requeue(monkeypatch
 )
 def test_hold_and_release_are_for_jobs_that_wait(shown, offered):
     assert offered_actions.menu([shown], None).keys() & {"hold", "release"} == offered
+
+
+ARRAY = WAITING._replace(id="5_[1-9%2]", tasks=9)
+ON_TWO_NODES = WAITING._replace(node_count=2, mem_bytes=8 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("update", "shown", "field", "right", "wrong"),
+    [
+        (Update(time_s=1200), WAITING, "limit_s", 1200, (600, 1800)),
+        (Update(mem_bytes=GIB), ON_TWO_NODES, "mem_bytes", 2 * GIB, (GIB, 8 * GIB)),
+        (Update(mem_bytes=GIB), WAITING, "mem_bytes", GIB, (0, 2 * GIB)),
+        (Update(throttle=4), ARRAY, "id", "5_[1-9%4]", ("5_[1-9%2]", "5_[1-9]")),
+        (Update(throttle=0), ARRAY, "id", "5_[1-9]", ("5_[1-9%1]",)),
+        (Update(dependency="afterok:3"), WAITING, "dependency", "afterok:3", (None, "afterok:3,afterok:4")),
+        (Update(dependency="afterok:3:4"), WAITING, "dependency", "afterok:4", ("afterok:2",)),
+        (Update(dependency=""), WAITING, "dependency", None, ("afterok:3",)),
+    ],
+)  # fmt: skip
+def test_a_change_is_done_only_if_the_job_shows_it(update, shown, field, right, wrong):
+    def is_done(value):
+        return control._outcome(shown, update, [shown], [shown._replace(**{field: value})], None)[0]
+
+    assert is_done(right) and not any(map(is_done, wrong))
+
+
+@pytest.mark.parametrize(("after", "said"), [(RUNNING, "still runs"), (COMPLETED, "ended since")])
+def test_a_signal_tells_whether_the_job_outlived_it(after, said):
+    assert control._outcome(RUNNING, Signal("USR1", False), [RUNNING], [after], None)[1].endswith(
+        said
+    )
+
+
+@pytest.mark.parametrize(("shown", "said"), [(RUNNING, "has ended"), (COMPLETED, "is no longer")])
+def test_a_job_that_the_scheduler_has_forgotten(monkeypatch, commands, shown, said):
+    calls, done, message = Scheduler(monkeypatch, commands, [], []).do("requeue", shown)
+    assert (calls, done) == ([], False) and message.startswith(f"5 {said}")
+
+
+def test_a_queue_that_cannot_be_read_stops_the_action(monkeypatch, commands):
+    commands.add("squeue", "echo 'Unable to contact slurm controller' >&2; exit 1")
+    commands.add("scontrol", "")
+    ((done, said),) = control.control([RUNNING], "cancel")
+    assert not done and said.startswith("could not cancel: ")
+
+
+def test_a_second_command_waits_until_the_run_has_ended(monkeypatch):
+    monkeypatch.setattr(control.time, "sleep", lambda _: None)
+    states = ["COMPLETING", "COMPLETING", "CANCELLED", "PENDING"]
+    control._wait_for_runs_to_end(lambda: {"5": [RUNNING._replace(state=states.pop(0))]})
+    assert states == ["PENDING"]

@@ -315,3 +315,10 @@ def test_other_users_files_in_a_shared_folder_stay(monkeypatch):
     assert path.exists()
     prune(str(folder()), Settings(), time.time())
     assert not path.exists()
+
+
+def test_it_notes_the_logs_that_the_job_has_open(tmp_path):
+    text = f"{record()} & /bin/sleep 600 >{tmp_path}/data.sam 2>{tmp_path}/messages 3>{tmp_path}/a.log & read line"
+    with job_script(text, SLURM_JOB_GPUS="2"):
+        logs = recorded(lambda each: f"{tmp_path}/a.log" in each.open_logs).open_logs
+    assert f"{tmp_path}/messages" in logs and f"{tmp_path}/data.sam" not in logs

@@ -26,19 +26,23 @@ def _what(task: JobRow, finding: Finding) -> str:
 
 
 def array_findings(tasks: Sequence[JobRow]) -> tuple[Finding, ...]:
-    """Returns one finding for each cause: the most serious first, and then the most frequent."""
-    groups: dict[str, list[tuple[Job, Finding]]] = defaultdict(list)
+    """Returns a finding for each cause and place, the most serious and most frequent first."""
+    groups: dict[tuple[str, str | None], list[tuple[Job, Finding]]] = defaultdict(list)
     for task in tasks:
         for finding in findings_of(task)[:1]:
             if finding.kind != "oversized":
-                groups[_what(task, finding)].append((task.job, finding))
+                groups[_what(task, finding), finding.place].append((task.job, finding))
     ran = [task.job for task in tasks if task.job.nodes]
     found = []
-    for what, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+    for (what, place), group in sorted(groups.items(), key=lambda item: -len(item[1])):
         jobs, first = [job for job, _ in group], group[0][1]
         count = sum(job.tasks for job in jobs)
         which = ", ".join(
-            [f"task{'s' if count > 1 else ''} {_task_numbers(jobs)}", *_shared(jobs, ran)]
+            [
+                f"task{'s' if count > 1 else ''} {_task_numbers(jobs)}",
+                *_shared(jobs, ran),
+                *([f"at {place}"] if place else []),
+            ]
         )
         about_its_node = [text for text in first.evidence if text.startswith(f"{first.node}: ")]
         if first.log_line:

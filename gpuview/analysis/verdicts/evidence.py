@@ -139,6 +139,16 @@ class JobEvidence(NamedTuple):
     def readable_logs(self) -> list[LogScan]:
         return [log for log in self.logs or () if not log.error]
 
+    @property
+    def is_interactive(self) -> bool:
+        """Returns whether the job is known to have no script, and so no log."""
+        job = self.job
+        if self.readable_logs or not DIALECTS[job.scheduler].has_steps:
+            return False
+        if job.has_ended:
+            return bool(self.steps) and not any("batch" in step.id for step in self.steps or ())
+        return bool(job.nodes and job.command) and job.stdout is None
+
     def has(self, part: Part) -> bool:
         """Returns whether the part was read, or there is none to read for such a job."""
         job = self.job
@@ -147,7 +157,7 @@ class JobEvidence(NamedTuple):
                 measured = (gpu.reading.util_pct is not None for gpu in self.judged_gpus)
                 return job.gpu_amount == 0 or any(measured)
             case "logs":
-                return bool(self.readable_logs)
+                return bool(self.readable_logs) or self.is_interactive
             case "host":
                 return self.host is not None or job.usage.mem_used_bytes is not None
             case "steps":

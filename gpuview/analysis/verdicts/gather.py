@@ -1,5 +1,6 @@
 """Collects a job's evidence from whatever the sources have answered so far."""
 
+import glob
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -11,6 +12,7 @@ from gpuview.analysis.gpus.recorded import MAX_AGE_S, ORIGIN, by_raw_id, of_run,
 from gpuview.analysis.log_paths import LogPlaces, with_remembered_logs
 from gpuview.analysis.placement.submit_options import routes
 from gpuview.analysis.schedule import Schedule
+from gpuview.analysis.script_logs import logs_named_in
 from gpuview.analysis.verdicts.evidence import (
     Allowance,
     HostTrace,
@@ -36,6 +38,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, Snapshot
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import AnswerKey, Data, Role, Source
+from gpuview.model.text import original
 
 Logs = Mapping[Hashable, tuple[LogScan, ...]]  # by the key of a run, or the path of a file
 XidsByNode = Mapping[NodeId, tuple[NodeXid, ...]]
@@ -160,6 +163,15 @@ def gather(job: Job, collected: Collected, now: float = 0) -> JobEvidence:
         idle_rule=collected.idle_rule,
         is_mine=job.user == collected.me,
     )
+
+
+def other_log_patterns(job: Job, collected: Collected) -> list[str]:
+    """Returns patterns for the files that the job's script names, or that its recorder saw open."""
+    script = collected.answer(roles.JOB_SCRIPT, job).data
+    whole = collected.answer(roles.RECORDED_SERIES, job).data
+    recordings = of_run(job, whole.rows) if whole and job.user == collected.me else []
+    seen = (glob.escape(original(path)) for each in recordings for path in each.open_logs)
+    return [*(logs_named_in(script, job) if script else ()), *seen]
 
 
 def with_accounting(run: Job, accounted: Job) -> Job:

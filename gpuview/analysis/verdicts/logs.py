@@ -1,5 +1,6 @@
 """Which logs to read for a job, and what the streams of one job say together."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -7,14 +8,16 @@ from typing import NamedTuple
 from gpuview.analysis.log_paths import LogPlaces, job_logs, with_remembered_logs
 from gpuview.logs.causes import UNEXPLAINED
 from gpuview.model.job import FAILED_STATES, Job, JobRow
-from gpuview.model.log import CLOCK_SLACK_S, NO_SUCH_FILE
+from gpuview.model.log import CLOCK_SLACK_S, NO_SUCH_FILE, OtherLogs
 from gpuview.model.log_scan import LogEvent, LogScan, Progress, ScanQuery
 from gpuview.model.units import MINUTE
 
 # A table reads the logs of so many of my jobs.
 MOST_RUNNING = 50
 MOST_FAILED = 200
-LEAST_DONE = 0.01  # before a pace is worked out from it
+# A pace is worked out from this share of the work, or from so many reports.
+LEAST_DONE = 0.01
+STEADY_REPORTS = 20
 LONGEST_START_UP_S = 15 * MINUTE
 
 
@@ -23,9 +26,12 @@ class TimeLeft(NamedTuple):
     at_least_s: float  # if as much as may be of its time so far was its start-up
 
 
-def scan_query(job: Job, places: LogPlaces) -> ScanQuery:
+def scan_query(job: Job, places: LogPlaces, patterns: Iterable[str] = ()) -> ScanQuery:
+    """Returns the query for the job's own logs, and for other files that match the patterns."""
     files = tuple(job_logs(with_remembered_logs(job, places)).items())
-    return ScanQuery(job.run_key, files, not job.has_ended, job.state in FAILED_STATES)
+    end = job.end if job.has_ended and job.end else math.inf
+    others = OtherLogs(tuple(dict.fromkeys(patterns)), job.start or 0, end)
+    return ScanQuery(job.run_key, files, not job.has_ended, job.state in FAILED_STATES, others)
 
 
 def scans_of_running(jobs: Iterable[Job]) -> frozenset[ScanQuery]:
@@ -93,6 +99,7 @@ def first_failure(logs: Sequence[LogScan]) -> tuple[LogScan, LogEvent] | None:
         is_echo = event.cause.part == "echo"
         return (
             event.cause is UNEXPLAINED,
+            event.is_guess,
             event.weight == "minor",
             is_echo,
             event.cause.part == "symptom",
@@ -117,7 +124,8 @@ def time_to_finish(job: Job, logs: Sequence[LogScan]) -> TimeLeft | None:
     if progress.left_s is not None:
         return TimeLeft(progress.left_s, progress.left_s)
     done_here = progress.done - (progress.done_at_first or 0)
-    if not job.start or done_here < LEAST_DONE or (spent_s := log.written_at - job.start) <= 0:
+    is_steady = done_here >= LEAST_DONE or (done_here > 0 and log.pace.lines >= STEADY_REPORTS)
+    if not job.start or not is_steady or (spent_s := log.written_at - job.start) <= 0:
         return None
     to_do = (1 - progress.done) / done_here
     return TimeLeft(to_do * spent_s, to_do * max(spent_s / 2, spent_s - LONGEST_START_UP_S))

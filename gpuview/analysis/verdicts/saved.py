@@ -17,7 +17,7 @@ from cattrs.cols import (
 )
 
 from gpuview.analysis.verdicts.evidence import GpuEvidence, JobEvidence
-from gpuview.logs.causes import CAUSES, EXCEPTION, UNEXPLAINED
+from gpuview.logs.causes import CAUSES, EXCEPTION, REFINEMENTS, UNEXPLAINED
 from gpuview.model.gpu import Trace
 from gpuview.model.job import JobId
 from gpuview.model.log_scan import Cause
@@ -32,7 +32,9 @@ LATEST_TIME = 2**35
 
 # These options may hold the job's environment, a command or any other text of its owner's.
 _PRIVATE_OPTIONS = ("export", "export-file", "wrap", "comment", "extra", "mail-user")
-_KNOWN_CAUSES = {(each.kind, each.what): each for each in (*CAUSES, EXCEPTION, UNEXPLAINED)}
+_KNOWN_CAUSES = {
+    (each.kind, each.what): each for each in (*REFINEMENTS, *CAUSES, EXCEPTION, UNEXPLAINED)
+}
 
 
 def as_json(jobs: Sequence[JobEvidence]) -> str:

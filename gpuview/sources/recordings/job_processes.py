@@ -1,11 +1,17 @@
 """Tracks this node's processes of the job that the recorder runs in."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 import psutil
 
+from gpuview.model.log import is_named_like_a_log
 from gpuview.sources.procfs import Stat, read_proc, read_stat
+
+STDERR = 2
+DESCRIPTORS = range(1, 6)  # tee and most loggers open their file early
 
 
 class JobProcesses:
@@ -39,6 +45,17 @@ class JobProcesses:
         self.cpu_s = max(
             self.cpu_s, self._ended_cpu_s + sum(map(_cpu_s_with_children, self.members.values()))
         )
+
+    def open_logs(self) -> set[str]:
+        """Returns the files that are the processes' stderr, or are open and named like logs."""
+        found = set()
+        for pid, descriptor in product(self.members, DESCRIPTORS):
+            with contextlib.suppress(OSError):
+                path = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+                is_file = path.startswith("/") and not path.startswith("/dev/")
+                if is_file and (descriptor == STDERR or is_named_like_a_log(path)):
+                    found.add(path)
+        return found
 
     def _has_marks(self, pid: int) -> bool:
         return self._marks <= set(read_proc(pid, "environ").split("\0"))

@@ -67,6 +67,14 @@ class XidLine(NamedTuple):
     xid: int
 
 
+class LogLine(NamedTuple):
+    time_s: float
+    log: str  # the path of a log that one of the job's processes has open
+
+
+Line = SampleLine | XidLine | LogLine
+
+
 def _dumps(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode() + b"\n"
 
@@ -94,8 +102,8 @@ def _rounded(values: Sequence[Any]) -> list[int | None]:
     return rounded
 
 
-def encode(line: SampleLine | XidLine) -> bytes:
-    if isinstance(line, XidLine):
+def encode(line: Line) -> bytes:
+    if not isinstance(line, SampleLine):
         return _dumps(line._replace(time_s=round(line.time_s))._asdict())
     host = line.time_s, line.cpu_s, line.mem_mib, line.mem_peak_mib, line.cgroup_peak_mib
     return _dumps([*_rounded(host), *map(_rounded, line.gpus)])
@@ -144,10 +152,12 @@ def _gpu_line(values: Sequence[object]) -> GpuLine:
     )
 
 
-def decode(text: bytes) -> SampleLine | XidLine | None:
-    """Parses a sample or an Xid line, or returns None if the line is cut off or damaged."""
+def decode(text: bytes) -> Line | None:
+    """Parses a line after the header, or returns None if the line is cut off or damaged."""
     try:
         record = json.loads(text)
+        if isinstance(record, dict) and "log" in record:
+            return LogLine(_number(record["time_s"]), clean(record["log"]))
         if isinstance(record, dict):
             return XidLine(*(int(_number(record[name])) for name in XidLine._fields))
         time_s, cpu_s, mem_mib, mem_peak_mib = map(_number, record[:4])

@@ -19,7 +19,7 @@ from gpuview.model.xid import Xid
 from gpuview.sources.context import SourceContext
 from gpuview.sources.recordings import lines
 from gpuview.sources.recordings.folder import folder_of, recordings_in
-from gpuview.sources.recordings.lines import GpuLine, SampleLine, XidLine
+from gpuview.sources.recordings.lines import GpuLine, Line, LogLine, SampleLine, XidLine
 
 LONGEST_LINE = 64 * KIB
 RECENT_LINES, BYTES_A_GPU = 20, 160
@@ -28,7 +28,6 @@ SERIES_POINTS = 400
 EDGE_SHARE = 0.2  # near a run's start and end, a gap is at most this share of the way there
 XIDS_KEPT = 100
 
-Line = SampleLine | XidLine
 ReadLines = Callable[[BinaryIO, RecordingName, int], Iterable[Line]]  # also takes the GPUs' number
 Wanted = Callable[[RecordingName, "os.DirEntry[str]"], bool]
 
@@ -118,7 +117,8 @@ def _read(name: RecordingName, path: str, read_lines: ReadLines) -> Recording | 
         read = list(read_lines(file, name, len(gpus)))
     samples = [line for line in read if isinstance(line, SampleLine)]
     xids = [line for line in read if isinstance(line, XidLine)][-XIDS_KEPT:]
-    return _recording(name, gpus, samples, xids) if samples else None
+    logs = tuple(line.log for line in read if isinstance(line, LogLine))
+    return _recording(name, gpus, samples, xids)._replace(open_logs=logs) if samples else None
 
 
 def _last_lines(count: int, file: BinaryIO, _name: RecordingName, gpus: int) -> Iterable[Line]:

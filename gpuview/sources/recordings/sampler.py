@@ -11,10 +11,11 @@ from gpuview.sources.procfs import read_proc
 from gpuview.sources.recordings import lines
 from gpuview.sources.recordings.environment import granted_gpus, holds_no_gpu
 from gpuview.sources.recordings.job_processes import JobProcesses
-from gpuview.sources.recordings.lines import GpuLine, SampleLine, XidLine
+from gpuview.sources.recordings.lines import GpuLine, LogLine, SampleLine, XidLine
 from gpuview.sources.recordings.memory import JobMemory
 
 LONGEST_STEP_S = 30  # the most time that one sample stands for, even after a suspension
+MOST_LOGS = 64
 PEAK_STEP_BYTES = 128 * MIB
 
 
@@ -56,6 +57,7 @@ class Sampler:
         self._cgroup_peak_bytes: int | None = None
         self._last_at: float | None = None
         self._last_xid_at = 0.0
+        self._logs: set[str] = set()
         indices = granted or {}
         self.header = lines.encode_header(
             [gpu._replace(index=indices.get(gpu.key, gpu.index)) for gpu in visible]
@@ -68,7 +70,7 @@ class Sampler:
         return peak > recorded + max(PEAK_STEP_BYTES, recorded // 10)
 
     def sample(self, now: float) -> bytes:
-        """Takes a sample, and returns the encoded lines: any new Xids, and then the sample."""
+        """Takes a sample, and returns its line after those for any new Xids and logs."""
         node = self._nvml.read() if self._places else NodeReading(())
         processes = self._processes
         processes.update()
@@ -94,7 +96,14 @@ class Sampler:
             [self._gpu_line(gpu, step_s) for gpu in own],
             _mib(self._cgroup_peak_bytes),
         )
-        return b"".join(map(lines.encode, self._new_xids(node, own))) + lines.encode(sample)
+        logs = (LogLine(sample.time_s, path) for path in self._new_logs())
+        new: list[lines.Line] = [*self._new_xids(node, own), *logs, sample]
+        return b"".join(map(lines.encode, new))
+
+    def _new_logs(self) -> list[str]:
+        new = sorted(self._processes.open_logs() - self._logs)[: MOST_LOGS - len(self._logs)]
+        self._logs.update(new)
+        return new
 
     def _gpu_line(self, gpu: Gpu, step_s: float) -> GpuLine:
         before = self._totals[gpu.key]

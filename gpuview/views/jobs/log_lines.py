@@ -44,7 +44,8 @@ def progress_in_words(row: JobRow) -> Cell:
 
 def _label(log: LogScan, row: JobRow) -> str:
     """Returns the names of the log's streams. One file has both, unless the job names another."""
-    has_both = len(row.logs) == 1 and log.stream == "stdout" and row.job.stdout is not None
+    has_stderr = any(each.stream == "stderr" for each in row.logs)
+    has_both = not has_stderr and log.stream == "stdout" and row.job.stdout is not None
     return "stdout and stderr" if has_both else log.stream
 
 
@@ -75,7 +76,7 @@ def _excerpt(log: LogScan, row: JobRow, width: int) -> Iterator[Cell]:
 def log_lines(row: JobRow, width: int) -> list[Cell]:
     lines: list[Cell] = []
     for log in row.logs:
-        is_guess = log.stream and row.job.stdout is None
+        is_guess = log.stream in ("stdout", "stderr") and row.job.stdout is None
         age = f"written {format_duration(log.silent_s or 0)} ago" if log.size_bytes else "empty"
         notes = [
             cell(_label(log, row), "head"),

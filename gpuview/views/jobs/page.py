@@ -26,7 +26,7 @@ from gpuview.views.jobs.requests import accounting_requests, requests_for_many, 
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.tables import queue_table
 from gpuview.views.jobs.use import (
-    how_to_get_a_reading,
+    hint_on_readings,
     live_usage,
     reading_lines,
 )
@@ -85,7 +85,7 @@ def details(found: Examined, context: RenderContext) -> list[Cell]:
         _run_facts(row, context.state) if job.has_ended else list(_job_facts(found, context.state))
     )
     lines += [*heading("Run" if job.has_ended else "Job", width), *facts(known, width)]
-    if job.has_ended and (hint := how_to_get_a_reading(job, evidence.is_mine, context)):
+    if job.has_ended and (hint := hint_on_readings(evidence, context)):
         lines += wrap(hint, width)
     if evidence.other_runs:
         lines += [*heading("Other runs", width), *facts(_other_runs(evidence), width, across=1)]
@@ -97,7 +97,10 @@ def details(found: Examined, context: RenderContext) -> list[Cell]:
 
 
 def _log_section(found: Examined, context: RenderContext) -> list[Cell]:
-    job, lines = found.row.job, log_lines(found.row, context.width)
+    if found.evidence.is_interactive:
+        return []
+    job = found.row.job
+    lines = log_lines(found.row, context.width)
     if job.state == "FAILED" and job.start and not (found.evidence.is_mine or lines):
         how = "l shows it" if context.scope.is_live else "--read-logs judges by it"
         lines = wrap(cell(f"Another user's log is not read unasked; {how}.", "dim"), context.width)
@@ -115,7 +118,7 @@ def _job_facts(found: Examined, state: ClusterState) -> Iterator[Fact]:
     yield from queue_table(job.scheduler).facts(row, *drawn, *plain_columns(job, state))
     if job.time_left_s is not None:
         yield "Time left", format_duration(job.time_left_s)
-    if not row.logs:
+    if not row.logs and not evidence.is_interactive:
         for stream, log in job_logs(job._replace(start=None)).items():
             yield stream, log.path
 

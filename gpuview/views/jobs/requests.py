@@ -9,6 +9,7 @@ from typing import get_args
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.advice import depends_on_script
 from gpuview.analysis.verdicts.evidence import Part
+from gpuview.analysis.verdicts.gather import other_log_patterns
 from gpuview.analysis.verdicts.logs import scan_query
 from gpuview.analysis.verdicts.rules.node_blame import node_past_query
 from gpuview.model import roles
@@ -63,7 +64,11 @@ def _log_requests(jobs: Sequence[Job], state: ClusterState, most: int | None) ->
     """The logs of failed runs come first."""
     readable = [job for job in jobs if may_read_log(job, state) and job.state != LEFT_THE_QUEUE]
     readable.sort(key=lambda job: (job.state not in FAILED_STATES, job.has_ended))
-    queries = frozenset(scan_query(job, state.collected.log_places) for job in readable[:most])
+    collected = state.collected
+    queries = frozenset(
+        scan_query(job, collected.log_places, other_log_patterns(job, collected))
+        for job in readable[:most]
+    )
     return [roles.LOG_SCANS.request(queries)] if queries else []
 
 
@@ -127,9 +132,9 @@ def requests_for_one(row: JobRow, state: ClusterState) -> list[Request]:
 
 
 def _advice_requests(row: JobRow, state: ClusterState) -> Iterator[Request]:
-    """Asks for what the advice must fit: the job's script, and its longest possible time."""
+    """Asks for the job's script, which may name other logs, and for what its advice must fit."""
     job = row.job
-    if any(map(depends_on_script, row.findings)):
+    if may_read_log(job, state) or any(map(depends_on_script, row.findings)):
         yield script_request(job, state)
     sizes = (each.next_size for each in row.findings if each.next_size)
     if any((size.time_s or 0) > (job.limit_s or math.inf) for size in sizes):

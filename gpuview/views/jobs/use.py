@@ -45,6 +45,13 @@ def how_to_get_a_reading(job: Job, is_mine: bool, context: RenderContext) -> Cel
     return _HOW_TO_RECORD + live + cell(".", "dim")
 
 
+def hint_on_readings(evidence: JobEvidence, context: RenderContext) -> Cell:
+    """Returns that hint for a job's page, unless it has readings or no script to put a line in."""
+    if evidence.has("gpus") or evidence.is_interactive:
+        return ()
+    return how_to_get_a_reading(evidence.job, evidence.is_mine, context)
+
+
 def how_to_record(rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     """Returns a hint for below a table on a terminal, if one of my jobs in it has no reading."""
     mine = (row.job for row in rows if row.job.user == context.state.me)

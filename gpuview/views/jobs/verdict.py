@@ -23,7 +23,7 @@ from gpuview.views.jobs.examine import Examined
 from gpuview.views.jobs.log_lines import progress_in_words
 from gpuview.views.jobs.remedy import remedy
 from gpuview.views.jobs.states import array_in_words, state_tone
-from gpuview.views.jobs.use import how_to_get_a_reading
+from gpuview.views.jobs.use import hint_on_readings, how_to_get_a_reading
 from gpuview.views.view import RenderContext
 
 LONGEST_NAME = 24
@@ -102,7 +102,7 @@ def _signs_of_life(row: JobRow) -> Cell:
 def _checked_and_not(evidence: JobEvidence) -> tuple[list[str], list[str]]:
     """Returns the parts of the evidence that an all-clear rests on, and those that it lacks."""
     job = evidence.job
-    is_read = {"its log": evidence.has("logs")}
+    is_read = {} if evidence.is_interactive else {"its log": evidence.has("logs")}
     if job.gpu_amount != 0:
         is_read["its GPUs"] = evidence.has("gpus") or job.usage.gpu_util_pct is not None
     return [name for name in is_read if is_read[name]], [x for x in is_read if not is_read[x]]
@@ -140,7 +140,7 @@ def _running(found: Examined, context: RenderContext) -> Iterator[Cell]:
         yield from wrap(_all_clear(found), width)
         if signs := join([_signs_of_life(row), _not_checked(evidence)]):
             yield from indented(signs, width)
-    hint = () if evidence.has("gpus") else how_to_get_a_reading(job, evidence.is_mine, context)
+    hint = hint_on_readings(evidence, context)
     for note in filter(plain, (progress_in_words(row), hint)):
         yield from indented(note, width)
 

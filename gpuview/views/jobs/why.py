@@ -29,7 +29,13 @@ from gpuview.views.jobs.examine import Examined, best_record, examined, examined
 from gpuview.views.jobs.log_lines import log_lines, progress_in_words
 from gpuview.views.jobs.page import details, for_drawing, page_of
 from gpuview.views.jobs.remedy import remedy_requests
-from gpuview.views.jobs.requests import MOST_LOGS, requests_for_many, requests_for_one
+from gpuview.views.jobs.requests import (
+    MOST_LOGS,
+    may_read_log,
+    requests_for_many,
+    requests_for_one,
+    script_request,
+)
 from gpuview.views.jobs.states import states_in_words
 from gpuview.views.jobs.use import how_to_record
 from gpuview.views.jobs.verdict import summary, verdict_of_job
@@ -124,6 +130,9 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     if scope.job_ids and len(rows) <= MOST_IN_FULL:
         for row in rows:
             more += *requests_for_one(row, state), *remedy_requests(row, state)
+    else:  # their scripts may name the logs that tell why
+        failed = [job for job in jobs if job.state == "FAILED" and may_read_log(job, state)]
+        more += (script_request(job, state) for job in failed[:MOST_IN_FULL])
     return Needs(required=lookup_requests(state, scope), optional=[*more, *_file_scans(scope)])
 
 

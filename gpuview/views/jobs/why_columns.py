@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from gpuview.analysis.verdicts.judge import cause_of_run
 from gpuview.analysis.verdicts.logs import last_written, with_progress
 from gpuview.model.job import JobRow
 from gpuview.tables import column_types
@@ -93,6 +94,13 @@ WHY = Table(
             value=seconds_to_finish,
             type=column_types.DURATION,
         ),
+        Column[JobRow](
+            "place",
+            "Place",
+            help="The file and line in your own code at which it failed",
+            value=lambda row: (cause := cause_of_run(row)) and cause.place,
+            type=column_types.TEXT,
+        ),
     ),
     key=RUNS.key,
     csv_last=(
@@ -108,5 +116,6 @@ WHY = Table(
         "peak_has_page_cache",
         "not_checked",
         "restarts",
+        "place",
     ),
 )

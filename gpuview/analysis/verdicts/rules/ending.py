@@ -15,6 +15,7 @@ from gpuview.model.units import format_duration, format_size
 from gpuview.schedulers.dialects import DIALECTS
 
 LONGEST_LAUNCH_S = 60
+GUESS = "That line is a guess: it is only the likeliest one."
 KINDS_FROM_LOGS = tuple(
     {each.kind for each in (*causes.CAUSES, causes.EXCEPTION) if each.kind and each.part != "stop"}
 )
@@ -111,6 +112,10 @@ class Failure(NamedTuple):
     cause: Cause
     event: LogEvent | None = None  # where a log shows it
 
+    @property
+    def is_guess(self) -> bool:
+        return bool(self.event and self.event.is_guess)
+
 
 def failure_in_logs(logs: Sequence[LogScan]) -> Failure | None:
     """Returns the failure that the logs show by themselves."""
@@ -127,12 +132,22 @@ def failure_of(run: Job, logs: Sequence[LogScan]) -> Failure | None:
         by_scheduler = causes.OOM_KILL
     if not by_scheduler:
         by_code = Failure(_by_exit_code(run)) if run.state in FAILED_STATES else None
-        by_log = failure_in_logs(logs)
-        is_explained = by_log and by_log.cause is not UNEXPLAINED
-        return by_log if is_explained else by_code or by_log
+        by_log = failure_in_logs([_without_earlier_stop(log, run) for log in logs])
+        if by_code and by_log and by_log.event and by_code.cause is UNEXPLAINED:
+            return by_log if by_log.event.is_guess or by_log.cause is not UNEXPLAINED else by_code
+        is_sure = by_log and by_log.cause is not UNEXPLAINED and not by_log.is_guess
+        return by_log if is_sure else by_code or by_log
     events = filter(None, (event for log in logs for event in (log.failure, log.stop)))
     event = next((each for each in events if each.cause.kind == by_scheduler.kind), None)
     return _weighed(Failure(by_scheduler, event), logs)
+
+
+def _without_earlier_stop(log: LogScan, run: Job) -> LogScan:
+    """Drops the stop of an earlier run from the log of one that ended by itself."""
+    if not log.stop or not run.is_ending_known:
+        return log
+    has_outlived_it = run.state == "COMPLETED" and " STEP " not in log.stop.line
+    return log._replace(stop=None) if has_outlived_it or "REQUEUE" in log.stop.line else log
 
 
 def _weighed(stopped: Failure | None, logs: Sequence[LogScan]) -> Failure | None:
@@ -150,7 +165,9 @@ def _weighed(stopped: Failure | None, logs: Sequence[LogScan]) -> Failure | None
         return by_log if failure.cause is causes.HARDWARE else stopped
     if failure.cause is causes.OOM_KILL:
         return by_log
-    return by_log if failure.weight == "fatal" and failure.cause.part != "echo" else stopped
+    # The stop itself makes ranks lose touch, but a timeout has taken minutes.
+    is_own = failure.cause.part != "echo" or failure.cause is causes.COLLECTIVE_TIMEOUT
+    return by_log if failure.weight == "fatal" and is_own else stopped
 
 
 def _nan_at_the_end(logs: Sequence[LogScan]) -> Failure | None:
@@ -197,11 +214,18 @@ def cause_finding(failure: Failure, run: Job | None = None) -> Finding:
         message = f"Rank {event.rank}{place} {what}."
     if run and run.state == "COMPLETED":
         said = "Its script still exited with 0, so the scheduler calls it completed."
+    if cause is UNEXPLAINED and run and run.state in FAILED_STATES:
+        message, said = said, ""
+    if event.is_guess and not (run and run.state in FAILED_STATES):
+        message = "It may have failed: its log ends with what reads like an error."
+        finding = finding._replace(severity="warn")
+    where = event.place and f"at {event.place}"
     return finding._replace(
-        brief=brief,
+        brief=f"{brief}?" if event.is_guess and cause is not UNEXPLAINED else brief,
         message=message,
-        evidence=(event.line, said) if said else (event.line,),
+        evidence=tuple(filter(None, (event.line, GUESS * event.is_guess, where, said))),
         node=node,
+        place=event.place,
     )
 
 

@@ -33,7 +33,13 @@ WORKING_PCT = 5  # a GPU above this is doing something
 LONGEST_PAUSE_S = 30 * MINUTE
 NANS_IN_A_ROW = 3  # in mixed precision, one may be harmless
 TIME_MARGIN = 1.15
+# Python writes its buffer when a line has filled it, so the sizes drift as the buffers add up.
+BUFFER_BYTES = 8192
+LINE_BYTES = 80
+MOST_INEXACT_BUFFERS = 4
 
+_UNBUFFER = "PYTHONUNBUFFERED=1 makes Python write each line at once."
+_LIGHTNING_BEGINS = re.compile("^Total (FLOPs|estimated model params size)|^Modules in eval mode")
 _PAUSE = re.compile(
     r"(?i)\b(saving|(writing|storing) .{0,30}(checkpoint|model|shard)|compil(e|ing)|autotun\w+"
     r"|building|capturing|loading|downloading|initiali[sz]ing|tokeniz\w+|warm(ing)?[- ]?up"
@@ -63,12 +69,47 @@ def is_pausing(logs: Sequence[LogScan]) -> bool:
     return bool(log and is_recent and tells_of_a_pause(log.last_lines[-1]))
 
 
+def _has_a_hidden_bar(logs: Sequence[LogScan]) -> bool:
+    """Returns whether Lightning has begun to train, with the bar that draws nothing into a file."""
+    has_begun = any(_LIGHTNING_BEGINS.search(line) for log in logs for line in log.last_lines)
+    return has_begun and not with_progress(logs)
+
+
+def _buffers_written(log: LogScan) -> int:
+    """Returns how many full buffers the log consists of, or 0 if its size does not show that."""
+    count = round(log.size_bytes / BUFFER_BYTES)
+    slack = LINE_BYTES * count if count <= MOST_INEXACT_BUFFERS else 0
+    return count if abs(log.size_bytes - count * BUFFER_BYTES) <= slack else 0
+
+
+def _may_be_buffered(job: Job, log: LogScan) -> bool:
+    """Returns whether a buffer could hold all that it would have written during its silence."""
+    bytes_per_s = log.size_bytes / max(1, log.written_at - (job.start or 0))
+    has_flushed = log.size_bytes < BUFFER_BYTES - LINE_BYTES or log.stream == "stderr"
+    return not has_flushed and bytes_per_s * (log.silent_s or 0) < LONGEST_GAPS * BUFFER_BYTES
+
+
+def _explained_silence(evidence: JobEvidence) -> Iterator[Finding]:
+    """Yields a note where a log says nothing for a reason that is no sign of trouble."""
+    logs = evidence.readable_logs
+    log = last_written(logs)
+    if not log or (log.silent_s or 0) < LEAST_SILENCE_S:
+        return
+    if _has_a_hidden_bar(logs):
+        message = "Its log shows no progress: Lightning's default bar draws nothing into a file."
+        advice = "Give the Trainer callbacks=[TQDMProgressBar()] to see it."
+        yield Finding("silent", "info", "no progress bar", message, advice)
+    elif _buffers_written(log):
+        message = "Its output looks buffered, so its log lags behind it."
+        yield Finding("silent", "info", "buffered", message, _UNBUFFER)
+
+
 def unusual_silence(
     job: Job, logs: Sequence[LogScan], least_s: float = LEAST_SILENCE_S
 ) -> Silence | None:
     """Returns the logs' silence if it is at least that long, and far longer than their gaps."""
     latest = last_written(logs)
-    if not latest or is_pausing(logs):
+    if not latest or is_pausing(logs) or _has_a_hidden_bar(logs):
         return None
     busiest = max(logs, key=lambda log: log.pace.lines)
     lines, gaps = busiest.pace
@@ -76,6 +117,8 @@ def unusual_silence(
         return None
     usual_s = median(gaps) if gaps else (busiest.written_at - (job.start or 0)) / lines
     silent_s = latest.silent_s or 0
+    if blocks := _buffers_written(busiest):
+        least_s = max(least_s, LONGEST_GAPS * (busiest.written_at - (job.start or 0)) / blocks)
     if silent_s < max(least_s, USUAL_GAPS * usual_s, LONGEST_GAPS * max(gaps, default=0)):
         return None
     return Silence(silent_s, usual_s, any(map(reports_progress, busiest.last_lines)))
@@ -84,22 +127,24 @@ def unusual_silence(
 def _silence(evidence: JobEvidence) -> Iterator[Finding]:
     silence = unusual_silence(evidence.job, evidence.readable_logs, least_s=LEAST_STALL_S)
     if not silence:
+        yield from _explained_silence(evidence)
         return
     readings = [gpu.reading for gpu in evidence.judged_gpus]
     gpus_work = any((r.util_pct or 0) > WORKING_PCT and not may_be_spinning(r) for r in readings)
     duration = format_duration(silence.seconds)
     said = (str(silence),)
-    unbuffer = "PYTHONUNBUFFERED=1 turns that off."
+    log = max(evidence.readable_logs, key=lambda each: each.pace.lines)
+    buffered = f" Or its output is buffered. {_UNBUFFER}" * _may_be_buffered(evidence.job, log)
     if silence.seconds < LEAST_SILENCE_S:
         if silence.follows_progress and not gpus_work:
             message = "Its log has stalled. It is too early to say why."
             yield Finding("stalled", "info", f"stalled {duration}", message, evidence=said)
     elif gpus_work:
         message = "Its log has gone silent, though its GPUs work."
-        advice = f"Its output may be buffered; {unbuffer}"
+        advice = f"It may be in a phase that prints nothing.{buffered}"
         yield Finding("silent", "info", f"silent {duration}", message, advice, said)
     else:
-        advice = f"It may be stuck, or its output buffered; {unbuffer}"
+        advice = f"It may be stuck.{buffered}"
         yield Finding(
             "silent", "warn", f"silent {duration}", "Its log has gone silent.", advice, said
         )
