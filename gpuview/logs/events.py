@@ -76,7 +76,7 @@ def _event(block: Block, at: int) -> LogEvent | None:
         exception=name[1] if name and is_exception else None,
         rank=int(rank) if rank else None,
         node=line.host,
-        place=None if header is None else place_in(each.message for each in reversed(leading)),
+        place=place_in(each.message for each in reversed(leading)) if is_exception else None,
     )
 
 

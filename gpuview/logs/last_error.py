@@ -6,7 +6,7 @@ such as ERROR, a launcher's banner, and whether the program went on afterwards.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from gpuview.logs.causes import ERROR_MESSAGE, UNEXPLAINED, cause_of, refined
 from gpuview.logs.events import IGNORED
@@ -30,6 +30,7 @@ _FATAL = bounded(
     r"\bFATAL\b|(?i:(?<!non-)\bfatal( \w+)? error|\bfatal ?[:!]|unrecoverable error)|forrtl: severe"
     r"|Fortran runtime error|^\W*ABORT\b|ERROR STOP|Exception in thread \"main\"|panicked at"
     r"|^panic:|LoadError: |Error in routine|ERROR on proc|^Error using |: error( #?\w+)?: "
+    r"|^(Syntax|Indentation|Tab)Error: "
 )
 _ERROR = bounded(
     r"\b(ERROR|CRITICAL|SEVERE)\b|(?i:\berror\b ?(#?\d+|\([^)]*\))? ?[:!~])|^[\W\d]*Error\b"
@@ -69,6 +70,10 @@ _FINISHED = bounded(
 )
 # A job's script and the site's epilog say such things however the program has ended.
 _BY_THE_SCRIPT = bounded(r"(?i:\b(job|script)\b(?! done)|complete (log|doc)|not |unsuccess)")
+_EPILOG = bounded(
+    r"epilog|\bjob (stat(s|istics)|summary|efficiency)|resources? (used|usage)|command being timed",
+    re.IGNORECASE,
+)
 _HEADING = bounded(r"^[^:]*(:|(?i:error)\W*)\s*(\(\S+\))?$")
 _WORD = bounded(r"[^\W_]{2}")
 
@@ -149,7 +154,9 @@ def _complains(message: str) -> bool:
 
 
 def _ordinary_lines(messages: Sequence[str]) -> float:
-    worded = (text for text in messages if _WORD.search(text) and not text.startswith("Warning"))
+    """Counts the lines that a program which went on might have written, up to the site's epilog."""
+    own = takewhile(lambda text: not _EPILOG.search(text), messages)
+    worded = (text for text in own if _WORD.search(text) and not text.startswith("Warning"))
     ordinary = (text for text in worded if not _complains(text))
     return sum(INDENTED_SHARE if text[0] == " " else 1 for text in ordinary)
 

@@ -3,6 +3,7 @@
 import json
 import re
 from bisect import bisect_right
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from itertools import accumulate
@@ -110,7 +111,7 @@ class Block:
 
     def text(self, at: int) -> str:
         data = self._lines[at]
-        text = data[:LONGEST_LINE].decode("utf-8-sig", "replace")
+        text = data[:LONGEST_LINE].removeprefix(BOM_UTF8).decode(errors="replace")
         cut = "…" if len(data) > LONGEST_LINE else ""
         return (text if text.isprintable() else clean(without_escapes(text))).rstrip() + cut
 

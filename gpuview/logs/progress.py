@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
@@ -65,6 +66,7 @@ def reports_progress(text: str) -> bool:
     return bool(_ADVANCE.search(text)) and not _NOT_PROGRESS.search(text)
 
 
+@lru_cache(maxsize=2)
 def _advancing_lines(block: Block) -> list[int]:
     examples = block.ends_of_shapes(_WORDS, range(len(block)))
     return block.like(at for at in examples if reports_progress(block.text(at)))
@@ -113,7 +115,7 @@ def progress_of(head: Block, tail: Block) -> Progress | None:
         return _of_gromacs(head, tail)
     in_head = _advancing_lines(head)
     spread = in_head[:: len(in_head) // LINES_READ + 1]
-    earlier = _reports(head, spread)
+    earlier = latest if head is tail and len(in_head) < LINES_READ else _reports(head, spread)
     # If the log has several counters, the one with the most steps tracks the job as a whole.
     newest = {report.steps: report for report in latest}.values()
     unfinished = [report for report in newest if report.step != report.steps]

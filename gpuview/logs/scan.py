@@ -30,7 +30,8 @@ def scanned(log: LogScan, read: ReadBytes, query: ScanQuery) -> LogScan:
     tail = Block(_from_a_line_start(read(tail_start, size), tail_start))
     head = Block(read(0, min(tail_start, SHORT_BLOCK_BYTES))) if tail_start else tail
     first_line = next(filter(None, map(head.text, range(len(head)))), "")
-    ending = ending_of(_blocks_backwards(read, first_byte, size), query.has_failed, first_line)
+    blocks = _blocks_backwards(read, first_byte, size) if tail_start else [tail]
+    ending = ending_of(blocks, query.has_failed, first_line)
     last_lines = filter(None, map(tail.text, reversed(range(len(tail)))))
     progress = progress_of(head, tail)
     return log._replace(

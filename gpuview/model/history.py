@@ -89,5 +89,9 @@ class NodePast:
     hides_others: bool = False
 
     @cached_property
-    def failures_by_end(self) -> Sequence[Job]:
-        return sorted(self.failed_runs, key=lambda run: run.end or 0)
+    def failures_by_user(self) -> Mapping[str, Sequence[Job]]:
+        """Returns each user's failed runs, in the order in which they ended."""
+        found: dict[str, list[Job]] = {}
+        for run in sorted(self.failed_runs, key=lambda run: run.end or 0):
+            found.setdefault(run.user, []).append(run)
+        return found

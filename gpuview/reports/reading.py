@@ -10,6 +10,7 @@ from gpuview.model import roles
 from gpuview.model.backend import Backend
 from gpuview.model.source import Request, Role
 from gpuview.monitor.once import OneShotMonitor
+from gpuview.views.needs import Needs
 from gpuview.views.view import Scope, View
 
 WINDOW_S = 0.25  # CPU use and GPU activity each lie between two readings
@@ -22,10 +23,13 @@ class Reading:
         sampled = (column for column in view.table.columns if column.is_sampled)
         self._samples_activity = any({each.key, *each.aliases} & scope.named for each in sampled)
         self._holds_back_rows = False
+        self._needs: tuple[ClusterState, Needs] | None = None
         self._monitor = OneShotMonitor(backend, self._requests, view.printed.service_timeout_s)
 
     def _requests(self, state: ClusterState) -> list[Request]:
-        needs = self._view.needs(state, self._scope)
+        if not self._needs or self._needs[0] is not state:  # it is the same between two parts
+            self._needs = state, self._view.needs(state, self._scope)
+        _, needs = self._needs
         if self._holds_back_rows:
             needs = needs._replace(required=())
         return [*needs.requests, *self._view.printed.requests]

@@ -18,7 +18,7 @@ ABORT = "MPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\nwith er
 CANCELLED = "slurmstepd: error: *** JOB 1 ON gpu01 CANCELLED AT 2026-03-01T12:00:00 ***\n"
 TIMEOUT = traceback("RuntimeError: Timed out waiting 45000ms for recv operation", "[rank0]: ")
 KEY_ERROR = traceback("KeyError: 'labels'")
-EPILOG = "".join(f"Resource {'x' * n} used: 3\n" for n in range(20))
+EPILOG = "".join(f"Figure {'x' * n}: 3\n" for n in range(20))
 
 
 def prefixed(prefix):
@@ -40,6 +40,7 @@ FAILURES = {
     "a container": ("FATAL:   container creation failed: bad superblock\n", "environment", "superblock"),
     "the shell": ("job.sh: line 8: syntax error near unexpected token `('\n", "exception", "syntax error"),
     "the shell, of an abort": ("job.sh: line 9: 2041 Aborted                 ./sim\n", "crash", "Aborted"),
+    "a site's epilog": ("job.sh: line 3: sim: command not found\nJob statistics\n" + EPILOG, "environment", "not found"),
     "a usage line": ("Usage: ./sim STEPS\nJob finished\n", "usage", "Usage"),
     "an interruption": (traceback("KeyboardInterrupt"), "cancelled", "KeyboardInterrupt"),
     "sys.exit": ("warmup_steps must be below max_steps\n", "exception", "warmup_steps"),

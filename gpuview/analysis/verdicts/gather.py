@@ -257,10 +257,11 @@ def _other_failures(run: Job, past: NodePast) -> tuple[OtherFailure, ...]:
     def end_of(other: Job) -> float:
         return other.end or 0
 
-    failed = past.failures_by_end
-    first = bisect_left(failed, end_of(run) - BEFORE_S, key=end_of)
-    last = bisect_right(failed, end_of(run) + BEFORE_S, key=end_of)
-    others = [other for other in failed[first:last] if other.user != run.user]
+    others: list[Job] = []
+    for user, failed in past.failures_by_user.items():
+        if user != run.user:
+            first = bisect_left(failed, end_of(run) - BEFORE_S, key=end_of)
+            others += failed[first : bisect_right(failed, end_of(run) + BEFORE_S, key=end_of)]
     numbers = {user: at for at, user in enumerate(dict.fromkeys(each.user for each in others))}
     return tuple(
         OtherFailure(node, numbers[other.user])
