@@ -241,7 +241,8 @@ CAUSES = (
         r"|not compiled with CUDA|unsupported toolchain|CUDAMismatchException|dtype size changed"
         r"|CUDA version .* (mismatches|does not match)|cuDNN version incompatib"
         r"|Loaded runtime CuDNN library|unsupported GNU version|Error building extension"
-        r"|DNN library (initialization failed|is not found)|forward compatibility was attempted",
+        r"|DNN library (initialization failed|is not found)|forward compatibility was attempted"
+        r"|Error: This file was compiled",
     ),
     _environment(
         "library missing",
@@ -416,7 +417,7 @@ REFINEMENTS = (
         r"(?i:no such file|(file|directory|folder|path)\b.*(not found|does ?n[o']t exist)"
         r"|(cannot|can't|could ?not|couldn't|unable to|failed to) (open|find|locate)\b"
         r"( \w+){0,3} ?(file|directory|\W?[\w.-]*/)|FileNotFound|error opening"
-        r"|non-existent dir|invalid path)"
+        r"|non-existent dir|invalid path|cannot open the connection)"
     ),
     _permission(r"(?i:permission denied)"),
     _usage(

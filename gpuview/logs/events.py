@@ -27,7 +27,9 @@ _GOES_ON = bounded(
     re.IGNORECASE,
 )
 _WARNING = bounded(r"\b(WARN(ING)?|INFO|DEBUG)\b|[Ww]arning\b|(^|\[)[WI]\d{3,4} |\d: [WI] ")
-_NATIVE_DEATH = bounded(r"terminated with exception|what\(\): |Assertion .* failed")
+_DEATH = bounded(
+    r"terminated with exception|what\(\): |Assertion .* failed|^(Syntax|Indentation|Tab)Error: "
+)
 _RANK = bounded(r"\bRank (\d{1,6})\]|\bprocess (\d{1,2}) terminated")
 _SPAWNED_RANK = bounded(r"-- Process (\d{1,2}) terminated")
 
@@ -118,7 +120,7 @@ def _weight_of_line(line: Line, cause: Cause, is_exception: bool) -> Weight | No
         return "error"
     if "NCCL WARN" in line.message:  # NCCL has no higher level
         return "minor"
-    if _NATIVE_DEATH.search(line.message) or cause.part == "symptom":
+    if _DEATH.search(line.message) or cause.part == "symptom":
         return "fatal"
     if not is_exception and (_WARNING.search(line.text) or _GOES_ON.search(line.message)):
         return "minor" if re.search("stopping|exiting|abort", line.message, re.I) else None

@@ -30,12 +30,12 @@ _FATAL = bounded(
     r"\bFATAL\b|(?i:(?<!non-)\bfatal( \w+)? error|\bfatal ?[:!]|unrecoverable error)|forrtl: severe"
     r"|Fortran runtime error|^\W*ABORT\b|ERROR STOP|Exception in thread \"main\"|panicked at"
     r"|^panic:|LoadError: |Error in routine|ERROR on proc|^Error using |: error( #?\w+)?: "
-    r"|^(Syntax|Indentation|Tab)Error: "
 )
 _ERROR = bounded(
     r"\b(ERROR|CRITICAL|SEVERE)\b|(?i:\berror\b ?(#?\d+|\([^)]*\))? ?[:!~])|^[\W\d]*Error\b"
     r"|\w(Error|Exception)(:| in | *$|\()|\[(E::|Exception\b|(?i:error)\])|^\W*(?i:usage): "
-    r"|(?i:\"(level|levelname|severity)\": ?\"(error|fatal|critical)\")|\berror (\d+ )?(in|on|at) "
+    r"|(?i:\"(level|levelname|severity)\": ?\"(error|fatal|critical)\")"
+    r"|\berror (\d+ )?(in|on|at|during|while) "
     r"|\b(?i:assert(ion)?).* failed|\b(syntax|run-?time) error\b|\w at \S+\.p[lm] line \d+[.,]"
 )
 _BY_THE_SHELL = bounded(r"\S: line \d+: (?!.*(Terminated|Killed|Done|kill: ))")
@@ -68,8 +68,10 @@ _FINISHED = bounded(
     r"|exit (code|status)\W+0\b",
     re.IGNORECASE,
 )
-# A job's script and the site's epilog say such things however the program has ended.
-_BY_THE_SCRIPT = bounded(r"(?i:\b(job|script)\b(?! done)|complete (log|doc)|not |unsuccess)")
+# A share of the work is no finish, and a script says such things however its program has ended.
+_NO_FINISH = bounded(
+    r"\b(job|script)\b(?! done)|complete (log|doc)|not |unsuccess|(?<!10)\d ?%", re.IGNORECASE
+)
 _EPILOG = bounded(
     r"epilog|\bjob (stat(s|istics)|summary|efficiency)|resources? (used|usage)|command being timed",
     re.IGNORECASE,
@@ -79,7 +81,7 @@ _WORD = bounded(r"[^\W_]{2}")
 
 
 def tells_of_finishing(message: str) -> bool:
-    is_told = _FINISHED.search(message) and not _BY_THE_SCRIPT.search(message)
+    is_told = _FINISHED.search(message) and not _NO_FINISH.search(message)
     return bool(is_told) and not _complains(message)
 
 

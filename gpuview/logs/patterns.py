@@ -2,7 +2,7 @@
 
 import re
 
-LONGEST_REPEAT = 120
+LONGEST_REPEAT = 400
 
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|[*+]")
 _BOUNDS = {"*": f"{{0,{LONGEST_REPEAT}}}", "+": f"{{1,{LONGEST_REPEAT}}}"}

@@ -32,9 +32,7 @@ LATEST_TIME = 2**35
 
 # These options may hold the job's environment, a command or any other text of its owner's.
 _PRIVATE_OPTIONS = ("export", "export-file", "wrap", "comment", "extra", "mail-user")
-_KNOWN_CAUSES = {
-    (each.kind, each.what): each for each in (*REFINEMENTS, *CAUSES, EXCEPTION, UNEXPLAINED)
-}
+_CAUSES = (*CAUSES, *REFINEMENTS, EXCEPTION, UNEXPLAINED)
 
 
 def as_json(jobs: Sequence[JobEvidence]) -> str:
@@ -94,7 +92,9 @@ def _number(value: Any, _kind: type) -> Any:
 def _cause(fields: dict[str, Any], _kind: type) -> Cause:
     """Returns this release's entry for a cause, since the rules know causes by identity."""
     kind, brief, what, advice = (clean(fields[name]) for name in Cause._fields[:4])
-    return _KNOWN_CAUSES.get((kind, what)) or Cause(kind, brief, what, advice)
+    alike = (each for each in _CAUSES if (each.kind, each.what) == (kind, what))
+    unknown = Cause(kind, brief, what, advice)
+    return min(alike, key=lambda each: each.advice != advice, default=unknown)
 
 
 def _converter() -> cattrs.Converter:

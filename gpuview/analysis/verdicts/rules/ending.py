@@ -219,13 +219,14 @@ def cause_finding(failure: Failure, run: Job | None = None) -> Finding:
     if event.is_guess and not (run and run.state in FAILED_STATES):
         message = "It may have failed: its log ends with what reads like an error."
         finding = finding._replace(severity="warn")
-    where = event.place and f"at {event.place}"
+    in_code = None if cause is causes.HARDWARE else event.place
+    where = in_code and f"at {in_code}"
     return finding._replace(
         brief=f"{brief}?" if event.is_guess and cause is not UNEXPLAINED else brief,
         message=message,
         evidence=tuple(filter(None, (event.line, GUESS * event.is_guess, where, said))),
         node=node,
-        place=event.place,
+        place=in_code,
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuview.analysis.verdicts.evidence import GpuEvidence, JobEvidence
-from gpuview.analysis.verdicts.logs import first_failure, last_written, logs_until_its_end
+from gpuview.analysis.verdicts.logs import last_written, logs_until_its_end
 from gpuview.analysis.verdicts.rule import Rule, Undecided, is_running, was_stopped
 from gpuview.analysis.verdicts.rules.log_health import (
     LEAST_STALL_S,
@@ -209,7 +209,8 @@ def _doubts(
     if not pattern.is_a_change:
         yield "but it may be a light job that never used the others"
     log = last_written(logs)
-    if log and (log.silent_s or 0) < pattern.seconds / 2 and not first_failure(logs):
+    tells_of_errors = any(each.failure and not each.failure.is_guess for each in logs)
+    if log and (log.silent_s or 0) < pattern.seconds / 2 and not tells_of_errors:
         yield "but its log is still written"
 
 
