@@ -44,7 +44,7 @@ def _of_submit_line(script: JobScript, job: Job) -> Iterator[str]:
 
 def _of_script(script: JobScript, job: Job) -> Iterator[str]:
     variables = _variables(script, job)
-    for line in "\n".join(script.lines).replace("\\\n", " ").splitlines():
+    for line in "\n".join(script.lines or script.file_lines).replace("\\\n", " ").splitlines():
         line = line[:LONGEST_PATH]
         if assignment := _ASSIGNMENT.match(line):
             variables[assignment[1]] = _expanded(assignment[2], variables)

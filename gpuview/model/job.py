@@ -426,3 +426,4 @@ class JobScript(NamedTuple):
     line_options: Options = ()  # those of the submit line
     command: tuple[str, ...] = ()  # the script and its arguments, as that line has them
     options: Options | None = None  # of the script and the line together, if both are known
+    file_lines: tuple[str, ...] = ()  # of its file as that is now, where the scheduler has none

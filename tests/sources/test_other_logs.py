@@ -11,9 +11,11 @@ import pytest
 
 from gpuview.analysis.script_logs import logs_named_in
 from gpuview.logs.results import failure_in_result
-from gpuview.model.job import JobScript
+from gpuview.model.job import JobScript, ScriptQuery
+from gpuview.sources.slurm import scripts
 from tests.support.cases import Case
 from tests.support.logs import traceback
+from tests.support.recordings import context
 from tests.support.states import job
 
 OOM = traceback("torch.OutOfMemoryError: CUDA out of memory.")
@@ -36,6 +38,16 @@ OOM = traceback("torch.OutOfMemoryError: CUDA out of memory.")
 def test_what_a_script_names(script, patterns):
     given = JobScript(tuple(script.splitlines()), command=("job.sh", "big"))
     assert logs_named_in(given, job(7, on=[0], workdir="/w")) == patterns
+
+
+def test_a_script_that_slurm_has_forgotten_is_read_from_its_file(commands, tmp_path):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -o out/%j.txt\npython a.py &> $1.log\n")
+    commands.add("scontrol", "")
+    commands.add("squeue", "")
+    commands.add("sacct", 'case "$*" in *SubmitLine*) echo sbatch job.sh big;; esac')
+    script = scripts.open_reader(context())(ScriptQuery("7", str(tmp_path), is_mine=True))
+    named = logs_named_in(script, job(7, on=[0], workdir=str(tmp_path)))
+    assert not script.lines and named == [f"{tmp_path}/out/7.txt", f"{tmp_path}/big.log"]
 
 
 class JobStatus(Enum):

@@ -42,16 +42,30 @@ def _read(site: Site, job: ScriptQuery) -> JobScript:
         if not script.startswith("#!"):
             script = run("sacct", "-B", f"--jobs={job.raw_id}").stdout.split("\n", 2)[-1]
     script = script if script.startswith("#!") else ""
-    lines = script.rstrip().expandtabs().split("\n")[:MOST_LINES] if script else []
     line = _parsed(submit_line, script, job)
+    in_its_file = "" if script else _script_file(line, job)
     return JobScript(
-        tuple(map(clean, lines)),
+        _lines(script),
         clean(submit_line) or None,
         values.text(comment),
         _cleaned(line.options),
         tuple(map(clean, line.command)),
-        _all_options(script, line, job),
+        _all_options(script or in_its_file, line),
+        _lines(in_its_file),
     )
+
+
+def _lines(script: str) -> tuple[str, ...]:
+    lines = script.rstrip().expandtabs().split("\n")[:MOST_LINES] if script else []
+    return tuple(map(clean, lines))
+
+
+def _script_file(line: SubmitLine, job: ScriptQuery) -> str:
+    """Returns the script of the user's own job as its file has it now, or nothing."""
+    with contextlib.suppress(OSError, ValueError):
+        if line.command and job.is_mine:
+            return read_script(_path(line.command[0], job))
+    return ""
 
 
 def _parsed(submit_line: str, script: str, job: ScriptQuery) -> SubmitLine:
@@ -65,15 +79,9 @@ def _parsed(submit_line: str, script: str, job: ScriptQuery) -> SubmitLine:
     return SubmitLine(())
 
 
-def _all_options(script: str, line: SubmitLine, job: ScriptQuery) -> Options | None:
-    """Returns the script's #SBATCH options, overridden by the submit line's, or None if unknown.
-
-    Once Slurm has forgotten the script of the user's own job, the script's file is read instead: it
-    shows what the user would submit next.
-    """
-    with contextlib.suppress(OSError, ValueError):
-        if not script and line.command and job.is_mine:
-            script = read_script(_path(line.command[0], job))
+def _all_options(script: str, line: SubmitLine) -> Options | None:
+    """Returns the script's #SBATCH options, overridden by the submit line's, or None if unknown."""
+    with contextlib.suppress(ValueError):
         if script or "wrap" in dict(line.options):
             return _cleaned(tuple(dict((*options_in_script(script), *line.options)).items()))
     return None
