@@ -164,7 +164,7 @@ def test_in_a_job_of_grid_engine(state):
         selection = "--sge", "-j", job_id
         job = row_when(lambda row: row["gpu_util_pct"], "jobs", *selection, user="gvann")
         assert (job["gpu_util_pct"], job["gpu_util_from"]) == (77, "recording")
-        eventually(lambda: next(state.glob("*/*/*.jsonl")).read_text().count("\n") > 2)
+        eventually(lambda: next(state.glob("*/*/*.jsonl")).read_text().count("\n[") >= 2)
         (recorder,) = (
             each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[-2:] == [GPUVIEW, "record"]
         )  # fmt: skip

@@ -7,6 +7,7 @@ from gpuview.model.finding import Finding
 from gpuview.model.gpu import Gpu
 from gpuview.model.history import NodeEvent, Step
 from gpuview.model.job import Job, Options, WaitFacts
+from gpuview.model.log import NO_SUCH_FILE
 from gpuview.model.log_scan import LogScan
 from gpuview.model.recording import HostSample, LiveUsage
 from gpuview.model.settings import Settings
@@ -147,7 +148,12 @@ class JobEvidence(NamedTuple):
             return False
         if job.has_ended:
             return bool(self.steps) and not any("batch" in step.id for step in self.steps or ())
-        return bool(job.nodes and job.command) and job.stdout is None
+        if not job.nodes or not job.command:
+            return False
+        # Slurm 22.05 names a log for srun too. A batch job's command is the path of its script.
+        is_script = job.command.startswith("/") and not job.command.startswith(("/bin/", "/usr/"))
+        is_missing = any(log.error == NO_SUCH_FILE for log in self.logs or ())
+        return job.stdout is None or (is_missing and not is_script)
 
     def has(self, part: Part) -> bool:
         """Returns whether the part was read, or there is none to read for such a job."""
