@@ -35,7 +35,8 @@ class JobProcesses:
         self._others &= pids
         stats = {pid: stat for pid in pids - self._others if (stat := read_stat(pid))}
         self.members = {}
-        for pid, stat in sorted(stats.items(), key=lambda item: item[1].start_ticks):
+        # A script and its first child may start within one tick. The script must come first.
+        for pid, stat in sorted(stats.items(), key=lambda item: (item[1].start_ticks, item[0])):
             if _is_same(stat, before.get(pid)) or stat.ppid in self.members or self._has_marks(pid):
                 self.members[pid] = stat
         outsiders = stats.keys() - self.members.keys()
