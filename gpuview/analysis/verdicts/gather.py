@@ -142,8 +142,7 @@ def gather(job: Job, collected: Collected, now: float = 0) -> JobEvidence:
     facts = collected.answer(
         roles.RUN_STEPS, job, submit=job.submit, end=job.end if job.has_ended else None
     ).data
-    whole = collected.answer(roles.RECORDED_SERIES, job).data
-    recordings = of_run(job, whole.rows) if whole and job.user == collected.me else []
+    recordings = _whole_recordings(job, collected)
     reports = collected.answer(roles.RUN_READINGS, job, start=job.start).data
     gpus = recorded_gpus(job, recordings) or exported_gpus(job, reports, collected.schedule)
     if job.has_ended:
@@ -165,11 +164,16 @@ def gather(job: Job, collected: Collected, now: float = 0) -> JobEvidence:
     )
 
 
+def _whole_recordings(job: Job, collected: Collected) -> Sequence[Recording]:
+    """Returns the run's recordings, if it is mine and they have been read whole."""
+    whole = collected.answer(roles.RECORDED_SERIES, job).data
+    return of_run(job, whole.rows) if whole and job.user == collected.me else []
+
+
 def other_log_patterns(job: Job, collected: Collected) -> list[str]:
     """Returns patterns for the files that the job's script names, or that its recorder saw open."""
     script = collected.answer(roles.JOB_SCRIPT, job).data
-    whole = collected.answer(roles.RECORDED_SERIES, job).data
-    recordings = of_run(job, whole.rows) if whole and job.user == collected.me else []
+    recordings = _whole_recordings(job, collected)
     seen = (glob.escape(original(path)) for each in recordings for path in each.open_logs)
     return [*(logs_named_in(script, job) if script else ()), *seen]
 

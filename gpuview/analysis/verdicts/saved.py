@@ -83,7 +83,7 @@ def _without_holders(gpu: GpuEvidence) -> GpuEvidence:
 
 
 def _number(value: Any, _kind: type) -> Any:
-    """Only a limit may be infinite, which JSON writes as Infinity."""
+    """Returns the value if it is a usable number or infinity, and else raises ValueError."""
     if not isinstance(value, int | float) or not (abs(value) < LARGEST_NUMBER or value == math.inf):
         raise ValueError(f"{value!r} is no usable number")
     return value
