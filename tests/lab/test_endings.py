@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from gpuview.schedulers.slurm.dialect import RESTART_SOON
 from tests.lab.site import slurm_version
 from tests.lab.support import GPUVIEW, as_user, environment, rows, run, slurm_job, squeue
 from tests.support.commands import eventually
@@ -49,8 +50,8 @@ def test_wait_says_that_a_failed_job_is_held_and_goes_on_once_it_is_released(fol
         options = {"stderr": subprocess.PIPE, "text": True, "env": environment("alice")}
         with subprocess.Popen([GPUVIEW, "wait", job_id], **options, **as_user("alice")) as waiter:
             said = waiter.stderr.readline()
+            run("alice", "scontrol", "update", f"JobId={job_id}", RESTART_SOON)
             run("alice", "scontrol", "release", job_id)
-            run("alice", "scontrol", "update", f"JobId={job_id}", "StartTime=now")
             assert waiter.wait(90) == 0
     assert "It failed with exit code 3, was requeued, and is held." in said
 
@@ -83,7 +84,7 @@ def test_the_log_of_each_restart(folder):
     with job(folder, "echo run $SLURM_RESTART_COUNT; sleep 600", "-o", "o-%r-%S") as job_id:
         run("alice", "scontrol", "requeue", job_id)
         eventually(lambda: squeue(job_id) == "PENDING", 30)
-        run("alice", "scontrol", "update", f"JobId={job_id}", "StartTime=now")
+        run("alice", "scontrol", "update", f"JobId={job_id}", RESTART_SOON)
         eventually(
             lambda: run("alice", GPUVIEW, "log", job_id, check=False).stdout == "run 1\n", 60
         )

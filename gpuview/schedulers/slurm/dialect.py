@@ -22,6 +22,9 @@ from gpuview.schedulers.slurm.reasons import NOT_TOLD, explain_hold, explain_rea
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
 OWN_STEP = "gpuview"  # the name of gpuview's steps, which are no evidence about their job
+# A requeued job would wait for two minutes. But a node refuses, and so fails, a job that starts again
+# within the second in which its last run ended.
+RESTART_SOON = "StartTime=now+3"
 
 
 class SlurmDialect(Dialect):
@@ -108,12 +111,12 @@ class SlurmDialect(Dialect):
             case "cancel":
                 only_waiting = ["--state=PENDING"] if shown and shown.state == "PENDING" else []
                 return [["scancel", *only_waiting, *ids]]
-            case "requeue":  # without the update, a requeued job waits for two minutes
+            case "requeue":
                 listed = ",".join(ids)
                 only_running = ["Incomplete"] if shown and not shown.has_ended else []
                 return [
                     ["scontrol", "requeue", *only_running, listed],
-                    ["scontrol", "update", f"JobId={listed}", "StartTime=now"],
+                    ["scontrol", "update", f"JobId={listed}", RESTART_SOON],
                 ]
             case Signal(name, to_steps):
                 return [["scancel", f"--signal={name}", *([] if to_steps else ["--batch"]), *ids]]
