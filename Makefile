@@ -9,7 +9,7 @@ run: $(VENV)/.app
 
 # The tests that need no terminal and no subprocess.
 quick: $(VENV)/.test
-	$(BIN)/pytest -m 'not spawns' -n 2 $(addprefix tests/,analysis logs model monitor tables views) $(ARGS)
+	$(BIN)/pytest -m 'not spawns' -n 2 $(addprefix tests/,analysis logs stacks model monitor tables views) $(ARGS)
 
 # Many tests wait for a child or a timer, so four at once are quicker even on two cores.
 test: $(VENV)/.test

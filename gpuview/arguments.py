@@ -1,6 +1,6 @@
 """The command line."""
 
-from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
+from argparse import REMAINDER, SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ examples:
   gpuview --demo                  try it on a simulated cluster
   gpuview free                    where is a free GPU?
   gpuview why                     which of my jobs need a look?
+  gpuview where 4821              on which line is job 4821 stuck?
   gpuview 4821                    open the page of job 4821
   gpuview jobs --me               my jobs, and why they wait
   gpuview gpus --json             this node's GPUs, for a script
@@ -61,12 +62,14 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
     completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
     meaning = "keep this job's readings; put 'gpuview record' in its script"
     record = add_command("record", help=meaning, description=f"{meaning.capitalize()}.")
-    record.add_argument("--config", metavar="FILE", help="further settings")
+    _add_record_options(record.add_argument)
     # These are not for people, so a shell is not to offer them.
     if "job-ids" in words:  # the completion script runs it
         add_command("job-ids")
     if "probe" in words:  # gpuview runs it on other nodes
         add_command("probe").add_argument("--only-on")
+    if "look" in words:  # likewise
+        add_command("look").add_argument("seconds", type=int)
     return parser
 
 
@@ -95,6 +98,14 @@ def _add_report_options(parser: ArgumentParser, name: str) -> None:
         _add_output(parser)
         if add_options := REPORTS[name].add_options:
             add_options(parser)
+
+
+def _add_record_options(add: Callable[..., object]) -> None:
+    add("--config", metavar="FILE", help="further settings")
+    add("--stop-after-hung", metavar="TIME", help="cancel the job once it has hung so long: 15m")
+    add("--requeue", action="store_true", help="... or requeue it, at most three times")
+    meaning = "run this, and let its Python programs write their stacks where ptrace is restricted"
+    add("program", nargs=REMAINDER, metavar="-- COMMAND", help=meaning)
 
 
 def _add_common(parser: ArgumentParser, prefix: str = "") -> None:

@@ -15,11 +15,12 @@ from gpuview import arguments, config
 from gpuview.model.backend import Backend
 from gpuview.model.failures import limit_reached
 from gpuview.model.job import JobId, is_job_id
+from gpuview.model.recording import Outlets
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.monitor.early import EarlyMonitor
-from gpuview.options import filter_of, output_of, scope_of
+from gpuview.options import filter_of, output_of, scope_of, stop_rule_of
 from gpuview.reports.commands import REPORTS, Options
 from gpuview.reports.log import print_log
 from gpuview.reports.output import Output, UsageError
@@ -55,7 +56,8 @@ _REPORT_ONLY = (
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda caught, _: exit_now(128 + caught))
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda caught, _: exit_now(128 + caught))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", encoding=None if sys.stdout.isatty() else "utf-8")
     try:
@@ -111,9 +113,14 @@ def run(argv: Sequence[str] | None) -> int:
 
         gc.enable()
         return serve(options.get("only_on"))
-    if command == "record":
-        return _record(options)
+    if command == "look":
+        from gpuview.sources.stacks.local import serve as serve_look
+
+        gc.enable()
+        return serve_look(options["seconds"])
     try:
+        if command == "record":
+            return _record(options)
         flags = {key: options[key] for key in Settings._fields if key in options}
         settings = config.load(options.get("config"), flags)
         if command == "config":
@@ -149,7 +156,11 @@ def run(argv: Sequence[str] | None) -> int:
 
 
 def _record(options: Options) -> int:
-    from gpuview.sources.recordings.command import NOT_IN_A_JOB, record
+    from gpuview.reports.guard import Guard
+    from gpuview.sources.recordings import command
+    from gpuview.sources.recordings.recorder import Setup
+
+    rule, arguments = stop_rule_of(options)
 
     def load_settings() -> Settings:
         try:
@@ -157,13 +168,23 @@ def _record(options: Options) -> int:
         except config.ConfigError as error:
             raise SourceError(str(error)) from None
 
+    def open_guard(settings: Settings, outlets: Outlets) -> Guard | None:
+        own = settings._replace(read_only=False, clusters="", ssh="")
+        is_wanted = settings.notify_command or rule.after_s is not None
+        return Guard(live_backend(own), rule, outlets) if is_wanted else None
+
     gc.enable()
-    named = options.get("config")
-    same_settings = ["--config", os.path.abspath(os.path.expanduser(named))] if named else []
-    if record(load_settings, same_settings):
-        return 0
-    print(f"gpuview: {NOT_IN_A_JOB}", file=sys.stderr)
-    return WRONG_USAGE
+    if named := options.get("config"):
+        arguments += "--config", os.path.abspath(os.path.expanduser(named))
+    setup = Setup(load_settings, arguments, open_guard)
+    match options.get("program"):
+        case ["--", program, *words]:
+            command.record_and_become(setup, [program, *words])
+        case [word, *_]:
+            raise UsageError(f"record takes no '{word}'; a command to run goes after --")
+    if not command.record(setup):
+        raise UsageError(command.NOT_IN_A_JOB)
+    return 0
 
 
 def _open_debug_log(path: str | None) -> None:

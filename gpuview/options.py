@@ -1,5 +1,6 @@
 """What the options of the command line ask for: a filter, a scope and a form of output."""
 
+import math
 import os
 import sys
 from datetime import date, timedelta
@@ -13,8 +14,10 @@ from gpuview.model.hostlist import split_list
 from gpuview.model.job import is_job_id
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.readings import WINDOWS
+from gpuview.model.recording import StopRule
+from gpuview.model.stacks import BRIEF_LOOK_S, LONGEST_LOOK_S
 from gpuview.model.text import clean
-from gpuview.model.units import parse_time_limit
+from gpuview.model.units import format_duration, parse_duration, parse_time_limit
 from gpuview.reports.commands import SBATCH, Options
 from gpuview.reports.output import Output, UsageError
 from gpuview.reports.save import is_evidence, read_evidence
@@ -72,7 +75,12 @@ def output_of(options: Options) -> Output:
 def scope_of(command: str, options: Options, wanted: Filter, backend: Backend) -> Scope:
     if command == "free" and backend.me in wanted.wanted("user"):
         wanted = wanted.without("user")  # what I could get does not depend on where my jobs are
-    scopes = {"why": _scope_of_why, "wait": _scope_of_wait, "plan": _scope_of_plan}
+    scopes = {
+        "why": _scope_of_why,
+        "wait": _scope_of_wait,
+        "plan": _scope_of_plan,
+        "where": _scope_of_where,
+    }
     return scopes.get(command, _scope)(options, wanted, backend)
 
 
@@ -121,9 +129,34 @@ def _scope_of_why(options: Options, wanted: Filter, backend: Backend) -> Scope:
     )
 
 
-def _scope_of_wait(options: Options, wanted: Filter, backend: Backend) -> Scope:
-    if wrong := [each for each in options["subjects"] if not is_job_id(each)]:
+def _job_ids(options: Options, wanted: Filter) -> list[str]:
+    job_ids = [*options.get("subjects", ()), *wanted.wanted("job")]
+    if wrong := [each for each in job_ids if not is_job_id(each)]:
         raise UsageError(f"'{wrong[0]}' is not a job id such as 4821 or 4821_3")
+    return job_ids
+
+
+def _scope_of_where(options: Options, wanted: Filter, _backend: Backend) -> Scope:
+    job_ids = _job_ids(options, wanted)
+    if len(job_ids) + ("pid" in options) != 1:
+        raise UsageError("where takes the id of one job, as in 'gpuview where 4821', or --pid")
+    seconds = duration_of(options, "look", "--for")
+    if seconds is not None and not BRIEF_LOOK_S < seconds <= LONGEST_LOOK_S:
+        raise UsageError(f"--for takes from 2s to {format_duration(LONGEST_LOOK_S)}")
+    look_s = math.ceil(seconds or BRIEF_LOOK_S)
+    scope = Scope(wanted.without("job"), pid=options.get("pid"), look_s=look_s)
+    return about_jobs(scope, job_ids) if job_ids else scope
+
+
+def duration_of(options: Options, name: str, flag: str) -> float | None:
+    try:
+        return parse_duration(options[name]) if name in options else None
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
+def _scope_of_wait(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    _job_ids(options, Filter())
     return _scope_of_why(options, wanted, backend)._replace(until=options.get("until", "end"))
 
 
@@ -147,3 +180,19 @@ def _empty_window(end: float) -> str:
     return (
         f"a day is read as its start, so this window is empty; for all of it, write -E {next_day}"
     )
+
+
+def stop_rule_of(options: Options) -> tuple[StopRule, list[str]]:
+    """Returns when the recorder is to stop its job, and the arguments that say so again."""
+    after_s = duration_of(options, "stop_after_hung", "--stop-after-hung")
+    if after_s is None:
+        if "requeue" in options:
+            raise UsageError("--requeue goes with --stop-after-hung")
+        return StopRule(), []
+    if options["stop_after_hung"].isdecimal():  # sbatch would read it as minutes
+        raise UsageError("--stop-after-hung takes a time with its unit, such as 15m")
+    requeues = "requeue" in options
+    return StopRule(after_s, requeues), [
+        f"--stop-after-hung={after_s:.0f}s",
+        *["--requeue"] * requeues,
+    ]

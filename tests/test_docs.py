@@ -21,7 +21,7 @@ from gpuview.reports.commands import REPORTS
 from gpuview.sources.log_places import FILE as LOG_PATHS
 from gpuview.sources.log_places import remember
 from gpuview.sources.state_files import make_state_folder
-from gpuview.ui.alerts import as_json
+from gpuview.views.events import as_json
 from tests.support.commands import GPUVIEW, gpuview
 from tests.support.states import NOW, job
 

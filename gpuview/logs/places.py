@@ -16,11 +16,16 @@ _LIBRARY = bounded(
 )
 
 
+def is_library(path: str) -> bool:
+    """Returns whether a source file belongs to an installed package or to the language."""
+    return bool(_LIBRARY.search(path))
+
+
 def place_in(innermost_first: Iterable[str]) -> str | None:
     """Returns the file and line of the first frame that is not a library's, as 'train.py:41'."""
     for frame in filter(None, map(_FRAME.search, innermost_first)):
         parts = list(filter(None, frame.groups()))
         path, number = reversed(parts) if frame["fortran"] else parts
-        if not _LIBRARY.search(path):
+        if not is_library(path):
             return f"{path}:{number}"
     return None

@@ -21,6 +21,7 @@ class Finding(NamedTuple):
     log_line: str | None = None  # the line of the log that shows the finding
     next_size: JobSize | None = None  # what the job should ask for next time
     place: str | None = None  # in the user's own code, as file:line
+    rank: int | None = None  # that is to blame
 
 
 def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from gpuview.model.gpu import Gpu
 
+WORKING_PCT = 5  # a GPU above this is doing something
 PINNED_PCT = 95
 LOW_POWER_SHARE = 0.3  # of its limit; a GPU that spins in a collective draws about a fifth
 FALLEN_POWER_SHARE = 0.5  # of its limit, and of what it drew before
@@ -40,3 +41,8 @@ def may_be_spinning(gpu: Gpu) -> bool:
         return False
     limit_w = most_power_w(gpu)
     return limit_w is None or gpu.power_w <= FALLEN_POWER_SHARE * limit_w
+
+
+def does_work(gpu: Gpu) -> bool:
+    """Returns whether the GPU's latest reading is more than that of one that rests or waits."""
+    return (gpu.util_pct or 0) > WORKING_PCT and not may_be_spinning(gpu)

@@ -1,11 +1,17 @@
 """What `gpuview record` kept of one run on one node."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuview.model.gpu import Gpu
 from gpuview.model.job import Job
+from gpuview.model.stacks import KeptLooks
 
 CLOCK_SKEW_S = 30  # between a node and its scheduler; a requeued job waits longer than this
+# The endings of the files that a recorder saves before it stops its job.
+EVIDENCE = ".evidence.json"
+LOG_TAIL = ".tail.log"
+STOPPING = "the job has been hung"  # how the recorder's line in the log begins, when it stops one
 
 
 class RecordingName(NamedTuple):
@@ -24,6 +30,21 @@ class RecordingName(NamedTuple):
         has_ended = run.end is not None and run.state != "RUNNING"
         is_later = has_ended and self.started > (run.end or 0) + CLOCK_SKEW_S
         return is_same_cluster and self.started >= run.start - CLOCK_SKEW_S and not is_later
+
+
+class StopRule(NamedTuple):
+    """When a recorder stops a job that hangs."""
+
+    after_s: float | None = None  # None: never
+    requeues: bool = False
+
+
+class Outlets(NamedTuple):
+    """What a recorder lends to whatever acts on its job's verdict."""
+
+    name: RecordingName
+    keep: Callable[[str, str], str]  # saves a file beside the recording: its ending, and its text
+    say: Callable[[str], None]  # writes one line to the job's log
 
 
 class RecordedGpu(NamedTuple):
@@ -48,6 +69,7 @@ class Recording(NamedTuple):
     mem_peak_bytes: int  # the largest of the samples
     cgroup_peak_bytes: int | None = None  # the kernel's own peak, with the page cache
     open_logs: tuple[str, ...] = ()  # the paths of logs that its processes had open
+    stacks: KeptLooks = KeptLooks()
 
     @property
     def last(self) -> HostSample:

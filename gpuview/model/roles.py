@@ -27,6 +27,7 @@ from gpuview.model.readings import ExporterFacts, NodeReport, WatchQuery
 from gpuview.model.recording import LiveUsage, LiveUsageQuery, Recording, SeriesQuery
 from gpuview.model.snapshot import Listing
 from gpuview.model.source import Role
+from gpuview.model.stacks import LookQuery, NodeLook
 
 # This node. The query holds the keys of the GPUs whose costly readings are wanted too.
 LOCAL_GPUS: Role[frozenset[str], NodeReading] = Role("local GPUs", merge=frozenset.union)
@@ -40,6 +41,7 @@ LOG_SCANS: Role[frozenset[ScanQuery], Listing[RunLogs]] = Role(
 LOG_PLACES: Role[frozenset[LogPlace], Listing[LogPlace]] = Role(
     "paths of logs", merge=frozenset.union
 )
+LOOK_HERE: Role[LookQuery, Listing[NodeLook]] = Role("stacks on this node")
 VERSIONS: Role[None, Mapping[str, str]] = Role("versions")
 
 # A scheduler.
@@ -56,6 +58,7 @@ WAIT_FACTS: Role[WaitQuery, WaitFacts] = Role("priority and limits")
 PLAN_REQUEST: Role[PlanQuery, PlanRequest] = Role("request to plan")
 JOB_SCRIPT: Role[ScriptQuery, JobScript] = Role("script of a job")
 LIVE_USAGE: Role[LiveUsageQuery, LiveUsage] = Role("usage of my running job")
+LOOK_BY_STEP: Role[LookQuery, Listing[NodeLook]] = Role("stacks of my running job")
 
 # A scheduler's accounting.
 HISTORY: Role[HistoryQuery, History] = Role("history")

@@ -23,6 +23,7 @@ from gpuview.views.nodes.hosts import HOSTS_REPORT
 from gpuview.views.plan.view import PLAN_VIEW
 from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
 from gpuview.views.view import View
+from gpuview.views.where.view import WHERE_VIEW
 
 SBATCH = "sbatch "  # sets the options of a plan apart from the filter's
 
@@ -113,6 +114,13 @@ def _add_why_options(parser: ArgumentParser) -> None:
     add("--save", metavar="FILE", help="write the evidence, for 'gpuview why FILE' anywhere")
 
 
+def _add_where_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    complete_job_ids(add("subjects", nargs="*", metavar="ID", help="a job of yours"))
+    add("--pid", type=int, help="in place of a job, a process of yours on this node")
+    add("--for", dest="look", metavar="TIME", help="sample so long, and say where the time goes")
+
+
 def _add_wait_options(parser: ArgumentParser) -> None:
     meaning = "exit with 3 unless all end well"
     complete_job_ids(parser.add_argument("subjects", nargs="+", metavar="ID", help=meaning))
@@ -135,6 +143,11 @@ REPORTS = {
         help="what is wrong with a job, or in a log file",
         views=_view(WHY_VIEW),
         add_options=_add_why_options,
+    ),
+    "where": Command(
+        help="the rank and the line at which a job is stuck, or slow",
+        views=_view(WHERE_VIEW),
+        add_options=_add_where_options,
     ),
     "wait": Command(
         help="the verdict on jobs, once they have ended",

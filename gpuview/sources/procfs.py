@@ -18,7 +18,11 @@ class Stat(NamedTuple):
     cpu_s: float
     start_ticks: int  # since the boot
     ended_children_cpu_s: float
-    is_zombie: bool
+    state: str  # the kernel's letter
+
+    @property
+    def is_zombie(self) -> bool:
+        return self.state == "Z"
 
 
 class CpuRate:
@@ -64,7 +68,7 @@ def parse_stat(text: str) -> Stat | None:
     try:
         own_s = (int(fields[11]) + int(fields[12])) / TICKS_PER_S
         children_s = (int(fields[13]) + int(fields[14])) / TICKS_PER_S
-        return Stat(int(fields[1]), own_s, int(fields[19]), children_s, fields[0] == "Z")
+        return Stat(int(fields[1]), own_s, int(fields[19]), children_s, fields[0])
     except (IndexError, ValueError, OverflowError):
         return None
 

@@ -12,6 +12,7 @@ from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Data, Policy, Query, Reader, Role, Source
+from gpuview.model.stacks import LONGEST_LOOK_S
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
@@ -39,6 +40,7 @@ from gpuview.sources.slurm import (
     site,
     waiting,
 )
+from gpuview.sources.stacks import reader as stacks
 from gpuview.sources.telemetry import gpudash, ssh, watch
 
 if TYPE_CHECKING:
@@ -51,6 +53,7 @@ DRIVER_START_S = 40  # without persistence mode, it can take half a minute
 ONCE = Policy(None)
 ONCE_LOCALLY = Policy(None, local=True)
 HISTORY_LOAD = Policy(None, timeout_s=20)
+ONE_LOOK = Policy(None, local=True, timeout_s=LONGEST_LOOK_S + 60, keeps_last_good=False)
 UNTIL_RECORDED = Policy(None, retry_s=30)
 
 
@@ -85,6 +88,7 @@ def _this_node(settings: Settings) -> Sources:
     return (
         _source("nvml", roles.LOCAL_GPUS, _open_nvml, gpu_poll, "nvml", _find_nvml),
         _source("processes", roles.PROCESSES, _open_processes, process_poll, "procs"),
+        _source("stacks", roles.LOOK_HERE, stacks.open_here, ONE_LOOK, "stacks"),
         _source("versions", roles.VERSIONS, versions.open_reader, ONCE, "versions"),
     )
 
@@ -184,6 +188,7 @@ def _slurm(settings: Settings, cluster: str | None) -> Sources:
         _source("slurm_privacy", roles.PRIVACY, site.open_privacy, ONCE, "slurm"),
         _source("slurm_wait", roles.WAIT_FACTS, waiting.open_reader, ONCE, "sprio"),
         _source("slurm_usage", roles.LIVE_USAGE, live_usage.open_reader, every(60), "sstat"),
+        _source("slurm_stacks", roles.LOOK_BY_STEP, stacks.open_by_step, ONE_LOOK, "stacks"),
         _source("slurm_history", roles.HISTORY, history.open_history, HISTORY_LOAD, "sacct"),
         _source("slurm_run", roles.RUN_STEPS, history.open_steps, ONCE, "sacct"),
         _source("slurm_node_past", roles.NODE_PAST, node_past.open_reader, ONCE, "sacct"),

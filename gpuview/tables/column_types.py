@@ -15,7 +15,17 @@ from gpuview.model.units import format_amount, format_percent
 
 Predicate = Callable[[Any], bool]
 
-_FINDING_KEYS = ("kind", "severity", "message", "advice", "node", "gpu", "evidence", "place")
+_FINDING_KEYS = (
+    "kind",
+    "severity",
+    "message",
+    "advice",
+    "node",
+    "gpu",
+    "evidence",
+    "place",
+    "rank",
+)
 
 
 def _identity(value: Any) -> Any:

@@ -1,12 +1,6 @@
-"""Formats job events for outside the app: as terminal escape sequences, and as JSON."""
+"""Formats job events for outside the app, as terminal escape sequences."""
 
-import json
 from collections.abc import Mapping
-
-from gpuview.analysis.news import Event
-from gpuview.model.units import iso_time
-from gpuview.tables.column_types import FINDINGS
-from gpuview.tables.export import SCHEMA
 
 SAVE_TITLE, RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
 
@@ -28,13 +22,3 @@ def notification_sequence(text: str, env: Mapping[str, str]) -> str:
     if "TMUX" in env:
         return "\x1bPtmux;" + sequence.replace("\x1b", "\x1b\x1b") + "\x1b\\"
     return sequence
-
-
-def as_json(event: Event, now: float) -> str:
-    job = event.job
-    (finding,) = FINDINGS.export([event.finding])
-    named = {
-        key: getattr(job, key) for key in ("id", "name", "user", "state", "scheduler", "cluster")
-    }
-    told = {"schema": SCHEMA, "event": event.kind, "time": iso_time(now), "text": event.text}
-    return json.dumps({**told, **named, "finding": finding})

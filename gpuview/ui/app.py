@@ -35,6 +35,7 @@ from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
 from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
 from gpuview.ui.user_work import UserWork, Work
+from gpuview.views.events import as_json as event_as_json
 from gpuview.views.needs import LOCAL_GPUS, my_jobs
 
 OPEN_DEMO = "demo"
@@ -229,7 +230,7 @@ class Gpuview(AppWithJobKeys):
         )
         self._title_restorer = alerts.RESTORE_TITLE
         if notify := self._backend.notify:
-            documents = {each.identity: alerts.as_json(each, self.state.now) for each in events}
+            documents = {each.identity: event_as_json(each, self.state.now) for each in events}
             self._work_for_user(
                 "run notify_command", partial(notify, documents), self._show_outcomes
             )

@@ -11,7 +11,7 @@ from gpuview.ui.base_app import BaseApp
 from gpuview.ui.screens.base import FullScreen
 from gpuview.views.jobs.watch import can_watch, shell_command
 
-_ACTIONS = ("open_job", "act", "open_script", "open_shell", "open_log", "watch_job")
+_ACTIONS = ("open_job", "act", "open_script", "open_shell", "open_log", "watch_job", "open_where")
 
 
 class AppWithJobKeys(BaseApp[str]):
@@ -42,6 +42,8 @@ class AppWithJobKeys(BaseApp[str]):
                 return bool(job and state.snapshots.of(roles.JOB_SCRIPT, scheduler=job.scheduler))
             case "open_shell":
                 return shell_command(job, state) is not None
+            case "open_where":
+                return screen.subject_of_a_look is not None
             case "watch_job":
                 return job is not None and can_watch(job, state)
         return job is not None
@@ -80,9 +82,10 @@ class AppWithJobKeys(BaseApp[str]):
         from gpuview.ui.actions import show_outcomes
         from gpuview.ui.dialogs.confirm import Confirm
 
-        job = self._full_screen.job
-        state = self._full_screen.state
-        actions = self._actions
+        screen = self._full_screen
+        job, state, actions = screen.job, screen.state, self._actions
+        if job and screen.suspect_node in job.nodes:
+            job = job._replace(batch_host=screen.suspect_node)
         if not (job and actions and (command := shell_command(job, state))):
             return
 
@@ -97,6 +100,13 @@ class AppWithJobKeys(BaseApp[str]):
             cell(f"$ {shlex.join(command)}", "dim"),
         ]
         self.push_screen(Confirm(f"Open a shell in job {job.id}?", lines), open_shell)
+
+    async def action_open_where(self) -> None:
+        from gpuview.ui.screens.where import WhereScreen
+
+        screen = self._full_screen
+        if (subject := screen.subject_of_a_look) is not None:
+            await self.push_screen(WhereScreen(screen.state, subject))
 
     def action_watch_job(self) -> None:
         from gpuview.ui.screens.watch import WatchScreen, probe_question

@@ -23,6 +23,7 @@ from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.pane_keys import InteractivePane
 from gpuview.ui.screens.base import FullScreen
 from gpuview.views.choices import Choices
+from gpuview.views.processes.view import my_pid
 from gpuview.views.status import ages
 from gpuview.views.tabs import TABS, tab_named
 from gpuview.views.view import Scope
@@ -113,6 +114,11 @@ class MainScreen(FullScreen):
     def job_row(self) -> JobRow | None:
         row = self.pane.row if self.job else None
         return row if isinstance(row, JobRow) else super().job_row
+
+    @property
+    def subject_of_a_look(self) -> Job | int | None:
+        is_typing = self.choices.draft is not None
+        return None if is_typing else super().subject_of_a_look or my_pid(self.pane.row, self.state)
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
         needs = self.pane.view.needs(state, self.scope)

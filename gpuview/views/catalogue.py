@@ -12,6 +12,7 @@ from gpuview.views.nodes.all_nodes import ALL_NODES
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.tabs import TABS
 from gpuview.views.view import View
+from gpuview.views.where.columns import WHERE
 
 # Keyed by their names under [columns] in the settings. If views share a name, the first is kept.
 VIEWS: dict[str, View[Any]] = {
@@ -26,6 +27,7 @@ def _vocabulary() -> Vocabulary:
         ALL_NODES,
         DOCTOR,
         WHY,
+        WHERE,
     ]
     fields = [field for table in tables for field in table.fields.items()]
     fields += (field for table in tables for field in fields_of(table.totals).items())

@@ -128,8 +128,8 @@ def my_jobs(state: ClusterState, shown: Sequence[Request], user_is_away: bool) -
                 roles.NODES.about(source)._replace(once=True),
             ]
             polled = [mine]
-        if any(job.gpus for job in running):
-            requests += [READINGS, *my_recordings(state)]
+        requests += [READINGS] if any(job.gpus for job in running) else []
+        requests += my_recordings(state) if running else []
         if user_is_away or not any(
             isinstance(query, QueueQuery) and query.covers(mine) for query in polled
         ):

@@ -15,6 +15,7 @@ from gpuview.model.job import Job, Options
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.settings import Settings
 from gpuview.model.source import Request
+from gpuview.model.stacks import BRIEF_LOOK_S
 from gpuview.model.text import plural
 from gpuview.model.units import HOUR
 from gpuview.tables.column import Column
@@ -49,6 +50,8 @@ class Scope(NamedTuple):
     named: frozenset[str] = frozenset()  # the fields that a report is to print or to sort by
     plan_options: Options = ()
     plan_subject: str | None = None  # a script's path, or a job's id
+    pid: int | None = None  # the process to look at, in place of a job
+    look_s: int = BRIEF_LOOK_S  # for how long to take stacks
 
 
 def unjudged_in_words(count: int, noun: str) -> str:

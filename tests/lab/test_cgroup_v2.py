@@ -87,3 +87,23 @@ def test_a_kill_for_memory_is_named_and_the_advice_is_enough(state):
         (option,) = {word for word in run("alice", GPUVIEW, "plan", job_id).stdout.split() if word.startswith("--mem")}  # fmt: skip
     with job(state, f"--gres=gpu:1 {option}", script) as job_id:
         accounted(job_id, "COMPLETED")
+
+
+@pytest.mark.parametrize("scope", [1, 2])
+def test_where_ptrace_is_restricted_only_a_wrapped_program_has_stacks(state, scope):
+    program = state / "plain_ranks.py"
+    program.write_text((Path(__file__).parent.parent / "support" / program.name).read_text())
+    Path("/proc/sys/kernel/yama/ptrace_scope").write_text(str(scope))
+    try:
+        for wrapper, place in ("", None), (f"{GPUVIEW} record --", "plain_ranks.py:25"):
+            (folder := state / str(place)).mkdir()
+            folder.chmod(0o777)
+            (folder / "trouble").touch()
+            with job(state, "-n2", f"srun {wrapper} python3 {program} {folder}") as job_id:
+                eventually((folder / "shard-0").exists, timeout=SLOW_S)
+                (stuck,) = (row for row in rows("where", job_id) if row["rank"] == 1)
+                assert (stuck["place"], stuck["waiting_on"]) == (place, "a pipe")
+                assert place or f"ptrace_scope is {scope}" in stuck["stack_error"]
+                assert squeue(job_id) == "RUNNING"
+    finally:
+        Path("/proc/sys/kernel/yama/ptrace_scope").write_text("0")

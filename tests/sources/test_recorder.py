@@ -11,8 +11,8 @@ import pytest
 from gpuview.analysis.gpus.findings import hardware_findings
 from gpuview.model.settings import Settings
 from gpuview.model.units import DAY, HOUR, MIB
+from gpuview.sources.job_environment import granted_gpus, own_job
 from gpuview.sources.recordings import memory
-from gpuview.sources.recordings.environment import granted_gpus, own_job
 from gpuview.sources.recordings.folder import prune
 from tests.support.commands import eventually, gpuview, is_gone
 from tests.support.recordings import (

@@ -22,8 +22,9 @@ from tests.support.states import gpu
 _HURRIED = """
 import sys
 from gpuview.__main__ import main
-from gpuview.sources.recordings import recorder
+from gpuview.sources.recordings import recorder, standstill
 recorder.INTERVAL_S, recorder.CHECK_EVERY_S, recorder.PEAK_EVERY_S = 0.2, 0.1, 0.05
+standstill.LEAST_SILENCE_S, standstill.LOOK_GAPS_S = 1, (0.5, 1)
 recorder.STUCK_AFTER_S = float(sys.argv.pop(1))
 main()
 """
@@ -54,7 +55,7 @@ def recorders(job_id=None):
     def is_one(process):
         env = process.info["environ"] or {}
         is_of_job = env.get("SLURM_JOB_ID") == (job_id or str(os.getpid()))
-        return is_of_job and process.info["cmdline"][-1:] == ["record"]
+        return is_of_job and "record" in process.info["cmdline"]
 
     return list(filter(is_one, psutil.process_iter(["environ", "cmdline"], ad_value=[])))
 

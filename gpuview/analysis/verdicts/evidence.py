@@ -11,6 +11,7 @@ from gpuview.model.log import NO_SUCH_FILE
 from gpuview.model.log_scan import LogScan
 from gpuview.model.recording import HostSample, LiveUsage
 from gpuview.model.settings import Settings
+from gpuview.model.stacks import NodeLook
 from gpuview.model.xid import Xid
 from gpuview.schedulers.dialects import DIALECTS
 
@@ -120,6 +121,7 @@ class JobEvidence(NamedTuple):
     host: HostUse | None = None
     steps: tuple[Step, ...] | None = None
     nodes: NodeRecords | None = None
+    stacks: tuple[NodeLook, ...] | None = None  # from its recorder, if it stopped advancing
     standing: QueueStanding | None = None
     other_runs: tuple[Job, ...] = ()  # of a job that was requeued, the oldest first
     # What its advice must fit.

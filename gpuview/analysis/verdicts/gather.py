@@ -23,6 +23,7 @@ from gpuview.analysis.verdicts.evidence import (
     NodeXid,
     OtherFailure,
 )
+from gpuview.analysis.verdicts.kept_stacks import kept_stacks
 from gpuview.analysis.verdicts.logs import own_logs
 from gpuview.analysis.verdicts.rules.node_blame import BEFORE_S, is_near_its_end
 from gpuview.analysis.verdicts.whole_run import exported_gpus, recorded_gpus, with_usage_of
@@ -149,11 +150,15 @@ def gather(job: Job, collected: Collected, now: float = 0) -> JobEvidence:
         job = with_usage_of(gpus, _fullest_record(job, facts, recordings, collected))
     scans = (collected.ended_logs if job.has_ended else collected.running_logs).get(job.run_key)
     script = collected.answer(roles.JOB_SCRIPT, job).data
+    logs = None if scans is None else own_logs(job, scans)
+    recent = of_run(job, collected.recent_recordings.get(job.raw_id, ()))
+    latest = list({each.name: each for each in (*recordings, *recent)}.values())
     return JobEvidence(
         job,
         gpus=gpus or None,
-        logs=None if scans is None else own_logs(job, scans),
-        host=_host_use(job, recordings, collected, now),
+        logs=logs,
+        host=_host_use(job, recordings, latest, collected, now),
+        stacks=kept_stacks(job, latest, logs or (), now),
         steps=facts.steps if facts and job.has_ended else None,
         nodes=_node_records(job, collected) if job.has_ended and job.state != "COMPLETED" else None,
         other_runs=facts.other_runs if facts else (),
@@ -204,21 +209,23 @@ def _fullest_record(
 
 
 def _host_use(
-    job: Job, whole: Sequence[Recording], collected: Collected, now: float
+    job: Job,
+    whole: Sequence[Recording],
+    latest: Sequence[Recording],
+    collected: Collected,
+    now: float,
 ) -> HostUse | None:
-    recent = of_run(job, collected.recent_recordings.get(job.raw_id, ()))
-    latest = {each.name: each for each in (*whole, *recent)}
     earlier = {each.name: each.host for each in whole}
     traces = tuple(
         HostTrace(
-            name.node,
-            (*(s for s in earlier.get(name, ()) if s.time < each.host[-1].time), each.host[-1])
-            if name in earlier
+            each.name.node,
+            (*(s for s in earlier[each.name] if s.time < each.last.time), each.last)
+            if each.name in earlier
             else each.host,
             each.mem_peak_bytes,
             is_outdated=not job.has_ended and now - each.last.time > MAX_AGE_S,
         )
-        for name, each in latest.items()
+        for each in latest
     )
     live = collected.answer(roles.LIVE_USAGE, job) if job.state == "RUNNING" else Snapshot()
     return HostUse(traces, live.data, live.taken_at or 0) if traces or live.data else None

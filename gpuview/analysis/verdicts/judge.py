@@ -14,6 +14,7 @@ from gpuview.analysis.verdicts.rules import (
     idle,
     log_health,
     next_time,
+    stuck,
     waiting,
 )
 from gpuview.model.finding import SEVERITIES, Finding, most_serious_first
@@ -25,6 +26,7 @@ RULES: tuple[Rule, ...] = (
     causes.CAUSE,
     causes.SUSPECT_NODE,
     gpu_use.FAULTY_GPU,
+    stuck.STUCK,
     hang.HANG,
     log_health.DEAD_PROCESS,
     log_health.NAN,
@@ -60,7 +62,7 @@ def judge(evidence: JobEvidence) -> Verdict:
             if not isinstance(outcome, Finding):
                 unchecked.update(outcome.kinds)
             elif outcome.kind not in suppressed:
-                findings.append(advised(outcome, evidence))
+                findings.append(advised(stuck.located(outcome, evidence), evidence))
                 suppressed.update(rule.suppresses)
     unchecked -= suppressed | {finding.kind for finding in findings}
     cause = findings[:1] if job.has_ended and findings and causes.is_cause(findings[0]) else []

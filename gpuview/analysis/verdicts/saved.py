@@ -1,56 +1,36 @@
 """Writes jobs' evidence as JSON, and reads it back: the file of `gpuview why --save`.
 
-A key is a field's name, and a field that has its default is left out. Later releases must read
-every file of an earlier one, so tests/evidence/ holds these names in place.
+Later releases must read every file of an earlier one, so tests/evidence/ holds the fields' names
+in place.
 """
 
-import json
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import cattrs
-from cattrs.cols import (
-    is_namedtuple,
-    namedtuple_dict_structure_factory,
-    namedtuple_dict_unstructure_factory,
-)
 
 from gpuview.analysis.verdicts.evidence import GpuEvidence, JobEvidence
 from gpuview.logs.causes import CAUSES, EXCEPTION, REFINEMENTS, UNEXPLAINED
 from gpuview.model.gpu import Trace
 from gpuview.model.job import JobId
 from gpuview.model.log_scan import Cause
-from gpuview.model.secrets import masked
 from gpuview.model.text import clean
 from gpuview.schedulers.dialects import DIALECTS
+from gpuview.stored import Format
 
-MARK = "gpuview_evidence"
-VERSION = 1
-LARGEST_NUMBER = 2**63
 LATEST_TIME = 2**35
 
 # These options may hold the job's environment, a command or any other text of its owner's.
 _PRIVATE_OPTIONS = ("export", "export-file", "wrap", "comment", "extra", "mail-user")
 _CAUSES = (*CAUSES, *REFINEMENTS, EXCEPTION, UNEXPLAINED)
+_FORMAT = Format("gpuview_evidence", 1, "jobs")
 
 
 def as_json(jobs: Sequence[JobEvidence]) -> str:
-    document = {MARK: VERSION, "jobs": [_CONVERTER.unstructure(_shareable(job)) for job in jobs]}
-    return json.dumps(document, separators=(",", ":")) + "\n"
+    return _FORMAT.write(list(map(_shareable, jobs)))
 
 
 def from_json(data: bytes) -> list[JobEvidence]:
     """Returns the evidence in a file. Raises ValueError with the reason if it cannot be read."""
-    try:
-        document = json.loads(data)
-        if (version := document[MARK]) != VERSION:
-            raise ValueError(f"it is of version {version!r}, which needs a newer gpuview")
-        jobs = _CONVERTER.structure(document["jobs"], list[JobEvidence])
-    except cattrs.BaseValidationError as error:
-        raise ValueError(f"it is damaged: {cattrs.transform_error(error)[0]}") from None
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, RecursionError) as error:
-        raise ValueError(f"it is damaged or cut off: {error}") from None
+    jobs = _FORMAT.read(data, list[JobEvidence])
     for evidence in jobs:
         JobId.parse(evidence.job.id)
         job = evidence.job
@@ -82,13 +62,6 @@ def _without_holders(gpu: GpuEvidence) -> GpuEvidence:
     return gpu._replace(reading=reading)
 
 
-def _number(value: Any, _kind: type) -> Any:
-    """Returns the value if it is a usable number or infinity, and else raises ValueError."""
-    if not isinstance(value, int | float) or not (abs(value) < LARGEST_NUMBER or value == math.inf):
-        raise ValueError(f"{value!r} is no usable number")
-    return value
-
-
 def _cause(fields: dict[str, Any], _kind: type) -> Cause:
     """Returns this release's entry for a cause, since the rules know causes by identity."""
     kind, brief, what, advice = (clean(fields[name]) for name in Cause._fields[:4])
@@ -97,25 +70,7 @@ def _cause(fields: dict[str, Any], _kind: type) -> Cause:
     return min(alike, key=lambda each: each.advice != advice, default=unknown)
 
 
-def _converter() -> cattrs.Converter:
-    converter = cattrs.Converter()
-    omits_defaults = True
-    converter.register_unstructure_hook_factory(
-        is_namedtuple,
-        lambda kind: namedtuple_dict_unstructure_factory(kind, converter, omits_defaults),
-    )
-    converter.register_structure_hook_factory(
-        is_namedtuple, lambda kind: namedtuple_dict_structure_factory(kind, converter)
-    )
-    converter.register_unstructure_hook(str, masked)
-    converter.register_structure_hook(str, lambda text, _: clean(str(text)))
-    converter.register_structure_hook(float, _number)
-    converter.register_structure_hook(int, lambda value, kind: int(_number(value, kind)))
-    converter.register_unstructure_hook_func(
-        lambda kind: kind is Cause, lambda cause: dict(zip(Cause._fields[:4], cause, strict=False))
-    )
-    converter.register_structure_hook_func(lambda kind: kind is Cause, _cause)
-    return converter
-
-
-_CONVERTER = _converter()
+_FORMAT.converter.register_unstructure_hook_func(
+    lambda kind: kind is Cause, lambda cause: dict(zip(Cause._fields[:4], cause, strict=False))
+)
+_FORMAT.converter.register_structure_hook_func(lambda kind: kind is Cause, _cause)

@@ -22,8 +22,8 @@ from gpuview.schedulers.slurm.reasons import NOT_TOLD, explain_hold, explain_rea
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
 OWN_STEP = "gpuview"  # the name of gpuview's steps, which are no evidence about their job
-# A requeued job would wait for two minutes. But a node refuses, and so fails, a job that starts again
-# within the second in which its last run ended.
+# A requeued job would wait for two minutes. But a node refuses, and so fails, a job that starts
+# again within the second in which its last run ended.
 RESTART_SOON = "StartTime=now+3"
 
 
@@ -149,6 +149,16 @@ def step_in(job_id: str, raw_id: str, within_s: int = 5) -> list[str]:
         target = [f"--jobid={parts.number}", f"--het-group={parts.component}"]
     # Without --mem=0, Slurm 24.11 refuses it while another step has the job's memory.
     return ["--overlap", "--mem=0", f"--immediate={within_s}", f"--job-name={OWN_STEP}", *target]
+
+
+def task_on_each(nodes: Sequence[str]) -> list[str]:
+    """Returns srun's options for one task on each node.
+
+    They override the site's defaults, so that the step takes no MPI ports and no task is killed
+    because another one has ended.
+    """
+    layout = "-w", compress(nodes), f"-N{len(nodes)}", f"-n{len(nodes)}", "--ntasks-per-node=1"
+    return ["--mpi=none", "--wait=0", "--kill-on-bad-exit=0", *layout]
 
 
 def _settings(update: Update) -> list[str]:

@@ -15,6 +15,7 @@ from gpuview.sources.demo.cluster import HERE, ME, RESERVED, Cluster
 from gpuview.sources.demo.grid import grid
 from gpuview.sources.demo.logs import DemoLogs
 from gpuview.sources.demo.node import DemoNode
+from gpuview.sources.demo.stacks import look
 from gpuview.sources.demo.telemetry import recordings, run_telemetry, telemetry
 from gpuview.sources.files import save
 from gpuview.sources.registry import declare_sources
@@ -53,6 +54,8 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "prometheus_past": lambda window_s: telemetry(cluster, clock(), window_s),
         "prometheus_run": lambda query: run_telemetry(cluster, query, clock()),
         "watch": lambda query: node.watch(query, clock()),
+        "stacks": lambda query: look(cluster, query, clock()),
+        "slurm_stacks": lambda query: look(cluster, query, clock()),
         "versions": lambda _: {},
         "log": lambda query: logs.text(query, clock()),
         "log_part": lambda query: logs.part(query, clock()),

@@ -7,12 +7,15 @@ from gpuview.model.history import RunReadingsQuery
 from gpuview.model.readings import STEPS, NodeReport
 from gpuview.model.recording import HostSample, Recording, RecordingName
 from gpuview.model.snapshot import Listing
+from gpuview.model.stacks import KeptLooks
 from gpuview.model.units import GIB, MINUTE
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources.demo.cluster import CLUSTER, GPU_TYPES, OUT_OF_SERVICE, Cluster, Run, gpu_count
 from gpuview.sources.demo.node import LOST, MEMORY, MODELS, sample
+from gpuview.sources.demo.stacks import look_at
 
 SCRAPED_AGO_S = 12
+HOST_MEMORY = 61 * GIB
 RUN_STEP_S = 4 * MINUTE
 
 
@@ -74,13 +77,14 @@ def _step(number: int, run: Run | None, index: int, time: float) -> Sample:
 
 
 def recordings(cluster: Cluster, now: float) -> Listing[Recording]:
-    """Returns the recording of my starved job, whose data loaders keep its CPUs full."""
+    """Returns the recordings of my hung job, and of my starved one, whose CPUs are full."""
     found = []
     for number, run in cluster.running(now).items():
-        if run.is_starved:
+        if run.is_starved or run.hung_from <= now:
             name = RecordingName(SLURM.name, CLUSTER, str(number), run.node, int(run.start))
-            busy, memory = 0.98 * (cluster.job(number, now).cpus or 0), 61 * GIB
+            busy = 0.98 * (cluster.job(number, now).cpus or 0) if run.is_starved else 7
             times = (now - ago for ago in range(10 * MINUTE, -1, -MINUTE))
-            host = tuple(HostSample(time, busy * (time - run.start), memory) for time in times)
-            found.append(Recording(name, (), host, memory))
+            host = tuple(HostSample(time, busy * (time - run.start), HOST_MEMORY) for time in times)
+            looks = () if run.is_starved else (look_at(run, now, still_s=now - run.hung_from),)
+            found.append(Recording(name, (), host, HOST_MEMORY, stacks=KeptLooks(looks)))
     return Listing(tuple(found))

@@ -1,18 +1,25 @@
 """Runs `gpuview record`. Whatever goes wrong, it prints one line at most and exits with 0."""
 
+import contextlib
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NoReturn
 
-from gpuview.model.failures import describe_failure
 from gpuview.model.hostlist import compress
-from gpuview.model.settings import Settings
+from gpuview.model.recording import STOPPING
 from gpuview.model.snapshot import SourceError
+from gpuview.sources.job_environment import OwnJob, own_job
 from gpuview.sources.recordings import background
-from gpuview.sources.recordings.environment import OwnJob, own_job
-from gpuview.sources.recordings.recorder import Recorder, is_recorded_by_a_step
+from gpuview.sources.recordings.recorder import (
+    Recorder,
+    Setup,
+    describe_error,
+    is_recorded_by_a_step,
+)
+from gpuview.sources.stacks.on_request import with_hook
 
 NOT_IN_A_JOB = "this is no job of Slurm or Grid Engine; put 'gpuview record' in a job script"
 STEP_STARTS_WITHIN_S = 20
@@ -24,12 +31,11 @@ _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _message_written = threading.Lock()
 
 
-def record(load_settings: Callable[[], Settings], arguments: Sequence[str]) -> bool:
+def record(setup: Setup) -> bool:
     """Starts recording the job that this process runs in, or returns False outside a job.
 
     It returns at once, and a detached copy does the recording. Only a process that is a step's own
-    task records in the foreground, since its step would end with it. `arguments` pass the same
-    settings to the recorders on other nodes.
+    task records in the foreground, since its step would end with it.
     """
     if not (job := own_job(os.environ, int(time.time()))):
         return False
@@ -39,14 +45,42 @@ def record(load_settings: Callable[[], Settings], arguments: Sequence[str]) -> b
         signal.signal(number, lambda *_: os._exit(0))
     try:
         is_recorder = job.is_own_task or background.detach()
-        if is_recorder and not (job.needs_steps and _run_steps(job, load_settings(), arguments)):
-            Recorder(job, load_settings).run()
+        if is_recorder and not (job.needs_steps and _run_steps(job, setup)):
+            Recorder(job, setup, _say_once).run()
     except Exception as error:
-        _say_once(f"stopped, and the job goes on: {_describe_error(error)}")
+        _say_once(f"stopped, and the job goes on: {describe_error(error)}")
     return True
 
 
-def _run_steps(job: OwnJob, settings: Settings, arguments: Sequence[str]) -> bool:
+def record_and_become(setup: Setup, command: Sequence[str]) -> NoReturn:
+    """Starts recording, if this is a job, and replaces this process by the command.
+
+    The command so gets every signal, gives its own exit code, and has no child to wait for.
+    """
+    with contextlib.suppress(OSError):
+        if not (starter := os.fork()):
+            try:
+                record(setup)
+            finally:
+                os._exit(0)
+        os.waitpid(starter, 0)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), with_hook(_first_environment()))
+    except OSError as error:
+        background.say(f"{command[0]}: {error.strerror}")
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _first_environment() -> dict[str, str]:
+    """Returns the variables that this process was started with, before Python changed any."""
+    with open("/proc/self/environ", "rb") as file:
+        pairs = (entry.partition("=") for entry in os.fsdecode(file.read()).split("\0"))
+    return {name: value for name, _, value in pairs if name}
+
+
+def _run_steps(job: OwnJob, setup: Setup) -> bool:
     """Records the whole job through Slurm steps, and returns whether a step covers this node.
 
     It returns False as soon as it is clear that none does. Where every task of a step runs `gpuview
@@ -60,7 +94,7 @@ def _run_steps(job: OwnJob, settings: Settings, arguments: Sequence[str]) -> boo
     if is_recorded_by_a_step(job):
         return True
     try:
-        runner = StepRunner(settings, arguments, _say_once)
+        runner = StepRunner(setup.load_settings(), setup.arguments, _pass_on)
         for step, cause in runner.failures(steps_for(job.name.raw_id)):
             if elsewhere := [node for node in step.nodes if node != job.name.node]:
                 _say_once(f"{compress(elsewhere)} cannot be recorded: {cause}")
@@ -78,7 +112,6 @@ def _say_once(message: str) -> None:
         background.say(message)
 
 
-def _describe_error(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) if isinstance(error, SourceError) else describe_failure(error)
+def _pass_on(message: str) -> None:
+    """Writes what a node's recorder says. That it stops the job is said whatever came before."""
+    (background.say if message.startswith(STOPPING) else _say_once)(message)

@@ -4,9 +4,9 @@ import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from gpuview.model.recording import RecordingName
+from gpuview.model.recording import EVIDENCE, LOG_TAIL, RecordingName
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.units import DAY, HOUR, MIB, MINUTE
@@ -15,9 +15,14 @@ from gpuview.sources.state_files import make_state_folder, state_folder
 PRUNE_EVERY_S = HOUR  # or an array's tasks would each look at every file
 IN_USE_S = 10 * MINUTE
 
+# The endings of a recording, and of the files beside it.
+SAMPLES = ".jsonl"
+STACKS = ".stacks.json"
+ALL_ENDINGS = SAMPLES, STACKS, EVIDENCE, LOG_TAIL
+
 Files = dict[str, os.stat_result]  # by path
 
-_NAME = re.compile(r"(\w+)@([\w.-]*)@([\d.]+)@([\w.-]+)@(\d{1,11})\.jsonl", re.ASCII)
+_NAME = re.compile(r"(\w+)@([\w.-]*)@([\d.]+)@([\w.-]+)@(\d{1,11})(\.[a-z.]+)", re.ASCII)
 
 
 def folder_of(settings: Settings) -> str:
@@ -41,14 +46,21 @@ def make_folder(settings: Settings) -> str:
 
 
 def file_name(name: RecordingName) -> str:
-    return "@".join(re.sub(r"[^\w.-]", "_", str(part), flags=re.ASCII) for part in name) + ".jsonl"
+    return "@".join(re.sub(r"[^\w.-]", "_", str(part), flags=re.ASCII) for part in name) + SAMPLES
 
 
-def recordings_in(folder: str) -> Iterator[tuple[RecordingName, os.DirEntry[str]]]:
+def beside(recording: str, ending: str) -> str:
+    return recording.removesuffix(SAMPLES) + ending
+
+
+def recordings_in(
+    folder: str, endings: Collection[str] = (SAMPLES,)
+) -> Iterator[tuple[RecordingName, os.DirEntry[str]]]:
     with os.scandir(folder) as entries:
         for entry in entries:
-            if (match := _NAME.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
-                scheduler, cluster, raw_id, node, started = match.groups()
+            match = _NAME.fullmatch(entry.name)
+            if match and match[6] in endings and entry.is_file(follow_symlinks=False):
+                scheduler, cluster, raw_id, node, started, _ = match.groups()
                 yield RecordingName(scheduler, cluster, raw_id, node, int(started)), entry
 
 
@@ -74,7 +86,7 @@ def prune(folder: str, settings: Settings, now: float) -> None:
 
 def _my_files_by_job(folder: str) -> Iterable[Files]:
     found: dict[RecordingName, Files] = defaultdict(dict)
-    for name, entry in recordings_in(folder):
+    for name, entry in recordings_in(folder, ALL_ENDINGS):
         with contextlib.suppress(FileNotFoundError):  # another recorder may prune too
             if entry.stat().st_uid == os.getuid():
                 found[name._replace(node="", started=0)][entry.path] = entry.stat()

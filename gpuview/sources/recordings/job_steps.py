@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import psutil
 
-from gpuview.model.hostlist import compress
 from gpuview.model.job import Job
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
-from gpuview.schedulers.slurm.dialect import step_in
+from gpuview.schedulers.slurm.dialect import step_in, task_on_each
 from gpuview.sources.children import Stream
 from gpuview.sources.recordings.background import PREFIX
 from gpuview.sources.schedulers import SRUN, gpuview_on_nodes
@@ -29,9 +28,6 @@ SHEPHERD_CHECK_S = 0.1
 
 # Variables passed on to the recorders. Slurm 22.05's srun does not set SLURM_CLUSTER_NAME itself.
 _INHERITED = ("GPUVIEW_SITE_CONFIG", "SLURM_CLUSTER_NAME")
-# These options override the site's defaults, so that the step takes no MPI ports and no task is
-# killed because another one has ended.
-_UNOBTRUSIVE = "--mpi=none", "--wait=0", "--kill-on-bad-exit=0", "--input=none", "--unbuffered"
 
 
 class RecorderStep(NamedTuple):
@@ -114,9 +110,8 @@ class StepRunner:
             elif "Unable to " in line or "execve()" in line or "No module named" in line:
                 causes.append(line.strip())
 
-        count = len(step.nodes)
-        layout = "-w", compress(step.nodes), f"-N{count}", f"-n{count}", "--ntasks-per-node=1"
-        options = *step_in(step.job.id, step.job.raw_id, START_WITHIN_S), *_UNOBTRUSIVE, *layout
+        options = *step_in(step.job.id, step.job.raw_id, START_WITHIN_S), *task_on_each(step.nodes)
+        options += "--input=none", "--unbuffered"
         gpus = [f"{step.option}{step.gpus}"] if step.gpus else []
         srun = self._srun.stream("srun", *options, *gpus, *self._recorder, on_line=on_line)
         _kill_srun_shepherd(srun)

@@ -1,6 +1,7 @@
 """Reads my recordings: the end of each, or samples from all of it."""
 
 import os
+import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from gpuview.model.units import KIB, MIB
 from gpuview.model.xid import Xid
 from gpuview.sources.context import SourceContext
 from gpuview.sources.recordings import lines
-from gpuview.sources.recordings.folder import folder_of, recordings_in
+from gpuview.sources.recordings.folder import STACKS, beside, file_name, folder_of, recordings_in
 from gpuview.sources.recordings.lines import GpuLine, Line, LogLine, SampleLine, XidLine
 
 LONGEST_LINE = 64 * KIB
@@ -38,6 +39,7 @@ def open_recent(context: SourceContext) -> Reader[frozenset[str], Listing[Record
     def read(raw_ids: frozenset[str]) -> Listing[Recording]:
         folder = folder_of(context.settings)
         found = read_folder(folder, lambda name, _: name.raw_id in raw_ids, _thinning_lines)
+        found = _with_stacks(found, folder)
         return replace(found, rows=tuple(map(_with_earlier_apart, found.rows)))
 
     return read
@@ -70,9 +72,32 @@ def open_series(context: SourceContext) -> Reader[SeriesQuery, Listing[Recording
         def is_wanted(name: RecordingName, entry: os.DirEntry[str]) -> bool:
             return query.raw_id in (None, name.raw_id) and _overlaps(since, now, name, entry)
 
-        return read_folder(folder_of(context.settings), is_wanted, partial(_spaced_lines, since))
+        folder = folder_of(context.settings)
+        found = read_folder(folder, is_wanted, partial(_spaced_lines, since))
+        return _with_stacks(found, folder) if query.raw_id else found
 
     return read
+
+
+def _with_stacks(found: Listing[Recording], folder: str) -> Listing[Recording]:
+    """Adds the stacks that lie beside each recording. A damaged file costs only those stacks."""
+    rows = []
+    warning = found.warning
+    for recording in found.rows:
+        path = os.path.join(folder, beside(file_name(recording.name), STACKS))
+        try:
+            status = os.lstat(path)
+            from gpuview.sources.stacks.files import read_kept  # its library is slow to import
+
+            if stat.S_ISREG(status.st_mode):
+                version = status.st_ino, status.st_mtime_ns
+                recording = recording._replace(stacks=read_kept(path, version))
+        except OSError:
+            pass  # most jobs have none
+        except ValueError as error:
+            warning = clean(f"{os.path.basename(path)}: {error}")
+        rows.append(recording)
+    return replace(found, rows=tuple(rows), warning=warning)
 
 
 def _overlaps(start: float, end: float, name: RecordingName, entry: os.DirEntry[str]) -> bool:

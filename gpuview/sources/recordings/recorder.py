@@ -6,14 +6,21 @@ import socket
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
+from gpuview.model.failures import describe_failure
+from gpuview.model.recording import Outlets
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.units import format_duration
-from gpuview.sources.recordings.environment import OwnJob
-from gpuview.sources.recordings.folder import file_name, make_folder, prune
-from gpuview.sources.recordings.job_processes import JobProcesses, Script
+from gpuview.sources.files import save
+from gpuview.sources.job_environment import OwnJob
+from gpuview.sources.job_processes import JobProcesses, Script
+from gpuview.sources.procfs import read_proc
+from gpuview.sources.recordings import background
+from gpuview.sources.recordings.folder import STACKS, beside, file_name, make_folder, prune
 from gpuview.sources.recordings.lines import INTERVAL_S
 
 CHECK_EVERY_S = 1
@@ -23,16 +30,26 @@ STUCK_AFTER_S = 120
 PEAK_EVERY_S = 0.2
 
 
+Guard = Callable[[bool], None]  # is told every few seconds whether the job stands still
+
+
+class Setup(NamedTuple):
+    load_settings: Callable[[], Settings]
+    arguments: Sequence[str]  # that pass the same settings to the recorders on other nodes
+    open_guard: Callable[[Settings, Outlets], Guard | None]
+
+
 class Recorder:
     """Writes this node's recording of a job.
 
     A worker thread does everything that can hang. The main thread only watches the worker and the
-    job.
+    job. A third thread takes stacks, so that no sample waits for them.
     """
 
-    def __init__(self, job: OwnJob, load_settings: Callable[[], Settings]) -> None:
+    def __init__(self, job: OwnJob, setup: Setup, complain: Callable[[str], None]) -> None:
         self._job = job
-        self._load_settings = load_settings
+        self._setup = setup
+        self._complain = complain
         self._processes = JobProcesses(job.marks)
         self._failure: Exception | None = None
         self._progress_at = time.monotonic()
@@ -67,7 +84,7 @@ class Recorder:
 
     def _work(self) -> None:
         try:
-            self._write_samples(self._load_settings())
+            self._write_samples(self._setup.load_settings())
         except Exception as error:
             self._failure = error
 
@@ -85,6 +102,8 @@ class Recorder:
             prune(folder, settings, time.time())
             path = os.path.join(folder, file_name(job.name))
             _append(path, sampler.header + sampler.sample(time.time()), os.O_CREAT | os.O_EXCL)
+            watch = partial(self._watch, settings, path, lambda: sampler.gpus_work)
+            threading.Thread(target=watch, daemon=True).start()
             while True:
                 self._progress_at = time.monotonic()
                 due = self._progress_at + INTERVAL_S
@@ -92,6 +111,35 @@ class Recorder:
                     time.sleep(PEAK_EVERY_S)
                 _append(path, sampler.sample(time.time()))
                 prune(folder, settings, time.time())
+
+    def _watch(self, settings: Settings, path: str, gpus_work: Callable[[], bool]) -> None:
+        """Keeps the job's stacks whenever it stands still, and has its verdict acted on."""
+        from gpuview.sources.recordings.standstill import StandstillWatch
+
+        def keep(ending: str, text: str) -> str:
+            return save(beside(path, ending), text, overwrite=True, mode=0o600)
+
+        job = self._job
+        processes = JobProcesses(job.marks, read_proc(os.getpid(), "cgroup"))
+        watch = StandstillWatch(job.name.node, processes, partial(keep, STACKS))
+        try:
+            outlets = Outlets(job.name, keep, background.say)
+            guard = self._setup.open_guard(settings, outlets) if job.is_first_task else None
+            while True:
+                watch.check(gpus_work())
+                if guard:
+                    guard(watch.stands_still)
+                time.sleep(INTERVAL_S)
+        except Exception as error:
+            self._complain(
+                f"no longer looks for a hang, and the job goes on: {describe_error(error)}"
+            )
+
+
+def describe_error(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) if isinstance(error, SourceError) else describe_failure(error)
 
 
 def is_recorded_by_a_step(job: OwnJob) -> bool:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator, Mapping
 
 from gpuview.model.gpu import Gpu, NodeReading
+from gpuview.model.power import does_work
 from gpuview.model.snapshot import SourceError
 from gpuview.model.units import MIB
+from gpuview.sources.job_environment import granted_gpus, holds_no_gpu
+from gpuview.sources.job_processes import JobProcesses
 from gpuview.sources.nvml.node import Nvml
 from gpuview.sources.procfs import read_proc
 from gpuview.sources.recordings import lines
-from gpuview.sources.recordings.environment import granted_gpus, holds_no_gpu
-from gpuview.sources.recordings.job_processes import JobProcesses
 from gpuview.sources.recordings.lines import GpuLine, LogLine, SampleLine, XidLine
 from gpuview.sources.recordings.memory import JobMemory
 
@@ -58,6 +59,7 @@ class Sampler:
         self._last_at: float | None = None
         self._last_xid_at = 0.0
         self._logs: set[str] = set()
+        self.gpus_work = False  # at the latest sample
         indices = granted or {}
         self.header = lines.encode_header(
             [gpu._replace(index=indices.get(gpu.key, gpu.index)) for gpu in visible]
@@ -79,6 +81,7 @@ class Sampler:
             gpu.key for gpu in gpus for use in gpu.processes or () if use.pid in processes.members
         )
         own = [gpu for gpu in gpus if gpu.key in self._own]
+        self.gpus_work = any(map(does_work, own))
         step_s = (
             0
             if self._last_at is None

@@ -18,6 +18,7 @@ from gpuview.text.cells import Cell, cell, join
 from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.widgets.clock import Clock
 from gpuview.ui.widgets.status_bar import StatusBar
+from gpuview.views.jobs.watch import look_query
 
 Polling = Literal["starting", "normal", "paused", "slowed"]
 
@@ -39,6 +40,7 @@ class FullScreen(Screen[None]):
         Binding("i", "app.open_job", "job", tooltip="the job's page: what is wrong with it"),
         Binding("l", "app.open_log", "log", tooltip="the job's log"),
         Binding("w", "app.watch_job", "watch", tooltip="watch my job's GPUs live"),
+        Binding("W", "app.open_where", "where", tooltip="where my job is stuck, or slow"),
         Binding("b", "app.open_script", "the job's batch script", show=False),
         Binding("exclamation_mark", "app.open_shell", "a shell in my job", show=False),
         Binding("r", "app.refresh_now", "refresh now", show=False),
@@ -89,6 +91,17 @@ class FullScreen(Screen[None]):
     def job_row(self) -> JobRow | None:
         """Returns the row of the current job, which may be a whole array."""
         return JobRow(self.job) if self.job else None
+
+    @property
+    def subject_of_a_look(self) -> Job | int | None:
+        """Returns the job of mine, or else the pid, whose stacks `W` takes."""
+        return self.job if self.job and look_query(self.job, self.state) else None
+
+    @property
+    def suspect_node(self) -> str | None:
+        """Returns the node on which the current job is held up, if that is known."""
+        row = self.state.jobs.find(self.job.key) if self.job else None
+        return next((each.node for each in row.findings if each.node), None) if row else None
 
     @property
     def is_a_jobs_page(self) -> bool:

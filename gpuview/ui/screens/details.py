@@ -15,6 +15,7 @@ from gpuview.ui.screens.page import PageScreen
 from gpuview.views.jobs.follow import rerun_of
 from gpuview.views.jobs.page import JOB_PAGE, view_of_one
 from gpuview.views.needs import queue_of
+from gpuview.views.processes.view import my_pid
 from gpuview.views.status import ages, problems
 from gpuview.views.view import Page, RenderContext, Scope, View
 
@@ -68,6 +69,10 @@ class DetailsScreen(PageScreen, Generic[R]):
     @property
     def job_row(self) -> JobRow | None:
         return self._row if isinstance(self._row, JobRow) else super().job_row
+
+    @property
+    def subject_of_a_look(self) -> Job | int | None:
+        return super().subject_of_a_look or my_pid(self._row, self.state)
 
     @property
     def is_a_jobs_page(self) -> bool:

@@ -14,8 +14,8 @@ from gpuview.ui.widgets.canvas import Canvas
 
 # The most important first. When room is short, keys are dropped from the end.
 KEY_RANK = (
-    "q", "?", "esc", "⏎", "l", "x", "←", "/", "v", "i", "w", "c", "t",
-    "a", "m", "n", "u", "g", "s", "e",
+    "q", "?", "esc", "⏎", "l", "x", "←", "/", "v", "i", "W", "w", "c",
+    "t", "!", "r", "a", "m", "n", "u", "g", "s", "e",
 )  # fmt: skip
 UNLISTED_RANK = 2
 SHOWN_LAST = ("?", "q")

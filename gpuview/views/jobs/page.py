@@ -6,6 +6,8 @@ from gpuview.analysis.log_paths import job_logs
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.analysis.verdicts.rules.ending import ending
+from gpuview.analysis.where.reading import odd_ones
+from gpuview.analysis.where.stuck import standings_in
 from gpuview.model import roles
 from gpuview.model.history import Step
 from gpuview.model.job import LEFT_THE_QUEUE, Job, JobRow
@@ -32,6 +34,7 @@ from gpuview.views.jobs.use import (
 )
 from gpuview.views.jobs.verdict import summary, verdict_of_job
 from gpuview.views.needs import READINGS, Needs, queue_of
+from gpuview.views.stack_tree import tree_lines
 from gpuview.views.view import Page, RenderContext, View
 
 STEPS_SHOWN = 20
@@ -81,6 +84,7 @@ def details(found: Examined, context: RenderContext) -> list[Cell]:
         lines = ([(), *lines] if lines and plain(lines[0]) else lines) + _log_section(
             found, context
         )
+    lines = _stack_section(found, width) + lines
     known = (
         _run_facts(row, context.state) if job.has_ended else list(_job_facts(found, context.state))
     )
@@ -94,6 +98,15 @@ def details(found: Examined, context: RenderContext) -> list[Cell]:
     for problem in evidence.problems:
         lines += wrap(cell(f"! {problem}", "warn"), width)
     return lines
+
+
+def _stack_section(found: Examined, width: int) -> list[Cell]:
+    """Draws the stacks that the recorder has kept, if a finding rests on them."""
+    stacks = found.evidence.stacks
+    is_stuck = any(each.kind in ("hung", "stalled") for each in found.row.findings)
+    if not stacks or not is_stuck or not (standings := standings_in(stacks)):
+        return []
+    return [(), *tree_lines(standings[0].ranks, odd_ones(standings[0]), width)]
 
 
 def _log_section(found: Examined, context: RenderContext) -> list[Cell]:

@@ -85,14 +85,18 @@ def _node_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Request
 
 def _reading_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Request]:
     """Asks for the current readings, and for the whole runs of the jobs that need them most."""
-    on_gpus = [job for job in jobs if job.nodes and job.gpu_amount != 0 and job.start]
-    if any(not job.has_ended for job in on_gpus):
-        yield from (READINGS, LOCAL_GPUS, *my_recordings(state))
+    have_run = [job for job in jobs if job.nodes and job.start]
+    if any(not job.has_ended and job.gpu_amount != 0 for job in have_run):
+        yield from (READINGS, LOCAL_GPUS)
         yield from [gpu_processes(state)] if state.local.reading else ()
-    on_gpus.sort(key=lambda job: (job.has_ended, job.state == "COMPLETED", -(job.elapsed_s or 0)))
-    for job in on_gpus[:MOST_WHOLE_RUNS]:
+    if any(not job.has_ended for job in have_run):
+        yield from my_recordings(state)
+    # A job with no GPUs has no readings, but its recording may have stacks.
+    wanted = [job for job in have_run if job.gpu_amount != 0 or job.state != "COMPLETED"]
+    wanted.sort(key=lambda job: (job.has_ended, job.state == "COMPLETED", -(job.elapsed_s or 0)))
+    for job in wanted[:MOST_WHOLE_RUNS]:
         yield from recording_requests(job, state)
-        yield _whole_run_request(job, state)
+        yield from [_whole_run_request(job, state)] if job.gpu_amount != 0 else ()
 
 
 def recording_requests(job: Job, state: ClusterState) -> list[Request]:

@@ -24,6 +24,7 @@ from gpuview.views.jobs.log_lines import progress_in_words
 from gpuview.views.jobs.remedy import remedy
 from gpuview.views.jobs.states import array_in_words, state_tone
 from gpuview.views.jobs.use import hint_on_readings, how_to_get_a_reading
+from gpuview.views.jobs.watch import look_query
 from gpuview.views.view import RenderContext
 
 LONGEST_NAME = 24
@@ -129,6 +130,25 @@ def _not_checked(evidence: JobEvidence) -> Cell:
     return cell(f"not checked: {', '.join(unread)}" if unread else "", "dim")
 
 
+def _offer_of_a_look(found: Examined, context: RenderContext) -> Cell:
+    """Points to `where`, for my job that is in trouble at an unknown place, or is unmeasured."""
+    row, evidence = found
+    if not look_query(row.job, context.state) or any(each.place for each in row.findings):
+        return ()
+    kinds = {finding.kind for finding in row.findings}
+    command = f"gpuview where {row.job.id}"
+    if kinds & {"starved", "underused", "straggler"}:
+        how, what = (
+            "W t" if context.scope.is_live else f"{command} --for 20s",
+            "where its time goes",
+        )
+    elif kinds & {"hung", "stalled", "silent", "idle"} or not (kinds or evidence.has("gpus")):
+        how, what = "W" if context.scope.is_live else command, "the line on which each rank stands"
+    else:
+        return ()
+    return cell(how, "accent") + cell(f" shows {what}.", "dim")
+
+
 def _running(found: Examined, context: RenderContext) -> Iterator[Cell]:
     row, evidence = found
     job, width = row.job, context.width
@@ -141,7 +161,7 @@ def _running(found: Examined, context: RenderContext) -> Iterator[Cell]:
         if signs := join([_signs_of_life(row), _not_checked(evidence)]):
             yield from indented(signs, width)
     hint = hint_on_readings(evidence, context)
-    for note in filter(plain, (progress_in_words(row), hint)):
+    for note in filter(plain, (_offer_of_a_look(found, context), progress_in_words(row), hint)):
         yield from indented(note, width)
 
 

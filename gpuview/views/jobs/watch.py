@@ -1,10 +1,12 @@
-"""The page of my job's GPUs and processes, live from probes inside the job."""
+"""The ways into a running job of mine, and the page of its GPUs and processes from probes."""
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
+from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job
 from gpuview.model.readings import WatchQuery
 from gpuview.model.source import Request
+from gpuview.model.stacks import BRIEF_LOOK_S, LookQuery
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.schedulers.dialects import DIALECTS
@@ -31,6 +33,21 @@ def shell_command(job: Job | None, state: ClusterState) -> list[str] | None:
         return None
     is_running = job.state == "RUNNING" and job.nodes
     return DIALECTS[job.scheduler].shell_command(job) if is_running else None
+
+
+def look_query(job: Job, state: ClusterState, seconds: int = BRIEF_LOOK_S) -> LookQuery | None:
+    """Returns the query for a look at the job, or None if it cannot be looked at from here."""
+    if job.user != state.me or job.state != "RUNNING" or not job.nodes:
+        return None
+    local = state.schedule.local_node(state.hostname)
+    names = {node_key(state.hostname), *([node_key(local.name)] if local else [])}
+    here = [node for node in job.nodes if node_key(node) in names]
+    query = LookQuery(seconds, None, job.scheduler, job.id, job.raw_id, job.nodes)
+    may_start_step = DIALECTS[job.scheduler].has_steps and not state.settings.read_only
+    if may_start_step and len(here) < len(job.nodes):
+        return query._replace(needs_step=True)
+    elsewhere = (node for node in job.nodes if node not in here)
+    return query._replace(nodes=(*here, *elsewhere)) if here else None
 
 
 def watch_query(job: Job) -> WatchQuery:

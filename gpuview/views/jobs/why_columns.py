@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from gpuview.analysis.verdicts.judge import cause_of_run
+from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.analysis.verdicts.logs import last_written, with_progress
 from gpuview.model.job import JobRow
 from gpuview.tables import column_types
@@ -35,6 +35,12 @@ def _log_path(row: JobRow) -> str | None:
     )
     log = next(showing, None) or last_written(row.logs) or next(iter(row.logs), None)
     return log.path if log and not log.error else None
+
+
+def _place(row: JobRow) -> str | None:
+    """Returns the place of a stuck rank before that of a failure, which may be only its echo."""
+    stuck_first = sorted(findings_of(row), key=lambda each: each.kind not in ("hung", "stalled"))
+    return next(filter(None, (finding.place for finding in stuck_first)), None)
 
 
 def _progress_pct(row: JobRow, of_job: bool) -> float | None:
@@ -97,8 +103,8 @@ WHY = Table(
         Column[JobRow](
             "place",
             "Place",
-            help="The file and line in your own code at which it failed",
-            value=lambda row: (cause := cause_of_run(row)) and cause.place,
+            help="The file and line in your own code at which it failed, or is stuck",
+            value=_place,
             type=column_types.TEXT,
         ),
     ),

@@ -95,6 +95,13 @@ def _page_requests(row: ProcessRow, state: ClusterState) -> list[Request]:
     return [roles.PROCESSES.request(ProcessQuery(state.gpu_pids, details_of=details_of))]
 
 
+def my_pid(row: object, state: ClusterState) -> int | None:
+    """Returns the row's pid, if it is the row of a process of mine on this node."""
+    process = row.process if isinstance(row, ProcessRow) else None
+    is_mine = process and process.user == state.me and process.start_ticks is not None
+    return process.pid if process and is_mine else None
+
+
 def _command(row: ProcessRow, context: RenderContext) -> Cell:
     return PROCESSES.fields["command"].cell(row, context.width)
 

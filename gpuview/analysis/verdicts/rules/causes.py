@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.analysis.verdicts.rule import Rule, Undecided, has_ended
-from gpuview.analysis.verdicts.rules import hang, idle
+from gpuview.analysis.verdicts.rules import hang, idle, stuck
 from gpuview.analysis.verdicts.rules.ending import (
     KINDS_FROM_LOGS,
     cause_finding,
@@ -45,10 +45,11 @@ def _cause_and_suspicion(evidence: JobEvidence) -> list[Finding]:
 
 
 def _with_advice_on_time(finding: Finding, evidence: JobEvidence) -> Finding:
-    """Advises more time only for a run whose GPUs did not stand still at its end."""
+    """Advises more time only for a run that did not stand still at its end."""
     if not evidence.job.end:
         return finding
-    outcomes = *hang.HANG.check(evidence), *idle.IDLE_IN_RUN.check(evidence)
+    rules = stuck.STUCK, hang.HANG, idle.IDLE_IN_RUN
+    outcomes = (outcome for rule in rules for outcome in rule.check(evidence))
     if any(isinstance(each, Finding) and each.kind in ("hung", "idle") for each in outcomes):
         return finding._replace(advice="")
     return with_time_needed(finding, evidence.job, evidence.readable_logs)

@@ -227,6 +227,7 @@ def cause_finding(failure: Failure, run: Job | None = None) -> Finding:
         evidence=tuple(filter(None, (event.line, GUESS * event.is_guess, where, said))),
         node=node,
         place=in_code,
+        rank=None if cause.part in ("echo", "stop") else event.rank,
     )
 
 

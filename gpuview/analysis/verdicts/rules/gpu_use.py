@@ -11,11 +11,11 @@ from gpuview.analysis.verdicts.evidence import GpuEvidence, JobEvidence
 from gpuview.analysis.verdicts.rule import Rule, Undecided, has_run, holds_nodes, is_running
 from gpuview.analysis.verdicts.rules.host_use import BusyCpus, busy_cpus
 from gpuview.analysis.verdicts.rules.idle import UNUSED_PCT
-from gpuview.analysis.verdicts.rules.log_health import WORKING_PCT, is_pausing
+from gpuview.analysis.verdicts.rules.log_health import is_pausing
 from gpuview.analysis.verdicts.stalls import STOPPED_PCT
 from gpuview.model.finding import Finding
 from gpuview.model.job_size import JobSize
-from gpuview.model.power import may_be_spinning
+from gpuview.model.power import WORKING_PCT, may_be_spinning
 from gpuview.model.units import MINUTE, format_duration, mean
 from gpuview.schedulers.dialects import DIALECTS
 

@@ -20,7 +20,7 @@ from gpuview.model.finding import Finding
 from gpuview.model.job import Job
 from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan, latest_nan_lines
-from gpuview.model.power import may_be_spinning
+from gpuview.model.power import does_work
 from gpuview.model.units import MINUTE, format_duration
 
 LEAST_LINES = 5  # before a log has a usual pace
@@ -29,7 +29,6 @@ LEAST_SILENCE_S = 5 * MINUTE
 # An unusual silence lasts so many times the log's usual gap, and so many times its longest.
 USUAL_GAPS = 10
 LONGEST_GAPS = 2
-WORKING_PCT = 5  # a GPU above this is doing something
 LONGEST_PAUSE_S = 30 * MINUTE
 NANS_IN_A_ROW = 3  # in mixed precision, one may be harmless
 TIME_MARGIN = 1.15
@@ -129,8 +128,7 @@ def _silence(evidence: JobEvidence) -> Iterator[Finding]:
     if not silence:
         yield from _explained_silence(evidence)
         return
-    readings = [gpu.reading for gpu in evidence.judged_gpus]
-    gpus_work = any((r.util_pct or 0) > WORKING_PCT and not may_be_spinning(r) for r in readings)
+    gpus_work = any(does_work(gpu.reading) for gpu in evidence.judged_gpus)
     duration = format_duration(silence.seconds)
     said = (str(silence),)
     log = max(evidence.readable_logs, key=lambda each: each.pace.lines)

@@ -1,7 +1,8 @@
-"""Tracks this node's processes of the job that the recorder runs in."""
+"""Tracks this node's processes of one job."""
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from itertools import product
 
@@ -17,10 +18,12 @@ DESCRIPTORS = range(1, 6)  # tee and most loggers open their file early
 class JobProcesses:
     """The processes that have the job's environment variables, and their descendants.
 
-    The variables are needed because a step is not a child of the job's script.
+    The variables are needed because a step is not a child of the job's script. Given the text of
+    /proc/PID/cgroup for a process in the job, it also finds ranks that were started over ssh.
     """
 
-    def __init__(self, marks: Mapping[str, str]) -> None:
+    def __init__(self, marks: Mapping[str, str], cgroup: str = "") -> None:
+        self._cgroup = next(iter(re.findall(r".*slurm.*/step_", cgroup)), None)
         self._marks = {f"{name}={value}" for name, value in marks.items()}
         self.members: dict[int, Stat] = {}
         # A new pid outside the job is checked twice, since it may not have called exec yet.
@@ -47,6 +50,11 @@ class JobProcesses:
             self.cpu_s, self._ended_cpu_s + sum(map(_cpu_s_with_children, self.members.values()))
         )
 
+    def listed(self) -> Mapping[int, Stat]:
+        """Returns the job's processes as they are now, the oldest first."""
+        self.update()
+        return self.members
+
     def open_logs(self) -> set[str]:
         """Returns the files that are the processes' stderr, or are open and named like logs."""
         found = set()
@@ -59,7 +67,10 @@ class JobProcesses:
         return found
 
     def _has_marks(self, pid: int) -> bool:
-        return self._marks <= set(read_proc(pid, "environ").split("\0"))
+        environment = read_proc(pid, "environ")  # only my own processes have one
+        if self._marks <= set(environment.split("\0")):
+            return True
+        return bool(environment and self._cgroup and self._cgroup in read_proc(pid, "cgroup"))
 
     def _ended_unseen(self, before: Mapping[int, Stat]) -> Iterator[Stat]:
         """Yields the ended processes whose CPU time no remaining process of the job includes.

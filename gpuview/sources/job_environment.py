@@ -13,7 +13,6 @@ from gpuview.model.recording import RecordingName
 
 class OwnJob(NamedTuple):
     name: RecordingName
-    marks: Mapping[str, str]  # variables that all its processes on this node have
     task_pid: int = 0  # of the script or task that Slurm started, from which this one descends
     is_own_task: bool = False  # srun started this very process
     is_first_task: bool = True
@@ -22,24 +21,32 @@ class OwnJob(NamedTuple):
     needs_steps: bool = False
     has_unvisited_nodes: bool = False  # the job has nodes on which this script does not run
 
+    @property
+    def marks(self) -> Mapping[str, str]:
+        return job_marks(self.name.scheduler, self.name.raw_id, self.name.node)
+
 
 def own_job(env: Mapping[str, str], now: int) -> OwnJob | None:
-    node = short_name(socket.gethostname())
-
-    def marks(*names: str) -> dict[str, str]:
-        return {name: env[name] for name in names if name in env}
-
+    """Returns the job that a process with this environment runs in, or None if there is none."""
     # A shell that salloc opened has the job's id too, but is on none of its nodes.
     if env.get("SLURM_JOB_ID", "").isdecimal() and env.get("SLURMD_NODENAME"):
         cluster = env.get("SLURM_CLUSTER_NAME", "").lower()
         name = RecordingName("slurm", cluster, env["SLURM_JOB_ID"], env["SLURMD_NODENAME"], now)
-        return _placed_in_slurm(OwnJob(name, marks("SLURM_JOB_ID", "SLURMD_NODENAME")), env)
+        return _placed_in_slurm(OwnJob(name), env)
     if env.get("JOB_ID", "").isdecimal() and "SGE_ROOT" in env:
         task = env.get("SGE_TASK_ID", "")
         raw_id = f"{env['JOB_ID']}.{task}" if task.isdecimal() else env["JOB_ID"]
-        name = RecordingName("sge", "", raw_id, node, now)
-        return OwnJob(name, marks("JOB_ID", "SGE_TASK_ID", "SGE_ROOT"))
+        name = RecordingName("sge", "", raw_id, short_name(socket.gethostname()), now)
+        return OwnJob(name)
     return None
+
+
+def job_marks(scheduler: str, raw_id: str, node: str) -> dict[str, str]:
+    """Returns the variables that all of a job's processes on a node have."""
+    if scheduler == "slurm":
+        return {"SLURM_JOB_ID": raw_id, "SLURMD_NODENAME": node}
+    number, _, task = raw_id.partition(".")
+    return {"JOB_ID": number, "SGE_TASK_ID": task or "undefined"}
 
 
 def _placed_in_slurm(job: OwnJob, env: Mapping[str, str]) -> OwnJob:
