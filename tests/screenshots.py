@@ -27,6 +27,8 @@ SHOTS = {
     "usage": (SMALL, "5 v a g t y p e enter"),
     "waste": ((100, 30), "5 v a g u s e r enter s w a s enter"),
     "post-mortem": (SMALL, "5 n i"),
+    "where": (SMALL, "3 m j W"),
+    "slow": (SMALL, "3 m W t"),
     "job": (SMALL, "3 m j enter"),
     "plan": (SMALL, "3 v c minus G 2 4 enter"),
     "light": (SMALL, "3 j"),

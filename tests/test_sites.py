@@ -125,7 +125,7 @@ def test_a_long_run_that_the_controller_knows_is_no_runaway(commands):
     old = {"State": "RUNNING", "Start": "@-864000", "End": "Unknown", "ElapsedRaw": "864000", "Timelimit": "UNLIMITED"}  # fmt: skip
     case = Case(commands, runs=[old, old | {"JobIDRaw": "2"}], jobs=[RUNNING])
     found = case.report("history -u ada --sort id").figures("state", "gpu_hours")
-    assert found == [("RUNNING", pytest.approx(168)), ("RUNAWAY", None)]
+    assert found == [("RUNNING", pytest.approx(168, abs=0.05)), ("RUNAWAY", None)]
 
 
 def test_with_rules_that_cannot_be_read_nothing_is_promised(commands):

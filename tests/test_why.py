@@ -11,7 +11,7 @@ from tests.support.logs import steps, traceback
 
 LOGS = Path(__file__).parent / "fixtures/logs"
 KEYS = {"id", "name", "user", "state", "nodes", "findings", "cause", "cause_line", "log_path", "log_silent_s", "progress_pct", "eta_s"}  # fmt: skip
-FINDING_KEYS = {"kind", "severity", "message", "advice", "node", "gpu", "evidence", "place"}
+FINDING_KEYS = {"kind", "severity", "message", "advice", "node", "gpu", "evidence", "place", "rank"}
 
 
 def at_80(*arguments):
@@ -72,7 +72,7 @@ def test_without_an_id_it_has_only_my_jobs_that_need_a_look():
     assert [kinds(row) for row in found[:2]] == [["hung"], ["starved"]]
     assert found[0]["eta_s"] is None and found[0]["log_silent_s"] > 2400 and found[1]["eta_s"] > 0
     lines = at_80("why", "--demo")
-    assert lines[2] == "✖ It looks hung." and lines[5].startswith("  → ")
+    assert lines[2].startswith("✖ Rank 5 on gpu03 has been stuck") and lines[5].startswith("  → ")
     assert (
         "  tasks 12-17, all on v100, at train.py:212" in lines
         and "  tasks 19,22, all on gpu17" in lines

@@ -132,7 +132,7 @@ class LookQuery(NamedTuple):
 
     seconds: int = BRIEF_LOOK_S
     pid: int | None = None
-    scheduler: str = ""
+    scheduler: str = ""  # empty if no scheduler could be asked about the id
     job_id: str = ""
     raw_id: str = ""
     nodes: tuple[str, ...] = ()

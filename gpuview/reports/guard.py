@@ -45,6 +45,7 @@ class Guard:
         self._judged_at = time.monotonic()
         self._still_since: float | None = None
         self._is_done = False
+        self._has_complained = False
 
     def __call__(self, stands_still: bool) -> None:
         """Judges the job if that is due, and acts on the verdict."""
@@ -61,7 +62,9 @@ class Guard:
         scope = about_jobs(Scope(), [self._name.raw_id])
         state = read_once(WHY_VIEW, scope, self._backend)
         rows = (row for row in jobs_in_question(state, scope) if self._name.is_of(row.job))
-        if not (row := next(rows, None)) or row.job.state != "RUNNING":
+        if not (row := next(rows, None)):
+            self._complain_once(state)
+        if not row or row.job.state != "RUNNING":
             return
         if node_key(row.job.nodes[0]) != node_key(self._name.node):
             self._is_done = True  # another recorder does this
@@ -72,6 +75,14 @@ class Guard:
         hung = next((finding for finding in trouble if finding.kind == "hung"), None)
         if hung and self._has_hung_long_enough(evidence) and self._is_still_hung(evidence, scope):
             self._stop(evidence, hung, state)
+
+    def _complain_once(self, state: ClusterState) -> None:
+        """Says that the scheduler cannot be asked from here, so that nobody counts on a stop."""
+        queues = state.snapshots.of(roles.QUEUE, scheduler=self._name.scheduler).values()
+        if self._rule.after_s is not None and not self._has_complained:
+            error = next(filter(None, (each.error for each in queues)), "it does not list the job")
+            self._say(f"cannot stop this job while its scheduler gives no answer: {error}")
+            self._has_complained = True
 
     def _notify(self, events: list[Event]) -> None:
         if self._backend.notify and events:

@@ -41,10 +41,10 @@ def own_job(env: Mapping[str, str], now: int) -> OwnJob | None:
     return None
 
 
-def job_marks(scheduler: str, raw_id: str, node: str) -> dict[str, str]:
+def job_marks(scheduler: str, raw_id: str, node: str | None = None) -> dict[str, str]:
     """Returns the variables that all of a job's processes on a node have."""
     if scheduler == "slurm":
-        return {"SLURM_JOB_ID": raw_id, "SLURMD_NODENAME": node}
+        return {"SLURM_JOB_ID": raw_id} | ({"SLURMD_NODENAME": node} if node else {})
     number, _, task = raw_id.partition(".")
     return {"JOB_ID": number, "SGE_TASK_ID": task or "undefined"}
 

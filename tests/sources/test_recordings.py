@@ -32,7 +32,7 @@ def stored(text):
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
 def test_format_1_opens_whole(line_end):
     stored(FORMAT_1.replace(b"\n", line_end))
-    ((_, (busy, quiet), host, mem_peak_bytes, cgroup_peak_bytes, _),) = recordings()
+    ((_, (busy, quiet), host, mem_peak_bytes, cgroup_peak_bytes, *_),) = recordings()
     assert (busy.reading.index, busy.measured_s, busy.busy_s) == (2, 30, 24)
     assert (busy.reading.sm_active_pct, busy.reading.xids) == (78, (Xid(1020, 31),))
     assert (quiet.reading.trace.quiet_since, quiet.mem_peak_bytes) == (1000, 700 * MIB)

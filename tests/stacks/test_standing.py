@@ -77,6 +77,13 @@ def test_the_worker_that_is_not_idle_is_named():
     assert odd == {("gpu01", 101), ("gpu01", 201)}
 
 
+def test_of_several_threads_the_one_of_the_waiting_class_is_named():
+    waiting = process(101, (("Queue.get", f"{STDLIB}/queue.py", 1), own(9, "Stream.next")), 1, 2)
+    serving, fetching = (process(0, (own(*x),)).frames for x in ([40], [50, "Stream.fetch"]))
+    found = finding([process(100, BACKWARD, 0, 2), waiting._replace(threads=(serving, fetching))])
+    assert "in Stream.fetch (train.py:50), in one of its threads" in found.message
+
+
 def test_programs_that_are_not_python_are_told_apart_by_proc():
     spinning = [process(100 + at, rank=at, name="lmp", cpu_pct=100) for at in (0, 1, 3)]
     blocked = process(102, rank=2, name="lmp", state="disk sleep", waiting_on="/scratch/dump")

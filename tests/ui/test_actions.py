@@ -185,7 +185,7 @@ async def test_a_jobs_page_has_no_action_and_no_shell_when_read_only():
     async with running(demo(Settings(read_only=True)), job_id="43229") as ui:
         page = ui.app.screen
         await ui.press("x", "exclamation_mark")
-        assert ui.app.screen is page and "hung" in ui.text
+        assert ui.app.screen is page and "stuck" in ui.text
 
 
 async def test_a_plan_is_typed_and_a_mistake_is_told_at_once():

@@ -32,9 +32,9 @@ async def test_an_arrays_page_has_also_the_tasks_that_the_filter_hides():
 
 async def test_a_hung_job_is_marked_and_its_page_starts_with_the_verdict():
     async with running(demo(Settings(tab="jobs")), wanted="finding:hung") as ui:
-        assert ui.lines[3].startswith("✖") and "hung 40m" in ui.lines[3]
+        assert ui.lines[3].startswith("✖") and "hung 41m" in ui.lines[3]
         await ui.press("enter")
-        assert "It looks hung." in ui.lines[2] and "→ One rank" in ui.lines[5]
+        assert "has been stuck" in ui.lines[2] and "→ Check" in ui.lines[5]
 
 
 async def test_t_narrows_the_graphs_and_comes_back_to_the_whole_run():
@@ -44,4 +44,4 @@ async def test_t_narrows_the_graphs_and_comes_back_to_the_whole_run():
         for _ in range(3):
             if "its last" in ui.text:
                 await ui.press("t")
-        assert "its last" not in ui.text and "It looks hung." in ui.text
+        assert "its last" not in ui.text and "has been stuck" in ui.text

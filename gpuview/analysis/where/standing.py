@@ -156,11 +156,18 @@ def culprit_of(rank: Rank) -> ProcessLook:
 
 
 def awaited_thread(rank: Rank) -> Stack | None:
-    """Returns the stack of the one thread in the user's code that a rank can be waiting for."""
+    """Returns the stack of the thread that a rank waits for.
+
+    That is its only thread in the user's code, or the only one that runs the waiting class.
+    """
     process = rank.process
     if process.spot.awaits != "helpers" or awaited_helpers(rank):
         return None
-    return process.threads[0] if len(process.threads) == 1 else None
+    threads = list(process.threads)
+    if len(threads) > 1 and process.spot.frame:
+        owner = process.spot.frame.function.partition(".")[0] + "."
+        threads = [each for each in threads if any(x.function.startswith(owner) for x in each)]
+    return threads[0] if len(threads) == 1 else None
 
 
 def computes(rank: Rank) -> bool:

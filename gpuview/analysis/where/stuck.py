@@ -179,6 +179,12 @@ def _evidence(standing: Standing, rank: Rank, tense: Tense) -> Iterator[str]:
         yield f"{name_of(largest)} {verb}{_wait_of(largest[0])}"
 
 
+def _waiting_on(rank: Rank) -> str:
+    """Returns what the rank's culprit is blocked on. Of a thread, that is not known."""
+    culprit = culprit_of(rank)
+    return "" if culprit.spot.awaits == "helpers" else culprit.waiting_on or ""
+
+
 def _signs_of_life(rank: Rank, tense: Tense) -> Iterator[str]:
     """Yields what /proc says of the process that holds the rank up."""
     process = culprit_of(rank)
@@ -186,11 +192,10 @@ def _signs_of_life(rank: Rank, tense: Tense) -> Iterator[str]:
     if process is not rank.process:
         helpers = len(awaited_helpers(rank))
         among = f", one of {helpers}," if helpers > 1 else ""
-        who = f"{'worker' if process.frames else process.name} {process.pid}{among}"
-    if process.waiting_on == stacks.A_TIMER:
-        yield f"{who} {tense.verb('sleep', 'slept')}"
-    elif process.waiting_on and process.waiting_on != stacks.AN_EVENT:
-        yield f"{who} {tense.verb('wait', 'waited')} on {process.waiting_on}"
+        who = f"{'worker' if process.frames else f'its child {process.name}'} {process.pid}{among}"
+    if (waiting_on := _waiting_on(rank)) not in ("", stacks.AN_EVENT):
+        yield f"{who} {tense.verb('wait', 'waited')} on {waiting_on}"
+        who = "it"
     cpu_pct, rate = process.cpu_pct or 0, process.io_bytes_per_s
     cpu = "no CPU" if cpu_pct < 1 else f"{cpu_pct:.0f}% of a CPU"
     moves = f"{tense.verb('read', 'read')} and {tense.verb('write', 'wrote')}"
@@ -209,7 +214,7 @@ def _advice(standing: Standing, rank: Rank) -> str:
     if standing.suspects_work:
         return ""
     culprit = culprit_of(rank)
-    waiting_on = culprit.waiting_on or ""
+    waiting_on = _waiting_on(rank)
     if culprit.state == "stopped":
         return f"kill -CONT {culprit.pid} on {rank.node} lets it go on."
     if waiting_on.startswith("/") or waiting_on == stacks.STORAGE:

@@ -11,6 +11,7 @@ import psutil
 
 from gpuview.model.snapshot import SourceError
 from gpuview.model.stacks import BRIEF_LOOK_S, LookQuery, NodeLook
+from gpuview.schedulers.dialects import DIALECTS
 from gpuview.sources.job_environment import job_marks, own_job
 from gpuview.sources.job_processes import JobProcesses
 from gpuview.sources.procfs import Stat, read_proc, read_stat
@@ -19,11 +20,21 @@ from gpuview.sources.stacks.look import ListMembers, look
 
 
 def look_here(query: LookQuery) -> NodeLook:
-    if query.pid is None:
+    if query.pid is not None:
+        members = _relatives_of(query.pid)
+    elif query.scheduler:
         members = JobProcesses(job_marks(query.scheduler, query.raw_id, query.nodes[0])).listed
     else:
-        members = _relatives_of(query.pid)
+        members = _processes_with_id(query.raw_id)
     return look(query.nodes[0], members, query.seconds, may_signal=query.seconds == BRIEF_LOOK_S)
+
+
+def _processes_with_id(raw_id: str) -> ListMembers:
+    """Lists the processes of whichever scheduler's job has this id here."""
+    for scheduler in DIALECTS:
+        if (job := JobProcesses(job_marks(scheduler, raw_id))).listed():
+            return job.listed
+    raise SourceError(f"no process of yours on this node belongs to a job {raw_id}")
 
 
 def _relatives_of(pid: int) -> ListMembers:

@@ -26,7 +26,8 @@ COLUMN_WIDTH = 38
 TASKS = {
     "Get around": "open_tab next_tab next_view step page jump shift move_time back open_demo",
     "Look closer": (
-        "open open_job to_trouble open_log watch_job open_script toggle_page other_stream"
+        "open open_job to_trouble open_where toggle_time open_curves compare open_log watch_job "
+        "open_script toggle_page other_stream"
     ),
     "Find": "edit_filter pick_user only_mine filter_job clear_filter search find",
     "Arrange": "sort reverse group pick_window pick_plan all_users",

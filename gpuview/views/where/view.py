@@ -45,11 +45,20 @@ def job_in_question(state: ClusterState, scope: Scope) -> Examined | None:
     return examined(rows[0], state) if len(rows) == 1 else None
 
 
+def _scheduler_is_out_of_reach(state: ClusterState, scope: Scope) -> bool:
+    """Returns whether no queue answers, as on a Grid Engine host that is no submit host."""
+    queues = state.snapshots.of(roles.QUEUE, scope.queue).values()
+    return all(snapshot.status in ("failed", "absent") for snapshot in queues)
+
+
 def _look_request(state: ClusterState, scope: Scope) -> Request | None:
     if scope.pid is not None:
         query = LookQuery(scope.look_s, scope.pid, nodes=(state.hostname,))
         return roles.LOOK_HERE.request(query)
     found = job_in_question(state, scope)
+    if not found and _scheduler_is_out_of_reach(state, scope):
+        query = LookQuery(scope.look_s, raw_id=scope.job_ids[0], nodes=(state.hostname,))
+        return roles.LOOK_HERE.request(query)
     # The scheduler may know this node by another name, and only its list of nodes tells.
     if not found or state.snapshots.first(roles.NODES, about=found.row.job).status == "loading":
         return None
@@ -129,7 +138,8 @@ def _rows(state: ClusterState, scope: Scope) -> list[WhereRow]:
 
 def obstacles(state: ClusterState, scope: Scope) -> Iterator[str]:
     """Yields why there are no stacks, or none of some nodes."""
-    yield from missing(state, scope) if scope.job_ids else ()
+    if scope.job_ids and not any(look.processes for look in taken_looks(state, scope)):
+        yield from missing(state, scope)
     by_error: dict[str, list[str]] = {}
     for look in (looks := looks_at(state, scope)):
         if look.error:

@@ -41,8 +41,8 @@ def _stuck(evidence: JobEvidence) -> Iterator[Finding]:
         stopped = any(STOPPING in x for log in evidence.readable_logs for x in log.last_lines)
         said += ("its recorder stopped it for that, as --stop-after-hung asked",) * stopped
         advice = f"{advice} More time would not have helped."
-    elif is_hung and "CONT" not in advice:
-        advice = f"{advice} Then cancel it."
+    elif is_hung:
+        advice = f"{advice} If it cannot go on, cancel it."
     yield finding._replace(evidence=said, advice=advice.strip())
 
 
@@ -69,7 +69,8 @@ def _shows_a_standstill(standing: Standing, evidence: JobEvidence) -> bool:
     if standing.kind == "blocked":
         return not _may_mean_to_wait(standing, evidence) and (is_asleep or bool(silence))
     if standing.kind == "together":  # where they spin, only the GPUs' past can tell
-        return all(process.asleep_s >= STALLED_AFTER_S for process in processes)
+        is_whole = not any(look.error for look in evidence.stacks or ())
+        return is_whole and all(process.asleep_s >= STALLED_AFTER_S for process in processes)
     return is_asleep or bool(silence) or standing.kind == "missing"
 
 
