@@ -89,7 +89,9 @@ def _add_report_options(parser: ArgumentParser, name: str) -> None:
     _add_common(parser, _AFTER)
     if name == "log":
         complete_job_ids(
-            parser.add_argument("id", metavar="ID", help="the job, or the array's task")
+            parser.add_argument(
+                "id", metavar="ID", help="a job, or an array for each task's last lines"
+            )
         )
         parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
         parser.add_argument("--err", action="store_true", help="its stderr, not its stdout")

@@ -80,8 +80,11 @@ def scope_of(command: str, options: Options, wanted: Filter, backend: Backend) -
         "wait": _scope_of_wait,
         "plan": _scope_of_plan,
         "where": _scope_of_where,
+        "metrics": _scope_of_why,
+        "compare": _scope_of_compare,
     }
-    return scopes.get(command, _scope)(options, wanted, backend)
+    scope = scopes.get(command, _scope)(options, wanted, backend)
+    return scope._replace(metric=options.get("metric"), is_over_time="over_time" in options)
 
 
 def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
@@ -153,6 +156,11 @@ def duration_of(options: Options, name: str, flag: str) -> float | None:
         return parse_duration(options[name]) if name in options else None
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from None
+
+
+def _scope_of_compare(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    _job_ids(options, wanted)
+    return _scope_of_why(options, wanted.without("job"), backend)
 
 
 def _scope_of_wait(options: Options, wanted: Filter, backend: Backend) -> Scope:

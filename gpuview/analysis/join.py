@@ -29,7 +29,7 @@ from gpuview.analysis.jobs import (
     join_queues,
     with_local_cpus,
 )
-from gpuview.analysis.log_paths import LogPlaces, my_log_places, my_queues
+from gpuview.analysis.log_paths import my_log_places, my_queues
 from gpuview.analysis.news import News, my_latest_queues, troubles_of
 from gpuview.analysis.placement.availability import join_offers
 from gpuview.analysis.placement.over_limit import over_limits
@@ -42,7 +42,7 @@ from gpuview.analysis.state import ClusterState, JoinStep, MyLogs
 from gpuview.analysis.verdicts import gather
 from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.analysis.verdicts.gather import Collected
-from gpuview.analysis.verdicts.logs import scans_of_failed, scans_of_running
+from gpuview.analysis.verdicts.logs import MOST_RUNNING, scans_of_failed, scans_of_running
 from gpuview.analysis.verdicts.runs import with_verdicts
 from gpuview.model import roles
 from gpuview.model.failures import describe_failure
@@ -134,7 +134,7 @@ def join(
         plans=parts.plans(),
         news=news,
         collected=collected,
-        my_logs=parts.my_logs(mine, runs, collected.log_places),
+        my_logs=parts.my_logs(mine, runs, collected),
         probes=probes,
         my_raw_ids=frozenset(job.raw_id for job in mine),
         remote=remote,
@@ -142,6 +142,10 @@ def join(
         frames=parts.frames(nodes, past) if record_samples else previous.frames,
         steps=parts.steps.done,
     )
+
+
+def _itself(value: T) -> T:
+    return value
 
 
 class _Parts:
@@ -226,6 +230,10 @@ class _Parts:
         reports = self.steps.run("recordings", Listing[NodeReport](), current_reports, mine, lately)
         return self._gpus_in("recorded", reports)
 
+    def _kept_while_equal(self, name: Hashable, value: T) -> T:
+        """Returns the earlier object of this name if it equals the value, so later steps rest."""
+        return self.steps.run(name, value, _itself, value)
+
     def collected(self, readings: GpusByNode) -> Collected:
         """Indexes the sources' answers about individual jobs."""
         run, snapshots = self.steps.run, self._snapshots
@@ -235,6 +243,9 @@ class _Parts:
         )
         ended_logs, running_logs = run(
             "logs", ({}, {}), gather.index_logs, snapshots.first(roles.LOG_SCANS).data
+        )
+        ended_curves, running_curves = run(
+            "curves", ({}, {}), gather.index_curves, snapshots.first(roles.CURVES).data
         )
         lately = snapshots.first(roles.RECORDED_LATELY).data
         return Collected(
@@ -246,8 +257,10 @@ class _Parts:
             log_places=run(
                 "places", {}, gather.index_places, snapshots.first(roles.LOG_PLACES).data
             ),
-            ended_logs=ended_logs,
+            ended_logs=self._kept_while_equal("ended logs", ended_logs),
             running_logs=running_logs,
+            ended_curves=self._kept_while_equal("ended curves", ended_curves),
+            running_curves=running_curves,
             recent_recordings=run("recent recordings", {}, gather.index_recordings, lately),
             xids=run("xids", {}, gather.index_xids, readings),
         )
@@ -345,17 +358,19 @@ class _Parts:
             rows += self.steps.run(
                 (source, query), [], capacity_rows, *inputs, self.schedule.inventory
             )
-        return self.steps.run(
-            ("capacity", query), rows, lambda same: same, rows
-        )  # keeps its identity
+        return self._kept_while_equal(("capacity", query), rows)
 
-    def my_logs(self, mine: Sequence[Job], runs: Runs, places: LogPlaces) -> MyLogs:
+    def my_logs(self, mine: Sequence[Job], runs: Runs, collected: Collected) -> MyLogs:
+        places = collected.log_places
         run, snapshots, me = self.steps.run, self._snapshots, self._me
         return MyLogs(
             paths_from_queue=run("paths", frozenset(), my_log_places, my_queues(snapshots), me),
             running=run("running logs", frozenset(), scans_of_running, mine)
             if mine
             else frozenset(),
+            curves=frozenset(
+                filter(None, (gather.curve_query(job, collected) for job in mine[:MOST_RUNNING]))
+            ),
             failed={
                 query: run(("failed logs", query), frozenset(), scans_of_failed, rows, me, places)
                 for query, rows in runs.items()

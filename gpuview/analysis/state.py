@@ -15,6 +15,7 @@ from gpuview.analysis.placement.waiting import Waiting
 from gpuview.analysis.schedule import Schedule
 from gpuview.analysis.verdicts.gather import Collected
 from gpuview.model import roles
+from gpuview.model.curves import CurveQuery
 from gpuview.model.finding import Finding
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import JobRow, LogPlace
@@ -40,6 +41,7 @@ class MyLogs(NamedTuple):
 
     paths_from_queue: frozenset[LogPlace] = frozenset()
     running: frozenset["ScanQuery"] = frozenset()
+    curves: frozenset[CurveQuery] = frozenset()  # of those running jobs
     failed: Mapping[HistoryQuery, frozenset["ScanQuery"]] = {}
 
 

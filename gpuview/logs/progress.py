@@ -1,7 +1,7 @@
 """Reads how far a program has come, how often it writes, and whether its loss is still a number."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -62,8 +62,17 @@ class _Report(NamedTuple):
     epochs: int | None
 
 
+def is_not_progress(text: str) -> bool:
+    return bool(_NOT_PROGRESS.search(text))
+
+
+def is_side_task(text: str) -> bool:
+    """Returns whether the words before a counter name a task such as validation or a download."""
+    return bool(_SIDE_TASK.search(text))
+
+
 def reports_progress(text: str) -> bool:
-    return bool(_ADVANCE.search(text)) and not _NOT_PROGRESS.search(text)
+    return bool(_ADVANCE.search(text)) and not is_not_progress(text)
 
 
 @lru_cache(maxsize=2)
@@ -93,7 +102,7 @@ def _report(text: str) -> _Report | None:
     step = None if _RELION.search(text) else _BAR.search(text) or _STEP.search(text)
     if not (step or (epoch and epoch[2])):
         return None
-    if _SIDE_TASK.search(text[: (step or epoch).start()]):  # type: ignore[union-attr]
+    if is_side_task(text[: (step or epoch).start()]):  # type: ignore[union-attr]
         return None
     done, total = (int(part.replace(",", "")) for part in step.groups()) if step else (None, None)
     if step and not (total and (done or 0) <= total):
@@ -214,19 +223,18 @@ def _time_left(text: str) -> float | None:
     return parse_duration(match[1]) if match else None
 
 
-def _stamps(lines: Iterable[str]) -> Iterator[float | None]:
-    for text in lines:
-        try:
-            match = _TIME_STAMP.search(text[:80])
-            yield datetime.fromisoformat(match[0]).timestamp() if match else None
-        except (ValueError, OverflowError):
-            yield None
+def time_stamp(text: str) -> float | None:
+    try:
+        match = _TIME_STAMP.search(text[:80])
+        return datetime.fromisoformat(match[0]).timestamp() if match else None
+    except (ValueError, OverflowError):
+        return None
 
 
 def _time_left_by_stamps(
     reports: Sequence[_Report], last: _Report, progress: Progress, epochs: int | None
 ) -> float | None:
-    began, ended = _stamps((reports[0].line, last.line))
+    began, ended = map(time_stamp, (reports[0].line, last.line))
     steps = (last.step or 0) - (reports[0].step or 0)
     if not (began and ended and last.steps) or ended <= began or steps <= 0 or epochs:
         return None
@@ -236,7 +244,7 @@ def _time_left_by_stamps(
 def pace_of(tail: Block, share_of_log: float) -> Pace:
     advancing = _advancing_lines(tail)
     places = advancing if len(advancing) >= LEAST_REPORTS else range(len(tail))
-    times = list(dict.fromkeys(filter(None, _stamps(map(tail.text, places[-LINES_READ:])))))
+    times = list(dict.fromkeys(filter(None, map(time_stamp, map(tail.text, places[-LINES_READ:])))))
     gaps = tuple(later - earlier for earlier, later in pairwise(times) if later > earlier)
     return Pace(round(len(places) / share_of_log), gaps)
 

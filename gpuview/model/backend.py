@@ -23,6 +23,7 @@ class Actions(NamedTuple):
     signal: Callable[[Sequence[Process], Signals], list[Outcome]]
     control: Callable[[Sequence[Job], JobAction], list[Outcome]]
     shell: Callable[[Job], list[Outcome]]  # takes over the terminal
+    submit: Callable[[Job, Sequence[str]], list[Outcome]]  # again, with these words for sbatch
 
 
 class Backend(NamedTuple):

@@ -12,14 +12,15 @@ class HistoryQuery(NamedTuple):
     users: tuple[str, ...] = ()
     jobs: tuple[str, ...] = ()
     accounts: tuple[str, ...] = ()
-    start: float | None = None  # None: seven days before the end
+    start: float | None = None  # None: `length_s` before the end
     end: float | None = None  # None: now
     part_by_part: bool = False  # each answer has only the runs that are new, and the last has none
     with_steps: bool = False  # also for everybody's runs, where that is costly
+    length_s: float = WEEK
 
     @property
     def only_window(self) -> "HistoryQuery":
-        return HistoryQuery(start=self.start, end=self.end)
+        return HistoryQuery(start=self.start, end=self.end, length_s=self.length_s)
 
     @property
     def is_of_everybody(self) -> bool:
@@ -32,4 +33,4 @@ class HistoryQuery(NamedTuple):
         """
         end = min(self.end or now, now)
         unbounded = self.jobs and self.start is None and self.end is None
-        return Span(0 if unbounded else self.start or end - WEEK, end)
+        return Span(0 if unbounded else self.start or end - self.length_s, end)

@@ -9,6 +9,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from gpuview.model.curves import Curve, RunSettings
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import ranges
 from gpuview.model.log_scan import LogScan
@@ -195,6 +196,7 @@ class Job(NamedTuple):
     command: str | None = None
     stdout: str | None = None
     stderr: str | None = None
+    submit_line: str | None = None  # of a job of mine, with its secrets masked
     # How it ended.
     exit_code: int | None = None
     other_exit_code: int | None = None  # one that accounting would show as the same number
@@ -288,6 +290,16 @@ class Measured(NamedTuple):
     idle: float | None = None  # None where only the mean utilisation is known
 
 
+class SweepPlace(NamedTuple):
+    """How a run stands among the others of its sweep."""
+
+    sweep: JobKey  # of its first run
+    differs: RunSettings
+    metric: str | None  # by which the runs are ranked
+    step: float | None  # at which they are compared
+    place: int | None  # 1 for the best; None if it is not ranked
+
+
 class JobRow(NamedTuple):
     """A job as a table shows it, with its verdict where more than its record is known."""
 
@@ -300,6 +312,12 @@ class JobRow(NamedTuple):
     findings: tuple[Finding, ...] = ()  # the most serious first
     not_checked: tuple[str, ...] | None = None  # the kinds that it may have too; None until judged
     logs: tuple["LogScan", ...] = ()  # where they have been read
+    curves: tuple[Curve, ...] = ()
+    printed: RunSettings = ()  # the settings that its log shows
+    overrides: RunSettings = ()  # Hydra's
+    # Among my runs.
+    sweep: SweepPlace | None = None
+    metric: str | None = None  # that the user has chosen to see
     # In a history.
     measured: Measured | None = None
     placed: tuple[tuple[str, str, float], ...] = ()  # of a run on several nodes: node, type, GPUs
@@ -426,4 +444,4 @@ class JobScript(NamedTuple):
     line_options: Options = ()  # those of the submit line
     command: tuple[str, ...] = ()  # the script and its arguments, as that line has them
     options: Options | None = None  # of the script and the line together, if both are known
-    file_lines: tuple[str, ...] = ()  # of its file as that is now, where the scheduler has none
+    file_lines: tuple[str, ...] = ()  # of its file as that is now, if the job is mine

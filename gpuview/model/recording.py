@@ -70,6 +70,7 @@ class Recording(NamedTuple):
     cgroup_peak_bytes: int | None = None  # the kernel's own peak, with the page cache
     open_logs: tuple[str, ...] = ()  # the paths of logs that its processes had open
     stacks: KeptLooks = KeptLooks()
+    pids: tuple[int, ...] = ()  # of its first processes
 
     @property
     def last(self) -> HostSample:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gpuview.model.curves import CurveQuery, RunCurves
 from gpuview.model.gpu import NodeReading
 from gpuview.model.gpu_time import Period
 from gpuview.model.history import (
@@ -37,6 +38,7 @@ LOG_PART: Role[LogPartQuery, bytes] = Role("part of a log")
 LOG_SCANS: Role[frozenset[ScanQuery], Listing[RunLogs]] = Role(
     "scans of logs", merge=frozenset.union
 )
+CURVES: Role[frozenset[CurveQuery], Listing[RunCurves]] = Role("curves", merge=frozenset.union)
 # The query has what the queue now tells, which is added to what is remembered.
 LOG_PLACES: Role[frozenset[LogPlace], Listing[LogPlace]] = Role(
     "paths of logs", merge=frozenset.union

@@ -2,7 +2,7 @@
 
 from typing import Annotated, NamedTuple, get_args
 
-TABS = ("gpus", "procs", "jobs", "hosts", "history")
+TABS = ("gpus", "procs", "jobs", "hosts", "history", "mine", "auto")
 
 
 # Each form is a regular expression, and its description for error messages.
@@ -42,7 +42,9 @@ class Key(NamedTuple):
 class Settings(NamedTuple):
     """Each field is a key of the config file."""
 
-    tab: Annotated[str, Key("The tab that the app opens on", choices=TABS)] = "gpus"
+    tab: Annotated[
+        str, Key("Where the app opens; auto: on gpus, or with no GPU on mine", choices=TABS)
+    ] = "auto"
     theme: Annotated[str, Key("The colours", choices=("dark", "light"))] = "dark"
     charset: Annotated[
         str, Key("What to draw with; auto follows the locale", choices=("auto", "unicode", "ascii"))

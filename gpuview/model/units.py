@@ -116,6 +116,16 @@ def format_percent(value: float) -> str:
     return f"{value:.0f}%" if not 0 < value < 1 else "<1%"
 
 
+def format_figure(value: float) -> str:
+    """Formats a metric in about three digits, as 2.03, 1,250 or 9.2e4."""
+    if 1000 <= abs(value) < 10_000:
+        return f"{value:,.0f}"
+    if value == 0 or 0.001 <= abs(value) < 1000:
+        return f"{value:.3g}".replace("1e+03", "1,000")
+    digits, exponent = f"{value:.1e}".split("e")
+    return f"{digits.removesuffix('.0')}e{int(exponent)}"
+
+
 def format_amount(value: float) -> str:
     if 0 < value < 0.05:
         return "<0.1"

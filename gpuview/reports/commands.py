@@ -22,6 +22,9 @@ from gpuview.views.nodes.free import FREE_VIEW
 from gpuview.views.nodes.hosts import HOSTS_REPORT
 from gpuview.views.plan.view import PLAN_VIEW
 from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
+from gpuview.views.runs.compare import COMPARE_VIEW
+from gpuview.views.runs.metrics import METRICS_VIEW
+from gpuview.views.runs.mine import mine_view
 from gpuview.views.view import View
 from gpuview.views.where.view import WHERE_VIEW
 
@@ -121,6 +124,23 @@ def _add_where_options(parser: ArgumentParser) -> None:
     add("--for", dest="look", metavar="TIME", help="sample so long, and say where the time goes")
 
 
+def _add_mine_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--metric", metavar="NAME", help="show this one, and rank sweeps by it")
+    _add_sge_option(parser)
+
+
+def _add_metrics_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    meaning = "several are drawn over each other"
+    complete_job_ids(add("subjects", nargs="+", metavar="ID|FILE", help=meaning), and_files=True)
+    add("--metric", metavar="NAME", help="only this one")
+    add("--over-time", action="store_true", help="not by step, where the times are known")
+
+
+def _add_compare_options(parser: ArgumentParser) -> None:
+    complete_job_ids(parser.add_argument("subjects", nargs="+", metavar="ID", help="two or more"))
+
+
 def _add_wait_options(parser: ArgumentParser) -> None:
     meaning = "exit with 3 unless all end well"
     complete_job_ids(parser.add_argument("subjects", nargs="+", metavar="ID", help=meaning))
@@ -139,6 +159,11 @@ def _add_plan_options(parser: ArgumentParser) -> None:
 
 
 REPORTS = {
+    "mine": Command(
+        help="your jobs, with their progress, metrics and verdicts",
+        views=_for_each_scheduler(mine_view),
+        add_options=_add_mine_options,
+    ),
     "why": Command(
         help="what is wrong with a job, or in a log file",
         views=_view(WHY_VIEW),
@@ -148,6 +173,16 @@ REPORTS = {
         help="the rank and the line at which a job is stuck, or slow",
         views=_view(WHERE_VIEW),
         add_options=_add_where_options,
+    ),
+    "metrics": Command(
+        help="the curves of jobs, or of a log or a logger's file",
+        views=_view(METRICS_VIEW),
+        add_options=_add_metrics_options,
+    ),
+    "compare": Command(
+        help="what differs between jobs",
+        views=_view(COMPARE_VIEW),
+        add_options=_add_compare_options,
     ),
     "wait": Command(
         help="the verdict on jobs, once they have ended",

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
@@ -12,12 +13,13 @@ from gpuview.model.log import (
     NO_SUCH_FILE,
     LogPartQuery,
     LogQuery,
+    LogText,
     with_only_colours,
     without_colours,
 )
 from gpuview.model.snapshot import SourceError
 from gpuview.model.source import serving
-from gpuview.model.units import MIB
+from gpuview.model.units import KIB, MIB
 from gpuview.reports.output import Output, UsageError
 from gpuview.reports.printing import OK, SOURCE_FAILED, problems
 from gpuview.reports.reading import read_once
@@ -30,18 +32,36 @@ from gpuview.views.view import Scope
 
 FOLLOW_EVERY_S = 0.5
 LONGEST_LINE = MIB
+TAIL_LINES = 5  # of each task of an array
+TAIL_BYTES = 16 * KIB
 COMPARED_BYTES = 1024  # of what was printed last, to notice that the file has been written anew
 
 
-def _find_job(job_id: str, backend: Backend) -> Job:
+def _find_jobs(job_id: str, backend: Backend) -> list[Job]:
     scope = about_jobs(Scope(), [job_id])
     state = read_once(LOOKUP_VIEW, scope, backend)
     if not (rows := jobs_in_question(state, scope)):
         reasons = *problems(LOOKUP_VIEW, state, scope, Output()), *missing(state, scope)
         raise SourceError("; ".join(dict.fromkeys(reasons)))
-    if len(rows) > 1:
-        raise UsageError(f"{job_id} has several logs; name one, such as {rows[0].job.id}")
-    return with_remembered_logs(rows[0].job, state.collected.log_places)
+    return [with_remembered_logs(row.job, state.collected.log_places) for row in rows]
+
+
+def _print_last_lines(
+    jobs: Sequence[Job], stream: str, printer: "_Printer", backend: Backend
+) -> None:
+    """Prints the end of each task's log under its id, as tail does for several files."""
+    (source,) = serving(backend.sources, roles.LOG, None, None)
+    for job in (job for job in jobs if job.state != "PENDING"):
+        logs = job_logs(job)
+        query = logs.get(stream, logs["stdout"])._replace(window_bytes=TAIL_BYTES)
+        print(f"==> {job.id} {job.state.lower()} <==")
+        try:
+            text = backend.open_reader(source)(query)
+        except SourceError as error:
+            print(f"({query.path}: {error})")
+        else:
+            assert isinstance(text, LogText)
+            printer.write("".join(f"{line}\n" for line in text.lines[-TAIL_LINES:]).encode())
 
 
 class _Printer:
@@ -162,9 +182,14 @@ def print_log(job_id: str, stream: str, follows: bool, colour: str, backend: Bac
     printer = _Printer(wants_colour(colour))
     log = _Log(stream, printer, backend)
     try:
-        job = _find_job(job_id, backend)
+        job, *others = _find_jobs(job_id, backend)
+        if others and follows:
+            raise UsageError(f"-f follows one log; name one task, such as {job.id}")
         if backend.demo:
             print("DEMO: simulated data")
+        if others:
+            _print_last_lines([job, *others], stream, printer, backend)
+            return OK
         if job.state == "PENDING" and not follows:
             raise SourceError(f"job {job.id} has not started", "-f waits for it.")
         log.print_news(_follow(job, log, printer, backend) if follows else job)

@@ -86,7 +86,7 @@ class _Waiter:
         def needs(state: ClusterState, _scope: Scope) -> Needs:
             running = [row.job for row in current(state) if row.job.state == "RUNNING"]
             evidence = (
-                requests_for_many(running, state, ("logs", "gpus", "nodes"))
+                requests_for_many(running, state, ("logs", "curves", "gpus", "nodes"))
                 if scope.until == "trouble"
                 else []
             )

@@ -97,6 +97,10 @@ class Dialect(ABC):
         """Returns the command that opens a shell in a running job, or None if there is none."""
         return None
 
+    def script_arguments(self, job: Job) -> Sequence[str]:
+        """Returns the words after the script in the job's submit line, as far as that is known."""
+        return ()
+
     def queue_rank(self, job: Job) -> int:
         """Returns a sort key for pending jobs: the eligible ones first, and then by priority."""
         return (0 if self.is_eligible(job) else _ABOVE_ALL_PRIORITIES) - (job.priority or 0)

@@ -29,7 +29,9 @@ class Child:
     pipes ourselves: sh's own reading, and its timeout, cost more than the commands do.
     """
 
-    def __init__(self, argv: Sequence[str], env: dict[str, str], merged: bool = False) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: dict[str, str], folder: str = "/", merged: bool = False
+    ) -> None:
         # These are imported late, because most GPU workstations have no scheduler to run.
         # concurrent.futures.thread hooks into fork, and would release a lock that it never took
         # if another thread imported it during our fork.
@@ -49,7 +51,8 @@ class Child:
                 self._process = command(
                     *argv[1:], _in=their_in, _out=their_out,
                     _err=their_out if merged else their_err,
-                    _env=env, _cwd="/", _bg=True, _bg_exc=False, _new_session=True, _tty_out=False,
+                    _env=env, _cwd=folder, _bg=True, _bg_exc=False, _new_session=True,
+                    _tty_out=False,
                     _return_cmd=True, _ok_code=range(-64, 256),
                 )  # fmt: skip
                 self.pid: int = self._process.pid

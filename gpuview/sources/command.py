@@ -58,6 +58,8 @@ class Runner(NamedTuple):
     extra: Mapping[str, str] = {}
     not_set_up: tuple[str, ...] = ()  # stderr of a client that is installed but has no cluster
     options: tuple[str, ...] = ()  # the first arguments of every command
+    folder: str = "/"
+    is_parsed: bool = True  # so it must speak English; otherwise it keeps the user's locale
 
     def output(self, program: str, *arguments: str, timeout_s: float | None = None) -> str:
         return self.run(program, *arguments, timeout_s=timeout_s).checked(program)
@@ -79,7 +81,9 @@ class Runner(NamedTuple):
         The parser gets whole lines as they come, so a large output is never all in memory. `stdin`
         has to fit into a pipe's buffer.
         """
-        child = Child([self.find(program), *self.options, *arguments], self._environment())
+        child = Child(
+            [self.find(program), *self.options, *arguments], self._environment(), self.folder
+        )
         with contextlib.suppress(BrokenPipeError), child.stdin:
             child.stdin.write(stdin.encode())
         stderr = bytearray()
@@ -114,7 +118,7 @@ class Runner(NamedTuple):
     def _environment(self) -> dict[str, str]:
         unwanted = (*self.drop, "GPUVIEW_")  # gpuview's own variables may hold a token
         kept = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
-        return {**kept, "LC_ALL": "C", **self.extra}
+        return {**kept, **({"LC_ALL": "C"} if self.is_parsed else {}), **self.extra}
 
 
 def _chunks(child: Child, stderr: bytearray, timeout_s: float) -> Iterator[bytes]:

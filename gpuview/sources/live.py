@@ -21,6 +21,7 @@ from gpuview.sources.notify import notify
 from gpuview.sources.registry import ALL_CLUSTERS, declare_sources
 from gpuview.sources.shell import open_shell
 from gpuview.sources.slurm.site import registered_clusters
+from gpuview.sources.submit import submit
 from gpuview.sources.users import user_name
 
 
@@ -42,6 +43,10 @@ def _control(settings: Settings, jobs: Sequence[Job], action: JobAction) -> list
 
 def _shell(settings: Settings, job: Job) -> list[Outcome]:
     return open_shell(job, settings.cluster_names)
+
+
+def _submit(settings: Settings, job: Job, arguments: Sequence[str]) -> list[Outcome]:
+    return submit(job, arguments, settings.cluster_names)
 
 
 def _notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
@@ -68,7 +73,9 @@ def _with_all_clusters(settings: Settings) -> Settings:
 def live_backend(settings: Settings) -> Backend:
     if ALL_CLUSTERS in settings.cluster_names:
         settings = _with_all_clusters(settings)
-    actions = Actions(_signal, partial(_control, settings), partial(_shell, settings))
+    actions = Actions(
+        _signal, partial(_control, settings), partial(_shell, settings), partial(_submit, settings)
+    )
     return Backend(
         me=_my_name(),
         hostname=clean(short_name(os.uname().nodename)),

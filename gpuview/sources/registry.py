@@ -18,6 +18,7 @@ from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.sources import log_places, log_scans, logs, versions
 from gpuview.sources.context import SourceContext
+from gpuview.sources.curves.reader import CurveReader
 from gpuview.sources.nvml.library import require_library
 from gpuview.sources.recordings import reader as recordings
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
@@ -96,6 +97,7 @@ def _this_node(settings: Settings) -> Sources:
 def _files() -> Sources:
     log_poll = Policy(0.5, local=True, timeout_s=3)
     scan_poll = Policy(10, local=True, timeout_s=30, progress_gap_s=0)
+    curve_poll = scan_poll._replace(timeout_s=300)
     recent_poll = Policy(5, local=True)
     series_poll = Policy(10, local=True)
     name = "recordings"
@@ -103,6 +105,7 @@ def _files() -> Sources:
         _source("log", roles.LOG, logs.open_reader, log_poll, "log"),
         _source("log_part", roles.LOG_PART, logs.open_parts, log_poll, "log"),
         _source("logs", roles.LOG_SCANS, log_scans.open_reader, scan_poll, "logs"),
+        _source("curves", roles.CURVES, lambda _: CurveReader(), curve_poll, "logs"),
         _source("log_paths", roles.LOG_PLACES, log_places.open_reader, ONCE_LOCALLY, "logs"),
         _source(name, roles.RECORDED_LATELY, recordings.open_recent, recent_poll, name),
         _source(

@@ -219,6 +219,9 @@ BY_NODE = ColumnType(
 BY_CAUSE = ColumnType(
     lambda by: ", ".join(f"{n}: {cause}" for cause, n in by.items()), len, dict, _match_part
 )
+SETTINGS = ColumnType(
+    lambda by: " ".join(f"{name}={value}" for name, value in by.items()), str, dict, _match_part
+)
 PERCENTS = ColumnType(_format_percents, len, dict, _match_part)
 FINDINGS = ColumnType(
     lambda findings: ", ".join(each.brief for each in findings),

@@ -26,6 +26,16 @@ def join(cells: Iterable[Cell], separator: str = " · ") -> Cell:
     return tuple(spans)
 
 
+def whole_items(items: Iterable[Cell], width: int, separator: str = " · ") -> Cell:
+    """Joins as many of the first items as fit, and cuts none."""
+    kept: list[Cell] = []
+    for item in items:
+        if width_of(join([*kept, item], separator)) > width:
+            break
+        kept.append(item)
+    return join(kept, separator)
+
+
 def plain(spans: Cell) -> str:
     return spans[0][0] if len(spans) == 1 else "".join([text for text, _ in spans])
 

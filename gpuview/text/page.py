@@ -53,6 +53,15 @@ def in_columns(blocks: Sequence[Sequence[Cell]], across: int, width: int) -> lis
     return [join((fit(line, width) for line in row), "  ") for row in rows]
 
 
+def in_rows(cells: Sequence[Cell], widths: Sequence[int]) -> list[Cell]:
+    """Returns the lines of one row of a table, whose cells wrap."""
+    rows = zip_longest(*map(wrap, cells, widths), fillvalue=())
+    return [
+        sum((fit(part, width + 2) for part, width in zip(row, widths, strict=True)), ())
+        for row in rows
+    ]
+
+
 def shell_lines(command: str, width: int) -> list[Cell]:
     """Wraps a command with backslashes, so that its lines can be pasted as one."""
     if len(command) <= width:

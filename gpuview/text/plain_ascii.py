@@ -5,9 +5,12 @@ import os
 import sys
 
 SYMBOLS = str.maketrans(
-    "━═─▐■·∘•✓▸▾▲▼…↵→←↑↓⏎×°∞≤�▁▂▃▄▅▆▇█│╭╮╰╯▌▎▊▔✖┬┤└╌├",
-    "#=-|#.o*+>v^v~$><^v>x'~<?_,:-=+*#|++++|||-X+|+-+",
-)
+    "━═─▐■·∘•✓▸▾▲▼…↵→←↑↓⏎×°∞≤�▁▂▃▄▅▆▇█│╭╮╰╯▌▎▊▔✖┬┤└╌├┊",
+    "#=-|#.o*+>v^v~$><^v>x'~<?_,:-=+*#|++++|||-X+|+-+:",
+) | {
+    0x2800 + dots: "'" if dots < 0x20 and not dots & 4 else "." if not dots & 0x1B else "*"
+    for dots in range(1, 256)
+}
 
 
 def is_wanted(setting: str) -> bool:

@@ -1,6 +1,6 @@
 """Draws a time axis with ticks at round times."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, time, timedelta
 from functools import lru_cache
 
@@ -18,9 +18,14 @@ _STEPS_S = (
 @lru_cache(maxsize=32)
 def time_axis(start: float, end: float, width: int, tone: str = "dim") -> Cell:
     """Draws the axis, with each time just after its tick. Midnight is written as its date."""
+    return labelled_axis(_ticks(start, end, width), width, tone)
+
+
+def labelled_axis(ticks: Iterable[tuple[int, str]], width: int, tone: str = "dim") -> Cell:
+    """Draws an axis with each label that fits just after its tick."""
     segments: list[Segment] = []
     drawn = 0
-    for at, label in _ticks(start, end, width):
+    for at, label in ticks:
         if at >= drawn and at + 1 + len(label) <= width:
             segments += ("─" * (at - drawn) + TICK, "track"), (label, tone)
             drawn = at + 1 + len(label)

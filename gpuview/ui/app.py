@@ -163,6 +163,7 @@ class Gpuview(AppWithJobKeys):
             self._first_frame.close()
             self.polling = "normal"
             self.screen.refresh()
+            self.main.call_next(self.main.settle_on_first_view, self.state)
 
     def _run_in_thread(self, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
         # A finished worker lives on in a reference cycle. It must not keep an old state alive.
@@ -192,7 +193,7 @@ class Gpuview(AppWithJobKeys):
             self.notify_bug(bug)
         if not self._has_welcomed and self.screen is self.main and _has_no_sources(state):
             self._has_welcomed = True
-            if self.main.pane.tab.name == state.settings.tab == "gpus":
+            if self.main.pane.tab.name == "gpus" and state.settings.tab in ("gpus", "auto", "mine"):
                 from gpuview.ui.screens.start import StartScreen
 
                 self.push_screen(StartScreen(state))

@@ -6,12 +6,26 @@ from contextlib import nullcontext
 from gpuview.model import roles
 from gpuview.model.backend import Actions
 from gpuview.model.job import FAILED_STATES
+from gpuview.schedulers.dialects import DIALECTS
 from gpuview.text.cells import cell
 from gpuview.ui.base_app import BaseApp
 from gpuview.ui.screens.base import FullScreen
+from gpuview.views.jobs.again import failed_runs
+from gpuview.views.jobs.array_page import tasks_of
+from gpuview.views.jobs.requests import may_read_log
 from gpuview.views.jobs.watch import can_watch, shell_command
 
-_ACTIONS = ("open_job", "act", "open_script", "open_shell", "open_log", "watch_job", "open_where")
+_ACTIONS = (
+    "open_job",
+    "act",
+    "open_script",
+    "open_shell",
+    "open_log",
+    "watch_job",
+    "open_where",
+    "open_curves",
+    "run_again",
+)
 
 
 class AppWithJobKeys(BaseApp[str]):
@@ -44,6 +58,12 @@ class AppWithJobKeys(BaseApp[str]):
                 return shell_command(job, state) is not None
             case "open_where":
                 return screen.subject_of_a_look is not None
+            case "open_curves":
+                return bool(job and may_read_log(job, state)) and not screen.shows_curves
+            case "run_again":
+                is_mine = job and job.user == state.me and DIALECTS[job.scheduler].can_plan
+                has_failed = screen.job_row and failed_runs(screen.job_row)
+                return bool(is_mine and has_failed) and not state.settings.read_only
             case "watch_job":
                 return job is not None and can_watch(job, state)
         return job is not None
@@ -107,6 +127,23 @@ class AppWithJobKeys(BaseApp[str]):
         screen = self._full_screen
         if (subject := screen.subject_of_a_look) is not None:
             await self.push_screen(WhereScreen(screen.state, subject))
+
+    async def action_open_curves(self) -> None:
+        from gpuview.ui.screens.runs import CurvesScreen
+
+        screen = self._full_screen
+        if row := screen.job_row:
+            await self.push_screen(
+                CurvesScreen(screen.state, row.members or [row], row, row.metric)
+            )
+
+    async def action_run_again(self) -> None:
+        from gpuview.ui.screens.again import AgainScreen
+
+        screen = self._full_screen
+        if row := screen.job_row:
+            tasks = tasks_of(row, screen.state) if row.members else ()
+            await self.push_screen(AgainScreen(screen.state, failed_runs(row, tasks)))
 
     def action_watch_job(self) -> None:
         from gpuview.ui.screens.watch import WatchScreen, probe_question

@@ -23,9 +23,10 @@ from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.pane_keys import InteractivePane
 from gpuview.ui.screens.base import FullScreen
 from gpuview.views.choices import Choices
+from gpuview.views.curves import metric_names
 from gpuview.views.processes.view import my_pid
 from gpuview.views.status import ages
-from gpuview.views.tabs import TABS, tab_named
+from gpuview.views.tabs import TABS, Tab, tab_named, tab_of_my_runs
 from gpuview.views.view import Scope
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class MainScreen(FullScreen):
         Binding("u", "pick_user", "user", tooltip="pick a user"),
         Binding("m", "only_mine", "mine", tooltip="only mine, or everybody's again"),
         Binding("t", "pick_window", "time", tooltip="choose the time window"),
-        Binding("c", "pick_plan", "choose", tooltip="choose the job to plan"),
+        Binding("c", "pick_plan", "choose", tooltip="choose the job to plan, or the metric"),
         Binding("left", "move_time(-1)", "earlier", tooltip="move along time"),
         Binding("right", "move_time(1)", "move along time", show=False),
         Binding("d", "toggle_page", "details by the table, on or off", show=False),
@@ -64,12 +65,31 @@ class MainScreen(FullScreen):
         super().__init__(state)
         self.set_reactive(MainScreen.choices, Choices(wanted))
         self.set_reactive(MainScreen.scope, self.choices.scope(state.me))
-        first = tab_named(state.settings.tab)
+        mine = self._tab_of_my_runs(state)
+        first = mine or tab_named(state.settings.tab)
         self.pane = InteractivePane(first, state, self.scope)  # the one that is shown
+        if mine:
+            self.pane.set_reactive(
+                InteractivePane.arrangement, self.pane.arrangement_of(mine.view("mine"))
+            )
         self._panes = {first.name: self.pane}  # the others are made when first opened
         self._tabs = TabbedContent(initial=first.name)
         self._title_width = 0
         self._has_painted = False
+
+    def _tab_of_my_runs(self, state: ClusterState) -> Tab | None:
+        is_asked_otherwise = self.choices.filter and state.settings.tab == "auto"
+        return None if is_asked_otherwise else tab_of_my_runs(state)
+
+    async def settle_on_first_view(self, state: ClusterState) -> None:
+        """Opens my runs, if only this node's first answers have shown it to be a login node."""
+        if (tab := self._tab_of_my_runs(state)) and tab is not self.pane.tab:
+            await self.open_view(tab, "mine")
+
+    async def open_view(self, tab: Tab, name: str) -> None:
+        self._tabs.active = tab.name
+        await self.on_tabbed_content_tab_activated()
+        self.pane.open_view(tab.view(name))
 
     def compose_body(self) -> ComposeResult:
         yield Label(BRAND, id="brand")
@@ -164,7 +184,7 @@ class MainScreen(FullScreen):
             case "pick_window":
                 return self.pane.view.window in ("timeline", "history")
             case "pick_plan":
-                return self.pane.view.window == "plan"
+                return self.pane.view.window in ("plan", "metric")
             case "all_users":
                 return self.pane.view.window == "history"
         return True
@@ -183,11 +203,10 @@ class MainScreen(FullScreen):
             return
         self.pane.is_shown = False
         if tab.name not in self._panes:
-            pane = InteractivePane(tab, self.state, self.scope)
+            pane = self._panes[tab.name] = InteractivePane(tab, self.state, self.scope)
             await self._tabs.get_pane(tab.name).mount(
                 pane.data_bind(MainScreen.state, MainScreen.scope)
             )
-            self._panes[tab.name] = pane
         self.pane = self._panes[tab.name]
         self.pane.is_shown = True
         if self.choices.draft is None:
@@ -295,8 +314,13 @@ class MainScreen(FullScreen):
             )
 
     def action_pick_plan(self) -> None:
+        from gpuview.ui.dialogs.picker import pick
         from gpuview.ui.dialogs.plan import pick_plan
 
+        if self.pane.view.window == "metric":
+            names = dict.fromkeys(metric_names(self.pane.selection.everything), "")
+            pick(self.app, "Metric", names, lambda name: self._choose(metric=name))
+            return
         pick_plan(
             self.app,
             self.state,

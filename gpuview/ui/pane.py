@@ -88,8 +88,11 @@ class Pane(Vertical):
 
     @property
     def next_view(self) -> View[Any]:
+        return self.view_after(1)
+
+    def view_after(self, step: int) -> View[Any]:
         names = self.tab.view_names
-        return self.tab.view(names[(names.index(self.view.name) + 1) % len(names)])
+        return self.tab.view(names[(names.index(self.view.name) + step) % len(names)])
 
     def arrangement_of(self, view: View[Any]) -> Arrangement:
         """Returns the view's arrangement as the user left it, or else its default one."""

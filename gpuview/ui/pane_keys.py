@@ -21,7 +21,8 @@ NO_GROUPS = "nothing"
 
 class InteractivePane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("v", "next_view", "view", tooltip="next view of this tab"),
+        Binding("v", "next_view(1)", "view", tooltip="next view of this tab"),
+        Binding("V", "next_view(-1)", "previous view", show=False),
         Binding("enter", "open", "details", tooltip="details; unfold an array; open a group"),
         Binding("n", "to_trouble(1)", "trouble", tooltip="next row in trouble"),
         Binding("N", "to_trouble(-1)", "previous row in trouble", show=False),
@@ -32,6 +33,7 @@ class InteractivePane(Pane):
         Binding("e", "export", "export", tooltip="export these rows as CSV or JSON"),
         Binding("space", "mark", "mark this row", show=False),
         Binding("x", "act", "act", tooltip="cancel, requeue, change or signal the marked rows"),
+        Binding("D", "compare", "compare", tooltip="what differs between the marked jobs"),
         Binding("y", "copy", "copy the id, or the options", show=False),
     ]
 
@@ -54,7 +56,12 @@ class InteractivePane(Pane):
                 return self.has_rows and self.selection.table.trouble is not None
             case "filter_job":
                 return self.row is not None and bool(self._job_ids())
-            case "mark" | "act":
+            case "compare":
+                return self.view.acts_on == "job" and len(self.table.marks) > 1
+            case "mark":  # marked jobs can be compared, also where nothing may be done to them
+                is_useful = self.view.acts_on == "job" or not self.state.settings.read_only
+                return self.row is not None and bool(self.view.acts_on) and is_useful
+            case "act":
                 return (
                     self.row is not None
                     and bool(self.view.acts_on)
@@ -67,15 +74,15 @@ class InteractivePane(Pane):
     def _rearrange(self, **changes: Any) -> None:
         self.arrangement = self.arrangement._replace(**changes)
 
-    def action_next_view(self) -> None:
-        self._open_view(self.next_view)
+    def action_next_view(self, step: int) -> None:
+        self.open_view(self.view_after(step))
 
     def on_click(self, event: events.Click) -> None:
         x, y = event.screen_offset - self.region.offset
         if y == 0 and (name := self.view_bar.name_at(x - 1)):
-            self._open_view(self.tab.view(name))
+            self.open_view(self.tab.view(name))
 
-    def _open_view(self, view: View[Any]) -> None:
+    def open_view(self, view: View[Any]) -> None:
         self.view_was_chosen = True
         self.arrangement = self.arrangement_of(view)
 
@@ -97,6 +104,13 @@ class InteractivePane(Pane):
             self._open_group(self.arrangement.group_by.split(","), row.names)
         elif isinstance(row, JobRow) and row.members:
             self._rearrange(unfolded=self.arrangement.unfolded ^ {row.job.key})
+        elif isinstance(row, JobRow) and row.sweep and row.curves:
+            from gpuview.ui.screens.runs import CurvesScreen
+
+            rows = (
+                x for x in self.selection.everything if x.sweep and x.sweep.sweep == row.sweep.sweep
+            )
+            self.app.push_screen(CurvesScreen(self.state, list(rows), row, row.sweep.metric))
         elif view.page:
             self.app.push_screen(DetailsScreen(self.state, self.scope, view, view.page, row))
 
@@ -171,6 +185,13 @@ class InteractivePane(Pane):
 
     def action_mark(self) -> None:
         self.table.toggle_mark()
+        self.refresh_bindings()
+
+    def action_compare(self) -> None:
+        from gpuview.ui.screens.runs import CompareScreen
+
+        if marked := self.table.marked:
+            self.app.push_screen(CompareScreen(self.state, marked))
 
     def action_act(self) -> None:
         from gpuview.ui.actions import signal_processes

@@ -10,6 +10,8 @@ from gpuview.views.doctor import DOCTOR
 from gpuview.views.jobs.why_columns import WHY
 from gpuview.views.nodes.all_nodes import ALL_NODES
 from gpuview.views.nodes.type_columns import FREE
+from gpuview.views.runs.compare import DIFFERENCES
+from gpuview.views.runs.metrics import POINTS
 from gpuview.views.tabs import TABS
 from gpuview.views.view import View
 from gpuview.views.where.columns import WHERE
@@ -28,6 +30,8 @@ def _vocabulary() -> Vocabulary:
         DOCTOR,
         WHY,
         WHERE,
+        POINTS,
+        DIFFERENCES,
     ]
     fields = [field for table in tables for field in table.fields.items()]
     fields += (field for table in tables for field in fields_of(table.totals).items())

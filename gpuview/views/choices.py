@@ -27,6 +27,7 @@ class Choices(NamedTuple):
     hides_page: bool = False
     plan_options: Options = ()
     plan_subject: str | None = None
+    metric: str | None = None
 
     def with_cursor_moved(self, direction: int, now: float) -> "Choices":
         """Returns the choices with the timeline's cursor moved to the neighbouring round time.
@@ -52,6 +53,7 @@ class Choices(NamedTuple):
             hides_page=self.hides_page,
             plan_options=self.plan_options,
             plan_subject=self.plan_subject,
+            metric=self.metric,
             is_live=True,
             is_typing=self.draft is not None,
             history_is_stopped=self.history_is_stopped,

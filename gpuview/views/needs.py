@@ -100,6 +100,7 @@ def my_running_logs(state: ClusterState) -> list[Request]:
     """
     told, running = state.my_logs.paths_from_queue, state.my_logs.running
     requests = [roles.LOG_PLACES.request(told)] if told else []
+    requests += [roles.CURVES.request(state.my_logs.curves)] if state.my_logs.curves else []
     return requests + ([roles.LOG_SCANS.request(running)] if running else [])
 
 

@@ -3,6 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
+from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
+from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.views.gpus.node import NODE_VIEW
 from gpuview.views.gpus.timeline import TIMELINE_VIEW
 from gpuview.views.history.view import RUNS_VIEW, USAGE_VIEW
@@ -13,6 +17,7 @@ from gpuview.views.nodes.cluster import CLUSTER_VIEW
 from gpuview.views.nodes.hosts import HOSTS_VIEW
 from gpuview.views.plan.view import PLAN_VIEW
 from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
+from gpuview.views.runs.mine import mine_view
 from gpuview.views.view import View
 
 
@@ -52,8 +57,13 @@ _SLURM_VIEWS: Mapping[str, View[Any]] = {
     "queue": SLURM_JOBS_VIEW,
     "plan": PLAN_VIEW,
     "limits": LIMITS_VIEW,
+    "mine": mine_view(SLURM.name),
 }
-_SGE_VIEWS: Mapping[str, View[Any]] = {"hosts": HOSTS_VIEW, "jobs": SGE_JOBS_VIEW}
+_SGE_VIEWS: Mapping[str, View[Any]] = {
+    "hosts": HOSTS_VIEW,
+    "jobs": SGE_JOBS_VIEW,
+    "mine": mine_view(GRID_ENGINE.name),
+}
 _HISTORY_VIEWS: Mapping[str, View[Any]] = {"runs": RUNS_VIEW, "usage": USAGE_VIEW}
 
 TABS = (
@@ -66,4 +76,20 @@ TABS = (
 
 
 def tab_named(name: str) -> Tab:
-    return next(tab for tab in TABS if tab.name == name)
+    """Returns the tab of that name, or the first tab for a name such as 'auto'."""
+    return next((tab for tab in TABS if tab.name == name), TABS[0])
+
+
+def tab_of_my_runs(state: ClusterState) -> Tab | None:
+    """Returns the tab whose view 'mine' the app is to open on, if it is to open there.
+
+    Unless the user has named a tab, that is so where there is a scheduler and no GPU.
+    """
+    is_a_login_node = state.snapshots.first(roles.LOCAL_GPUS).status == "absent"
+    if state.settings.tab != "mine" and not (state.settings.tab == "auto" and is_a_login_node):
+        return None
+    for scheduler, name in (SLURM.name, "jobs"), (GRID_ENGINE.name, "hosts"):
+        queues = state.snapshots.of(roles.QUEUE, scheduler=scheduler).values()
+        if any(queue.status != "absent" for queue in queues):
+            return tab_named(name)
+    return None

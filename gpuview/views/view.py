@@ -52,6 +52,8 @@ class Scope(NamedTuple):
     plan_subject: str | None = None  # a script's path, or a job's id
     pid: int | None = None  # the process to look at, in place of a job
     look_s: int = BRIEF_LOOK_S  # for how long to take stacks
+    metric: str | None = None  # to show, and to rank a sweep by
+    is_over_time: bool = False  # curves are drawn so, and not by step
 
 
 def unjudged_in_words(count: int, noun: str) -> str:
@@ -134,7 +136,9 @@ class View(Generic[R]):
     copy: Callable[[R], str] | None = None
     job: Callable[[R, ClusterState], Job | None] | None = None
     acts_on: Literal["process", "job"] | None = None
-    window: Literal["timeline", "history", "plan"] | None = None  # what `t` or `c` chooses
+    window: Literal["timeline", "history", "plan", "metric"] | None = (
+        None  # what `t` or `c` chooses
+    )
     group_by: str | None = None  # for a view of totals
     folds_arrays: bool = False
 

@@ -22,6 +22,11 @@ def depends_on_script(finding: Finding) -> bool:
     return bool(finding.next_size or _EXCLUDE.search(finding.advice))
 
 
+def advised_options(finding: Finding) -> list[str]:
+    """Returns the options in the finding's advice."""
+    return re.findall(r"(?<!\S)--[\w-]+=\S*[^\s.]", finding.advice)
+
+
 def advised(finding: Finding, evidence: JobEvidence) -> Finding:
     """Ends the finding's advice in what to ask for next time.
 

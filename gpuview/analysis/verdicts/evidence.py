@@ -3,6 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
+from gpuview.model.curves import Curve, RunSettings
 from gpuview.model.finding import Finding
 from gpuview.model.gpu import Gpu
 from gpuview.model.history import NodeEvent, Step
@@ -15,7 +16,7 @@ from gpuview.model.stacks import NodeLook
 from gpuview.model.xid import Xid
 from gpuview.schedulers.dialects import DIALECTS
 
-Part = Literal["gpus", "logs", "host", "steps", "nodes"]
+Part = Literal["gpus", "logs", "curves", "host", "steps", "nodes"]
 
 _DEFAULTS = Settings()
 
@@ -118,6 +119,7 @@ class JobEvidence(NamedTuple):
     job: Job  # its fullest record
     gpus: tuple[GpuEvidence, ...] | None = None
     logs: tuple[LogScan, ...] | None = None  # with those that could not be read
+    curves: tuple[Curve, ...] | None = None
     host: HostUse | None = None
     steps: tuple[Step, ...] | None = None
     nodes: NodeRecords | None = None
@@ -131,6 +133,8 @@ class JobEvidence(NamedTuple):
     # What only its page needs.
     read_at: float = 0
     is_mine: bool = False
+    printed: RunSettings = ()  # the settings in its log, if it is mine
+    overrides: RunSettings = ()  # Hydra's, likewise
     problems: tuple[str, ...] = ()  # the errors of sources that were asked about it
 
     @property
@@ -166,6 +170,8 @@ class JobEvidence(NamedTuple):
                 return job.gpu_amount == 0 or any(measured)
             case "logs":
                 return bool(self.readable_logs) or self.is_interactive
+            case "curves":
+                return self.curves is not None or self.is_interactive
             case "host":
                 return self.host is not None or job.usage.mem_used_bytes is not None
             case "steps":

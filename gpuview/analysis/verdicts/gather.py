@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast, get_args
 
 from gpuview.analysis.gpus.readings import GpusByNode
 from gpuview.analysis.gpus.recorded import MAX_AGE_S, ORIGIN, by_raw_id, of_run, with_recorded_usage
@@ -28,7 +28,9 @@ from gpuview.analysis.verdicts.logs import own_logs
 from gpuview.analysis.verdicts.rules.node_blame import BEFORE_S, is_near_its_end
 from gpuview.analysis.verdicts.whole_run import exported_gpus, recorded_gpus, with_usage_of
 from gpuview.model import roles
+from gpuview.model.curves import CurveQuery, Detail, RunCurves, RunPlace
 from gpuview.model.history import NodeEvent, NodePast, NodePastQuery, RunFacts
+from gpuview.model.hostlist import node_key
 from gpuview.model.job import NOTHING, UNKNOWN_NAME, Job, LogPlace
 from gpuview.model.limits import Limits
 from gpuview.model.log_scan import LogScan, RunLogs
@@ -69,13 +71,15 @@ class Collected(NamedTuple):
     log_places: LogPlaces = _NONE
     ended_logs: Logs = _NONE
     running_logs: Logs = _NONE
+    ended_curves: Mapping[Hashable, RunCurves] = _NONE
+    running_curves: Mapping[Hashable, RunCurves] = _NONE
     recent_recordings: Mapping[str, Sequence[Recording]] = _NONE  # by raw id
     xids: XidsByNode = _NONE
 
     @property
     def of_ended_runs(self) -> "Collected":
         """Returns it without what changes every few seconds while jobs run."""
-        return self._replace(running_logs=_NONE, recent_recordings=_NONE)
+        return self._replace(running_logs=_NONE, running_curves=_NONE, recent_recordings=_NONE)
 
     def answer(self, role: Role[Any, Data], job: Job, **asked: object) -> Snapshot[Data]:
         """Returns the role's answer about this job, to a query that has those fields."""
@@ -111,6 +115,16 @@ def index_logs(scans: Listing[RunLogs] | None) -> tuple[Logs, Logs]:
     found = sorted(scans.rows if scans else (), key=lambda x: sum(s.size_bytes for s in x.scans))
     ended = {query.subject: logs for query, logs in found if not query.is_running}
     return ended, {query.subject: logs for query, logs in found if query.is_running}
+
+
+def index_curves(
+    listing: Listing[RunCurves] | None,
+) -> tuple[Mapping[Hashable, RunCurves], Mapping[Hashable, RunCurves]]:
+    """Returns the fullest curves of ended runs and files, and those of running jobs."""
+    rows = listing.rows if listing else ()
+    found = sorted(rows, key=lambda each: get_args(Detail).index(each.query.detail))
+    ended = {each.query.subject: each for each in found if not each.query.is_running}
+    return ended, {each.query.subject: each for each in found if each.query.is_running}
 
 
 def index_recordings(listing: Listing[Recording] | None) -> Mapping[str, Sequence[Recording]]:
@@ -153,10 +167,15 @@ def gather(job: Job, collected: Collected, now: float = 0) -> JobEvidence:
     logs = None if scans is None else own_logs(job, scans)
     recent = of_run(job, collected.recent_recordings.get(job.raw_id, ()))
     latest = list({each.name: each for each in (*recordings, *recent)}.values())
+    curves = (collected.ended_curves if job.has_ended else collected.running_curves).get(
+        job.run_key
+    )
+    is_mine = job.user == collected.me
     return JobEvidence(
         job,
         gpus=gpus or None,
         logs=logs,
+        curves=curves.curves if curves else None,
         host=_host_use(job, recordings, latest, collected, now),
         stacks=kept_stacks(job, latest, logs or (), now),
         steps=facts.steps if facts and job.has_ended else None,
@@ -165,7 +184,9 @@ def gather(job: Job, collected: Collected, now: float = 0) -> JobEvidence:
         submitted=script.options if script else None,
         allowance=_allowance(job, collected) if script else Allowance(),
         idle_rule=collected.idle_rule,
-        is_mine=job.user == collected.me,
+        is_mine=is_mine,
+        printed=curves.printed if curves and is_mine else (),
+        overrides=curves.overrides if curves and is_mine else (),
     )
 
 
@@ -181,6 +202,27 @@ def other_log_patterns(job: Job, collected: Collected) -> list[str]:
     recordings = _whole_recordings(job, collected)
     seen = (glob.escape(original(path)) for each in recordings for path in each.open_logs)
     return [*(logs_named_in(script, job) if script else ()), *seen]
+
+
+def curve_query(job: Job, collected: Collected, detail: Detail = "row") -> CurveQuery | None:
+    """Returns the query for the job's curves, or None until its logs have been looked for."""
+    scans = (collected.ended_logs if job.has_ended else collected.running_logs).get(job.run_key)
+    if scans is None:
+        return None
+    logs = (log for log in own_logs(job, scans) if not log.error and not log.path.endswith(".pkl"))
+    place = None
+    if job.workdir and job.start and job.user == collected.me:
+        recordings = _whole_recordings(job, collected) if detail != "row" else ()
+        pids = frozenset(
+            (node_key(each.name.node), pid) for each in recordings for pid in each.pids
+        )
+        end = job.end if job.has_ended and job.end else math.inf
+        place = RunPlace(
+            tuple(dict.fromkeys((job.raw_id, job.id))), job.workdir, job.start, end, pids
+        )
+    return CurveQuery(
+        job.run_key, tuple(log.path for log in logs), detail, not job.has_ended, place
+    )
 
 
 def with_accounting(run: Job, accounted: Job) -> Job:

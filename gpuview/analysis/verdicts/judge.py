@@ -12,6 +12,7 @@ from gpuview.analysis.verdicts.rules import (
     hang,
     host_use,
     idle,
+    learning,
     log_health,
     next_time,
     stuck,
@@ -30,11 +31,13 @@ RULES: tuple[Rule, ...] = (
     hang.HANG,
     log_health.DEAD_PROCESS,
     log_health.NAN,
+    learning.LEARNING,
     idle.IDLE_NOW,
     idle.IDLE_IN_RUN,
     idle.GPUS_HAVE_STOPPED,
     log_health.SILENCE,
     log_health.TIME_RUNS_OUT,
+    learning.SLOWED,
     host_use.MEMORY_PRESSURE,
     gpu_use.STRAGGLER,
     gpu_use.LOW_USE,
@@ -74,6 +77,9 @@ def judged(row: JobRow, evidence: JobEvidence) -> JobRow:
     """Returns the row with the evidence's record, logs and verdict."""
     findings, not_checked = judge(evidence)
     row = row._replace(job=evidence.job, logs=evidence.logs or (), not_checked=not_checked)
+    row = row._replace(
+        curves=evidence.curves or (), printed=evidence.printed, overrides=evidence.overrides
+    )
     if evidence.job.state == "PENDING":
         return row._replace(why_waiting=findings[0])
     return row._replace(findings=findings)

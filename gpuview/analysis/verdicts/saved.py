@@ -36,6 +36,8 @@ def from_json(data: bytes) -> list[JobEvidence]:
         job = evidence.job
         if max(evidence.read_at, job.submit or 0, job.start or 0, job.end or 0) > LATEST_TIME:
             raise ValueError("it is damaged: its times are not in seconds since 1970")
+        if not all(curve.is_consistent for curve in evidence.curves or ()):
+            raise ValueError("it is damaged: a curve's steps and values do not match")
         if evidence.job.scheduler not in DIALECTS:
             raise ValueError(f"it names an unknown scheduler, '{evidence.job.scheduler}'")
     return jobs
@@ -45,6 +47,9 @@ def _shareable(evidence: JobEvidence) -> JobEvidence:
     submitted = evidence.submitted
     return evidence._replace(
         gpus=evidence.gpus and tuple(map(_without_holders, evidence.gpus)),
+        job=evidence.job._replace(submit_line=None),
+        printed=(),
+        overrides=(),
         submitted=submitted
         and tuple(each for each in submitted if each[0] not in _PRIVATE_OPTIONS),
     )

@@ -19,6 +19,7 @@ from gpuview.model.units import MIB, MINUTE, format_clock
 from gpuview.schedulers.dialect import Dialect
 from gpuview.schedulers.slurm.option_words import words_to_resize
 from gpuview.schedulers.slurm.reasons import NOT_TOLD, explain_hold, explain_reason
+from gpuview.schedulers.slurm.submit_line import arguments_in
 
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array
 OWN_STEP = "gpuview"  # the name of gpuview's steps, which are no evidence about their job
@@ -126,6 +127,9 @@ class SlurmDialect(Dialect):
                 return [["scontrol", "update", f"JobId={listed}", *_settings(action)]]
         # The owner can release a 'uhold', even one that an admin has set.
         return [["scontrol", "uhold" if action == "hold" else action, *ids]]
+
+    def script_arguments(self, job: Job) -> Sequence[str]:
+        return arguments_in(job.submit_line or "")
 
     def shell_command(self, job: Job) -> list[str] | None:
         """Returns the srun command that opens a shell in the job.

@@ -1,13 +1,16 @@
 """Parses and rebuilds a job's submit line, which accounting keeps without its quoting."""
 
 import contextlib
+import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import and_
 from typing import NamedTuple
 
 from gpuview.model.job import Job, JobId, JobScript, Options
-from gpuview.schedulers.slurm.options import options_of_job
+from gpuview.schedulers.slurm.options import MEMORY_FORMS, options_of_job
 from gpuview.schedulers.slurm.sbatch import (
     HARMLESS,
     PLANNED,
@@ -22,6 +25,10 @@ _WRAPPED = "# This script was created by sbatch --wrap.\n\n"
 _SURELY_SBATCH_OPTIONS = frozenset(
     {"array", "gres", "partition", "account", "qos", "job-name", "mem"}
 ) | {name for name in PLANNED if "-per-" in name}
+
+
+# These were about the first submission, and the new one runs from the job's own folder.
+_SPENT = frozenset({"dependency", "begin", "hold", "deadline", "wait", "chdir", "quiet"})
 
 
 class SubmitLine(NamedTuple):
@@ -71,11 +78,24 @@ def _wrap_and_later_options(text: str, script: str) -> Options:
     return (("wrap", text),)
 
 
-def line_to_resubmit(job: Job, script: JobScript, tasks: str | None) -> str:
-    """Returns an sbatch line that resubmits the job, for a person to check and run.
+def looks_like_a_script(word: str) -> bool:
+    return word.endswith((".sh", ".sbatch", ".slurm", ".bash", ".job", ".py"))
 
-    Every value in it is quoted, so that the shell interprets none of them.
-    """
+
+@lru_cache(maxsize=256)
+def arguments_in(line: str) -> tuple[str, ...]:
+    """Returns the words after the script, or those of a wrapped command, for showing only."""
+    with contextlib.suppress(ValueError):
+        if os.path.basename(line.partition(" ")[0]) == "sbatch":
+            options, command = parse_submit_line(line, "", looks_like_a_script)
+            return command[1:] if command else tuple(dict(options).get("wrap", "").split()[1:])
+    return ()
+
+
+def words_to_resubmit(
+    job: Job, script: JobScript, tasks: str | None, changes: Options = ()
+) -> tuple[list[str], tuple[str, ...]]:
+    """Returns the options, quoted for a shell, and the command that submit the job again."""
     options = dict(script.line_options)
     command = script.command
     if not (command or "wrap" in options):
@@ -89,7 +109,43 @@ def line_to_resubmit(job: Job, script: JobScript, tasks: str | None) -> str:
     if tasks:
         throttle = JobId.parse(job.id).throttle or array.partition("%")[2]
         array = f"{tasks}%{throttle}" if throttle else tasks
-    in_order = ({"array": array} if array else {}) | options
-    words = (as_word(name, value) for name, value in in_order.items())
-    line = " ".join(["sbatch", *words, *map(shlex.quote, command)])
+    if not dict(changes).keys().isdisjoint(MEMORY_FORMS):
+        options = {name: value for name, value in options.items() if name not in MEMORY_FORMS}
+    in_order = ({"array": array} if array else {}) | options | dict(changes)
+    return [as_word(name, value) for name, value in in_order.items() if name not in _SPENT], command
+
+
+def line_to_resubmit(job: Job, script: JobScript, tasks: str | None) -> str:
+    """Returns an sbatch line that resubmits the job, for a person to check and run."""
+    options, command = words_to_resubmit(job, script, tasks)
+    line = " ".join(["sbatch", *options, *map(shlex.quote, command)])
     return f"cd {shlex.quote(job.workdir)} && {line}" if job.workdir else line
+
+
+def doubt_about(job: Job, script: JobScript) -> str | None:
+    """Returns why the rebuilt line may not be the one that was typed, or None if it surely is."""
+    options = dict(script.line_options)
+    text = "\n".join(script.lines or script.file_lines)
+    if not job.workdir or not (script.command or "wrap" in options):
+        return "its submit line is not known"
+    if "submitit" in text:
+        return "submitit has tied its input to the old job's id"
+    if script.command and not script.file_lines:
+        return "its script cannot be read in its folder"
+    if "wrap" in options and not text.endswith(options["wrap"]):
+        return "Slurm has not kept the command that it wrapped"
+    has_blanks = any(" " in value for name, value in options.items() if name != "wrap")
+    is_altered = not (script.submit_line or "").isascii() or "  " in (script.submit_line or "")
+    if has_blanks or (is_altered and script.command) or _may_be_split(script.command[1:], text):
+        return "Slurm does not keep how its words were quoted"
+    return None
+
+
+def _may_be_split(arguments: Sequence[str], script: str) -> bool:
+    """Returns whether some of the script's arguments may have been one, in quotes."""
+    if not re.search(r"\$\{?[@*]|\bshift\b|getopts", script):
+        used = map(int, re.findall(r"\$\{?([1-9])", script))
+        return len(arguments) > max([1, *used])
+    is_text = [not re.match(r"-|[^=]+=|[\d.]+(e-?\d+)?$", word) for word in arguments]
+    follows_a_value = (not x.startswith("-") or "=" in x for x in arguments)
+    return any(map(and_, is_text[1:], follows_a_value)) and len(arguments) > 1

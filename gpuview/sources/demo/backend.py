@@ -60,6 +60,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "log": lambda query: logs.text(query, clock()),
         "log_part": lambda query: logs.part(query, clock()),
         "logs": lambda queries: logs.scans(queries, clock()),
+        "curves": lambda queries: logs.curves(queries, clock()),
         "recordings": lambda _: recordings(cluster, clock()),
     }
     return Backend(
@@ -68,7 +69,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         settings=settings,
         sources=declare_sources(settings),
         open_reader=lambda source: readers.get(source.name, _not_in_the_demo),
-        actions=None if settings.read_only else Actions(_refuse, _refuse, _refuse),
+        actions=None if settings.read_only else Actions(_refuse, _refuse, _refuse, _refuse),
         save=save,
         clock=clock,
         demo=True,

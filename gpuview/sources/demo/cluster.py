@@ -37,6 +37,8 @@ RESERVED = ("gpu59", "gpu60")
 ENDINGS = ("COMPLETED",) * 14 + ("FAILED", "FAILED", "TIMEOUT", "CANCELLED", "OUT_OF_MEMORY")
 WAITS = ("Priority",) * 5 + ("QOSMaxGRESPerUser", "Dependency", "BeginTime", "JobHeldUser")
 FIRST_ID, ARRAY_ID, MY_ARRAY_ID = 40_000, 39_990, 39_900
+SWEEP_ID = 48_300
+LEARNING_RATES = 1e-5, 1e-4, 1e-3, 1e-1
 
 
 class Run(NamedTuple):
@@ -50,6 +52,7 @@ class Run(NamedTuple):
     hung_from: float = math.inf
     is_starved: bool = False
     ending: str | None = None  # otherwise it is drawn by lot
+    lr: float | None = None  # of a run of my sweep
 
 
 def gpu_count(node: str) -> int:
@@ -67,7 +70,7 @@ class Cluster:
         return runs | self.my_runs_in_trouble(runs)
 
     def my_runs_in_trouble(self, runs: Mapping[int, Run]) -> dict[int, Run]:
-        """Returns my failing array's tasks, and two long runs made mine: one hung, one starved."""
+        """Returns my failing array's tasks, and long runs made mine: hung, starved, and a sweep."""
         origin = self.origin
         lasting = [
             (number, run._replace(user=ME))
@@ -77,7 +80,14 @@ class Cluster:
         ]
         hangs, hung = next(each for each in lasting if len(each[1].gpus) == 8)
         starves, starved = next(each for each in lasting if len(each[1].gpus) == 2)
-        return {
+        single = (each for each in lasting if len(each[1].gpus) == 1)
+        sweep = {
+            number: run._replace(
+                start=origin - 3 * HOUR + 40 * task, end=origin + 2 * HOUR, task=task, lr=lr
+            )
+            for task, (lr, (number, run)) in enumerate(zip(LEARNING_RATES, single, strict=False))
+        }
+        return sweep | {
             hangs: hung._replace(hung_from=origin - 41 * MINUTE),
             starves: starved._replace(is_starved=True),
             **dict(enumerate(self._my_array(), MY_ARRAY_ID)),
@@ -136,6 +146,7 @@ class Cluster:
         array, array_name = (
             (MY_ARRAY_ID, "seed-sweep") if run.user == ME else (ARRAY_ID, "lr-sweep")
         )
+        array, array_name = (SWEEP_ID, "lr-search") if run.lr else (array, array_name)
         name, ending = name if run.task is None else array_name, run.ending or ending
         ending = "FAILED" if number == self._my_last else ending  # so there is one to look into
         over, length = run.end <= now, run.end - run.start
@@ -257,7 +268,7 @@ class Cluster:
         array = (("array", "0-23"),) if job.array else ()
         line = f"sbatch {'--array=0-23 ' if array else ''}{job.command}"
         options = (*array, *options_of_job(job))
-        return JobScript(lines, line, None, array, (job.command or "",), options)
+        return JobScript(lines, line, None, array, (job.command or "",), options, lines)
 
     def history(self, query: HistoryQuery, now: float) -> History:
         window = query.window(now)

@@ -1,12 +1,16 @@
 """The logs of the invented cluster's jobs. They are judged by the code that judges real ones."""
 
+import contextlib
 import math
 from itertools import accumulate
 
+from gpuview.curves.in_logs import LogCurves
 from gpuview.logs.scan import scanned
+from gpuview.model.curves import CurveQuery, RunCurves, most_telling_first
 from gpuview.model.log import NO_SUCH_FILE, LogPartQuery, LogQuery, LogText
 from gpuview.model.log_scan import LogScan, RunLogs, ScanQuery
 from gpuview.model.snapshot import Listing, SourceError
+from gpuview.sources.curves.files import BUCKETS
 from gpuview.sources.demo.cluster import BROKEN_NODE, Cluster
 
 LINE_EVERY_S, STEPS_A_LINE = 20, 50
@@ -19,6 +23,13 @@ TRACEBACK = (
 )
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB."
 FAULT = "RuntimeError: CUDA error: the GPU has fallen off the bus"
+
+
+def _loss(line: int, lr: float | None) -> float:
+    """Returns a loss that falls faster at a higher rate, and diverges at too high a one."""
+    pace = 1 if lr is None else min(1, 1000 * lr) ** 1.3
+    blow_up = math.exp(max(0, line - 260) / 22) if (lr or 0) > 0.01 else 1
+    return (0.4 + 6 / math.sqrt(1 + (line - 1) * pace) + math.sin(line) / 50) * blow_up
 
 
 class DemoLogs:
@@ -36,11 +47,13 @@ class DemoLogs:
         whole = int((run.end - run.start) / LINE_EVERY_S)
         if job.state not in ("RUNNING", "COMPLETED"):
             whole = 100 * math.ceil(1.4 * whole / 100)
-        lines = [
-            f"step {STEPS_A_LINE * n}/{STEPS_A_LINE * whole}  "
-            f"loss \x1b[36m{0.4 + 6 / math.sqrt(n) + math.sin(n) / 50:.4f}\x1b[0m"
-            for n in range(1, written + 1)
-        ]
+        losses = ((n, _loss(n, run.lr)) for n in range(1, written + 1))
+        lines = [f"config: lr={run.lr:g} batch_size=256"] if run.lr else []
+        lines += (
+            f"step {STEPS_A_LINE * n}/{STEPS_A_LINE * whole}  loss \x1b[36m{loss:.4f}\x1b[0m"
+            + (f"  val_loss {0.1 + 1.08 * loss:.4f}" if run.lr and n % 10 == 0 else "")
+            for n, loss in losses
+        )
         if job.state == "FAILED":
             lines += *TRACEBACK, FAULT if run.node == BROKEN_NODE else OUT_OF_MEMORY
         return lines, run.start + written * LINE_EVERY_S
@@ -70,3 +83,15 @@ class DemoLogs:
             RunLogs(query, tuple(scan(query, *file) for file in query.files)) for query in queries
         )
         return Listing(tuple(found))
+
+    def curves(self, queries: frozenset[CurveQuery], now: float) -> Listing[RunCurves]:
+        def read(query: CurveQuery) -> RunCurves:
+            parser = LogCurves(BUCKETS[query.detail])
+            for path in query.paths:
+                with contextlib.suppress(SourceError):
+                    parser.feed(self._data(path, now)[0], 0, 1)
+            return RunCurves(
+                query, tuple(most_telling_first(parser.curves(now))), parser.settings()
+            )
+
+        return Listing(tuple(map(read, queries)))

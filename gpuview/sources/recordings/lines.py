@@ -72,7 +72,12 @@ class LogLine(NamedTuple):
     log: str  # the path of a log that one of the job's processes has open
 
 
-Line = SampleLine | XidLine | LogLine
+class PidLine(NamedTuple):
+    time_s: float
+    pid: int  # of one of the job's processes; TensorBoard names its files so
+
+
+Line = SampleLine | XidLine | LogLine | PidLine
 
 
 def _dumps(value: object) -> bytes:
@@ -158,6 +163,8 @@ def decode(text: bytes) -> Line | None:
         record = json.loads(text)
         if isinstance(record, dict) and "log" in record:
             return LogLine(_number(record["time_s"]), clean(record["log"]))
+        if isinstance(record, dict) and "pid" in record:
+            return PidLine(_number(record["time_s"]), int(_number(record["pid"])))
         if isinstance(record, dict):
             return XidLine(*(int(_number(record[name])) for name in XidLine._fields))
         time_s, cpu_s, mem_mib, mem_peak_mib = map(_number, record[:4])

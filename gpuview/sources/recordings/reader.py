@@ -20,7 +20,7 @@ from gpuview.model.xid import Xid
 from gpuview.sources.context import SourceContext
 from gpuview.sources.recordings import lines
 from gpuview.sources.recordings.folder import STACKS, beside, file_name, folder_of, recordings_in
-from gpuview.sources.recordings.lines import GpuLine, Line, LogLine, SampleLine, XidLine
+from gpuview.sources.recordings.lines import GpuLine, Line, LogLine, PidLine, SampleLine, XidLine
 
 LONGEST_LINE = 64 * KIB
 RECENT_LINES, BYTES_A_GPU = 20, 160
@@ -143,7 +143,10 @@ def _read(name: RecordingName, path: str, read_lines: ReadLines) -> Recording | 
     samples = [line for line in read if isinstance(line, SampleLine)]
     xids = [line for line in read if isinstance(line, XidLine)][-XIDS_KEPT:]
     logs = tuple(line.log for line in read if isinstance(line, LogLine))
-    return _recording(name, gpus, samples, xids)._replace(open_logs=logs) if samples else None
+    pids = tuple(line.pid for line in read if isinstance(line, PidLine))
+    if not samples:
+        return None
+    return _recording(name, gpus, samples, xids)._replace(open_logs=logs, pids=pids)
 
 
 def _last_lines(count: int, file: BinaryIO, _name: RecordingName, gpus: int) -> Iterable[Line]:

@@ -12,11 +12,12 @@ from gpuview.sources.job_processes import JobProcesses
 from gpuview.sources.nvml.node import Nvml
 from gpuview.sources.procfs import read_proc
 from gpuview.sources.recordings import lines
-from gpuview.sources.recordings.lines import GpuLine, LogLine, SampleLine, XidLine
+from gpuview.sources.recordings.lines import GpuLine, LogLine, PidLine, SampleLine, XidLine
 from gpuview.sources.recordings.memory import JobMemory
 
 LONGEST_STEP_S = 30  # the most time that one sample stands for, even after a suspension
 MOST_LOGS = 64
+MOST_PIDS = 64
 PEAK_STEP_BYTES = 128 * MIB
 
 
@@ -58,6 +59,7 @@ class Sampler:
         self._cgroup_peak_bytes: int | None = None
         self._last_at: float | None = None
         self._last_xid_at = 0.0
+        self._pids: set[int] = set()
         self._logs: set[str] = set()
         self.gpus_work = False  # at the latest sample
         indices = granted or {}
@@ -100,12 +102,19 @@ class Sampler:
             _mib(self._cgroup_peak_bytes),
         )
         logs = (LogLine(sample.time_s, path) for path in self._new_logs())
-        new: list[lines.Line] = [*self._new_xids(node, own), *logs, sample]
+        pids = (PidLine(sample.time_s, pid) for pid in self._new_pids())
+        new: list[lines.Line] = [*self._new_xids(node, own), *logs, *pids, sample]
         return b"".join(map(lines.encode, new))
 
     def _new_logs(self) -> list[str]:
         new = sorted(self._processes.open_logs() - self._logs)[: MOST_LOGS - len(self._logs)]
         self._logs.update(new)
+        return new
+
+    def _new_pids(self) -> list[int]:
+        new = [pid for pid in self._processes.members if pid not in self._pids]
+        new = new[: MOST_PIDS - len(self._pids)]
+        self._pids.update(new)
         return new
 
     def _gpu_line(self, gpu: Gpu, step_s: float) -> GpuLine:

@@ -234,10 +234,14 @@ class Accounting:
         separator = new_separator()
         # -p ends the last field too; -D keeps a requeued job's earlier runs.
         layout = "-D", "-n", "-p", "--noconvert", f"--delimiter={separator}"
-        fields = "-o", ",".join(self._fields)
+        # Only my own submit lines are shown, so they are not asked of everybody's runs.
+        is_narrow = any(x.startswith("--jobs=") or x == f"--user={self.site.me}" for x in options)
+        names = [name for name in self._fields if is_narrow or name != "SubmitLine"]
+        fields = "-o", ",".join(names)
         parser = partial(
             parse_runs,
-            fields=self._fields,
+            fields=names,
+            me=self.site.me,
             separator=separator,
             keep_steps=keep_steps,
             cluster=self.site.name,

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuview.model.history import RunFacts, Step
 from gpuview.model.job import MOST_BELIEVED, RESIZING, UNKNOWN_NAME, GpuFraction, Job, JobId, Usage
+from gpuview.model.secrets import masked
 from gpuview.model.snapshot import Listing
 from gpuview.model.text import clean
 from gpuview.model.units import DAY, known_total, total
@@ -31,6 +32,7 @@ from gpuview.sources.users import user_name
 
 NO_LIMIT_IN_OLD_VERSIONS = 365 * DAY
 LEAST_ACCOUNTED_SHARE = 0.1  # of a run's time; a short `srun hostname` accounts for no node
+LONGEST_SUBMIT_LINE = 4096
 FIRST_TO_MEASURE_ALL_GPUS = (24, 5, 1)  # before it, only a step's last GPU counted
 
 FIELDS = (
@@ -38,7 +40,7 @@ FIELDS = (
     "Submit", "Start", "End", "ElapsedRaw", "Timelimit", "NodeList", "AllocTRES", "ReqTRES",
     "ConsumedEnergyRaw", "TotalCPU", "TRESUsageInTot", "AdminComment", "JobName", "WorkDir",
 )  # fmt: skip
-OPTIONAL_FIELDS = ("Eligible", "StdOut", "StdErr", "Restarts", "SLUID")
+OPTIONAL_FIELDS = ("Eligible", "StdOut", "StdErr", "Restarts", "SLUID", "SubmitLine")
 
 UNKNOWN_AMOUNT = GpuFraction()  # of a run that had GPUs, but an impossible number of them
 _NOT_MEASURED = Usage()
@@ -54,6 +56,7 @@ def parse_runs(
     keep_steps: bool = False,
     cluster: str | None = None,
     memory: MemoryAccounting = SAMPLED,
+    me: str | None = None,
 ) -> Listing[RunFacts]:
     use_of = itemgetter(
         *map(fields.index, ("JobIDRaw", "Start", "End", "NodeList", "TRESUsageInTot"))
@@ -74,6 +77,7 @@ def parse_runs(
             oom_steps,
             cluster,
             memory,
+            me,
         )
         if not keep_steps:  # of most steps, only the usage is ever looked at
             return from_columns(RunFacts, run=runs)
@@ -127,6 +131,7 @@ def _runs(
     oom_steps: Sequence[tuple[str, ...] | None],
     cluster: str | None,
     memory: MemoryAccounting,
+    me: str | None,
 ) -> list[Job]:
     def each(parse: Callable[..., Any], *fields: str) -> list[Any]:
         return list(map(parse, *(columns.get(field, [""] * len(steps)) for field in fields)))
@@ -170,6 +175,7 @@ def _runs(
         workdir=each(values.text, "WorkDir"),
         stdout=each(values.text, "StdOut"),
         stderr=each(values.text, "StdErr"),
+        submit_line=each(partial(_submit_line, me), "User", "SubmitLine"),
         exit_code=exit_codes,
         signal=signals,
         oom_steps=oom_steps,
@@ -188,6 +194,11 @@ def with_possible_cpu_time(run: Job) -> Job:
     most_s = MOST_BELIEVED * (run.cpus or 0) * ((run.elapsed_s or 0) + 1)
     is_possible = run.state == RESIZING or (run.usage.cpu_s or 0) <= most_s
     return run if is_possible else run.with_usage(cpu_s=None)
+
+
+@lru_cache(maxsize=256)  # an array's tasks share theirs
+def _submit_line(me: str | None, user: str, line: str) -> str | None:
+    return clean(masked(line[:LONGEST_SUBMIT_LINE])) if line and user == me else None
 
 
 def _shown_id(raw_id: str, shown: str) -> str:

@@ -9,7 +9,7 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, original
 from gpuview.schedulers.slurm.sbatch import options_in_script
-from gpuview.schedulers.slurm.submit_line import SubmitLine, parse_submit_line
+from gpuview.schedulers.slurm.submit_line import SubmitLine, looks_like_a_script, parse_submit_line
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import new_separator
@@ -43,7 +43,7 @@ def _read(site: Site, job: ScriptQuery) -> JobScript:
             script = run("sacct", "-B", f"--jobs={job.raw_id}").stdout.split("\n", 2)[-1]
     script = script if script.startswith("#!") else ""
     line = _parsed(submit_line, script, job)
-    in_its_file = "" if script else _script_file(line, job)
+    in_its_file = _script_file(line, job)
     return JobScript(
         _lines(script),
         clean(submit_line) or None,
@@ -70,8 +70,7 @@ def _script_file(line: SubmitLine, job: ScriptQuery) -> str:
 
 def _parsed(submit_line: str, script: str, job: ScriptQuery) -> SubmitLine:
     def is_script(word: str) -> bool:
-        has_suffix = word.endswith((".sh", ".sbatch", ".slurm", ".bash", ".job"))
-        return has_suffix or os.path.isfile(_path(word, job))
+        return looks_like_a_script(word) or os.path.isfile(_path(word, job))
 
     with contextlib.suppress(ValueError):
         if os.path.basename(submit_line.partition(" ")[0]) == "sbatch":

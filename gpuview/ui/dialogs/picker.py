@@ -35,13 +35,14 @@ class Picker(Popup[str]):
         other: Callable[[str], str] | None,
         hint: str,
         preselect: bool,
+        typed: str,
     ) -> None:
         super().__init__()
         self._question = title
         self._choices = choices
         self._other = other
         self._preselects = preselect
-        self._input = LineInput("", hint)
+        self._input = LineInput(typed, hint)
         self._list = OptionList(compact=True)
         self._problem = Canvas()
         self._list.can_focus = False  # the input keeps the focus
@@ -54,6 +55,7 @@ class Picker(Popup[str]):
 
     def on_mount(self) -> None:
         self.set_focus(self._input)
+        self._input.cursor_position = len(self._input.value)
         self._offer()
 
     def on_input_changed(self) -> None:
@@ -113,6 +115,7 @@ def pick(
     other: Callable[[str], str] | None = None,
     hint: str = "↑ ↓ choose, or type to narrow",
     preselect: bool = True,
+    typed: str = "",
 ) -> None:
     """Opens a picker, and calls `then` with the answer unless the user cancels.
 
@@ -123,4 +126,4 @@ def pick(
         if choice is not None:
             then(choice)
 
-    app.push_screen(Picker(title, choices, other, hint, preselect), picked)
+    app.push_screen(Picker(title, choices, other, hint, preselect, typed), picked)

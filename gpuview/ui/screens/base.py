@@ -41,6 +41,8 @@ class FullScreen(Screen[None]):
         Binding("l", "app.open_log", "log", tooltip="the job's log"),
         Binding("w", "app.watch_job", "watch", tooltip="watch my job's GPUs live"),
         Binding("W", "app.open_where", "where", tooltip="where my job is stuck, or slow"),
+        Binding("M", "app.open_curves", "curves", tooltip="the job's metrics, as curves"),
+        Binding("R", "app.run_again", "again", tooltip="submit my failed job again"),
         Binding("b", "app.open_script", "the job's batch script", show=False),
         Binding("exclamation_mark", "app.open_shell", "a shell in my job", show=False),
         Binding("r", "app.refresh_now", "refresh now", show=False),
@@ -102,6 +104,10 @@ class FullScreen(Screen[None]):
         """Returns the node on which the current job is held up, if that is known."""
         row = self.state.jobs.find(self.job.key) if self.job else None
         return next((each.node for each in row.findings if each.node), None) if row else None
+
+    @property
+    def shows_curves(self) -> bool:
+        return False
 
     @property
     def is_a_jobs_page(self) -> bool:

@@ -30,8 +30,10 @@ TASKS = {
         "open_script toggle_page other_stream"
     ),
     "Find": "edit_filter pick_user only_mine filter_job clear_filter search find",
-    "Arrange": "sort reverse group pick_window pick_plan all_users",
-    "Act": "mark act open_shell copy export",
+    "Arrange": (
+        "sort reverse group pick_window pick_plan pick_metric toggle_axis toggle_scale all_users"
+    ),
+    "Act": "mark act run_again submit edit open_shell copy export",
     "gpuview": "refresh_now pause help command_palette suspend_process quit",
 }
 SYMBOLS: tuple[Entry, ...] = (

@@ -87,7 +87,7 @@ def _failed(tasks: Sequence[JobRow]) -> list[JobRow]:
 def array_requests(array: JobRow, state: ClusterState) -> list[Request]:
     job, tasks = array.job, tasks_of(array, state)
     running = [task for task in tasks if task.job.state == "RUNNING"][:MOST_EXAMINED]
-    parts: tuple[Part, ...] = "logs", "nodes", "gpus"
+    parts: tuple[Part, ...] = "logs", "curves", "nodes", "gpus"
     return [
         queue_of(job),
         roles.HISTORY.about(job, _history_of(job)),

@@ -18,6 +18,7 @@ from gpuview.tables import column_types
 from gpuview.tables.layout import UNLIMITED
 from gpuview.text.cells import Cell, cell, plain, wrap
 from gpuview.text.page import Fact, facts, heading
+from gpuview.views.curves import on_a_page
 from gpuview.views.jobs import array_page
 from gpuview.views.jobs.columns import plain_columns
 from gpuview.views.jobs.examine import Examined, best_record, examined, wait_query, with_prospects
@@ -76,14 +77,14 @@ def details(found: Examined, context: RenderContext) -> list[Cell]:
     row, evidence = found
     job, drawing = row.job, for_drawing(context)
     width = drawing.width
+    curves = [(), *drawn] if (drawn := on_a_page(row.curves, width)) else []
     if job.has_ended:
-        lines = _log_section(found, context) + reading_lines(evidence, drawing)
+        lines = _log_section(found, context) + curves + reading_lines(evidence, drawing)
     else:
         usage = live_usage(evidence)
         lines = [*(wrap(usage, width) if plain(usage) else ()), *reading_lines(evidence, drawing)]
-        lines = ([(), *lines] if lines and plain(lines[0]) else lines) + _log_section(
-            found, context
-        )
+        lines = [(), *lines] if lines and plain(lines[0]) else lines
+        lines = [*curves, *lines, *_log_section(found, context)]
     lines = _stack_section(found, width) + lines
     known = (
         _run_facts(row, context.state) if job.has_ended else list(_job_facts(found, context.state))

@@ -9,10 +9,11 @@ from typing import get_args
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.advice import depends_on_script
 from gpuview.analysis.verdicts.evidence import Part
-from gpuview.analysis.verdicts.gather import other_log_patterns
+from gpuview.analysis.verdicts.gather import curve_query, other_log_patterns
 from gpuview.analysis.verdicts.logs import scan_query
 from gpuview.analysis.verdicts.rules.node_blame import node_past_query
 from gpuview.model import roles
+from gpuview.model.curves import Detail
 from gpuview.model.gpu import XIDS_KEPT_S
 from gpuview.model.history import RunReadingsQuery
 from gpuview.model.hostlist import node_key
@@ -21,7 +22,7 @@ from gpuview.model.process import ProcessQuery
 from gpuview.model.recording import LiveUsageQuery, SeriesQuery
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import Request
-from gpuview.views.jobs.examine import examined, wait_query
+from gpuview.views.jobs.examine import best_record, examined, wait_query
 from gpuview.views.jobs.follow import run_query
 from gpuview.views.needs import LOCAL_GPUS, READINGS, gpu_processes, my_recordings
 
@@ -42,16 +43,19 @@ def requests_for_many(
     state: ClusterState,
     parts: Collection[Part] = ALL_PARTS,
     most_logs: int | None = MOST_LOGS,
+    wholes: int = MOST_WHOLE_RUNS,
 ) -> list[Request]:
     """Returns the requests for these parts of the jobs' evidence, within the bounds above."""
     requests = []
-    if "logs" in parts:
+    if "curves" in parts:
+        requests += curve_requests(jobs, state, "row")
+    if "logs" in parts or "curves" in parts:
         requests.append(roles.LOG_PLACES.request(state.my_logs.paths_from_queue))
         requests += _log_requests(jobs, state, most_logs)
     if "nodes" in parts:
         requests += _node_requests(jobs, state)
     if "gpus" in parts:
-        requests += _reading_requests(jobs, state)
+        requests += _reading_requests(jobs, state, wholes)
     if "host" in parts:
         mine = [job for job in jobs if job.state == "RUNNING" and job.user == state.me]
         requests += my_recordings(state) if mine else ()
@@ -72,6 +76,14 @@ def _log_requests(jobs: Sequence[Job], state: ClusterState, most: int | None) ->
     return [roles.LOG_SCANS.request(queries)] if queries else []
 
 
+def curve_requests(jobs: Sequence[Job], state: ClusterState, detail: Detail) -> list[Request]:
+    readable = (job for job in jobs if may_read_log(job, state))
+    queries = frozenset(
+        filter(None, (curve_query(job, state.collected, detail) for job in readable))
+    )
+    return [roles.CURVES.request(queries)] if queries else []
+
+
 def _node_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Request]:
     where = attrgetter("scheduler", "cluster")
     for _, group in groupby(sorted(jobs, key=lambda job: str(where(job))), where):
@@ -83,7 +95,7 @@ def _node_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Request
                 yield READINGS._replace(once=True)
 
 
-def _reading_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Request]:
+def _reading_requests(jobs: Sequence[Job], state: ClusterState, wholes: int) -> Iterator[Request]:
     """Asks for the current readings, and for the whole runs of the jobs that need them most."""
     have_run = [job for job in jobs if job.nodes and job.start]
     if any(not job.has_ended and job.gpu_amount != 0 for job in have_run):
@@ -94,7 +106,7 @@ def _reading_requests(jobs: Sequence[Job], state: ClusterState) -> Iterator[Requ
     # A job with no GPUs has no readings, but its recording may have stacks.
     wanted = [job for job in have_run if job.gpu_amount != 0 or job.state != "COMPLETED"]
     wanted.sort(key=lambda job: (job.has_ended, job.state == "COMPLETED", -(job.elapsed_s or 0)))
-    for job in wanted[:MOST_WHOLE_RUNS]:
+    for job in wanted[:wholes]:
         yield from recording_requests(job, state)
         yield from [_whole_run_request(job, state)] if job.gpu_amount != 0 else ()
 
@@ -127,6 +139,7 @@ def requests_for_one(row: JobRow, state: ClusterState) -> list[Request]:
     if job.state == "PENDING":  # its place in the queue takes everybody's jobs
         return [*requests, roles.WAIT_FACTS.about(job, wait_query(job)), roles.QUEUE.about(job)]
     requests += recording_requests(job, state)
+    requests += curve_requests([best_record(row, state)], state, "page")
     requests += _advice_requests(examined(row, state).row, state)
     if not job.has_ended and any(
         job.key == its.key for gpu in state.local.gpus for its in gpu.jobs

@@ -247,6 +247,13 @@ RUNS = Table(
             priority=9,
         ),
         columns.WORKDIR,
+        Column[JobRow](
+            "submit_line",
+            "Submit line",
+            help="How a job of yours was submitted",
+            value=lambda row: row.job.submit_line,
+            type=column_types.TEXT,
+        ),
         columns.SCHEDULER,
         replace(columns.FINDINGS, exported=False),
     ),
@@ -270,6 +277,7 @@ RUNS = Table(
         "peak_has_page_cache",
         "findings",
         "not_checked",
+        "submit_line",
     ),
 )
 

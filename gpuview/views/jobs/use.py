@@ -3,12 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from operator import itemgetter
 
 from gpuview.analysis.gpus.recorded import ORIGIN
 from gpuview.analysis.verdicts.evidence import HostTrace, HostUse, JobEvidence
 from gpuview.model import roles
+from gpuview.model.curves import SPEED, named
 from gpuview.model.job import Job, JobRow
-from gpuview.model.units import format_duration, format_gpu_memory, format_percent, format_size
+from gpuview.model.units import (
+    format_duration,
+    format_figure,
+    format_gpu_memory,
+    format_percent,
+    format_size,
+)
 from gpuview.tables.layout import UNLIMITED
 from gpuview.text.cells import Cell, cell, join, wrap
 from gpuview.text.graphs import Series, graphs
@@ -100,14 +108,24 @@ def reading_lines(evidence: JobEvidence, context: RenderContext) -> list[Cell]:
         lines = heading("Recording" if origins == {ORIGIN} else "GPUs", width)
     if window_s and (gpus or traces):
         lines.append(cell(f"its last {format_duration(window_s)}; t shows more", "dim"))
-    named = [(gpu.node, gpu.reading) for gpu in gpus]
+    readings = [(gpu.node, gpu.reading) for gpu in gpus]
     host = [series for trace in traces for series in _host_series(trace, job, since)]
+    host = [*_speed_series(evidence, since), *host]
     return [
         *lines,
-        *job_graphs(named, since, context),
+        *job_graphs(readings, since, context),
         *(graphs(host, width, 2) if host else ()),
-        *xid_lines(named, width),
+        *xid_lines(readings, width),
     ]
+
+
+def _speed_series(evidence: JobEvidence, since: float) -> Iterator[Series]:
+    """Yields the job's pace over time, so that a drop can be seen beside its cause."""
+    if (speed := named(evidence.curves, SPEED)) and len(speed.times) > 1:
+        points = [each for each in zip(speed.times, speed.values, strict=True) if each[0] >= since]
+        yield Series(
+            "Steps a second", [sorted(points, key=itemgetter(0))], None, format_figure, "power"
+        )
 
 
 def _host_series(trace: HostTrace, job: Job, since: float) -> Iterator[Series]:

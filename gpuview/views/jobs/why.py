@@ -10,6 +10,7 @@ from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.analysis.verdicts.rules.causes import file_findings
 from gpuview.model import roles
+from gpuview.model.curves import CurveQuery
 from gpuview.model.finding import worst_trouble
 from gpuview.model.job import LEFT_THE_QUEUE, Job, JobKey, JobRow, Span, id_order
 from gpuview.model.log import LogQuery
@@ -116,7 +117,9 @@ def _have_answered(snapshots: Iterable[Snapshot[object]]) -> bool:
 
 def _file_scans(scope: Scope) -> list[Request]:
     queries = (ScanQuery(path, (("", LogQuery(path)),)) for path in scope.files)
-    return [roles.LOG_SCANS.request(frozenset(queries))] if scope.files else []
+    curves = frozenset(CurveQuery(path, (path,)) for path in scope.files)
+    requests = [roles.LOG_SCANS.request(frozenset(queries)), roles.CURVES.request(curves)]
+    return requests if scope.files else []
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
@@ -141,7 +144,9 @@ def _file_rows(state: ClusterState, scope: Scope) -> Iterator[JobRow]:
         logs = state.collected.ended_logs.get(path, ())
         if logs and not logs[0].error:
             placeholder = Job(path, path, "", "", LEFT_THE_QUEUE, scheduler="")
-            yield JobRow(placeholder, findings=file_findings(logs), not_checked=(), logs=logs)
+            curves = found.curves if (found := state.collected.ended_curves.get(path)) else ()
+            findings = file_findings(logs, curves)
+            yield JobRow(placeholder, findings=findings, not_checked=(), logs=logs, curves=curves)
 
 
 def _from_saved(evidence: JobEvidence, state: ClusterState) -> Examined:

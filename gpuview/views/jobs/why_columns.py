@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.analysis.verdicts.logs import last_written, with_progress
+from gpuview.model.curves import SPEED, Curve, named
 from gpuview.model.job import JobRow
 from gpuview.tables import column_types
 from gpuview.tables.column import Column
@@ -41,6 +42,20 @@ def _place(row: JobRow) -> str | None:
     """Returns the place of a stuck rank before that of a failure, which may be only its echo."""
     stuck_first = sorted(findings_of(row), key=lambda each: each.kind not in ("hung", "stalled"))
     return next(filter(None, (finding.place for finding in stuck_first)), None)
+
+
+def _by_step(row: JobRow) -> list[Curve]:
+    return [curve for curve in row.curves if curve.unit == "step"]
+
+
+def _steps_per_s(row: JobRow) -> float | None:
+    """Returns the pace that the job reports, or else its mean since it started."""
+    if speed := named(row.curves, SPEED):
+        return speed.latest
+    log, curve = last_written(row.logs), next(iter(_by_step(row)), None)
+    if not (log and curve and row.job.start) or curve.restarts or log.written_at <= row.job.start:
+        return None
+    return (curve.steps[-1] - curve.steps[0]) / (log.written_at - row.job.start) or None
 
 
 def _progress_pct(row: JobRow, of_job: bool) -> float | None:
@@ -107,6 +122,43 @@ WHY = Table(
             value=_place,
             type=column_types.TEXT,
         ),
+        Column[JobRow](
+            "step",
+            "Step",
+            help="The latest step that it has reported",
+            value=lambda row: max((round(each.steps[-1]) for each in _by_step(row)), default=None),
+            type=column_types.COUNT,
+        ),
+        Column[JobRow](
+            "total_steps",
+            "Steps",
+            help="How many steps it is to make",
+            value=lambda row: next(
+                (round(x.total_steps) for x in _by_step(row) if x.total_steps), None
+            ),
+            type=column_types.COUNT,
+        ),
+        Column[JobRow](
+            "steps_per_s",
+            "Steps/s",
+            help="Its latest pace",
+            value=_steps_per_s,
+            type=column_types.AMOUNT,
+        ),
+        Column[JobRow](
+            "last_line",
+            "Last line",
+            help="The last line of its log",
+            value=lambda row: log.last_lines[-1] if (log := last_written(row.logs)) else None,
+            type=column_types.TEXT,
+        ),
+        Column[JobRow](
+            "metrics",
+            "Metrics",
+            help="The latest value of each metric; unknown for a NaN",
+            value=lambda row: {x.name: x.latest for x in row.curves if x.name != SPEED},
+            type=column_types.SETTINGS,
+        ),
     ),
     key=RUNS.key,
     csv_last=(
@@ -123,5 +175,11 @@ WHY = Table(
         "not_checked",
         "restarts",
         "place",
+        "submit_line",
+        "step",
+        "total_steps",
+        "steps_per_s",
+        "last_line",
+        "metrics",
     ),
 )

@@ -11,6 +11,7 @@ from gpuview.analysis.verdicts.rules.ending import (
     failure_in_logs,
     failure_of,
 )
+from gpuview.analysis.verdicts.rules.learning import findings_in_curves
 from gpuview.analysis.verdicts.rules.next_time import with_time_needed
 from gpuview.analysis.verdicts.rules.node_blame import (
     OWN_FAULTS,
@@ -19,7 +20,9 @@ from gpuview.analysis.verdicts.rules.node_blame import (
     with_node_blame,
 )
 from gpuview.logs.causes import CAUSES, EXCEPTION, HARDWARE, OOM_KILL, TIME_LIMIT, UNEXPLAINED
+from gpuview.model.curves import Curve
 from gpuview.model.finding import Finding
+from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan
 
 _KINDS = tuple(dict.fromkeys(each.kind for each in (*CAUSES, EXCEPTION, UNEXPLAINED) if each.kind))
@@ -29,10 +32,10 @@ def is_cause(finding: Finding) -> bool:
     return finding.kind in _KINDS
 
 
-def file_findings(logs: Sequence[LogScan]) -> tuple[Finding, ...]:
-    """Returns the cause that a log shows by itself, for a file that is no job's."""
+def file_findings(logs: Sequence[LogScan], curves: Sequence[Curve] = ()) -> tuple[Finding, ...]:
+    """Returns what a log shows by itself, for a file that is no job's."""
     failure = failure_in_logs(logs)
-    return (cause_finding(failure),) if failure else ()
+    return (*([cause_finding(failure)] if failure else []), *findings_in_curves(curves))
 
 
 def _cause_and_suspicion(evidence: JobEvidence) -> list[Finding]:
@@ -41,6 +44,8 @@ def _cause_and_suspicion(evidence: JobEvidence) -> list[Finding]:
     finding = cause_finding(failure, evidence.job)
     if failure.cause is TIME_LIMIT:
         finding = _with_advice_on_time(finding, evidence)
+    elif failure.cause is OOM_KILL and evidence.job.mem_bytes:  # how much it needs is not known
+        finding = finding._replace(next_size=JobSize(mem_bytes=2 * evidence.job.mem_bytes))
     return with_node_blame(finding, evidence)
 
 

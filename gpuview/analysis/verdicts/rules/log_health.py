@@ -208,7 +208,11 @@ def _time_runs_out(evidence: JobEvidence) -> Iterator[Finding]:
 
 DEAD_PROCESS = Rule(KINDS_FROM_LOGS, is_running, _dead_process, needs=("logs",))
 NAN = Rule(
-    (NAN_LOSS.kind,), lambda job: is_running(job) or has_run(job), _nan_loss, needs=("logs",)
+    (NAN_LOSS.kind,),
+    lambda job: is_running(job) or has_run(job),
+    _nan_loss,
+    needs=("logs",),
+    suppresses=("diverged", "plateau"),
 )
 SILENCE = Rule(
     ("silent", "stalled"), is_running, _silence, needs=("logs",), suppresses=("will-time-out",)

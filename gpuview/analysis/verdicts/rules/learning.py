@@ -1,0 +1,140 @@
+"""Finds in a job's curves a loss that has diverged or stopped falling, and a pace that has."""
+
+import re
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.analysis.verdicts.rule import Rule, Undecided, has_run, is_running
+from gpuview.model.curves import SPEED, Curve, named
+from gpuview.model.finding import Finding
+from gpuview.model.units import MINUTE, format_figure
+
+WINDOW_SHARE = 0.1  # of the points, at each end
+LEAST_WINDOW = 4
+# A loss has diverged once all of its latest values are so many times its level at the start: after
+# it had fallen, or without ever having fallen, as it may in a warm-up.
+RISE_AFTER_A_FALL = 2
+RISE = 20
+FALLEN_SHARE = 0.8
+RECOVERING_SHARE = 0.7  # of the window before
+PLATEAU_POINTS = 15
+PLATEAU_GAIN = 0.005  # over the last two thirds of the run
+PLATEAU_NOISE = 0.05
+SLOWED_SHARE = 0.5
+SLOWED_POINTS = 10
+SLOWED_FOR_S = 2 * MINUTE
+
+# In a GAN and in reinforcement learning, a loss is not meant to fall.
+_ADVERSARIAL_OR_REINFORCED = re.compile(
+    r"(^|[_/])([dg]|disc\w*|gen|generator|adv\w*|gan|critic|actor|policy|q|td|vf)[_/]?loss"
+    r"|loss[_/]?([dg]|disc\w*|gen|adv\w*|q|pi|v)($|[_/])|^err[dg]$|value_loss"
+    r"|rew(ard)?s?($|[_/])|(^|[_/])returns?($|[_/])|epsilon|episod|entropy(?<!cross_entropy)",
+    re.IGNORECASE,
+)
+
+
+class _Loss(NamedTuple):
+    """The finite values of the present run's training loss."""
+
+    curve: Curve
+    steps: Sequence[float]
+    values: Sequence[float]
+
+    @property
+    def window(self) -> int:
+        return max(LEAST_WINDOW, round(WINDOW_SHARE * len(self.values)))
+
+    def at(self, index: int) -> str:
+        return f"{self.curve.unit} {self.steps[index]:,.0f}"
+
+
+def _loss_of(curves: Sequence[Curve]) -> _Loss | None:
+    """Returns the training loss, if it is of a kind that should fall."""
+    curve = next((each for each in curves if each.is_training_loss), None)
+    if not curve or any(_ADVERSARIAL_OR_REINFORCED.search(each.name) for each in curves):
+        return None
+    points = [(step, value) for step, value in zip(*curve.present_run(), strict=True) if value]
+    if len(points) < 2 * LEAST_WINDOW or any(value < 0 for _, value in points):
+        return None
+    return _Loss(curve, *zip(*points, strict=True))
+
+
+def _learning(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
+    if not any(curve.is_training_loss for curve in evidence.curves or ()):
+        yield Undecided(("diverged", "plateau"))
+    else:
+        yield from findings_in_curves(evidence.curves or ())
+
+
+def findings_in_curves(curves: Sequence[Curve]) -> list[Finding]:
+    """Returns what the training loss shows, unless it is NaN, which has a finding of its own."""
+    loss = _loss_of(curves)
+    return (
+        list(filter(None, [_diverged(loss) or _plateau(loss)]))
+        if loss and loss.curve.latest
+        else []
+    )
+
+
+def _diverged(loss: _Loss) -> Finding | None:
+    values, window = loss.values, loss.window
+    start = max(values[0], median(values[:LEAST_WINDOW]))
+    levels = [median(values[at : at + window]) for at in range(len(values) - window + 1)]
+    has_fallen = min(levels) <= FALLEN_SHARE * median(values[:LEAST_WINDOW])
+    first_half = sorted(values[: len(values) // 2])
+    usual_peak = first_half[len(first_half) * 3 // 4]
+    threshold = max(usual_peak, (RISE_AFTER_A_FALL if has_fallen else RISE) * start)
+    has_stayed_up = min(values[-window:]) > min(threshold, RISE * start)
+    if not has_stayed_up or levels[-1] < RECOVERING_SHARE * levels[-1 - window]:
+        return None
+    lowest = values.index(min(values))
+    said = f"{format_figure(values[lowest])} at {loss.at(lowest)}"
+    return Finding(
+        "diverged",
+        "bad",
+        "diverged",
+        "Its loss has diverged.",
+        "Lower its learning rate, or clip its gradients.",
+        (f"{loss.curve.name} rose from {said} to {format_figure(values[-1])} at {loss.at(-1)}",),
+    )
+
+
+def _plateau(loss: _Loss) -> Finding | None:
+    if len(loss.values) < PLATEAU_POINTS:
+        return None
+    since = len(loss.values) // 3
+    late = loss.values[since:]
+    before, now = median(late[: len(late) // 3]), median(late[-(len(late) // 3) :])
+    is_flat = abs(before - now) < PLATEAU_GAIN * before
+    if not is_flat or median(abs(value - now) for value in late) > PLATEAU_NOISE * now:
+        return None
+    said = f"{loss.curve.name} has stayed near {format_figure(now)} since {loss.at(since)}"
+    return Finding("plateau", "info", "plateau", "Its loss has stopped falling.", evidence=(said,))
+
+
+def _slowed(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
+    if not (speed := named(evidence.curves, SPEED)):
+        yield Undecided(("slowed",))
+        return
+    first = max(speed.restarts, default=0)  # a new run may be on other GPUs
+    values = [value or 0 for value in speed.values[first:]]
+    window = max(SLOWED_POINTS, round(WINDOW_SHARE * len(values)))
+    if len(values) < 3 * window:
+        return
+    usual, now = median(values[: len(values) // 2]), median(values[-window:])
+    is_long = not speed.times or speed.times[-1] - speed.times[-window] >= SLOWED_FOR_S
+    if is_long and 0 < max(values[-window:]) < SLOWED_SHARE * usual:
+        said = f"it makes {format_figure(now)} steps a second, and made {format_figure(usual)}"
+        message = f"It has become {usual / (now or usual):.1f} times slower."
+        yield Finding("slowed", "warn", "slowed", message, evidence=(said,))
+
+
+LEARNING = Rule(
+    ("diverged", "plateau"),
+    lambda job: is_running(job) or has_run(job),
+    _learning,
+    needs=("curves",),
+)
+SLOWED = Rule(("slowed",), is_running, _slowed, needs=("curves",))

@@ -1,0 +1,126 @@
+"""Finds the files of TensorBoard, wandb, Lightning and Hydra that belong to a run for certain."""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import islice
+
+from gpuview.curves.in_loggers import wandb_job_id
+from gpuview.model.curves import RunPlace, RunSettings
+from gpuview.model.hostlist import node_key
+from gpuview.model.log import LogQuery
+from gpuview.model.secrets import masked
+from gpuview.model.snapshot import SourceError
+from gpuview.model.text import clean, original
+from gpuview.model.units import KIB
+from gpuview.sources.logs import opened
+
+MOST_FILES = 8
+MOST_ENTRIES = 20_000  # that are looked at, in a search below the job's folder
+DEEPEST = 5
+HEAD_BYTES = 64 * KIB
+SLACK_S = 30
+
+_EVENTS = re.compile(r"events\.out\.tfevents\.(\d{1,11})\.(.+?)\.(\d{1,9})\.\d+(\..*)?")
+_OF_HYDRA = re.compile(r"(.*)/\.submitit/(\d+(?:_(\d+))?)/[^/]+")
+_NOT_SEARCHED = re.compile(
+    r"\..*|.*env|site-packages|node_modules|__pycache__|wandb|checkpoint-\d+"
+)
+
+
+def _head(path: str) -> bytes:
+    with contextlib.suppress(SourceError), opened(LogQuery(path)) as log:
+        return os.pread(log.descriptor, HEAD_BYTES, 0)
+    return b""
+
+
+@lru_cache(maxsize=4096)
+def _job_of_wandb_file(path: str, _size_of_head: int) -> str | None:
+    return wandb_job_id(_head(path))
+
+
+class LoggerFiles:
+    """Lists each folder once, however many runs are looked for in it."""
+
+    def __init__(self) -> None:
+        self._wandb_files = cache(_wandb_files)
+        self._event_files = cache(_event_files)
+
+    def of(self, run: RunPlace, searches: bool) -> list[str]:
+        """Returns the run's files. Only with `searches` are event files looked for everywhere."""
+        folder = original(run.workdir)
+        version = os.path.join(glob.escape(folder), "lightning_logs", f"version_{run.ids[0]}")
+        found = [
+            *glob.glob(f"{version}/events.out.tfevents.*"),
+            *glob.glob(f"{version}/metrics.csv"),
+        ]
+        found += (
+            path
+            for path, status in self._wandb_files(folder)
+            if status.st_mtime >= run.start
+            and _job_of_wandb_file(path, min(status.st_size, HEAD_BYTES)) == run.ids[0]
+        )
+        if searches:
+            found += (path for path in self._event_files(folder) if _is_of(run, folder, path))
+        written_then = (path for path in dict.fromkeys(found) if _was_written_by(run, path))
+        return list(islice(written_then, MOST_FILES))
+
+
+def _was_written_by(run: RunPlace, path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return run.start - SLACK_S <= os.path.getmtime(path) <= run.end + SLACK_S
+    return False
+
+
+def _wandb_files(folder: str) -> list[tuple[str, os.stat_result]]:
+    found = []
+    pattern = os.path.join(glob.escape(folder), "wandb", "*run-2*", "run-*.wandb")
+    for path in islice(glob.iglob(pattern), MOST_ENTRIES):
+        with contextlib.suppress(OSError):
+            found.append((path, os.stat(path)))
+    return found
+
+
+def _event_files(top: str) -> list[str]:
+    def entries() -> Iterator[os.DirEntry[str]]:
+        folders = [(top, 0)]
+        for folder, depth in folders:
+            with contextlib.suppress(OSError), os.scandir(folder) as listed:
+                for entry in islice(listed, MOST_ENTRIES // 20):  # a larger one holds data
+                    is_searched = depth < DEEPEST and not _NOT_SEARCHED.fullmatch(entry.name)
+                    if is_searched and entry.is_dir(follow_symlinks=False):
+                        folders.append((entry.path, depth + 1))
+                    yield entry
+
+    return sorted(x.path for x in islice(entries(), MOST_ENTRIES) if _EVENTS.fullmatch(x.name))
+
+
+def _is_of(run: RunPlace, folder: str, path: str) -> bool:
+    """Returns whether the event file was begun during the run, by its process or under its id.
+
+    A short number in a path may well be no id.
+    """
+    match = _EVENTS.fullmatch(os.path.basename(path))
+    if not match or not run.start - SLACK_S <= int(match[1]) <= run.end + SLACK_S:
+        return False
+    below = os.path.relpath(os.path.dirname(path), folder)
+    ids = (re.escape(each) for each in run.ids if len(each) >= 5)
+    is_named = any(re.search(rf"(?<![\d.]){each}(?![\d.]|_\d)", below) for each in ids)
+    return is_named or (node_key(match[2]), int(match[3])) in run.pids
+
+
+def hydra_overrides(log_paths: Sequence[str]) -> RunSettings:
+    """Returns the overrides of a task that Hydra has launched through submitit."""
+    if not (match := next(filter(None, map(_OF_HYDRA.fullmatch, log_paths)), None)):
+        return ()
+    folder = os.path.join(original(match[1]), match[3] or "0", ".hydra")
+    if not re.search(rf"\n +id: '?{match[2]}'?\n".encode(), _head(f"{folder}/hydra.yaml")):
+        return ()
+    listed = _head(f"{folder}/overrides.yaml").decode(errors="replace")
+    entries = (clean(masked(each.strip("'\""))) for each in re.findall(r"(?m)^- (.+)$", listed))
+    return tuple(
+        (name.lstrip("+"), value) for name, _, value in (x.partition("=") for x in entries)
+    )

@@ -1,0 +1,202 @@
+"""`mine`: my jobs that wait, run or have lately ended, with their results and verdicts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpuview.analysis.state import ClusterState
+from gpuview.analysis.sweeps import as_sweep, sweeps_among
+from gpuview.analysis.verdicts.evidence import Part
+from gpuview.model import roles
+from gpuview.model.finding import worst_trouble
+from gpuview.model.history_query import HistoryQuery
+from gpuview.model.job import JobRow, id_order
+from gpuview.model.queue_query import QueueQuery
+from gpuview.model.source import Request
+from gpuview.model.units import DAY, format_duration, format_figure
+from gpuview.text.cells import Cell, cell, join, whole_items, wrap
+from gpuview.views.findings import verdict
+from gpuview.views.jobs.array_page import latest_records
+from gpuview.views.jobs.examine import best_record, examined
+from gpuview.views.jobs.page import JOB_PAGE
+from gpuview.views.jobs.requests import requests_for_many
+from gpuview.views.jobs.states import job_trouble, states_in_words
+from gpuview.views.jobs.verdict import job_preview, run_preview
+from gpuview.views.needs import Needs
+from gpuview.views.nodes.free import FREE_VIEW, free_by_type
+from gpuview.views.runs.columns import MINE
+from gpuview.views.view import Printed, RenderContext, Scope, View
+
+MOST_LOGS = 2000
+SHOWN_BY_ID = 12  # a larger sweep is put in the order of its results
+_PARTS: tuple[Part, ...] = "logs", "curves", "gpus"
+
+
+class _Remembered:
+    """Keeps a result for as long as its inputs are the same objects.
+
+    A view is asked for its rows and its needs far more often than they change.
+    """
+
+    def __init__(self) -> None:
+        self._inputs: Sequence[object] = ()
+        self._result: Any = None
+
+    def __call__(self, inputs: Sequence[object], work_out: Callable[[], Any]) -> Any:
+        if list(map(id, inputs)) != list(map(id, self._inputs)):
+            self._result = work_out()
+            self._inputs = inputs
+        return self._result
+
+
+def whose(state: ClusterState, scope: Scope) -> tuple[str, ...]:
+    return scope.history.users if scope.filter.wanted("user") else (state.me,)
+
+
+def _history(state: ClusterState, scope: Scope) -> HistoryQuery:
+    return HistoryQuery(users=whose(state, scope) or (state.me,), length_s=DAY)
+
+
+def _judged_rows(scheduler: str, state: ClusterState, history: HistoryQuery) -> list[JobRow]:
+    """Returns each of the users' jobs once, as the join has judged it."""
+    queues = (queue for name, queue in state.schedule.queues() if name == scheduler)
+    runs = [row for row in state.runs.get(history, ()) if row.job.scheduler == scheduler]
+    queued = (row for row in state.jobs.rows.get(scheduler, ()) if row.job.user in history.users)
+    left = (job for queue in queues for job in queue.ended if job.user in history.users)
+    judged = {row.job.run_key: row for row in runs if row.job.has_ended}
+    found = []
+    for row in latest_records(queued, left, runs, state):
+        if row.job.has_ended:
+            known = judged.get(row.job.run_key, row)
+            row = known if known.logs else examined(row, state).row
+        found.append(row)
+    lines = {row.job.number: row.job.submit_line for row in runs if row.job.submit_line}
+    return [
+        row._replace(job=row.job._replace(submit_line=lines.get(row.job.number))) for row in found
+    ]
+
+
+def _in_order(sweep: list[JobRow]) -> list[JobRow]:
+    def by_result(row: JobRow) -> tuple[bool, bool, float]:
+        place = row.sweep.place if row.sweep else None
+        return place != 1, not job_trouble(row), place or len(sweep)
+
+    by_id = sorted(sweep, key=lambda row: id_order(row.job.id))
+    return by_id if len(sweep) <= SHOWN_BY_ID else sorted(by_id, key=by_result)
+
+
+def _newest_first(sweep: Sequence[JobRow]) -> tuple[int, float]:
+    """Puts what runs first, then what waits, and then what has ended."""
+    jobs = [row.job for row in sweep]
+    stage = min(2 if job.has_ended else job.state == "PENDING" for job in jobs)
+    return stage, -max((job.end if stage == 2 else job.submit) or 0 for job in jobs)
+
+
+def mine_view(scheduler: str) -> View[JobRow]:
+    remembered_rows, remembered_requests = _Remembered(), _Remembered()
+
+    def rows(state: ClusterState, scope: Scope) -> list[JobRow]:
+        history = _history(state, scope)
+
+        def work_out() -> list[JobRow]:
+            groups = sweeps_among(_judged_rows(scheduler, state, history))
+            sweeps = (_in_order(as_sweep(group, scope.metric)) for group in groups)
+            found = [row for sweep in sorted(sweeps, key=_newest_first) for row in sweep]
+            return [row._replace(metric=scope.metric) for row in found] if scope.metric else found
+
+        inputs = state.jobs, state.runs.get(history), *state.collected.of_ended_runs[2:], scope
+        found: list[JobRow] = remembered_rows(inputs, work_out)
+        return found
+
+    def needs(state: ClusterState, scope: Scope) -> Needs:
+        history, shown = _history(state, scope), rows(state, scope)
+        evidence: list[Request] = remembered_requests(
+            (
+                shown,
+                state.collected.running_logs,
+                state.my_logs.paths_from_queue,
+                state.gpu_pids or None,
+            ),
+            lambda: requests_for_many(
+                [row.job for row in shown], state, _PARTS, MOST_LOGS, wholes=0
+            ),
+        )
+        queue = roles.QUEUE.request(QueueQuery(frozenset(history.users)), scheduler=scheduler)
+        past = roles.HISTORY.request(history, scheduler=scheduler)
+        free = FREE_VIEW.needs(state, _unfiltered(scope)).requests
+        # My own jobs show first, since everybody's take much longer on a large cluster.
+        has_mine = any(x.status != "loading" for x in state.snapshots.answering([queue]).values())
+        return Needs(required=[queue], optional=[past], unlisted=[*evidence, *free * has_mine])
+
+    return View(
+        name="mine",
+        table=MINE,
+        rows=rows,
+        needs=needs,
+        config_name="mine",
+        printed=Printed(
+            above=_free_for_me,
+            below=lambda rows, context: [] if rows else wrap(cell(_NO_JOBS), context.width),
+            alarming=lambda row: bool(worst_trouble(row.findings)),
+        ),
+        page=replace(JOB_PAGE, follow=None),
+        is_wide=True,
+        empty=f"{_NO_JOBS} 1 shows where GPUs are free, and v the whole queue.",
+        summary=lambda rows, _: states_in_words(rows),
+        above=_free_for_me,
+        preview=_preview,
+        preview_height=2,
+        copy=lambda row: row.job.id,
+        job=best_record,
+        acts_on="job",
+        window="metric",
+    )
+
+
+_NO_JOBS = "No job of yours waits, runs, or has ended in the last 24 hours."
+
+
+def _unfiltered(scope: Scope) -> Scope:
+    return Scope(is_live=scope.is_live)
+
+
+_remembered_totals = _Remembered()
+
+
+def _free_for_me(_rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
+    state = context.state
+    totals = _remembered_totals(
+        (state.nodes, state.waiting), lambda: free_by_type(state, _unfiltered(context.scope))
+    )
+    known = [each for each in totals if each.available is not None]
+    offers = [
+        cell(f"{each.available} {each.type}", "good")
+        + cell(
+            f" for {format_duration(each.available_for_s)}"
+            if _is_bounded(each.available_for_s)
+            else ""
+        )
+        for each in known
+        if each.available
+    ]
+    offers = offers or [cell("no GPU now" if known else "not known", "dim")]
+    lead = cell("Free for you: ", "dim")
+    return [lead + whole_items(offers, context.width - len("Free for you: "))] if totals else []
+
+
+def _is_bounded(seconds: float | None) -> bool:
+    return seconds is not None and seconds < 365 * DAY
+
+
+def _preview(row: JobRow, context: RenderContext) -> list[Cell]:
+    if row.findings and worst_trouble(row.findings):
+        first = join([verdict(row.findings[0]), cell("".join(row.findings[0].evidence[:1]))], " ")
+    else:
+        first = (run_preview if row.job.has_ended else job_preview)(row, context)[0]
+    if not row.sweep:
+        return [first]
+    _, _, metric, step, place = row.sweep
+    ranked = f"#{place} by {metric} at step {format_figure(step or 0)}" if place else ""
+    keys = cell("⏎", "accent") + cell(" the sweep's curves", "dim")
+    choose = cell("c", "accent") + cell(" another metric", "dim")
+    return [first, whole_items([cell(ranked), keys, choose], context.width)]
