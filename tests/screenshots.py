@@ -30,6 +30,8 @@ SHOTS = {
     "where": (SMALL, "3 m j W"),
     "slow": (SMALL, "3 m W t"),
     "job": (SMALL, "3 m j enter"),
+    "mine": (SMALL, "3 V j j j"),
+    "curves": (SMALL, "3 V j enter"),
     "plan": (SMALL, "3 v c minus G 2 4 enter"),
     "light": (SMALL, "3 j"),
 }

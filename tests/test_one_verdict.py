@@ -193,7 +193,11 @@ def test_light_work_with_no_log_gets_no_all_clear(tmp_path):
 
 def test_a_filter_fetches_only_what_its_kinds_need():
     assert parts_for(["silent"]) == {"logs"} and parts_for(["hung"]) == {"gpus", "logs"}
-    assert parts_for(["bad"]) == parts_for(["*oom"]) == {"gpus", "logs", "host", "steps", "nodes"}
+    assert (
+        parts_for(["bad"])
+        == parts_for(["*oom"])
+        == {"gpus", "logs", "host", "steps", "nodes", "curves"}
+    )
 
 
 def test_a_failure_with_no_cause_has_none(commands):

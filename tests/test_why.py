@@ -69,7 +69,7 @@ def test_a_log_stays_text(commands, tmp_path):
 def test_without_an_id_it_has_only_my_jobs_that_need_a_look():
     found = rows("why", "--demo")
     assert {row["user"] for row in found} == {"alice"} and all(row["findings"] for row in found)
-    assert [kinds(row) for row in found[:2]] == [["hung"], ["starved"]]
+    assert [kinds(row) for row in found[:3]] == [["hung"], ["diverged"], ["starved"]]
     assert found[0]["eta_s"] is None and found[0]["log_silent_s"] > 2400 and found[1]["eta_s"] > 0
     lines = at_80("why", "--demo")
     assert lines[2].startswith("✖ Rank 5 on gpu03 has been stuck") and lines[5].startswith("  → ")
@@ -112,5 +112,7 @@ def test_causes_of_others_runs_are_read_only_on_request():
 def test_log_prints_one_jobs_log():
     printed = gpuview("log", "39900_12", "--demo").stdout
     assert "\x1b" not in printed and printed.endswith("Tried to allocate 2.50 GiB.\n")
-    several = gpuview("log", "39900", "--demo")
+    tails = gpuview("log", "39900", "--demo").stdout
+    assert tails.count("==> 39900_") == 24 and "2.50 GiB.\n==> 39900_13 failed <==\n" in tails
+    several = gpuview("log", "39900", "--demo", "-f")
     assert several.returncode == 2 and "such as 39900_0" in several.stderr

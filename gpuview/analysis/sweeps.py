@@ -1,6 +1,6 @@
 """Finds my sweeps, what differs between their runs, and which run is the best."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
@@ -103,8 +103,8 @@ def value_at(curve: Curve, step: float) -> float | None:
     return None if not last or None in last else median(value or 0 for value in last)
 
 
-def _ranked(runs: Sequence[JobRow], metric: str | None) -> tuple[float | None, list[int]]:
-    """Returns the step that all ranked runs have reached, and their indices, the best first."""
+def _ranked(runs: Sequence[JobRow], metric: str | None) -> tuple[float | None, dict[int, int]]:
+    """Returns the step that all ranked runs have reached, and their places by their indices."""
     curves = {
         at: curve
         for at, run in enumerate(runs)
@@ -113,7 +113,7 @@ def _ranked(runs: Sequence[JobRow], metric: str | None) -> tuple[float | None, l
         and not any(finding.kind in _OUT_OF_THE_RACE for finding in run.findings)
     }
     if len({curve.unit for curve in curves.values()}) != 1:
-        return None, []
+        return None, {}
     usual = median(curve.steps[-1] for curve in curves.values())
     curves = {at: each for at, each in curves.items() if each.steps[-1] >= LEAST_SHARE * usual}
     step = min((curve.steps[-1] for curve in curves.values()), default=0)
@@ -121,7 +121,9 @@ def _ranked(runs: Sequence[JobRow], metric: str | None) -> tuple[float | None, l
     values = {
         at: sign * x for at, each in curves.items() if (x := value_at(each, step)) is not None
     }
-    return step, sorted(values, key=values.__getitem__) if len(set(values.values())) > 1 else []
+    in_order = sorted(values.values())
+    places = {at: bisect_left(in_order, value) + 1 for at, value in values.items()}
+    return step, places if len(set(in_order)) > 1 else {}
 
 
 def as_sweep(runs: Sequence[JobRow], chosen: str | None) -> list[JobRow]:
@@ -129,8 +131,7 @@ def as_sweep(runs: Sequence[JobRow], chosen: str | None) -> list[JobRow]:
     if len(runs) == 1:
         return list(runs)
     metric = ranking_metric(runs, chosen)
-    step, order = _ranked(runs, metric)
-    places = {at: place for place, at in enumerate(order, 1)}
+    step, places = _ranked(runs, metric)
     return [
         run._replace(sweep=SweepPlace(runs[0].job.key, differs, metric, step, places.get(at)))
         for at, (run, differs) in enumerate(zip(runs, _differences(runs), strict=True))

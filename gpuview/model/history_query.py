@@ -5,6 +5,8 @@ from typing import NamedTuple
 from gpuview.model.job import Span
 from gpuview.model.units import WEEK
 
+ACCOUNTING_LAG_S = 15  # it takes Slurm some seconds to record a submission or an end
+
 
 class HistoryQuery(NamedTuple):
     """Selects runs from accounting. With no users, jobs or accounts, it selects everybody's."""
@@ -17,6 +19,7 @@ class HistoryQuery(NamedTuple):
     part_by_part: bool = False  # each answer has only the runs that are new, and the last has none
     with_steps: bool = False  # also for everybody's runs, where that is costly
     length_s: float = WEEK
+    revision: tuple[float, ...] = ()  # another one has the same runs read again
 
     @property
     def only_window(self) -> "HistoryQuery":

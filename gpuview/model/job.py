@@ -433,6 +433,7 @@ class ScriptQuery(NamedTuple):
     raw_id: str
     workdir: str | None = None
     is_mine: bool = False
+    is_new: bool = False  # accounting may lack its submit line, so it is read again later
 
 
 class JobScript(NamedTuple):

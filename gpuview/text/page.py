@@ -1,5 +1,6 @@
 """Pieces of a page: headings and labelled facts."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -66,5 +67,7 @@ def shell_lines(command: str, width: int) -> list[Cell]:
     """Wraps a command with backslashes, so that its lines can be pasted as one."""
     if len(command) <= width:
         return [cell(command, "accent")]
-    lines = textwrap.wrap(command, max(1, width - 2), break_on_hyphens=False)
+    glued = re.sub(r"'[^']*'", lambda quoted: quoted[0].replace(" ", "\0"), command)
+    wrapped = textwrap.wrap(glued, max(1, width - 2), break_on_hyphens=False)
+    lines = [line.replace("\0", " ") for line in wrapped]
     return [cell(f"{line} \\", "accent") for line in lines[:-1]] + [cell(lines[-1], "accent")]

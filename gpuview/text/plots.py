@@ -11,6 +11,7 @@ from gpuview.text.time_axis import labelled_axis, time_axis
 
 SCALE_WIDTH = 7
 LOGARITHMIC_FROM = 30  # the ratio of the highest value to the lowest
+LEAST_SPAN = 0.1  # of the highest value, so that a steady figure with some noise looks steady
 TICK_SPACING = 12
 RESTART = "┊"
 BLANK = 0x2800
@@ -42,9 +43,9 @@ def plot(
     values = [y for y in _scale_values(lines) if y > 0 or not is_logarithmic] or [1]
     scaled: Callable[[float], float] = math.log10 if is_logarithmic else float
     low, high = scaled(min(values)), scaled(max(values))
-    low, high = (
-        (low, high) if high > low else (low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10)
-    )
+    margin = max(0, LEAST_SPAN * (abs(high) or 1) - (high - low)) / 2
+    low -= margin
+    high += margin
     first = min(min(line.xs) for line in lines)
     last = max(first + 1e-6, *(max(line.xs) for line in lines))
     columns = max(2, width - SCALE_WIDTH - 1)

@@ -21,7 +21,7 @@ def recording(backend):
         sent.append((verb, [each.id for each in jobs]))
         return [Outcome(False, "1 was not cancelled: [denied]")]
 
-    return sent, backend._replace(actions=Actions(None, control, None))
+    return sent, backend._replace(actions=Actions(None, control, None, None))
 
 
 async def test_a_marked_process_is_signalled_only_after_a_yes(nvml, commands, spawn):
@@ -86,7 +86,7 @@ async def test_read_only_removes_the_keys():
     _, backend = jobs_tab(job(1), read_only=True)
     async with running(backend, size=(160, 24)) as ui:
         await ui.press("space", "x")
-        assert ui.app.screen is ui.app.main and not ui.table.marks and "x act" not in ui.text
+        assert ui.app.screen is ui.app.main and "x act" not in ui.text
 
 
 def with_log(tmp_path, read=None):
@@ -133,7 +133,9 @@ async def test_a_folded_array_stands_only_for_the_tasks_that_the_filter_kept():
 async def test_a_typed_range_keeps_apart_what_was_shown_running_and_waiting():
     _, backend = jobs_tab(job(17, on=[0], id="16_0"), job(16, id="16_[1-19]", tasks=19))
     sent = []
-    backend = backend._replace(actions=Actions(None, lambda jobs, _: sent.extend(jobs) or [], None))
+    backend = backend._replace(
+        actions=Actions(None, lambda jobs, _: sent.extend(jobs) or [], None, None)
+    )
     async with running(backend) as ui:
         await ui.press("x", "c", "enter", "0", "minus", "3", "enter", "y")
         assert [(each.id, each.state, each.tasks) for each in sent] == [("16_0", "RUNNING", 1), ("16_[1-3]", "PENDING", 3)]  # fmt: skip

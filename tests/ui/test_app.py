@@ -298,7 +298,9 @@ async def test_the_footer_shows_whole_keys_and_always_help_and_quit(width):
         assert all(
             key.region.x >= 0 and key.region.right <= width for key in ui.app.query("FooterKey")
         )
-        assert ("/ filter" in ui.lines[-1]) == (width >= 60)
+        assert ("/ filter" in ui.lines[-1]) == (width >= 80) and (
+            "v view" in ui.lines[-1] or width < 60
+        )
 
 
 async def test_dragging_the_scrollbar_keeps_the_cursor_in_view():

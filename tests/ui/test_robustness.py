@@ -187,7 +187,7 @@ async def test_keys_before_a_tab_is_laid_out_never_meet_the_rows_of_its_last_vie
         pane = ui.app.main.pane
         await ui.press("v", "2")
         assert pane.table.rows and not pane.size
-        pane.action_next_view()
+        pane.action_next_view(1)
         assert pane.row is None and not pane.check_action("filter_job", ())
         await ui.press("1")
         assert pane.view.name == "timeline" and pane.check_action("filter_job", ())

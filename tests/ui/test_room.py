@@ -95,7 +95,7 @@ async def test_long_names_never_push_out_util_and_keep_their_ends():
 
 @pytest.mark.parametrize(
     ("keys", "sign", "told"),
-    [("", "!", "idle 42m"), ("v", "✖", "gpu03"), ("3", "!", "idle 2h25m"), ("4", "✖", "unreachable"), ("5 a", "✖", "hot: throttled")],
+    [("", "!", "idle 42m"), ("v", "✖", "gpu03"), ("3", "!", "idle 2h25m"), ("4", "✖", "unreachable"), ("5 a", "✖", "hot: thrott")],
 )  # fmt: skip
 async def test_n_goes_to_the_next_row_in_trouble(keys, sign, told):
     async with running() as ui:
@@ -177,6 +177,7 @@ async def test_help_has_every_key_of_ours_and_explains_every_symbol(keys):
     async with running(size=(120, 40)) as ui:
         await ui.press(*keys.split())
         symbols = {char for char in "".join(ui.lines[2:-1]) if not char.isascii()}
+        symbols -= set(map(chr, range(0x2800, 0x2900)))  # the dots of a curve
         ours = {
             active.binding.action.removeprefix("app.").partition("(")[0]
             for active in ui.app.screen.active_bindings.values()

@@ -14,7 +14,7 @@ from gpuview.ui.widgets.canvas import Canvas
 
 # The most important first. When room is short, keys are dropped from the end.
 KEY_RANK = (
-    "q", "?", "esc", "⏎", "v", "R", "l", "x", "←", "/", "i", "W", "M", "D", "w", "c",
+    "q", "?", "esc", "⏎", "v", "R", "l", "x", "←", "/", "D", "c", "i", "W", "M", "w",
     "t", "!", "r", "a", "m", "n", "u", "g", "s", "e",
 )  # fmt: skip
 UNLISTED_RANK = 2

@@ -16,6 +16,7 @@ from gpuview.model import roles
 from gpuview.model.curves import Detail
 from gpuview.model.gpu import XIDS_KEPT_S
 from gpuview.model.history import RunReadingsQuery
+from gpuview.model.history_query import ACCOUNTING_LAG_S
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, Job, JobRow, JobScript, ScriptQuery
 from gpuview.model.process import ProcessQuery
@@ -161,7 +162,8 @@ def _advice_requests(row: JobRow, state: ClusterState) -> Iterator[Request]:
 
 
 def _script_query(job: Job, state: ClusterState) -> ScriptQuery:
-    return ScriptQuery(job.raw_id, job.workdir, job.user == state.me)
+    is_new = state.now - (job.submit or 0) < ACCOUNTING_LAG_S
+    return ScriptQuery(job.raw_id, job.workdir, job.user == state.me, is_new)
 
 
 def script_request(job: Job, state: ClusterState) -> Request:

@@ -11,7 +11,13 @@ from gpuview.tables import column_types
 from gpuview.text.cells import Cell, cell, join
 from gpuview.views.findings import count_badge
 
-_WORDS = {"hung": "hung", "idle": "idle", "unused-gpus": "idle", "starved": "starved"}
+_WORDS = {
+    "diverged": "diverged",
+    "hung": "hung",
+    "idle": "idle",
+    "unused-gpus": "idle",
+    "starved": "starved",
+}
 
 
 def state_tone(state: str) -> str:

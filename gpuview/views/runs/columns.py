@@ -1,13 +1,14 @@
 """A row of `mine`: one of my jobs, with its progress, its main metrics and its verdict."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
 from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.model.curves import SPEED, Curve, named
 from gpuview.model.job import JobRow
-from gpuview.model.units import format_duration, format_figure, format_time
+from gpuview.model.units import DAY, format_duration, format_figure, format_time
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.text.cells import UNKNOWN, Cell, cell, fit, join, whole_items, width_of
@@ -49,51 +50,46 @@ def trend(curve: Curve, width: int) -> str:
 
 
 def _metric(row: JobRow, width: int) -> Cell:
+    """Draws the main curve with its name, or the name's last word, or without, as room allows."""
     if not (curve := main_curve(row)):
         return UNKNOWN
-    line = cell(trend(curve, SPARK_WIDTH), "util") + cell(
-        figure(curve.latest).rjust(FIGURE_WIDTH + 1)
-    )
-    name = cell(f" {curve.name}", "dim")
-    return line + name if width_of(line + name) <= max(width, 1) else line
+    course = cell(trend(curve, SPARK_WIDTH) + " ", "util")
+    names = curve.name, re.split("[_/]", curve.name)[-1], ""
+    forms = (course + _named_figure(curve, name) for name in names)
+    return next((each for each in forms if width_of(each) <= width), _named_figure(curve, ""))
+
+
+def _named_figure(curve: Curve, name: str) -> Cell:
+    return join([cell(figure(curve.latest).rjust(FIGURE_WIDTH)), cell(name, "dim")], " ")
 
 
 def _validation(row: JobRow, _width: int) -> Cell:
-    curve = _validation_curve(row)
-    return (
-        cell(figure(curve.latest).rjust(FIGURE_WIDTH)) + cell(f" {curve.name}", "dim")
-        if curve
-        else UNKNOWN
-    )
+    return _named_figure(curve, curve.name) if (curve := _validation_curve(row)) else UNKNOWN
 
 
 def _differs(row: JobRow, width: int) -> Cell:
     pairs = row.sweep.differs if row.sweep else ()
     items = [cell("" if name.startswith("$") else f"{name}=", "dim") + cell(x) for name, x in pairs]
-    return whole_items(items, width, " ") or fit(items[0], width) if items else UNKNOWN
+    return whole_items(items, width, " ") or fit(items[0], width) if items else ()
 
 
 def _left(row: JobRow, _width: int) -> Cell:
-    if row.job.state == "PENDING":
-        return (
-            cell(f"~{format_time(row.job.start or 0)[-5:]}", "dim")
-            if _starts_soon(row)
-            else UNKNOWN
-        )
+    """Draws the time left, or the expected start, or that the job has ended."""
+    job = row.job
+    if job.state == "PENDING":
+        is_today = job.start and job.submit and job.start - job.submit < DAY
+        return cell(f"~{format_time(job.start or 0)[-5:]}" if is_today else "waits", "dim")
+    if job.has_ended:
+        return cell("ended", "dim")
     seconds = seconds_to_finish(row)
     return UNKNOWN if seconds is None else cell(format_duration(seconds))
-
-
-def _starts_soon(row: JobRow) -> bool:
-    job = row.job
-    return bool(job.start and job.submit and job.start - job.submit < 24 * 3600)
 
 
 def _verdict(row: JobRow, _width: int) -> Cell:
     findings = [each for each in findings_of(row) if each.kind not in ("oversized", "cancelled")]
     is_best = row.sweep and row.sweep.place == 1
     shown = [badge(each) for each in findings[:1] if each.severity != "info" or not is_best]
-    return join([cell("best" if is_best else "", "good bold"), *shown], " ") or UNKNOWN
+    return join([cell("best" if is_best else "", "good bold"), *shown], " ")
 
 
 def _latest(curve_of: Callable[[JobRow], Curve | None]) -> Callable[[JobRow], float | None]:
@@ -113,7 +109,7 @@ _SHOWN = (
         type=column_types.SETTINGS,
         priority=ALWAYS,
         draw=_differs,
-        min_width=9,
+        min_width=20,
     ),
     replace(columns.STATE, priority=1),
     replace(_OF_WHY["progress_pct"], priority=ALWAYS),
@@ -127,7 +123,7 @@ _SHOWN = (
         priority=ALWAYS,
         aliases=("metric",),
         draw=_metric,
-        min_width=SPARK_WIDTH + FIGURE_WIDTH + 1,
+        min_width=SPARK_WIDTH + 1 + FIGURE_WIDTH + len(" loss"),
         exported=False,
     ),
     Column[JobRow](

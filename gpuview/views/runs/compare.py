@@ -1,5 +1,6 @@
 """`gpuview compare`: only what differs between some runs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,11 @@ MOST_COMPARED = 8
 MOST_SCRIPT_LINES = 12
 MOST_METRICS = 8
 NARROWEST_VALUE = 8
+# Such a directive is told as what the job was given.
+_A_RESOURCE = re.compile(
+    r"#SBATCH +(-[JpAqtc]|--(job-name|partition|account|qos|time|mem|gres|gpus|cpus-per-task)[= ])"
+    r"(?!.* -)"
+)
 
 
 class Difference(NamedTuple):
@@ -97,7 +103,7 @@ def _in_scripts(runs: Sequence[JobRow], state: ClusterState) -> Iterator[Differe
         yield from [Difference("script", paths)] if len(set(paths)) > 1 and all(paths) else ()
         return
     shared = set(texts[0]).intersection(*texts)
-    own = [[line for line in text if line not in shared] for text in texts]
+    own = [[x for x in text if x not in shared and not _A_RESOURCE.match(x)] for text in texts]
     for at in range(min(MOST_SCRIPT_LINES, max(map(len, own)))):
         yield Difference("script", tuple(lines[at] if at < len(lines) else None for lines in own))
 
@@ -132,9 +138,10 @@ def comparison_lines(rows: Sequence[Difference], context: RenderContext) -> list
     table += ([cell(x.field, "dim"), *(cell(v) if v else UNKNOWN for v in x.values)] for x in rows)
     label_width = min(width // 4, max(width_of(row[0]) for row in table))
     widest = max(width_of(each) for row in table for each in row[1:])
-    value_width = max(NARROWEST_VALUE, min(widest, (width - label_width) // len(runs) - 2))
+    value_width = max(NARROWEST_VALUE, min(widest, (width - label_width - 2) // len(runs) - 2))
     widths = [label_width, *[value_width] * len(runs)]
-    return [fit(line, width) for row in table for line in in_rows(row, widths)]
+    lines = (line for row in table for line in in_rows(row, widths))
+    return [fit(line, width) if width_of(line) > width else line for line in lines]
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:

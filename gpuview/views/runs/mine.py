@@ -1,6 +1,6 @@
 """`mine`: my jobs that wait, run or have lately ended, with their results and verdicts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +9,11 @@ from gpuview.analysis.sweeps import as_sweep, sweeps_among
 from gpuview.analysis.verdicts.evidence import Part
 from gpuview.model import roles
 from gpuview.model.finding import worst_trouble
-from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import JobRow, id_order
+from gpuview.model.history_query import ACCOUNTING_LAG_S, HistoryQuery
+from gpuview.model.job import FAILED_STATES, JobRow, id_order
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.source import Request
-from gpuview.model.units import DAY, format_duration, format_figure
+from gpuview.model.units import DAY, MINUTE, format_duration
 from gpuview.text.cells import Cell, cell, join, whole_items, wrap
 from gpuview.views.findings import verdict
 from gpuview.views.jobs.array_page import latest_records
@@ -49,20 +49,56 @@ class _Remembered:
         return self._result
 
 
+_remembered_queued = _Remembered()
+
+
 def whose(state: ClusterState, scope: Scope) -> tuple[str, ...]:
     return scope.history.users if scope.filter.wanted("user") else (state.me,)
 
 
-def _history(state: ClusterState, scope: Scope) -> HistoryQuery:
-    return HistoryQuery(users=whose(state, scope) or (state.me,), length_s=DAY)
+def _histories(scheduler: str, state: ClusterState, scope: Scope) -> list[HistoryQuery]:
+    """Returns the queries for the users' runs, the one with the newest runs first.
 
-
-def _judged_rows(scheduler: str, state: ClusterState, history: HistoryQuery) -> list[JobRow]:
-    """Returns each of the users' jobs once, as the join has judged it."""
+    The last day is read once. What came after is read again when a job is submitted or ends.
+    """
+    day = HistoryQuery(users=whose(state, scope) or (state.me,), length_s=DAY)
+    answers = state.snapshots.answering([roles.HISTORY.request(day, scheduler=scheduler)])
+    read_at = min((each.taken_at or state.now for each in answers.values()), default=state.now)
+    if not scope.is_live or state.now - read_at < ACCOUNTING_LAG_S:
+        return [day]
     queues = (queue for name, queue in state.schedule.queues() if name == scheduler)
-    runs = [row for row in state.runs.get(history, ()) if row.job.scheduler == scheduler]
-    queued = (row for row in state.jobs.rows.get(scheduler, ()) if row.job.user in history.users)
-    left = (job for queue in queues for job in queue.ended if job.user in history.users)
+    jobs = [job for queue in queues for job in queue.ended if job.user in day.users]
+    jobs += (row.job for row in _queued(scheduler, state, day.users))
+    since, recorded_to = read_at - ACCOUNTING_LAG_S, state.now - ACCOUNTING_LAG_S
+
+    def latest(times: Iterable[float | None]) -> float:
+        return max((time for time in times if time and since < time <= recorded_to), default=0)
+
+    submitted = latest(job.submit for job in jobs)
+    ended = latest(job.end for job in jobs if job.has_ended) // MINUTE
+    return [day._replace(start=since, revision=(submitted, ended)), day]
+
+
+def _queued(scheduler: str, state: ClusterState, users: Sequence[str]) -> list[JobRow]:
+    rows = state.jobs.rows.get(scheduler, ())
+    found: list[JobRow] = _remembered_queued(
+        (rows, *users), lambda: [row for row in rows if row.job.user in users]
+    )
+    return found
+
+
+def _judged_rows(
+    scheduler: str, state: ClusterState, histories: Sequence[HistoryQuery]
+) -> list[JobRow]:
+    """Returns each of the users' jobs once, as the join has judged it."""
+    users = histories[0].users
+    queues = (queue for name, queue in state.schedule.queues() if name == scheduler)
+    by_run: dict[Hashable, JobRow] = {}
+    for row in (row for history in histories for row in state.runs.get(history, ())):
+        by_run.setdefault(row.job.run_key, row)
+    runs = [row for row in by_run.values() if row.job.scheduler == scheduler]
+    queued = _queued(scheduler, state, users)
+    left = (job for queue in queues for job in queue.ended if job.user in users)
     judged = {row.job.run_key: row for row in runs if row.job.has_ended}
     found = []
     for row in latest_records(queued, left, runs, state):
@@ -96,20 +132,26 @@ def mine_view(scheduler: str) -> View[JobRow]:
     remembered_rows, remembered_requests = _Remembered(), _Remembered()
 
     def rows(state: ClusterState, scope: Scope) -> list[JobRow]:
-        history = _history(state, scope)
+        histories = _histories(scheduler, state, scope)
 
         def work_out() -> list[JobRow]:
-            groups = sweeps_among(_judged_rows(scheduler, state, history))
+            groups = sweeps_among(_judged_rows(scheduler, state, histories))
             sweeps = (_in_order(as_sweep(group, scope.metric)) for group in groups)
             found = [row for sweep in sorted(sweeps, key=_newest_first) for row in sweep]
             return [row._replace(metric=scope.metric) for row in found] if scope.metric else found
 
-        inputs = state.jobs, state.runs.get(history), *state.collected.of_ended_runs[2:], scope
+        inputs = (
+            state.jobs,
+            *map(state.runs.get, histories),
+            *state.collected.of_ended_runs[2:],
+            scope,
+        )
         found: list[JobRow] = remembered_rows(inputs, work_out)
         return found
 
     def needs(state: ClusterState, scope: Scope) -> Needs:
-        history, shown = _history(state, scope), rows(state, scope)
+        *later, history = _histories(scheduler, state, scope)
+        shown = rows(state, scope)
         evidence: list[Request] = remembered_requests(
             (
                 shown,
@@ -126,7 +168,9 @@ def mine_view(scheduler: str) -> View[JobRow]:
         free = FREE_VIEW.needs(state, _unfiltered(scope)).requests
         # My own jobs show first, since everybody's take much longer on a large cluster.
         has_mine = any(x.status != "loading" for x in state.snapshots.answering([queue]).values())
-        return Needs(required=[queue], optional=[past], unlisted=[*evidence, *free * has_mine])
+        since = (roles.HISTORY.request(each, scheduler=scheduler) for each in later)
+        unlisted = [*since, *evidence, *free * has_mine]
+        return Needs(required=[queue], optional=[past], unlisted=unlisted)
 
     return View(
         name="mine",
@@ -142,7 +186,7 @@ def mine_view(scheduler: str) -> View[JobRow]:
         page=replace(JOB_PAGE, follow=None),
         is_wide=True,
         empty=f"{_NO_JOBS} 1 shows where GPUs are free, and v the whole queue.",
-        summary=lambda rows, _: states_in_words(rows),
+        summary=_summary,
         above=_free_for_me,
         preview=_preview,
         preview_height=2,
@@ -154,6 +198,14 @@ def mine_view(scheduler: str) -> View[JobRow]:
 
 
 _NO_JOBS = "No job of yours waits, runs, or has ended in the last 24 hours."
+
+
+def _summary(rows: Sequence[JobRow], _context: RenderContext) -> Cell:
+    """Counts the jobs by state, but all that have ended without a failure as one."""
+    over = [row for row in rows if row.job.has_ended and row.job.state not in FAILED_STATES]
+    ended = {row.job.key for row in over}
+    others = states_in_words([row for row in rows if row.job.key not in ended])
+    return join([others, cell(f"{len(over):,} ended" if over else "", "dim")])
 
 
 def _unfiltered(scope: Scope) -> Scope:
@@ -170,7 +222,7 @@ def _free_for_me(_rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     )
     known = [each for each in totals if each.available is not None]
     offers = [
-        cell(f"{each.available} {each.type}", "good")
+        cell(f"{each.available} {each.type}".replace("unknown", "of no type"), "good")
         + cell(
             f" for {format_duration(each.available_for_s)}"
             if _is_bounded(each.available_for_s)
@@ -196,7 +248,7 @@ def _preview(row: JobRow, context: RenderContext) -> list[Cell]:
     if not row.sweep:
         return [first]
     _, _, metric, step, place = row.sweep
-    ranked = f"#{place} by {metric} at step {format_figure(step or 0)}" if place else ""
+    ranked = f"#{place} by {metric} at step {step or 0:,.10g}" if place else ""
     keys = cell("⏎", "accent") + cell(" the sweep's curves", "dim")
     choose = cell("c", "accent") + cell(" another metric", "dim")
     return [first, whole_items([cell(ranked), keys, choose], context.width)]
