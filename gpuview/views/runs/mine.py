@@ -32,6 +32,10 @@ SHOWN_BY_ID = 12  # a larger sweep is put in the order of its results
 _PARTS: tuple[Part, ...] = "logs", "curves", "gpus"
 
 
+def _is_same(one: object, other: object) -> bool:
+    return one is other or (isinstance(one, frozenset | str) and one == other)
+
+
 class _Remembered:
     """Keeps a result for as long as its inputs are the same objects.
 
@@ -43,7 +47,7 @@ class _Remembered:
         self._result: Any = None
 
     def __call__(self, inputs: Sequence[object], work_out: Callable[[], Any]) -> Any:
-        if list(map(id, inputs)) != list(map(id, self._inputs)):
+        if len(inputs) != len(self._inputs) or not all(map(_is_same, inputs, self._inputs)):
             self._result = work_out()
             self._inputs = inputs
         return self._result
@@ -157,7 +161,7 @@ def mine_view(scheduler: str) -> View[JobRow]:
                 shown,
                 state.collected.running_logs,
                 state.my_logs.paths_from_queue,
-                state.gpu_pids or None,
+                state.gpu_pids,
             ),
             lambda: requests_for_many(
                 [row.job for row in shown], state, _PARTS, MOST_LOGS, wholes=0
