@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 SPEED = "steps_per_s"
+FEW_POINTS = 10
 
 Origin = Literal["log", "tensorboard", "wandb", "csv"]
 # How much is read: samples for a table's row, more for a job's page, or every line.
@@ -16,12 +17,14 @@ _TRAINING_LOSS = re.compile(
     r"((train(ing)?|lm|total|avg|average|mean|batch|running)[_/])*loss([_/](train|total|step))?",
     re.I,
 )
-_VALIDATION = re.compile(r"(^|[_/])(val|valid|validation|eval|test|dev)([_/]|$)", re.I)
+_VALIDATION = re.compile(r"(^|[_/])(val|valid?|validation|eval|test|dev)([_/]|$)", re.I)
 _HIGHER_IS_BETTER = re.compile(
     r"acc|f1|auc|rew|return|score|bleu|rouge|(^|_|/)m?ap|iou|dice|psnr|ssim|r2|recall|precision|top"
     r"|success|per_s",
     re.I,
 )
+_REWARD = re.compile(r"(.*/)?((ep\w*|mean|avg|average|total)_)*(rew(ard)?|return)(_mean)?", re.I)
+_ENERGY = re.compile(r"energy|eng$|potential", re.I)
 _NO_RESULT = re.compile(
     r"(^|[_/])(lr|learning_rate|norm|time|runtime|mem\w*|scale|per_s\w*)$", re.I
 )
@@ -83,13 +86,21 @@ class Curve(NamedTuple):
 
 
 def most_telling_first(curves: Sequence[Curve]) -> list[Curve]:
-    """Returns the curves with the training loss first, then other results, and the speed last."""
+    """Returns the curves with a reward or the training loss first, and then other results."""
+    longest = max((len(curve.steps) for curve in curves), default=0)
+    is_any_counted = any(curve.unit != "report" for curve in curves)
 
     def rank(curve: Curve) -> tuple[bool, ...]:
-        is_constant = len(set(curve.values)) == 1
-        is_aside = bool(_NO_RESULT.search(curve.name))
-        is_loss = "loss" in curve.name.lower()
-        return is_aside, not curve.is_training_loss, not curve.is_a_result, is_constant, not is_loss
+        return (
+            bool(_NO_RESULT.search(curve.name)),
+            not _REWARD.fullmatch(curve.name) or (curve.unit == "report" and is_any_counted),
+            not curve.is_training_loss,
+            not curve.is_a_result,
+            len(set(curve.values)) == 1,
+            "loss" not in curve.name.lower(),
+            len(curve.steps) < min(longest, FEW_POINTS),
+            not _ENERGY.search(curve.name),
+        )
 
     return sorted(curves, key=rank)
 

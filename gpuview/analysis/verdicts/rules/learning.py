@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -12,13 +13,13 @@ from gpuview.model.finding import Finding
 from gpuview.model.units import MINUTE, format_figure
 
 WINDOW_SHARE = 0.1  # of the points, at each end
-LEAST_WINDOW = 4
+LEAST_WINDOW = 5
 # A loss has diverged once all of its latest values are so many times its level at the start: after
 # it had fallen, or without ever having fallen, as it may in a warm-up.
 RISE_AFTER_A_FALL = 2
 RISE = 20
 FALLEN_SHARE = 0.8
-RECOVERING_SHARE = 0.7  # of the window before
+RECOVERING_SHARE = 0.8  # of its level just after the rise; a new stage of training begins so
 PLATEAU_POINTS = 15
 PLATEAU_GAIN = 0.005  # over the last two thirds of the run
 PLATEAU_NOISE = 0.05
@@ -30,7 +31,7 @@ SLOWED_FOR_S = 2 * MINUTE
 _ADVERSARIAL_OR_REINFORCED = re.compile(
     r"(^|[_/])([dg]|disc\w*|gen|generator|adv\w*|gan|critic|actor|policy|q|td|vf)[_/]?loss"
     r"|loss[_/]?([dg]|disc\w*|gen|adv\w*|q|pi|v)($|[_/])|^err[dg]$|value_loss"
-    r"|rew(ard)?s?($|[_/])|(^|[_/])returns?($|[_/])|epsilon|episod|entropy(?<!cross_entropy)",
+    r"|rew(ard)?s?($|[_/])|(^|[_/])returns?($|[_/])|epsilon|episod|^((avg|average|mean)_)?score$|(^|_)q($|_)|entropy(?<!cross_entropy)",
     re.IGNORECASE,
 )
 
@@ -71,23 +72,23 @@ def _learning(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
 def findings_in_curves(curves: Sequence[Curve]) -> list[Finding]:
     """Returns what the training loss shows, unless it is NaN, which has a finding of its own."""
     loss = _loss_of(curves)
-    return (
-        list(filter(None, [_diverged(loss) or _plateau(loss)]))
-        if loss and loss.curve.latest
-        else []
-    )
+    found = (_diverged(loss) or _plateau(loss)) if loss and loss.curve.latest else None
+    return [found] if found else []
 
 
 def _diverged(loss: _Loss) -> Finding | None:
     values, window = loss.values, loss.window
-    start = max(values[0], median(values[:LEAST_WINDOW]))
+    first_level = median(values[:LEAST_WINDOW])
+    start = max(values[0], first_level)
     levels = [median(values[at : at + window]) for at in range(len(values) - window + 1)]
-    has_fallen = min(levels) <= FALLEN_SHARE * median(values[:LEAST_WINDOW])
-    first_half = sorted(values[: len(values) // 2])
-    usual_peak = first_half[len(first_half) * 3 // 4]
-    threshold = max(usual_peak, (RISE_AFTER_A_FALL if has_fallen else RISE) * start)
-    has_stayed_up = min(values[-window:]) > min(threshold, RISE * start)
-    if not has_stayed_up or levels[-1] < RECOVERING_SHARE * levels[-1 - window]:
+    limit = RISE * start
+    if min(levels) <= FALLEN_SHARE * first_level:
+        noise = max(values[: len(values) // 2])
+        limit = min(limit, max(noise, RISE_AFTER_A_FALL * start))
+    risen = list(takewhile(lambda value: value > limit, reversed(values)))[::-1]
+    if len(risen) < window:
+        return None
+    if median(risen[-LEAST_WINDOW:]) < RECOVERING_SHARE * median(risen[:LEAST_WINDOW]):
         return None
     lowest = values.index(min(values))
     said = f"{format_figure(values[lowest])} at {loss.at(lowest)}"
@@ -120,14 +121,16 @@ def _slowed(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
         return
     first = max(speed.restarts, default=0)  # a new run may be on other GPUs
     values = [value or 0 for value in speed.values[first:]]
-    window = max(SLOWED_POINTS, round(WINDOW_SHARE * len(values)))
-    if len(values) < 3 * window:
+    if len(values) < 3 * SLOWED_POINTS:
         return
-    usual, now = median(values[: len(values) // 2]), median(values[-window:])
-    is_long = not speed.times or speed.times[-1] - speed.times[-window] >= SLOWED_FOR_S
-    if is_long and 0 < max(values[-window:]) < SLOWED_SHARE * usual:
+    usual = median(values[: len(values) // 2])
+    slow = list(takewhile(lambda value: 0 < value < SLOWED_SHARE * usual, reversed(values)))
+    if len(slow) < SLOWED_POINTS:
+        return
+    now = median(slow)
+    if (speed.steps[-1] - speed.steps[-len(slow)]) / now >= SLOWED_FOR_S:
         said = f"it makes {format_figure(now)} steps a second, and made {format_figure(usual)}"
-        message = f"It has become {usual / (now or usual):.1f} times slower."
+        message = f"It has become {usual / now:.1f} times slower."
         yield Finding("slowed", "warn", "slowed", message, evidence=(said,))
 
 
