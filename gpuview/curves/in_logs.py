@@ -94,8 +94,12 @@ class LogCurves:
             number = earlier[-1].number if earlier else 0
             room = series.buckets - len(earlier) // POINTS_A_BUCKET
             kept = telling_indices(values, max(LEAST_BUCKETS, room, int(share * series.buckets)))
+            fields = (group.layout.fields.get(name) for group in by_name[name])
+            is_fractional = not all(field and field.is_whole_number for field in fields)
             samples = (
-                block.sample(places[at], values[at], number + round((at + 1) * weight))
+                block.sample(
+                    places[at], values[at], number + round((at + 1) * weight), is_fractional
+                )
                 for at in kept
                 if name != SPEED or places[at] not in block.nested
             )
@@ -111,7 +115,7 @@ class LogCurves:
                     continue
                 value = group.value(name, 0)
                 if value is not None and (has_counter or field.is_assigned):
-                    self._settings[name] = block.sample(group.places[0], value, 1)
+                    self._settings[name] = block.sample(group.places[0], value)
 
     def curves(self, written_at: float) -> list[Curve]:
         """Returns a curve for each number that has been reported again and again."""
@@ -152,7 +156,7 @@ def _is_metric(name: str, samples: Sequence[Sample]) -> bool:
     """Returns whether the samples are of a figure of the run, and not of a setting or a count."""
     kind = _kind(name)
     varies = any(sample.value != samples[0].value for sample in samples)
-    has_fractions = any(sample.value % 1 for sample in samples)
+    has_fractions = any(sample.is_fractional for sample in samples)
     if _is_secret(name):
         return False
     if samples[-1].beside != "nothing" or samples[len(samples) // 2].beside != "nothing":
@@ -230,10 +234,10 @@ class _Block:
         self._epochs = _Lookup(each for each in groups if EPOCH in each.layout.fields)
         self._times = _Lookup(each for each in groups if TIME in each.layout.fields)
 
-    def sample(self, at: int, value: float, number: int) -> Sample:
+    def sample(self, at: int, value: float, number: int = 1, is_fractional: bool = True) -> Sample:
         if at not in self._counters:
             self._counters[at] = self.counters_at(at)
-        return self._counters[at]._replace(value=value, number=number)
+        return self._counters[at]._replace(value=value, number=number, is_fractional=is_fractional)
 
     def counters_at(self, at: int) -> Sample:
         """Returns the counters on this line, or else on the nearest line above that has them."""

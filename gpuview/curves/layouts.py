@@ -6,7 +6,7 @@ Lines that differ only in their digits have the same layout, so it is worked out
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -26,17 +26,19 @@ MOST_WORDS = 3  # in a name
 LONGEST_NAME = 60
 
 _TOKEN = re.compile(r"[0-9.eE+-]+")
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)(?:\.0)?"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)(?:\.0)?"
 _UNIT = r"(?P<unit>%|m?s|s/it|it/s|[KMGT]i?B|[kKMGx])?"
 _PAIR = bounded(
     r"(?<![\w/@.])(?P<name>[A-Za-z_][\w/@.]*(?:-[A-Za-z]\w*)?)(?: ?\([\w/%]+\))?['\"]?"
-    r"(?P<sign> *[:=|] *| +|\t)['\"\[]? *(?:(?:tensor|Array|np\.float\d\d)\(\[?)?"
+    r"(?P<sign> *[:=|] *| +|\t *)(?:['\"\[] *)?(?:(?:tensor|Array|np\.float\d\d)\(\[?)?"
     rf"(?P<value>{_NUMBER})(?:\]?(?: ?/ *| of )(?P<total>\d+))?{_UNIT}(?!\w|[:/.-]\d|%\||(?<=%)\|)"
 )
 _LEADING_COUNTER = bounded(r"(?:^|[\[|━█ ]|\] ?\[) *(?P<value>\d+) ?/ ?(?P<total>\d+)(?=[\] ,)]|$)")
 _EPOCH_BEFORE_A_COUNTER = bounded(r"(?:\[|: ) *(?P<value>\d+)(?:/\d+)?\]? ?(?=\[ *\d+ ?/ ?\d)")
 _BAR_END = bounded(r"\d<[^\]]*(?:/s|s/\w+)\]")
-_RATE = bounded(r"(?P<value>\d+\.?\d*) ?(?:(?P<period>s/(?:it|step|batch))|(?:it|step|batch)/s)\b")
+_RATE = bounded(
+    r"(?<![\d.])(?P<value>\d+(?:\.\d+)?) ?(?:(?P<period>s/(?:it|step|batch))|(?:it|step|batch)/s)\b"
+)
 _BAR = bounded(r"\d%\||\d% [━╸─]| ━━")
 _WORDS_BEFORE = bounded(r"(?:^|[^\w ]|\d |  ) ?((?:[A-Za-z]+ ){1,9})$")
 _CELL = re.compile(rf"({_NUMBER})(?:/(\d+)|[A-Za-z%]{{1,3}})?:?")
@@ -58,8 +60,9 @@ _QUALIFIERS = re.compile(
     r"(?i)train(ing)?|val(id?|idation)?|test|eval|dev|avg|average|mean|best|total|learning|grad"
 )
 _VALIDATING = bounded(r"(?i)\b(val|valid?|validation|validating|eval|evaluation|test)\b")
-_FILLERS = frozenset(
-    """a after and are at by for from has in info debug warning is of on over took than the to
+_PREFIXES = frozenset(("info", "debug", "warning", "am", "pm"))  # that end a logger's prefix
+_FILLERS = _PREFIXES | frozenset(
+    """a after and are at by for from has in is of on over took than the to
     use used using was with found loaded saved""".split()  # noqa: SIM905
 )
 
@@ -185,6 +188,7 @@ def _pairs(line: str) -> Iterator[tuple[str, re.Match[str]]]:
         end = match.end()
         if name in _FILLERS:
             continue
+        words = list(takewhile(lambda word: word not in _PREFIXES, words[::-1]))[::-1]
         is_whole_phrase = match["sign"].strip() and _FILLERS.isdisjoint(words)
         if not is_whole_phrase or len(words) >= MOST_WORDS:
             words = [word for word in words[-1:] if _QUALIFIERS.fullmatch(word)]

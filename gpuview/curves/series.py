@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     elapsed_s: float | None = None  # by a progress bar
     run: int = 0  # how often the scheduler had stopped the job before
     number: int = 0  # among the samples of its metric, if some were left out
+    is_fractional: bool = True  # it was written with a point or an exponent
     # What its own line has. The counters that it lacks are those of the lines above.
     beside: Literal["bar", "step", "epoch", "nothing"] = "step"
 

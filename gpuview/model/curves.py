@@ -23,7 +23,9 @@ _HIGHER_IS_BETTER = re.compile(
     r"|success|per_s",
     re.I,
 )
-_REWARD = re.compile(r"(.*/)?((ep\w*|mean|avg|average|total)_)*(rew(ard)?|return)(_mean)?", re.I)
+_REWARD = re.compile(
+    r"(.*/)?((ep\w*|mean|avg|average|total)_)*(rew(ard)?|return)(_mean|_sum)?", re.I
+)
 _ENERGY = re.compile(r"energy|eng$|potential", re.I)
 _NO_RESULT = re.compile(
     r"(^|[_/])(lr|learning_rate|norm|time|runtime|mem\w*|scale|per_s\w*)$", re.I
@@ -96,6 +98,7 @@ def most_telling_first(curves: Sequence[Curve]) -> list[Curve]:
             not _REWARD.fullmatch(curve.name) or (curve.unit == "report" and is_any_counted),
             not curve.is_training_loss,
             not curve.is_a_result,
+            curve.unit == "report",
             len(set(curve.values)) == 1,
             "loss" not in curve.name.lower(),
             len(curve.steps) < min(longest, FEW_POINTS),

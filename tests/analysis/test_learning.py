@@ -111,6 +111,12 @@ def test_each_condition_of_slowed_on_both_sides(fine, slowed):
     assert [finding.kind for finding in outcomes(SLOWED, curve(slowed, SPEED))] == ["slowed"]
 
 
+@pytest.mark.parametrize(("first", "expected"), [(4, 1), (5, 0)])
+def test_a_plateau_spans_half_of_a_resumed_runs_steps(first, expected):
+    resumed = curve([2] * 15)._replace(steps=tuple(range(first, first + 15)))
+    assert len(findings_in_curves([resumed])) == expected
+
+
 def test_slowed_says_by_how_much_and_only_within_one_run():
     speed = curve([2] * 30 + [0.5] * 30, SPEED)
     assert outcomes(SLOWED, speed)[0].message == "It has become 4.0 times slower."

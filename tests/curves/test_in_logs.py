@@ -52,6 +52,7 @@ def bar(done, total, label="", rate="2.00it/s", postfix=""):
         ("\b\b\rSTEP/70 [==>....] - ETA: 3s - loss: VALUE", "loss"),
         ("[0/9][STEP/70] Loss_D: VALUE", "loss_d"),
         ("step STEP: validation loss VALUE", "validation_loss"),
+        ("INFO value loss: VALUE, step: STEP", "value_loss"),
         ("step STEP | eval | loss: VALUE", "val_loss"),
         ("Validation:  0%|  | 0/4 [00:00<?, ?it/s]step STEP loss VALUE", "loss"),
     ],
@@ -99,6 +100,10 @@ def test_signs_exponents_and_what_is_not_finite_are_read():
     found = read("".join(f"step {n},000 - loss: {x}\n" for n, x in enumerate(values, 1)))
     assert found["loss"].values == (1e-5, -2.5, 2.5, *[None] * 5)
     assert found["loss"].steps[-1] == 8000
+
+
+def test_a_lone_whole_number_is_a_count_unless_it_is_written_with_a_point():
+    assert list(read("".join(f"files: {n}\nenergy: -{n}.5e+06\n" for n in range(5)))) == ["energy"]
 
 
 def test_a_counter_in_thousands_carries_on():

@@ -100,8 +100,13 @@ def test_a_whole_read_keeps_one_spike_among_many_lines(log):
 
 @pytest.mark.parametrize(
     "make_junk",
-    [lambda: b"a=1 " * 700_000, lambda: random.Random(0).randbytes(50_000), lambda: bytes(50_000)],
-    ids=["a huge line", "binary", "zeros"],
+    [
+        lambda: b"a=1 " * 700_000,
+        lambda: random.Random(0).randbytes(50_000),
+        lambda: bytes(50_000),
+        lambda: b" 5%| " + b"1" * 4000,
+    ],
+    ids=["a huge line", "binary", "zeros", "a bar of digits"],
 )
 def test_the_lines_around_junk_are_read(log, make_junk):
     log.write_bytes(steps(1, 5) + make_junk() + b"\n" + steps(6, 9))

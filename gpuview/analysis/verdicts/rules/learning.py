@@ -106,6 +106,8 @@ def _plateau(loss: _Loss) -> Finding | None:
     if len(loss.values) < PLATEAU_POINTS:
         return None
     since = len(loss.values) // 3
+    if loss.steps[since] > loss.steps[-1] / 2:  # the log has only the end of a resumed run
+        return None
     late = loss.values[since:]
     before, now = median(late[: len(late) // 3]), median(late[-(len(late) // 3) :])
     is_flat = abs(before - now) < PLATEAU_GAIN * before
