@@ -201,7 +201,7 @@ def _through_rounds(samples: Sequence[Sample]) -> _Axis:
 
 def _times(samples: Sequence[Sample], written_at: float) -> tuple[float, ...]:
     """Returns the samples' own times or, for one long bar, its times up to the last write."""
-    if all(times := [sample.time or 0 for sample in samples]):
+    if min(times := [sample.time or 0 for sample in samples]) > 0:
         return tuple(times)
     elapsed = [sample.elapsed_s for sample in samples if sample.elapsed_s is not None]
     is_one_bar = len(elapsed) == len(samples) and elapsed == sorted(elapsed)

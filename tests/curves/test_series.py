@@ -84,6 +84,10 @@ def test_one_long_bar_gives_times_and_a_bar_for_each_epoch_does_not():
     assert not curve([1, 2, 3], elapsed_s=[0, 5, 1]).times
 
 
+def test_a_clock_from_before_1970_gives_no_times():
+    assert not curve([1, 2], time=[-20, -10]).times
+
+
 def test_speed_is_measured_within_each_run():
     speed = speed_of(curve([0, 50, 100, 20, 40, 60], time=[10, 15, 20, 500, 510, 520]))
     assert (speed.steps, speed.values, speed.restarts) == ((100, 40, 60), (10, 2, 2), (1,))
