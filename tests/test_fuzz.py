@@ -16,6 +16,8 @@ from gpuview.analysis.gpus.recorded import with_recorded_usage
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
 from gpuview.analysis.verdicts.judge import judge
 from gpuview.analysis.verdicts.whole_run import recorded_gpus
+from gpuview.curves.in_loggers import WANDB_MARK, CsvCurves, EventCurves, WandbCurves
+from gpuview.curves.in_logs import LogCurves
 from gpuview.model import hostlist, units
 from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
@@ -65,12 +67,14 @@ from gpuview.sources.telemetry.promql import Queries
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.filter import FilterError
 from gpuview.tables.layout import render
-from gpuview.text.cells import plain
+from gpuview.text.cells import plain, width_of
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
+from gpuview.views.curves import Drawing, one_curve
 from gpuview.views.jobs.use import reading_lines
 from gpuview.views.plan.columns import PLAN
 from gpuview.views.plan.typed import typed_plan
 from gpuview.views.queries import history_query
+from gpuview.views.runs.columns import trend
 from gpuview.views.view import RenderContext, Scope
 from tests.analysis.test_availability import available
 from tests.analysis.test_availability import site as cluster
@@ -465,6 +469,27 @@ def test_any_log_can_be_judged(pieces, separator):
     found += findings(ended("RUNNING", limit_s=9000), [log])
     assert all(text.isprintable() for each in found for text in (each.message, *each.evidence))
     assert not log.progress or 0 <= log.progress.done <= 1
+
+
+_METRICS = "step 1/9 loss: 0.5 acc=1\nEpoch 2: 50%|#| 2/4 [00:01<00:01, 2.0s/it, loss=0.4]\n"
+_METRICS += "Step Temp\n3 1.5\n4 2.5\n{'loss': 0.3, 'epoch': 0.5, 'ts': 1800000000}\n"
+
+
+@given(
+    st.sampled_from([LogCurves, CsvCurves, EventCurves, WandbCurves]),
+    damaged(_METRICS * 3) | damaged("step,loss,_timestamp\n" + "1,0.5,1800000000\n" * 5),
+    st.sampled_from([b"", WANDB_MARK, b"\x09" + bytes(11)]),
+    st.binary(max_size=40),
+)
+def test_any_file_of_metrics_can_be_drawn(kind, text, mark, noise):
+    parser = kind(40)
+    with contextlib.suppress(ValueError):
+        parser.feed(mark + noise + text.encode(errors="replace"), 0, 1)
+    for curve in parser.curves(NOW):
+        assert curve.is_consistent and curve.name.isprintable()
+        for drawing in (Drawing(), Drawing(is_over_time=True, is_logarithmic=True)):
+            assert all(width_of(line) <= 60 for line in one_curve(curve, 60, 8, drawing))
+        assert len(trend(curve, 6)) == 6
 
 
 @fewer

@@ -37,6 +37,7 @@ from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
 from gpuview.ui.user_work import UserWork, Work
 from gpuview.views.events import as_json as event_as_json
 from gpuview.views.needs import LOCAL_GPUS, my_jobs
+from gpuview.views.questions import QUESTIONS, Question
 
 OPEN_DEMO = "demo"
 WORKER_THREADS = 32  # so that hung sources never keep a healthy one waiting
@@ -102,13 +103,20 @@ class Gpuview(AppWithJobKeys):
         return [*filters, self._ascii_filter] if self._is_ascii else filters
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        """Yields the palette's commands: the keys that work on this screen, Theme and Quit."""
+        """Yields the palette's commands: the questions, this screen's keys, Theme and Quit."""
+        for question in QUESTIONS:
+            yield SystemCommand(question.text, question.route, partial(self._answer, question))
         for node, binding, _, _ in screen.active_bindings.values():
             if binding.tooltip and node is not self:
                 title = capitalised(binding.tooltip)
                 run = partial(self.run_action, binding.action, node)
                 yield SystemCommand(title, f"key: {self.get_key_display(binding)}", run)
         yield from (c for c in super().get_system_commands(screen) if c.title in ("Theme", "Quit"))
+
+    async def _answer(self, question: Question) -> None:
+        while self.screen is not self.main:
+            await self.pop_screen()
+        self.main.call_next(self.main.answer, question)
 
     def on_mount(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKER_THREADS))

@@ -22,11 +22,13 @@ from gpuview.text.cells import Cell
 from gpuview.ui.messages import RequestsChanged
 from gpuview.ui.pane_keys import InteractivePane
 from gpuview.ui.screens.base import FullScreen
+from gpuview.views.catalogue import parse_filter
 from gpuview.views.choices import Choices
 from gpuview.views.curves import metric_names
 from gpuview.views.processes.view import my_pid
+from gpuview.views.questions import Question
 from gpuview.views.status import ages
-from gpuview.views.tabs import TABS, Tab, tab_named, tab_of_my_runs
+from gpuview.views.tabs import TABS, Tab, tab_named, tab_of_my_runs, tab_with_my_runs
 from gpuview.views.view import Scope
 
 if TYPE_CHECKING:
@@ -90,6 +92,20 @@ class MainScreen(FullScreen):
         self._tabs.active = tab.name
         await self.on_tabbed_content_tab_activated()
         self.pane.open_view(tab.view(name))
+
+    async def answer(self, question: Question) -> None:
+        """Opens the view that answers the question, filtered and arranged for it."""
+        tab = tab_named(question.tab)
+        if question.view == "mine":
+            tab = tab_with_my_runs(self.state) or tab
+        self._set_filter(parse_filter(question.filter, self.state.me))
+        self._choose(all_users=bool(question.group_by))
+        if question.group_by:
+            self._set_history_window("last month")
+        await self.open_view(tab, question.view)
+        arrangement = self.pane.arrangement
+        group_by = question.group_by or arrangement.view.group_by
+        self.pane.arrangement = arrangement._replace(group_by=group_by, sort=question.sort)
 
     def compose_body(self) -> ComposeResult:
         yield Label(BRAND, id="brand")

@@ -88,6 +88,11 @@ def tab_of_my_runs(state: ClusterState) -> Tab | None:
     is_a_login_node = state.snapshots.first(roles.LOCAL_GPUS).status == "absent"
     if state.settings.tab != "mine" and not (state.settings.tab == "auto" and is_a_login_node):
         return None
+    return tab_with_my_runs(state)
+
+
+def tab_with_my_runs(state: ClusterState) -> Tab | None:
+    """Returns the tab of the first scheduler that this machine has."""
     for scheduler, name in (SLURM.name, "jobs"), (GRID_ENGINE.name, "hosts"):
         queues = state.snapshots.of(roles.QUEUE, scheduler=scheduler).values()
         if any(queue.status != "absent" for queue in queues):

@@ -12,6 +12,7 @@ from gpuview.monitor import monitor
 from gpuview.sources.live import live_backend
 from gpuview.ui.pane import Pane
 from gpuview.views.jobs import queue
+from gpuview.views.questions import QUESTIONS
 from tests.support.app import Scripted, demo, reader, running, wrapped
 from tests.support.states import job
 
@@ -371,3 +372,24 @@ async def test_the_table_does_not_move_at_the_first_key_of_a_filter():
         before = ui.table.region
         await ui.type("a")
         assert ui.table.region == before
+
+
+@pytest.mark.parametrize(
+    ("typed", "answer"), [("wasted", "Wasted"), ("sick", "finding:bad"), ("stop", "diverged")]
+)
+async def test_the_palette_finds_a_question_and_goes_to_its_answer(typed, answer):
+    async with running() as ui:
+        await ui.press("enter", "ctrl+p")
+        await ui.type(typed)
+        await ui.until(lambda: typed in ui.lines[8] and "How full" not in ui.text)
+        await ui.press("enter")
+        await ui.sees(answer)
+        assert ui.app.screen is ui.app.main
+
+
+async def test_every_question_leads_to_a_view_with_rows():
+    async with running() as ui:
+        for question in QUESTIONS:
+            ui.app.main.call_next(ui.app.main.answer, question)
+            await ui.settle()
+            assert ui.table.rows or question.view == "plan", question

@@ -34,7 +34,7 @@ FREE_TEXT = {
 }
 KEYS = (
     "1 2 3 4 5 v v v tab up down j pagedown end home enter enter enter escape escape escape slash u m f s S g l w t a "
-    "space x y y n e r p question_mark b c N backspace colon 7 exclamation_mark i d left right"
+    "space x y y n e r p question_mark b c N backspace colon 7 exclamation_mark i d left right V V M D R W"
 ).split()
 
 

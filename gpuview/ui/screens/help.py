@@ -17,6 +17,7 @@ from gpuview.text.page import heading, in_columns, labelled
 from gpuview.ui.screens.page import PageScreen
 from gpuview.ui.widgets.table import MARKED, MINE
 from gpuview.views.findings import SIGNS
+from gpuview.views.questions import QUESTIONS
 from gpuview.views.view import RenderContext
 
 Entry = tuple[Cell, str]
@@ -94,7 +95,10 @@ class HelpScreen(PageScreen):
         self._short = [*_keys_by_task(about), ("Symbols", list(SYMBOLS))]
         self._short += [("Symbols of this view", list(legend))] if legend else []
         self._long: list[tuple[str, list[Entry]]] = []
+        self._questions: list[tuple[str, list[Entry]]] = []
         if table:
+            routes = [(cell(each.route, "accent"), each.text) for each in QUESTIONS]
+            self._questions = [("Questions, to which ctrl+p goes; the keys are below", routes)]
             examples = [(cell(example, "accent"), meaning) for example, meaning in LANGUAGE]
             fields = cell("fields here", "dim"), " ".join(sorted(table.fields))
             shown = (c for c in table.columns if c.priority is not None and c.heading)
@@ -107,4 +111,5 @@ class HelpScreen(PageScreen):
             width = (context.width + 2) // across - 2
             return in_columns([_section(*each, width) for each in sections], across, width)
 
-        return [*laid_out(self._short, COLUMN_WIDTH), *laid_out(self._long, 2 * COLUMN_WIDTH)][1:]
+        lines = laid_out(self._questions, 2 * COLUMN_WIDTH) + laid_out(self._short, COLUMN_WIDTH)
+        return [*lines, *laid_out(self._long, 2 * COLUMN_WIDTH)][1:]

@@ -42,7 +42,10 @@ def states_in_words(rows: Sequence[JobRow]) -> Cell:
     failed = sum(counts.pop(state, 0) for state in FAILED_STATES)
     firsts = (row.findings[0] for row in rows if row.findings and not row.job.has_ended)
     troubles = Counter(
-        (each.severity, _WORDS.get(each.kind, "in trouble"))
+        (
+            each.severity,
+            _WORDS.get(each.kind, "in trouble" if each.severity == "bad" else "to check"),
+        )
         for each in firsts
         if each.severity != "info"
     )
