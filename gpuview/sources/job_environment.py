@@ -10,6 +10,8 @@ from gpuview.model.gpu import Gpu
 from gpuview.model.hostlist import short_name
 from gpuview.model.recording import RecordingName
 
+FOR_SITE = "GPUVIEW_RECORDS_FOR_SITE"  # is set in the steps that a task prolog's recorder starts
+
 
 class OwnJob(NamedTuple):
     name: RecordingName
@@ -20,6 +22,7 @@ class OwnJob(NamedTuple):
     # as long as the job does.
     needs_steps: bool = False
     has_unvisited_nodes: bool = False  # the job has nodes on which this script does not run
+    is_for_site: bool = False  # the site's task prolog asked for the recording, and not the job
 
     @property
     def marks(self) -> Mapping[str, str]:
@@ -68,6 +71,7 @@ def _placed_in_slurm(job: OwnJob, env: Mapping[str, str]) -> OwnJob:
         is_first_task=number("SLURM_PROCID", 0) == 0,
         needs_steps=not is_own_task and (is_in_a_step or has_unvisited_nodes),
         has_unvisited_nodes=has_unvisited_nodes,
+        is_for_site=FOR_SITE in env,
     )
 
 

@@ -17,9 +17,16 @@ def detach() -> bool:
 
     The child keeps none of the script's pipes or locks open, since those are waited for too.
     """
+    has_left, leaving = os.pipe()
     if os.fork():
+        # Slurm kills a task prolog's group when the prolog ends, so the child must leave it first.
+        os.close(leaving)
+        os.read(has_left, 1)
+        os.close(has_left)
         return False
     os.setsid()
+    os.close(leaving)
+    os.close(has_left)
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1):
         os.dup2(null, descriptor)

@@ -12,13 +12,9 @@ from gpuview.model.hostlist import compress
 from gpuview.model.recording import STOPPING
 from gpuview.model.snapshot import SourceError
 from gpuview.sources.job_environment import OwnJob, own_job
-from gpuview.sources.recordings import background
-from gpuview.sources.recordings.recorder import (
-    Recorder,
-    Setup,
-    describe_error,
-    is_recorded_by_a_step,
-)
+from gpuview.sources.recordings import background, prolog
+from gpuview.sources.recordings.claims import ANY, STEP, claim, is_claimed
+from gpuview.sources.recordings.recorder import Recorder, Setup, describe_error
 from gpuview.sources.stacks.on_request import with_hook
 
 NOT_IN_A_JOB = "this is no job of Slurm or Grid Engine; put 'gpuview record' in a job script"
@@ -44,12 +40,27 @@ def record(setup: Setup) -> bool:
     for number in _ENDING:
         signal.signal(number, lambda *_: os._exit(0))
     try:
-        is_recorder = job.is_own_task or background.detach()
-        if is_recorder and not (job.needs_steps and _run_steps(job, setup)):
-            Recorder(job, setup, _say_once).run()
+        if prolog.is_running(job):
+            _record_for_site(prolog.for_site(job), setup)
+        elif job.is_own_task or background.detach():
+            with claim(job, ANY):
+                _record_job(job, setup)
     except Exception as error:
         _say_once(f"stopped, and the job goes on: {describe_error(error)}")
     return True
+
+
+def _record_for_site(job: OwnJob, setup: Setup) -> None:
+    """Records the job from a task prolog, unless it has a recorder already."""
+    if job.is_first_task and background.detach():
+        with claim(job, ANY) as is_first:
+            if is_first and prolog.task_needs_recording(job):
+                _record_job(job, setup)
+
+
+def _record_job(job: OwnJob, setup: Setup) -> None:
+    if not (job.needs_steps and _run_steps(job, setup)):
+        Recorder(job, setup, _say_once).run()
 
 
 def record_and_become(setup: Setup, command: Sequence[str]) -> NoReturn:
@@ -90,8 +101,8 @@ def _run_steps(job: OwnJob, setup: Setup) -> bool:
 
     if not job.is_first_task:
         time.sleep(STEP_STARTS_WITHIN_S)
-        return is_recorded_by_a_step(job)
-    if is_recorded_by_a_step(job):
+        return is_claimed(job, STEP)
+    if is_claimed(job, STEP):
         return True
     try:
         runner = StepRunner(setup.load_settings(), setup.arguments, _pass_on)

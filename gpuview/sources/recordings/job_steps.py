@@ -16,6 +16,7 @@ from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.schedulers.slurm.dialect import step_in, task_on_each
 from gpuview.sources.children import Stream
+from gpuview.sources.job_environment import FOR_SITE
 from gpuview.sources.recordings.background import PREFIX
 from gpuview.sources.schedulers import SRUN, gpuview_on_nodes
 from gpuview.sources.slurm import values
@@ -27,7 +28,7 @@ START_WITHIN_S = 120  # another node's prolog may still run
 SHEPHERD_CHECK_S = 0.1
 
 # Variables passed on to the recorders. Slurm 22.05's srun does not set SLURM_CLUSTER_NAME itself.
-_INHERITED = ("GPUVIEW_SITE_CONFIG", "SLURM_CLUSTER_NAME")
+_INHERITED = ("GPUVIEW_SITE_CONFIG", "SLURM_CLUSTER_NAME", FOR_SITE)
 
 
 class RecorderStep(NamedTuple):

@@ -1,12 +1,10 @@
 """Records this node's part of a job, until the job ends."""
 
-import errno
 import os
-import socket
 import threading
 import time
-import zlib
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +18,7 @@ from gpuview.sources.job_environment import OwnJob
 from gpuview.sources.job_processes import JobProcesses, Script
 from gpuview.sources.procfs import read_proc
 from gpuview.sources.recordings import background
+from gpuview.sources.recordings.claims import STEP, claim, must_give_way
 from gpuview.sources.recordings.folder import STACKS, beside, file_name, make_folder, prune
 from gpuview.sources.recordings.lines import INTERVAL_S
 
@@ -61,7 +60,7 @@ class Recorder:
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
         silent_checks = 0  # counted and not timed, so that a suspension is not taken for a hang
-        while worker.is_alive() and not script.has_ended:
+        while worker.is_alive() and not script.has_ended and not must_give_way(self._job):
             progress_at = self._progress_at
             worker.join(CHECK_EVERY_S)
             silent_checks = silent_checks + 1 if self._progress_at == progress_at else 0
@@ -93,10 +92,9 @@ class Recorder:
 
         job = self._job
         sampler = Sampler(os.environ, self._processes, job.name.started, settings.idle_below_pct)
-        with socket.socket(socket.AF_UNIX) as gpus_lock, socket.socket(socket.AF_UNIX) as step_lock:
-            if job.is_own_task:
-                _claim(step_lock, job, "step")
-            if not _claim(gpus_lock, job, sampler.granted):
+        step_claim = claim(job, STEP) if job.is_own_task else nullcontext()
+        with step_claim, claim(job, sampler.granted) as is_first:
+            if not is_first or must_give_way(job):
                 return
             folder = make_folder(settings)
             prune(folder, settings, time.time())
@@ -140,25 +138,6 @@ def describe_error(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error) if isinstance(error, SourceError) else describe_failure(error)
-
-
-def is_recorded_by_a_step(job: OwnJob) -> bool:
-    """Returns whether a step's task is recording this job on this node."""
-    with socket.socket(socket.AF_UNIX) as probe:
-        return not _claim(probe, job, "step")
-
-
-def _claim(lock: socket.socket, job: OwnJob, what: object) -> bool:
-    """Takes a lock on `what` for this job, and returns False if another process holds it.
-
-    The lock is an abstract socket name, so it is local to this node and ends with its process.
-    """
-    identity = repr((job.name._replace(started=0), os.getuid(), what))
-    try:
-        lock.bind(f"\0gpuview-record-{zlib.crc32(identity.encode())}")
-    except OSError as error:
-        return error.errno != errno.EADDRINUSE
-    return True
 
 
 def _append(path: str, text: bytes, flags: int = 0) -> None:
