@@ -69,6 +69,15 @@ def test_tasks_that_were_cancelled_while_they_waited_count_at_once(waited):
     assert (status, left) == (3, 1) and "7_[3-6] left the queue without having been seen" in said
 
 
+def test_a_completing_job_is_waited_for_since_it_may_be_requeued(waited):
+    again = task(1, start=NOON - 60)
+    status, left, _ = waited(
+        (queue(task(1, "COMPLETING")), history(task(1, "NODE_FAIL"))),
+        (queue(again), history(again)),
+    )
+    assert (status, left) == (0, 0)
+
+
 def test_tasks_that_were_not_asked_for_do_not_count(waited):
     polls = (queue(waiting("1-6", 6)), history()), (queue(task(2)), history(task(2)))
     assert waited(*polls, subject="7_2")[0] == 0

@@ -1,11 +1,14 @@
 """`gpuview why`, `gpuview log` and `history --causes`, from outside."""
 
+import getpass
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from tests.support.cases import Case
 from tests.support.commands import by, gpuview, rows
 from tests.support.logs import steps, traceback
 
@@ -114,3 +117,20 @@ def test_log_prints_one_jobs_log():
     assert "\x1b" not in printed and printed.endswith("Tried to allocate 2.50 GiB.\n")
     several = gpuview("log", "39900", "--demo")
     assert several.returncode == 2 and "such as 39900_0" in several.stderr
+
+
+@pytest.mark.parametrize(
+    ("accounted", "verdict"),
+    [
+        ({"State": "FAILED", "ExitCode": "1:0"}, "ran out of GPU memory."),
+        ({"State": "RUNNING", "End": "Unknown"}, "Accounting does not say yet how."),
+        ({"State": "NODE_FAIL", "Start": "@-7200", "End": "@-3600"}, "does not say yet how."),
+    ],
+    ids=["failed", "accounting lags", "only an earlier run"],
+)
+def test_a_completing_job_is_judged_by_how_it_ended(commands, tmp_path, accounted, verdict):
+    times = {"StartTime": "@-600", "EndTime": "@-1", "NodeList": "n1"}
+    log = shutil.copyfile(LOGS / "written/torchrun-cuda-oom.log", tmp_path / "job.out")
+    job = {"UserName": getpass.getuser(), "State": "COMPLETING", "StdOut": str(log), **times}
+    run = {"User": getpass.getuser(), "Start": "@-600", "End": "@-1", **accounted}
+    assert verdict in Case(commands, nodes=[{}], jobs=[job], runs=[run]).text("why 1").stdout

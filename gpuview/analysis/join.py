@@ -12,7 +12,7 @@ from gpuview.analysis.gpus.cluster import GpuNodes, NodeUse, join_allocations
 from gpuview.analysis.gpus.frames import append_samples
 from gpuview.analysis.gpus.local import LocalNode, join_local
 from gpuview.analysis.gpus.readings import GpusByNode, freshest, join_reports, silent_nodes
-from gpuview.analysis.gpus.recorded import current_reports, my_running_jobs
+from gpuview.analysis.gpus.recorded import current_reports, my_running_jobs, recordable_jobs
 from gpuview.analysis.gpus.timeline import (
     Past,
     join_past,
@@ -54,6 +54,7 @@ from gpuview.model.job import Job, JobKey, JobRow
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, NodeReport, WatchQuery
+from gpuview.model.recording import OwnedId
 from gpuview.model.snapshot import Listing
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
@@ -101,7 +102,7 @@ def join(
     allocations, at_limits, mine = parts.allocations(), parts.jobs_at_limits(), parts.my_jobs()
 
     # Each source's readings, tied to the jobs that hold the GPUs.
-    remote, probes, recorded = parts.remote(), parts.probes(), parts.recorded(mine)
+    remote, probes, recorded = parts.remote(), parts.probes(), parts.recorded()
     local = parts.local([recorded, *remote.values()])
     readings = freshest([*remote.values(), *probes.values(), local.current_readings, recorded], now)
 
@@ -136,7 +137,7 @@ def join(
         collected=collected,
         my_logs=parts.my_logs(mine, runs, collected),
         probes=probes,
-        my_raw_ids=frozenset(job.raw_id for job in mine),
+        recordable=frozenset(OwnedId(job.user, job.raw_id) for job in parts.recordable_jobs()),
         remote=remote,
         past=past,
         frames=parts.frames(nodes, past) if record_samples else previous.frames,
@@ -225,9 +226,13 @@ class _Parts:
             for source, query, reports in self._snapshots.with_data(roles.PROBES)
         }
 
-    def recorded(self, mine: Sequence[Job]) -> GpusByNode:
+    def recordable_jobs(self) -> list[Job]:
+        return self.steps.run("recordable", [], recordable_jobs, self.schedule, self._me)
+
+    def recorded(self) -> GpusByNode:
+        jobs = self.recordable_jobs()
         lately = self._snapshots.first(roles.RECORDED_LATELY).data
-        reports = self.steps.run("recordings", Listing[NodeReport](), current_reports, mine, lately)
+        reports = self.steps.run("recordings", Listing[NodeReport](), current_reports, jobs, lately)
         return self._gpus_in("recorded", reports)
 
     def _kept_while_equal(self, name: Hashable, value: T) -> T:

@@ -23,6 +23,7 @@ from gpuview.model.log_scan import ScanQuery
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
 from gpuview.model.readings import Frame, WatchQuery
+from gpuview.model.recording import OwnedId
 from gpuview.model.settings import Settings
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
@@ -70,7 +71,7 @@ class ClusterState:
     news: News = News()
     collected: Collected = Collected()  # the answers that tell of single jobs
     my_logs: MyLogs = MyLogs()
-    my_raw_ids: frozenset[str] = frozenset()  # of my running jobs
+    recordable: frozenset[OwnedId] = frozenset()  # the running jobs whose recordings I may read
     remote: Mapping[Source[Any, Any], GpusByNode] = field(default_factory=dict)  # however old
     probes: Mapping[WatchQuery, GpusByNode] = field(default_factory=dict)
     past: Past = Past()

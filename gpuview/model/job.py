@@ -23,6 +23,7 @@ FAILED_STATES = frozenset(
     {"FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"}
 )
 RESIZING = "RESIZING"  # of accounting's record for the time before a job was resized
+COMPLETING = "COMPLETING"  # it has ended, but until its nodes are clean only accounting says how
 RUNAWAY = "RUNAWAY"  # accounting never heard of its end
 ENDED_STATES = FAILED_STATES | {"COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED", RUNAWAY}
 LEFT_THE_QUEUE = "ENDED"  # gpuview's own state, until accounting says how the job ended

@@ -32,6 +32,17 @@ class RecordingName(NamedTuple):
         return is_same_cluster and self.started >= run.start - CLOCK_SKEW_S and not is_later
 
 
+def can_read_recordings(me: str, user: str) -> bool:
+    return me in (user, "root")
+
+
+class OwnedId(NamedTuple):
+    """Names a job whose recordings are wanted."""
+
+    user: str
+    raw_id: str
+
+
 class StopRule(NamedTuple):
     """When a recorder stops a job that hangs."""
 
@@ -71,6 +82,7 @@ class Recording(NamedTuple):
     open_logs: tuple[str, ...] = ()  # the paths of logs that its processes had open
     stacks: KeptLooks = KeptLooks()
     pids: tuple[int, ...] = ()  # of its first processes
+    owner: str | None = None  # of the file, if root read it; other users read only their own
 
     @property
     def last(self) -> HostSample:
@@ -82,6 +94,7 @@ class SeriesQuery(NamedTuple):
 
     raw_id: str | None = None
     window_s: int | None = None
+    user: str | None = None  # whose run it is
 
 
 class LiveUsage(NamedTuple):

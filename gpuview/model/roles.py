@@ -25,7 +25,7 @@ from gpuview.model.plan import PlanQuery, PlanRequest
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.readings import ExporterFacts, NodeReport, WatchQuery
-from gpuview.model.recording import LiveUsage, LiveUsageQuery, Recording, SeriesQuery
+from gpuview.model.recording import LiveUsage, LiveUsageQuery, OwnedId, Recording, SeriesQuery
 from gpuview.model.snapshot import Listing
 from gpuview.model.source import Role
 from gpuview.model.stacks import LookQuery, NodeLook
@@ -84,8 +84,8 @@ PROBES: Role[WatchQuery, Listing[NodeReport]] = Role("probes in a job")
 RUN_READINGS: Role[RunReadingsQuery, Listing[NodeReport]] = Role("readings of a whole run")
 GPU_TIME: Role[HistoryQuery, Listing[Period]] = Role("measured GPU time")
 
-# What `gpuview record` has kept of my jobs. The first query holds raw ids.
-RECORDED_LATELY: Role[frozenset[str], Listing[Recording]] = Role(
+# What `gpuview record` has kept of my jobs, or for root of anybody's.
+RECORDED_LATELY: Role[frozenset[OwnedId], Listing[Recording]] = Role(
     "recent samples", merge=frozenset.union
 )
 RECORDED_TOTALS: Role[HistoryQuery, Listing[Recording]] = Role("totals of recordings")

@@ -1,6 +1,22 @@
-"""Writes a file so that a failure keeps the old one."""
+"""Writes a file so that a failure keeps the old one, and opens one that is not trusted."""
 
+import errno
 import os
+import stat
+from typing import BinaryIO
+
+
+def open_owned(path: str, uid: int) -> BinaryIO:
+    """Opens a regular file of that user for reading. It follows no link, and waits for no pipe.
+
+    Raises OSError for anything else, so that the caller reads only what that user could read.
+    """
+    file = open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")  # noqa: SIM115
+    status = os.fstat(file.fileno())
+    if status.st_uid != uid or not stat.S_ISREG(status.st_mode):
+        file.close()
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    return file
 
 
 def save(path: str, text: str, overwrite: bool, mode: int = 0o666) -> str:

@@ -90,7 +90,7 @@ def processes_and_recordings(state: ClusterState, is_live: bool) -> list[Request
 
 
 def my_recordings(state: ClusterState) -> list[Request]:
-    return [roles.RECORDED_LATELY.request(state.my_raw_ids)] if state.my_raw_ids else []
+    return [roles.RECORDED_LATELY.request(state.recordable)] if state.recordable else []
 
 
 def my_running_logs(state: ClusterState) -> list[Request]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpuview.model.recording import OwnedId
 from gpuview.model.stacks import KeptLooks, LookQuery
 from gpuview.sources.recordings import reader
 from gpuview.sources.stacks import files, on_request, spy
@@ -152,7 +153,7 @@ def test_a_wrapped_command_is_recorded_and_has_no_child_to_wait_for():
 
 
 def kept_by_the_recorder():
-    found = reader.open_recent(context())(frozenset([str(os.getpid())])).rows
+    found = reader.open_recent(context())(frozenset([OwnedId("ada", str(os.getpid()))])).rows
     return found[0].stacks if found else KeptLooks()
 
 
@@ -178,13 +179,14 @@ def test_damaged_stacks_cost_only_themselves(damage):
     kept = KeptLooks(invented.looks(invented.ranks(invented.BACKWARD)))
     path.write_text(files.as_json(kept))
     read = reader.open_recent(context())
-    assert read(frozenset("7")).rows[0].stacks == kept
+    assert read(frozenset([OwnedId("ada", "7")])).rows[0].stacks == kept
     path.write_text(damage(path.read_text()))
     os.utime(path, (1, 1))
-    found = read(frozenset("7"))
+    found = read(frozenset([OwnedId("ada", "7")]))
     assert found.rows[0].gpus and not found.rows[0].stacks.looks and path.name in found.warning
 
 
 def test_stacks_of_version_1_are_read():
-    kept = files.read_kept(str(Path(__file__).parent.parent / "released/stacks-1.json"), None)
+    path = Path(__file__).parent.parent / "released/stacks-1.json"
+    kept = files.read_kept(str(path), path.stat().st_uid, None)
     assert {"fetch_shard"} < {f.function for x in kept.looks[-1].processes for f in x.frames}

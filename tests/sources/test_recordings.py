@@ -1,6 +1,8 @@
 """Recordings as they are read, and as the reports show them."""
 
 import getpass
+import os
+import shutil
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +11,7 @@ import psutil
 import pytest
 
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.recording import SeriesQuery
+from gpuview.model.recording import OwnedId, SeriesQuery
 from gpuview.model.units import DAY, GIB, HOUR, KIB, MIB
 from gpuview.model.xid import Xid
 from gpuview.sources.recordings import reader
@@ -62,7 +64,7 @@ def test_one_that_cannot_be_read_is_named_and_costs_no_other(text, cause):
 def test_totals_come_from_a_files_ends_alone():
     path = write_recording(1, time.time() - DAY, {0: 30, 1: 90}, length_s=DAY)
     before = psutil.Process().io_counters().read_chars
-    (recording,) = reader.open_totals(context())(HistoryQuery()).rows
+    (recording,) = reader.open_totals(context())(HistoryQuery(users=(ME,))).rows
     assert psutil.Process().io_counters().read_chars - before < 32 * KIB < path.stat().st_size / 20
     assert [gpu.busy_s for gpu in recording.gpus] == pytest.approx([0.3 * DAY, 0.9 * DAY])
 
@@ -123,7 +125,55 @@ def test_the_timeline_keeps_a_run_that_has_ended(commands):
 
 def test_the_recent_part_of_a_recording_reaches_back_ever_more_thinly():
     write_recording(1, time.time() - 24 * HOUR, {0: 80, 1: 0}, length_s=24 * HOUR)
-    (recording,) = reader.open_recent(context())(frozenset("1")).rows
+    (recording,) = reader.open_recent(context())(frozenset([OwnedId(ME, "1")])).rows
     ages = [recording.last.time - each.time for each in recording.gpus[0].reading.trace.since(0)]
     assert ages == sorted(set(ages), reverse=True) and len(ages) < 80 and ages[0] == 24 * HOUR
     assert all(older - newer < max(60, newer / 3) for older, newer in pairwise(ages))
+
+
+@pytest.fixture
+def hers(user_config, tmp_path):
+    """Returns a function that makes a recording the user nobody's, in her own folder."""
+    if os.getuid():
+        pytest.skip("needs root")
+    user_config.write_text(f"recordings_dir = '{tmp_path}/kept/$USER'")
+    (tmp_path / "kept/nobody").mkdir(parents=True)
+
+    def give(path):
+        shutil.chown(moved := Path(shutil.move(path, tmp_path / "kept/nobody")), "nobody")
+        return moved
+
+    return give
+
+
+def test_root_finds_her_idle_gpu_and_her_runs_mean_by_her_recordings(commands, hers):
+    run = RUN | {"User": "nobody", "JobIDRaw": "2"}
+    case = Case(commands, nodes=[NODE], jobs=[JOB | {"UserName": "nobody"}], runs=[run])
+    hers(write_recording(1, time.time() - 600, {1: 90, 3: 0}))
+    hers(write_recording(2, time.time() - 7200, {1: 90, 3: 10}, 3600))
+    assert case.report("gpus --cluster --filter state:idle").figures("index") == [(3,)]
+    assert case.report("history -u nobody").figures("gpu_util_pct") == [(50,)]
+
+
+def test_her_recording_speaks_only_for_what_her_own_job_holds(commands, hers):
+    others = JOB | {"JobID": "2", "UserName": "daemon", "Detail": ["Nodes=gpu01 CPU_IDs=4-7 Mem=8192 GRES=gpu:a100:2(IDX:0,2)"]}  # fmt: skip
+    nodes = [NODE | {"GresUsed": "gpu:a100:4(IDX:0-3)"}, NODE | {"NodeList": "gpu02"}]
+    case = Case(commands, nodes=nodes, jobs=[JOB | {"UserName": "nobody"}, others])
+    hers(write_recording(1, time.time() - 600, {0: 0, 1: 90}))
+    hers(write_recording(1, time.time() - 600, {1: 0}, node="gpu02"))
+    hers(write_recording(2, time.time() - 600, {2: 0}))
+    figures = case.report("gpus --cluster").figures("node", "index", "util_pct")
+    assert [each for each in figures if each[2] is not None] == [("gpu01", 1, 90)]
+
+
+def test_root_follows_no_link_or_path_of_hers_and_reads_no_pipe_or_huge_file(hers, tmp_path):
+    path = hers(write_recording(1, 1000, {0: 50}))
+    with path.open("a") as file:
+        file.write('{"time_s":1,"log":"/etc/shadow"}\n')
+    path.with_name("slurm@@1@gpu02@1000.jsonl").symlink_to(write_recording(9, 1000, {0: 50}))
+    os.mkfifo(path.with_suffix(".stacks.json"))
+    os.truncate(hers(write_recording(1, 1000, {0: 50}, node="gpu03")), 2 * GIB)
+    read = reader.open_series(context(recordings_dir=f"{tmp_path}/kept/$USER"))
+    listing = read(SeriesQuery("1", user="nobody"))
+    assert [(x.name.node, x.owner, x.open_logs) for x in listing.rows] == [("gpu01", "nobody", ())]
+    assert listing.warning.endswith("@gpu03@1000.jsonl: too large)")

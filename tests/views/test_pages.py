@@ -13,6 +13,7 @@ from gpuview.views.catalogue import VIEWS
 from gpuview.views.jobs.columns import WHERE
 from gpuview.views.jobs.examine import best_record, examined
 from gpuview.views.jobs.follow import follow_job, run_query
+from gpuview.views.jobs.requests import accounting_requests
 from gpuview.views.jobs.verdict import job_preview, verdict_of_job
 from gpuview.views.needs import my_jobs
 from gpuview.views.nodes.hosts import HOSTS_VIEW
@@ -58,6 +59,15 @@ def test_a_report_can_print_any_page(view):
 def test_a_job_is_not_called_ended_on_weak_evidence(queue):
     row = JobRow(job(1, on=[0], submit=NOW - 60))
     assert follow_job(row, state_of(slurm=queue)) == row
+
+
+def test_the_page_of_a_completing_job_asks_accounting_and_takes_its_ending():
+    running = job(1, on=[0], start=NOW - 60)
+    completing = running._replace(state="COMPLETING", end=NOW)
+    (request,) = accounting_requests(completing)
+    answer = request.query, completing._replace(state="CANCELLED")
+    state = state_of(slurm=Queue((completing,)), slurm_ending=answer)
+    assert follow_job(JobRow(running), state).job.state == "CANCELLED"
 
 
 def test_an_arrays_waiting_tasks_are_followed_while_their_id_changes():

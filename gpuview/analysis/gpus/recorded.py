@@ -1,4 +1,4 @@
-"""Ties my recordings to their runs."""
+"""Ties recordings to their runs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from gpuview.model.gpu import Holder, NodeReading
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job, Usage
 from gpuview.model.readings import NodeReport
-from gpuview.model.recording import RecordedGpu, Recording, RecordingName
+from gpuview.model.recording import RecordedGpu, Recording, RecordingName, can_read_recordings
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import mean, percent
 
@@ -21,6 +21,18 @@ IDLE_NODE_SHARE = 0.01  # of the busiest node's CPU time
 
 def my_running_jobs(schedule: Schedule, me: str) -> list[Job]:
     return [job for _, queue in schedule.queues() for job in queue.by_user.get(me, ()) if job.nodes]
+
+
+def recordable_jobs(schedule: Schedule, me: str) -> list[Job]:
+    """Returns the running jobs whose recordings I may read."""
+    return [
+        job
+        for _, queue in schedule.queues()
+        for user, jobs in queue.by_user.items()
+        if can_read_recordings(me, user)
+        for job in jobs
+        if job.nodes
+    ]
 
 
 def _grouped(
@@ -37,7 +49,20 @@ def by_raw_id(recordings: Iterable[Recording]) -> Mapping[str, Sequence[Recordin
 
 
 def of_run(run: Job, recordings: Iterable[Recording]) -> list[Recording]:
-    return [each for each in recordings if each.name.is_of(run)]
+    """Returns the run's recordings. For root, a file speaks only of what its owner's run holds."""
+    return [
+        _within(run, each) if each.owner else each
+        for each in recordings
+        if each.name.is_of(run)
+        and (not each.owner or (each.owner == run.user and each.name.node in run.nodes))
+    ]
+
+
+def _within(run: Job, recording: Recording) -> Recording:
+    """Returns the recording without the GPUs that the run is known not to hold."""
+    if (held := run.gpu_indices.get(recording.name.node)) is None:
+        return recording
+    return recording._replace(gpus=tuple(x for x in recording.gpus if x.reading.index in held))
 
 
 def as_report(recordings: Sequence[Recording], me: str) -> NodeReport:

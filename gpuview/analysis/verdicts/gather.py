@@ -191,9 +191,9 @@ def gather(job: Job, collected: Collected, now: float = 0) -> JobEvidence:
 
 
 def _whole_recordings(job: Job, collected: Collected) -> Sequence[Recording]:
-    """Returns the run's recordings, if it is mine and they have been read whole."""
+    """Returns the run's recordings, if they have been read whole."""
     whole = collected.answer(roles.RECORDED_SERIES, job).data
-    return of_run(job, whole.rows) if whole and job.user == collected.me else []
+    return of_run(job, whole.rows) if whole else []
 
 
 def other_log_patterns(job: Job, collected: Collected) -> list[str]:

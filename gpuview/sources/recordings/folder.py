@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import pwd
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from gpuview.model.recording import EVIDENCE, LOG_TAIL, RecordingName
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.units import DAY, HOUR, MIB, MINUTE
 from gpuview.sources.state_files import make_state_folder, state_folder
+from gpuview.sources.users import user_name
 
 PRUNE_EVERY_S = HOUR  # or an array's tasks would each look at every file
 IN_USE_S = 10 * MINUTE
@@ -22,6 +24,8 @@ ALL_ENDINGS = SAMPLES, STACKS, EVIDENCE, LOG_TAIL
 
 Files = dict[str, os.stat_result]  # by path
 
+_USUAL_FOLDER = "~/.local/state/gpuview/recordings"
+_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _NAME = re.compile(r"(\w+)@([\w.-]*)@([\d.]+)@([\w.-]+)@(\d{1,11})(\.[a-z.]+)", re.ASCII)
 
 
@@ -32,10 +36,41 @@ def folder_of(settings: Settings) -> str:
     """
     if not settings.recordings_dir:
         return os.path.join(state_folder(), "recordings")
-    for name in re.findall(r"\$\{?(\w+)", settings.recordings_dir):
-        if not os.environ.get(name):
+    variables = {"USER": user_name(os.getuid()), **os.environ}  # cron sets no USER
+    return os.path.expanduser(_expanded(settings.recordings_dir, variables))
+
+
+def _expanded(path: str, variables: Mapping[str, str]) -> str:
+    for name in _VARIABLE.findall(path):
+        if not variables.get(name):
             raise SourceError(f"recordings_dir names ${name}, which is not set")
-    return os.path.expanduser(os.path.expandvars(settings.recordings_dir))
+    return _VARIABLE.sub(lambda name: variables[name[1]], path)
+
+
+def folders_of(settings: Settings, users: Collection[str] | None) -> list[str]:
+    """Returns the caller's folder of recordings and, for root, those of these users too.
+
+    With None for `users`, they are all that the system lists.
+    """
+    folders = [folder_of(settings)]
+    if os.getuid() == 0:
+        accounts = pwd.getpwall() if users is None else filter(None, map(_account, users))
+        folders += (_folder_of_user(settings, each) for each in accounts if each.pw_uid)
+    return list(dict.fromkeys(folders))
+
+
+def _account(user: str) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(user)
+    except KeyError:
+        return None
+
+
+def _folder_of_user(settings: Settings, account: pwd.struct_passwd) -> str:
+    """Returns the folder that the caller's settings give with this user's name and home."""
+    hers = {"USER": account.pw_name, "LOGNAME": account.pw_name, "HOME": account.pw_dir or "/"}
+    pattern = re.sub(r"^~(?=/|$)", "$HOME", settings.recordings_dir or _USUAL_FOLDER)
+    return _expanded(pattern, {**os.environ, **hers})
 
 
 def make_folder(settings: Settings) -> str:

@@ -1,7 +1,9 @@
-"""Reads my recordings: the end of each, or samples from all of it."""
+"""Reads recordings: the end of each, or samples from all of it.
+
+Root reads other users' too, so no file is trusted.
+"""
 
 import os
-import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,17 +13,28 @@ from typing import BinaryIO
 
 from gpuview.model.gpu import Gpu, Health, Sample, Trace
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.recording import HostSample, RecordedGpu, Recording, RecordingName, SeriesQuery
+from gpuview.model.recording import (
+    HostSample,
+    OwnedId,
+    RecordedGpu,
+    Recording,
+    RecordingName,
+    SeriesQuery,
+)
 from gpuview.model.snapshot import Listing, SourceError
 from gpuview.model.source import Reader
 from gpuview.model.text import clean, plural
-from gpuview.model.units import KIB, MIB
+from gpuview.model.units import GIB, KIB, MIB
 from gpuview.model.xid import Xid
 from gpuview.sources.context import SourceContext
+from gpuview.sources.files import open_owned
 from gpuview.sources.recordings import lines
-from gpuview.sources.recordings.folder import STACKS, beside, file_name, folder_of, recordings_in
+from gpuview.sources.recordings.folder import STACKS, beside, folders_of, recordings_in
 from gpuview.sources.recordings.lines import GpuLine, Line, LogLine, PidLine, SampleLine, XidLine
+from gpuview.sources.users import user_name
 
+LARGEST_FILE = GIB
+MOST_LINES = 5000  # that are kept of one file; only a flood of Xids comes near it
 LONGEST_LINE = 64 * KIB
 RECENT_LINES, BYTES_A_GPU = 20, 160
 THINNING = 1.15  # each earlier sample lies so many times as far back
@@ -33,13 +46,17 @@ ReadLines = Callable[[BinaryIO, RecordingName, int], Iterable[Line]]  # also tak
 Wanted = Callable[[RecordingName, "os.DirEntry[str]"], bool]
 
 
-def open_recent(context: SourceContext) -> Reader[frozenset[str], Listing[Recording]]:
-    """Returns a reader of the last minutes of jobs, given by raw id, and a few earlier samples."""
+def open_recent(context: SourceContext) -> Reader[frozenset[OwnedId], Listing[Recording]]:
+    """Returns a reader of the last minutes of jobs, and a few earlier samples."""
 
-    def read(raw_ids: frozenset[str]) -> Listing[Recording]:
-        folder = folder_of(context.settings)
-        found = read_folder(folder, lambda name, _: name.raw_id in raw_ids, _thinning_lines)
-        found = _with_stacks(found, folder)
+    def read(jobs: frozenset[OwnedId]) -> Listing[Recording]:
+        raw_ids = {job.raw_id for job in jobs}
+        found = read_folders(
+            folders_of(context.settings, {job.user for job in jobs}),
+            lambda name, _: name.raw_id in raw_ids,
+            _thinning_lines,
+            with_stacks=True,
+        )
         return replace(found, rows=tuple(map(_with_earlier_apart, found.rows)))
 
     return read
@@ -57,9 +74,8 @@ def _with_earlier_apart(recording: Recording) -> Recording:
 def open_totals(context: SourceContext) -> Reader[HistoryQuery, Listing[Recording]]:
     def read(query: HistoryQuery) -> Listing[Recording]:
         start, end, _ = query.window(time.time())
-        return read_folder(
-            folder_of(context.settings), partial(_overlaps, start, end), partial(_last_lines, 1)
-        )
+        folders = folders_of(context.settings, query.users or None)
+        return read_folders(folders, partial(_overlaps, start, end), partial(_last_lines, 1))
 
     return read
 
@@ -72,81 +88,100 @@ def open_series(context: SourceContext) -> Reader[SeriesQuery, Listing[Recording
         def is_wanted(name: RecordingName, entry: os.DirEntry[str]) -> bool:
             return query.raw_id in (None, name.raw_id) and _overlaps(since, now, name, entry)
 
-        folder = folder_of(context.settings)
-        found = read_folder(folder, is_wanted, partial(_spaced_lines, since))
-        return _with_stacks(found, folder) if query.raw_id else found
+        folders = folders_of(context.settings, [query.user] if query.user else [])
+        return read_folders(folders, is_wanted, partial(_spaced_lines, since), bool(query.raw_id))
 
     return read
-
-
-def _with_stacks(found: Listing[Recording], folder: str) -> Listing[Recording]:
-    """Adds the stacks that lie beside each recording. A damaged file costs only those stacks."""
-    rows = []
-    warning = found.warning
-    for recording in found.rows:
-        path = os.path.join(folder, beside(file_name(recording.name), STACKS))
-        try:
-            status = os.lstat(path)
-            from gpuview.sources.stacks.files import read_kept  # its library is slow to import
-
-            if stat.S_ISREG(status.st_mode):
-                version = status.st_ino, status.st_mtime_ns
-                recording = recording._replace(stacks=read_kept(path, version))
-        except OSError:
-            pass  # most jobs have none
-        except ValueError as error:
-            warning = clean(f"{os.path.basename(path)}: {error}")
-        rows.append(recording)
-    return replace(found, rows=tuple(rows), warning=warning)
 
 
 def _overlaps(start: float, end: float, name: RecordingName, entry: os.DirEntry[str]) -> bool:
     return name.started <= end and (name.started >= start or entry.stat().st_mtime >= start)
 
 
-def read_folder(folder: str, is_wanted: Wanted, read_lines: ReadLines) -> Listing[Recording]:
-    found, problems = [], []
-    try:
-        for name, entry in recordings_in(folder):
+def read_folders(
+    folders: Sequence[str], is_wanted: Wanted, read_lines: ReadLines, with_stacks: bool = False
+) -> Listing[Recording]:
+    """Reads the wanted recordings. The first folder is the caller's, and only it can fail."""
+    found = []
+    problems = []
+    stacks_warning = None
+    for name, entry in _entries(folders):
+        try:
+            if not is_wanted(name, entry):
+                continue
+            uid = entry.stat(follow_symlinks=False).st_uid
+            if not (recording := _read(name, entry.path, uid, read_lines)):
+                continue
+        except (FileNotFoundError, PermissionError):
+            continue  # it was pruned just now, or is somebody else's
+        except (OSError, ValueError, SourceError) as error:
+            is_told = isinstance(error, SourceError)
+            cause = error if is_told else getattr(error, "strerror", "damaged")
+            problems.append(f"{entry.name}: {cause}")
+            continue
+        if with_stacks:
             try:
-                if is_wanted(name, entry) and (recording := _read(name, entry.path, read_lines)):
-                    found.append(recording)
-            except (FileNotFoundError, PermissionError):
-                pass  # it was pruned just now, or is somebody else's
-            except (OSError, ValueError, SourceError) as error:
-                cause = (
-                    error
-                    if isinstance(error, SourceError)
-                    else getattr(error, "strerror", "damaged")
-                )
-                problems.append(f"{entry.name}: {cause}")
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return Listing()  # a home that is missing or closed holds none
-    except OSError as error:
-        raise SourceError(clean(f"{folder}: {error.strerror}")) from None
+                recording = _with_stacks(recording, beside(entry.path, STACKS), uid)
+            except ValueError as error:  # a damaged file costs only those stacks
+                stacks_warning = clean(f"{beside(entry.name, STACKS)}: {error}")
+        found.append(recording)
     warning = (
         f"{plural(len(problems), 'recording')} could not be read ({min(problems)})"
         if problems
         else None
     )
-    return Listing(tuple(sorted(found, key=lambda each: each.name)), warning)
+    return Listing(tuple(sorted(found, key=lambda each: each.name)), stacks_warning or warning)
 
 
-def _read(name: RecordingName, path: str, read_lines: ReadLines) -> Recording | None:
-    """Reads one recording. Returns None if it has no sample yet."""
-    with open(path, "rb") as file:
+def _entries(folders: Sequence[str]) -> Iterator[tuple[RecordingName, os.DirEntry[str]]]:
+    """Yields each recording once, even if a link makes two of the folders one."""
+    seen = set()
+    for folder in folders:
+        try:
+            status = os.stat(folder)
+            if (identity := (status.st_dev, status.st_ino)) not in seen:
+                seen.add(identity)
+                yield from recordings_in(folder)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            pass  # a home that is missing or closed holds none
+        except OSError as error:
+            if folder == folders[0]:
+                raise SourceError(clean(f"{folder}: {error.strerror}")) from None
+
+
+def _with_stacks(recording: Recording, path: str, uid: int) -> Recording:
+    """Adds the stacks in that file, if there is one. Raises ValueError if it is damaged."""
+    try:
+        status = os.lstat(path)
+        from gpuview.sources.stacks.files import read_kept  # its library is slow to import
+
+        return recording._replace(stacks=read_kept(path, uid, (status.st_ino, status.st_mtime_ns)))
+    except OSError:
+        return recording  # most jobs have none
+
+
+def _read(name: RecordingName, path: str, uid: int, read_lines: ReadLines) -> Recording | None:
+    """Reads one recording of that user. Returns None if it has no sample yet."""
+    with open_owned(path, uid) as file:
+        if os.fstat(file.fileno()).st_size > LARGEST_FILE:
+            raise SourceError("too large")
         header = file.readline(LONGEST_LINE)
         if not header.endswith(b"\n") and len(header) < LONGEST_LINE:
             return None
         gpus = lines.decode_header(header)
-        read = list(read_lines(file, name, len(gpus)))
+        read = deque(read_lines(file, name, len(gpus)), MOST_LINES)
     samples = [line for line in read if isinstance(line, SampleLine)]
     xids = [line for line in read if isinstance(line, XidLine)][-XIDS_KEPT:]
     logs = tuple(line.log for line in read if isinstance(line, LogLine))
     pids = tuple(line.pid for line in read if isinstance(line, PidLine))
     if not samples:
         return None
-    return _recording(name, gpus, samples, xids)._replace(open_logs=logs, pids=pids)
+    recording = _recording(name, gpus, samples, xids)
+    if os.getuid() == 0:
+        recording = recording._replace(owner=user_name(uid))
+        if uid:  # root opens no path that another user wrote
+            return recording
+    return recording._replace(open_logs=logs, pids=pids)
 
 
 def _last_lines(count: int, file: BinaryIO, _name: RecordingName, gpus: int) -> Iterable[Line]:

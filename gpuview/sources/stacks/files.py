@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from gpuview.model.stacks import KeptLooks, NodeLook
 from gpuview.model.units import MIB
+from gpuview.sources.files import open_owned
 from gpuview.stored import Format
 
 MAX_BYTES = 32 * MIB
@@ -24,9 +25,9 @@ def as_json(kept: KeptLooks) -> str:
 
 
 @lru_cache(maxsize=512)
-def read_kept(path: str, _version: object) -> KeptLooks:
-    """Reads a file, once for each `_version` of it. Raises OSError or ValueError."""
-    with open(path, "rb") as file:
+def read_kept(path: str, uid: int, _version: object) -> KeptLooks:
+    """Reads a file of that user, once for each `_version` of it. Raises OSError or ValueError."""
+    with open_owned(path, uid) as file:
         return _FORMAT.read(file.read(MAX_BYTES), KeptLooks)
 
 

@@ -10,6 +10,7 @@ from gpuview.analysis.verdicts.judge import parts_for
 from gpuview.model import roles
 from gpuview.model.job import JobRow
 from gpuview.model.queue_query import QueueQuery
+from gpuview.model.recording import can_read_recordings
 from gpuview.model.source import Request
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.filter import fields_of
@@ -68,7 +69,7 @@ def _needs(scheduler: str | None, state: ClusterState, scope: Scope, totals: boo
         scope.history, scheduler=scheduler, once=scope.history_is_stopped
     )
     optional = _for_totals(scheduler, state, scope, totals or scope.history.part_by_part)
-    if state.me in (scope.history.users or [state.me]):
+    if any(can_read_recordings(state.me, user) for user in scope.history.users or [state.me]):
         optional.append(roles.RECORDED_TOTALS.request(scope.history))
     unlisted = [nodes]
     kinds = kinds_asked_for(scope.filter)

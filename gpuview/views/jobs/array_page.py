@@ -17,7 +17,7 @@ from gpuview.tables.layout import render
 from gpuview.text.cells import Cell, cell, join, wrap
 from gpuview.views.findings import verdict_lines
 from gpuview.views.jobs.examine import examined
-from gpuview.views.jobs.follow import ended_row
+from gpuview.views.jobs.follow import as_it_ended, ended_row
 from gpuview.views.jobs.requests import may_read_log, requests_for_many
 from gpuview.views.jobs.run_columns import RUNS
 from gpuview.views.jobs.states import job_trouble, states_in_words
@@ -31,9 +31,16 @@ _TASKS = RUNS.with_priorities({"name": None, "user": None, "nodes": 1})
 
 
 def latest_records(
-    queued: Iterable[JobRow], left: Iterable[Job], runs: Iterable[JobRow], state: ClusterState
+    queued: Iterable[JobRow],
+    left: Iterable[Job],
+    runs: Iterable[JobRow],
+    state: ClusterState,
+    keeps_completing: bool = False,
 ) -> list[JobRow]:
-    """Returns each job once: from the queue, or else its latest run. `runs` are newest first."""
+    """Returns each job once: from the queue, or else its latest run. `runs` are newest first.
+
+    A completing job is given as it ended, unless the caller must see whether it is requeued.
+    """
     found: dict[JobKey, JobRow] = {row.job.key: row for row in queued}
     just_left = {job.key: job for job in reversed(list(left)) if job.key not in found}
     found |= {key: ended_row(job, state) for key, job in just_left.items()}
@@ -42,6 +49,8 @@ def latest_records(
         run_counts[row.job.key] += row.job.state != RESIZING
         if (job := just_left.get(row.job.key)) and job.run_key == row.job.run_key:
             found[job.key] = ended_row(with_accounting(job, row.job), state)
+        if (listed := found.get(row.job.key)) and not keeps_completing:
+            found[row.job.key] = as_it_ended(listed, row.job, state)
         answers = state.schedule.of(row.job)
         is_outdated = answers and answers.queue and answers.queue.would_have(row.job)
         if row.job.has_ended or not is_outdated:

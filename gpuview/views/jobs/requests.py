@@ -17,9 +17,17 @@ from gpuview.model.curves import Detail
 from gpuview.model.gpu import XIDS_KEPT_S
 from gpuview.model.history import RunReadingsQuery
 from gpuview.model.hostlist import node_key
-from gpuview.model.job import FAILED_STATES, LEFT_THE_QUEUE, Job, JobRow, JobScript, ScriptQuery
+from gpuview.model.job import (
+    COMPLETING,
+    FAILED_STATES,
+    LEFT_THE_QUEUE,
+    Job,
+    JobRow,
+    JobScript,
+    ScriptQuery,
+)
 from gpuview.model.process import ProcessQuery
-from gpuview.model.recording import LiveUsageQuery, SeriesQuery
+from gpuview.model.recording import LiveUsageQuery, SeriesQuery, can_read_recordings
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import Request
 from gpuview.views.jobs.examine import best_record, examined, wait_query
@@ -112,8 +120,9 @@ def _reading_requests(jobs: Sequence[Job], state: ClusterState, wholes: int) -> 
 
 
 def recording_requests(job: Job, state: ClusterState) -> list[Request]:
-    is_recordable = job.user == state.me and job.nodes
-    request = roles.RECORDED_SERIES.request(SeriesQuery(job.raw_id), once=job.state != "RUNNING")
+    is_recordable = can_read_recordings(state.me, job.user) and job.nodes
+    query = SeriesQuery(job.raw_id, user=job.user)
+    request = roles.RECORDED_SERIES.request(query, once=job.state != "RUNNING")
     return [request] if is_recordable else []
 
 
@@ -126,7 +135,7 @@ def _whole_run_request(job: Job, state: ClusterState) -> Request:
 
 def accounting_requests(job: Job) -> list[Request]:
     """Returns the request for a run's ending, or for its steps and the job's other runs."""
-    if job.state == LEFT_THE_QUEUE:
+    if job.state in (COMPLETING, LEFT_THE_QUEUE):
         return [roles.RUN_ENDING.about(job, run_query(job))]
     is_accounted = (job.has_ended and job.start is not None) or job.restarts
     return [roles.RUN_STEPS.about(job, run_query(job))] if is_accounted else []

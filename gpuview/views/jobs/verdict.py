@@ -11,7 +11,7 @@ from gpuview.analysis.verdicts.rules.ending import after_how_long, ending
 from gpuview.analysis.verdicts.rules.next_time import is_too_short_to_size
 from gpuview.model.finding import Finding, worst_trouble
 from gpuview.model.hostlist import compress, short_name
-from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
+from gpuview.model.job import COMPLETING, UNKNOWN_TYPE, Job, JobRow
 from gpuview.model.text import capitalised, plural
 from gpuview.model.units import format_duration, format_percent, format_time, mean
 from gpuview.schedulers.dialects import DIALECTS, why_waiting
@@ -154,6 +154,8 @@ def _running(found: Examined, context: RenderContext) -> Iterator[Cell]:
     job, width = row.job, context.width
     if row.findings:
         yield from verdict_lines(row.findings, width)
+    elif job.state == COMPLETING:
+        yield from wrap(cell(ending(job.with_unknown_ending()), "bold"), width)
     elif job.state != "RUNNING":
         yield cell(f"It is {column_types.STATE.format(job.state)}.", "bold")
     else:

@@ -12,7 +12,7 @@ from gpuview.analysis.verdicts.rules.causes import file_findings
 from gpuview.model import roles
 from gpuview.model.curves import CurveQuery
 from gpuview.model.finding import worst_trouble
-from gpuview.model.job import LEFT_THE_QUEUE, Job, JobKey, JobRow, Span, id_order
+from gpuview.model.job import COMPLETING, LEFT_THE_QUEUE, Job, JobKey, JobRow, Span, id_order
 from gpuview.model.log import LogQuery
 from gpuview.model.log_scan import ScanQuery
 from gpuview.model.snapshot import Snapshot
@@ -74,7 +74,9 @@ def _candidates(state: ClusterState, scope: Scope) -> list[JobRow]:
         queued = (row for row in queued if not users or row.job.user in users)
         left = (job for job in left if not users or job.user in users)
     runs = state.runs.get(scope.history, ())
-    return array_page.latest_records(queued, [*left, *scope.remembered], runs, state)
+    return array_page.latest_records(
+        queued, [*left, *scope.remembered], runs, state, keeps_completing=bool(scope.until)
+    )
 
 
 def named_jobs(job_id: str, candidates: Sequence[JobRow], me: str) -> list[JobRow]:
@@ -105,7 +107,7 @@ def lookup_requests(state: ClusterState, scope: Scope) -> list[Request]:
     if not scope.job_ids or scope.history in state.runs:
         return everything
     mine = (row.job for row in _candidates(state, scope) if row.job.user == state.me)
-    are_found = {job.id for job in mine}.issuperset(scope.job_ids)
+    are_found = {job.id for job in mine if job.state != COMPLETING}.issuperset(scope.job_ids)
     answers = (state.snapshots.answering([queue]).values() for queue in queues)
     answered = sum(1 for _ in takewhile(_have_answered, answers))
     return everything[: answered if are_found and answered else answered + 1]
