@@ -28,7 +28,7 @@ from gpuview.reports.printing import print_report
 from gpuview.reports.save import save_and_print
 from gpuview.reports.settings import as_toml
 from gpuview.reports.wait import wait
-from gpuview.sources import debug, files, ulimits
+from gpuview.sources import debug, environment, files, ulimits
 from gpuview.sources.children import end_all
 from gpuview.sources.live import live_backend
 from gpuview.tables.filter import Filter, FilterError
@@ -237,7 +237,7 @@ def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | 
         raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
     if not _has_a_terminal():
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
-    os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
+    environment.prepare_for_the_app()
     ulimits.share_one_heap()
     monitor = _start_first_polls(wanted, backend)
     ulimits.check_room_for_the_app()  # out of memory, Python's compiler reports a syntax error

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.modules import other_module, write_launcher
 from tests.support.terminal import Terminal
 
 ROOT = Path(__file__).parent.parent
@@ -58,15 +59,18 @@ def with_conda(work, _python):
 
 
 def check(prefix):
-    command = prefix / "bin/gpuview"
-    run(command, "doctor", cwd=prefix)
-    with Terminal([command, "--demo"], cwd=prefix) as terminal:
+    command, variables = prefix / "bin/gpuview", other_module(prefix / "other")
+    run(command, "doctor", cwd=prefix, env=os.environ | variables)
+    with Terminal([command, "--demo"], cwd=prefix, env=variables) as terminal:
         terminal.sees("idle 42m", "q quit")
         terminal.send("3u")
         terminal.sees("╭─ User")  # the stylesheet draws this border
     (prefix / "etc").mkdir(exist_ok=True)
     (prefix / "etc/gpuview.toml").write_text("idle_after_s = 77")
     assert "\nidle_after_s = 77" in run(command, "config")
+    launcher = write_launcher(prefix / "module", prefix)
+    env = os.environ | variables | {"PYTHONHOME": str(prefix / "other")}
+    assert "\nidle_after_s = 77" in run(launcher, "config", env=env)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.text import clean
 from gpuview.model.units import KIB, MIB, format_size
 from gpuview.sources.children import MAX_LINE_BYTES, Child, Stream, run_in_foreground
+from gpuview.sources.environment import users_variables
 
 T = TypeVar("T")
 
@@ -104,7 +105,11 @@ class Runner(NamedTuple):
 
     def interact(self, program: str, *arguments: str) -> int:
         """Runs a command on this terminal, in the user's environment, and returns its exit code."""
-        env = {name: value for name, value in os.environ.items() if not name.startswith(self.drop)}
+        env = {
+            name: value
+            for name, value in users_variables().items()
+            if not name.startswith(self.drop)
+        }
         return run_in_foreground(
             [self.find(program), *self.options, *arguments], env | dict(self.extra)
         )
@@ -117,7 +122,11 @@ class Runner(NamedTuple):
 
     def _environment(self) -> dict[str, str]:
         unwanted = (*self.drop, "GPUVIEW_")  # gpuview's own variables may hold a token
-        kept = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+        kept = {
+            name: value
+            for name, value in users_variables().items()
+            if not name.startswith(unwanted)
+        }
         return {**kept, **({"LC_ALL": "C"} if self.is_parsed else {}), **self.extra}
 
 

@@ -40,5 +40,7 @@ def for_cluster(slurm_commands: Runner, cluster: str | None) -> Runner:
 
 def gpuview_on_nodes(settings: Settings) -> list[str]:
     """Returns the words that start gpuview in a step of a job."""
-    path = settings.remote_path
-    return [os.path.expanduser(path)] if path else [sys.executable, "-m", "gpuview"]
+    if settings.remote_path:
+        return [os.path.expanduser(settings.remote_path)]
+    isolated = ["-I"] if sys.flags.isolated else []  # a step inherits the user's PYTHONHOME
+    return [sys.executable, *isolated, "-m", "gpuview"]
