@@ -22,6 +22,7 @@ from gpuview.model.text import clean
 from gpuview.monitor.early import EarlyMonitor
 from gpuview.options import filter_of, output_of, scope_of, stop_rule_of
 from gpuview.reports.commands import REPORTS, Options
+from gpuview.reports.help_desk import whose_view
 from gpuview.reports.log import print_log
 from gpuview.reports.output import Output, UsageError
 from gpuview.reports.printing import print_report
@@ -142,6 +143,9 @@ def run(argv: Sequence[str] | None) -> int:
                 return _open_app(options, wanted, backend, job_id=command)
             options["subjects"], command = [command, *options.get("subjects", ())], "why"
         if command:
+            user, wanted = whose_view(command, options, wanted, backend)
+            if user != backend.me:
+                backend = _backend(backend.settings, backend.demo, other_user=user)
             output, scope = output_of(options), scope_of(command, options, wanted, backend)
             if command == "wait":
                 return _wait(scope, output, backend)
@@ -195,12 +199,12 @@ def _open_debug_log(path: str | None) -> None:
         raise UsageError(f"--debug {path}: {error.strerror}") from None
 
 
-def _backend(settings: Settings, demo: bool) -> Backend:
+def _backend(settings: Settings, demo: bool, other_user: str | None = None) -> Backend:
     if demo:
         from gpuview.sources.demo.backend import demo_backend
 
-        return demo_backend(settings)
-    return live_backend(settings)
+        return demo_backend(settings, other_user=other_user)
+    return live_backend(settings, other_user)
 
 
 def _wait(scope: Scope, output: Output, backend: Backend) -> int:

@@ -359,3 +359,17 @@ def test_a_history_tells_its_window_except_in_a_pipe():
     window = "all users · Mar 01 00:00 to Mar 02 12:00"
     assert window in gpuview(*arguments, env=os.environ | {"COLUMNS": "80"}).stdout
     assert window not in gpuview(*arguments).stdout
+
+
+@pytest.mark.parametrize("report", ["limits", "plan", "free", "mine", "why"])
+def test_a_report_for_another_user_says_whose_view_it_is(report):
+    assert "This is carol's view" in gpuview("--demo", report, "-u", "carol").stdout
+    assert "'s view" not in gpuview("--demo", report, "-u", "alice").stdout
+    done = gpuview("--demo", report, "-u", "carol", "--json")
+    assert (json.loads(done.stdout)["view_of"], done.stderr) == ("carol", "")
+
+
+@pytest.mark.parametrize(("names", "status"), [("bob,carol", 2), ("c*", 2), ("nobody", 1)])
+def test_my_limits_never_stand_in_for_those_of_others(names, status):
+    done = gpuview("--demo", "limits", "-u", names)
+    assert (done.returncode, done.stdout) == (status, "") and done.stderr

@@ -154,6 +154,7 @@ class _Parts:
     def __init__(self, previous: ClusterState, snapshots: Snapshots, now: float) -> None:
         self._previous, self._snapshots, self._now = previous, snapshots, now
         self._me, self._settings = previous.me, previous.settings
+        self._for_user = previous.for_user
         self.steps = _Steps(previous.steps)
         self.schedule = self.steps.run(
             "schedule", Schedule(), join_schedule, scheduler_answers(snapshots), self._settings
@@ -168,7 +169,7 @@ class _Parts:
         uses: list[NodeUse] = run("allocations", [], join_allocations, schedule)
         if not uses:
             return uses
-        return run("offers", uses, join_offers, uses, schedule, self._rules, self._me)
+        return run("offers", uses, join_offers, uses, schedule, self._rules, self._for_user)
 
     def jobs_at_limits(self) -> list[Job]:
         return self.steps.run("at limits", [], jobs_at_limits, self.schedule.queues())
@@ -181,7 +182,7 @@ class _Parts:
         over: Mapping[JobKey, Finding] = {}
         if at_limits:
             over = self.steps.run(
-                "over limits", over, over_limits, at_limits, self._rules, self._me
+                "over limits", over, over_limits, at_limits, self._rules, self._for_user
             )
         inputs = self.schedule.queues(), self.schedule.inventory, self._settings, over
         return self.steps.run("queues", JobTables(), join_queues, *inputs)
@@ -194,7 +195,7 @@ class _Parts:
     def plans(self) -> Mapping[PlanQuery, "Sequence[PlanRow] | None"]:
         return {
             query: self.steps.run(
-                query, None, join_plan, request, self.schedule, self._rules, self._me
+                query, None, join_plan, request, self.schedule, self._rules, self._for_user
             )
             for _, query, request in self._snapshots.with_data(roles.PLAN_REQUEST)
         }
@@ -250,6 +251,7 @@ class _Parts:
         lately = snapshots.first(roles.RECORDED_LATELY).data
         return Collected(
             me=self._me,
+            other_user=self._previous.other_user,
             idle_rule=gather.idle_rule_of(self._settings),
             schedule=self.schedule,
             site=site,
@@ -362,7 +364,7 @@ class _Parts:
 
     def my_logs(self, mine: Sequence[Job], runs: Runs, collected: Collected) -> MyLogs:
         places = collected.log_places
-        run, snapshots, me = self.steps.run, self._snapshots, self._me
+        run, snapshots, me = self.steps.run, self._snapshots, self._for_user
         return MyLogs(
             paths_from_queue=run("paths", frozenset(), my_log_places, my_queues(snapshots), me),
             running=run("running logs", frozenset(), scans_of_running, mine)

@@ -50,6 +50,7 @@ class ClusterState:
     """The result of one join."""
 
     me: str
+    other_user: str | None = None  # whose view of the cluster I have asked for
     hostname: str
     settings: Settings
     demo: bool = False
@@ -77,6 +78,11 @@ class ClusterState:
     frames: tuple[Frame, ...] = ()  # the samples that gpuview has taken itself since it started
 
     steps: Mapping[Hashable, JoinStep] = field(default_factory=dict)
+
+    @property
+    def for_user(self) -> str:
+        """The user whose limits and jobs the answers are about. The rights stay those of `me`."""
+        return self.other_user or self.me
 
     @property
     def bugs(self) -> list[str]:

@@ -36,5 +36,6 @@ class Backend(NamedTuple):
     save: Callable[[str, str, bool], str]  # takes path, text and overwrite; returns the full path
     clock: Callable[[], float] = time.time
     demo: bool = False
+    other_user: str | None = None  # the sources then read that user's rules, and not mine
     # Runs the user's own program. It takes the JSON of each event, by the event's identity.
     notify: Callable[[Mapping[str, str]], list[Outcome]] | None = None

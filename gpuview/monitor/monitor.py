@@ -38,6 +38,7 @@ class Monitor:
     def __init__(self, backend: Backend, wanted: Wanted, run_in_thread: RunInThread) -> None:
         self.state = ClusterState(
             me=backend.me,
+            other_user=backend.other_user,
             hostname=backend.hostname,
             settings=backend.settings,
             demo=backend.demo,

@@ -146,7 +146,13 @@ def _exported(view: View[Any], selection: Selection, context: RenderContext, out
     if output.format == "json":
         answers = view.sources(state, context.scope).listed
         return as_json(
-            selection.table, selection.rows, answers, state.now, state.demo, selection.unjudged
+            selection.table,
+            selection.rows,
+            answers,
+            state.now,
+            state.demo,
+            selection.unjudged,
+            state.other_user,
         )
     table, delimiter = selection.table, "|" if output.format == "pipes" else ","
     if output.type_columns and view.printed.type_columns:
@@ -163,6 +169,9 @@ def _lines(
     rows, printed = selection.rows, view.printed if selection.table is view.table else Printed()
     if context.state.demo:
         yield cell("DEMO: simulated data", "warn")
+    if header and (user := context.state.other_user):
+        whose = f'This is {user}\'s view, as far as {context.state.me} may see it. "You" is {user}.'
+        yield from wrap(cell(whose, "warn"), context.width)
     if header and view.printed.caption and context.width != UNLIMITED:
         yield from wrap(view.printed.caption(context), context.width)
     if header and printed.above:
@@ -175,7 +184,7 @@ def _lines(
         table = replace(
             selection.table, columns=columns, footer=selection.table.footer if header else None
         )
-        lines = render_lazily(table, rows, context.width, context.state.me)
+        lines = render_lazily(table, rows, context.width, context.state.for_user)
     yield from lines if header else islice(lines, 1, None)
     if header and printed.below:
         yield from printed.below(rows, context)

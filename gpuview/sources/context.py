@@ -28,3 +28,4 @@ class SourceContext(NamedTuple):
     settings: Settings
     shared: SharedClients
     cluster: str | None = None
+    other_user: str | None = None  # whose limits and access are read, in place of the caller's

@@ -70,18 +70,20 @@ def _with_all_clusters(settings: Settings) -> Settings:
     return settings._replace(clusters=",".join(registered_clusters()) or ALL_CLUSTERS)
 
 
-def live_backend(settings: Settings) -> Backend:
+def live_backend(settings: Settings, other_user: str | None = None) -> Backend:
     if ALL_CLUSTERS in settings.cluster_names:
         settings = _with_all_clusters(settings)
     actions = Actions(
         _signal, partial(_control, settings), partial(_shell, settings), partial(_submit, settings)
     )
+    context = SourceContext(settings, SharedClients(), other_user=other_user)
     return Backend(
         me=_my_name(),
+        other_user=other_user,
         hostname=clean(short_name(os.uname().nodename)),
         settings=settings,
         sources=declare_sources(settings),
-        open_reader=partial(_open_reader, SourceContext(settings, SharedClients())),
+        open_reader=partial(_open_reader, context),
         actions=None if settings.read_only else actions,
         save=save,
         notify=partial(_notify, settings.notify_command) if settings.notify_command else None,

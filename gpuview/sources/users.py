@@ -7,6 +7,7 @@ import pwd
 import threading
 import time
 
+from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 
 _names: dict[int, str] = {}
@@ -43,9 +44,26 @@ def _look_up(uid: int) -> None:
         del _pending[uid]
 
 
-def my_groups() -> set[str]:
+def _entry(name: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise SourceError(f"there is no user {name}") from None
+
+
+def uid_of(other_user: str | None) -> int:
+    """Returns that user's uid, or the caller's for None."""
+    return _entry(other_user).pw_uid if other_user else os.getuid()
+
+
+def groups_of(other_user: str | None) -> set[str]:
+    """Returns the names of that user's groups, or of the caller's for None."""
+    if other_user:
+        gids = os.getgrouplist(other_user, _entry(other_user).pw_gid)
+    else:
+        gids = [os.getgid(), *os.getgroups()]
     names = set()
-    for gid in {os.getgid(), *os.getgroups()}:
+    for gid in set(gids):
         with contextlib.suppress(KeyError):
             names.add(grp.getgrgid(gid).gr_name)
     return names

@@ -48,6 +48,7 @@ def as_json(
     now: float,
     demo: bool = False,
     unjudged: int = 0,
+    other_user: str | None = None,
 ) -> str:
     by_name: dict[str, Answers[object]] = {}
     for source, snapshot in answers.items():
@@ -58,6 +59,7 @@ def as_json(
     document = {
         "schema": SCHEMA,
         **label,
+        **({"view_of": other_user} if other_user else {}),
         "sources": sources,
         "unjudged": unjudged,
         "rows": records(table, rows, demo),

@@ -196,7 +196,7 @@ def _rows(state: ClusterState, _scope: Scope) -> Sequence[LimitRow]:
     return [
         row
         for (_, cluster), rules in rules_by_cluster(state.snapshots).items()
-        for row in my_limits(rules, cluster, state.me)
+        for row in my_limits(rules, cluster, state.for_user)
     ]
 
 

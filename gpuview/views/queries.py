@@ -9,13 +9,16 @@ from gpuview.tables.filter import Filter
 from gpuview.views.view import Scope
 
 
-def _exact(wanted: Filter, field: str) -> tuple[str, ...]:
+def exact_names(wanted: Filter, field: str) -> tuple[str, ...]:
+    """Returns the names that the filter wants in the field, or none if one is a pattern."""
     names = wanted.wanted(field)
     return () if any("*" in name or "?" in name for name in names) else names
 
 
 def _job_numbers(wanted: Filter) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(str(JobId.parse(job_id).number) for job_id in _exact(wanted, "job")))
+    return tuple(
+        dict.fromkeys(str(JobId.parse(job_id).number) for job_id in exact_names(wanted, "job"))
+    )
 
 
 def history_query(window: HistoryQuery, wanted: Filter, me: str | None) -> HistoryQuery:
@@ -25,9 +28,9 @@ def history_query(window: HistoryQuery, wanted: Filter, me: str | None) -> Histo
     """
     named = wanted.only("user", "job")
     return window._replace(
-        users=_exact(wanted, "user") if named or me is None else (me,),
+        users=exact_names(wanted, "user") if named or me is None else (me,),
         jobs=_job_numbers(wanted),
-        accounts=_exact(wanted, "account"),
+        accounts=exact_names(wanted, "account"),
     )
 
 
@@ -38,7 +41,7 @@ def queue_query(wanted: Filter, most_commands: int) -> QueueQuery:
     """
     if 0 < len(numbers := _job_numbers(wanted)) <= most_commands:
         return QueueQuery(jobs=frozenset(numbers))
-    users = _exact(wanted, "user")
+    users = exact_names(wanted, "user")
     return QueueQuery(frozenset(users if len(users) <= most_commands else ()))
 
 

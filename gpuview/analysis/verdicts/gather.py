@@ -64,6 +64,7 @@ class Collected(NamedTuple):
     """The answers that tell of jobs, indexed so that a job of which none tells costs little."""
 
     me: str = ""
+    other_user: str | None = None  # whose view I have asked for
     idle_rule: IdleRule = IdleRule()
     schedule: Schedule = Schedule()
     site: Snapshots = Snapshots()
@@ -211,7 +212,7 @@ def curve_query(job: Job, collected: Collected, detail: Detail = "row") -> Curve
         return None
     logs = (log for log in own_logs(job, scans) if not log.error and not log.path.endswith(".pkl"))
     place = None
-    if job.workdir and job.start and job.user == collected.me:
+    if job.workdir and job.start and job.user in (collected.me, collected.other_user):
         recordings = _whole_recordings(job, collected) if detail != "row" else ()
         pids = frozenset(
             (node_key(each.name.node), pid) for each in recordings for pid in each.pids
@@ -327,9 +328,8 @@ def _other_failures(run: Job, past: NodePast) -> tuple[OtherFailure, ...]:
 def _allowance(job: Job, collected: Collected) -> Allowance:
     nodes = _nodes_of(job, collected)
     partitions = collected.site.first(roles.PARTITIONS, about=job).data or {}
-    limits = (
-        collected.site.first(roles.LIMITS, about=job).data if job.user == collected.me else None
-    )
+    has_its_limits = job.user == (collected.other_user or collected.me)
+    limits = collected.site.first(roles.LIMITS, about=job).data if has_its_limits else None
     partition = partitions.get(job.partition or "")
     named = Submission(account=job.account, qos=job.qos)
     options = routes(partition, limits or Limits(), len(job.nodes), named) if partition else []

@@ -22,7 +22,9 @@ from gpuview.sources.registry import declare_sources
 from gpuview.sources.slurm.plan_requests import open_reader
 
 
-def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> Backend:
+def demo_backend(
+    settings: Settings, clock: Callable[[], float] = time.time, other_user: str | None = None
+) -> Backend:
     settings = settings._replace(clusters="")
     origin = clock()
     cluster = Cluster(origin)
@@ -34,7 +36,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
         "slurm_mine": lambda _: cluster.queue(clock()),
         "slurm_nodes": lambda _: cluster.nodes(clock()),
         "slurm_partitions": lambda _: {"gpu": Partition("gpu", True, 2 * DAY)},
-        "slurm_limits": lambda _: cluster.limits(clock()),
+        "slurm_limits": lambda _: cluster.limits(clock(), other_user or ME),
         "slurm_script": lambda query: cluster.script(int(query.raw_id), clock()),
         "plan": open_reader(),
         "slurm_reservations": lambda _: Listing(
@@ -65,6 +67,7 @@ def demo_backend(settings: Settings, clock: Callable[[], float] = time.time) -> 
     }
     return Backend(
         me=ME,
+        other_user=other_user,
         hostname=HERE,
         settings=settings,
         sources=declare_sources(settings),

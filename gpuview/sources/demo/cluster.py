@@ -11,6 +11,7 @@ from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, JobScript, Queue, Usage
 from gpuview.model.limits import Account, Association, Limit, Limits, Qos
 from gpuview.model.node import GpuSlot, Node, NodeListing
+from gpuview.model.snapshot import SourceError
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.schedulers.slurm.options import options_of_job
@@ -227,10 +228,12 @@ class Cluster:
         events = (NodeEvent(name, since, *told) for name, told in OUT_OF_SERVICE.items())
         return ClusterPast(tuple(events))
 
-    def limits(self, now: float) -> Limits:
-        """Returns my account's and QoS's limits, which are wide enough to keep no job waiting."""
-        account, running = ACCOUNTS[ME], self.running(now).values()
-        mine = sum(len(run.gpus) for run in running if run.user == ME)
+    def limits(self, now: float, user: str) -> Limits:
+        """Returns the user's limits, which are wide enough to keep no job waiting."""
+        if user not in ACCOUNTS:
+            raise SourceError(f"there is no user {user}")
+        account, running = ACCOUNTS[user], self.running(now).values()
+        mine = sum(len(run.gpus) for run in running if run.user == user)
         ours = sum(len(run.gpus) for run in running if ACCOUNTS[run.user] == account)
         of_account = (
             Limit("account", account, "group", "amount", "gpu", 256, ours, "GrpTRES"),

@@ -1,6 +1,5 @@
-"""Reads the limits that apply to the current user, and their use as the controller counts it."""
+"""Reads the limits that apply to one user, and their use as the controller counts it."""
 
-import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,12 +18,14 @@ from gpuview.model.limits import (
     Over,
     Qos,
 )
+from gpuview.model.snapshot import SourceError
 from gpuview.model.source import Reader
 from gpuview.model.units import HOUR, MIB, MINUTE, parse_size
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.relative_qos import with_absolute_limits
 from gpuview.sources.slurm.site import Site, sacctmgr_rows, site_of
+from gpuview.sources.users import uid_of
 
 Fields = Mapping[str, str]
 
@@ -71,12 +72,13 @@ class Definitions(NamedTuple):
 
 
 def open_reader(context: SourceContext) -> Reader[None, Limits]:
-    return context.shared(LimitReader, site_of(context)).read
+    return context.shared(LimitReader, site_of(context), context.other_user).read
 
 
 class LimitReader:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, other_user: str | None) -> None:
         self._site = site
+        self._other_user = other_user
         self._latest: Limits | None = None
         self._definitions = Definitions()
         self._defined_until = 0.0
@@ -87,36 +89,51 @@ class LimitReader:
         enforced = site.controller.words("AccountingStorageEnforce")
         if site.controller.get("AccountingStorageType") in ("accounting_storage/none", "(null)"):
             return Limits()
-        selection = f"users={site.me}", "flags=assoc,qos"
+        user, uid = self._other_user or site.me, uid_of(self._other_user)
+        selection = f"users={user}", "flags=assoc,qos"
         text = site.commands.output("scontrol", "-o", "show", "assoc_mgr", *selection)
         are_enforced = enforced is None or "limits" in enforced
-        self._latest = parse_limits(
+        definitions = self._read_definitions(user)
+        limits = parse_limits(
             text,
-            (site.me, str(os.getuid())),
-            self._read_definitions(),
+            (user, str(uid)),
+            definitions,
             are_enforced=are_enforced,
             needs_association="associations" in (enforced or ()),
             hidden=site.hidden("usage") if are_enforced else None,
             config=site.controller.settings,
         )
-        return self._latest
+        if self._other_user and _are_hidden(limits, definitions, site):
+            raise SourceError(f"PrivateData hides {user}'s limits from you", "Ask as an operator.")
+        self._latest = limits
+        return limits
 
     def latest(self) -> Limits:
         return self._latest or self.read()
 
-    def _read_definitions(self) -> Definitions:
+    def _read_definitions(self, user: str) -> Definitions:
         with self._lock:
             if time.monotonic() >= self._defined_until:
                 self._defined_until = time.monotonic() + DATABASE_EVERY_S
-                self._definitions = _ask_the_database(self._site) or self._definitions
+                self._definitions = _ask_the_database(self._site, user) or self._definitions
             return self._definitions
 
 
-def _ask_the_database(site: Site) -> Definitions | None:
+def _are_hidden(limits: Limits, definitions: Definitions, site: Site) -> bool:
+    """Returns whether the controller or the database has left out another user's associations.
+
+    Neither says so, and an answer without them would pass for that of a user with no limits.
+    """
+    if not limits.rows:
+        return site.hidden("usage") is not None
+    return bool(definitions.qos) and not definitions.my_qos and not site.is_operator
+
+
+def _ask_the_database(site: Site, user: str) -> Definitions | None:
     keys = "Flags", "Preempt", "LimitFactor", *_FROM_THE_DATABASE
     if (qos := sacctmgr_rows("qos", f"format=Name,{','.join(keys)}")) is None:
         return None
-    mine = f"user={site.me}", *site.in_database
+    mine = f"user={user}", *site.in_database
     listed = sacctmgr_rows("assoc", *mine, "format=Account,Partition,QOS,DefaultQOS") or ()
     defined = {name: dict(zip(keys, fields, strict=True)) for name, *fields in qos}
     return Definitions(

@@ -10,19 +10,19 @@ from gpuview.model.units import MIB, parse_size
 from gpuview.sources.context import SourceContext
 from gpuview.sources.slurm import values
 from gpuview.sources.slurm.site import Site, site_of
-from gpuview.sources.users import my_groups
+from gpuview.sources.users import groups_of
 
 Settings = Mapping[str, str]
 FIRST_WITH_SUBACCOUNTS = (23, 11)
 
 
 def open_reader(context: SourceContext) -> Reader[None, Partitions]:
-    return lambda _: read_partitions(site_of(context))
+    return lambda _: read_partitions(site_of(context), context.other_user)
 
 
-def read_partitions(site: Site) -> Partitions:
+def read_partitions(site: Site, other_user: str | None) -> Partitions:
     text = site.commands.output("scontrol", "-a", "-o", "show", "partition")
-    return parse_partitions(text, my_groups(), site.controller.settings)
+    return parse_partitions(text, groups_of(other_user), site.controller.settings)
 
 
 def parse_partitions(text: str, groups: Collection[str], cluster: Settings) -> Partitions:

@@ -18,16 +18,19 @@ from gpuview.sources.context import SourceContext
 SCRIPT_BYTES_READ = MIB
 
 
-def open_reader(_context: SourceContext | None = None) -> Reader[PlanQuery, PlanRequest]:
-    return _PlanRequests()
+def open_reader(context: SourceContext | None = None) -> Reader[PlanQuery, PlanRequest]:
+    return _PlanRequests(is_for_caller=not (context and context.other_user))
 
 
 class _PlanRequests:
+    def __init__(self, is_for_caller: bool) -> None:
+        self._is_for_caller = is_for_caller
+
     def __call__(self, query: PlanQuery) -> PlanRequest:
         try:
             base = _options_in(query.script) if query.script else query.of_job
-            # A job that waits has been submitted already.
-            variables = {} if query.waiting_job else {k: clean(v) for k, v in os.environ.items()}
+            is_submitted_here = self._is_for_caller and not query.waiting_job
+            variables = {k: clean(v) for k, v in os.environ.items()} if is_submitted_here else {}
             request = read_request(base, query.options, options_in_environment(variables))
             return request._replace(waiting_job=query.waiting_job, needs=query.needs)
         except (OSError, ValueError) as error:

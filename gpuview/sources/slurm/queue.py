@@ -78,7 +78,7 @@ def read_queue(site: Site, *selection: str, earlier: Sequence[Job] = ()) -> Queu
     def parser(text: Text) -> Queue:
         # The first time, the site's settings are read while squeue is already running.
         hidden = None if selection else site.hidden("jobs")
-        return parse_queue(text, separator, site.name, hidden, earlier)
+        return parse_queue(text, separator, site.name, hidden, earlier, site.me)
 
     try:
         return ask(site.commands, parser, "squeue", *options)
@@ -108,13 +108,14 @@ def parse_queue(
     cluster: str | None = None,
     hidden: str | None = None,
     earlier: Sequence[Job] = (),
+    me: str | None = None,
 ) -> Queue:
     """Parses squeue's output into the current jobs and those that have just ended.
 
     The `earlier` jobs are still in memory, so the new ones reuse their path strings.
     """
     paths = {path: path for job in earlier for path in (job.workdir, job.stdout)}
-    listing = parse_batches(text, FIELDS, separator, partial(_jobs, cluster, paths))
+    listing = parse_batches(text, FIELDS, separator, partial(_jobs, cluster, me, paths))
     jobs = with_throttles(listing.rows, _throttles(listing.rows))
     return Queue(
         SLURM.in_queue_order(job for job in jobs if job.state not in ENDED_STATES),
@@ -139,7 +140,10 @@ def _throttles(jobs: Sequence[Job]) -> dict[str, int]:
 
 
 def _jobs(
-    cluster: str | None, known_paths: Mapping[str | None, str | None], columns: Columns
+    cluster: str | None,
+    me: str | None,
+    known_paths: Mapping[str | None, str | None],
+    columns: Columns,
 ) -> list[Job]:
     def each(parse: Callable[..., Any], *fields: str) -> Iterator[Any]:
         return map(parse, *(columns[field] for field in fields))
@@ -193,12 +197,17 @@ def _jobs(
         gpu_fraction=gpu_fraction,
         batch_host=each(values.text, "BatchHost"),
         workdir=shared(each(values.text, "WorkDir")),
-        command=each(values.text, "Command"),
+        command=each(partial(_command, me), "UserName", "Command"),
         stdout=shared(each(_log_pattern, "STDOUT", "WorkDir", "JobID", "JobArrayID")),
         stderr=each(_log_pattern, "STDERR", "WorkDir", "JobID", "JobArrayID"),
         exit_code=exit_codes,
         signal=signals,
     )
+
+
+def _command(me: str | None, user: str, command: str) -> str | None:
+    """Returns the job's script, and only for a job of mine the arguments that Slurm 22.05 adds."""
+    return values.text(command if user == me else command.partition(" ")[0])
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ from gpuview.sources.slurm import values
 from gpuview.sources.slurm.client import build_each, checked_listing
 from gpuview.sources.slurm.limits import LimitReader
 from gpuview.sources.slurm.site import Site, site_of
-from gpuview.sources.users import my_groups
+from gpuview.sources.users import groups_of
 
 MyLimits = Callable[[], Limits]  # called only if needed, since reading them runs commands
 _CORES = re.compile(r"NodeName=(\S+) CoreIDs=([\d,-]+)")
@@ -22,12 +22,16 @@ _CORES = re.compile(r"NodeName=(\S+) CoreIDs=([\d,-]+)")
 
 def open_reader(context: SourceContext) -> Reader[None, Listing[Reservation]]:
     site = site_of(context)
-    return lambda _: read_reservations(site, context.shared(LimitReader, site).latest)
+    limits = context.shared(LimitReader, site, context.other_user)
+    return lambda _: read_reservations(site, context.other_user, limits.latest)
 
 
-def read_reservations(site: Site, my_limits: MyLimits) -> Listing[Reservation]:
+def read_reservations(
+    site: Site, other_user: str | None, my_limits: MyLimits
+) -> Listing[Reservation]:
     text = site.commands.output("scontrol", "-o", "show", "reservation")
-    found = checked_listing("scontrol", parse_reservations(text, site.me, my_groups(), my_limits))
+    listed = parse_reservations(text, other_user or site.me, groups_of(other_user), my_limits)
+    found = checked_listing("scontrol", listed)
     return Listing(found.rows, found.warning, hidden=site.hidden("reservations"))
 
 

@@ -115,7 +115,8 @@ def _log_section(found: Examined, context: RenderContext) -> list[Cell]:
         return []
     job = found.row.job
     lines = log_lines(found.row, context.width)
-    if job.state == "FAILED" and job.start and not (found.evidence.is_mine or lines):
+    is_asked_for = found.evidence.is_mine or job.user == context.state.other_user
+    if job.state == "FAILED" and job.start and not (is_asked_for or lines):
         how = "l shows it" if context.scope.is_live else "--read-logs judges by it"
         lines = wrap(cell(f"Another user's log is not read unasked; {how}.", "dim"), context.width)
     return [*heading("Log", for_drawing(context).width), *lines] if lines else []

@@ -30,7 +30,8 @@ def _may_be_helped(row: JobRow, state: ClusterState) -> bool:
     A job that waits for a release, a time, a licence or another job cannot be helped so.
     """
     job, dialect = row.job, DIALECTS[row.job.scheduler]
-    if job.state != "PENDING" or job.user != state.me or not dialect.can_plan or job.gpu_fraction:
+    is_mine = job.user == state.for_user
+    if job.state != "PENDING" or not is_mine or not dialect.can_plan or job.gpu_fraction:
         return False
     is_blocked = dialect.is_held(job) or job.dependency or job.reason in ("BeginTime", "Licenses")
     is_plain = job.gpus is not None and len(job.gpus_by_type) <= 1 and "+" not in job.id

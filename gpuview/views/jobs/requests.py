@@ -35,7 +35,7 @@ MOST_ASKED_FOR_USAGE = 8
 
 def may_read_log(job: Job, state: ClusterState) -> bool:
     has_run = job.start is not None and job.state != "PENDING"
-    return has_run and (job.user == state.me or state.settings.read_logs)
+    return has_run and (job.user in (state.me, state.for_user) or state.settings.read_logs)
 
 
 def requests_for_many(
@@ -57,9 +57,10 @@ def requests_for_many(
     if "gpus" in parts:
         requests += _reading_requests(jobs, state, wholes)
     if "host" in parts:
-        mine = [job for job in jobs if job.state == "RUNNING" and job.user == state.me]
-        requests += my_recordings(state) if mine else ()
-        for job in mine[:MOST_ASKED_FOR_USAGE]:
+        # sstat answers only a job's owner, and root.
+        running = [x for x in jobs if x.state == "RUNNING" and state.me in (x.user, "root")]
+        requests += my_recordings(state) if running else ()
+        for job in running[:MOST_ASKED_FOR_USAGE]:
             requests.append(roles.LIVE_USAGE.about(job, LiveUsageQuery(job.raw_id, job.gpus or 0)))
     return requests
 

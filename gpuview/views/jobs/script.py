@@ -34,8 +34,9 @@ def script_lines(job: Job, to_rerun: Sequence[Job], context: RenderContext) -> l
         lines += [*heading("To submit it again", width), *shell_lines(masked(again), width)]
         put_back = f" Put back what {MASK} stands for." if masked(again) != again else ""
         lines += wrap(cell(CHECK_IT + put_back, "dim"), width)
+    submit_line = script.submit_line if job.user == context.state.me else None
     known = (
-        ("Submit line", script.submit_line and masked(script.submit_line)),
+        ("Submit line", submit_line and masked(submit_line)),
         ("Folder", job.workdir),
         ("Comment", script.comment and masked(script.comment)),
     )

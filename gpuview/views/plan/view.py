@@ -95,8 +95,11 @@ def _request_in_words(context: RenderContext) -> Cell:
 
 def _heading(context: RenderContext) -> list[Cell]:
     row = _job_row(context.state, context.scope)
-    note = row and note_on_job(row, context.scope.plan_options, context.state)
-    return [_request_in_words(context), *(wrap(cell(note, "warn"), context.width) if note else ())]
+    notes = [note_on_job(row, context.scope.plan_options, context.state)] if row else []
+    if row and row.job.user != context.state.for_user:
+        notes.append(f"It is {row.job.user}'s job, planned here with your accounts and limits.")
+    warnings = (line for note in notes if note for line in wrap(cell(note, "warn"), context.width))
+    return [_request_in_words(context), *warnings]
 
 
 def _above(_rows: Sequence[PlanRow], context: RenderContext) -> list[Cell]:
