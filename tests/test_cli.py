@@ -55,6 +55,13 @@ def test_each_report_in_each_format(report):
         assert (done.returncode, done.stderr) == (0, "") and "DEMO" in done.stdout
 
 
+def test_readers_that_are_slow_to_import_wait_until_they_are_needed():
+    code = "import sys, gpuview.cli; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "gpuview.sources.registry" in imported
+    assert not {"psutil", "gpuview.logs.scan", "gpuview.curves.in_logs"} & set(imported)
+
+
 def test_reports_do_not_import_textual():
     code = (
         "import sys; from gpuview.cli import run; run(['gpus']); sys.exit('textual' in sys.modules)"

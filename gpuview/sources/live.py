@@ -17,7 +17,6 @@ from gpuview.model.text import clean
 from gpuview.sources.context import SharedClients, SourceContext
 from gpuview.sources.control import control
 from gpuview.sources.files import save
-from gpuview.sources.notify import notify
 from gpuview.sources.registry import ALL_CLUSTERS, declare_sources
 from gpuview.sources.shell import open_shell
 from gpuview.sources.slurm.site import registered_clusters
@@ -50,6 +49,8 @@ def _submit(settings: Settings, job: Job, arguments: Sequence[str]) -> list[Outc
 
 
 def _notify(command: str, events: Mapping[str, str]) -> list[Outcome]:
+    from gpuview.sources.notify import notify
+
     return notify(command, events)
 
 

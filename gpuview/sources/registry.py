@@ -5,10 +5,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gpuview.model import roles
+from gpuview.model.curves import CurveQuery, RunCurves
 from gpuview.model.gpu import NodeReading
 from gpuview.model.gpu_time import Period
 from gpuview.model.history_query import HistoryQuery
+from gpuview.model.log_scan import RunLogs, ScanQuery
 from gpuview.model.process import HostReading, ProcessQuery
+from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Data, Policy, Query, Reader, Role, Source
@@ -16,9 +19,8 @@ from gpuview.model.stacks import LONGEST_LOOK_S
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
-from gpuview.sources import log_places, log_scans, logs, versions
+from gpuview.sources import log_places, logs, versions
 from gpuview.sources.context import SourceContext
-from gpuview.sources.curves.reader import CurveReader
 from gpuview.sources.nvml.library import require_library
 from gpuview.sources.recordings import reader as recordings
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
@@ -42,7 +44,6 @@ from gpuview.sources.slurm import (
     waiting,
 )
 from gpuview.sources.stacks import reader as stacks
-from gpuview.sources.telemetry import gpudash, ssh, watch
 
 if TYPE_CHECKING:
     from gpuview.sources.telemetry.prometheus import Prometheus
@@ -104,8 +105,8 @@ def _files() -> Sources:
     return (
         _source("log", roles.LOG, logs.open_reader, log_poll, "log"),
         _source("log_part", roles.LOG_PART, logs.open_parts, log_poll, "log"),
-        _source("logs", roles.LOG_SCANS, log_scans.open_reader, scan_poll, "logs"),
-        _source("curves", roles.CURVES, lambda _: CurveReader(), curve_poll, "logs"),
+        _source("logs", roles.LOG_SCANS, _open_log_scans, scan_poll, "logs"),
+        _source("curves", roles.CURVES, _open_curves, curve_poll, "logs"),
         _source("log_paths", roles.LOG_PLACES, log_places.open_reader, ONCE_LOCALLY, "logs"),
         _source(name, roles.RECORDED_LATELY, recordings.open_recent, recent_poll, name),
         _source(
@@ -154,8 +155,8 @@ def _telemetry() -> Sources:
     ssh_poll = Policy(2, local=True)
     return (
         *(replace(source, check=_find_prometheus) for source in prometheus),
-        _source("gpudash", hour, gpudash.open_reader, Policy(60), "gpudash", _find_gpudash),
-        _source("ssh", roles.HOST_READINGS, ssh.open_reader, ssh_poll, "ssh", _find_ssh_hosts),
+        _source("gpudash", hour, _open_gpudash, Policy(60), "gpudash", _find_gpudash),
+        _source("ssh", roles.HOST_READINGS, _open_ssh, ssh_poll, "ssh", _find_ssh_hosts),
     )
 
 
@@ -201,11 +202,11 @@ def _slurm(settings: Settings, cluster: str | None) -> Sources:
     )
     suffix = f"@{cluster}" if cluster else ""
     labelled = (replace(each, label=each.label + suffix, check=_find_slurm) for each in sources)
-    probes = _source("watch", roles.PROBES, watch.open_reader, Policy(1, local=True), "probe")
+    probes = _source("watch", roles.PROBES, _open_watch, Policy(1, local=True), "probe")
     return tuple(replace(s, scheduler=SLURM.name, cluster=cluster) for s in (*labelled, probes))
 
 
-# The driver's binding, psutil and the HTTP client are slow to import, and many starts need none.
+# These readers are slow to import, and many starts need none of them.
 
 
 def _open_nvml(context: SourceContext) -> Reader[frozenset[str], NodeReading]:
@@ -228,6 +229,36 @@ def _prometheus(context: SourceContext) -> "Prometheus":
 
 def _open_sums(context: SourceContext) -> Reader[HistoryQuery, Listing[Period]]:
     from gpuview.sources.telemetry.gpu_time import open_reader
+
+    return open_reader(context)
+
+
+def _open_log_scans(context: SourceContext) -> Reader[frozenset[ScanQuery], Listing[RunLogs]]:
+    from gpuview.sources.log_scans import open_reader
+
+    return open_reader(context)
+
+
+def _open_curves(_context: SourceContext) -> Reader[frozenset[CurveQuery], Listing[RunCurves]]:
+    from gpuview.sources.curves.reader import CurveReader
+
+    return CurveReader()
+
+
+def _open_gpudash(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
+    from gpuview.sources.telemetry.gpudash import open_reader
+
+    return open_reader(context)
+
+
+def _open_ssh(context: SourceContext) -> Reader[None, Listing[NodeReport]]:
+    from gpuview.sources.telemetry.ssh import open_reader
+
+    return open_reader(context)
+
+
+def _open_watch(context: SourceContext) -> Reader[WatchQuery, Listing[NodeReport]]:
+    from gpuview.sources.telemetry.watch import open_reader
 
     return open_reader(context)
 

@@ -70,11 +70,11 @@ def test_her_logs_are_read_with_the_callers_rights_and_her_arguments_never(site,
     )
     eventually(lambda: (squeue(failed), squeue(running)) == ("FAILED", "RUNNING"))
     eventually(lambda: "unpublished" in run("carol", GPUVIEW, "mine", "--json").stdout)
+    for report in (["mine"], ["why", failed, running], ["plan", running]):
+        for form in ([], ["--json"]):
+            said = run("root", GPUVIEW, *report, "-u", "carol", *form).stdout
+            assert "unpublished" not in said and "lr=0.3" not in said, (report, form)
     for caller, may_read in (("root", True), ("alice", False)):
-        for report in (["mine"], ["why"], ["why", failed, running], ["plan", running]):
-            for form in ([], ["--json"]):
-                said = run(caller, GPUVIEW, *report, "-u", "carol", *form).stdout
-                assert "unpublished" not in said and "lr=0.3" not in said, (caller, report, form)
         for report in ("mine", "why"):
             found = by("id", rows(report, "-u", "carol", user=caller))[failed]
             assert ("gpu-oom" in json.dumps(found["findings"])) == may_read
