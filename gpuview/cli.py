@@ -22,13 +22,14 @@ from gpuview.model.text import clean
 from gpuview.monitor.early import EarlyMonitor
 from gpuview.options import filter_of, output_of, scope_of, stop_rule_of
 from gpuview.reports.commands import REPORTS, Options
+from gpuview.reports.help_desk import whose_view
 from gpuview.reports.log import print_log
 from gpuview.reports.output import Output, UsageError
 from gpuview.reports.printing import print_report
 from gpuview.reports.save import save_and_print
 from gpuview.reports.settings import as_toml
 from gpuview.reports.wait import wait
-from gpuview.sources import debug, files, ulimits
+from gpuview.sources import debug, environment, files, ulimits
 from gpuview.sources.children import end_all
 from gpuview.sources.live import live_backend
 from gpuview.tables.filter import Filter, FilterError
@@ -142,6 +143,9 @@ def run(argv: Sequence[str] | None) -> int:
                 return _open_app(options, wanted, backend, job_id=command)
             options["subjects"], command = [command, *options.get("subjects", ())], "why"
         if command:
+            user, wanted = whose_view(command, options, wanted, backend)
+            if user != backend.me:
+                backend = _backend(backend.settings, backend.demo, other_user=user)
             output, scope = output_of(options), scope_of(command, options, wanted, backend)
             if command == "wait":
                 return _wait(scope, output, backend)
@@ -195,12 +199,12 @@ def _open_debug_log(path: str | None) -> None:
         raise UsageError(f"--debug {path}: {error.strerror}") from None
 
 
-def _backend(settings: Settings, demo: bool) -> Backend:
+def _backend(settings: Settings, demo: bool, other_user: str | None = None) -> Backend:
     if demo:
         from gpuview.sources.demo.backend import demo_backend
 
-        return demo_backend(settings)
-    return live_backend(settings)
+        return demo_backend(settings, other_user=other_user)
+    return live_backend(settings, other_user)
 
 
 def _wait(scope: Scope, output: Output, backend: Backend) -> int:
@@ -237,7 +241,7 @@ def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | 
         raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
     if not _has_a_terminal():
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
-    os.environ.setdefault("TEXTUAL_FPS", "240")  # at 60, a key waits up to 17 ms to be drawn
+    environment.prepare_for_the_app()
     ulimits.share_one_heap()
     monitor = _start_first_polls(wanted, backend)
     ulimits.check_room_for_the_app()  # out of memory, Python's compiler reports a syntax error
