@@ -42,8 +42,9 @@ async def test_a_tab_mounts_on_its_first_visit():
         assert len(ui.app.query(Pane)) == 3 and ui.app.main.pane.tab.name == "history"
 
 
-async def test_a_login_node_opens_on_the_cluster():
+async def test_on_a_login_node_the_first_tab_shows_the_cluster():
     async with running(demo(nvml=Scripted(Absent("no driver", "Go to a GPU node.")))) as ui:
+        await ui.press("1")
         await ui.sees("Avail")
         await ui.press("2")
         assert (
@@ -244,7 +245,7 @@ async def test_eight_gpus_and_their_top_processes_fit_and_sixteen_scroll(
 
 
 async def test_help_lists_the_keys_and_columns_of_this_tab():
-    async with running(size=(100, 80)) as ui:
+    async with running(size=(100, 100)) as ui:
         await ui.press("3", "question_mark")
         for text in ("the job's log", "user:alice,bob", "Time used, of its limit"):
             assert text in ui.text
