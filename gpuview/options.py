@@ -24,6 +24,7 @@ from gpuview.reports.save import is_evidence, read_evidence
 from gpuview.schedulers.slurm.options import read_request
 from gpuview.tables.filter import Filter
 from gpuview.tables.filter_parser import checked
+from gpuview.tables.table import TIME_GROUPINGS
 from gpuview.views.catalogue import VOCABULARY, parse_filter
 from gpuview.views.findings import kinds_asked_for
 from gpuview.views.queries import about_jobs, history_query, queue_query
@@ -60,15 +61,19 @@ def output_of(options: Options) -> Output:
         raise UsageError("--json, --csv and -P do not go together")
     if "type_columns" in options and formats[0] not in ("csv", "pipes"):
         raise UsageError("--type-columns goes with --csv or -P")
+    by = options.get("by", "").lower().replace(",", " ").split()
+    if "previous" in options and not (by and set(by).isdisjoint(TIME_GROUPINGS)):
+        raise UsageError("--previous goes with --by, and not by day, week or month")
     return Output(
         format=formats[0],
         header="no_header" not in options,
         sort=options.get("sort"),
-        by=",".join(options["by"].lower().replace(",", " ").split()) if "by" in options else None,
+        by=",".join(by) if "by" in options else None,
         columns=tuple(name.strip() for name in split_list(options.get("shown", ""))),
         colour=options.get("color", "auto"),
         is_check="check" in options,
         type_columns="type_columns" in options,
+        with_previous="previous" in options,
     )
 
 
@@ -82,6 +87,7 @@ def scope_of(command: str, options: Options, wanted: Filter, backend: Backend) -
         "where": _scope_of_where,
         "metrics": _scope_of_why,
         "compare": _scope_of_compare,
+        "notices": _scope_of_notices,
     }
     scope = scopes.get(command, _scope)(options, wanted, backend)
     return scope._replace(metric=options.get("metric"), is_over_time="over_time" in options)
@@ -161,6 +167,14 @@ def duration_of(options: Options, name: str, flag: str) -> float | None:
 def _scope_of_compare(options: Options, wanted: Filter, backend: Backend) -> Scope:
     _job_ids(options, wanted)
     return _scope_of_why(options, wanted.without("job"), backend)
+
+
+def _scope_of_notices(options: Options, wanted: Filter, backend: Backend) -> Scope:
+    scope = _scope({**options, "all_users": True}, wanted, backend)
+    over = options.get("over", scope.over_gpu_hours)
+    if not 0 <= over < math.inf:
+        raise UsageError("--over takes a number of GPU-hours, such as 50")
+    return scope._replace(over_gpu_hours=over)
 
 
 def _scope_of_wait(options: Options, wanted: Filter, backend: Backend) -> Scope:

@@ -470,9 +470,9 @@ def test_any_log_can_be_judged(pieces, separator):
 @fewer
 @given(
     st.sampled_from([each for each in EXPORTERS if each.hosts]),
-    st.lists(st.sampled_from(ODD) | st.integers(0, 20_000).map(str), min_size=3, max_size=3),
+    st.lists(st.sampled_from(ODD) | st.integers(0, 20_000).map(str), min_size=4, max_size=4),
 )
-@example(EXPORTERS[0], ["20", "0", "-1"])
+@example(EXPORTERS[0], ["20", "0", "-1", "0"])
 def test_the_sums_of_prometheus(exporter, sums):
     """Whatever it adds up to, no more is wasted than was measured, nor measured than was held."""
     labels, end = {exporter.hosts[0]: "gpu01", exporter.job: "1"}, START + units.HOUR
@@ -482,7 +482,7 @@ def test_the_sums_of_prometheus(exporter, sums):
         series = {"metric": labels, "value": [end, value], "values": [[end, value]]}
         return 200, json.dumps({"status": "success", "data": {"result": [series]}})
 
-    queries = ["samples", "utilisation", "idle samples"]
+    queries = ["samples", "utilisation", "idle samples", "low samples"]
     with (
         mock.patch.object(Api, "_post", post),
         mock.patch.object(Queries, "sums", return_value=queries),

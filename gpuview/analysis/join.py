@@ -42,6 +42,7 @@ from gpuview.analysis.state import ClusterState, JoinStep, MyLogs
 from gpuview.analysis.verdicts import gather
 from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.analysis.verdicts.gather import Collected
+from gpuview.analysis.verdicts.hung_time import with_hung_time
 from gpuview.analysis.verdicts.logs import MOST_RUNNING, scans_of_failed, scans_of_running
 from gpuview.analysis.verdicts.runs import with_verdicts
 from gpuview.model import roles
@@ -332,6 +333,10 @@ class _Parts:
         rows: Sequence[JobRow] = self.steps.run(
             query, (), join_runs, *inputs, recordings, sums.rows if sums else ()
         )
+        if sums and sums.spins:
+            rows = self.steps.run(
+                ("hangs", query), rows, with_hung_time, rows, sums.spins, self.schedule
+            )
         if not ended:
             return rows
         return self.steps.run(("ends", query), rows, with_recent_ends, rows, ended, query, *inputs)

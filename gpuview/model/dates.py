@@ -34,7 +34,7 @@ def midnight(day: date) -> float:
     return datetime(day.year, day.month, day.day).timestamp()
 
 
-def _months_back(day: date, count: int) -> date:
+def months_back(day: date, count: int) -> date:
     year, month = divmod(max(12 * day.year + day.month - 1 - count, 12 * 1971), 12)
     first = date(year, month + 1, 1)
     last = (first + timedelta(days=31)).replace(day=1) - timedelta(days=1)
@@ -56,7 +56,7 @@ def _named_day(typed: str, today: date) -> date | None:
         "this week": monday,
         "last week": monday - timedelta(days=7),
         "this month": first,
-        "last month": _months_back(first, 1),
+        "last month": months_back(first, 1),
         "this year": date(today.year, 1, 1),
         "last year": date(today.year - 1, 1, 1),
     }.get(typed)
@@ -107,7 +107,7 @@ def parse_date(text: str, now: float | None = None, after: float | None = None) 
                 return max(DAY, now - int(ago[1]) * seconds)
         for name, months in (("months", 1), ("years", 12)):
             if name.startswith(ago[2]):
-                return midnight(_months_back(today, months * int(ago[1]))) + now - midnight(today)
+                return midnight(months_back(today, months * int(ago[1]))) + now - midnight(today)
     typed = _with_month_in_digits(typed, today, after)
     if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", typed):
         typed = f"{today} {typed}"
@@ -138,7 +138,7 @@ def parse_window(text: str, now: float) -> tuple[float, float | None]:
     if text == "this month":
         return midnight(first), None
     if text == "last month":
-        return midnight(_months_back(first, 1)), midnight(first)
+        return midnight(months_back(first, 1)), midnight(first)
     typed_start, typed_end = [*re.split(r"\s*\.\.\s*|\s+to\s+", text, maxsplit=1), ""][:2]
     start = parse_date(typed_start, now)
     end = parse_date(typed_end, now, after=start) if typed_end else None

@@ -30,6 +30,10 @@ def worst_severity(severities: Iterable[Severity | None]) -> Severity | None:
     return "bad" if "bad" in found else "warn" if "warn" in found else None
 
 
+def is_surely_hung(findings: Iterable[Finding]) -> bool:
+    return any((each.kind, each.severity) == ("hung", "bad") for each in findings)
+
+
 def worst_trouble(findings: Iterable[Finding]) -> Severity | None:
     return worst_severity(finding.severity for finding in findings)
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpuview.model.curves import Curve, RunSettings
 from gpuview.model.finding import Finding
+from gpuview.model.gpu_time import Measured
 from gpuview.model.hostlist import ranges
 from gpuview.model.log_scan import LogScan
 from gpuview.model.queue_query import QueueQuery
@@ -280,14 +281,6 @@ class Job(NamedTuple):
         return self._replace(
             state=LEFT_THE_QUEUE, start=start, end=None, elapsed_s=None, usage=Usage()
         )
-
-
-class Measured(NamedTuple):
-    """The measured, wasted and idle parts of a row's GPU time, each as a share of all that time."""
-
-    share: float
-    wasted: float
-    idle: float | None = None  # None where only the mean utilisation is known
 
 
 class SweepPlace(NamedTuple):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from gpuview.model.curves import CurveQuery, RunCurves
 from gpuview.model.gpu import NodeReading
-from gpuview.model.gpu_time import Period
 from gpuview.model.history import (
     ClusterPast,
     History,
@@ -19,6 +18,7 @@ from gpuview.model.job import Job, JobScript, LogPlace, Queue, ScriptQuery, Wait
 from gpuview.model.limits import Limits
 from gpuview.model.log import LogPartQuery, LogQuery, LogText
 from gpuview.model.log_scan import RunLogs, ScanQuery
+from gpuview.model.measured_window import MeasuredWindow
 from gpuview.model.node import HasNodes, NodeDetails
 from gpuview.model.partition import Partitions, Reservation
 from gpuview.model.plan import PlanQuery, PlanRequest
@@ -82,7 +82,7 @@ EXPORTERS: Role[None, Listing[ExporterFacts]] = Role("exporters")
 PAST_READINGS: Role[int, Listing[NodeReport]] = Role("past readings")  # the query is in seconds
 PROBES: Role[WatchQuery, Listing[NodeReport]] = Role("probes in a job")
 RUN_READINGS: Role[RunReadingsQuery, Listing[NodeReport]] = Role("readings of a whole run")
-GPU_TIME: Role[HistoryQuery, Listing[Period]] = Role("measured GPU time")
+GPU_TIME: Role[HistoryQuery, MeasuredWindow] = Role("measured GPU time")
 
 # What `gpuview record` has kept of my jobs. The first query holds raw ids.
 RECORDED_LATELY: Role[frozenset[str], Listing[Recording]] = Role(

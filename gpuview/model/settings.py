@@ -72,6 +72,9 @@ class Settings(NamedTuple):
         float, Key("A held GPU is idle once it has been quiet so long", least=1)
     ] = 600.0
     idle_min_samples: Annotated[int, Key("... in at least so many samples", least=2, most=500)] = 3
+    low_use_below_pct: Annotated[
+        float, Key("A held GPU is in low use under this mean utilisation", least=0, most=100)
+    ] = 25.0
     idle_cancel_after_s: Annotated[
         float, Key("The site cancels a job whose GPUs are idle so long; 0: never", least=0)
     ] = 0.0

@@ -12,7 +12,9 @@ from gpuview.views.doctor import DOCTOR_VIEW
 from gpuview.views.gpus.cluster import CLUSTER_GPUS_VIEW
 from gpuview.views.gpus.node import NODE_VIEW
 from gpuview.views.gpus.timeline import TIMELINE_VIEW
+from gpuview.views.history.notices import NOTICES_VIEW
 from gpuview.views.history.view import causes_view, runs_view
+from gpuview.views.jobs.idle import IDLE_VIEW
 from gpuview.views.jobs.queue import queue_view, this_nodes_queue_view
 from gpuview.views.jobs.wait import WAIT_VIEW
 from gpuview.views.jobs.why import WHY_VIEW
@@ -25,7 +27,7 @@ from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
 from gpuview.views.runs.compare import COMPARE_VIEW
 from gpuview.views.runs.metrics import METRICS_VIEW
 from gpuview.views.runs.mine import mine_view
-from gpuview.views.view import View
+from gpuview.views.view import NOTICE_OVER_GPU_HOURS, View
 from gpuview.views.where.view import WHERE_VIEW
 
 SBATCH = "sbatch "  # sets the options of a plan apart from the filter's
@@ -95,17 +97,29 @@ def _add_timeline_options(parser: ArgumentParser) -> None:
     parser.add_argument("-t", dest="window", choices=WINDOWS, help="how far back (default: 1h)")
 
 
-def _add_history_options(parser: ArgumentParser) -> None:
-    _add_sge_option(parser)
+def _add_window_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-S", "--start", metavar="DATE", help="2026-03-01, yesterday, 30d, ... (default: 7d)")
     add("-E", "--end", metavar="DATE", help="(default: now)")
+
+
+def _add_notices_options(parser: ArgumentParser) -> None:
+    _add_window_options(parser)
+    meaning = f"only users who wasted more (default: {NOTICE_OVER_GPU_HOURS})"
+    parser.add_argument("--over", type=float, metavar="GPU_HOURS", help=meaning)
+
+
+def _add_history_options(parser: ArgumentParser) -> None:
+    _add_sge_option(parser)
+    _add_window_options(parser)
+    add = parser.add_argument
     add("-a", "--all-users", action="store_true", help="everybody's, not only mine")
     add("-A", "--account", "--accounts", action="append", help="only these; six* picks by prefix")
     for name in ("partition", "qos", "group", "name", "state"):
         add(f"--{name}", action="append", help="only these, separated by commas")
     add("-N", "--nodelist", dest="node", action="append", help="only runs on these nodes")
     add("--type-columns", action="store_true", help="end CSV and -P in a column for each GPU type")
+    add("--previous", action="store_true", help="with --by, add the totals of the period before")
     add("--causes", action="store_true", help="read each run's log, for why it failed")
 
 
@@ -233,6 +247,12 @@ REPORTS = {
         help="past and present runs of jobs",
         views=_for_each_scheduler(runs_view, causes=causes_view),
         add_options=_add_history_options,
+    ),
+    "idle": Command(help="the jobs that hold GPUs idle or hung now", views=_view(IDLE_VIEW)),
+    "notices": Command(
+        help="a text for each user who wasted much, to send by mail",
+        views=_view(NOTICES_VIEW),
+        add_options=_add_notices_options,
     ),
     "doctor": Command(help="what each source answers", views=_view(DOCTOR_VIEW)),
 }

@@ -18,3 +18,4 @@ class Output(NamedTuple):
     colour: str = "auto"
     is_check: bool = False  # --check: print nothing without rows, and exit with 3 with any
     type_columns: bool = False
+    with_previous: bool = False  # each total has that of the period before beside it

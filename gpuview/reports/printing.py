@@ -8,7 +8,9 @@ from typing import Any
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
+from gpuview.model.job import Span
 from gpuview.reports.output import Output, UsageError
+from gpuview.reports.previous import period_before, with_previous
 from gpuview.reports.reading import Reading
 from gpuview.reports.text import as_text, terminal_width, wants_colour
 from gpuview.tables.column import ALWAYS, Column
@@ -17,6 +19,7 @@ from gpuview.tables.layout import UNLIMITED, render_lazily
 from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, wrap
+from gpuview.views.history.chart import loaded_window
 from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
 OK, SOURCE_FAILED, ANSWER_IS_NO = 0, 1, 3
@@ -29,6 +32,12 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     if output.by and views[0].window == "history":  # there may be millions of runs
         scope = scope._replace(history=scope.history._replace(part_by_part=True))
     view, state, selection = _read(views, scope, output, backend)
+    earlier_problems: list[str] = []
+    if output.with_previous and (window := loaded_window(state, scope)):
+        selection, earlier_problems = _with_period_before(
+            view, selection, scope, window, output, backend
+        )
+    selection = _with_chosen_columns(selection, output)
     if state.bugs:
         print(f"gpuview: {state.bugs[0]}", file=sys.stderr)
         return SOURCE_FAILED
@@ -51,7 +60,8 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     )
     remarks = list(problems(view, state, scope, output))
     remarks += _remarks(view, selection, context, output) if is_complete and not is_silent else ()
-    if missing := list(view.printed.missing(state, scope) if view.printed.missing else ()):
+    not_found = view.printed.missing(state, scope) if view.printed.missing else ()
+    if missing := [*not_found, *earlier_problems]:
         remarks, is_complete = remarks + missing, False
     if selection.unjudged:
         count = unjudged_in_words(selection.unjudged, (view.adds_up or view).table.noun)
@@ -107,11 +117,41 @@ def _select(
         rows = summands.rows(reading.state, scope)
         unjudged = select(summands.table, rows, of_summands, Sort(), None).unjudged
         selection = selection._replace(unjudged=selection.unjudged + unjudged)
+    column = selection.table.column(sort.key)
+    is_shown = column and not output.columns and (output.by or column.priority is not None)
+    shown = {column.key: ALWAYS} if column and is_shown else {}
+    return selection._replace(table=selection.table.with_priorities(shown))
+
+
+def _with_period_before(
+    view: View[Any],
+    selection: Selection,
+    scope: Scope,
+    window: Span,
+    output: Output,
+    backend: Backend,
+) -> tuple[Selection, list[str]]:
+    """Returns the totals with those of the period before, and any failure to read that."""
+    if not window.start:
+        raise UsageError("--previous needs a window; give its start with -S")
+    start, end, _ = period_before(window)
+    # A filter on totals chooses this period's groups, whatever their totals were before.
+    on_totals = (term.field for term in scope.filter.ignored(view.table.columns) if term.field)
+    scope = scope._replace(
+        history=scope.history._replace(start=start, end=end),
+        filter=scope.filter.without(*on_totals),
+    )
+    _, state, earlier = _read([view], scope, output, backend)
+    polled = view.sources(state, scope).polled
+    errors = [*state.bugs, *(x.error for x in polled.values() if x.status == "failed")]
+    if errors:
+        return selection, [f"the period before could not be read: {errors[0]}"]
+    return with_previous(selection, earlier, view.table.totals), []
+
+
+def _with_chosen_columns(selection: Selection, output: Output) -> Selection:
     if not output.columns:
-        column = selection.table.column(sort.key)
-        is_shown = column and (output.by or column.priority is not None)
-        shown = {column.key: ALWAYS} if column and is_shown else {}
-        return selection._replace(table=selection.table.with_priorities(shown))
+        return selection
     try:
         return selection._replace(table=selection.table.with_columns(output.columns))
     except ValueError as error:

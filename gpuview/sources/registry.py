@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from gpuview.model import roles
 from gpuview.model.gpu import NodeReading
-from gpuview.model.gpu_time import Period
 from gpuview.model.history_query import HistoryQuery
+from gpuview.model.measured_window import MeasuredWindow
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Absent, Listing, SourceError
+from gpuview.model.snapshot import Absent, SourceError
 from gpuview.model.source import Data, Policy, Query, Reader, Role, Source
 from gpuview.model.stacks import LONGEST_LOOK_S
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
@@ -226,7 +226,7 @@ def _prometheus(context: SourceContext) -> "Prometheus":
     return context.shared(Prometheus, context.settings)
 
 
-def _open_sums(context: SourceContext) -> Reader[HistoryQuery, Listing[Period]]:
+def _open_sums(context: SourceContext) -> Reader[HistoryQuery, MeasuredWindow]:
     from gpuview.sources.telemetry.gpu_time import open_reader
 
     return open_reader(context)

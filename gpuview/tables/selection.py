@@ -10,6 +10,7 @@ from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, LEAST, Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import TIME_GROUPINGS, Group, Names, Table, added_up
+from gpuview.text.cells import Cell, cell
 
 R = TypeVar("R")
 
@@ -198,7 +199,7 @@ def summary_table(
         if field not in by.split(","):
             outer: Any = table.fields[field]
             return cast(Column[Group[R]], replace(outer, value=value))
-        return Column[Group[R]](
+        column = Column[Group[R]](
             field,
             field.capitalize(),
             help=f"The {field}",
@@ -207,6 +208,14 @@ def summary_table(
             priority=ALWAYS,
             min_width=24,
         )
+        if not (labels := table.group_labels.get(field)):
+            return column
+
+        def draw(group: Group[R], width: int) -> Cell:
+            label = labels.get(value(group)) if at < len(group.names) else None
+            return cell(label, "dim") if label else column.cell(group, width)
+
+        return replace(column, draw=draw)
 
     names = starmap(name_column, enumerate(table.grouping_fields(by)))
     columns = (*names, *table.totals[:1], *more, *table.totals[1:])

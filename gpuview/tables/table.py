@@ -87,6 +87,8 @@ class Table(Generic[R]):
     totals: tuple[Column[Group[R]], ...] = ()  # groups are ranked by the first two
     more_totals: Callable[[Sequence[Group[R]]], tuple[Column[Group[R]], ...]] | None = None
     total_row: bool = False
+    # For a grouping with a name that would puzzle: what is drawn in its place.
+    group_labels: Mapping[str, Mapping[str | None, str]] = field(default_factory=dict)
     # For a grouping whose names are unique only within another field, such as the cluster.
     within: Mapping[str, str] = field(default_factory=dict)
     # For a grouping that cuts a row into pieces, each of another group.

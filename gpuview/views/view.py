@@ -27,6 +27,8 @@ from gpuview.views.needs import Needs, ViewSources
 
 R = TypeVar("R")
 
+NOTICE_OVER_GPU_HOURS = 24
+
 
 class Scope(NamedTuple):
     """What the user has chosen to look at."""
@@ -52,6 +54,7 @@ class Scope(NamedTuple):
     plan_subject: str | None = None  # a script's path, or a job's id
     pid: int | None = None  # the process to look at, in place of a job
     look_s: int = BRIEF_LOOK_S  # for how long to take stacks
+    over_gpu_hours: float = NOTICE_OVER_GPU_HOURS  # of waste, for a user to get a notice
     metric: str | None = None  # to show, and to rank a sweep by
     is_over_time: bool = False  # curves are drawn so, and not by step
 

@@ -63,7 +63,7 @@ def lanes_of(made):
 
 
 def accused(made):
-    return [(holder.job_id, holder.gpu_hours) for holder in idle_holders(made.nodes.gpus)]
+    return [(holder.job_id, holder.gpu_hours) for holder in idle_holders(made.nodes.gpus, {})]
 
 
 def test_idle_holders_are_ranked_by_idle_gpu_hours():

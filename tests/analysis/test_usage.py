@@ -1,5 +1,7 @@
 """Waste, capacity, waits and cost of a history."""
 
+from datetime import datetime
+
 import pytest
 
 from gpuview import config
@@ -7,9 +9,10 @@ from gpuview.model.gpu_time import GpuTime, NodeTotals, Period
 from gpuview.model.history import ClusterPast, ClusterSize, History, NodeEvent
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Span
+from gpuview.model.measured_window import MeasuredWindow
 from gpuview.model.settings import Settings
-from gpuview.model.snapshot import Listing
 from gpuview.model.units import DAY, HOUR
+from gpuview.reports.previous import period_before
 from gpuview.tables.export import records
 from gpuview.tables.selection import Sort, select, select_totals
 from gpuview.views.catalogue import parse_filter
@@ -28,7 +31,7 @@ def totals(runs, by, wanted="", periods=(), past=None, settings=None, hidden=Non
         settings,
         slurm_history=History(tuple(runs), window=WINDOW, hidden=hidden),
         slurm_nodes=NODES,
-        prometheus_sums=(EVERYBODY, Listing(tuple(periods))),
+        prometheus_sums=(EVERYBODY, MeasuredWindow(tuple(periods))),
         slurm_events=(EVERYBODY, past or ClusterPast(())),
     )
     rows, capacity, terms = made.runs[EVERYBODY], made.capacity[EVERYBODY], parse_filter(wanted)
@@ -49,17 +52,19 @@ def waste(row):
 
 def test_only_measured_time_is_waste_and_a_peak_is_no_measure():
     runs = [
-        ran(1, START, START + 10 * HOUR, user="whole", gpu_util_pct=25),
-        ran(2, START, START + 10 * HOUR, user="part", gpu_util_pct=25, gpu_coverage_pct=50),
+        ran(1, START, START + 10 * HOUR, user="whole", gpu_util_pct=24),
+        ran(2, START, START + 10 * HOUR, user="part", gpu_util_pct=24, gpu_coverage_pct=50),
+        ran(5, START, START + 10 * HOUR, user="enough", gpu_util_pct=25),
         ran(3, START, START + 10 * HOUR, user="peak", gpu_util_peak_pct=10),
         ran(4, START - 9 * HOUR, START + HOUR, user="cut", gpu_util_pct=0),
     ]
     found = totals(runs, "user")
     assert {user: waste(row) for user, row in found.items()} == {
-        "whole": (20, 15, None), "part": (10, 7.5, None), "peak": (None, None, None),
-        "cut": (2, 2, None), "total": (32, 24.5, None),
+        "whole": (20, 20, None), "part": (10, 10, None), "peak": (None, None, None),
+        "cut": (2, 2, None), "enough": (20, 0, None), "total": (52, 32, None),
     }  # fmt: skip
-    assert found["total"]["gpu_coverage_pct"] == pytest.approx(100 * 32 / 62)
+    assert found["total"]["gpu_coverage_pct"] == pytest.approx(100 * 52 / 82)
+    assert totals(runs, "user", settings=Settings(low_use_below_pct=10))["total"]["wasted_gpu_hours"] == 2  # fmt: skip
 
 
 @pytest.mark.parametrize(
@@ -80,7 +85,7 @@ def test_only_measured_time_is_waste_and_a_peak_is_no_measure():
     ],
 )
 def test_sums_from_prometheus(on, hours, own_pct, expected):
-    summed = GpuTime(hours * HOUR, hours * HOUR / 4, hours * HOUR / 2)
+    summed = GpuTime(hours * HOUR, hours * HOUR / 4, hours * HOUR / 2, hours * HOUR / 4)
     period = Period(START, START + DAY, 600, {"1": [([on], summed)]}, {})
     run = ran(1, START, START + 10 * HOUR, gpu_util_pct=own_pct)
     assert waste(totals([run], "user", periods=[period])["bob"]) == pytest.approx(expected)
@@ -88,13 +93,35 @@ def test_sums_from_prometheus(on, hours, own_pct, expected):
 
 def test_readings_that_name_no_job_measure_only_whole_nodes_and_whole_steps():
     running = [4 * HOUR * step for step in range(25)]
-    period = Period(START, START + DAY, HOUR, {}, {"gpu01": NodeTotals(running, [0] * 25, running)})
+    period = Period(
+        START, START + DAY, HOUR, {}, {"gpu01": NodeTotals(running, [0] * 25, running, [0] * 25)}
+    )
     runs = [
         ran(1, START + HOUR / 2, START + 3.5 * HOUR, user="all", gpus=4),
         ran(2, START + 5 * HOUR, START + 9 * HOUR, user="half"),
     ]
     found = totals(runs, "user", periods=[period])
     assert (waste(found["all"]), waste(found["half"])) == ((8, 8, 8), (None, None, None))
+
+
+def test_a_run_too_short_to_be_idle_is_in_low_use_and_hangs_are_unknown_without_power():
+    period = Period(START, START + DAY, 600, {"1": [(["gpu01"], GpuTime(360, 0, 360))]}, {})
+    row = totals([ran(1, START, START + 180)], "user", periods=[period])["bob"]
+    assert [row[f"{part}_gpu_hours"] for part in ("idle", "low_use", "hung")] == [0, 0.1, None]
+
+
+@pytest.mark.parametrize(
+    ("window", "start"),
+    [
+        (("2026-03-01", "2026-04-01"), "2026-02-01"),
+        (("2026-01-01", "2026-04-01"), "2025-10-01"),
+        (("2026-03-02", "2026-03-09"), "2026-02-23"),
+        (("2026-03-01", "2026-03-01T06:00"), "2026-02-28T18:00"),
+    ],
+)
+def test_the_period_before(window, start):
+    start, first, last = (datetime.fromisoformat(each).timestamp() for each in (start, *window))
+    assert period_before(Span(first, last)) == Span(start, first)
 
 
 @pytest.mark.parametrize(("gpus", "expected"), [(12, (4, 8)), (10, (4, 6)), (3, (1.5, 1.5))])

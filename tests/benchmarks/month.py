@@ -50,7 +50,7 @@ def month(bench):
 def _run(argv, commands):
     text, seconds, peak = run_report(commands, *argv)
     rows, held = json.loads(text)["rows"], JOBS * RUN_S / 3600
-    for key, share in (("measured", 1), ("wasted", 0.55), ("idle", 0.1)):
+    for key, share in (("measured", 1), ("wasted", 0.3), ("idle", 0.1)):
         found = sum(row[f"{key}_gpu_hours"] for row in rows)
         assert abs(found / (share * held) - 1) < 0.01, (key, found, share * held)
     return seconds, peak

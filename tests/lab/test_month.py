@@ -2,9 +2,12 @@
 
 import re
 import statistics
+import subprocess
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -29,7 +32,7 @@ class Run(NamedTuple):
     start: int
     end: int
     wait_s: int
-    util: int | None  # in its first half; it is 0 in the second. None: never scraped
+    use: tuple | None  # utilisation and watts, in its first and its second half; None: not scraped
 
     @property
     def hours(self):
@@ -40,12 +43,18 @@ def at(day, hours=0):
     return START + day * DAY + hours * HOUR
 
 
+HANGS = (99, 580), (100, 122)
+FALLS_IDLE = (50, 400), (0, 70)
+STARVES = (90, 380), (10, 90)  # only on gpu03
+BUSY = (85, 300), (85, 300)
+LIGHT = (100, 60), (100, 60)
+
 RUNS = [
-    Run("alice", "-w gpu02 --gres=gpu:h100:8", {("gpu02", "h100"): 8}, at(1), at(5), 600, 80),
-    Run("bob", "-w gpu02 --gres=gpu:h100:2", {("gpu02", "h100"): 2}, at(6), at(16), 7200, 50),
-    Run("bob", "-w gpu01,gpu03 -N2 --gpus=a100:6", {("gpu01", "a100"): 4, ("gpu03", "a100"): 2}, at(8, 6), at(12, 6), 60, 100),
-    Run("carol", "-w gpu04 --gres=gpu:L40S:1", {("gpu04", "L40S"): 1}, at(2), at(9), 30, None),
-    Run("carol", "-w gpu03 --gres=gpu:v100:2", {("gpu03", "v100"): 2}, at(28), at(32), 3000, None),
+    Run("alice", "-w gpu02 --gres=gpu:h100:8", {("gpu02", "h100"): 8}, at(1), at(5), 600, HANGS),
+    Run("bob", "-w gpu02 --gres=gpu:h100:2", {("gpu02", "h100"): 2}, at(6), at(16), 7200, FALLS_IDLE),
+    Run("bob", "-w gpu01,gpu03 -N2 --gpus=a100:6", {("gpu01", "a100"): 4, ("gpu03", "a100"): 2}, at(8, 6), at(12, 6), 60, STARVES),
+    Run("carol", "-w gpu04 --gres=gpu:L40S:1", {("gpu04", "L40S"): 1}, at(2), at(9), 30, BUSY),
+    Run("carol", "-w gpu03 --gres=gpu:v100:2", {("gpu03", "v100"): 2}, at(28), at(32), 3000, LIGHT),
     Run("alice", "-w gpu01 --gres=gpu:a100:1", {("gpu01", "a100"): 1}, at(-1), at(1), 90000, None),
 ]  # fmt: skip
 
@@ -142,52 +151,101 @@ def test_waits_count_from_when_a_job_was_eligible_and_cost_needs_every_rate(mont
     assert (first["eligible_wait_s"], first["wait_s"]) == (600, 600 + HOUR)
 
 
+SLOWER_FROM = at(12, 7)  # gpu02 is then scraped half as often
+WATTS = "DCGM_FI_DEV_POWER_USAGE"
+
+
+def reading(each, node, now):
+    is_late = now > (each.start + each.end) / 2 and (each.use != STARVES or node == "gpu03")
+    return each.use[is_late]
+
+
 def scraped(ids, names_jobs):
     fill = Backfill(time.time() // 120 * 120 + 360, minutes=34 * 24 * 60, every_s=120)
-    fill.add("DCGM_FI_DEV_GPU_UTIL", {"Hostname": "login", "gpu": 0}, lambda age: 0 if age < 30 else None)  # fmt: skip
+    for name in ("DCGM_FI_DEV_GPU_UTIL", WATTS):
+        fill.add(name, {"Hostname": "login", "gpu": 0}, lambda age: 0 if age < 30 else None)
 
-    def util(age, runs):
-        now = fill.end - 60 * age
-        for each in (each for each in runs if each.start < now <= each.end):
-            return each.util if now <= (each.start + each.end) / 2 else 0
-        return None
+    def value(runs, node, figure, age):
+        now = round(fill.end - 60 * age)
+        if node == "gpu02" and now > SLOWER_FROM and now % 240:
+            return None
+        return next((reading(x, node, now)[figure] for x in runs if x.start < now <= x.end), None)
 
     places = {}
     for job_id, each in zip(ids, RUNS, strict=True):
-        for (node, _), count in each.gpus.items() if each.util else ():
+        for (node, _), count in each.gpus.items() if each.use else ():
             for index in range(count):
                 places.setdefault((node, index, job_id if names_jobs else ""), []).append(each)
     for (node, index, job_id), runs in places.items():
         labels = {"Hostname": f"site-{node}", "gpu": index} | (
             {"hpc_job": job_id} if job_id else {}
         )
-        fill.add("DCGM_FI_DEV_GPU_UTIL", labels, lambda age, runs=runs: util(age, runs))
+        for figure, name in enumerate(("DCGM_FI_DEV_GPU_UTIL", WATTS)):
+            fill.add(name, labels, partial(value, runs, node, figure))
     return fill
+
+
+def hour_by_hour(runs, field, start=START, end=END):
+    """Adds up each hour of each GPU, from the plan of the runs and not from any sample."""
+    found = defaultdict(Counter)
+    for each in runs:
+        for (node, gpu_type), count in each.gpus.items():
+            for now in range(max(each.start, start) + HOUR // 2, min(each.end, end), HOUR):
+                name = {"user": each.user, "node": node, "type": gpu_type, "day": stamp(now)[:10]}
+                util, _ = now_used = reading(each, node, now)
+                part = {HANGS[1]: "hung", FALLS_IDLE[1]: "idle", STARVES[1]: "low_use"}.get(now_used)  # fmt: skip
+                found[name[field]].update(measured=count, busy=count * util / 100)
+                found[name[field]].update({part: count, "wasted": count} if part else {})
+    return found
+
+
+def assert_agree(found, field, expected, prefix=""):
+    measured = {row[field]: row for row in found if row[f"{prefix}measured_gpu_hours"]}
+    assert measured.keys() == expected.keys()
+    for name, hours in expected.items():
+        wanted = {f"{part}_gpu_hours": hours[part] for part in ("measured", "wasted", "idle", "hung", "low_use")}  # fmt: skip
+        wanted["wasted_pct"] = 100 * hours["wasted"] / hours["measured"]
+        wanted["gpu_util_pct"] = 100 * hours["busy"] / hours["measured"]
+        row = {key: measured[name][prefix + key] for key in wanted}
+        assert row == pytest.approx(wanted, abs=0.7), name
 
 
 @pytest.mark.host
 @pytest.mark.parametrize(
     ("server", "names_jobs"), [(prometheus, True), (prometheus, False), (victoria_metrics, True)]
 )
-def test_the_top_wasters(month, tmp_path, server, names_jobs):
-    expected = {}
-    for each in RUNS[: 3 if names_jobs else 1]:  # only the first has whole nodes
-        held, figures = (
-            sum(each.gpus.values()) * each.hours,
-            expected.setdefault(each.user, Counter()),
-        )
-        figures.update(measured=held, wasted=held * (1 - each.util / 200), idle=held / 2)
+def test_the_hung_and_the_idle_user_lead_the_wasters(month, tmp_path, server, names_jobs):
+    runs = RUNS[: 5 if names_jobs else 1]  # only the first has whole nodes
     with server(scraped(month, names_jobs), tmp_path) as url:
         ranked = history("--by", "user", "--sort", "wasted", "--prometheus", url)
-        worst = history("-u", "alice", "--sort", "wasted", "--prometheus", url)
-    assert [row["user"] for row in ranked[: len(expected)]] == sorted(expected, key=lambda user: -expected[user]["wasted"])  # fmt: skip
-    for row in ranked:
-        figures = {name: row[f"{name}_gpu_hours"] for name in ("measured", "wasted", "idle")}
-        if row["user"] in expected:
-            assert figures == pytest.approx(dict(expected[row["user"]]), rel=0.002)
-        else:
-            assert set(figures.values()) == {None}
-    assert [(row["id"], row["gpu_util_pct"]) for row in worst] == [(month[0], pytest.approx(40, abs=0.1)), (month[5], None)]  # fmt: skip
+        assert_agree(ranked, "user", hour_by_hour(runs, "user"))
+        assert [row["user"] for row in ranked if row["wasted_gpu_hours"]] == ["alice", "bob"][: 1 + names_jobs]  # fmt: skip
+        if server is prometheus and names_jobs:
+            check_cuts_and_the_period_before(runs, url)
+            check_notices(month, url, tmp_path)
+
+
+def check_cuts_and_the_period_before(runs, url):
+    for field in ("day", "node", "type"):
+        assert_agree(history("--by", field, "--prometheus", url), field, hour_by_hour(runs, field))
+    # This window begins a day after the hang did.
+    window = "-S", stamp(at(4)), "-E", stamp(at(7))
+    both = rows("history", "-a", *window, "--by", "user", "--previous", "--prometheus", url)
+    assert_agree(both, "user", hour_by_hour(runs, "user", at(4), at(7)))
+    assert_agree(both, "user", hour_by_hour(runs, "user", at(1), at(4)), "previous_")
+
+
+def check_notices(ids, url, folder):
+    """Runs the manual's recipe, with a mail that writes a file for each recipient."""
+    manual = (Path(__file__).parents[2] / "docs/admin.md").read_text()
+    recipe = re.search(r"```sh\n(gpuview notices .*?)```", manual, re.DOTALL)[1]
+    gpuview = f'gpuview() {{ {GPUVIEW} "$@" -S {stamp(START)} --prometheus {url}; }}'
+    mail = 'mail() { cat > "mail-to-$3"; }'
+    subprocess.run(["sh", "-ec", f"{gpuview}\n{mail}\n{recipe}"], cwd=folder, check=True)
+    sent = {path.name.removeprefix("mail-to-"): path.read_text() for path in folder.glob("mail-*")}
+    assert sent.keys() == {"alice", "bob"}
+    assert re.search(rf"Job {ids[0]} .*: 38[34] GPU-hours hung.\n  It looked hung", sent["alice"])
+    assert re.search(rf"Job {ids[1]} .*240 GPU-hours idle(.|\n)*Job {ids[2]} .* in low use", sent["bob"])  # fmt: skip
 
 
 def nodes(*options):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from gpuview.model.finding import Finding, Severity, worst_trouble
+from gpuview.model.finding import Finding, Severity, is_surely_hung, worst_trouble
 from gpuview.model.gpu import Gpu, GpuProcess, Trace
 from gpuview.model.job import UNKNOWN_TYPE, Job
 from gpuview.model.node import NodeId
@@ -73,7 +73,7 @@ class HeldGpu(NamedTuple):
 
     @property
     def is_hung(self) -> bool:
-        return any((each.kind, each.severity) == ("hung", "bad") for each in self.findings)
+        return is_surely_hung(self.findings)
 
     @property
     def is_held(self) -> bool:

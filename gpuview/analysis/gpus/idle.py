@@ -1,30 +1,34 @@
-"""Finds the jobs and users that hold idle GPUs."""
+"""Finds the jobs and users that hold GPUs idle or hung."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from gpuview.analysis.gpus.held_gpu import HeldGpu
-from gpuview.model.job import Job
+from gpuview.model.job import Job, JobKey
 from gpuview.model.units import HOUR
 
 
 class IdleHolder(NamedTuple):
-    """A job, or a user outside any job, with the idle GPUs that it holds."""
+    """A job, or a user outside any job, with the idle or hung GPUs that it holds."""
 
     job_id: str | None
     user: str | None
     job: Job | None
     cluster: str | None
     gpus: tuple[HeldGpu, ...] = ()
+    hung_s: float | None = None  # for how long the job has been hung beyond doubt
 
     @property
     def key(self) -> Hashable:
         return self.job.key if self.job else (self.job_id, self.user, self.cluster)
 
+    def seconds_on(self, gpu: HeldGpu) -> float:
+        return gpu.idle_s or self.hung_s or 0
+
     @property
     def gpu_hours(self) -> float:
-        """Returns the idle GPU-hours. Jobs that share a card split its idle time evenly."""
-        return sum((gpu.idle_s or 0) / max(1, len(gpu.jobs)) for gpu in self.gpus) / HOUR
+        """Returns the idle and hung GPU-hours. Jobs that share a card split its time evenly."""
+        return sum(self.seconds_on(gpu) / max(1, len(gpu.jobs)) for gpu in self.gpus) / HOUR
 
 
 def count_gpus(holders: Iterable[IdleHolder]) -> int:
@@ -46,18 +50,20 @@ def is_judged(gpu: HeldGpu) -> bool:
     return has_past and gpu.reading.util_pct is not None and not (gpu.inferred or has_hidden_job)
 
 
-def idle_holders(gpus: Iterable[HeldGpu]) -> list[IdleHolder]:
-    """Returns the holders of idle GPUs, the one with the most idle GPU-hours first."""
+def idle_holders(gpus: Iterable[HeldGpu], hung_s: Mapping[JobKey, float]) -> list[IdleHolder]:
+    """Returns the holders of idle GPUs and the hung jobs, the one with most GPU-hours first."""
     found: dict[Hashable, IdleHolder] = {}
     for gpu in gpus:
-        if gpu.state != "idle":
-            continue
-        unlisted = IdleHolder(
-            next(iter(gpu.job_ids), None), next(iter(gpu.users), None), None, gpu.cluster
-        )
-        for holder in [IdleHolder(job.id, job.user, job, job.cluster) for job in gpu.jobs] or [
-            unlisted
-        ]:
+        is_idle = gpu.state == "idle"
+        holders = [
+            IdleHolder(job.id, job.user, job, job.cluster, hung_s=hung_s.get(job.key))
+            for job in gpu.jobs
+            if is_idle or (gpu.is_hung and job.key in hung_s)
+        ]
+        if is_idle and not holders:
+            job_id = next(iter(gpu.job_ids), None)
+            holders = [IdleHolder(job_id, next(iter(gpu.users), None), None, gpu.cluster)]
+        for holder in holders:
             known = found.get(holder.key, holder)
             found[holder.key] = known._replace(gpus=(*known.gpus, gpu))
     return sorted(found.values(), key=lambda holder: -holder.gpu_hours)

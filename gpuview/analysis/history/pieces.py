@@ -1,11 +1,12 @@
 """Splits a run into pieces by time, GPU type or node. The pieces always add up to the run."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date, timedelta
 
 from gpuview.analysis.labels import Inventory
 from gpuview.model.dates import midnight
+from gpuview.model.gpu_time import Measured
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow, Span
 
 Pieces = Iterator[tuple[str | None, JobRow]]
@@ -54,7 +55,11 @@ def by_time(period: str, row: JobRow) -> Pieces:
         return
     for first, part in spans_by(period, row.counted):
         name = f"{first:%Y-%m}" if period == "month" else first.isoformat()
-        yield name, row if part is row.counted else row._replace(counted=part)
+        if part is row.counted:
+            yield name, row
+        else:
+            measured = row.measured and row.measured.between(part.start, part.end)
+            yield name, row._replace(counted=part, measured=measured)
 
 
 def days_of(period: str, name: str) -> tuple[date, date]:
@@ -65,10 +70,39 @@ def days_of(period: str, name: str) -> tuple[date, date]:
     return first, following - ONE_DAY
 
 
-def _share(row: JobRow, share: float, **changes: object) -> JobRow:
-    """Returns a piece of the row: the whole job with `changes`, counted for `share` of its time."""
-    counted = row.counted and row.counted._replace(share=row.counted.share * share)
-    return row._replace(job=row.job._replace(**changes), counted=counted)  # type: ignore[arg-type]
+def measured_on(
+    row: JobRow, share: float, node: str | None = None, types: Collection[str] = ()
+) -> Measured | None:
+    """Returns the part of the row's measured time that was on that node and those types.
+
+    Time whose place is unknown counts for `share`.
+    """
+    if not row.measured:
+        return None
+    kept = []
+    for portion in row.measured.portions:
+        there = [
+            (gpu_type, count)
+            for name, gpu_type, count in row.placed
+            if name == portion.node and gpu_type in row.job.gpus_by_type
+        ]
+        weight = share
+        if there:
+            wanted = sum(count for gpu_type, count in there if not types or gpu_type in types)
+            weight = wanted / sum(count for _, count in there) * (node in (None, portion.node))
+        if weight:
+            kept.append(portion._replace(time=portion.time.times(weight)))
+    return row.measured._replace(portions=tuple(kept))
+
+
+def _piece(row: JobRow, share: float, node: str | None, gpu_type: str | None) -> JobRow:
+    """Returns the whole job as if on that node and type, counted for `share` of its time."""
+    job = row.job._replace(nodes=(node,)) if node else row.job
+    return row._replace(
+        job=job._replace(gpus_by_type={gpu_type: job.gpus or 0}) if gpu_type else job,
+        counted=row.counted and row.counted._replace(share=row.counted.share * share),
+        measured=measured_on(row, share, node, [gpu_type] if gpu_type else ()),
+    )
 
 
 def by_type(row: JobRow) -> Pieces:
@@ -77,7 +111,7 @@ def by_type(row: JobRow) -> Pieces:
         yield next(iter(job.gpu_amounts), None), row
         return
     for gpu_type, count in job.gpus_by_type.items():
-        yield gpu_type, _share(row, count / job.gpus, gpus_by_type={gpu_type: job.gpus})
+        yield gpu_type, _piece(row, count / job.gpus, None, gpu_type)
 
 
 def by_node(row: JobRow) -> Pieces:
@@ -88,10 +122,10 @@ def by_node(row: JobRow) -> Pieces:
     elif placed:
         whole = sum(count for _, _, count in placed)
         for node, gpu_type, count in placed:
-            yield node, _share(row, count / whole, nodes=(node,), gpus_by_type={gpu_type: job.gpus})
+            yield node, _piece(row, count / whole, node, gpu_type)
     else:
         for node in job.nodes:
-            yield node, _share(row, 1 / len(job.nodes), nodes=(node,))
+            yield node, _piece(row, 1 / len(job.nodes), node, None)
 
 
 def placement(run: Job, inventory: Inventory) -> tuple[tuple[str, str, float], ...]:

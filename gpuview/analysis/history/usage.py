@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 
 from gpuview.analysis.arrays import job_row
@@ -10,10 +10,10 @@ from gpuview.analysis.gpus.recorded import by_raw_id, with_recorded_usage
 from gpuview.analysis.history.pieces import placement, spans_by
 from gpuview.analysis.history.waste import with_measured_time
 from gpuview.analysis.labels import Inventory, typed_job
-from gpuview.model.gpu_time import Period
+from gpuview.model.gpu_time import GpuTime, Period, summed
 from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import ENDED_STATES, MOST_BELIEVED, Job, JobRow, Measured, Span
+from gpuview.model.job import ENDED_STATES, MOST_BELIEVED, Job, JobRow, Span
 from gpuview.model.recording import Recording
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing
@@ -40,7 +40,8 @@ def join_runs(
         row = counted_in(window, typed_job(run, inventory, settings.gpu_labels))
         if len(run.nodes) > 1 and run.gpus:
             row = row._replace(placed=placement(row.job, inventory))
-        return with_measured_time(row._replace(rates=rates) if rates else row, periods, inventory)
+        row = row._replace(rates=rates) if rates else row
+        return with_measured_time(row, periods, inventory, settings)
 
     rows = (row_of(run, history.window) for history in histories for run in history.rows)
     return sorted(rows, key=lambda row: (row.job.submit or 0, row.job.start or 0), reverse=True)
@@ -111,12 +112,29 @@ def gpu_hours(row: JobRow) -> float | None:
     return None if _has_unknown_time(row) else 0
 
 
-def hours_measured(share: Callable[[Measured], float | None], row: JobRow) -> float | None:
-    """Returns the row's GPU-hours times the measured `share`, or None if nothing was measured."""
+def hours_measured(figure: str, row: JobRow) -> float | None:
+    """Returns a figure of the row's GpuTime in hours, or None if that was not measured."""
     if row.members:
-        return known_total(hours_measured(share, member) for member in row.members)
-    part = share(row.measured) if row.measured else None
-    return None if part is None else part * (gpu_hours(row) or 0)
+        return known_total(hours_measured(figure, member) for member in row.members)
+    measured = row.measured
+    if not measured or not measured.portions or figure in measured.unknown:
+        return None
+    seconds: float = getattr(measured.total, figure)
+    return seconds / HOUR
+
+
+def measured_hours(rows: Iterable[JobRow]) -> dict[str, float]:
+    """Returns each figure of GpuTime that is known of any of the rows, in hours."""
+    by_unknown = defaultdict[tuple[str, ...], list[GpuTime]](list)
+    for measured in (row.measured for row in rows):
+        if measured and measured.portions:
+            by_unknown[measured.unknown] += (each.time for each in measured.portions)
+    found: dict[str, float] = {}
+    for unknown, times in by_unknown.items():
+        whole = summed(times)
+        for figure in {*GpuTime._fields, "wasted_s"}.difference(unknown):
+            found[figure] = found.get(figure, 0) + getattr(whole, figure) / HOUR
+    return found
 
 
 def cost(row: JobRow) -> float | None:

@@ -107,12 +107,13 @@ class Allowance(NamedTuple):
 
 
 class IdleRule(NamedTuple):
-    """When the site calls a GPU idle, and when it cancels such a job."""
+    """When the site calls a GPU idle or little used, and when it cancels an idle job."""
 
     below_pct: float = _DEFAULTS.idle_below_pct
     after_s: float = _DEFAULTS.idle_after_s
     cancel_after_s: float = _DEFAULTS.idle_cancel_after_s
     cancel_if: str = _DEFAULTS.idle_cancel_if
+    low_use_pct: float = _DEFAULTS.low_use_below_pct
 
 
 class JobEvidence(NamedTuple):

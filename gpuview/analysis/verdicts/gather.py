@@ -149,6 +149,7 @@ def idle_rule_of(settings: Settings) -> IdleRule:
         settings.idle_after_s,
         settings.idle_cancel_after_s,
         settings.idle_cancel_if,
+        settings.low_use_below_pct,
     )
 
 

@@ -107,7 +107,8 @@ class Exporter(NamedTuple):
         """
         growing = (each.name for each in self.symptoms if each.by_growth)
         of_slices = self.slice_util.name if self.slice_util else None
-        return all_names(*filter(None, (of_slices, self.job_gauge, *growing)))
+        power = self.readings["power_w"][0].name
+        return all_names(*filter(None, (of_slices, power, self.job_gauge, *growing)))
 
     @property
     def recovery_series(self) -> list[str]:

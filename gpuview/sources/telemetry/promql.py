@@ -1,9 +1,12 @@
 """The queries for one exporter. The server sums up each step of time."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from itertools import starmap
 from typing import NamedTuple
 
+from gpuview.model.power import FALLEN_POWER_SHARE, PINNED_PCT
+from gpuview.model.settings import Settings
 from gpuview.sources.telemetry.exporters import Exporter, all_names
 from gpuview.sources.telemetry.fatal_xids import WORKING_PCT
 
@@ -17,6 +20,7 @@ class Sums(NamedTuple):
     samples: str
     util: str
     idle_samples: str
+    low_samples: str  # with the idle ones
 
 
 def _host_matchers(hosts: Hosts | None) -> list[str]:
@@ -34,6 +38,10 @@ class Queries(NamedTuple):
     @property
     def has_gauges(self) -> bool:
         return self.exporter.job_gauge in self.present
+
+    @property
+    def has_power(self) -> bool:
+        return not self.present.isdisjoint(all_names(self.exporter.readings["power_w"][0].name))
 
     @property
     def _presence(self) -> str:
@@ -74,11 +82,11 @@ class Queries(NamedTuple):
             parts.append(series if scale == 1 else f"{series} * {scale}")
         return " or ".join(parts)
 
-    def sums(self, range_s: int, step_s: int, steps: int, below_pct: float, by_job: bool) -> Sums:
-        """Returns the queries for totals of samples, utilisation and idle samples.
+    def sums(self, range_s: int, step_s: int, steps: int, settings: Settings, by_job: bool) -> Sums:
+        """Returns the queries for totals of samples, utilisation, and idle and low samples.
 
         They are summed for each node, or for each job on a node. A sample is idle only if its whole
-        step is quiet.
+        step is quiet, and low if the mean of its step is.
         """
         e = self.exporter
         named = f'{e.job}!="",{e.job}!="0"' if by_job else ""
@@ -91,9 +99,9 @@ class Queries(NamedTuple):
                 f"sum by ({labels}) ({' or '.join(starmap(of_series, self._util_series(named)))})"
             )
 
-        def idle(series: str, scale: float) -> str:
-            quiet = f"max_over_time({series}{step}) < {below_pct / scale}"
-            counted = f"(count_over_time({series}{step}) and {quiet})"
+        def under(function: str, pct: float, series: str, scale: float) -> str:
+            is_under = f"{function}({series}{step}) < {pct / scale}"
+            counted = f"(count_over_time({series}{step}) and {is_under})"
             return (
                 f"sum_over_time({counted}[{steps * step_s - 1}s:{step_s}s])" if by_job else counted
             )
@@ -101,7 +109,8 @@ class Queries(NamedTuple):
         return Sums(
             samples=summed(lambda series, _: f"count_over_time({series}{whole})"),
             util=summed(lambda series, scale: f"sum_over_time({series}{whole}) * {scale}"),
-            idle_samples=summed(idle),
+            idle_samples=summed(partial(under, "max_over_time", settings.idle_below_pct)),
+            low_samples=summed(partial(under, "avg_over_time", settings.low_use_below_pct)),
         )
 
     def identities(self) -> str:
@@ -197,6 +206,36 @@ class Queries(NamedTuple):
             for each in _host_matchers(hosts)
         )
         return f"max {self._by()} ({' or '.join(peaks)}) * {metric.scale}"
+
+    def _while_pinned(self, query: str, step_s: int, also: str = "") -> str:
+        util = self._util("avg_over_time", step_s, self._by_holder, also)
+        return f"({query}) and ({util}) >= {PINNED_PCT}"
+
+    @property
+    def _by_holder(self) -> str:
+        return self._by(self.exporter.job)
+
+    def _peak_w(self, over: str, also: str = "") -> str:
+        (metric,) = self.exporter.readings["power_w"]
+        names = sorted(self.present.intersection(all_names(metric.name)))
+        peaks = (f"max_over_time({self.series(name, also=also)}{over})" for name in names)
+        return f"max {self._by_holder} ({' or '.join(peaks)}) * {metric.scale}"
+
+    def power_falls(self, step_s: int, before_s: int) -> str:
+        """Returns the query for the steps in which a fully busy GPU's power had fallen by half.
+
+        The value is its peak in watts, in the `before_s` before the step.
+        """
+        before = self._peak_w(f"[{before_s}s] offset {step_s}s")
+        fallen = f"{before} >= {self._peak_w(f'[{step_s}s]')} / {FALLEN_POWER_SHARE}"
+        return self._while_pinned(fallen, step_s)
+
+    def spinning(self, step_s: int, most_w: float, hosts: Hosts) -> str:
+        """Returns the query for the steps in which a GPU was fully busy on at most `most_w`."""
+        return " or ".join(
+            self._while_pinned(f"{self._peak_w(f'[{step_s}s]', each)} <= {most_w}", step_s, each)
+            for each in _host_matchers(hosts)
+        )
 
     def owner_gauges(self, _step_s: float, hosts: Hosts | None = None) -> str:
         names = list(filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge)))

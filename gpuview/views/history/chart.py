@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 
 from gpuview.analysis.history import usage
+from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.job import JobRow, Span
 from gpuview.model.units import format_amount, format_time, known_total
@@ -13,19 +14,19 @@ from gpuview.tables.table import TIME_GROUPINGS
 from gpuview.text.cells import Cell, cell, fit, join, legend, spread, width_of
 from gpuview.text.charts import category, stacked_graph
 from gpuview.views.history.columns import HISTORY
-from gpuview.views.view import RenderContext
+from gpuview.views.view import RenderContext, Scope
 
 WIDEST_DAY = 24
 MOST_LAYERS = 6
 
 
-def _loaded_window(context: RenderContext) -> Span | None:
-    snapshots = context.state.snapshots.of(roles.HISTORY, context.scope.history).values()
+def loaded_window(state: ClusterState, scope: Scope) -> Span | None:
+    snapshots = state.snapshots.of(roles.HISTORY, scope.history).values()
     return next((snapshot.data.window for snapshot in snapshots if snapshot.data), None)
 
 
 def whose_and_when(context: RenderContext) -> Cell:
-    if not (window := _loaded_window(context)):
+    if not (window := loaded_window(context.state, context.scope)):
         return ()
     whose = ", ".join(context.scope.history.users) or "all users"
     if any(
@@ -77,7 +78,7 @@ def usage_chart(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
 
     If days outnumber columns, a column shows the mean of several.
     """
-    window = _loaded_window(context)
+    window = loaded_window(context.state, context.scope)
     layers = _layers(runs, context) if window and context.height >= 16 else {}
     if not window or not layers:
         return scope_line(runs, context)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpuview.analysis.history import pieces
-from gpuview.model.job import JobRow
+from gpuview.model.job import UNKNOWN_TYPE, JobRow
 from gpuview.tables import column_types
 from gpuview.tables.column import Column
 from gpuview.tables.filter import Filter
@@ -78,7 +78,11 @@ def _of_type(row: JobRow, wanted: Filter) -> JobRow:
     kept = {name: count for name, count in row.job.gpus_by_type.items() if admits(name)}
     if not kept:
         return row
-    return row._replace(job=row.job._replace(gpus=sum(kept.values()), gpus_by_type=kept))
+    gpus = sum(kept.values())
+    return row._replace(
+        job=row.job._replace(gpus=gpus, gpus_by_type=kept),
+        measured=pieces.measured_on(row, gpus / (row.job.gpus or gpus), types=kept),
+    )
 
 
 HISTORY = replace(
@@ -88,6 +92,7 @@ HISTORY = replace(
         "account", "user", "partition", "type", "node", "state", *TIME_GROUPINGS, "group", "qos",
         "cluster",
     ),
+    group_labels={"type": {None: "(no GPU)", UNKNOWN_TYPE: "(type not recorded)"}},
     within={"node": "cluster"},
     pieces={
         "type": pieces.by_type,
@@ -102,6 +107,6 @@ HISTORY = replace(
     totals_csv_last=(
         "wasted_gpu_hours", "idle_gpu_hours", "measured_gpu_hours", "gpu_coverage_pct",
         "occupancy_pct", "down_pct", "capacity_gpu_hours", "down_gpu_hours", "wait_median_s",
-        "wait_p90_s", "cost",
+        "wait_p90_s", "cost", "hung_gpu_hours", "low_use_gpu_hours", "wasted_pct", "gpu_util_pct",
     ),
 )  # fmt: skip

@@ -59,19 +59,18 @@ def _count_distinct(hashes: "array[int]") -> int:
     return len(set(hashes))
 
 
-def _waste(rows: Sequence[JobRow]) -> Mapping[str, float | None]:
-    measured = [row for row in rows if row.measured]
-    return {column.key: known_total(map(column.value, measured)) for column in WASTE}
+def _measured(figure: str) -> Figure:
+    return lambda group: group.total(usage.measured_hours).get(figure)
 
 
 def _waste_total(column: Column[JobRow], priority: int | None) -> Column[Runs]:
     alike: Any = column
-    total: Column[Runs] = replace(alike, value=lambda group: group.total(_waste)[column.key])
+    total: Column[Runs] = replace(alike, value=_measured(column.key.replace("_gpu_hours", "_s")))
     return total.with_priority(priority)
 
 
-def _coverage_pct(group: Runs) -> float | None:
-    return percent(group.total(_waste)["measured_gpu_hours"], _gpu_hours(group))
+def _share(part: Figure, whole: Figure) -> Figure:
+    return lambda group: percent(part(group), whole(group))
 
 
 def _waits(rows: Sequence[JobRow]) -> "array[float]":
@@ -158,7 +157,7 @@ def _total(
     return Column[Runs](key, heading, help=meaning, value=value, priority=priority, **usual | more)
 
 
-_WASTED, _IDLE, _MEASURED = WASTE
+_WASTED, _IDLE, _HUNG, _LOW_USE, _MEASURED = WASTE
 
 TOTALS = (
     _total(
@@ -185,13 +184,32 @@ TOTALS = (
         type=column_types.BY_TYPE,
     ),
     _waste_total(_WASTED, priority=1),
-    _waste_total(_IDLE, priority=3),
+    _total(
+        "wasted_pct",
+        "Wasted %",
+        "The share of its measured GPU-hours that was wasted",
+        _share(_measured("wasted_s"), _measured("measured_s")),
+        2,
+        type=column_types.PERCENT,
+    ),
+    _waste_total(_IDLE, priority=2),
+    _waste_total(_HUNG, priority=2),
+    _waste_total(_LOW_USE, priority=4),
+    _total(
+        "gpu_util_pct",
+        "Util",
+        "The mean utilisation in its measured GPU-hours",
+        _share(_measured("busy_s"), _measured("measured_s")),
+        3,
+        type=column_types.PERCENT,
+        aliases=("util",),
+    ),
     _waste_total(_MEASURED, priority=None),
     _total(
         "gpu_coverage_pct",
         "Measured",
         "The share of its GPU-hours whose utilisation is known",
-        _coverage_pct,
+        _share(_measured("measured_s"), _gpu_hours),
         1,
         type=column_types.PERCENT,
     ),

@@ -30,7 +30,9 @@ from gpuview.views.needs import ALL_NODES, Needs
 from gpuview.views.other_scheduler import with_other_schedulers
 from gpuview.views.view import Scope, View
 
-_WASTE_FIELDS = frozenset({*fields_of(WASTE), "gpu_coverage_pct", *fields_of([GPU_UTIL])})
+_WASTE_FIELDS = frozenset(
+    {*fields_of(WASTE), "wasted_pct", "gpu_coverage_pct", *fields_of([GPU_UTIL])}
+)
 
 
 def _for_totals(

@@ -45,7 +45,7 @@ def examined(row: JobRow, state: ClusterState) -> Examined:
 def examined_by(evidence: JobEvidence, row: JobRow, state: ClusterState) -> Examined:
     row = judged(row, evidence)
     if row.counted and not row.measured:
-        row = with_measured_time(row, (), state.schedule.inventory)
+        row = with_measured_time(row, (), state.schedule.inventory, state.settings)
     return Examined(row, evidence)
 
 

@@ -1,9 +1,11 @@
-"""Who holds GPUs idle."""
+"""Who holds GPUs idle or hung."""
 
 from collections.abc import Sequence
 
 from gpuview.analysis.gpus.idle import IdleHolder, count_gpus, coverage, idle_holders
 from gpuview.analysis.state import ClusterState
+from gpuview.analysis.verdicts.hung_time import spinning_time
+from gpuview.model.finding import is_surely_hung
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.tables.layout import render
@@ -25,7 +27,23 @@ from gpuview.views.needs import (
     processes_and_recordings,
 )
 from gpuview.views.status import how_to_get_utilisation
-from gpuview.views.view import Page, RenderContext, Scope, View
+from gpuview.views.view import Page, Printed, RenderContext, Scope, View
+
+
+def _holders(state: ClusterState, _scope: Scope) -> list[IdleHolder]:
+    hung_s = {}
+    for row in state.jobs.troubled():
+        if is_surely_hung(row.findings):
+            spins = spinning_time(state.jobs.evidence_of(row.job, state.collected))
+            hung_s[row.job.key] = min((each.time.hung_s for each in spins), default=0)
+    return idle_holders(state.nodes.gpus, hung_s)
+
+
+def _unjudged(state: ClusterState, _scope: Scope) -> str | None:
+    judged, held = coverage(state.nodes.gpus)
+    if judged < held:
+        return f"{held - judged} of {plural(held, 'held GPU')} could not be judged"
+    return None
 
 
 def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
@@ -35,8 +53,8 @@ def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
     """
     rule, (judged, held) = context.state.settings, coverage(context.state.nodes.gpus)
     text = (
-        f"Under {rule.idle_below_pct:g}% for {format_duration(rule.idle_after_s)} or more. "
-        f"{judged} of {plural(held, 'held GPU')} have a reading."
+        f"Under {rule.idle_below_pct:g}% for {format_duration(rule.idle_after_s)} or more, "
+        f"or hung. {judged} of {plural(held, 'held GPU')} have a reading."
     )
     lines = [cell(text, "dim")]
     if doubtful := sum(gpu.is_held and gpu.inferred for gpu in context.state.nodes.gpus):
@@ -53,7 +71,7 @@ def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
     lines += facts(IDLE.facts(holder, *hidden_page_fields(context.state.settings)), context.width)
     return [
         *lines,
-        *heading("Idle GPUs", context.width),
+        *heading("Idle or hung GPUs", context.width),
         *render(CLUSTER_GPUS, holder.gpus, context.width),
     ]
 
@@ -69,16 +87,19 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
 IDLE_VIEW = View(
     name="idle",
     table=IDLE,
-    rows=lambda state, _: idle_holders(state.nodes.gpus),
+    rows=_holders,
     needs=_needs,
     config_name="idle",
+    printed=Printed(remark=_unjudged),
     page=Page(
         title=lambda holder: f"Job {holder.job_id}" if holder.job_id else f"{holder.user}",
         lines=_page_lines,
     ),
-    empty="No GPU that has a reading is held idle.",
+    empty="No GPU that has a reading is held idle or hung.",
     without_sources="Nothing measures the GPUs from here, so none can be called idle.",
-    summary=lambda rows, _: count_badge(count_gpus(rows), "idle", "warn"),
+    summary=lambda rows, _: count_badge(
+        count_gpus(rows), "idle or hung" if any(x.hung_s for x in rows) else "idle", "warn"
+    ),
     above=_rule,
     copy=lambda holder: holder.job_id or holder.user or "",
     job=lambda holder, _: holder.job,

@@ -1,4 +1,4 @@
-"""A row for each job that holds GPUs idle."""
+"""A row for each job that holds GPUs idle or hung."""
 
 from collections import Counter
 
@@ -20,8 +20,8 @@ IDLE = Table(
     (
         Column[IdleHolder](
             "idle_gpu_hours",
-            "Idle GPU-h",
-            help="Idle time, added up over its idle GPUs",
+            "GPU-h",
+            help="Idle or hung time, added up over its GPUs",
             value=lambda h: h.gpu_hours,
             type=column_types.AMOUNT,
             priority=ALWAYS,
@@ -65,8 +65,8 @@ IDLE = Table(
         ),
         Column[IdleHolder](
             "gpus",
-            "Idle GPUs",
-            help="Its idle GPUs, of all that it holds",
+            "GPUs",
+            help="Its idle or hung GPUs, of all that it holds",
             value=lambda h: len(h.gpus),
             type=column_types.COUNT,
             priority=ALWAYS,
@@ -82,13 +82,20 @@ IDLE = Table(
             min_width=9,
         ),
         Column[IdleHolder](
+            "held_as",
+            "Held",
+            help="Whether they are idle, or their job is hung",
+            value=lambda h: "idle" if h.hung_s is None else "hung",
+            priority=ALWAYS,
+            tone=lambda h: "" if h.hung_s is None else "bad",
+        ),
+        Column[IdleHolder](
             "idle_s",
             "For",
-            help="The longest that one of them has been idle",
-            value=lambda h: max(gpu.idle_s or 0 for gpu in h.gpus),
+            help="The longest that one of them has been idle or hung",
+            value=lambda h: max(map(h.seconds_on, h.gpus)),
             type=column_types.DURATION,
             priority=ALWAYS,
-            label="Idle for",
         ),
         Column[IdleHolder](
             "nodes",
@@ -106,16 +113,16 @@ IDLE = Table(
     totals=(
         Column[Group[IdleHolder]](
             "idle_gpu_hours",
-            "Idle GPU-h",
-            help="Idle time, added up over their idle GPUs",
+            "GPU-h",
+            help="Idle or hung time, added up over their GPUs",
             value=lambda g: sum(h.gpu_hours for h in g.rows),
             type=column_types.AMOUNT,
             priority=ALWAYS,
         ),
         Column[Group[IdleHolder]](
             "gpus",
-            "Idle GPUs",
-            help="Their idle GPUs",
+            "GPUs",
+            help="Their idle or hung GPUs",
             value=lambda g: count_gpus(g.rows),
             type=column_types.COUNT,
             priority=ALWAYS,
@@ -123,11 +130,20 @@ IDLE = Table(
         Column[Group[IdleHolder]](
             "jobs",
             "Jobs",
-            help="Their jobs with idle GPUs",
+            help="Their jobs with such GPUs",
             value=lambda g: sum(h.job_id is not None for h in g.rows),
             type=column_types.COUNT,
             priority=ALWAYS,
         ),
+        Column[Group[IdleHolder]](
+            "job_ids",
+            "Job ids",
+            help="The ids of those jobs",
+            value=lambda g: tuple(h.job_id for h in g.rows if h.job_id),
+            type=column_types.JOBS,
+            priority=ALWAYS,
+            min_width=12,
+        ),
     ),
-    csv_last=("cluster",),
+    csv_last=("cluster", "held_as"),
 )

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 
 from gpuview.analysis.history import usage
 from gpuview.analysis.verdicts.judge import cause_of_run
@@ -50,34 +49,28 @@ def _run_key(row: JobRow) -> Hashable:
     return row_key(row), None if row.members else row.job.submit, row.job.start
 
 
+def _hours(figure: str, heading: str, meaning: str, priority: int | None) -> Column[JobRow]:
+    """Returns the column for one figure of GpuTime, which names it without its unit."""
+    return Column[JobRow](
+        f"{figure}_gpu_hours",
+        heading,
+        help=meaning,
+        value=partial(usage.hours_measured, f"{figure}_s"),
+        type=column_types.AMOUNT,
+        priority=priority,
+        label=f"GPU-h {figure.replace('low_', 'in low ')}",
+    )
+
+
 WASTE = (
-    Column[JobRow](
-        "wasted_gpu_hours",
-        "Wasted",
-        help="GPU-hours held and not used, of those that were measured",
-        value=partial(usage.hours_measured, attrgetter("wasted")),
-        type=column_types.AMOUNT,
-        priority=3,
+    replace(
+        _hours("wasted", "Wasted", "GPU-hours that were idle, hung or in low use", 3),
         aliases=("wasted",),
-        label="GPU-h wasted",
     ),
-    Column[JobRow](
-        "idle_gpu_hours",
-        "Idle",
-        help="GPU-hours in which a GPU was wholly idle; only Prometheus tells them",
-        value=partial(usage.hours_measured, attrgetter("idle")),
-        type=column_types.AMOUNT,
-        priority=6,
-        label="GPU-h idle",
-    ),
-    Column[JobRow](
-        "measured_gpu_hours",
-        "Measured GPU-h",
-        help="GPU-hours whose utilisation is known",
-        value=partial(usage.hours_measured, attrgetter("share")),
-        type=column_types.AMOUNT,
-        label="GPU-h measured",
-    ),
+    _hours("idle", "Idle", "GPU-hours in which a GPU was idle; only Prometheus tells them", 6),
+    _hours("hung", "Hung", "GPU-hours of spinning in a hang; only Prometheus tells them", 6),
+    _hours("low_use", "Low use", "GPU-hours under the low-use line, and not idle", None),
+    _hours("measured", "Measured GPU-h", "GPU-hours whose utilisation is known", None),
 )
 
 RUNS = Table(
@@ -278,6 +271,8 @@ RUNS = Table(
         "findings",
         "not_checked",
         "submit_line",
+        "hung_gpu_hours",
+        "low_use_gpu_hours",
     ),
 )
 

@@ -23,7 +23,6 @@ WINDOW_S = 10 * MINUTE
 PARTS = 5  # of the window
 START_UP_S = 5 * MINUTE
 STARVED_PCT = 70
-UNDERUSED_PCT = 25
 FULL_CPUS = 0.85  # of those that the job holds
 ONE_CPU = (0.7, 1.5)  # busy CPUs for each GPU, where a process loads its own data
 LEAST_WAITING_SHARE = 0.25  # of the samples, in which a GPU that is fed in bursts has stopped
@@ -137,6 +136,7 @@ def _low_use(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
         return
     job, cpus = evidence.job, busy_cpus(evidence)
     pct = fmean(use.pct for use in working)
+    is_low = pct < evidence.idle_rule.low_use_pct
     which = "its GPU was" if len(working) == 1 else f"{len(working)} GPUs were"
     when = "its run" if job.has_ended else f"the last {format_duration(window_s)}"
     said = (f"{which} {pct:.0f}% busy over {when}", *([str(cpus)] if cpus else []))
@@ -146,11 +146,11 @@ def _low_use(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
         advice = "Use more data loader workers, and more CPUs."
         more_cpus = JobSize(cpus=2 * (job.cpus or 1))
         yield Finding("starved", "warn", "starved", message, advice, said, next_size=more_cpus)
-    elif cpus and pct < UNDERUSED_PCT and _is_fed_by_one_cpu(working, cpus, len(job.nodes)):
+    elif cpus and is_low and _is_fed_by_one_cpu(working, cpus, len(job.nodes)):
         message = f"It {looks} starved: one CPU prepares the data for each GPU."
         advice = "Give its data loader workers (num_workers); it has the CPUs for them."
         yield Finding("starved", "warn", "starved", message, advice, said)
-    elif pct < UNDERUSED_PCT:
+    elif is_low:
         message = f"It {'made' if job.has_ended else 'makes'} little use of its GPUs."
         advice = "Try a larger batch, more data loader workers or faster storage."
         yield Finding("underused", "info", "underused", message, advice, said)
