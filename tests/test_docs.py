@@ -48,7 +48,7 @@ def test_a_command(command):
 def test_a_line_for_cron(command):
     """The demo has idle holders and sick GPUs, and no source that fails."""
     done = gpuview("--demo", *shlex.split(command))
-    status = 3 if command.startswith(("gpus", "nodes")) else 0
+    status = 3 if command.startswith(("gpus", "idle", "nodes")) else 0
     assert (done.returncode, bool(done.stdout)) == (status, not command.startswith("doctor"))
     assert "ignored" not in done.stderr
 

@@ -15,6 +15,7 @@ from gpuview.model.units import DAY, HOUR
 from gpuview.reports.previous import period_before
 from gpuview.tables.export import records
 from gpuview.tables.selection import Sort, select, select_totals
+from gpuview.text.cells import plain
 from gpuview.views.catalogue import parse_filter
 from gpuview.views.history.columns import HISTORY
 from tests.analysis.test_history import ran
@@ -130,6 +131,17 @@ def test_gpus_are_shared_evenly_but_no_node_gets_more_than_it_has(gpus, expected
     found = totals([run, ran(2, START, START, eligible=START - 600)], "node")
     assert (found["gpu01"]["gpu_hours"], found["gpu02"]["gpu_hours"]) == pytest.approx(expected)
     assert (found["total"]["jobs"], found["total"]["wait_median_s"]) == (2, 330)
+
+
+def test_the_rows_without_a_type_say_why():
+    runs = [
+        ran(1, START, START + HOUR, gpus=0, gpus_by_type={}),
+        ran(2, START, START + HOUR, gpus_by_type={"unknown": 2}, nodes=("old",)),
+    ]
+    made = state_of(slurm_history=History(tuple(runs), window=WINDOW), slurm_nodes=NODES)
+    found = select(HISTORY, made.runs[EVERYBODY], parse_filter(""), Sort(), "type")
+    names = [plain(found.table.columns[0].cell(row, 24)) for row in found.rows]
+    assert names == ["(type not recorded)", "(no GPU)"]
 
 
 def test_weeks_and_months_add_up_and_a_wait_counts_where_the_run_started():

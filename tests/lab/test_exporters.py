@@ -11,7 +11,7 @@ from gpuview.model.settings import Settings
 from gpuview.sources.telemetry.gpu_time import _Loader
 from gpuview.sources.telemetry.prometheus import Prometheus
 from tests.lab.support import GPUVIEW, rows
-from tests.support.commands import by
+from tests.support.commands import by, eventually
 from tests.support.prometheus import Backfill, prometheus, victoria_metrics
 
 pytestmark = [pytest.mark.lab, pytest.mark.host]
@@ -155,7 +155,8 @@ def test_each_node_has_its_own_scrape_interval(tmp_path, job):
     with prometheus(fill, tmp_path) as url:
         settings = Settings(prometheus=url)
         query = HistoryQuery(start=fill.end - 4 * 3600, end=fill.end)
-        periods = _Loader(Prometheus(settings), settings).read(query).rows
+        loader = _Loader(Prometheus(settings), settings)
+        periods = eventually(lambda: loader.read(query).rows)
     measured_s = Counter()
     for period in periods:
         for (node, *_), gpu_time in period.by_job.get("7", ()):

@@ -238,7 +238,7 @@ def check_cuts_and_the_period_before(runs, url):
 def check_notices(ids, url, folder):
     """Runs the manual's recipe, with a mail that writes a file for each recipient."""
     manual = (Path(__file__).parents[2] / "docs/admin.md").read_text()
-    recipe = re.search(r"```sh\n(gpuview notices .*?)```", manual, re.DOTALL)[1]
+    recipe = re.search(r"```bash\n(gpuview notices .*?)```", manual, re.DOTALL)[1]
     gpuview = f'gpuview() {{ {GPUVIEW} "$@" -S {stamp(START)} --prometheus {url}; }}'
     mail = 'mail() { cat > "mail-to-$3"; }'
     subprocess.run(["sh", "-ec", f"{gpuview}\n{mail}\n{recipe}"], cwd=folder, check=True)

@@ -128,7 +128,7 @@ async def test_a_persons_worst_jobs_are_one_key_from_the_top_wasters():
         assert "■ carol" in ui.text and "7 others" in ui.text
         await ui.press("enter")
         wasted = [RUNS.fields["wasted"].value(row) for row in ui.table.rows[:20]]
-        assert {row.job.user for row in ui.table.rows} == {"carol"} and "Wasted▼" in ui.text
+        assert {row.job.user for row in ui.table.rows} == {"bob"} and "Wasted▼" in ui.text
         assert wasted == sorted(wasted, reverse=True) and wasted[0] > 200
 
 

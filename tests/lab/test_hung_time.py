@@ -1,0 +1,65 @@
+"""Which spins count as hung time, with a real Prometheus and made-up records of the runs."""
+
+import time
+
+import pytest
+
+from gpuview.model.history import History
+from gpuview.model.history_query import HistoryQuery
+from gpuview.model.job import Span
+from gpuview.model.settings import Settings
+from gpuview.model.units import HOUR
+from gpuview.sources.telemetry.gpu_time import _Loader
+from gpuview.sources.telemetry.prometheus import Prometheus
+from gpuview.views.history.columns import HISTORY
+from tests.analysis.test_history import ran
+from tests.support.commands import eventually
+from tests.support.prometheus import Backfill, prometheus
+from tests.support.states import node, nodes_of, state_of
+
+pytestmark = pytest.mark.lab
+
+WORKS, SPINS, STOPPED = (98, 580), (100, 122), (0, 70)
+
+
+def falls_to(reading):
+    return lambda age: reading if age < 180 else WORKS
+
+
+# Each job's state, what each of its nodes' one GPU does by age in minutes, and its hung and idle hours.
+JOBS = {
+    "still hangs": ("RUNNING", [falls_to(SPINS)], 3, 0),
+    "a rank died": ("TIMEOUT", [falls_to(SPINS), falls_to(STOPPED)], 3, 3),
+    "a rank works": ("TIMEOUT", [falls_to(SPINS), falls_to(WORKS)], 0, 0),
+    "went on": ("TIMEOUT", [lambda age: SPINS if 14 < age < 180 else WORKS], 0, 0),
+    "completed": ("COMPLETED", [falls_to(SPINS)], 0, 0),
+    "light": ("TIMEOUT", [lambda _: SPINS], 0, 0),
+}
+
+
+def test_only_a_hang_beyond_doubt_is_waste(tmp_path):
+    fill, runs = Backfill(time.time(), minutes=300), []
+    start = fill.end - 5 * HOUR
+    for number, (name, (state, gpus, *_)) in enumerate(JOBS.items(), 1):
+        names = tuple(f"n{number}{at}" for at in range(len(gpus)))
+        for host, gpu in zip(names, gpus, strict=True):
+            labels = {"Hostname": host, "gpu": 0, "hpc_job": number}
+            fill.add("DCGM_FI_DEV_GPU_UTIL", labels, lambda age, gpu=gpu: gpu(age)[0])
+            fill.add("DCGM_FI_DEV_POWER_USAGE", labels, lambda age, gpu=gpu: gpu(age)[1])
+        end = None if state == "RUNNING" else fill.end
+        run = ran(number, start, fill.end, nodes=names, gpus=len(gpus))
+        runs.append(run._replace(name=name, state=state, end=end))
+    with prometheus(fill, tmp_path) as url:
+        settings = Settings(prometheus=url)
+        loader = _Loader(Prometheus(settings), settings)
+        query = HistoryQuery(start=start, end=fill.end)
+        window = eventually(lambda: (read := loader.read(query)).rows and read)
+    state = state_of(
+        slurm_history=History(tuple(runs), window=Span(start, fill.end)),
+        slurm_nodes=nodes_of(*(node(count=1, name=name) for run in runs for name in run.nodes)),
+        prometheus_sums=(HistoryQuery(), window),
+    )
+    rows = {row.job.name: row for row in state.runs[HistoryQuery()]}
+    for name, (_, _, *expected) in JOBS.items():
+        hours = [HISTORY.fields[f"{part}_gpu_hours"].value(rows[name]) for part in ("hung", "idle")]
+        assert hours == pytest.approx(expected, abs=0.4), name
