@@ -40,7 +40,7 @@ def quiet_node(held, *pids):
 
 @pytest.mark.parametrize(("state", "blamed"), [("RUNNING", 1), ("SUSPENDED", 0), ("COMPLETING", 0)])
 def test_only_a_running_job_can_be_idle(state, blamed):
-    assert len(idle_holders(quiet_node(job(1, on=[0], state=state), 7).nodes.gpus)) == blamed
+    assert len(idle_holders(quiet_node(job(1, on=[0], state=state), 7).nodes.gpus, {})) == blamed
 
 
 @pytest.mark.parametrize(("pids", "blamed"), [((), []), ((7,), [("1", 0.5)])])
@@ -60,7 +60,7 @@ def test_jobs_that_share_a_card_share_its_idle_time():
     made = on_node(four(gpu(0, trace=QUIET)), [], [job(n, on=[0]) for n in (1, 2)])
     assert (
         accused(made) == [("1", 0.25), ("2", 0.25)]
-        and count_gpus(idle_holders(made.nodes.gpus)) == 1
+        and count_gpus(idle_holders(made.nodes.gpus, {})) == 1
     )
 
 
