@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from gpuview.model import roles
 from gpuview.model.curves import CurveQuery, RunCurves
 from gpuview.model.gpu import NodeReading
-from gpuview.model.gpu_time import Period
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.log_scan import RunLogs, ScanQuery
+from gpuview.model.measured_window import MeasuredWindow
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.settings import Settings
@@ -227,7 +227,7 @@ def _prometheus(context: SourceContext) -> "Prometheus":
     return context.shared(Prometheus, context.settings)
 
 
-def _open_sums(context: SourceContext) -> Reader[HistoryQuery, Listing[Period]]:
+def _open_sums(context: SourceContext) -> Reader[HistoryQuery, MeasuredWindow]:
     from gpuview.sources.telemetry.gpu_time import open_reader
 
     return open_reader(context)

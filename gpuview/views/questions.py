@@ -33,7 +33,7 @@ QUESTIONS = (
     Question("What changed between two runs?", "history", "runs", "space, D"),
     Question("Where is a free GPU?", "gpus", "cluster"),
     Question("What is on this node's GPUs?", "gpus", "node"),
-    Question("Who holds GPUs idle?", "gpus", "idle"),
+    Question("Who holds GPUs idle or hung?", "gpus", "idle"),
     Question("Which GPUs and nodes are sick?", "gpus", "cluster", filter="finding:bad"),
     Question("What is wrong with a user's job?", "jobs", "queue", "u, i"),
     Question("How many GPU-hours did an account use?", "history", "usage", group_by="account"),
