@@ -12,7 +12,7 @@ quick: $(VENV)/.test
 	$(BIN)/pytest -m 'not spawns' -n 2 $(addprefix tests/,analysis logs stacks model monitor tables views) $(ARGS)
 
 # Many tests wait for a child or a timer, so four at once are quicker even on two cores.
-test: $(VENV)/.test
+test: $(VENV)/.test $(VENV)/.loggers
 	$(BIN)/pytest -m 'not lab and not vm' -n 4 --dist worksteal $(ARGS)
 
 # Needs root, on Debian 12 or 13. The labs mostly wait, so they run side by side.

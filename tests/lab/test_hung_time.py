@@ -17,7 +17,7 @@ from tests.support.commands import eventually
 from tests.support.prometheus import Backfill, prometheus
 from tests.support.states import node, nodes_of, state_of
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.host]
 
 WORKS, SPINS, STOPPED = (98, 580), (100, 122), (0, 70)
 

@@ -36,7 +36,7 @@ def folder(public, monkeypatch):
 
 @pytest.fixture
 def hurried(folder):
-    python = Path(GPUVIEW).read_text().splitlines()[0]
+    python = Path(GPUVIEW).read_text().splitlines()[0].replace("/bin/sh", "/usr/bin/python3")
     (path := folder / "gpuview").write_text(python + HURRIED)
     (hook := folder / "hook").write_text(f"#!/bin/sh\ncat >> {folder}/events\n")
     for each in path, hook:

@@ -77,6 +77,11 @@ def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
 
 
 def _needs(state: ClusterState, scope: Scope) -> Needs:
+    queues = [queue for _, queue in state.schedule.queues()]
+    if queues and not any(
+        job.nodes and job.gpu_amount != 0 for each in queues for job in each.rows
+    ):
+        return Needs(required=[QUEUES], optional=[ALL_NODES, READINGS])  # nothing is to be measured
     return Needs(
         required=[READINGS],
         fallback=[LOCAL_GPUS, *(my_recordings(state) if state.jobs.readings else ())],
