@@ -1,9 +1,10 @@
 """The command line."""
 
+import re
 from argparse import REMAINDER, SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from gpuview.model.job import is_job_id
 from gpuview.model.settings import TABS
@@ -14,6 +15,7 @@ examples:
   gpuview                         open the app
   gpuview --demo                  try it on a simulated cluster
   gpuview free                    where is a free GPU?
+  gpuview mine                    how are my runs doing?
   gpuview why                     which of my jobs need a look?
   gpuview where 4821              on which line is job 4821 stuck?
   gpuview 4821                    open the page of job 4821
@@ -29,12 +31,24 @@ COMMANDS = {name: report.help for name, report in REPORTS.items()} | {
 }
 
 
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Exits with the nearest right word, if the mistake is a word that resembles one."""
+        if wrong := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            from difflib import get_close_matches
+
+            choices = re.findall(r"[a-z]+", wrong[2])
+            for nearest in get_close_matches(wrong[1], choices, n=1, cutoff=0.7):
+                self.exit(2, f"gpuview: there is no '{wrong[1]}'. Did you mean '{nearest}'?\n")
+        super().error(message)
+
+
 def build_parser(words: Sequence[str]) -> ArgumentParser:
     """Returns the parser, which takes a job id among the words as a command.
 
     Options that were not given are left out, so that they work on both sides of the command.
     """
-    parser = ArgumentParser(
+    parser = _Parser(
         prog="gpuview",
         description="Who holds each GPU of a shared cluster, and what that GPU is really doing.",
         epilog=EXAMPLES,

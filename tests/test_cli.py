@@ -161,6 +161,7 @@ def test_priorities_relative_to_the_sites_baseline(commands, user_config):
         ("jobs --config /no/such.toml", "No such file"), ("history -S 03/04/26", "YYYY-MM-DD"),
         ("history -S today -E 2020-01-01", "after the end"), ("-r 0", "at least 0.1"),
         ("--json", "belongs to a report"), ("", "needs a terminal"), ("nonsense", "invalid choice"),
+        ("whre 1", "Did you mean 'where'?"), ("--tab histroy", "Did you mean 'history'?"),
     ],
 )  # fmt: skip
 def test_wrong_usage(arguments, error_line):

@@ -60,6 +60,7 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     )
     remarks = list(problems(view, state, scope, output))
     remarks += _remarks(view, selection, context, output) if is_complete and not is_silent else ()
+    remarks += [view.printed.instead] if sources.are_absent and view.printed.instead else ()
     not_found = view.printed.missing(state, scope) if view.printed.missing else ()
     if missing := [*not_found, *earlier_problems]:
         remarks, is_complete = remarks + missing, False

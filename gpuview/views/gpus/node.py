@@ -112,7 +112,12 @@ NODE_VIEW = View(
     rows=lambda state, _: state.local.gpus,
     needs=_needs,
     config_name="gpus",
-    printed=replace(WITHOUT_WAITING, above=_printed_title, below=_printed_processes),
+    printed=replace(
+        WITHOUT_WAITING,
+        above=_printed_title,
+        below=_printed_processes,
+        instead="for other nodes, try 'gpuview gpus --cluster' or 'gpuview free'",
+    ),
     page=GPU_PAGE,
     empty="The driver shows no GPU.",
     skipped_without_sources=True,
