@@ -16,6 +16,7 @@ from gpuview.analysis.gpus.recorded import with_recorded_usage
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
 from gpuview.analysis.verdicts.judge import judge
 from gpuview.analysis.verdicts.whole_run import recorded_gpus
+from gpuview.analysis.where.ranks import members_of, ranks_among
 from gpuview.curves.in_loggers import WANDB_MARK, CsvCurves, EventCurves, WandbCurves
 from gpuview.curves.in_logs import LogCurves
 from gpuview.model import hostlist, units
@@ -58,6 +59,7 @@ from gpuview.sources.slurm import (
     values,
     waiting,
 )
+from gpuview.sources.stacks.files import read_kept
 from gpuview.sources.state_files import make_state_folder
 from gpuview.sources.telemetry import gpu_time, gpudash, smi, wire
 from gpuview.sources.telemetry.exporters import EXPORTERS
@@ -75,6 +77,7 @@ from gpuview.views.plan.columns import PLAN
 from gpuview.views.plan.typed import typed_plan
 from gpuview.views.queries import history_query
 from gpuview.views.runs.columns import trend
+from gpuview.views.stack_tree import tree_lines
 from gpuview.views.view import RenderContext, Scope
 from tests.analysis.test_availability import available
 from tests.analysis.test_availability import site as cluster
@@ -469,6 +472,24 @@ def test_any_log_can_be_judged(pieces, separator):
     found += findings(ended("RUNNING", limit_s=9000), [log])
     assert all(text.isprintable() for each in found for text in (each.message, *each.evidence))
     assert not log.progress or 0 <= log.progress.done <= 1
+
+
+_STACKS = (Path(__file__).parent / "released/stacks-1.json").read_text()
+_ITS_VALUES = [
+    each.span(1) for each in re.finditer(r': ?("[^"]*"|[\d.]+|null|true|false)', _STACKS)
+]
+
+
+@given(st.sampled_from(_ITS_VALUES), tokens | st.integers() | st.floats() | st.none())
+def test_any_stored_stacks_can_be_drawn(tmp_path_factory, span, value):
+    path = tmp_path_factory.getbasetemp() / "stacks.json"
+    path.write_text(text := _STACKS[: span[0]] + json.dumps(value) + _STACKS[span[1] :])
+    try:
+        kept = read_kept(str(path), path.stat().st_uid, text)
+    except ValueError:
+        return
+    ranks = ranks_among(members_of(kept.looks[-1:]))
+    assert all(plain(line).isprintable() for line in tree_lines(ranks, set(), 78))
 
 
 _METRICS = "step 1/9 loss: 0.5 acc=1\nEpoch 2: 50%|#| 2/4 [00:01<00:01, 2.0s/it, loss=0.4]\n"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gpuview.model.job import Queue
 from gpuview.tables.column import Column
 from gpuview.tables.selection import Selection
-from gpuview.text.cells import Cell, cell, fit, join, spread, width_of
+from gpuview.text.cells import Cell, cell, fit, join, leading_items, spread, width_of
 from gpuview.views.view import RenderContext, View, unjudged_in_words
 
 SEPARATOR = " · "
@@ -21,7 +21,8 @@ class ViewBar(NamedTuple):
     shared: Sequence[tuple[Column[Any], str]] = ()  # the columns with one value in all rows
 
     def line(self, width: int) -> Cell:
-        return spread(self._left(width)[0], self.summary, width)
+        left = self._left(width)[0]
+        return spread(left, leading_items(self.summary, width - width_of(left) - 2), width)
 
     def moved_up(self, width: int) -> frozenset[str]:
         """Returns the keys of the columns whose value this line shows in place of the table."""

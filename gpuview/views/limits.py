@@ -106,7 +106,7 @@ LIMITS = Table(
         cluster_column(lambda row: row.cluster),
         Column[LimitRow](
             "scope",
-            "Of",
+            "Set by",
             help="What sets it: a qos, an account, or your own association as a user",
             value=lambda row: row.limit.scope if row.limit else "user",
             priority=ALWAYS,
@@ -123,7 +123,7 @@ LIMITS = Table(
         ),
         Column[LimitRow](
             "account",
-            "In",
+            "Account",
             help="The account, if the limit applies to only one of yours",
             value=lambda row: row.account,
             priority=1,
@@ -140,7 +140,7 @@ LIMITS = Table(
         ),
         Column[LimitRow](
             "what",
-            "Limits",
+            "What",
             help="What it counts",
             value=_in_words,
             type=column_types.TEXT,

@@ -17,6 +17,7 @@ from gpuview.sources.slurm.memory import SAMPLED, MemoryAccounting
 from gpuview.text.cells import plain
 from gpuview.text.page import shell_lines
 from tests.analysis.test_endings import ended
+from tests.support import logs
 from tests.support.cases import Case
 from tests.support.evidence import findings
 from tests.support.states import job
@@ -173,3 +174,10 @@ def test_without_a_submit_line_the_jobs_record_gives_the_options():
         "cd '/a b' && sbatch --array=3,5-6 --job-name=job1 --partition=gpu --gres=gpu:a100:1"
         " --nodes=1 --exclusive SCRIPT"
     )
+
+
+def test_a_job_that_wrote_nothing_is_not_told_to_read_its_log():
+    (silent,), (talkative,) = (
+        findings(logs.ended(), [logs.scan(text)]) for text in ("", "hello\n")
+    )
+    assert "set -x" in silent.advice and talkative.advice == "Read the end of its log."

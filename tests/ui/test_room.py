@@ -194,3 +194,10 @@ async def test_a_change_of_theme_reaches_every_line():
         await ui.settle()
         backgrounds = {each.style.bgcolor.name for strip in ui.app.screen._compositor.render_strips() for each in strip}  # fmt: skip
         assert "#ffffff" in backgrounds and "#11151c" not in backgrounds
+
+
+@pytest.mark.parametrize("width", [60, 72, 80])
+async def test_a_summary_drops_whole_counts(width):
+    async with running(size=(width, 24)) as ui:
+        await ui.press("3")
+        assert "1 hung" in ui.lines[1] and "…" not in ui.lines[1]

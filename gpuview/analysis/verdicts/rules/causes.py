@@ -26,6 +26,7 @@ from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan
 
 _KINDS = tuple(dict.fromkeys(each.kind for each in (*CAUSES, EXCEPTION, UNEXPLAINED) if each.kind))
+_WITHOUT_A_LOG = "Its log is empty. With 'set -x' in its script, it shows which command fails."
 
 
 def is_cause(finding: Finding) -> bool:
@@ -46,7 +47,13 @@ def _cause_and_suspicion(evidence: JobEvidence) -> list[Finding]:
         finding = _with_advice_on_time(finding, evidence)
     elif failure.cause is OOM_KILL and evidence.job.mem_bytes:  # how much it needs is not known
         finding = finding._replace(next_size=JobSize(mem_bytes=2 * evidence.job.mem_bytes))
+    elif failure.cause is UNEXPLAINED and _has_written_nothing(evidence):
+        finding = finding._replace(advice=_WITHOUT_A_LOG)
     return with_node_blame(finding, evidence)
+
+
+def _has_written_nothing(evidence: JobEvidence) -> bool:
+    return bool(evidence.logs) and not any(x.size_bytes or x.error for x in evidence.logs or ())
 
 
 def _with_advice_on_time(finding: Finding, evidence: JobEvidence) -> Finding:
