@@ -14,11 +14,12 @@ from gpuview.analysis.placement.plan import PlanRow
 from gpuview.analysis.placement.waiting import Waiting
 from gpuview.analysis.schedule import Schedule
 from gpuview.analysis.verdicts.gather import Collected
+from gpuview.analysis.verdicts.hung_time import seconds_hung
 from gpuview.model import roles
 from gpuview.model.curves import CurveQuery
-from gpuview.model.finding import Finding
+from gpuview.model.finding import Finding, is_surely_hung
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import JobRow, LogPlace
+from gpuview.model.job import JobKey, JobRow, LogPlace
 from gpuview.model.log_scan import ScanQuery
 from gpuview.model.node import NodeId
 from gpuview.model.plan import PlanQuery
@@ -89,6 +90,14 @@ class ClusterState:
     def bugs(self) -> list[str]:
         """The errors of the join's failed steps. Each has left its part of the state empty."""
         return [step.bug for step in self.steps.values() if step.bug]
+
+    def hung_jobs(self) -> dict[JobKey, float]:
+        """Returns the jobs that are hung beyond doubt, with the seconds that this has lasted."""
+        return {
+            row.job.key: seconds_hung(self.jobs.evidence_of(row.job, self.collected))
+            for row in self.jobs.troubled()
+            if is_surely_hung(row.findings)
+        }
 
     @property
     def gpu_pids(self) -> frozenset[int]:

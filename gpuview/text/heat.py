@@ -1,4 +1,4 @@
-"""A row of a heat map: a filled cell for each step of time, shaded by how busy a GPU was."""
+"""A row of a heat map: a bar for each step of time, as high as the GPU was busy."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,9 +7,10 @@ from rich.cells import cell_len
 from gpuview.text.cells import Cell, Segment, merged
 
 UNUSED: Segment = ("!", "warn-badge")
-UNMEASURED: Segment = ("■", "held-fill")
+HUNG: Segment = ("H", "bad-badge")
+UNMEASURED: Segment = ("■", "held")
 BANDS: tuple[Segment, ...] = (
-    ("▁", "heat1-fill"), ("▂", "heat2-fill"), ("▃", "heat3-fill"), ("▅", "heat4-fill"),
+    ("▁", "heat1"), ("▂", "heat2"), ("▃", "heat3"), ("▅", "heat4"),
 )  # fmt: skip
 CURSOR = "│"
 
@@ -26,6 +27,11 @@ def shade(util_pct: float | None, unused_below_pct: float) -> Segment:
     return UNUSED if util_pct < unused_below_pct else band(util_pct)
 
 
+def hung_from(first: int, shades: Sequence[Segment]) -> list[Segment]:
+    """Returns the cells with the busy ones from that index on drawn as a hang."""
+    return [HUNG if at >= first and each in BANDS else each for at, each in enumerate(shades)]
+
+
 def heat_row(
     shades: Sequence[Segment], labels: Mapping[int, str], cursor: int | None = None
 ) -> Cell:
@@ -40,4 +46,4 @@ def heat_row(
 
 
 def _for_text(tone: str) -> str:
-    return "dim" if tone == "track" else tone.removesuffix("-fill")
+    return "dim" if tone == "track" else tone if tone.endswith("badge") else ""

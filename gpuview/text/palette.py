@@ -15,19 +15,6 @@ class Look(NamedTuple):
     without_colour: str = "none"
 
 
-def _heat(tone: str, dark: str, light: str, text_on_dark: str) -> dict[str, Look]:
-    """Returns the two tones of a heat-map cell: one for text on it, and one for a plain fill.
-
-    The fill hides the cell's symbol, which therefore shows only where there is no colour.
-    """
-    written = f"{text_on_dark} on {dark}"
-    hidden = f"{dark} on {dark}"
-    return {
-        tone: Look(written, f"#000000 on {light}", written),
-        f"{tone}-fill": Look(hidden, f"{light} on {light}", hidden),
-    }
-
-
 def _metric(
     tone: str, dark: tuple[str, str], light: tuple[str, str], printed: str
 ) -> dict[str, Look]:
@@ -67,11 +54,11 @@ TONES = {
     "low": Look("#b5b58a", "#857a2e", "#afaf87"),
     # The less a held GPU is used, the more it stands out. Lightness alone orders these, so they
     # hold under colour blindness.
-    **_heat("heat4", "#005f5f", "#cbe6e3", "#d7ffff"),
-    **_heat("heat3", "#008787", "#9fcfca", "#ffffff"),
-    **_heat("heat2", "#5fafaf", "#5fafaf", "#000000"),
-    **_heat("heat1", "#afaf87", "#b0a25a", "#000000"),
-    **_heat("held", "#5f5f87", "#d3d3ee", "#ffffff"),
+    "heat4": Look("#008787", "#87bfba", "#008787"),
+    "heat3": Look("#3f9f9f", "#5fafaf", "#00afaf"),
+    "heat2": Look("#87c7c7", "#2f8f8f", "#5fd7d7"),
+    "heat1": Look("#d7d787", "#7a6f1f", "#d7d787"),
+    "held": Look("#5f5f87", "#b3b3de", "#5f5f87"),
     "warn-badge": Look(
         "bold #000000 on #ffaf00", "bold #000000 on #ffaf00", "#000000 on #ffaf00", "reverse"
     ),

@@ -134,6 +134,7 @@ class Gpuview(AppWithJobKeys):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown):
             self.monitor.last_input = time.monotonic()
+            self.main.may_change_first_view = False
             self._show_first_frame()
             self._restore_title()
             if self.polling == "slowed":
@@ -171,7 +172,6 @@ class Gpuview(AppWithJobKeys):
             self._first_frame.close()
             self.polling = "normal"
             self.screen.refresh()
-            self.main.call_next(self.main.settle_on_first_view, self.state)
 
     def _run_in_thread(self, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
         # A finished worker lives on in a reference cycle. It must not keep an old state alive.
@@ -195,6 +195,8 @@ class Gpuview(AppWithJobKeys):
 
     def watch_state(self, old: ClusterState, state: ClusterState) -> None:
         self._update_screens()
+        if self.main.may_change_first_view:
+            self.main.call_next(self.main.settle_on_first_view, state)
         if events := state.news.events[len(old.news.events) :]:
             self._announce_news(events)
         for bug in set(state.bugs) - set(self.bugs):

@@ -78,14 +78,18 @@ class MainScreen(FullScreen):
         self._tabs = TabbedContent(initial=first.name)
         self._title_width = 0
         self._has_painted = False
+        self.may_change_first_view = True  # until the user has pressed a key
 
     def _tab_of_my_runs(self, state: ClusterState) -> Tab | None:
         is_asked_otherwise = self.choices.filter and state.settings.tab == "auto"
         return None if is_asked_otherwise else tab_of_my_runs(state)
 
     async def settle_on_first_view(self, state: ClusterState) -> None:
-        """Opens my runs, if only this node's first answers have shown it to be a login node."""
-        if (tab := self._tab_of_my_runs(state)) and tab is not self.pane.tab:
+        """Opens my runs, if only the sources' first answers have shown this to be a login node."""
+        if state.local.gpus and state.settings.tab != "mine":
+            self.may_change_first_view = False
+        tab = self._tab_of_my_runs(state)
+        if self.may_change_first_view and tab and tab is not self.pane.tab:
             await self.open_view(tab, "mine")
 
     async def open_view(self, tab: Tab, name: str) -> None:

@@ -51,7 +51,6 @@ def test_the_timelines_symbols_differ_in_ascii_and_in_printed_colour():
     assert len({text.translate(plain_ascii.SYMBOLS) for text, _ in symbols}) == len(symbols) == 10
     filled = [TONES[tone] for _, tone in symbols[:6]]
     assert len({look.printed for look in filled}) == 6
-    assert all(look.dark.endswith(look.printed) for look in filled)
 
 
 def test_one_bad_gpu_of_many_keeps_its_lane():

@@ -1,5 +1,8 @@
 """My runs in the app and as reports: `mine`, curves, comparing, and running a job again."""
 
+import re
+import time
+
 import pytest
 
 from gpuview.model.backend import Actions, Outcome
@@ -15,6 +18,7 @@ from tests.support.states import job
 
 
 def no_gpus(_request):
+    time.sleep(0.5)  # the first frame does not wait so long
     raise Absent("no driver")
 
 
@@ -132,3 +136,10 @@ def test_advice_replaces_any_form_of_memory_and_spent_options_are_left_out():
 def test_a_long_command_is_never_broken_inside_quotes():
     lines = [plain(each) for each in shell_lines("sbatch --comment='a b c d e f' a.sh", 28)]
     assert lines == ["sbatch \\", "--comment='a b c d e f' \\", "a.sh"]
+
+
+async def test_a_hang_is_drawn_as_trouble_from_the_moment_it_began():
+    async with running(size=(100, 50), wanted="job:43229") as ui:
+        await ui.press("v", "v")
+        assert re.search(r"gpu03 +0 +alice▅+H{30,} +hung", ui.text)
+    assert re.search(r"gpu03 7 .*▅H+ +100%", gpuview("why", "43229", "--demo").stdout)

@@ -28,6 +28,7 @@ class Lane(NamedTuple):
     at: int  # its position among the node's GPUs
     unused_below_pct: float
     cursor: float | None = None  # the time that the user points at
+    hung_s: float = 0  # for how long it has spun in a hang, up to now
 
     @property
     def gpu(self) -> HeldGpu:

@@ -83,3 +83,8 @@ def _gpus_in(spins: Iterable[Spin], run: Job, schedule: Schedule) -> tuple[GpuEv
                 is_outdated=run.has_ended and last < end - LONGEST_UNREAD_END_S,
             )
     return tuple(found.values())
+
+
+def seconds_hung(evidence: JobEvidence) -> float:
+    """Returns for how long all of a hung job's spinning GPUs have spun."""
+    return min((each.time.hung_s for each in spinning_time(evidence)), default=0)

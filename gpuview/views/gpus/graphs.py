@@ -47,7 +47,9 @@ def metrics(gpus: Sequence[Gpu], is_held: bool, since: float = 0) -> list[Series
     return [util._replace(zero_tone="warn") if is_held else util, *others]
 
 
-def job_graphs(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -> list[Cell]:
+def job_graphs(
+    gpus: Sequence[NamedGpu], since: float, context: RenderContext, hung_s: float = 0
+) -> list[Cell]:
     """Draws graphs of the GPUs' means, and a lane for each GPU, so that none vanishes in a mean."""
     if not gpus:
         return []
@@ -57,11 +59,11 @@ def job_graphs(gpus: Sequence[NamedGpu], since: float, context: RenderContext) -
     if context.height < ALL_METRICS_FROM:
         series = series[: most_across(context.width)]
     lines = graphs(series, context.width, max(2, min(context.height // 7, 5)))
-    return lines + _lanes(gpus, util.traces, context) if len(gpus) > 1 else lines
+    return lines + _lanes(gpus, util.traces, context, hung_s) if len(gpus) > 1 else lines
 
 
 def _lanes(
-    gpus: Sequence[NamedGpu], traces: Sequence[Points], context: RenderContext
+    gpus: Sequence[NamedGpu], traces: Sequence[Points], context: RenderContext, hung_s: float
 ) -> list[Cell]:
     names = [cell(f"{node} ", "dim") + cell(f"{gpu.label} ") for node, gpu in gpus]
     notes = [_note(gpu, trace) for (_, gpu), trace in zip(gpus, traces, strict=True)]
@@ -77,6 +79,7 @@ def _lanes(
     below_pct, lines = context.state.settings.idle_below_pct, []
     for at in shown:
         shades = [NO_READING if pct is None else heat.shade(pct, below_pct) for pct in levels[at]]
+        shades = heat.hung_from(steps.width - round(hung_s / steps.step_s), shades)
         name = fit_name(names[at], name_width)
         lines.append(name + merged(shades) + fit(notes[at], note_width, right=True))
     lines.append(cell(" " * name_width) + time_axis(steps.start, steps.end, steps.width))

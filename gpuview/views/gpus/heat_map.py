@@ -26,6 +26,7 @@ LEGEND = (
 )
 FULL_LEGEND = (
     (cell(*heat.UNUSED), "held, but not used"),
+    (cell(*heat.HUNG), "spinning in a hang that still lasts"),
     (heat.BANDS, "under 25%, under 50%, under 75%, up to 100% busy"),
     (cell(*heat.UNMEASURED), "held, with no reading"),
     (cell(*_UNUSED_BY_UNKNOWN_HOLDER), "not used, and its holder is not certain"),
@@ -46,6 +47,8 @@ def holder_state(holder: Holder | None) -> str | None:
 def draw_lane(lane: Lane, width: int) -> Cell:
     steps = list(map(_latest_holder, _by_step(lane, width)))
     shades = [_shade(holder, util_pct, lane.unused_below_pct) for holder, util_pct in steps]
+    if lane.hung_s:
+        shades = heat.hung_from(_step_of(lane, lane.past.end - lane.hung_s, width), shades)
     labels = {}
     start = 0
     for (_, name), run in groupby(steps, lambda step: (step[0], _name(*step))):

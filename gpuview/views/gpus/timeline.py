@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from gpuview.analysis.gpus.held_gpu import HeldGpu
 from gpuview.analysis.gpus.lanes import Lane, Stretch
 from gpuview.analysis.gpus.timeline import node_pasts
 from gpuview.analysis.state import ClusterState
@@ -54,8 +55,15 @@ def _rows(state: ClusterState, scope: Scope) -> list[Lane]:
     pasts = node_pasts(state.nodes, state.past, state.frames, state.now, scope.timeline_s)
     unused_below_pct = state.settings.idle_below_pct
     cursor = scope.timeline_cursor
+    hung = state.hung_jobs()
+
+    def hung_s(gpu: HeldGpu) -> float:
+        return max((hung.get(job.key, 0) for job in gpu.jobs), default=0) if gpu.is_hung else 0
+
     return [
-        Lane(past, at, unused_below_pct, cursor) for past in pasts for at in range(len(past.gpus))
+        Lane(past, at, unused_below_pct, cursor, hung_s(gpu))
+        for past in pasts
+        for at, gpu in enumerate(past.gpus)
     ]
 
 

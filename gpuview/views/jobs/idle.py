@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from gpuview.analysis.gpus.idle import IdleHolder, count_gpus, coverage, idle_holders
 from gpuview.analysis.state import ClusterState
-from gpuview.analysis.verdicts.hung_time import spinning_time
-from gpuview.model.finding import is_surely_hung
 from gpuview.model.text import plural
 from gpuview.model.units import format_duration
 from gpuview.tables.layout import render
@@ -31,12 +29,7 @@ from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 
 
 def _holders(state: ClusterState, _scope: Scope) -> list[IdleHolder]:
-    hung_s = {}
-    for row in state.jobs.troubled():
-        if is_surely_hung(row.findings):
-            spins = spinning_time(state.jobs.evidence_of(row.job, state.collected))
-            hung_s[row.job.key] = min((each.time.hung_s for each in spins), default=0)
-    return idle_holders(state.nodes.gpus, hung_s)
+    return idle_holders(state.nodes.gpus, state.hung_jobs())
 
 
 def _unjudged(state: ClusterState, _scope: Scope) -> str | None:

@@ -18,6 +18,7 @@ from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
 from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, join
 from gpuview.text.charts import spark, sparkline
+from gpuview.text.heat import HUNG
 from gpuview.views.cluster_column import cluster_column
 from gpuview.views.findings import badge, findings_column
 from gpuview.views.gpus.columns import lacks_holder, lacks_state
@@ -31,7 +32,6 @@ SHORT_S = 4 * HOUR
 _KINDS_BY_SEVERITY = {"bad": [HARDWARE, FAILING], "warn": [HARDWARE, STRANDED], "info": [STRANDED]}
 BLOCKED: Segment = ("∘", "low")
 SICK: Segment = ("S", "bad-badge")
-HUNG: Segment = ("H", "bad-badge")
 NODES_LEGEND = (
     (cell(*SYMBOLS["free"]), "free"),
     (cell(*BLOCKED), "free, but out of reach"),
