@@ -90,7 +90,7 @@ def test_rows_stay_through_an_outage_of_the_controller(outage, cause):
 
 @pytest.mark.host
 def test_at_rest_each_scheduler_gets_six_commands_a_minute_at_most_and_none_for_keys(calls):
-    with app() as terminal:
+    with app("--tab", "gpus") as terminal:
         terminal.sees("gpu07", "sge-dead")
         end, at_start = time.monotonic() + 62, None
         while time.monotonic() < end:
