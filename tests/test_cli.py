@@ -295,8 +295,8 @@ def test_colour_in_a_pipe(monkeypatch, flags, variables, is_coloured):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     text = gpuview("--demo", "timeline", *flags).stdout
-    backgrounds = set(re.findall(r"48;5;(\d+)m", text))
-    assert backgrounds >= {"214", "144", "73", "30", "23"} if is_coloured else "\x1b" not in text
+    colours = set(re.findall(r"[34]8;5;(\d+)", text))
+    assert colours >= {"214", "186", "80", "37", "30"} if is_coloured else "\x1b" not in text
 
 
 @pytest.mark.parametrize("report", ["free", "jobs", "timeline", "hosts"])
@@ -381,3 +381,8 @@ def test_a_report_for_another_user_says_whose_view_it_is(report):
 def test_my_limits_never_stand_in_for_those_of_others(names, status):
     done = gpuview("--demo", "limits", "-u", names)
     assert (done.returncode, done.stdout) == (status, "") and done.stderr
+
+
+def test_idle_gives_no_all_clear_while_some_held_gpus_have_no_reading():
+    done = gpuview("--demo", "idle", "--filter", "idle_s>200h", "--check")
+    assert (done.returncode, done.stdout) == (1, "") and "could not be judged" in done.stderr

@@ -59,7 +59,10 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
         sources.are_absent or sources.lacks_dependency or "failed" in sources.statuses
     )
     remarks = list(problems(view, state, scope, output))
-    remarks += _remarks(view, selection, context, output) if is_complete and not is_silent else ()
+    if is_complete and not is_silent:
+        remarks += _remarks(view, selection, context, output)
+    elif is_complete and view.printed.remark and view.printed.remark_may_hide_rows:
+        remarks += filter(None, [view.printed.remark(state, scope)])
     remarks += [view.printed.instead] if sources.are_absent and view.printed.instead else ()
     not_found = view.printed.missing(state, scope) if view.printed.missing else ()
     if missing := [*not_found, *earlier_problems]:

@@ -97,6 +97,7 @@ class Printed(Generic[R]):
     remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
     # What was named and not found. The report then fails.
     missing: Callable[[ClusterState, Scope], Iterable[str]] | None = None
+    remark_may_hide_rows: bool = False  # then it also keeps --check from an all-clear
     instead: str = ""  # what to try where its sources are absent
     is_yes: Callable[[Sequence[R], Scope], bool] | None = None  # if not, the exit code says so
     alarming: Callable[[R], bool] = lambda _: True  # the rows that --check is about

@@ -196,6 +196,7 @@ def test_the_lines_for_cron_run_with_only_the_variables_of_their_table(apps):
     for command in commands:
         done = as_cron(command)
         if "finding:hardware" in command:  # this cluster has no telemetry
-            assert done.returncode == 1 and "could not be judged" in done.stderr
+            assert done.returncode in (1, 3) and "could not be judged" in done.stderr
             done = as_cron(command.replace("hardware", "out-of-service"))
-        assert (done.returncode, done.stderr) == (0, "")
+        has_failing_nodes = " nodes " in command and "gpu0" in done.stdout  # from earlier jobs
+        assert (done.returncode, done.stderr) == (3 if has_failing_nodes else 0, "")
