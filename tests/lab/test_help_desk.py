@@ -44,7 +44,8 @@ def test_her_limits_groups_and_reservations_count_and_not_the_callers(site, monk
 
 
 @pytest.mark.parametrize("daemon", ["controller", "database"])
-def test_limits_that_are_hidden_are_not_taken_for_no_limits(site, daemon):
+def test_limits_that_are_hidden_are_not_taken_for_no_limits(site, daemon, monkeypatch):
+    monkeypatch.delenv("SGE_ROOT", raising=False)  # its free GPUs are under none of these limits
     if daemon == "controller":
         site.configure("PrivateData=usage")
     else:

@@ -249,7 +249,7 @@ def _preview(row: JobRow, context: RenderContext) -> list[Cell]:
         first = join([verdict(row.findings[0]), cell("".join(row.findings[0].evidence[:1]))], " ")
     else:
         first = (run_preview if row.job.has_ended else job_preview)(row, context)[0]
-    if not row.sweep:
+    if not (row.sweep and row.curves):
         return [first]
     _, _, metric, step, place = row.sweep
     ranked = f"#{place} by {metric} at step {step or 0:,.10g}" if place else ""
