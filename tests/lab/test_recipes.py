@@ -32,9 +32,10 @@ def install(path, text):
 
 
 @pytest.fixture
-def apps(gpu01, public, site):
+def apps(gpu01, public, site, monkeypatch):
     """Installs the page's scripts. Only `mail` and the driver are stand-ins."""
     gpu01("util = 77", "count = 8")
+    monkeypatch.delenv("SGE_ROOT", raising=False)  # its jobs have the same ids as the site's first
     for name in ("work", "kept"):
         (public / name).mkdir()
         (public / name).chmod(0o1777)
