@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from statistics import median
 
 from gpuview.model.curves import Curve, RunSettings, named
@@ -77,7 +77,7 @@ def sweeps_among(rows: Sequence[JobRow]) -> list[list[JobRow]]:
 def _submitted_together(rows: Sequence[JobRow]) -> Iterator[list[JobRow]]:
     """Splits jobs where submitting paused, or where one had ended before the next was submitted."""
     numbers = [0]
-    for before, row in zip(rows, rows[1:], strict=False):  # noqa: RUF007
+    for before, row in pairwise(rows):
         submit = row.job.submit or 0
         is_a_retry = before.job.has_ended and (before.job.end or 0) < submit
         numbers.append(numbers[-1] + (is_a_retry or submit - (before.job.submit or 0) > TOGETHER_S))

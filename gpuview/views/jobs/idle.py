@@ -59,7 +59,7 @@ def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
 def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
     lines: list[Cell] = []
     if row := holder.job and context.state.jobs.find(holder.job.key):
-        readings = reading_lines(examined(row, context.state).evidence, context)
+        readings = reading_lines(examined(row, context.state).evidence, context, row.findings)
         lines = [*verdict_lines(row.findings, context.width), *readings, ()]
     lines += facts(IDLE.facts(holder, *hidden_page_fields(context.state.settings)), context.width)
     return [

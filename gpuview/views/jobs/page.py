@@ -78,11 +78,12 @@ def details(found: Examined, context: RenderContext) -> list[Cell]:
     job, drawing = row.job, for_drawing(context)
     width = drawing.width
     curves = [(), *drawn] if (drawn := on_a_page(row.curves, width)) else []
+    readings = reading_lines(evidence, drawing, row.findings)
     if job.has_ended:
-        lines = _log_section(found, context) + curves + reading_lines(evidence, drawing)
+        lines = _log_section(found, context) + curves + readings
     else:
         usage = live_usage(evidence)
-        lines = [*(wrap(usage, width) if plain(usage) else ()), *reading_lines(evidence, drawing)]
+        lines = [*(wrap(usage, width) if plain(usage) else ()), *readings]
         lines = [(), *lines] if lines and plain(lines[0]) else lines
         lines = [*curves, *lines, *_log_section(found, context)]
     lines = _stack_section(found, width) + lines

@@ -8,10 +8,9 @@ from operator import itemgetter
 from gpuview.analysis.gpus.recorded import ORIGIN
 from gpuview.analysis.verdicts.evidence import HostTrace, HostUse, JobEvidence
 from gpuview.analysis.verdicts.hung_time import seconds_hung
-from gpuview.analysis.verdicts.judge import judge
 from gpuview.model import roles
 from gpuview.model.curves import SPEED, named
-from gpuview.model.finding import is_surely_hung
+from gpuview.model.finding import Finding, is_surely_hung
 from gpuview.model.job import Job, JobRow
 from gpuview.model.units import (
     format_duration,
@@ -97,7 +96,9 @@ def live_usage(evidence: JobEvidence) -> Cell:
     return join([*listed, cell(f"from sstat, {age} ago", "dim")]) if listed else ()
 
 
-def reading_lines(evidence: JobEvidence, context: RenderContext) -> list[Cell]:
+def reading_lines(
+    evidence: JobEvidence, context: RenderContext, findings: Sequence[Finding] = ()
+) -> list[Cell]:
     """Draws each GPU and each recorded host over the whole run, or over its last part."""
     job, width = evidence.job, context.width
     gpus = evidence.gpus or ()
@@ -111,7 +112,7 @@ def reading_lines(evidence: JobEvidence, context: RenderContext) -> list[Cell]:
         lines = heading("Recording" if origins == {ORIGIN} else "GPUs", width)
     if window_s and (gpus or traces):
         lines.append(cell(f"its last {format_duration(window_s)}; t shows more", "dim"))
-    hung_s = seconds_hung(evidence) if is_surely_hung(judge(evidence).findings) else 0
+    hung_s = seconds_hung(evidence) if is_surely_hung(findings) else 0
     readings = [(gpu.node, gpu.reading) for gpu in gpus]
     host = [series for trace in traces for series in _host_series(trace, job, since)]
     host = [*_speed_series(evidence, since), *host]
