@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from gpuview.model.job import is_job_id
 from gpuview.model.settings import TABS
-from gpuview.reports.commands import REPORTS, complete_job_ids
+from gpuview.reports.commands import REPORTS, Command, complete_job_ids
 
 EXAMPLES = """\
 examples:
@@ -25,10 +25,6 @@ examples:
 """
 
 _AFTER = "after_report_"
-COMMANDS = {name: report.help for name, report in REPORTS.items()} | {
-    "log": "a job's log",
-    "config": "the settings in force",
-}
 
 
 class _Parser(ArgumentParser):
@@ -67,8 +63,19 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
 
     commands = parser.add_subparsers(dest="command", title="reports", metavar="[REPORT | ID]")
     add_command = partial(commands.add_parser, argument_default=SUPPRESS, allow_abbrev=False)
-    for name, meaning in COMMANDS.items():
-        _add_report_options(add_command(name, help=meaning, description=f"Print {meaning}."), name)
+    common = _Parser(add_help=False, argument_default=SUPPRESS)
+    _add_common(common, _AFTER)
+    output = _Parser(add_help=False, argument_default=SUPPRESS)
+    _add_output(output)
+    for name, command in COMMANDS.items():
+        options = add_command(
+            name,
+            help=command.help,
+            description=f"Print {command.help}.",
+            parents=[common, output] if name in REPORTS else [common],
+        )
+        if command.add_options:
+            command.add_options(options)
     # A job's id stands where a report's name would. Only argparse knows where that is.
     for job_id in dict.fromkeys(filter(is_job_id, words)):
         add_command(job_id, parents=[commands.choices["why"]], add_help=False)
@@ -99,21 +106,12 @@ def parse(parser: ArgumentParser, words: Sequence[str]) -> dict[str, Any]:
     return options
 
 
-def _add_report_options(parser: ArgumentParser, name: str) -> None:
-    _add_common(parser, _AFTER)
-    if name == "log":
-        complete_job_ids(
-            parser.add_argument(
-                "id", metavar="ID", help="a job, or an array for each task's last lines"
-            )
-        )
-        parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
-        parser.add_argument("--err", action="store_true", help="its stderr, not its stdout")
-        _add_color(parser.add_argument)
-    if name in REPORTS:
-        _add_output(parser)
-        if add_options := REPORTS[name].add_options:
-            add_options(parser)
+def _add_log_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    complete_job_ids(add("id", metavar="ID", help="a job, or an array for each task's last lines"))
+    add("-f", "--follow", action="store_true", help="go on until the job ends")
+    add("--err", action="store_true", help="its stderr, not its stdout")
+    _add_color(add)
 
 
 def _add_record_options(add: Callable[..., object]) -> None:
@@ -165,3 +163,9 @@ def _add_output(parser: ArgumentParser) -> None:
     )
     add("--by", metavar="FIELD", help="totals for each user, account, ...; or for two fields")
     add("--check", action="store_true", help="exit with 3 if there are rows, 1 if it cannot tell")
+
+
+COMMANDS = REPORTS | {
+    "log": Command("a job's log", _add_log_options),
+    "config": Command("the settings in force"),
+}

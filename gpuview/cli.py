@@ -1,4 +1,4 @@
-"""Wires the sources to a report or to the app."""
+"""Wires the sources to a report or to the app. What only one command needs is imported for it."""
 
 import contextlib
 import errno
@@ -19,22 +19,17 @@ from gpuview.model.recording import Outlets
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
-from gpuview.monitor.early import EarlyMonitor
 from gpuview.options import filter_of, output_of, scope_of, stop_rule_of
-from gpuview.reports.commands import REPORTS, Options
+from gpuview.reports.commands import Options
 from gpuview.reports.help_desk import whose_view
-from gpuview.reports.log import print_log
 from gpuview.reports.output import Output, UsageError
 from gpuview.reports.printing import print_report
-from gpuview.reports.save import save_and_print
 from gpuview.reports.settings import as_toml
-from gpuview.reports.wait import wait
+from gpuview.reports.views import views_of
 from gpuview.sources import debug, environment, files, ulimits
 from gpuview.sources.children import end_all
 from gpuview.sources.live import live_backend
 from gpuview.tables.filter import Filter, FilterError
-from gpuview.views.choices import Choices
-from gpuview.views.tabs import tab_named
 from gpuview.views.view import Scope
 
 WRONG_USAGE = 2
@@ -150,9 +145,8 @@ def run(argv: Sequence[str] | None) -> int:
             if command == "wait":
                 return _wait(scope, output, backend)
             if "save" in options:
-                write = partial(files.save, mode=OWNERS_ALONE)
-                return save_and_print(options["save"], write, scope, output, backend)
-            return print_report(REPORTS[command].views(options), scope, output, backend)
+                return _save(options["save"], scope, output, backend)
+            return print_report(views_of(command, options), scope, output, backend)
         return _open_app(options, wanted, backend)
     except (config.ConfigError, FilterError, UsageError) as error:
         print(f"gpuview: {clean(str(error))}", file=sys.stderr)
@@ -208,11 +202,21 @@ def _backend(settings: Settings, demo: bool, other_user: str | None = None) -> B
 
 
 def _wait(scope: Scope, output: Output, backend: Backend) -> int:
+    from gpuview.reports.wait import wait
+
     gc.enable()
     return wait(scope, output, backend)
 
 
+def _save(path: str, scope: Scope, output: Output, backend: Backend) -> int:
+    from gpuview.reports.save import save_and_print
+
+    return save_and_print(path, partial(files.save, mode=OWNERS_ALONE), scope, output, backend)
+
+
 def _print_log(options: Options, backend: Backend) -> int:
+    from gpuview.reports.log import print_log
+
     try:
         JobId.parse(options["id"])
     except ValueError as error:
@@ -223,19 +227,15 @@ def _print_log(options: Options, backend: Backend) -> int:
     )
 
 
-def _start_first_polls(wanted: Filter, backend: Backend) -> EarlyMonitor:
-    """Starts the first view's polls, so that the scheduler answers while Textual is imported."""
-    view, scope = tab_named(backend.settings.tab).first_view, Choices(wanted).scope(backend.me)
-    monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).first_requests)
-    monitor.catch_up()
-    return monitor
-
-
 def _has_a_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | None = None) -> int:
+    from gpuview.monitor.early import EarlyMonitor
+    from gpuview.views.choices import Choices
+    from gpuview.views.tabs import tab_named
+
     if stray := [name for name in _REPORT_ONLY if name in options]:
         flag = "--" + stray[0].replace("_", "-").replace("shown", "columns")
         raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
@@ -243,7 +243,10 @@ def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | 
         raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
     environment.prepare_for_the_app()
     ulimits.share_one_heap()
-    monitor = _start_first_polls(wanted, backend)
+    # The first view's polls start now, so that the scheduler answers while Textual is imported.
+    view, scope = tab_named(backend.settings.tab).first_view, Choices(wanted).scope(backend.me)
+    monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).first_requests)
+    monitor.catch_up()
     ulimits.check_room_for_the_app()  # out of memory, Python's compiler reports a syntax error
     from gpuview.ui.lifecycle import run_app
 

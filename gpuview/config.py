@@ -12,7 +12,6 @@ from gpuview.model.hostlist import expand
 from gpuview.model.settings import DEFAULTS, KEYS, GpuLabel, Settings
 from gpuview.model.text import clean, decode, suggest
 from gpuview.model.units import MIB
-from gpuview.views.catalogue import VIEWS
 
 SITE_FILE = "/etc/gpuview.toml"
 INSTALLATION_FILE = os.path.join(sys.prefix, "etc", "gpuview.toml")
@@ -150,6 +149,8 @@ def _labels(tables: object, origin: str) -> tuple[GpuLabel, ...]:
 
 
 def _columns(chosen: object, origin: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    from gpuview.views.catalogue import VIEWS  # which imports every view
+
     def refuse(problem: str) -> ConfigError:
         return ConfigError(clean(f"{origin}: [columns] {problem}"))
 

@@ -20,12 +20,10 @@ from gpuview.model.text import clean
 from gpuview.model.units import format_duration, parse_duration, parse_time_limit
 from gpuview.reports.commands import SBATCH, Options
 from gpuview.reports.output import Output, UsageError
-from gpuview.reports.save import is_evidence, read_evidence
 from gpuview.schedulers.slurm.options import read_request
 from gpuview.tables.filter import Filter
 from gpuview.tables.filter_parser import checked
 from gpuview.tables.table import TIME_GROUPINGS
-from gpuview.views.catalogue import VOCABULARY, parse_filter
 from gpuview.views.findings import kinds_asked_for
 from gpuview.views.queries import about_jobs, history_query, queue_query
 from gpuview.views.view import Scope
@@ -51,6 +49,8 @@ def filter_of(options: Options, me: str) -> Filter:
         flags = flags.with_term(name, *values, sign="=" if name == "name" else ":")
     if not flags and "filter" not in options:
         return flags
+    from gpuview.views.catalogue import VOCABULARY, parse_filter  # which imports every view
+
     typed = [parse_filter(text, me) for text in options.get("filter", ())]
     return Filter(checked(flags, VOCABULARY, me).terms + sum((each.terms for each in typed), ()))
 
@@ -123,6 +123,8 @@ def _scope(options: Options, wanted: Filter, backend: Backend) -> Scope:
 
 def _scope_of_why(options: Options, wanted: Filter, backend: Backend) -> Scope:
     """Tells job ids, logs and saved evidence apart. A file named as an id is given as ./4821."""
+    from gpuview.reports.save import is_evidence, read_evidence
+
     subjects = options.get("subjects", ())
     paths = dict.fromkeys(os.path.abspath(each) for each in subjects if not is_job_id(each))
     saved = [evidence for path in filter(is_evidence, paths) for evidence in read_evidence(path)]

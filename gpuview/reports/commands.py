@@ -1,63 +1,21 @@
-"""The reports. Each is one entry: its help, its own options, and the views that it may print."""
+"""The reports' names, help and options. What each one prints is in views.py."""
 
 from argparse import Action, ArgumentParser
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from gpuview.model.readings import WINDOWS
-from gpuview.schedulers.dialects import DIALECTS
-from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.slurm.sbatch import EXCLUSIVE, PLANNED
-from gpuview.views.doctor import DOCTOR_VIEW
-from gpuview.views.gpus.cluster import CLUSTER_GPUS_VIEW
-from gpuview.views.gpus.node import NODE_VIEW
-from gpuview.views.gpus.timeline import TIMELINE_VIEW
-from gpuview.views.history.notices import NOTICES_VIEW
-from gpuview.views.history.view import causes_view, runs_view
-from gpuview.views.jobs.idle import IDLE_VIEW
-from gpuview.views.jobs.queue import queue_view, this_nodes_queue_view
-from gpuview.views.jobs.wait import WAIT_VIEW
-from gpuview.views.jobs.why import WHY_VIEW
-from gpuview.views.limits import LIMITS_VIEW
-from gpuview.views.nodes.all_nodes import ALL_NODES_VIEW
-from gpuview.views.nodes.free import FREE_VIEW
-from gpuview.views.nodes.hosts import HOSTS_REPORT
-from gpuview.views.plan.view import PLAN_VIEW
-from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
-from gpuview.views.runs.compare import COMPARE_VIEW
-from gpuview.views.runs.metrics import METRICS_VIEW
-from gpuview.views.runs.mine import mine_view
-from gpuview.views.view import NOTICE_OVER_GPU_HOURS, View
-from gpuview.views.where.view import WHERE_VIEW
+from gpuview.views.view import NOTICE_OVER_GPU_HOURS
 
 SBATCH = "sbatch "  # sets the options of a plan apart from the filter's
 
 Options = Mapping[str, Any]  # only the options that were given
-Views = Callable[[Options], Sequence[View[Any]]]
-SchedulersView = Callable[[str], View[Any]]  # makes the view of the scheduler with that name
-T = TypeVar("T")
 
 
 class Command(NamedTuple):
     help: str
-    views: Views  # the first one whose sources are not absent is printed
     add_options: Callable[[ArgumentParser], object] | None = None
-
-
-def _view(usual: View[Any], **by_flag: View[Any]) -> Views:
-    return lambda options: [_chosen(options, usual, by_flag)]
-
-
-def _for_each_scheduler(usual: SchedulersView, **by_flag: SchedulersView) -> Views:
-    def views(options: Options) -> Sequence[View[Any]]:
-        schedulers = [GRID_ENGINE.name] if "sge" in options else DIALECTS
-        return list(map(_chosen(options, usual, by_flag), schedulers))
-
-    return views
-
-
-def _chosen(options: Options, usual: T, by_flag: Mapping[str, T]) -> T:
-    return next((choice for flag, choice in by_flag.items() if flag in options), usual)
 
 
 def complete_job_ids(argument: Action, and_files: bool = False) -> None:
@@ -173,86 +131,27 @@ def _add_plan_options(parser: ArgumentParser) -> None:
 
 
 REPORTS = {
-    "mine": Command(
-        help="your jobs, with their progress, metrics and verdicts",
-        views=_for_each_scheduler(mine_view),
-        add_options=_add_mine_options,
-    ),
-    "why": Command(
-        help="what is wrong with a job, or in a log file",
-        views=_view(WHY_VIEW),
-        add_options=_add_why_options,
-    ),
-    "where": Command(
-        help="the rank and the line at which a job is stuck, or slow",
-        views=_view(WHERE_VIEW),
-        add_options=_add_where_options,
-    ),
-    "metrics": Command(
-        help="the curves of jobs, or of a log or a logger's file",
-        views=_view(METRICS_VIEW),
-        add_options=_add_metrics_options,
-    ),
-    "compare": Command(
-        help="what differs between jobs",
-        views=_view(COMPARE_VIEW),
-        add_options=_add_compare_options,
-    ),
-    "wait": Command(
-        help="the verdict on jobs, once they have ended",
-        views=_view(WAIT_VIEW),
-        add_options=_add_wait_options,
-    ),
-    "gpus": Command(
-        help="this node's GPUs and their processes",
-        views=_view(NODE_VIEW, cluster=CLUSTER_GPUS_VIEW),
-        add_options=_add_gpus_options,
-    ),
+    "mine": Command("your jobs, with their progress, metrics and verdicts", _add_mine_options),
+    "why": Command("what is wrong with a job, or in a log file", _add_why_options),
+    "where": Command("the rank and the line at which a job is stuck, or slow", _add_where_options),
+    "metrics": Command("the curves of jobs, or of a log or a logger's file", _add_metrics_options),
+    "compare": Command("what differs between jobs", _add_compare_options),
+    "wait": Command("the verdict on jobs, once they have ended", _add_wait_options),
+    "gpus": Command("this node's GPUs and their processes", _add_gpus_options),
     "procs": Command(
-        help="the processes on this node's GPUs, and with --ssh on other hosts'",
-        views=_view(GPU_PROCESSES_VIEW, all=ALL_PROCESSES_VIEW),
-        add_options=_add_procs_options,
+        "the processes on this node's GPUs, and with --ssh on other hosts'", _add_procs_options
     ),
-    "jobs": Command(
-        help="the scheduler's jobs",
-        views=_for_each_scheduler(queue_view, here=this_nodes_queue_view),
-        add_options=_add_jobs_options,
-    ),
-    "free": Command(
-        help="the GPUs that you could get now, by type",
-        views=_view(FREE_VIEW),
-        add_options=_add_free_options,
-    ),
-    "plan": Command(
-        help="where a job would start soonest",
-        views=_view(PLAN_VIEW),
-        add_options=_add_plan_options,
-    ),
-    "limits": Command(help="your limits, their use, and your fair share", views=_view(LIMITS_VIEW)),
-    "nodes": Command(
-        help="every Slurm node, and what is wrong with it",
-        views=_view(ALL_NODES_VIEW),
-    ),
-    "timeline": Command(
-        help="who held each GPU, and how busy it was",
-        views=_view(TIMELINE_VIEW),
-        add_options=_add_timeline_options,
-    ),
-    "hosts": Command(
-        help="Grid Engine's hosts",
-        views=_view(HOSTS_REPORT),
-        add_options=_add_hosts_options,
-    ),
-    "history": Command(
-        help="past and present runs of jobs",
-        views=_for_each_scheduler(runs_view, causes=causes_view),
-        add_options=_add_history_options,
-    ),
-    "idle": Command(help="the jobs that hold GPUs idle or hung now", views=_view(IDLE_VIEW)),
+    "jobs": Command("the scheduler's jobs", _add_jobs_options),
+    "free": Command("the GPUs that you could get now, by type", _add_free_options),
+    "plan": Command("where a job would start soonest", _add_plan_options),
+    "limits": Command("your limits, their use, and your fair share"),
+    "nodes": Command("every Slurm node, and what is wrong with it"),
+    "timeline": Command("who held each GPU, and how busy it was", _add_timeline_options),
+    "hosts": Command("Grid Engine's hosts", _add_hosts_options),
+    "history": Command("past and present runs of jobs", _add_history_options),
+    "idle": Command("the jobs that hold GPUs idle or hung now"),
     "notices": Command(
-        help="a text for each user who wasted much, to send by mail",
-        views=_view(NOTICES_VIEW),
-        add_options=_add_notices_options,
+        "a text for each user who wasted much, to send by mail", _add_notices_options
     ),
-    "doctor": Command(help="what each source answers", views=_view(DOCTOR_VIEW)),
+    "doctor": Command("what each source answers"),
 }

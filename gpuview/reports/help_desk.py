@@ -6,7 +6,6 @@ from gpuview.reports.commands import Options
 from gpuview.reports.output import UsageError
 from gpuview.reports.reading import read_once
 from gpuview.tables.filter import Filter
-from gpuview.views.jobs.why import LOOKUP_VIEW
 from gpuview.views.queries import about_jobs, exact_names
 from gpuview.views.view import Scope
 
@@ -33,6 +32,8 @@ def whose_view(
 
 
 def _owner_of(job_id: str, backend: Backend) -> str | None:
+    from gpuview.views.jobs.why import LOOKUP_VIEW  # other reports need not import it
+
     scope = about_jobs(Scope(), [job_id])
     rows = LOOKUP_VIEW.rows(read_once(LOOKUP_VIEW, scope, backend), scope)
     return rows[0].job.user if rows else None

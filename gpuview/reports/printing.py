@@ -19,7 +19,7 @@ from gpuview.tables.layout import UNLIMITED, render_lazily
 from gpuview.tables.selection import Selection, Sort, select, select_totals, summary_table
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell, wrap
-from gpuview.views.history.chart import loaded_window
+from gpuview.views.queries import loaded_window
 from gpuview.views.view import Printed, RenderContext, Scope, View, unjudged_in_words
 
 OK, SOURCE_FAILED, ANSWER_IS_NO = 0, 1, 3

@@ -15,7 +15,6 @@ from gpuview.model.settings import Settings
 from gpuview.model.source import Reader, Source
 from gpuview.model.text import clean
 from gpuview.sources.context import SharedClients, SourceContext
-from gpuview.sources.control import control
 from gpuview.sources.files import save
 from gpuview.sources.registry import ALL_CLUSTERS, declare_sources
 from gpuview.sources.shell import open_shell
@@ -37,6 +36,8 @@ def _signal(processes: Sequence[Process], signal: Signals) -> list[Outcome]:
 
 
 def _control(settings: Settings, jobs: Sequence[Job], action: JobAction) -> list[Outcome]:
+    from gpuview.sources.control import control
+
     return control(jobs, action, settings.cluster_names)
 
 

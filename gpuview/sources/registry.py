@@ -1,13 +1,15 @@
 """Declares every source: its name, its role, how it is opened, and when it is polled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gpuview.model import roles
 from gpuview.model.curves import CurveQuery, RunCurves
 from gpuview.model.gpu import NodeReading
+from gpuview.model.history import History, RunQuery
 from gpuview.model.history_query import HistoryQuery
+from gpuview.model.job import Job, Queue
 from gpuview.model.log_scan import RunLogs, ScanQuery
 from gpuview.model.measured_window import MeasuredWindow
 from gpuview.model.process import HostReading, ProcessQuery
@@ -17,16 +19,14 @@ from gpuview.model.snapshot import Absent, Listing, SourceError
 from gpuview.model.source import Data, Policy, Query, Reader, Role, Source
 from gpuview.model.stacks import LONGEST_LOOK_S
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
+from gpuview.schedulers.grid_engine.hosts import Grid
 from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.schedulers.slurm.dialect import SLURM
-from gpuview.sources import log_places, logs, versions
+from gpuview.sources import log_places, logs
 from gpuview.sources.context import SourceContext
 from gpuview.sources.nvml.library import require_library
 from gpuview.sources.recordings import reader as recordings
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
-from gpuview.sources.sge import client as sge_client
-from gpuview.sources.sge import grid, my_jobs
-from gpuview.sources.sge import history as qacct
 from gpuview.sources.slurm import (
     history,
     indices,
@@ -91,7 +91,7 @@ def _this_node(settings: Settings) -> Sources:
         _source("nvml", roles.LOCAL_GPUS, _open_nvml, gpu_poll, "nvml", _find_nvml),
         _source("processes", roles.PROCESSES, _open_processes, process_poll, "procs"),
         _source("stacks", roles.LOOK_HERE, stacks.open_here, ONE_LOOK, "stacks"),
-        _source("versions", roles.VERSIONS, versions.open_reader, ONCE, "versions"),
+        _source("versions", roles.VERSIONS, _open_versions, ONCE, "versions"),
     )
 
 
@@ -120,11 +120,11 @@ def _grid_engine(settings: Settings) -> Sources:
     scheduler_poll = Policy(settings.scheduler_interval_s)
     my_jobs_poll = Policy(max(60, settings.scheduler_interval_s), goes_on_while_away=True)
     sources = (
-        _source("sge", CELL, grid.open_reader, scheduler_poll, "sge"),
-        _source("sge_mine", roles.MY_QUEUE, my_jobs.open_reader, my_jobs_poll, "sge"),
-        _source("sge_installation", roles.INSTALLATION, sge_client.open_flavour, ONCE, "sge"),
-        _source("sge_history", roles.HISTORY, qacct.open_history, HISTORY_LOAD, "qacct"),
-        _source("sge_ending", roles.RUN_ENDING, qacct.open_ending, UNTIL_RECORDED, "qacct"),
+        _source("sge", CELL, _open_cell, scheduler_poll, "sge"),
+        _source("sge_mine", roles.MY_QUEUE, _open_my_sge_jobs, my_jobs_poll, "sge"),
+        _source("sge_installation", roles.INSTALLATION, _open_sge_flavour, ONCE, "sge"),
+        _source("sge_history", roles.HISTORY, _open_qacct, HISTORY_LOAD, "qacct"),
+        _source("sge_ending", roles.RUN_ENDING, _open_qacct_ending, UNTIL_RECORDED, "qacct"),
     )
     return tuple(replace(s, scheduler=GRID_ENGINE.name, check=_find_grid_engine) for s in sources)
 
@@ -219,6 +219,42 @@ def _open_processes(context: SourceContext) -> Reader[ProcessQuery, HostReading]
     from gpuview.sources.processes import open_reader
 
     return open_reader(context)
+
+
+def _open_versions(context: SourceContext) -> Reader[None, Mapping[str, str]]:
+    from gpuview.sources.versions import open_reader
+
+    return open_reader(context)
+
+
+def _open_cell(context: SourceContext) -> Reader[None, Grid]:
+    from gpuview.sources.sge.grid import open_reader
+
+    return open_reader(context)
+
+
+def _open_my_sge_jobs(context: SourceContext) -> Reader[None, Queue]:
+    from gpuview.sources.sge.my_jobs import open_reader
+
+    return open_reader(context)
+
+
+def _open_sge_flavour(context: SourceContext) -> Reader[None, str]:
+    from gpuview.sources.sge.client import open_flavour
+
+    return open_flavour(context)
+
+
+def _open_qacct(context: SourceContext) -> Reader[HistoryQuery, History]:
+    from gpuview.sources.sge.history import open_history
+
+    return open_history(context)
+
+
+def _open_qacct_ending(context: SourceContext) -> Reader[RunQuery, Job]:
+    from gpuview.sources.sge.history import open_ending
+
+    return open_ending(context)
 
 
 def _prometheus(context: SourceContext) -> "Prometheus":

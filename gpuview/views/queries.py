@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from gpuview.analysis.state import ClusterState
+from gpuview.model import roles
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import JobId
+from gpuview.model.job import JobId, Span
 from gpuview.model.queue_query import QueueQuery
 from gpuview.tables.filter import Filter
 from gpuview.views.view import Scope
@@ -32,6 +34,12 @@ def history_query(window: HistoryQuery, wanted: Filter, me: str | None) -> Histo
         jobs=_job_numbers(wanted),
         accounts=exact_names(wanted, "account"),
     )
+
+
+def loaded_window(state: ClusterState, scope: Scope) -> Span | None:
+    """Returns the time span that the history's query came to, once it is answered."""
+    snapshots = state.snapshots.of(roles.HISTORY, scope.history).values()
+    return next((snapshot.data.window for snapshot in snapshots if snapshot.data), None)
 
 
 def queue_query(wanted: Filter, most_commands: int) -> QueueQuery:

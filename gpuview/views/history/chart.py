@@ -5,24 +5,19 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 
 from gpuview.analysis.history import usage
-from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
-from gpuview.model.job import JobRow, Span
+from gpuview.model.job import JobRow
 from gpuview.model.units import format_amount, format_time, known_total
 from gpuview.tables.selection import group
 from gpuview.tables.table import TIME_GROUPINGS
 from gpuview.text.cells import Cell, cell, fit, join, legend, spread, width_of
 from gpuview.text.charts import category, stacked_graph
 from gpuview.views.history.columns import HISTORY
-from gpuview.views.view import RenderContext, Scope
+from gpuview.views.queries import loaded_window
+from gpuview.views.view import RenderContext
 
 WIDEST_DAY = 24
 MOST_LAYERS = 6
-
-
-def loaded_window(state: ClusterState, scope: Scope) -> Span | None:
-    snapshots = state.snapshots.of(roles.HISTORY, scope.history).values()
-    return next((snapshot.data.window for snapshot in snapshots if snapshot.data), None)
 
 
 def whose_and_when(context: RenderContext) -> Cell:

@@ -15,11 +15,11 @@ from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
 from gpuview.text.cells import Cell, cell
-from gpuview.views.history.chart import loaded_window
 from gpuview.views.history.columns import HISTORY
 from gpuview.views.history.view import RUNS_VIEW
 from gpuview.views.jobs.requests import requests_for_many
 from gpuview.views.needs import Needs
+from gpuview.views.queries import loaded_window
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
 MAIL_WIDTH = 72
