@@ -1,6 +1,7 @@
 """Parses and formats sizes, durations and times, and sums up values that may be unknown."""
 
 import re
+import time
 from collections.abc import Iterable
 from datetime import datetime
 from typing import TypeVar
@@ -133,7 +134,7 @@ def format_amount(value: float) -> str:
 
 
 def format_time(epoch: float) -> str:
-    return datetime.fromtimestamp(epoch).strftime("%b %d %H:%M")
+    return time.strftime("%b %d %H:%M", time.localtime(epoch))
 
 
 def iso_time(epoch: float) -> str:

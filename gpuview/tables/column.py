@@ -1,7 +1,9 @@
 """The definition of a column, which serves the table, sorting, the filter, export and help."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 from gpuview.model.settings import Settings
@@ -73,3 +75,15 @@ class Column(Generic[R]):
             return self.draw(row, width)
         text = self.text(row)
         return UNKNOWN if text is None else cell(text, self.tone(row) if self.tone else "")
+
+    def cells(self, rows: Iterable[R], width: int) -> Iterator[Cell]:
+        """Yields each row's cell. A number or a name that recurs is formatted only once."""
+        if self.draw or self.tone or not (self.is_number or self.type.format is str):
+            return map(self.cell, rows, repeat(width))
+
+        @lru_cache(maxsize=1024, typed=True)
+        def drawn(value: object) -> Cell:
+            text = None if value is None else self.type.format(value)
+            return cell(text) if text else UNKNOWN
+
+        return map(drawn, map(self.value, rows))

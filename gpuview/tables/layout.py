@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from itertools import pairwise, repeat, starmap
+from itertools import chain, pairwise, tee
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuview.tables.column import ALWAYS, Column
@@ -42,11 +42,11 @@ def measure(columns: Iterable[Column[R]], rows: Sequence[R]) -> dict[str, int]:
 
 
 def _uncut(column: Column[R], rows: Sequence[R]) -> _Uncut:
-    drawn = map(column.cell, rows, repeat(column.max_width or UNLIMITED))
+    drawn = column.cells(rows, column.max_width or UNLIMITED)
     if column.max_width:
         return _Uncut(column.max_width if any(map(_has_value, drawn)) else 0)
     distinct: dict[Cell, Cell] = {}  # many are alike, and are kept only once
-    cells = [distinct.setdefault(each, each) for each in drawn]
+    cells = list(map(distinct.setdefault, *tee(drawn)))
     return _Uncut(max(map(width_of, filter(_has_value, distinct)), default=0), cells)
 
 
@@ -72,8 +72,8 @@ class Layout(Generic[R]):
         return column if column and column.type in (USER, USERS) else None
 
     @cached_property
-    def _gap_segments(self) -> list[Segment]:
-        return [(" " * gap, "") for gap in self.gaps]
+    def _gap_cells(self) -> list[Cell]:
+        return [cell(" " * gap) if gap else () for gap in self.gaps]
 
     def column_at(self, x: int) -> Column[R] | None:
         for (column, width), gap in zip(self.columns, self.gaps, strict=True):
@@ -99,7 +99,7 @@ class Layout(Generic[R]):
         if self.columns and self.table.banner and (banner := self.table.banner(row)):
             first, width = self.columns[0]
             rest = fit(banner, max(self.width - width - self.gaps[0], 0))
-            return self._line([fit(first.cell(row, width), width, _is_right(first)), rest])
+            return fit(first.cell(row, width), width, _is_right(first)) + self._gap_cells[0] + rest
         return self._line([self._cell(column, row, width, me) for column, width in self.columns])
 
     def all_lines(
@@ -107,40 +107,49 @@ class Layout(Generic[R]):
     ) -> Iterator[Cell]:
         """Yields the lines of all rows, as `line` does, but wraps a last column that may wrap."""
 
-        def cells_of(column: Column[R], width: int) -> Iterator[Cell]:
-            wanted, cells = uncut[column.key]
-            if cells is None or (column.draw and width < wanted) or column is self._users:
-                return (self._cell(column, row, width, me) for row in rows)
-            return map(lru_cache(maxsize=1024)(partial(_fitted, column, width)), cells)
+        def cells_of(column: Column[R], width: int, gap: Cell) -> Iterator[Cell]:
+            wanted, whole = uncut[column.key]
+            is_redrawn = column.draw and width < wanted
+            cells = column.cells(rows, width) if whole is None or is_redrawn else iter(whole)
+            if column is self._users:
+                cells = map(partial(self._with_me_first, me), rows, cells)
+            return map(lru_cache(maxsize=1024)(lambda x: _fitted(column, width, x) + gap), cells)
 
+        by_column = (
+            cells_of(*pair, gap) for pair, gap in zip(self.columns, self._gap_cells, strict=True)
+        )
         wraps = self.columns and self.columns[-1][0].wraps
-        for row, *cells in zip(rows, *starmap(cells_of, self.columns), strict=True):
+        for row, cells in zip(rows, zip(*by_column, strict=True), strict=False):
             if wraps:
-                yield from self._wrapped(row, cells[:-1])
+                yield from self._wrapped(row, tuple(chain(*cells[:-1])))
             elif self.table.banner and self.table.banner(row):
                 yield self.line(row, me)
             else:
-                yield self._line(cells)
+                yield tuple(chain(*cells))
 
-    def _wrapped(self, row: R, other_cells: Sequence[Cell]) -> Iterator[Cell]:
+    def _wrapped(self, row: R, other_cells: Cell) -> Iterator[Cell]:
         last, width = self.columns[-1]
         first, *rest = (fit(part, width) for part in wrap(last.cell(row, width), width))
-        yield self._line([*other_cells, first])
+        yield other_cells + first
         yield from (cell(" " * (self.width - width)) + part for part in rest)
 
     def _cell(self, column: Column[R], row: R, width: int, me: str | None) -> Cell:
         drawn = column.cell(row, width)
-        if column is self._users and me in self.table.values(row, "user"):
-            users = self.table.values(row, "user")
-            drawn = cell(f"{me}", "mine") + cell("".join(f" {u}" for u in users if u != me))
+        if column is self._users:
+            drawn = self._with_me_first(me, row, drawn)
         return _fitted(column, width, drawn)
+
+    def _with_me_first(self, me: str | None, row: R, drawn: Cell) -> Cell:
+        if me not in (users := self.table.values(row, "user")):
+            return drawn
+        return cell(f"{me}", "mine") + cell("".join(f" {user}" for user in users if user != me))
 
     def _line(self, cells: Iterable[Cell]) -> Cell:
         spans: list[Segment] = []
-        for drawn, gap in zip(cells, self._gap_segments, strict=False):
+        for drawn, gap in zip(cells, self._gap_cells, strict=False):
             spans += drawn
-            spans.append(gap)
-        return tuple(spans[:-1])
+            spans += gap
+        return tuple(spans)
 
 
 def _fitted(column: Column[Any], width: int, drawn: Cell) -> Cell:
