@@ -9,7 +9,6 @@ from typing import Any
 from gpuview.analysis.join import join
 from gpuview.analysis.state import ClusterState
 from gpuview.model.backend import Backend
-from gpuview.model.job import JobRow
 from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import AnswerKey, Request, Role, Source, serving
 from gpuview.monitor.feed import Feed
@@ -49,7 +48,7 @@ class Monitor:
         self.paused = False
         self.last_input = time.monotonic()
         self.is_joining = False
-        self._old_rows: list[JobRow] = []
+        self._outdated: list[object] = []
         self._backend = backend
         self._wanted = wanted
         self._run_in_thread = run_in_thread
@@ -67,9 +66,9 @@ class Monitor:
 
     def step(self) -> float:
         """Starts the polls and the join that are due. Returns the seconds until the next step."""
-        if self._old_rows:
-            self._run_in_thread(partial(_free_one_by_one, self._old_rows), lambda _: None)
-            self._old_rows = []
+        if self._outdated:
+            self._run_in_thread(partial(_free_one_by_one, self._outdated), lambda _: None)
+            self._outdated = []
         wait_s = min(self.start_due_polls() or TICK_S, TICK_S)
         if any(_has_just_started(feed) for feed in self.feeds.values()):
             return min(wait_s, TOGETHER_S)
@@ -131,8 +130,12 @@ class Monitor:
             self._run_in_thread(work, self._finish_join)
 
     def _finish_join(self, state: ClusterState) -> None:
-        if state.jobs.without_readings is not self.state.jobs.without_readings:
-            self._old_rows += chain.from_iterable(self.state.jobs.rows.values())
+        old = self.state
+        if state.jobs.without_readings is not old.jobs.without_readings:
+            self._outdated += chain.from_iterable(old.jobs.rows.values())
+        for source, by_node in old.remote.items():
+            if state.remote.get(source) is not by_node:
+                self._outdated += by_node.values()
         self.state = state
         self.is_joining = False
 
@@ -229,13 +232,14 @@ class Monitor:
         return self.paused and key in self.state.snapshots.by_key
 
 
-def _free_one_by_one(rows: list[JobRow]) -> None:
-    """Frees the rows one at a time, so that key presses are handled in between.
+def _free_one_by_one(items: list[object]) -> None:
+    """Frees the items one at a time, so that key presses are handled in between.
 
-    Python would free 100,000 jobs in one step of about 60 ms, which nothing can interrupt.
+    Python would free 100,000 jobs, or an hour of 8,000 GPUs, in one step of about 60 ms, which
+    nothing can interrupt.
     """
-    while rows:
-        rows.pop()
+    while items:
+        items.pop()
 
 
 def _lead_s(feed: Feed, started: Iterable[Feed]) -> float:

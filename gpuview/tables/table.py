@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse, repeat
+from operator import eq
 from typing import Any, Generic, TypeVar
 
 from gpuview.model.finding import Severity
@@ -146,10 +148,14 @@ class Table(Generic[R]):
         found = []
         movable = (c for c in self.columns if c.may_move_up and not c.is_chosen)
         for column in (column for column in movable if column.priority is not None):
-            drawn = (row for row in rows if not (self.banner and self.banner(row)))
+            drawn = filterfalse(self.banner, rows) if self.banner else iter(rows)
             first = next(drawn, None)
             value = None if first is None else column.value(first)
-            if first is not None and value and all(column.value(row) == value for row in drawn):
+            if (
+                first is not None
+                and value
+                and all(map(eq, map(column.value, drawn), repeat(value)))
+            ):
                 found.append((column, plain(column.cell(first, 0))))
         return sorted(found, key=lambda pair: pair[0].priority or 0)
 

@@ -7,6 +7,7 @@ import signal
 import sys
 import termios
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,9 @@ from gpuview.ui.app import OPEN_DEMO, Gpuview
 
 GRACE_S = 0.4
 START_UP_S = 1
+FULL_COLLECTION_EVERY_S = 300
+KEYS_REST_S = 10
+NEVER = 2**30  # as a threshold of the garbage collector
 FINISH_S = 10  # how long quitting waits for actions and exports
 # Restores plain key codes, the main screen and the cursor, and ends mouse, focus and paste reports.
 _LEAVE_FULL_SCREEN = "\x1b[<u\x1b[?1047l\x1b[?25h\x1b[?1000;1003;1004;1006;1015;2004l"
@@ -43,6 +47,7 @@ def run_app(
         # With a loop of our own, nothing waits for worker threads at the end.
         loop = asyncio.new_event_loop()
         loop.call_later(START_UP_S, _enable_garbage_collection)
+        loop.call_later(FULL_COLLECTION_EVERY_S, _collect_between_keys, loop, app)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
             signal.signal(number, partial(_exit_after_grace, app, exit_now))
@@ -82,8 +87,20 @@ def _enable_garbage_collection() -> None:
     # from a source, examining them would hold up the keys twice for 50 ms.
     gc.freeze()
     gc.unfreeze()
-    gc.set_threshold(5000, 4, 100)  # short pauses, and seldom a long one
+    gc.set_threshold(5000, 4, NEVER)  # only short pauses come by themselves
     gc.enable()
+
+
+def _collect_between_keys(loop: asyncio.AbstractEventLoop, app: Gpuview) -> None:
+    """Runs a full garbage collection once the keys have rested, and schedules the next.
+
+    On a large cluster it takes a third of a second, in which no key would be answered.
+    """
+    wait_s = app.monitor.last_input + KEYS_REST_S - time.monotonic()
+    if wait_s <= 0:
+        gc.collect()
+        wait_s = FULL_COLLECTION_EVERY_S
+    loop.call_later(wait_s, _collect_between_keys, loop, app)
 
 
 def _exit_after_grace(

@@ -82,6 +82,8 @@ def _series(form, nodes, turn):
         for name in names:
             yield json.dumps({"metric": {"__name__": name}, "value": [int(form["time"]), "1"]})
         return
+    if " != " in query:  # no GPU's Xid changes
+        return
     by, below = re.search(r"by \(([^)]*)\)", query), re.search(r"< ([\d.]+)$", query)
     kept = by and frozenset(by[1].split(","))
 

@@ -9,8 +9,8 @@ import json
 import os
 import ssl
 import time
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -64,8 +64,9 @@ class Api:
         further thread that computes would take a share of the interpreter from the screen.
         """
         try:
-            # All series have the same times, which then share one object each.
-            reply = json.loads(body, object_hook=_with_values_by_time, parse_int=cache(int))
+            # The series repeat their times, labels and values, which then share one object each.
+            compact = partial(_compact_series, cache(str))
+            reply = json.loads(body, object_hook=compact, parse_int=cache(int))
             if reply["status"] != "success":
                 raise SourceError(self._redacted(f"Prometheus says: {reply['error']}"))
             self.warnings += (
@@ -130,13 +131,15 @@ class Api:
         return {"Authorization": f"Basic {encoded}"} if login else {}
 
 
-def _with_values_by_time(record: dict[str, Any]) -> dict[str, Any]:
-    """Turns a series' list of [time, value] pairs into a dict, as a JSON object hook.
+def _compact_series(shared: Callable[[str], str], record: dict[str, Any]) -> dict[str, Any]:
+    """Shares a series' texts, and turns its [time, value] pairs into a dict, as a JSON hook.
 
     Using a hook also lets other threads run while a large reply is parsed.
     """
-    if "metric" in record and isinstance(record.get("values"), list):
-        record["values"] = dict(record["values"])
+    if isinstance(labels := record.get("metric"), dict):
+        labels.update(zip(labels, map(shared, labels.values()), strict=True))
+        if isinstance(pairs := record.get("values"), list):
+            record["values"] = {time: shared(text) for time, text in pairs}
     return record
 
 

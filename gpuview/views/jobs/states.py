@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 
 from gpuview.analysis.arrays import task_states
 from gpuview.model.finding import Severity, worst_severity, worst_trouble
@@ -40,7 +41,9 @@ def states_in_words(rows: Sequence[JobRow]) -> Cell:
     """Returns the counts of jobs by state. Trouble comes first, since the end may be cut off."""
     counts = task_states(rows)
     failed = sum(counts.pop(state, 0) for state in FAILED_STATES)
-    firsts = (row.findings[0] for row in rows if row.findings and not row.job.has_ended)
+    firsts = (
+        row.findings[0] for row in filter(attrgetter("findings"), rows) if not row.job.has_ended
+    )
     troubles = Counter(
         (
             each.severity,
