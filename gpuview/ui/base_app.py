@@ -15,6 +15,7 @@ from textual.widget import Widget
 from textual.worker import WorkerFailed
 
 from gpuview.model.failures import describe_failure, limit_reached
+from gpuview.ui.driver import ThriftyDriver
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class _Crash(Exception):
 
 class BaseApp(App[T]):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(driver_class=ThriftyDriver)
         self.bugs: list[str] = []
         self.unhandled_input = 0
         self._typed: asyncio.Queue[events.Key | events.Paste] = asyncio.Queue()
