@@ -1,4 +1,4 @@
-"""Wires the sources to a report or to the app. What only one command needs is imported for it."""
+"""Starts and ends the process. The recorder and the helpers on other nodes import no view."""
 
 import contextlib
 import errno
@@ -8,46 +8,25 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from gpuview import arguments, config
-from gpuview.model.backend import Backend
 from gpuview.model.failures import limit_reached
-from gpuview.model.job import JobId, is_job_id
-from gpuview.model.recording import Outlets
+from gpuview.model.recording import Outlets, StopRule
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
-from gpuview.options import filter_of, output_of, scope_of, stop_rule_of
-from gpuview.reports.commands import Options
-from gpuview.reports.help_desk import whose_view
-from gpuview.reports.output import Output, UsageError
-from gpuview.reports.printing import print_report
+from gpuview.reports.commands import Options, duration_of
+from gpuview.reports.output import UsageError
 from gpuview.reports.settings import as_toml
-from gpuview.reports.views import views_of
-from gpuview.sources import debug, environment, files, ulimits
+from gpuview.sources import ulimits
 from gpuview.sources.children import end_all
-from gpuview.sources.live import live_backend
-from gpuview.tables.filter import Filter, FilterError
-from gpuview.views.view import Scope
+
+if TYPE_CHECKING:
+    from gpuview.reports.guard import Guard
 
 WRONG_USAGE = 2
-OWNERS_ALONE = 0o600
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
-
-_REPORT_ONLY = (
-    "json",
-    "csv",
-    "no_header",
-    "sort",
-    "by",
-    "parsable",
-    "shown",
-    "color",
-    "check",
-    "save",
-)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -122,43 +101,19 @@ def run(argv: Sequence[str] | None) -> int:
         if command == "config":
             print(f"# Your own file is {config.user_file()}\n\n{as_toml(settings)}", end="")
             return 0
-        _open_debug_log(options.get("debug"))
-        backend = _backend(settings, demo="demo" in options)
-        wanted = filter_of(options, backend.me)
-        if command == "job-ids":
-            from gpuview.reports.completion import my_job_ids
+        from gpuview import wiring
 
-            print(*my_job_ids(scope_of("why", options, wanted, backend), backend), sep="\n")
-            return 0
-        if command == "log":
-            return _print_log(options, backend)
-        if command and is_job_id(command):
-            wants_a_report = options.get("subjects") or not options.keys().isdisjoint(_REPORT_ONLY)
-            if _has_a_terminal() and not wants_a_report:
-                return _open_app(options, wanted, backend, job_id=command)
-            options["subjects"], command = [command, *options.get("subjects", ())], "why"
-        if command:
-            user, wanted = whose_view(command, options, wanted, backend)
-            if user != backend.me:
-                backend = _backend(backend.settings, backend.demo, other_user=user)
-            output, scope = output_of(options), scope_of(command, options, wanted, backend)
-            if command == "wait":
-                return _wait(scope, output, backend)
-            if "save" in options:
-                return _save(options["save"], scope, output, backend)
-            return print_report(views_of(command, options), scope, output, backend)
-        return _open_app(options, wanted, backend)
-    except (config.ConfigError, FilterError, UsageError) as error:
+        return wiring.run(options, settings, exit_now)
+    except (config.ConfigError, UsageError) as error:
         print(f"gpuview: {clean(str(error))}", file=sys.stderr)
         return WRONG_USAGE
 
 
 def _record(options: Options) -> int:
-    from gpuview.reports.guard import Guard
     from gpuview.sources.recordings import command
     from gpuview.sources.recordings.recorder import Setup
 
-    rule, arguments = stop_rule_of(options)
+    rule, arguments = _stop_rule_of(options)
 
     def load_settings() -> Settings:
         try:
@@ -166,10 +121,14 @@ def _record(options: Options) -> int:
         except config.ConfigError as error:
             raise SourceError(str(error)) from None
 
-    def open_guard(settings: Settings, outlets: Outlets) -> Guard | None:
+    def open_guard(settings: Settings, outlets: Outlets) -> "Guard | None":
+        if not settings.notify_command and rule.after_s is None:
+            return None
+        from gpuview.reports.guard import Guard
+        from gpuview.sources.live import live_backend
+
         own = settings._replace(read_only=False, clusters="", ssh="")
-        is_wanted = settings.notify_command or rule.after_s is not None
-        return Guard(live_backend(own), rule, outlets) if is_wanted else None
+        return Guard(live_backend(own), rule, outlets)
 
     gc.enable()
     if named := options.get("config"):
@@ -185,74 +144,17 @@ def _record(options: Options) -> int:
     return 0
 
 
-def _open_debug_log(path: str | None) -> None:
-    try:
-        if path is not None:
-            debug.open_log(path)
-    except OSError as error:
-        raise UsageError(f"--debug {path}: {error.strerror}") from None
-
-
-def _backend(settings: Settings, demo: bool, other_user: str | None = None) -> Backend:
-    if demo:
-        from gpuview.sources.demo.backend import demo_backend
-
-        return demo_backend(settings, other_user=other_user)
-    return live_backend(settings, other_user)
-
-
-def _wait(scope: Scope, output: Output, backend: Backend) -> int:
-    from gpuview.reports.wait import wait
-
-    gc.enable()
-    return wait(scope, output, backend)
-
-
-def _save(path: str, scope: Scope, output: Output, backend: Backend) -> int:
-    from gpuview.reports.save import save_and_print
-
-    return save_and_print(path, partial(files.save, mode=OWNERS_ALONE), scope, output, backend)
-
-
-def _print_log(options: Options, backend: Backend) -> int:
-    from gpuview.reports.log import print_log
-
-    try:
-        JobId.parse(options["id"])
-    except ValueError as error:
-        raise UsageError(error) from None
-    stream = "stderr" if "err" in options else "stdout"
-    return print_log(
-        options["id"], stream, "follow" in options, options.get("color", "auto"), backend
-    )
-
-
-def _has_a_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-
-
-def _open_app(options: Options, wanted: Filter, backend: Backend, job_id: str | None = None) -> int:
-    from gpuview.monitor.early import EarlyMonitor
-    from gpuview.views.choices import Choices
-    from gpuview.views.tabs import tab_named
-
-    if stray := [name for name in _REPORT_ONLY if name in options]:
-        flag = "--" + stray[0].replace("_", "-").replace("shown", "columns")
-        raise UsageError(f"{flag} belongs to a report, as in 'gpuview jobs {flag}'")
-    if not _has_a_terminal():
-        raise UsageError("the app needs a terminal; try a report, such as 'gpuview gpus'")
-    environment.prepare_for_the_app()
-    ulimits.share_one_heap()
-    # The first view's polls start now, so that the scheduler answers while Textual is imported.
-    view, scope = tab_named(backend.settings.tab).first_view, Choices(wanted).scope(backend.me)
-    monitor = EarlyMonitor(backend, lambda state: view.needs(state, scope).first_requests)
-    monitor.catch_up()
-    ulimits.check_room_for_the_app()  # out of memory, Python's compiler reports a syntax error
-    from gpuview.ui.lifecycle import run_app
-
-    ulimits.check_room_for_the_app()
-    monitor.catch_up()  # the first frame is then drawn once, with what has answered
-    settings = backend.settings
-    return run_app(
-        backend, wanted, monitor, lambda: _backend(settings, demo=True), exit_now, job_id
-    )
+def _stop_rule_of(options: Options) -> tuple[StopRule, list[str]]:
+    """Returns when the recorder is to stop its job, and the arguments that say so again."""
+    after_s = duration_of(options, "stop_after_hung", "--stop-after-hung")
+    if after_s is None:
+        if "requeue" in options:
+            raise UsageError("--requeue goes with --stop-after-hung")
+        return StopRule(), []
+    if options["stop_after_hung"].isdecimal():  # sbatch would read it as minutes
+        raise UsageError("--stop-after-hung takes a time with its unit, such as 15m")
+    requeues = "requeue" in options
+    return StopRule(after_s, requeues), [
+        f"--stop-after-hung={after_s:.0f}s",
+        *["--requeue"] * requeues,
+    ]

@@ -14,11 +14,10 @@ from gpuview.model.hostlist import split_list
 from gpuview.model.job import is_job_id
 from gpuview.model.queue_query import QueueQuery
 from gpuview.model.readings import WINDOWS
-from gpuview.model.recording import StopRule
 from gpuview.model.stacks import BRIEF_LOOK_S, LONGEST_LOOK_S
 from gpuview.model.text import clean
-from gpuview.model.units import format_duration, parse_duration, parse_time_limit
-from gpuview.reports.commands import SBATCH, Options
+from gpuview.model.units import format_duration, parse_time_limit
+from gpuview.reports.commands import SBATCH, Options, duration_of
 from gpuview.reports.output import Output, UsageError
 from gpuview.schedulers.slurm.options import read_request
 from gpuview.tables.filter import Filter
@@ -159,13 +158,6 @@ def _scope_of_where(options: Options, wanted: Filter, _backend: Backend) -> Scop
     return about_jobs(scope, job_ids) if job_ids else scope
 
 
-def duration_of(options: Options, name: str, flag: str) -> float | None:
-    try:
-        return parse_duration(options[name]) if name in options else None
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None
-
-
 def _scope_of_compare(options: Options, wanted: Filter, backend: Backend) -> Scope:
     _job_ids(options, wanted)
     return _scope_of_why(options, wanted.without("job"), backend)
@@ -204,19 +196,3 @@ def _empty_window(end: float) -> str:
     return (
         f"a day is read as its start, so this window is empty; for all of it, write -E {next_day}"
     )
-
-
-def stop_rule_of(options: Options) -> tuple[StopRule, list[str]]:
-    """Returns when the recorder is to stop its job, and the arguments that say so again."""
-    after_s = duration_of(options, "stop_after_hung", "--stop-after-hung")
-    if after_s is None:
-        if "requeue" in options:
-            raise UsageError("--requeue goes with --stop-after-hung")
-        return StopRule(), []
-    if options["stop_after_hung"].isdecimal():  # sbatch would read it as minutes
-        raise UsageError("--stop-after-hung takes a time with its unit, such as 15m")
-    requeues = "requeue" in options
-    return StopRule(after_s, requeues), [
-        f"--stop-after-hung={after_s:.0f}s",
-        *["--requeue"] * requeues,
-    ]

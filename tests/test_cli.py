@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from ctypes.util import find_library
+from pathlib import Path
 
 import pytest
 
@@ -55,11 +56,17 @@ def test_each_report_in_each_format(report):
         assert (done.returncode, done.stderr) == (0, "") and "DEMO" in done.stdout
 
 
-def test_readers_that_are_slow_to_import_wait_until_they_are_needed():
-    code = "import sys, gpuview.cli; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("cli", {"gpuview.sources.registry", "gpuview.analysis.state", "rich"}),
+        ("wiring", {"psutil", "xml", "gpuview.logs.scan", "gpuview.views.jobs.page"}),
+    ],
+)
+def test_what_is_slow_to_import_waits_until_it_is_needed(module, unwanted):
+    code = f"import sys, gpuview.{module}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "gpuview.sources.registry" in imported
-    assert not {"psutil", "gpuview.logs.scan", "gpuview.curves.in_logs"} & set(imported)
+    assert f"gpuview.{module}" in imported and not unwanted & set(imported)
 
 
 def test_reports_do_not_import_textual():
@@ -191,7 +198,10 @@ def test_doctor_gives_versions_times_and_fixes(commands):
 
 
 def test_version_and_completion():
-    assert gpuview("--version").stdout.startswith("gpuview 0.")
+    newest = (
+        (Path(__file__).parent.parent / "CHANGELOG.md").read_text().split("\n## ")[1].split()[0]
+    )
+    assert gpuview("--version").stdout == f"gpuview {newest}\n"
     assert gpuview("completion", "zsh").stdout.startswith("#compdef gpuview")
     complete = 'COMP_WORDS=(gpuview gpus --colu); COMP_CWORD=2; _shtab_gpuview 2>/dev/null; echo "${COMPREPLY[@]}"'
     script = gpuview("completion", "bash").stdout + "\n" + complete

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+NOTICE_OVER_GPU_HOURS = 24  # of waste, for a user to get a notice
+
 
 class GpuTime(NamedTuple):
     """Seconds of GPU time, each summed over GPUs. No second is in two parts of the waste."""

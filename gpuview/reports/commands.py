@@ -4,9 +4,11 @@ from argparse import Action, ArgumentParser
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from gpuview.model.gpu_time import NOTICE_OVER_GPU_HOURS
 from gpuview.model.readings import WINDOWS
+from gpuview.model.units import parse_duration
+from gpuview.reports.output import UsageError
 from gpuview.schedulers.slurm.sbatch import EXCLUSIVE, PLANNED
-from gpuview.views.view import NOTICE_OVER_GPU_HOURS
 
 SBATCH = "sbatch "  # sets the options of a plan apart from the filter's
 
@@ -16,6 +18,13 @@ Options = Mapping[str, Any]  # only the options that were given
 class Command(NamedTuple):
     help: str
     add_options: Callable[[ArgumentParser], object] | None = None
+
+
+def duration_of(options: Options, name: str, flag: str) -> float | None:
+    try:
+        return parse_duration(options[name]) if name in options else None
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def complete_job_ids(argument: Action, and_files: bool = False) -> None:

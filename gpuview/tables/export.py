@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from gpuview.model.snapshot import worst
@@ -26,19 +26,19 @@ def _exported(table: Table[R]) -> list[Column[R]]:
 
 def records(
     table: Table[R], rows: Iterable[R], demo: bool = False, flat: bool = False
-) -> list[dict[str, Any]]:
+) -> Iterator[dict[str, Any]]:
     columns = [
         (c.key, c.value, (flat and c.type.export_flat) or c.type.export) for c in _exported(table)
     ]
     label = _DEMO_LABEL if demo else {}
-    return [
+    return (
         {
             key: None if (value := read(row)) is None else export(value)
             for key, read, export in columns
         }
         | label
         for row in rows
-    ]
+    )
 
 
 def as_json(
@@ -62,7 +62,7 @@ def as_json(
         **({"view_of": other_user} if other_user else {}),
         "sources": sources,
         "unjudged": unjudged,
-        "rows": records(table, rows, demo),
+        "rows": list(records(table, rows, demo)),
     }
     return json.dumps(document, ensure_ascii=False) + "\n"
 
@@ -99,7 +99,8 @@ def as_csv(
 
 
 def _csv_value(value: object) -> object:
-    value = flatten(value)
+    if isinstance(value, (dict, list, tuple)):
+        value = flatten(value)
     # The apostrophe makes a spreadsheet show the text instead of running it as a formula.
     is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if is_formula else value

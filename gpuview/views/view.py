@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.model.gpu_time import NOTICE_OVER_GPU_HOURS
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, Options
 from gpuview.model.queue_query import QueueQuery
@@ -26,8 +27,6 @@ from gpuview.text.cells import Cell
 from gpuview.views.needs import Needs, ViewSources
 
 R = TypeVar("R")
-
-NOTICE_OVER_GPU_HOURS = 24
 
 
 class Scope(NamedTuple):
@@ -54,7 +53,7 @@ class Scope(NamedTuple):
     plan_subject: str | None = None  # a script's path, or a job's id
     pid: int | None = None  # the process to look at, in place of a job
     look_s: int = BRIEF_LOOK_S  # for how long to take stacks
-    over_gpu_hours: float = NOTICE_OVER_GPU_HOURS  # of waste, for a user to get a notice
+    over_gpu_hours: float = NOTICE_OVER_GPU_HOURS
     metric: str | None = None  # to show, and to rank a sweep by
     is_over_time: bool = False  # curves are drawn so, and not by step
 

@@ -37,7 +37,7 @@ def totals(runs, by, wanted="", periods=(), past=None, settings=None, hidden=Non
     )
     rows, capacity, terms = made.runs[EVERYBODY], made.capacity[EVERYBODY], parse_filter(wanted)
     whole, in_parts = (
-        records(each.table, [*each.rows, each.table.footer(each.rows)])
+        list(records(each.table, [*each.rows, each.table.footer(each.rows)]))
         for each in (
             select(HISTORY, rows, terms, Sort(), by, capacity),
             select_totals(HISTORY, [[row] for row in rows], terms, Sort(), by, lambda: capacity),
