@@ -84,7 +84,7 @@ LOG_NOT_OPENED = Cause(
 EXCEPTION = Cause("exception", "exception", "raised an exception", "")
 ERROR_MESSAGE = Cause("exception", "error", "stopped with an error", "")
 
-_gpu_oom = partial(Cause, "gpu-oom", "GPU OOM", "ran out of GPU memory")
+gpu_oom = partial(Cause, "gpu-oom", "GPU OOM", "ran out of GPU memory")
 _shared_memory = partial(
     Cause,
     "shared-memory",
@@ -92,31 +92,31 @@ _shared_memory = partial(
     "ran out of shared memory",
     "Use fewer data loader workers, or ask for more memory or a larger /dev/shm.",
 )
-_missing_file = partial(
+missing_file = partial(
     Cause,
     "missing-file",
     "file missing",
     "did not find a file",
     "Check the path, and that the compute nodes can see it.",
 )
-_permission = partial(
+permission = partial(
     Cause,
     "permission",
     "permission denied",
     "lacked the permission for a file",
     "Check the file's owner and mode; a script needs chmod +x.",
 )
-_usage = partial(
+usage = partial(
     Cause,
     "usage",
     "wrong arguments",
     "gave a program wrong arguments",
     "Correct the command line in the job's script.",
 )
-_environment = partial(Cause, "environment")
+environment = partial(Cause, "environment")
 _collective = partial(Cause, "collective", part="echo")
 _shutdown = partial(Cause, "", "", "", "", part="shutdown")
-COMMAND_MISSING = _environment(
+COMMAND_MISSING = environment(
     "command missing",
     "ran a command that was not found",
     "Load its module or activate its environment in the job's script.",
@@ -160,12 +160,12 @@ CAUSES = (
     ),
     # Root causes.
     HARDWARE,
-    _gpu_oom(
+    gpu_oom(
         "Lower max_model_len, raise gpu_memory_utilization, or use more GPUs.",
         r"No available memory for the cache blocks|Free memory on device .* is less than desired"
         r"|larger than the (maximum number of tokens that can be stored in|available) KV cache",
     ),
-    _gpu_oom(
+    gpu_oom(
         "Use a smaller batch, or GPUs with more memory.",
         r"(?i:(CUDA|HIP)\b.{0,40}out of memory)|torch\.(cuda\.)?OutOfMemoryError"
         r"|OOM when allocating"
@@ -217,13 +217,13 @@ CAUSES = (
         r"|Memory access fault by GPU|Illegal address during kernel execution",
     ),
     NAN_LOSS,
-    _environment(
+    environment(
         "port in use",
         "could not open a port that is in use",
         "Give each job its own port, such as MASTER_PORT=$((20000 + RANDOM % 10000)).",
         r"EADDRINUSE|Address already in use",
     ),
-    _environment(
+    environment(
         "no usable GPU",
         "found no GPU that it could use",
         "Check that it asks for as many GPUs as it uses, and leaves CUDA_VISIBLE_DEVICES.",
@@ -232,7 +232,7 @@ CAUSES = (
         r"|Duplicate GPU detected|busy or unavailable|No supported gpu backend|no GPUs found"
         r"|You requested gpu: .* only has|Error: CUDA unknown error|Unable to initialize backend",
     ),
-    _environment(
+    environment(
         "version mismatch",
         "found library or driver versions that do not match",
         "Use a build that suits this GPU, its driver and the other libraries.",
@@ -244,26 +244,26 @@ CAUSES = (
         r"|DNN library (initialization failed|is not found)|forward compatibility was attempted"
         r"|Error: This file was compiled",
     ),
-    _environment(
+    environment(
         "library missing",
         "lacked a shared library",
         "Load its module in the job's script, or set LD_LIBRARY_PATH.",
         r"error while loading shared libraries|Error: .*cannot open shared object file",
     ),
-    _environment(
+    environment(
         "import failed",
         "could not import a Python module",
         "Activate the right environment in the job's script, or install the package.",
         r"\b(ModuleNotFoundError|ImportError|PackageNotFoundError):|python[\d.]*: No module named",
     ),
-    _environment(
+    environment(
         "module missing",
         "could not load an environment module",
         "`module spider NAME` lists the versions, and what each needs first.",
         r"Lmod has detected the following error|Unable to locate a modulefile",
         is_minor=True,
     ),
-    _environment(
+    environment(
         "conda not set up",
         "could not activate a conda environment",
         'Check its name, and first run: source "$(conda info --base)/etc/profile.d/conda.sh"',
@@ -271,22 +271,22 @@ CAUSES = (
         r"|conda: error: .*invalid choice: 'activate'",
         is_minor=True,
     ),
-    _environment(
+    environment(
         "container failed",
         "could not start its container",
         "Check the image's path and its bind mounts, or pull the image again.",
         r"FATAL: .*(container|image|\.sif)|pyxis: (failed|couldn't|container start failed)",
     ),
     COMMAND_MISSING,
-    _missing_file(r"FileNotFoundError|\[Errno 2\]|errors_impl\.NotFoundError"),
-    _missing_file(r": No such file or directory$|mount source .* doesn't exist", is_minor=True),
-    _permission(r": Permission denied$|^PermissionError\(", is_minor=True),
-    _usage(
+    missing_file(r"FileNotFoundError|\[Errno 2\]|errors_impl\.NotFoundError"),
+    missing_file(r": No such file or directory$|mount source .* doesn't exist", is_minor=True),
+    permission(r": Permission denied$|^PermissionError\(", is_minor=True),
+    usage(
         r"^\S+: error: (unrecognized arguments|the following arguments|argument -)"
         r"|^Could not override '|not used by the HfArgumentParser|not enough slots available"
         r"|^s(run|batch): (error: (Unable to (create (job )?step|allocate)|[Ii]nvalid)|fatal: )",
     ),
-    _environment(
+    environment(
         "MPI not started",
         "could not start MPI",
         "Use the --mpi that this MPI was built for; srun --mpi=list shows them.",
@@ -348,98 +348,12 @@ CAUSES = (
     ),
 )
 
-_exception = partial(Cause, EXCEPTION.kind)
-
-# These words say more of an exception or an error message. In any other line they prove nothing.
-REFINEMENTS = (
-    _exception(
-        "state_dict differs",
-        "loaded weights that do not fit its model",
-        "Build the model as it was when the checkpoint was saved, or load the matching checkpoint.",
-        r"in loading state_dict|loaded state dict (contains|has)",
-    ),
-    _exception(
-        "corrupt checkpoint",
-        "read a checkpoint that is damaged or cut off",
-        "Resume from the one before it. Save under another name and then rename, to avoid this.",
-        r"PytorchStreamReader failed|UnpicklingError: (invalid load key|pickle data was truncated)"
-        r"|EOFError: Ran out of input|Error while deserializing header",
-    ),
-    _exception(
-        "two devices",
-        "mixed tensors that are on different devices",
-        "Move the inputs and the model to the same device, with .to(device).",
-        r"tensors to be on the same device|Input type .* and weight type .*cuda"
-        r"|Input type \(torch.cuda.* and weight type \(torch.[A-Z]",
-    ),
-    _exception(
-        "shapes differ",
-        "met tensors whose shapes do not match",
-        "Print the shapes at that line, and compare them with the layer's sizes.",
-        r"shapes cannot be multiplied|must match the size of tensor|is invalid for input of size"
-        r"|Sizes of tensors must match|could not be broadcast|[Ii]ncompatible shapes"
-        r"|expects each tensor to be equal size|to match target batch_size|cannot reshape array",
-    ),
-    CANCELLED._replace(what="was interrupted", pattern=r"^KeyboardInterrupt", part="cause"),
-    Cause(
-        "crash",
-        "MPI_Abort",
-        "called MPI_Abort, and did not say why",
-        "Look in the program's own output files for its reason.",
-        r"MPI_ABORT was invoked|called MPI_Abort",
-    ),
-    _gpu_oom(
-        "Use a smaller problem, or GPUs with more memory.",
-        r"(?i:(cuda|gpu|device|accelerator).*(out of memory|alloc\w* fail|insufficient memory))",
-    ),
-    OOM_KILL._replace(
-        advice="Ask for more memory, or give the program a smaller problem.",
-        pattern=r"(?i:out of memory|(not enough|insufficient( virtual)?) memory|OutOfMemory"
-        r"|(cannot|could not|failed to|unable to) allocate|allocation would exceed)",
-    ),
-    Cause(
-        "disk",
-        "write failed",
-        "could not write a file",
-        "Check your quota and the free space there.",
-        r"(?i:error (while )?writing|write error|failed to write)",
-    ),
-    _environment(
-        "package missing",
-        "could not load a package",
-        "Activate the right environment in the job's script, or install the package.",
-        r"no package called|Package \w+ .*not (found|installed)|Can't locate \S+ in @INC"
-        r"|NoClassDefFoundError|ClassNotFoundException|package or namespace load failed"
-        r"|DistributionNotFound",
-    ),
-    COMMAND_MISSING._replace(pattern=r"execvp error|unable to (launch|find) the specified"),
-    _missing_file(
-        r"(?i:no such file|(file|directory|folder|path)\b.*(not found|does ?n[o']t exist)"
-        r"|(cannot|can't|could ?not|couldn't|unable to|failed to) (open|find|locate)\b"
-        r"( \w+){0,3} ?(file|directory|\W?[\w.-]*/)|FileNotFound|error opening"
-        r"|non-existent dir|invalid path|cannot open the connection)"
-    ),
-    _permission(r"(?i:permission denied)"),
-    _usage(
-        r"(?i:^\W*usage: |(invalid|unknown|unrecogni[sz]ed|illegal) (command.line )?(option|flag)"
-        r"|command.line (argument|option))",
-    ),
-)
-
 
 @cache
 def _patterns(causes: tuple[Cause, ...]) -> list[tuple[re.Pattern[str], Cause]]:
     return [(bounded(cause.pattern), cause) for cause in causes]
 
 
-def _first_match(causes: tuple[Cause, ...], text: str) -> Cause | None:
-    return next((cause for pattern, cause in _patterns(causes) if pattern.search(text)), None)
-
-
-def cause_of(line: str) -> Cause | None:
-    return _first_match(CAUSES, line)
-
-
-def refined(vague: Cause, text: str) -> Cause:
-    """Returns what the words of a known error tell of its cause, or else the vague one."""
-    return _first_match(REFINEMENTS, text) or vague
+def cause_of(text: str, among: tuple[Cause, ...] = CAUSES) -> Cause | None:
+    """Returns the first of the causes whose pattern is found in the text."""
+    return next((cause for pattern, cause in _patterns(among) if pattern.search(text)), None)

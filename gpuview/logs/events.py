@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gpuview.logs.causes import EXCEPTION, KEYWORDS, cause_of, refined
+from gpuview.logs.causes import EXCEPTION, KEYWORDS, cause_of
 from gpuview.logs.lines import TRACEBACK, Block, Line
 from gpuview.logs.patterns import bounded
 from gpuview.logs.places import place_in
+from gpuview.logs.refinements import refined
 from gpuview.model.log_scan import Cause, LogEvent, Weight
 
 LONGEST_TRACEBACK = 600  # lines, with those that other ranks wrote meanwhile

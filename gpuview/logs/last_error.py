@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
 
-from gpuview.logs.causes import ERROR_MESSAGE, UNEXPLAINED, cause_of, refined
+from gpuview.logs.causes import ERROR_MESSAGE, UNEXPLAINED, cause_of
 from gpuview.logs.events import IGNORED
 from gpuview.logs.lines import TRACEBACK, Block
 from gpuview.logs.patterns import bounded
 from gpuview.logs.places import place_in
 from gpuview.logs.progress import reports_progress
+from gpuview.logs.refinements import refined
 from gpuview.model.log_scan import Cause, LogEvent
 
 LINES_READ = 300

@@ -6,8 +6,9 @@ Unpickling would run whatever the file names, so only its opcodes are read.
 import pickletools
 from itertools import dropwhile, takewhile
 
-from gpuview.logs.causes import EXCEPTION, cause_of, refined
+from gpuview.logs.causes import EXCEPTION, cause_of
 from gpuview.logs.lines import LONGEST_LINE
+from gpuview.logs.refinements import refined
 from gpuview.model.log_scan import LogEvent
 from gpuview.model.secrets import masked
 from gpuview.model.text import clean

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpuview.logs
-from gpuview.logs.causes import CAUSES, EXCEPTION, REFINEMENTS, refined
+from gpuview.logs.causes import CAUSES, EXCEPTION
 from gpuview.logs.patterns import LONGEST_REPEAT, bounded
+from gpuview.logs.refinements import REFINEMENTS, refined
 from tests.support.logs import cause, steps, traceback
 
 ABORT = "MPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\nwith errorcode 1.\n"

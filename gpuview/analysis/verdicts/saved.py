@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuview.analysis.verdicts.evidence import GpuEvidence, JobEvidence
-from gpuview.logs.causes import CAUSES, EXCEPTION, REFINEMENTS, UNEXPLAINED
+from gpuview.logs.causes import CAUSES, EXCEPTION, UNEXPLAINED
+from gpuview.logs.refinements import REFINEMENTS
 from gpuview.model.gpu import Trace
 from gpuview.model.job import JobId
 from gpuview.model.log_scan import Cause
