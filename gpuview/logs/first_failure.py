@@ -14,6 +14,13 @@ from gpuview.logs.last_error import last_error, tells_of_finishing, went_on
 from gpuview.logs.lines import Block, parse_line
 from gpuview.logs.patterns import bounded
 from gpuview.logs.progress import last_advance
+from gpuview.logs.survival import (
+    COMMON_KINDS,
+    LAUNCHER_ENDS,
+    is_serious,
+    survived_until,
+    tells_of_a_lost_rank,
+)
 from gpuview.model.hostlist import ranges
 from gpuview.model.log_scan import LogEvent
 
@@ -22,7 +29,6 @@ CONTEXT_LINES = 400
 MOST_EVENTS = 2000
 
 _FIGURES = bounded(r"\d|\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun) \w{3} +")
-_LAUNCHER_ENDS = bounded("ChildFailedError|exits with return code")
 _FAILED_EXIT = bounded(r"Exited with exit code|failed \(exitcode|exits with return code")
 _TORCHRUN_FAILURE = bounded(
     r"host +: (?P<host>\S+)\n.*rank +: (?P<rank>\d{1,6}) .*\n.*exitcode.*\(pid: (?P<pid>\d+)"
@@ -35,6 +41,7 @@ class Ending(NamedTuple):
     failure: LogEvent | None = None
     stop: LogEvent | None = None
     is_settled: bool = True  # False if more of the log might have changed the answer
+    survived: LogEvent | None = None  # an uncaught exception after which the script went on
 
 
 class _End(NamedTuple):
@@ -86,7 +93,7 @@ def ending_of(blocks: Iterable[Block], has_failed: bool, first_line: str = "") -
             if death := _earlier_death(outlived, final):
                 return Ending(death)
         lines_after += len(block)
-    return _ending(final, has_failed, end)._replace(is_settled=False)
+    return _ending(final, has_failed, end, outlived)._replace(is_settled=False)
 
 
 def _start_of_last_run(block: Block, events: Sequence[LogEvent], first_line: str) -> int | None:
@@ -103,7 +110,19 @@ def _start_of_last_run(block: Block, events: Sequence[LogEvent], first_line: str
     return next((at for at in after if shape and _FIGURES.sub("", block.text(at)) == shape), None)
 
 
-def _ending(final: Sequence[LogEvent], has_failed: bool, end: _End) -> Ending:
+def _ending(
+    final: Sequence[LogEvent], has_failed: bool, end: _End, outlived: Sequence[LogEvent] = ()
+) -> Ending:
+    """Judges the log's end, without the events up to an exception that the program survived."""
+    if lines := survived_until(final, end.block, has_failed):
+        outlived = [event for event in final if event.lines_after >= lines]
+        final = final[len(outlived) :]
+        end = end._replace(start=max(end.start, len(end.block) - lines))
+    uncaught = (event for event in outlived if event.exception and event.weight == "fatal")
+    return _last_words(final, has_failed, end)._replace(survived=next(uncaught, None))
+
+
+def _last_words(final: Sequence[LogEvent], has_failed: bool, end: _End) -> Ending:
     """Falls back on the last message that reads like an error, where no known cause is sure."""
     known = _first_failure(final, has_failed, end)
     stop = _stop(final)
@@ -123,10 +142,6 @@ def _stop(events: Sequence[LogEvent]) -> LogEvent | None:
     return next((event for event in events if event.cause.part == "stop"), None)
 
 
-def _is_serious(event: LogEvent) -> bool:
-    return event.cause.part in ("cause", "symptom") and event.weight != "minor"
-
-
 def _shows_failure(event: LogEvent) -> bool:
     return event.cause.part in ("symptom", "shutdown") or (
         event.cause.part == "echo" and event.weight != "minor"
@@ -135,7 +150,7 @@ def _shows_failure(event: LogEvent) -> bool:
 
 def _is_explained(final: Sequence[LogEvent], has_failed: bool) -> bool:
     has_failed = has_failed or any(map(_shows_failure, final))
-    return not has_failed or any(map(_is_serious, final)) or _stop(final) is not None
+    return not has_failed or any(map(is_serious, final)) or _stop(final) is not None
 
 
 def _may_be_harmless(event: LogEvent, end: _End) -> bool:
@@ -145,8 +160,7 @@ def _may_be_harmless(event: LogEvent, end: _End) -> bool:
     """
     if event.weight == "minor" or event.cause.kind == OOM_KILL.kind:
         return event.cause is not OOM_KILL and not event.exception and end.had_finished(event)
-    is_common = event.cause.kind in (EXCEPTION.kind, "missing-file", "environment")
-    return is_common and event.weight == "error" and end.went_on(event)
+    return event.cause.kind in COMMON_KINDS and event.weight == "error" and end.went_on(event)
 
 
 def _first_failure(final: Sequence[LogEvent], has_failed: bool, end: _End) -> LogEvent | None:
@@ -160,7 +174,7 @@ def _first_failure(final: Sequence[LogEvent], has_failed: bool, end: _End) -> Lo
     if not events or not (has_failed or events[-1].lines_after <= NEAR_LINES):
         return None
     minor = list(_minor_causes(events, NEAR_LINES if has_failed else 0))
-    if serious := next(filter(_is_serious, events), None):
+    if serious := next(filter(is_serious, events), None):
         # A module that did not load comes before the library that is then missing.
         alike = (
             event
@@ -178,7 +192,7 @@ def _first_failure(final: Sequence[LogEvent], has_failed: bool, end: _End) -> Lo
 
 def _minor_causes(events: Sequence[LogEvent], within_lines: int) -> Iterator[LogEvent]:
     """Yields the minor causes that are followed closely by the next event or the end of the log."""
-    has_serious = any(map(_is_serious, events))
+    has_serious = any(map(is_serious, events))
     next_places = [*(later.lines_after + 1 for _, later in pairwise(events)), 0]
     for event, next_place in zip(events, next_places, strict=True):
         is_last = not next_place
@@ -192,28 +206,33 @@ def _earlier_death(outlived: Sequence[LogEvent], final: Sequence[LogEvent]) -> L
     """Returns the event of a process that died before the log's last progress, or None.
 
     A process may die while others go on writing, or their output may arrive late. If its launcher
-    ended too, and the log has a later failure, the job was restarted in between.
+    ended too, and the log has a later failure, the job was restarted in between. If a later step
+    exited with an error of its own, the script had survived that death.
     """
     has_later_failure = any(event.cause.part != "shutdown" for event in final)
+    is_missed = any(map(tells_of_a_lost_rank, final))
+    has_later_exit = any(_FAILED_EXIT.search(event.line) for event in final)
     deaths: list[LogEvent] = []
     following: LogEvent | None = None
     for event in reversed(outlived):
         if deaths and event.lines_after > deaths[-1].lines_after + CONTEXT_LINES:
             break
-        if has_later_failure and _LAUNCHER_ENDS.search(event.line):
+        if has_later_failure and LAUNCHER_ENDS.search(event.line):
             break
+        is_reported = (
+            following is not None
+            and _shows_failure(following)
+            and event.lines_after - following.lines_after < NEAR_LINES
+        )
+        may_be_late_output = event.lines_after < CONTEXT_LINES
         is_confirmed = (
-            has_later_failure
+            is_missed
             or event.rank is not None
-            or (
-                following is not None
-                and _shows_failure(following)
-                and event.lines_after - following.lines_after < NEAR_LINES
-            )
+            or (is_reported and (may_be_late_output or not has_later_exit))
         )
         # A data loader waits for ever for a batch that it could not put in shared memory.
         has_lost_a_batch = event.cause.kind == "shared-memory"
-        if _is_serious(event) and (has_lost_a_batch or (event.weight == "fatal" and is_confirmed)):
+        if is_serious(event) and (has_lost_a_batch or (event.weight == "fatal" and is_confirmed)):
             deaths.append(event)
         following = event
     return deaths[-1] if deaths else None

@@ -89,7 +89,7 @@ def tells_of_finishing(message: str) -> bool:
 def went_on(block: Block, at: int, most_lines: int = AFTER_AN_ERROR) -> bool:
     """Returns whether the program finished after that line, or wrote more than so many others."""
     after = [_message(block, each) for each in range(at + 1, min(at + LINES_READ, len(block)))]
-    return any(map(tells_of_finishing, after)) or _ordinary_lines(after) > most_lines
+    return any(map(tells_of_finishing, after)) or ordinary_lines(after) > most_lines
 
 
 def last_error(block: Block, start: int, has_failed: bool) -> LogEvent | None:
@@ -117,7 +117,7 @@ def last_error(block: Block, start: int, has_failed: bool) -> LogEvent | None:
     until = banners[0] if banners else len(block)
     if complaints := [at for at, text in own.items() if at < until and _complains(text)]:
         after = [own[at] for at in own if complaints[-1] < at < until]
-        if _ordinary_lines(after) <= (AFTER_A_COMPLAINT if has_failed else 0):
+        if ordinary_lines(after) <= (AFTER_A_COMPLAINT if has_failed else 0):
             return _event(block, complaints[-1], is_guess=True)
     if not has_failed:
         return None
@@ -156,7 +156,7 @@ def _complains(message: str) -> bool:
     return bool(_COMPLAINT.search(message)) and not _HARMLESS.search(message)
 
 
-def _ordinary_lines(messages: Sequence[str]) -> float:
+def ordinary_lines(messages: Sequence[str]) -> float:
     """Counts the lines that a program which went on might have written, up to the site's epilog."""
     own = takewhile(lambda text: not _EPILOG.search(text), messages)
     worded = (text for text in own if _WORD.search(text) and not text.startswith("Warning"))
@@ -167,7 +167,7 @@ def _ordinary_lines(messages: Sequence[str]) -> float:
 def _is_outlived(block: Block, at: int) -> bool:
     """Returns whether more follows than the epilog of a script or a site would explain."""
     after = [_message(block, each) for each in range(at + 1, len(block))]
-    return _ordinary_lines(after) > AFTER_A_FATAL_ERROR
+    return ordinary_lines(after) > AFTER_A_FATAL_ERROR
 
 
 def _last_run_of(places: Sequence[int]) -> Sequence[int]:

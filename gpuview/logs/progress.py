@@ -1,7 +1,7 @@
 """Reads how far a program has come, how often it writes, and whether its loss is still a number."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -26,12 +26,15 @@ _NOT_PROGRESS = bounded(
 )
 _OF = r"\]?\s*(?:/|of)\s*"
 _NUMBER = r"(\d[\d,]{0,14})(?<!,)"
-_EPOCH = bounded(rf"\bepoch\W{{0,4}}(\d{{1,6}})(?![\d.])(?:{_OF}(\d{{1,6}}))?", re.IGNORECASE)
+_EPOCH = bounded(rf"\bepoch\W{{0,4}}(\d{{1,6}})(?![\d.%])(?:{_OF}(\d{{1,6}}))?", re.IGNORECASE)
 _BAR = bounded(rf"{_NUMBER}/{_NUMBER} +(?:\[|━|\d+:\d\d)")
 _STEP = bounded(
     rf"(?:(?:\b|_)(?:step|iter(?:ation)?|batch)s?\W{{0,9}}|\]\s*\[\s*){_NUMBER}{_OF}{_NUMBER}",
     re.IGNORECASE,
 )
+_BAR_OF_THE_JOB = bounded(r"\b(steps|epochs?): +\d+%\||\d(epoch/s|s/epoch)\b", re.IGNORECASE)
+_EPOCH_HEADING = bounded(r"\bepoch:? +(\d{1,6})\W*$", re.IGNORECASE)
+_TRAINERS_RECORD = bounded(r"\{'loss': .*'learning_rate': .*'epoch': ")
 _TIME_LEFT = bounded(r"(?:\d<|• |\b(?i:eta)[:=]? ?)(\d{1,4}(?::\d\d){1,2})\b")
 _SIDE_TASK = bounded(
     r"\b(val|valid\w*|eval\w*|test\w*|sanity|\w*load\w*|fetch\w*|map|filter|tokeniz\w*|shards?"
@@ -60,6 +63,7 @@ class _Report(NamedTuple):
     steps: int | None
     epoch: int | None
     epochs: int | None
+    is_in_steps: bool  # it counts steps or iterations in words; a bar or a batch may be of any part
 
 
 def is_not_progress(text: str) -> bool:
@@ -110,7 +114,11 @@ def _report(text: str) -> _Report | None:
     number, count = (
         (int(part) if part else None for part in epoch.groups()) if epoch else (None,) * 2
     )
-    return _Report(text, done, total, number, count)
+    worded = _STEP.search(text)
+    is_in_steps = bool(
+        step and worded and worded[2] == step[2] and "batch" not in worded[0].lower()
+    )
+    return _Report(text, done, total, number, count, is_in_steps)
 
 
 def _reports(block: Block, places: Iterable[int]) -> list[_Report]:
@@ -147,6 +155,9 @@ def progress_of(head: Block, tail: Block) -> Progress | None:
     else:
         began = (early[0].step or 0) / last.steps if early and last.steps else 0
         progress = Progress(last.line, within, "job", left_s, began)
+        if not _counts_the_job(early + late, head, tail):
+            is_first = bool(earlier) and earlier[0].steps == last.steps
+            progress = progress._replace(of="bar", is_first_bar=is_first)
     if resumed := _first_after_a_stop(tail, last):
         steps_since = ((last.step or 0) - (resumed.step or 0)) / (last.steps or 1)
         is_by_step = progress.done == within
@@ -163,6 +174,30 @@ def progress_of(head: Block, tail: Block) -> Progress | None:
     return progress
 
 
+def _counts_the_job(reports: Sequence[_Report], head: Block, tail: Block) -> bool:
+    """Returns whether the log shows that a counter which has not started again covers the job.
+
+    Otherwise it may be the first of several, such as that of the first epoch.
+    """
+    if _spans_epochs(reports) or _BAR_OF_THE_JOB.search(reports[-1].line):
+        return True
+    if not any(report.is_in_steps for report in reports):
+        return False
+    headings = (_EPOCH_HEADING.search(text) for text in _examples("epoch", head, tail))
+    return len({match[1] for match in headings if match}) != 1
+
+
+def is_of_trainer(head: Block, tail: Block) -> bool:
+    """Returns whether the log has a record that Transformers' Trainer prints."""
+    return any(map(_TRAINERS_RECORD.search, _examples("'learning_rate'", head, tail)))
+
+
+def _examples(word: str, *blocks: Block) -> Iterator[str]:
+    """Yields the first and the last line of each shape that has the word."""
+    for block in dict.fromkeys(blocks):
+        yield from map(block.text, block.ends_of_shapes([word], range(len(block))))
+
+
 def _first_after_a_stop(tail: Block, last: _Report) -> _Report | None:
     """Returns the first report of the present run, in a log that an earlier run began."""
     stops = tail.ends_of_shapes(["cancelled at", "resum"], range(len(tail)))
@@ -177,11 +212,7 @@ def _of_gromacs(head: Block, tail: Block) -> Progress | None:
     step = next(filter(None, map(_GROMACS_STEP.search, map(tail.text, lines[:-4:-1]))), None)
     if not step:
         return None
-    texts = (
-        block.text(at)
-        for block in (head, tail)
-        for at in block.ends_of_shapes([" steps, "], range(len(block)))
-    )
+    texts = _examples(" steps, ", head, tail)
     totals = [int(match[1]) for match in map(_GROMACS_TOTAL.search, texts) if match]
     if not totals or not totals[-1]:
         return None

@@ -5,7 +5,7 @@ from itertools import islice
 
 from gpuview.logs.first_failure import ending_of
 from gpuview.logs.lines import Block
-from gpuview.logs.progress import nan_lines, pace_of, progress_of
+from gpuview.logs.progress import is_of_trainer, nan_lines, pace_of, progress_of
 from gpuview.model.log_scan import LogEvent, LogScan, ScanQuery
 from gpuview.model.secrets import masked
 from gpuview.model.units import KIB, MIB
@@ -38,6 +38,8 @@ def scanned(log: LogScan, read: ReadBytes, query: ScanQuery) -> LogScan:
         unread_bytes=0 if ending.is_settled or query.is_running else first_byte,
         failure=_without_secrets(ending.failure),
         stop=_without_secrets(ending.stop),
+        survived=_without_secrets(ending.survived),
+        is_of_trainer=is_of_trainer(head, tail),
         last_lines=tuple(map(masked, islice(last_lines, LAST_LINES)))[::-1],
         progress=progress and progress._replace(line=masked(progress.line)),
         pace=pace_of(tail, share_of_log=1 - tail_start / max(size, 1)),

@@ -48,6 +48,7 @@ class Progress(NamedTuple):
     of: Literal["job", "epoch", "bar"]  # a bar may be the job or any part of it
     left_s: float | None = None  # time left in that job, epoch or bar, as the log states it
     done_at_first: float | None = None  # where this log begins, as a run may have been resumed
+    is_first_bar: bool = False  # nothing was counted before it, and it has never started again
 
 
 class Pace(NamedTuple):
@@ -73,6 +74,8 @@ class LogScan(NamedTuple):
     progress: Progress | None = None
     pace: Pace = Pace(0)
     nan_lines: tuple[str, ...] = ()  # its latest losses, as far back as all of them are NaN
+    survived: LogEvent | None = None  # an uncaught exception after which the script went on
+    is_of_trainer: bool = False  # it has the records of Transformers' Trainer
 
     @property
     def silent_s(self) -> float | None:

@@ -180,6 +180,66 @@ def test_the_scheduler_is_weighed_with_the_log(state, text, kind):
     assert (found and found.kind) == kind
 
 
+EARLY = traceback("ConnectionError: the tracker does not answer")
+CAUGHT = EARLY.replace("<module>", "report")
+EXIT = "srun: error: gpu01: task 0: Exited with exit code 1\n"
+
+
+def work(lines):
+    return "".join(f"Folded protein {n}\n" for n in range(lines))
+
+
+STAMPED = "".join(f"2026-03-01 10:{n:02}:00 Folded protein {n}\n" for n in range(20))
+EARLY_ERRORS = {
+    "then another": (EARLY + work(100) + traceback(OOM), "gpu-oom"),
+    "far from the end": (EARLY + work(30_000) + traceback(OOM), "gpu-oom"),
+    "caught, then another": (CAUGHT + work(15) + traceback(OOM), "gpu-oom"),
+    "then a plain error": (EARLY + work(100) + "ERROR: cannot open file a.pdb\n", "missing-file"),
+    "then a crash": (EARLY + work(100) + "Segmentation fault\n", "crash"),
+    "then nothing": (EARLY + work(100), "failed"),
+    "then few lines in a long time": (EARLY + STAMPED, "failed"),
+    "then another step fails": (EARLY + EXIT + work(100) + EXIT, "failed"),
+    "then another step, with progress": (EARLY + EXIT + steps(1, 900) + EXIT, "failed"),
+    "then progress and a slip": (EARLY + steps(1, 900) + "cp: a: Permission denied\n", "permission"),
+    "then the time limit": (EARLY + work(100) + TIME_LIMIT, "time-limit"),
+    "not survived: a few lines": (EARLY + work(30) + traceback(OOM), "exception"),
+    "not survived: a long message": (EARLY + "\tsize differs for a layer\n" * 500, "exception"),
+    "not survived: each rank prints it": (CAUGHT * 40 + traceback(OOM), "exception"),
+    "not survived: the others miss it": (EARLY + work(100) + WATCHDOG, "exception"),
+    "not survived: a rank": (labelled(EARLY, "[rank1]: ") + work(100), "exception"),
+    "not survived: late output": (EARLY + EXIT + steps(1, 200) + EXIT, "exception"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("text", "kind"), EARLY_ERRORS.values(), ids=EARLY_ERRORS)
+def test_an_early_error_is_blamed_unless_the_script_survived_it(text, kind):
+    found = cause(text, "TIMEOUT" if kind == "time-limit" else "FAILED")
+    assert found.kind == kind
+    assert ("tracker" in (found.log_line or "")) == (kind == "exception")
+    if kind in ("failed", "time-limit"):
+        assert found.evidence[-1].startswith("it went on after an earlier error: ConnectionError")
+
+
+@pytest.mark.parametrize(
+    ("state", "stderr", "stderr_age_s", "stdout_age_s", "kind"),
+    [
+        ("FAILED", EARLY, 3600, 0, "failed"),
+        ("FAILED", EARLY, 5, 0, "exception"),
+        ("TIMEOUT", EARLY + TIME_LIMIT, 0, 5, "time-limit"),
+        ("TIMEOUT", EARLY + TIME_LIMIT, 0, 3600, "exception"),
+    ],
+    ids=["went on", "died", "went on to its limit", "waited for its limit"],
+)
+def test_an_error_in_one_stream_is_weighed_with_the_progress_in_the_other(
+    state, stderr, stderr_age_s, stdout_age_s, kind
+):
+    logs = [
+        scan(steps(1, 900), stdout_age_s, has_failed=True),
+        scan(stderr, stderr_age_s, "stderr", has_failed=True),
+    ]
+    assert findings(ended(state), logs)[0].kind == kind
+
+
 def test_a_cause_in_one_stream_comes_before_an_echo_in_the_other():
     for texts in ((traceback(OOM), WATCHDOG + LAUNCHER), (WATCHDOG + LAUNCHER, traceback(OOM))):
         logs = [
@@ -214,7 +274,7 @@ def test_a_cause_far_from_the_end(noise):
     "after", range(scanning.SHORT_BLOCK_BYTES - 260, scanning.SHORT_BLOCK_BYTES + 20, 20)
 )
 def test_a_traceback_across_two_blocks_is_whole(after):
-    filler = ("frame " + "x" * 57 + "\n") * (after // 64) + "y" * (after % 64)
+    filler = ("frame #" + "x" * 56 + "\n") * (after // 64) + "y" * (after % 64)
     failure = scan(steps(1, 30) + traceback("KeyError: 1") + filler, has_failed=True).failure
     assert (failure.line, len(failure.traceback)) == ("KeyError: 1", 5)
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from gpuview.analysis.log_paths import LogPlaces, job_logs, with_remembered_logs
 from gpuview.logs.causes import UNEXPLAINED
+from gpuview.logs.progress import reports_progress
+from gpuview.logs.survival import LONGEST_SHUTDOWN_S, tells_of_a_lost_rank
 from gpuview.model.job import FAILED_STATES, Job, JobRow
 from gpuview.model.log import CLOCK_SLACK_S, NO_SUCH_FILE, OtherLogs
 from gpuview.model.log_scan import LogEvent, LogScan, Progress, ScanQuery
@@ -110,9 +112,39 @@ def first_failure(logs: Sequence[LogScan]) -> tuple[LogScan, LogEvent] | None:
     return min(found, key=rank, default=None)
 
 
+def without_survived_errors(run: Job, logs: Sequence[LogScan]) -> list[LogScan]:
+    """Returns the logs of a failed run, without an exception that another log went on long after.
+
+    The scheduler's last line hides when a log was written, but a job that still advanced at its
+    time limit had not died.
+    """
+    advancing = [log for log in logs if any(map(reports_progress, log.last_lines))]
+    is_missed = any(log.failure and tells_of_a_lost_rank(log.failure) for log in logs)
+
+    def checked(log: LogScan) -> LogScan:
+        event = log.failure
+        if not event or not event.exception or event.rank is not None:
+            return log
+        advanced_at = max((other.written_at for other in advancing if other is not log), default=0)
+        ran_to_its_limit = run.state == "TIMEOUT" and log.stop
+        if advanced_at - log.written_at > (-MINUTE if ran_to_its_limit else LONGEST_SHUTDOWN_S):
+            return log._replace(failure=None, survived=event if event.weight == "fatal" else None)
+        return log
+
+    return list(map(checked, logs) if run.state in FAILED_STATES and not is_missed else logs)
+
+
 def with_progress(logs: Sequence[LogScan]) -> tuple[LogScan, Progress] | None:
-    """Returns a log and its progress. The progress of the whole job comes before an epoch's."""
-    found = ((log, log.progress) for log in logs if log.progress)
+    """Returns a log and its progress. The progress of the whole job comes before an epoch's.
+
+    Transformers' Trainer draws one bar for all epochs, often not in the stream of its records.
+    """
+    has_trainer = any(log.is_of_trainer for log in logs)
+    found = (
+        (log, each._replace(of="job") if has_trainer and each.is_first_bar else each)
+        for log in logs
+        if (each := log.progress)
+    )
     return max(found, key=lambda each: (each[1].of == "job", each[0].written_at), default=None)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.verdicts.evidence import JobEvidence
+from gpuview.analysis.verdicts.logs import without_survived_errors
 from gpuview.analysis.verdicts.rule import Rule, Undecided, has_ended
 from gpuview.analysis.verdicts.rules import hang, idle, stuck
 from gpuview.analysis.verdicts.rules.ending import (
@@ -26,6 +27,8 @@ from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan
 
 _KINDS = tuple(dict.fromkeys(each.kind for each in (*CAUSES, EXCEPTION, UNEXPLAINED) if each.kind))
+# These endings may be a late result of an error that the script survived.
+_MAY_FOLLOW_AN_ERROR = (UNEXPLAINED.kind, TIME_LIMIT.kind, "missing-file")
 _WITHOUT_A_LOG = "Its log is empty. With 'set -x' in its script, it shows which command fails."
 
 
@@ -49,7 +52,15 @@ def _cause_and_suspicion(evidence: JobEvidence) -> list[Finding]:
         finding = finding._replace(next_size=JobSize(mem_bytes=2 * evidence.job.mem_bytes))
     elif failure.cause is UNEXPLAINED and _has_written_nothing(evidence):
         finding = finding._replace(advice=_WITHOUT_A_LOG)
+    if failure.is_guess or failure.cause.kind in _MAY_FOLLOW_AN_ERROR:
+        finding = _with_survived_error(finding, evidence)
     return with_node_blame(finding, evidence)
+
+
+def _with_survived_error(finding: Finding, evidence: JobEvidence) -> Finding:
+    logs = without_survived_errors(evidence.job, evidence.readable_logs)
+    said = [f"it went on after an earlier error: {x.survived.line}" for x in logs if x.survived]
+    return finding._replace(evidence=(*finding.evidence, *said[:1]))
 
 
 def _has_written_nothing(evidence: JobEvidence) -> bool:

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuview.analysis.verdicts.logs import first_failure
+from gpuview.analysis.verdicts.logs import first_failure, without_survived_errors
 from gpuview.logs import causes
 from gpuview.logs.causes import UNEXPLAINED
 from gpuview.model.finding import Finding, Severity
@@ -127,6 +127,7 @@ def failure_of(run: Job, logs: Sequence[LogScan]) -> Failure | None:
     """Returns the run's failure, or None if it ended well as far as anybody knows."""
     if could_not_open_log(run):
         return Failure(causes.LOG_NOT_OPENED)
+    logs = without_survived_errors(run, logs)
     by_scheduler = _BY_STATE.get(run.state)
     if run.oom_steps and by_scheduler is not causes.NODE_FAILURE:
         by_scheduler = causes.OOM_KILL
