@@ -58,7 +58,8 @@ def fold_arrays(
 def _summary(tasks: Sequence[Job]) -> Job:
     """Returns one job that stands for an array's tasks.
 
-    Its resources are the total of the running tasks, or one task's if none is running.
+    Its resources are the total of the running tasks, or one task's if none is running. Its
+    GPU utilisation is that of all its tasks.
     """
     active = [job for job in tasks if job.nodes and job.state in ("RUNNING", "SUSPENDED")]
     active = active or [max(tasks, key=lambda job: job.elapsed_s or 0)]
@@ -70,10 +71,11 @@ def _summary(tasks: Sequence[Job]) -> Job:
     nodes = tuple(sorted({node for job in tasks for node in job.nodes}))
     ends = [job.end for job in tasks if job.end is not None]
     number = tasks[0].array or ""
+    peaks = (job.usage.gpu_util_peak_pct for job in tasks)
     usage = Usage(
-        gpu_util_pct=mean(job.usage.gpu_util_pct for job in active),
-        gpu_util_peak_pct=active[0].usage.gpu_util_peak_pct if len(active) == 1 else None,
-        gpu_origin=next(filter(None, (job.usage.gpu_origin for job in active)), None),
+        gpu_util_pct=_mean_util_pct(tasks),
+        gpu_util_peak_pct=max((pct for pct in peaks if pct is not None), default=None),
+        gpu_origin=next(filter(None, (job.usage.gpu_origin for job in tasks)), None),
         gpu_mem_pct=mean(job.usage.gpu_mem_pct for job in active),
         gpu_mem_bytes=active[0].usage.gpu_mem_bytes,
         gpus_measured=sum(job.usage.gpus_measured for job in active),
@@ -101,6 +103,22 @@ def _summary(tasks: Sequence[Job]) -> Job:
         signal=None,
         usage=usage,
     )
+
+
+def _mean_util_pct(tasks: Sequence[Job]) -> float | None:
+    """Returns the tasks' mean utilisation, weighted by the GPU time that was measured of each."""
+    measured = [(job, pct) for job in tasks if (pct := job.usage.gpu_util_pct) is not None]
+    weights = [_measured_gpu_s(job) for job, _ in measured]
+    if not any(weights):
+        return mean(pct for _, pct in measured)
+    weighted = (weight * pct for weight, (_, pct) in zip(weights, measured, strict=True))
+    return sum(weighted) / sum(weights)
+
+
+def _measured_gpu_s(job: Job) -> float:
+    coverage_pct = job.usage.gpu_coverage_pct
+    share = 1 if coverage_pct is None else coverage_pct / 100
+    return (job.gpu_amount or 1) * (job.elapsed_s or 0) * share
 
 
 def _all_fractions(jobs: Sequence[Job]) -> GpuFraction | None:

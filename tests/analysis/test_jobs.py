@@ -24,6 +24,17 @@ def test_an_array_folds_and_unfolds_and_a_het_job_stays_together():
     assert "16 16_0 16_1 16_[2-19%2]" in ids and "19+0 19+1" in ids
 
 
+@pytest.mark.parametrize("state", ["RUNNING", "COMPLETED"])
+def test_an_arrays_utilisation_is_weighted_by_gpu_time(state):
+    gpus_seconds_and_pcts = (2, 4500, 90), (1, 1000, 10), (1, 9000, None)
+    tasks = [
+        job(1, state=state)._replace(id=f"1_{at}", gpus=gpus, elapsed_s=seconds).with_usage(gpu_util_pct=pct)
+        for at, (gpus, seconds, pct) in enumerate(gpus_seconds_and_pcts)
+    ]  # fmt: skip
+    (array,) = fold_arrays(list(map(JobRow, tasks)), ())
+    assert array.job.usage.gpu_util_pct == 82
+
+
 @pytest.mark.parametrize(
     ("code", "brief", "never"),
     [
