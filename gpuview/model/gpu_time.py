@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+UNUSED_PCT = 1  # a mean under this means that a GPU did next to nothing
+
 
 class GpuTime(NamedTuple):
     """Seconds of GPU time, each summed over GPUs. No second is in two parts of the waste."""
@@ -12,6 +14,7 @@ class GpuTime(NamedTuple):
     idle_s: float = 0
     low_use_s: float = 0
     hung_s: float = 0
+    maybe_hung_s: float = 0  # a hang or light work, which is no part of the waste
 
     @property
     def wasted_s(self) -> float:

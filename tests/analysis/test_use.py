@@ -40,6 +40,15 @@ def test_starved_takes_cpus_that_explain_it(use, busy_cpus, expected):
     assert kinds(running(at(use), LiveUsage(busy_cpus=busy_cpus)).findings) == expected
 
 
+def test_means_cannot_rule_out_a_loader_with_no_workers():
+    held = job(1, on=[0], cpus=8)
+    known = evidence(held, None, at(8), host=HostUse((), LiveUsage(busy_cpus=1)))
+    verdict = judge(known._replace(gpus=tuple(gpu._replace(step_s=120) for gpu in known.gpus)))
+    assert kinds(verdict.findings) == ["info underused"] and "starved" in verdict.not_checked
+    assert "cannot tell" in verdict.findings[0].evidence[-1]
+    assert "starved" not in judge(known).not_checked
+
+
 def test_the_advice_to_a_starved_job_follows_its_cpus():
     (full,) = running(at(40), LiveUsage(cpu_s=7.5 * 7200)).findings
     (no_workers,) = running(at(BURSTS), LiveUsage(busy_cpus=1)).findings

@@ -10,10 +10,10 @@ from gpuview.analysis.gpus.findings import findings_of
 from gpuview.analysis.verdicts.evidence import GpuEvidence, JobEvidence
 from gpuview.analysis.verdicts.rule import Rule, Undecided, has_run, holds_nodes, is_running
 from gpuview.analysis.verdicts.rules.host_use import BusyCpus, busy_cpus
-from gpuview.analysis.verdicts.rules.idle import UNUSED_PCT
 from gpuview.analysis.verdicts.rules.log_health import is_pausing
 from gpuview.analysis.verdicts.stalls import STOPPED_PCT
 from gpuview.model.finding import Finding
+from gpuview.model.gpu_time import UNUSED_PCT
 from gpuview.model.job_size import JobSize
 from gpuview.model.power import WORKING_PCT, may_be_spinning
 from gpuview.model.units import MINUTE, format_duration, mean
@@ -28,6 +28,8 @@ ONE_CPU = (0.7, 1.5)  # busy CPUs for each GPU, where a process loads its own da
 LEAST_WAITING_SHARE = 0.25  # of the samples, in which a GPU that is fed in bursts has stopped
 BUSY_PEERS_PCT = 80
 STRAGGLER_SHARE = 0.7  # of its peers' utilisation
+
+_MEANS_HIDE_BURSTS = "its readings are means, which cannot tell if it waits for its data loader"
 
 
 class Use(NamedTuple):
@@ -140,32 +142,32 @@ def _low_use(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
     which = "its GPU was" if len(working) == 1 else f"{len(working)} GPUs were"
     when = "its run" if job.has_ended else f"the last {format_duration(window_s)}"
     said = (f"{which} {pct:.0f}% busy over {when}", *([str(cpus)] if cpus else []))
+    is_fed_by_one_cpu = cpus and is_low and _has_one_busy_cpu_each(working, cpus, len(job.nodes))
+    may_be_starved = is_fed_by_one_cpu and any(use.gpu.step_s for use in working)
     looks = "looked" if job.has_ended else "looks"
     if cpus and cpus.busy >= FULL_CPUS * cpus.held:
         message = f"It {looks} starved: its GPUs wait for its CPUs."
         advice = "Use more data loader workers, and more CPUs."
         more_cpus = JobSize(cpus=2 * (job.cpus or 1))
         yield Finding("starved", "warn", "starved", message, advice, said, next_size=more_cpus)
-    elif cpus and is_low and _is_fed_by_one_cpu(working, cpus, len(job.nodes)):
+    elif is_fed_by_one_cpu and all(use.waiting_share >= LEAST_WAITING_SHARE for use in working):
+        # A small model keeps one CPU busy too, but its GPU works evenly and not in bursts.
         message = f"It {looks} starved: one CPU prepares the data for each GPU."
         advice = "Give its data loader workers (num_workers); it has the CPUs for them."
         yield Finding("starved", "warn", "starved", message, advice, said)
     elif is_low:
         message = f"It {'made' if job.has_ended else 'makes'} little use of its GPUs."
         advice = "Try a larger batch, more data loader workers or faster storage."
-        yield Finding("underused", "info", "underused", message, advice, said)
-    if not cpus:
+        doubt = (_MEANS_HIDE_BURSTS,) if may_be_starved else ()
+        yield Finding("underused", "info", "underused", message, advice, said + doubt)
+    if not cpus or may_be_starved:
         yield Undecided(("starved",))
 
 
-def _is_fed_by_one_cpu(uses: Sequence[Use], cpus: BusyCpus, nodes: int) -> bool:
-    """Returns whether the GPUs work in bursts, beside one busy CPU each and as many idle ones.
-
-    A small model keeps one CPU busy too, but its GPU's utilisation is even.
-    """
+def _has_one_busy_cpu_each(uses: Sequence[Use], cpus: BusyCpus, nodes: int) -> bool:
+    """Returns whether the GPUs have one busy CPU each, and at least as many idle ones."""
     gpus = len(uses) / (max(1, nodes) if cpus.is_of_one_node else 1)
-    is_one_each = ONE_CPU[0] <= cpus.busy / gpus <= ONE_CPU[1] and cpus.held >= 2 * cpus.busy
-    return is_one_each and all(use.waiting_share >= LEAST_WAITING_SHARE for use in uses)
+    return ONE_CPU[0] <= cpus.busy / gpus <= ONE_CPU[1] and cpus.held >= 2 * cpus.busy
 
 
 FAULTY_GPU = Rule(("hardware", "straggler"), holds_nodes, _faults, needs=("gpus",))

@@ -10,11 +10,11 @@ from gpuview.analysis.verdicts.rule import Rule, Undecided, has_run, is_running,
 from gpuview.analysis.verdicts.rules.log_health import LEAST_STALL_S, is_pausing, unusual_silence
 from gpuview.analysis.verdicts.stalls import stall_of
 from gpuview.model.finding import Finding
+from gpuview.model.gpu_time import UNUSED_PCT
 from gpuview.model.job import Job
 from gpuview.model.job_size import JobSize
 from gpuview.model.units import MINUTE, format_duration
 
-UNUSED_PCT = 1  # a mean under this means that a GPU did next to nothing
 # A run that ended by itself may tidy up without its GPUs, but not for this share of its time.
 LONGEST_IDLE_END_SHARE = 0.25
 MOST_NAMED = 6

@@ -11,9 +11,9 @@ from gpuview.analysis.verdicts.logs import logs_until_its_end, time_to_finish, w
 from gpuview.analysis.verdicts.rule import Rule
 from gpuview.analysis.verdicts.rules.ending import failure_of
 from gpuview.analysis.verdicts.rules.host_use import MEMORY_MARGIN
-from gpuview.analysis.verdicts.rules.idle import UNUSED_PCT
 from gpuview.analysis.verdicts.rules.log_health import TIME_MARGIN, unusual_silence
 from gpuview.model.finding import Finding
+from gpuview.model.gpu_time import UNUSED_PCT
 from gpuview.model.job import Job
 from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan
