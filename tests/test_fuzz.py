@@ -61,7 +61,7 @@ from gpuview.sources.slurm import (
 )
 from gpuview.sources.stacks.files import read_kept
 from gpuview.sources.state_files import make_state_folder
-from gpuview.sources.telemetry import gpu_time, gpudash, smi, wire
+from gpuview.sources.telemetry import gpu_time, gpudash, scrapes, smi, wire
 from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api
 from gpuview.sources.telemetry.prometheus import Prometheus
@@ -534,8 +534,9 @@ def test_the_sums_of_prometheus(exporter, sums):
         mock.patch.object(Queries, "sums", return_value=queries),
         mock.patch.object(Prometheus, "exporters", return_value=[Queries(exporter, "")]),
         mock.patch.object(
-            gpu_time, "exporter_facts", return_value=mock.Mock(scrape_intervals_s={"gpu01": 30})
+            scrapes, "exporter_facts", return_value=mock.Mock(scrape_intervals_s={"gpu01": 30})
         ),
+        mock.patch.object(Queries, "sample_counts", return_value="samples"),
         mock.patch("time.time", return_value=end),
     ):
         try:

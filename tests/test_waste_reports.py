@@ -37,6 +37,12 @@ def test_notices_go_to_the_users_over_the_threshold_and_name_their_worst_jobs():
     assert all(f"Job {job_id} " in hers["text"] for job_id in worst)
 
 
+def test_a_notice_never_puts_low_use_above_a_verdict_of_idle():
+    paragraphs = [each for row in rows("notices") for each in row["text"].split("\n\n")]
+    headings = [each.splitlines()[0] for each in paragraphs if "It left its" in each]
+    assert headings and all(each.endswith("GPU-hours idle.") for each in headings)
+
+
 def test_previous_totals_are_those_of_the_period_before():
     by_user = "history", "-a", "--by", "user"
     both = rows(*by_user, "-S", "yesterday", "-E", "today", "--previous")

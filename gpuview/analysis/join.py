@@ -340,9 +340,9 @@ class _Parts:
         rows: Sequence[JobRow] = self.steps.run(
             query, (), join_runs, *inputs, recordings, sums.rows if sums else ()
         )
-        if sums and sums.spins:
+        if sums and any(spins := (sums.spins, sums.unjudged_spins)):
             rows = self.steps.run(
-                ("hangs", query), rows, with_hung_time, rows, sums.spins, self.schedule
+                ("hangs", query), rows, with_hung_time, rows, *spins, self.schedule
             )
         if not ended:
             return rows

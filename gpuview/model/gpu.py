@@ -143,6 +143,7 @@ class Health(NamedTuple):
     nvlinks_down: int | None = None  # links that were up before, or are up on the other GPUs
     nvlink_new_errors: int | None = None  # in the last ten minutes
     failed_readings: str | None = None  # the readings that nvidia-smi shows as ERR!, in words
+    old_fatal_xid: int | None = None  # the GPU has not worked since, but may have been reset
 
     @property
     def is_faulty(self) -> bool:

@@ -9,7 +9,7 @@ from gpuview.model.snapshot import Listing
 
 
 class Spin(NamedTuple):
-    """A time in which a GPU stayed fully busy after its power had fallen by half."""
+    """A time in which a GPU stayed fully busy on low power."""
 
     start: float
     end: float
@@ -22,4 +22,5 @@ class Spin(NamedTuple):
 class MeasuredWindow(Listing[Period]):
     """The periods of a window, oldest first, and the spins that reach into it."""
 
-    spins: tuple[Spin, ...] = ()
+    spins: tuple[Spin, ...] = ()  # after a fall of the power by half, with their readings
+    unjudged_spins: tuple[Spin, ...] = ()  # one for each GPU, with or without a fall

@@ -23,12 +23,12 @@ _RATED_W = (
 
 
 @lru_cache(maxsize=64)
-def _rated_w(model: str) -> float | None:
+def rated_w(model: str) -> float | None:
     return next((watts for pattern, watts in _RATED_W if re.search(pattern, model)), None)
 
 
 def most_power_w(gpu: Gpu) -> float | None:
-    return gpu.power_limit_w or _rated_w(gpu.name or "")
+    return gpu.power_limit_w or rated_w(gpu.name or "")
 
 
 def may_be_spinning(gpu: Gpu) -> bool:

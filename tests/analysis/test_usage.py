@@ -5,10 +5,11 @@ from datetime import datetime
 import pytest
 
 from gpuview import config
+from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.model.gpu_time import GpuTime, NodeTotals, Period
 from gpuview.model.history import ClusterPast, ClusterSize, History, NodeEvent
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import Span
+from gpuview.model.job import JobRow, Span
 from gpuview.model.measured_window import MeasuredWindow
 from gpuview.model.settings import Settings
 from gpuview.model.units import DAY, HOUR
@@ -62,7 +63,7 @@ def test_only_measured_time_is_waste_and_a_peak_is_no_measure():
     found = totals(runs, "user")
     assert {user: waste(row) for user, row in found.items()} == {
         "whole": (20, 20, None), "part": (10, 10, None), "peak": (None, None, None),
-        "cut": (2, 2, None), "enough": (20, 0, None), "total": (52, 32, None),
+        "cut": (2, 2, 2), "enough": (20, 0, None), "total": (52, 32, 2),
     }  # fmt: skip
     assert found["total"]["gpu_coverage_pct"] == pytest.approx(100 * 52 / 82)
     assert totals(runs, "user", settings=Settings(low_use_below_pct=10))["total"]["wasted_gpu_hours"] == 2  # fmt: skip
@@ -90,6 +91,25 @@ def test_sums_from_prometheus(on, hours, own_pct, expected):
     period = Period(START, START + DAY, 600, {"1": [([on], summed)]}, {})
     run = ran(1, START, START + 10 * HOUR, gpu_util_pct=own_pct)
     assert waste(totals([run], "user", periods=[period])["bob"]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("means", "kind", "idle", "low_use"),
+    [((0.5, 0), "idle", 20, 0), ((40, 0), "unused-gpus", 10, 0), ((8, 0), "unused-gpus", 10, 10)],
+)
+def test_gpus_that_the_verdict_calls_unused_are_idle_in_the_waste(means, kind, idle, low_use):
+    each = tuple(("gpu01", str(at), pct) for at, pct in enumerate(means))
+    run = ran(1, START, START + 10 * HOUR, gpu_util_pct=sum(means) / 2).with_usage(gpu_utils=each)
+    row = totals([run], "user")["bob"]
+    assert findings_of(JobRow(run))[0].kind == kind
+    assert (row["idle_gpu_hours"], row["low_use_gpu_hours"]) == (idle, low_use)
+
+
+def test_the_blips_of_an_idle_run_are_no_low_use():
+    summed = GpuTime(20 * HOUR, 0.1 * HOUR, low_use_s=20 * HOUR)
+    period = Period(START, START + DAY, 600, {"1": [(["gpu01"], summed)]}, {})
+    row = totals([ran(1, START, START + 10 * HOUR)], "user", periods=[period])["bob"]
+    assert (row["idle_gpu_hours"], row["low_use_gpu_hours"]) == (20, 0)
 
 
 def test_readings_that_name_no_job_measure_only_whole_nodes_and_whole_steps():
@@ -175,6 +195,16 @@ def test_capacity_follows_the_clusters_size_and_begins_with_the_cluster():
     sizes = ClusterSize(START + DAY, START + 6 * DAY, 4, {"a100": 4}), ClusterSize(START + 6 * DAY, START + 99 * DAY, 12, {"a100": 12})  # fmt: skip
     found = totals([FULL], "type", past=ClusterPast((), sizes))
     assert found["a100"]["capacity_gpu_hours"] == 24 * (5 * 4 + 4 * 12)
+
+
+@pytest.mark.parametrize("by_type", [{"a100": 4}, {}], ids=["types are tracked", "they are not"])
+def test_capacity_is_unknown_where_accounting_does_not_say_which_gpus_were_added(by_type):
+    past = ClusterPast((), (ClusterSize(START, START + 6 * DAY, 4, by_type),))
+    by_node = totals([FULL], "node", past=past)
+    assert capacity(by_node["gpu01"]) == (None, 0, None)
+    assert by_node["total"]["capacity_gpu_hours"] == 24 * (6 * 4 + 4 * 12)
+    of_type = totals([FULL], "type", past=past)["a100"]["capacity_gpu_hours"]
+    assert of_type == (24 * (6 * 4 + 4 * 12) if by_type else None)
 
 
 def test_no_occupancy_rests_on_a_part_of_the_runs():

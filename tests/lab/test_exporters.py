@@ -30,7 +30,7 @@ XIDS = {
     "it works again": (since(20, 119, 0), lambda age: 0 if 9 < age < 20 else 50, None, False, 119),
     "old, and it worked after": (119, since(90, 0, 50), None, False, None),
     "old, and the driver is content": (119, since(0, 0, 0), 0, False, None),
-    "old, and idle ever since": (since(100, 119, 0), since(100, 0, 50), None, True, 119),
+    "old, and idle ever since": (since(100, 119, 0), since(100, 0, 50), None, False, 119),
     "a fatal timeout": (since(8, 158, 0), since(8, 0, 50), None, True, 158),
 }  # fmt: skip
 
@@ -139,6 +139,8 @@ def test_what_the_last_xid_tells(report):
         name: (is_faulty, [str(code)] if code else [])
         for name, (*_, is_faulty, code) in XIDS.items()
     }
+    in_doubt = gpus[list(XIDS).index("old, and idle ever since")]
+    assert in_doubt["state"] is None and "unknown whether it was reset" in str(in_doubt["alerts"])
 
 
 def test_dcgms_newer_names_beside_its_older_ones(report):
@@ -148,10 +150,16 @@ def test_dcgms_newer_names_beside_its_older_ones(report):
 
 
 @pytest.mark.parametrize("job", [{}, {"hpc_job": 7}], ids=["by node", "by job"])
-def test_each_node_has_its_own_scrape_interval(tmp_path, job):
+def test_each_node_has_its_own_scrape_interval_which_may_change_and_change_back(tmp_path, job):
     fill = Backfill(time.time(), minutes=300)
-    for node in "abc":
-        fill.dcgm({"Hostname": node, "gpu": 0} | job, lambda age, n=node: None if n == "c" and age % 2 else 0)  # fmt: skip
+    is_slow = {
+        "a": lambda age: False,
+        "b": lambda age: 20 < age < 100,
+        "c": lambda age: True,
+        "d": lambda age: not 150 < age < 210,
+    }
+    for node, slow in is_slow.items():
+        fill.dcgm({"Hostname": node, "gpu": 0} | job, lambda age, slow=slow: None if slow(age) and age % 2 else 0)  # fmt: skip
     with prometheus(fill, tmp_path) as url:
         settings = Settings(prometheus=url)
         query = HistoryQuery(start=fill.end - 4 * 3600, end=fill.end)
@@ -162,7 +170,7 @@ def test_each_node_has_its_own_scrape_interval(tmp_path, job):
         for (node, *_), gpu_time in period.by_job.get("7", ()):
             measured_s[node] += gpu_time[0]
         measured_s.update({node: totals[0][-1] for node, totals in period.by_node.items()})
-    assert measured_s == pytest.approx(dict.fromkeys("abc", 4 * 3600), rel=0.13)
+    assert measured_s == pytest.approx(dict.fromkeys(is_slow, 4 * 3600), rel=0.13)
 
 
 def test_an_exporter_without_used_memory_is_found_and_gives_no_total(report):

@@ -292,7 +292,8 @@ def test_a_long_quiet_time_is_found_whole_also_between_slow_scrapes(url):
 
 def test_faults_and_the_slices_of_an_older_exporter(url):
     nodes = odd_nodes(url)
-    assert [gpu.health.is_faulty for gpu in nodes["sick01"]] == [True, True, False, False]
+    assert [gpu.health.is_faulty for gpu in nodes["sick01"]] == [True, False, False, False]
+    assert [gpu.health.old_fatal_xid for gpu in nodes["sick01"]] == [None, 79, None, None]
     assert [[part.uuid for part in card.slices] for card in nodes["mig01"]] == [["MIG-b", "MIG-c"]]
     assert {gpu.minor for gpu in nodes["odd01"]} == {None}  # 'device' only repeats the index
 

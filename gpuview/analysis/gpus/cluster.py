@@ -243,7 +243,8 @@ def _assigned_to_job_slots(
 
 def _with_reading(gpu: HeldGpu, here: HeldGpu) -> HeldGpu:
     is_unusable = here.state in BROKEN or (here.state == "down" and gpu.state != "used")
-    overrules = is_unusable or (here.state == "idle" and gpu.state == "used")
+    may_be_broken = bool(here.reading.health.old_fatal_xid) and gpu.state == "free"
+    overrules = is_unusable or may_be_broken or (here.state == "idle" and gpu.state == "used")
     holder = here if gpu.state == "used" and here.users else gpu
     if not is_unusable and not here.was_read_during(holder.jobs):
         return gpu

@@ -53,7 +53,8 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
     if health.needs_reset:
         yield hardware("bad", "needs a reset", "the driver refuses it until it has been reset")
     if code := health.fatal_xid:
-        yield hardware("bad", f"Xid {code}", f"{xid_in_words(code)}, and it needs a reset")
+        message = f"{xid_in_words(code)}, and it needs a reset, unless it has just had one"
+        yield hardware("bad", f"Xid {code}", message)
     if action := health.recovery_action:
         wanted = RECOVERY_ACTIONS.get(action, f"recovery action {action}")
         yield hardware(
@@ -77,6 +78,9 @@ def hardware_findings(gpu: Gpu) -> Iterator[Finding]:
         yield hardware(
             "bad", "hw slowdown", "hardware slowdown: check its power supply and cooling"
         )
+    if code := health.old_fatal_xid:
+        message = f"{xid_in_words(code)} (over an hour ago); it is unknown whether it was reset"
+        yield hardware("warn", f"old Xid {code}", message)
     if health.remap_pending:
         yield hardware(
             "warn", "remap pending", "a memory row remap is pending: the GPU needs a reset"

@@ -43,6 +43,8 @@ def coverage(gpus: Iterable[HeldGpu]) -> tuple[int, int]:
 
 def is_judged(gpu: HeldGpu) -> bool:
     """Returns whether the GPU has enough readings, and a sure holder, to tell if it is idle."""
+    if gpu.reading.health.old_fatal_xid:  # it may be broken
+        return False
     has_past = len(gpu.reading.trace.latest(2)) > 1
     has_hidden_job = (
         gpu.state == "used" and gpu.slot is not None and not (gpu.jobs or gpu.processes)

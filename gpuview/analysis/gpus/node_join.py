@@ -214,6 +214,8 @@ class NodeJoin:
             return "lost"
         if gpu.health.is_faulty:
             return "faulty"
+        if gpu.health.old_fatal_xid:
+            return None
         if gpu.health.mig_is_empty and not taken:
             return "down"
         if taken or _is_in_use(gpu):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from gpuview.analysis.labels import Inventory
 from gpuview.model.history import ClusterPast, NodeEvent
@@ -11,6 +12,8 @@ from gpuview.model.node import GpuSlot
 UP = "UP"
 DOWN = "DOWN"
 UNTOLD = "UNTOLD"  # capacity whose down time is private
+# GPUs that may not have been there yet. The rows cancel out in a group whose capacity is known.
+IN_DOUBT = "IN_DOUBT"
 _SWITCHED_OFF = ("~", "powered_down", "future")
 
 
@@ -20,7 +23,8 @@ def capacity_rows(
     """Returns rows for the cluster's GPU capacity and down time within the window.
 
     There is a row for each of today's nodes and for each time a node was down. For each period in
-    which the cluster had another size, a row without a node corrects the total.
+    which the cluster had another size, a row without a node corrects the total. If it was smaller,
+    accounting does not say which nodes it lacked, and may not say which types.
     """
 
     def row(
@@ -42,11 +46,21 @@ def capacity_rows(
     state = UNTOLD if past.events is None else UP
     rows = [row(state, name, len(slots[name]), types[name], since, window.end) for name in slots]
     everything = [slot for gpus in slots.values() for slot in gpus]
+    lacked_until: dict[str | None, float] = {}
     for size in past.sizes:
         for gpu_type, count in _differences(size.gpus, size.by_type, everything, inventory):
             rows.append(
                 row(state, None, count, {gpu_type: count} if gpu_type else {}, size.start, size.end)
             )
+            if count < 0:
+                lacked_until[gpu_type] = max(size.end, lacked_until.get(gpu_type, 0))
+    for (gpu_type, until), (node, held) in product(lacked_until.items(), types.items()):
+        if gpu_type is None or gpu_type in held:
+            by_type = {gpu_type: held[gpu_type]} if gpu_type else held
+            count = sum(by_type.values())
+            opposite = {gpu_type: -count} if gpu_type else {}
+            rows.append(row(IN_DOUBT, node, count, by_type, since, until))
+            rows.append(row(IN_DOUBT, None, -count, opposite, since, until))
     for each in _down_times(past.events or ()):
         name = each.node if each.node in slots else None
         gpus = len(slots[name]) if name else each.gpus

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from gpuview.analysis.labels import Inventory
-from gpuview.model.gpu_time import GpuTime, Measured, Period, Portion
+from gpuview.model.gpu_time import UNUSED_PCT, GpuTime, Measured, Period, Portion
 from gpuview.model.hostlist import node_key
 from gpuview.model.job import Job, JobRow, Span
 from gpuview.model.settings import Settings
-from gpuview.model.units import percent
+from gpuview.model.units import mean, percent
 
 ORIGIN = "prometheus"
 NEARLY_AS_MUCH = 0.9
+HANG_FIGURES = ("hung_s", "maybe_hung_s")
 
 
 def with_measured_time(
@@ -34,9 +35,9 @@ def with_measured_time(
     portions = tuple(_portions(run, counted, periods, inventory)) if is_summed else ()
     if not portions:
         return row._replace(measured=own)
-    if (run.elapsed_s or math.inf) < settings.idle_after_s:
+    if _is_too_short_to_be_idle(run, settings):
         portions = tuple(map(_without_idle_time, portions))
-    measured = Measured(portions, () if periods[0].has_power else ("hung_s",))
+    measured = Measured(portions, () if periods[0].has_power else HANG_FIGURES)
     total = measured.total
     if own and total.measured_s < NEARLY_AS_MUCH * own.total.measured_s:
         return row._replace(measured=own)
@@ -48,7 +49,26 @@ def with_measured_time(
                 total.measured_s, max(held_s, (run.gpus or 0) * (run.elapsed_s or 0))
             ),
         )
+    if _unused_share(run, settings) == 1:
+        measured = measured._replace(portions=tuple(map(_without_low_use, portions)))
     return row._replace(job=run, measured=measured)
+
+
+def _is_too_short_to_be_idle(run: Job, settings: Settings) -> bool:
+    return (run.elapsed_s or math.inf) < settings.idle_after_s
+
+
+def _unused_share(run: Job, settings: Settings) -> float:
+    """Returns the share of the run's GPUs that its verdict calls idle or unused, by their means."""
+    means = [pct for _, _, pct in run.usage.gpu_utils] or [run.usage.gpu_util_pct]
+    unused = [pct < UNUSED_PCT for pct in means if pct is not None]
+    return 0 if _is_too_short_to_be_idle(run, settings) else mean(unused) or 0
+
+
+def _without_low_use(portion: Portion) -> Portion:
+    """Counts the blips of a run that did next to nothing as idle time."""
+    time = portion.time
+    return portion._replace(time=time._replace(idle_s=time.idle_s + time.low_use_s, low_use_s=0))
 
 
 def _without_idle_time(portion: Portion) -> Portion:
@@ -58,18 +78,22 @@ def _without_idle_time(portion: Portion) -> Portion:
 
 
 def _from_its_mean(run: Job, counted: Span, settings: Settings) -> Measured | None:
-    """Returns the run's measured time, all of which is in low use if its mean utilisation is low.
+    """Returns the run's measured time, judged by its mean utilisation.
 
-    A mean without a coverage figure is a summary from accounting, which covers the whole run.
+    Its unused GPUs are idle throughout, and the others are in low use if their mean is low. A mean
+    without a coverage figure is a summary from accounting, which covers the whole run.
     """
     util_pct = run.usage.gpu_util_pct
     coverage_pct = run.usage.gpu_coverage_pct
     if util_pct is None or not (gpus := run.gpu_amount):
         return None
     seconds = gpus * counted.seconds * (1 if coverage_pct is None else coverage_pct / 100)
-    low_use_s = seconds if util_pct < settings.low_use_below_pct else 0
-    time = GpuTime(seconds, seconds * util_pct / 100, low_use_s=low_use_s)
-    return Measured((Portion(counted.start, counted.end, None, time),), ("idle_s", "hung_s"))
+    unused = _unused_share(run, settings)
+    is_low = util_pct < (1 - unused) * settings.low_use_below_pct
+    low_use_s = (1 - unused) * seconds if is_low else 0
+    time = GpuTime(seconds, seconds * util_pct / 100, unused * seconds, low_use_s)
+    unknown = HANG_FIGURES if unused else ("idle_s", *HANG_FIGURES)
+    return Measured((Portion(counted.start, counted.end, None, time),), unknown)
 
 
 def _portions(

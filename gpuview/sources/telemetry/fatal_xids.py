@@ -10,7 +10,10 @@ WORKING_PCT = 10
 
 
 def mark_unrecovered(devices: Devices) -> None:
-    """Marks the GPUs that have had a fatal Xid, and have shown no sign of recovery this hour."""
+    """Marks the GPUs that have had a fatal Xid, and have shown no sign of recovery this hour.
+
+    An Xid from before this hour is marked as old, since the GPU may well have been reset by now.
+    """
     exporter = devices.exporter
     for device in devices.by_place.values():
         last_code = device.values.get(exporter.last_xid or "", 0)
@@ -22,13 +25,16 @@ def mark_unrecovered(devices: Devices) -> None:
             and not is_cleared
             and not _has_worked_after(device, fatal[-1].time + devices.step_s)
         ):
-            device.health = device.health._replace(fatal_xid=fatal[-1].code)
+            time, code = fatal[-1]
+            if time:
+                device.health = device.health._replace(fatal_xid=code)
+            else:
+                device.health = device.health._replace(old_fatal_xid=code)
 
 
 def in_doubt(devices: Devices) -> list[Device]:
     """Returns the marked GPUs whose Xid is over an hour old. They may have worked since."""
-    marked = (device for device in devices.by_place.values() if device.health.fatal_xid)
-    return [device for device in marked if not any(_is_fatal(xid.code) for xid in device.xids)]
+    return [device for device in devices.by_place.values() if device.health.old_fatal_xid]
 
 
 def _is_fatal(code: int) -> bool:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from operator import attrgetter
 from statistics import median
 from typing import Any
@@ -26,22 +26,20 @@ from gpuview.sources.telemetry.prometheus import (
     QUERIES_AT_ONCE,
     Prometheus,
     expected_shape,
-    exporter_facts,
 )
 from gpuview.sources.telemetry.promql import Queries
+from gpuview.sources.telemetry.scrapes import Intervals, Scrapes
 from gpuview.sources.telemetry.series import node_names
-from gpuview.sources.telemetry.spins import STEP_S, SpinSearch
-from gpuview.sources.telemetry.steps import SHORTEST_STEP_S
+from gpuview.sources.telemetry.spins import STEP_S, LowPowerSearch, SpinSearch
+from gpuview.sources.telemetry.steps import SHORTEST_STEP_S, rounded_up
 
 MOST_STEPS = 5000
 PROGRESS_EVERY_S = 2
-CHANGED_INTERVAL = 1.2  # the least ratio between two scrape intervals that differ
 SPIN_SEARCH_DAYS = 7  # before the window, for a hang that lasts into it
 MOST_SPINS = 200
 BEFORE_A_SPIN_S = 50 * MINUTE
 
 ByJob = dict[str, list[tuple[Sequence[str], GpuTime]]]
-Intervals = Mapping[str, Mapping[str, float]]  # between scrapes, by exporter and node
 
 
 def open_reader(context: SourceContext) -> Reader[HistoryQuery, MeasuredWindow]:
@@ -79,7 +77,7 @@ class _WindowReader:
         self._start = int(window.start)
         self._end = int(window.end)
         least_s = max(SHORTEST_STEP_S, settings.idle_after_s, window.seconds / MOST_STEPS)
-        self._step_s = _rounded_up(least_s, MINUTE)
+        self._step_s = rounded_up(least_s, MINUTE)
         self._exporters = prometheus.exporters(self._api, self._now)
 
     def stages(self) -> Iterator[MeasuredWindow]:
@@ -91,11 +89,12 @@ class _WindowReader:
             yield MeasuredWindow(progress=0)
         periods: list[Period] = []
         days = self._days()
-        known = self._intervals(self._start, self._intervals(self._now, {}))
+        scrapes = Scrapes(self._api, self._exporters, self._step_s, self._start, self._now)
+        low_power = [LowPowerSearch(queries) for queries in self._exporters if queries.has_power]
         for done, (start, end) in enumerate(days, 1):
-            at_end = self._intervals(end, known)
-            periods += self._periods(start, end, known, at_end)
-            known = at_end
+            periods += starmap(self._period, scrapes.steady_parts(start, end))
+            for each in low_power:
+                each.search(self._api, start, end)
             for search in searches:
                 search.search(self._api, start, end, self._now)
             yield MeasuredWindow(progress=done / (len(days) + 1))
@@ -110,7 +109,8 @@ class _WindowReader:
                 f"only the {MOST_SPINS} longest of {len(longest)} possible hangs were judged"
             )
         warning = next(iter(self._api.warnings), None)
-        yield MeasuredWindow(tuple(periods), warning, spins=tuple(spins))
+        unjudged = tuple(spin for each in low_power for spin in each.found)
+        yield MeasuredWindow(tuple(periods), warning, spins=tuple(spins), unjudged_spins=unjudged)
 
     def _days(self) -> list[tuple[int, int]]:
         """Returns the window's parts, cut at the step that is nearest to each local midnight."""
@@ -120,28 +120,6 @@ class _WindowReader:
         cuts = {round(each / self._step_s) * self._step_s for each in midnights}
         inner = sorted(cut for cut in cuts if self._start < cut < self._end)
         return list(pairwise([self._start, *inner, self._end])) if self._start < self._end else []
-
-    def _intervals(self, at: int, known: Intervals) -> Intervals:
-        """Returns each node's scrape interval at that time, or else the one that is known."""
-        return {
-            queries.exporter.name: {
-                **known.get(queries.exporter.name, {}),
-                **exporter_facts(self._api, queries, at).scrape_intervals_s,
-            }
-            for queries in self._exporters
-        }
-
-    def _periods(
-        self, start: int, end: int, at_start: Intervals, at_end: Intervals
-    ) -> Iterator[Period]:
-        """Yields the sums for that time, which is halved until no scrape interval changes in it."""
-        middle = _rounded_up((start + end) / 2, self._step_s)
-        if middle < end and _differ(at_start, at_end):
-            at_middle = self._intervals(middle, at_start)
-            yield from self._periods(start, middle, at_start, at_middle)
-            yield from self._periods(middle, end, at_middle, at_end)
-        else:
-            yield self._period(start, end, at_end)
 
     def _period(self, start: int, end: int, intervals: Intervals) -> Period:
         """Returns the GPU time of one period, by job and by node.
@@ -168,18 +146,6 @@ class _WindowReader:
         end = min(self._now, spin.end + 2 * STEP_S)
         query = RunReadingsQuery(spin.raw_id, spin.start - BEFORE_A_SPIN_S, end, nodes)
         return spin._replace(reports=tuple(self._prometheus.read_run(query).rows))
-
-
-def _differ(before: Intervals, after: Intervals) -> bool:
-    return any(
-        not 1 / CHANGED_INTERVAL < after[exporter].get(node, seconds) / seconds < CHANGED_INTERVAL
-        for exporter, by_node in before.items()
-        for node, seconds in by_node.items()
-    )
-
-
-def _rounded_up(seconds: float, unit: int) -> int:
-    return math.ceil(seconds / unit) * unit
 
 
 class _Sums:
@@ -239,7 +205,7 @@ class _Sums:
         A name that two series share may belong to two different nodes, and is left out.
         """
         step_s = self._step_s
-        times = range(_rounded_up(start, step_s) + step_s, end + 1, step_s)
+        times = range(rounded_up(start, step_s) + step_s, end + 1, step_s)
         if not times:
             return {}
         queries = self._queries.sums(step_s, step_s, 1, self._settings, by_job=False)

@@ -101,7 +101,8 @@ def _cards(listed: Sequence[tuple[DeviceId, Gpu]]) -> Iterator[Gpu]:
         )
         number = place.slice if isinstance(place.slice, int) else len(card.slices)
         part = gpu._replace(slice_index=number, power_w=None, temp_c=None, mem_active_pct=None)
-        card = card._replace(health=gpu.health) if gpu.health.is_faulty else card
+        if gpu.health.is_faulty or gpu.health.old_fatal_xid:
+            card = card._replace(health=gpu.health)
         cards[place.card] = card._replace(util_pct=None, slices=(*card.slices, part))
     return iter(cards.values())
 

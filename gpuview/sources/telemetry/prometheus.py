@@ -229,8 +229,8 @@ def _mark_fatal_xids(api: Api, queries: Queries, devices: Devices, now: int) -> 
     doubtful = in_doubt(devices)
     if hosts := hosts_of(queries.exporter, doubtful):
         for device, series in devices.each(api.instant(queries.xid_at_last_work(hosts), now)):
-            if device in doubtful and float(series["value"][1]) == device.health.fatal_xid:
-                device.health = device.health._replace(fatal_xid=None)
+            if device in doubtful and float(series["value"][1]) == device.health.old_fatal_xid:
+                device.health = device.health._replace(old_fatal_xid=None)
 
 
 def _present_series(api: Api, selector: str, now: float) -> frozenset[str]:

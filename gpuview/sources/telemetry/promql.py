@@ -1,11 +1,12 @@
 """The queries for one exporter. The server sums up each step of time."""
 
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import starmap
 from typing import NamedTuple
 
-from gpuview.model.power import FALLEN_POWER_SHARE, PINNED_PCT
+from gpuview.model.power import FALLEN_POWER_SHARE, LOW_POWER_SHARE, PINNED_PCT
 from gpuview.model.settings import Settings
 from gpuview.sources.telemetry.exporters import Exporter, all_names
 from gpuview.sources.telemetry.fatal_xids import WORKING_PCT
@@ -236,6 +237,31 @@ class Queries(NamedTuple):
             self._while_pinned(f"{self._peak_w(f'[{step_s}s]', each)} <= {most_w}", step_s, each)
             for each in _host_matchers(hosts)
         )
+
+    def models(self) -> str:
+        return f"count by ({self.exporter.model}) ({self._presence})"
+
+    def on_low_power(self, step_s: int, limits_w: Mapping[str, float]) -> str:
+        """Returns the query for the steps in which a GPU was fully busy, far below its power limit.
+
+        The limit is the exporter's, or else the one that is given for the GPU's model.
+        """
+
+        def far_below(limit: object, also: str = "") -> str:
+            is_low = f"{self._peak_w(f'[{step_s}s]', also)} <= {LOW_POWER_SHARE} * {limit}"
+            return self._while_pinned(is_low, step_s, also)
+
+        e = self.exporter
+        parts = [far_below(w, f"{e.model}={json.dumps(model)}") for model, w in limits_w.items()]
+        for metric in e.readings.get("power_limit_w", ()):
+            own = f"max {self._by_holder} ({self.series(*all_names(metric.name))}) * {metric.scale}"
+            parts = [far_below(own), *(f"({part}) unless ({own})" for part in parts)]
+        return " or ".join(parts)
+
+    def sample_counts(self, step_s: int) -> str:
+        """Returns the query for the most samples that one of a node's GPUs has in each step."""
+        counts = f"sum {self._by()} (count_over_time({self._presence}[{1000 * step_s - 1}ms]))"
+        return f"max by ({','.join(self.exporter.hosts)}) ({counts})"
 
     def owner_gauges(self, _step_s: float, hosts: Hosts | None = None) -> str:
         names = list(filter(None, (self.exporter.job_gauge, self.exporter.uid_gauge)))

@@ -1,5 +1,6 @@
 """Queries a window of time in steps, in a way that every server answers alike."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import pairwise
 from statistics import median_low
@@ -8,6 +9,10 @@ from gpuview.model.units import MINUTE
 from gpuview.sources.telemetry.http_api import Api, Series
 
 SHORTEST_STEP_S = 2 * MINUTE  # a shorter one may hold no scrape
+
+
+def rounded_up(seconds: float, unit: int) -> int:
+    return math.ceil(seconds / unit) * unit
 
 
 def whole_steps(api: Api, query: str, now: int, window_s: int, step_s: int) -> Iterator[Series]:

@@ -108,5 +108,6 @@ HISTORY = replace(
         "wasted_gpu_hours", "idle_gpu_hours", "measured_gpu_hours", "gpu_coverage_pct",
         "occupancy_pct", "down_pct", "capacity_gpu_hours", "down_gpu_hours", "wait_median_s",
         "wait_p90_s", "cost", "hung_gpu_hours", "low_use_gpu_hours", "wasted_pct", "gpu_util_pct",
+        "maybe_hung_gpu_hours",
     ),
 )  # fmt: skip

@@ -34,19 +34,23 @@ class Part(NamedTuple):
     advice: str  # where no finding does
 
 
-PARTS = (
+_LOW_USE = Part(
+    "low_use_s",
+    "in low use",
+    ("starved", "underused"),
+    "A larger batch, more data loader workers or fewer GPUs may help.",
+)
+# A run's mean does not tell these two apart.
+_IDLE_OR_LOW_USE = _LOW_USE._replace(
+    words="idle or in low use", kinds=(*_LOW_USE.kinds, "idle", "unused-gpus")
+)
+_HUNG_AND_IDLE = (
     Part("hung_s", "hung", ("hung",), "Please see its log, and cancel it if it is stuck."),
     Part(
         "idle_s",
         "idle",
         ("idle", "unused-gpus"),
         "Please check that it uses every GPU that it asks for, and end it when it is done.",
-    ),
-    Part(
-        "low_use_s",
-        "in low use",
-        ("starved", "underused", "idle", "unused-gpus"),
-        "A larger batch, more data loader workers or fewer GPUs may help.",
     ),
 )
 
@@ -97,7 +101,8 @@ def _lines(waster: Waster, window: Span) -> Iterator[str]:
 def _about_run(row: JobRow) -> Iterator[str]:
     """Yields the run's waste, and the verdict and advice on the largest part of it."""
     hours = measured_hours([row])
-    parts = sorted(PARTS, key=lambda part: -hours.get(part.figure, 0))
+    low_use = _LOW_USE if "idle_s" in hours else _IDLE_OR_LOW_USE
+    parts = sorted((*_HUNG_AND_IDLE, low_use), key=lambda part: -hours.get(part.figure, 0))
     amounts = (
         f"{format_amount(amount)} GPU-hours {part.words}"
         for part in parts

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 from gpuview.analysis.history import usage
-from gpuview.analysis.history.occupancy import DOWN, UNTOLD
+from gpuview.analysis.history.occupancy import DOWN, IN_DOUBT, UNTOLD
 from gpuview.model.job import FAILED_STATES, JobRow
 from gpuview.model.units import known_total, percent
 from gpuview.schedulers.slurm.dialect import SLURM
@@ -128,7 +128,9 @@ def _capacity(group: Runs) -> float | None:
     if not group.capacity:
         return None
     hours = group.capacity.total(_hours_by_state)
-    return sum(amount for state, amount in hours.items() if state != DOWN)
+    if round(hours.get(IN_DOUBT, 0), 3):
+        return None
+    return sum(amount for state, amount in hours.items() if state not in (DOWN, IN_DOUBT))
 
 
 def _down(group: Runs) -> float | None:
@@ -157,7 +159,7 @@ def _total(
     return Column[Runs](key, heading, help=meaning, value=value, priority=priority, **usual | more)
 
 
-_WASTED, _IDLE, _HUNG, _LOW_USE, _MEASURED = WASTE
+_WASTED, _IDLE, _HUNG, _MAYBE_HUNG, _LOW_USE, _MEASURED = WASTE
 
 TOTALS = (
     _total(
@@ -194,6 +196,7 @@ TOTALS = (
     ),
     _waste_total(_IDLE, priority=2),
     _waste_total(_HUNG, priority=2),
+    _waste_total(_MAYBE_HUNG, priority=4),
     _waste_total(_LOW_USE, priority=4),
     _total(
         "gpu_util_pct",

@@ -58,7 +58,7 @@ def _hours(figure: str, heading: str, meaning: str, priority: int | None) -> Col
         value=partial(usage.hours_measured, f"{figure}_s"),
         type=column_types.AMOUNT,
         priority=priority,
-        label=f"GPU-h {figure.replace('low_', 'in low ')}",
+        label=f"GPU-h {figure.replace('low_', 'in low ').replace('_', ' ')}",
     )
 
 
@@ -69,6 +69,9 @@ WASTE = (
     ),
     _hours("idle", "Idle", "GPU-hours in which a GPU was idle; only Prometheus tells them", 6),
     _hours("hung", "Hung", "GPU-hours of spinning in a hang; only Prometheus tells them", 6),
+    _hours(
+        "maybe_hung", "Hung?", "GPU-hours that may be a hang or light work; not in Wasted", None
+    ),
     _hours("low_use", "Low use", "GPU-hours under the low-use line, and not idle", None),
     _hours("measured", "Measured GPU-h", "GPU-hours whose utilisation is known", None),
 )
@@ -273,6 +276,7 @@ RUNS = Table(
         "submit_line",
         "hung_gpu_hours",
         "low_use_gpu_hours",
+        "maybe_hung_gpu_hours",
     ),
 )
 
