@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 NOTICE_OVER_GPU_HOURS = 24  # of waste, for a user to get a notice
+UNUSED_PCT = 1  # a mean under this means that a GPU did next to nothing
 
 
 class GpuTime(NamedTuple):
@@ -14,6 +15,7 @@ class GpuTime(NamedTuple):
     idle_s: float = 0
     low_use_s: float = 0
     hung_s: float = 0
+    maybe_hung_s: float = 0  # a hang or light work, which is no part of the waste
 
     @property
     def wasted_s(self) -> float:
