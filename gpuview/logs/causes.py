@@ -1,7 +1,7 @@
 """The ways in which programs fail, each with a pattern for its log lines. The first match wins."""
 
 import re
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from gpuview.logs.patterns import bounded
 from gpuview.model.log_scan import Cause
@@ -354,6 +354,7 @@ def _patterns(causes: tuple[Cause, ...]) -> list[tuple[re.Pattern[str], Cause]]:
     return [(bounded(cause.pattern), cause) for cause in causes]
 
 
+@lru_cache(maxsize=2048)  # a job's ranks, and an array's tasks, print the same errors
 def cause_of(text: str, among: tuple[Cause, ...] = CAUSES) -> Cause | None:
     """Returns the first of the causes whose pattern is found in the text."""
     return next((cause for pattern, cause in _patterns(among) if pattern.search(text)), None)
