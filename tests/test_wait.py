@@ -1,5 +1,7 @@
 """`gpuview wait` exits with 0 only if every task that it has seen is known to have ended well."""
 
+import math
+
 import pytest
 
 from gpuview.model.history import History
@@ -40,7 +42,7 @@ def waited(monkeypatch, capsys):
     """Plays a queue and an accounting for each poll. Returns the exit code, the polls left and
     what was printed."""
 
-    def play(*polls, subject="7"):
+    def play(*polls, subject="7", min_job_age_s=math.inf):
         now, (first, *rest) = (Scripted(None), Scripted(None)), polls
 
         def show(poll):
@@ -50,7 +52,8 @@ def waited(monkeypatch, capsys):
         monkeypatch.setattr(wait._Waiter, "_sleep", lambda *_: show(rest.pop(0)))
         monkeypatch.setattr(feed, "SHORTEST_GAP_S", 0)
         absent = dict.fromkeys(("sge", "sge_history", "slurm_run", "slurm_ending", "slurm_script"), Scripted(Absent("no")))  # fmt: skip
-        backend = demo(slurm=now[0], slurm_history=now[1], logs=LogScanner().read, **absent)
+        slurm = {"slurm": now[0], "slurm_history": now[1], "slurm_retention": Scripted(min_job_age_s)}  # fmt: skip
+        backend = demo(**slurm, logs=LogScanner().read, **absent)
         options = {"subjects": [subject]}
         scope = scope_of("wait", options, filter_of(options, "alice"), backend)
         status = wait.wait(scope, Output(), backend._replace(me="alice"))
@@ -96,6 +99,21 @@ def test_without_accounting_a_task_that_the_controller_forgot_is_remembered(wait
         (queue(task(2)), NO_ACCOUNTING),
     )
     assert (status, left) == (wanted, 0) and "2 tasks" in said
+
+
+@pytest.mark.parametrize(
+    ("subject", "min_job_age_s", "accounting", "wanted"),
+    [
+        ("7", 300, NO_ACCOUNTING, 3), ("7_[1-3]", 300, NO_ACCOUNTING, 3), ("7_[2-3]", 300, NO_ACCOUNTING, 0),
+        ("7", 9000, NO_ACCOUNTING, 0), ("7", 300, history(), 0),
+    ],
+)  # fmt: skip
+def test_an_array_whose_first_tasks_may_have_been_forgotten_gets_no_all_clear(
+    waited, subject, min_job_age_s, accounting, wanted
+):
+    poll = queue(task(2), task(3)), accounting
+    status, _, said = waited(poll, subject=subject, min_job_age_s=min_job_age_s)
+    assert (status, "been forgotten" in said) == (wanted, bool(wanted))
 
 
 @pytest.mark.parametrize(("ending", "wanted"), [("FAILED", 3), ("COMPLETED", 0)])

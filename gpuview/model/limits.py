@@ -1,15 +1,21 @@
-"""The limits of accounts and QoS, and how much of each is in use."""
+"""The limits of accounts, QoS and quotas, and how much of each is in use."""
 
-from collections.abc import Iterable, Mapping
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from gpuview.model.job import Queue
+from gpuview.model.partition import Partition
 from gpuview.model.snapshot import Listing
 from gpuview.model.units import GIB, HOUR, format_amount, format_size
 
 # The other resources are "cpu", "mem" in bytes, "node", "billing", "gpu" and "gpu:h100".
 RUNNING_JOBS = "job"
 SUBMITTED_JOBS = "submitted job"
+
+CLOSED = "closed to you"
 
 # What a limit is counted over. A job's own resources are also limited on each "node".
 Over = Literal["group", "user", "account", "job", "node"]
@@ -19,8 +25,8 @@ Measure = Literal["amount", "minimum", "budget seconds", "running seconds"]
 
 
 class Limit(NamedTuple):
-    scope: Literal["qos", "account", "user"]
-    name: str  # of the QoS, account or user
+    scope: Literal["qos", "account", "user", "quota"]
+    name: str  # of the QoS, account, user or quota
     over: Over
     measure: Measure
     resource: str
@@ -55,6 +61,8 @@ class Limit(NamedTuple):
 
     @property
     def in_words(self) -> str:
+        if self.scope == "quota":
+            return f"the {resource_in_words(self.resource)} quota of {self.name}"
         whose = "your" if "user" in (self.over, self.scope) else f"{self.name}'s"
         if self.measure == "budget seconds":
             return f"{whose} budget"
@@ -99,6 +107,8 @@ class Limits(Listing[Association]):
     qos: Mapping[str, Qos] = field(default_factory=dict)
     needs_association: bool = False
     weighs_priorities: bool = False  # if False, jobs start in order of submission
+    has_submit_plugin: bool = False  # the site's own code may refuse or change a job
+    has_topology: bool = False  # the network limits which nodes one job may combine
 
     def lineage(self, account: str) -> tuple[str, ...]:
         return self.accounts[account].lineage if account in self.accounts else (account,)
@@ -126,6 +136,39 @@ class Limits(Listing[Association]):
             overridden = {(each.over, each.measure, each.resource) for each in found}
             found += (x for x in layer if (x.over, x.measure, x.resource) not in overridden)
         return tuple(found)
+
+
+class QueueRules(NamedTuple):
+    """What applies to a job of mine in one queue on one host."""
+
+    obstacle: str | None = None
+    doubt: str | None = None  # a rule whose effect is unknown, in words
+    limits: tuple[Limit, ...] = ()
+    limit_s: float = math.inf
+    default_mem_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class RulesByHost(Mapping[str, Partition]):
+    """Stands for the partitions of a scheduler whose queues have rules for each host.
+
+    No rule holds for a whole queue, so the mapping is empty.
+    """
+
+    has_submit_plugin: bool = False
+
+    @abstractmethod
+    def on_hosts(self, queue: Queue) -> Mapping[tuple[str, str], QueueRules]:
+        """Returns the rules by queue and host, with what these jobs hold of each limit."""
+
+    def __getitem__(self, name: str) -> Partition:
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
 
 
 def _scaled(limits: Iterable[Limit], factor: float) -> tuple[Limit, ...]:

@@ -55,6 +55,7 @@ NODE_DETAILS: Role[None, Mapping[str, NodeDetails]] = Role("details of nodes")
 RESERVATIONS: Role[None, Listing[Reservation]] = Role("reservations")
 LIMITS: Role[None, Limits] = Role("limits")
 PRIVACY: Role[None, Listing[str]] = Role("privacy")  # what the site hides from me, in words
+RETENTION: Role[None, float] = Role("retention")  # for how many seconds an ended job stays queued
 INSTALLATION: Role[None, str] = Role("installation")  # its version; this asks no server
 WAIT_FACTS: Role[WaitQuery, WaitFacts] = Role("priority and limits")
 PLAN_REQUEST: Role[PlanQuery, PlanRequest] = Role("request to plan")

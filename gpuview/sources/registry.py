@@ -27,6 +27,7 @@ from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
 from gpuview.sources.sge import client as sge_client
 from gpuview.sources.sge import grid, my_jobs
 from gpuview.sources.sge import history as qacct
+from gpuview.sources.sge import rules as sge_rules
 from gpuview.sources.slurm import (
     history,
     indices,
@@ -122,6 +123,7 @@ def _grid_engine(settings: Settings) -> Sources:
     sources = (
         _source("sge", CELL, grid.open_reader, scheduler_poll, "sge"),
         _source("sge_mine", roles.MY_QUEUE, my_jobs.open_reader, my_jobs_poll, "sge"),
+        _source("sge_rules", roles.PARTITIONS, sge_rules.open_reader, ONCE, "sge"),
         _source("sge_installation", roles.INSTALLATION, sge_client.open_flavour, ONCE, "sge"),
         _source("sge_history", roles.HISTORY, qacct.open_history, HISTORY_LOAD, "qacct"),
         _source("sge_ending", roles.RUN_ENDING, qacct.open_ending, UNTIL_RECORDED, "qacct"),
@@ -190,6 +192,7 @@ def _slurm(settings: Settings, cluster: str | None) -> Sources:
         ),
         _source("slurm_limits", roles.LIMITS, limits.open_reader, every(60), "limits"),
         _source("slurm_privacy", roles.PRIVACY, site.open_privacy, ONCE, "slurm"),
+        _source("slurm_retention", roles.RETENTION, site.open_retention, ONCE, "slurm"),
         _source("slurm_wait", roles.WAIT_FACTS, waiting.open_reader, ONCE, "sprio"),
         _source("slurm_usage", roles.LIVE_USAGE, live_usage.open_reader, every(60), "sstat"),
         _source("slurm_stacks", roles.LOOK_BY_STEP, stacks.open_by_step, ONE_LOOK, "stacks"),

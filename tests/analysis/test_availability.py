@@ -1,18 +1,21 @@
 """What I could get of a node of four free GPUs, 16 CPUs and 64 GB, from Slurm's own words."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
+from gpuview.analysis.placement import doubts
 from gpuview.analysis.placement.capacity import request_options
 from gpuview.model.gpu import Health, NodeReading
 from gpuview.model.job import Queue
-from gpuview.model.node import NodeDetails
+from gpuview.model.node import GpuSlot, NodeDetails
 from gpuview.model.units import GIB, HOUR, MIB, MINUTE, parse_time_limit
-from gpuview.sources.slurm.limits import Definitions, parse_limits
+from gpuview.sources.slurm.limits import Definitions, parse_limits, with_plugins
 from gpuview.sources.slurm.partitions import parse_partitions
 from gpuview.sources.slurm.reservations import parse_reservations
-from gpuview.views.nodes.free import free_by_type
+from gpuview.text.cells import plain
+from gpuview.views.nodes.free import free_by_type, provisos
 from gpuview.views.view import Scope
 from tests.analysis.test_telemetry import remote, reported
 from tests.support.states import NOW, gpu, job, node, nodes_of, state_of
@@ -259,3 +262,36 @@ def test_how_the_weights_add_up_to_what_is_billed(flags, gpus):
     weights = "TRESBillingWeights=CPU=10,Node=10,GRES/gpu=10"
     state = site(weights, {"PriorityFlags": flags}, mine=limits(user="GrpTRES=billing=40(0)"))
     assert available(state)[0] == gpus
+
+
+def two_types(**given):
+    other = node(name="gpu02", hostname="gpu02", gpus=(GpuSlot("h100", False),) * 4, **SIZE)
+    return free_by_type(site(nodes=[node(**SIZE), other], mine=limits(**given)), Scope())
+
+
+@pytest.mark.parametrize(("most", "each", "at_once"), [(3, 3, 3), (6, 4, 6)])
+def test_types_that_share_a_limit_say_how_many_can_be_had_at_once(most, each, at_once):
+    totals = two_types(user=f"GrpTRES=gres/gpu={most}(0)")
+    assert [(row.available, row.shared.at_once) for row in totals] == [(each, at_once)] * 2
+    said = f"The available a100, h100 share your GPU limit: you can get {at_once} of them at once."
+    assert list(map(plain, provisos(totals))) == [said]
+
+
+@pytest.mark.parametrize("limit", ["GrpTRES=gres/gpu=8(0)", "GrpTRES=gres/gpu:a100=2(0)", "MaxTRESPN=gres/gpu=2"])  # fmt: skip
+def test_a_limit_that_lets_me_have_all_the_offers_is_not_mentioned(limit):
+    assert not list(provisos(two_types(user=limit)))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"mine": with_plugins(limits(), {"JobSubmitPlugins": "lua"})}, (doubts.PLUGIN,)),
+        ({"mine": with_plugins(limits(), {"CliFilterPlugins": "cli_filter/lua"})}, (doubts.PLUGIN,)),
+        ({"mine": with_plugins(limits(), {"JobSubmitPlugins": "logging", "CliFilterPlugins": "(null)"})}, ()),
+        ({"mine": replace(limits(), hidden="hidden")}, (doubts.HIDDEN_LIMITS,)),
+        ({"partition": "MaxCPUsPerNode=8", "slurm_node_details": {"gpu01": NodeDetails(system_cpus=2)}}, (doubts.SPECIALISED_CORES,)),
+        ({"partition": "MaxCPUsPerNode=8"}, ()),
+    ],
+)  # fmt: skip
+def test_what_may_overrule_the_count_is_named(given, expected):
+    assert offered(site(**given)).doubts == expected

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from gpuview.analysis.placement import doubts
 from gpuview.model.job import Queue
 from gpuview.model.job_size import JobSize
 from gpuview.model.node import GpuSlot
@@ -13,9 +14,11 @@ from gpuview.model.units import GIB, HOUR, MINUTE
 from gpuview.schedulers.slurm.option_words import words_of
 from gpuview.schedulers.slurm.options import read_request
 from gpuview.schedulers.slurm.sbatch import options_in_words
+from gpuview.sources.slurm.limits import with_plugins
 from gpuview.sources.slurm.plan_requests import open_reader
+from gpuview.text.cells import plain
 from gpuview.views.jobs.remedy import query_for, remedy
-from gpuview.views.plan.columns import options_of
+from gpuview.views.plan.columns import options_of, start_in_words
 from tests.analysis.test_availability import SIZE, limits, site
 from tests.support.states import NOW, job, node
 
@@ -226,3 +229,28 @@ def test_no_change_takes_what_the_job_is_known_to_need():
 
     assert [changes("--mem 1G -t 600", time_s=need) for need in (HOUR, 4 * HOUR)] == [["time"], []]
     assert [changes("--mem 40G -t 60", mem_bytes=n * GIB) for n in (20, 36)] == [["memory"], []]
+
+
+@pytest.mark.parametrize(("typed", "starts"), [("-G 1", "now"), ("--gres gpu:5", "never")])
+def test_with_a_job_submit_plugin_no_answer_is_a_promise(typed, starts):
+    found = way(typed, mine=with_plugins(limits(), {"JobSubmitPlugins": "lua"}))
+    assert (plain(start_in_words(found)), found.doubts) == (f"{starts}?", (doubts.PLUGIN,))
+    assert plain(start_in_words(way(typed))) == starts
+
+
+@pytest.mark.parametrize(
+    ("plugin", "count", "expected"),
+    [("tree", 2, (doubts.TOPOLOGY,)), ("tree", 1, ()), ("none", 2, ())],
+)
+def test_a_topology_puts_only_jobs_of_several_nodes_in_doubt(plugin, count, expected):
+    two = [node(**SIZE), node(name="gpu02", hostname="gpu02", **SIZE)]
+    mine = with_plugins(limits(), {"TopologyPlugin": f"topology/{plugin}"})
+    assert way(f"--gres gpu:1 -N {count}", nodes=two, mine=mine).doubts == expected
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [(3, (doubts.PREEMPTION,)), (1, ())])
+def test_a_job_that_could_preempt_may_start_sooner(gpus, expected):
+    mine = limits(defined={"normal": {"Preempt": "low"}})
+    holder = HOLDER._replace(qos="low")
+    found = way(f"--gres gpu:{gpus} --mem 1G", jobs=[holder], nodes=[HALF_TAKEN], mine=mine)
+    assert found.doubts == expected

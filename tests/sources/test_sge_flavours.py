@@ -90,3 +90,30 @@ def test_a_job_is_shown_on_the_gpu_that_it_was_granted():
     job = listed('<master_hard_request name="gpu">1</master_hard_request>', details)
     made = state_of(sge=Grid((job,), hosts=(Host("h", "ok", gpus_total=4),)))
     assert [gpu.job_ids for gpu in made.nodes.gpus] == [(), (), (), ("7",)]
+
+
+@pytest.mark.parametrize(
+    ("totals", "is_partial"),
+    [("", False), ("   86400  0.2", False), ("alice  9000000  0.2", True), ("what?", True)],
+)
+def test_a_history_says_so_if_a_run_too_old_to_be_read_could_reach_into_it(
+    commands, totals, is_partial
+):
+    commands.replay_sge()
+    commands.add("qstat", "echo UGE 8.6.6")
+    summary = f"printf 'OWNER WALLCLOCK UTIME\\n=====\\n{totals}\\n'"
+    commands.add("qacct", f"case \"$1\" in -j) echo '{record()}';; *) {summary};; esac")
+    query = HistoryQuery(start=1e9, end=1e9 + 60)
+    history = read_history(GridEngine(Settings()), query)
+    assert len(history.rows) == 1
+    assert ("runs that began before 2001-06-1" in (history.warning or "")) == is_partial
+    assert not read_history(GridEngine(Settings()), query._replace(jobs=("5",))).warning
+
+
+def test_a_finished_task_of_a_running_parallel_job_is_no_run(commands):
+    commands.replay_sge()
+    began = next(job.start for job in GridEngine(Settings()).read().rows if job.id == "10")
+    runs = (record(10, at, at + 5, granted_pe="mpi") for at in (began - 60, began + 1))
+    commands.add("qacct", f"echo '{''.join(runs)}'")
+    history = read_history(GridEngine(Settings()), HistoryQuery(jobs=("10",)))
+    assert [run.start for run in history.rows] == [int(began - 60)]

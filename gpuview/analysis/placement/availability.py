@@ -10,9 +10,13 @@ from gpuview.analysis.placement.fit import fit
 from gpuview.analysis.placement.free_resources import FreeResources, vacancies
 from gpuview.analysis.placement.node_forecast import NodeForecast
 from gpuview.analysis.placement.site_rules import RulesByCluster, SiteRules
-from gpuview.analysis.placement.submit_options import SubmitOption, routes
+from gpuview.analysis.placement.submit_options import SubmitOption, queue_option, routes
 from gpuview.analysis.schedule import Schedule, SchedulerAnswers
 from gpuview.model.job import Job
+from gpuview.model.limits import QueueRules
+
+# A node's partition, with its rules on that node if it has any of its own there.
+Entrance = tuple[str, QueueRules | None]
 
 
 def join_offers(
@@ -38,25 +42,25 @@ class _ClusterOffers:
         self._site_rules = site_rules
         self._forecast = NodeForecast(schedule, answers, site_rules, me)
         jobs = answers.queue.rows if answers.queue else ()
+        self._on_hosts = site_rules.on_hosts(answers.queue)
         self._options_for = cache(partial(_options_for, site_rules, jobs))
         self._fits = cache(partial(_all_fits, self._options_for))
 
     def added_to(self, use: NodeUse) -> NodeUse:
         node = use.node
-        partitions = node.partitions or ("",)
+        partitions = tuple(
+            (name, self._on_hosts.get((name, node.name))) for name in node.partitions or ("",)
+        )
         options = [
             option
-            for name in partitions
-            for option in self._options_for(name)
+            for entrance in partitions
+            for option in self._options_for(entrance)
             if not option.obstacle
         ]
-        may_preempt = node.in_service and any(
-            job.partition in option.partition.preempts or job.qos in option.preempts
-            for option in options
-            if option.preempts or option.partition.preempts
-            for job in use.jobs
-        )
-        use = use._replace(knows_offers=self._site_rules.are_known, may_preempt=may_preempt)
+        may_preempt = node.in_service and any(option.may_preempt(use.jobs) for option in options)
+        is_in_doubt = any(rules and rules.doubt for _, rules in partitions)
+        is_known = self._site_rules.are_known and not is_in_doubt
+        use = use._replace(knows_offers=is_known, may_preempt=may_preempt)
         free = Counter(node.gpus[gpu.slot or 0] for gpu in use.gpus if gpu.state == "free")
         if not free:
             return use
@@ -72,11 +76,16 @@ class _ClusterOffers:
         return use._replace(offers=tuple(offers))
 
 
-def _options_for(site_rules: SiteRules, jobs: Sequence[Job], name: str) -> list[SubmitOption]:
+def _options_for(
+    site_rules: SiteRules, jobs: Sequence[Job], entrance: Entrance
+) -> list[SubmitOption]:
     """Returns my submit options for a partition.
 
     Without backfill, all are blocked while another job waits there for resources.
     """
+    name, rules = entrance
+    if rules:
+        return [queue_option(name, rules)]
     partition = site_rules.partition(name)
     found = routes(partition, site_rules.limits, reserved_qos=site_rules.reserved_qos)
     if not partition.backfills and any(_blocks_queue(job, name) for job in jobs):
@@ -87,13 +96,13 @@ def _options_for(site_rules: SiteRules, jobs: Sequence[Job], name: str) -> list[
 
 
 def _all_fits(
-    options_for: Callable[[str], list[SubmitOption]],
+    options_for: Callable[[Entrance], list[SubmitOption]],
     largest: JobRequest,
     remaining: Sequence[FreeResources],
-    partitions: Sequence[str],
+    partitions: Sequence[Entrance],
 ) -> list[Fit]:
     """Returns a fit for each GPU count and submit option: most GPUs first, then longest lasting."""
-    options = [option for name in partitions for option in options_for(name)]
+    options = [option for entrance in partitions for option in options_for(entrance)]
     options.sort(key=lambda option: (option.obstacle is not None, -option.limit_s))
     fits = (
         fit(largest._replace(gpus=count), free_resources, option)

@@ -1,6 +1,6 @@
 """Counts the available, used and wanted GPUs of each type, and says how to ask for one."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,6 +11,14 @@ from gpuview.model.limits import Limit
 from gpuview.model.node import Node
 from gpuview.model.partition import Submission
 from gpuview.schedulers.dialects import DIALECTS
+
+
+class SharedLimit(NamedTuple):
+    """The limits that the available GPUs of several types have in common."""
+
+    types: tuple[str, ...]
+    at_once: int  # of all these types together
+    causes: tuple[str, ...]
 
 
 class TypeTotals(NamedTuple):
@@ -35,6 +43,9 @@ class TypeTotals(NamedTuple):
     available_with: Mapping[str, int]  # by the account, QoS or reservation options that they need
     blocked_by: Mapping[str, int]
     may_preempt: bool
+    # Set where limits keep me from having the available GPUs of all the cluster's types at once.
+    shared: SharedLimit | None = None
+    doubts: tuple[str, ...] = ()  # why I may get fewer, or why the available ones are unknown
 
     @property
     def available(self) -> int | None:
@@ -58,7 +69,37 @@ def type_totals(
             groups.setdefault(
                 ((use.node.cluster or "") if by_cluster else "", gpu_type), []
             ).append(use)
-    return [_totals(key[1], groups[key], waiting, time_s) for key in sorted(groups)]
+    totals = {key: _totals(key[1], groups[key], waiting, time_s) for key in sorted(groups)}
+    for cluster in {cluster for cluster, _ in groups}:
+        keys = [key for key in totals if key[0] == cluster and totals[key].available]
+        if shared := _shared_limit({key[1]: groups[key] for key in keys}, time_s):
+            for key in ((cluster, gpu_type) for gpu_type in shared.types):
+                totals[key] = totals[key]._replace(shared=shared)
+    return list(totals.values())
+
+
+def _shared_limit(by_type: Mapping[str, Sequence[NodeUse]], time_s: float) -> SharedLimit | None:
+    """Returns the limits that the types' available GPUs would exceed together, if there are any."""
+    offers = {name: _offers_of(name, uses) for name, uses in by_type.items()}
+    if len(offers) < 2:
+        return None
+    alone = {name: [each for _, each in _taken_at_once(offers[name], time_s)] for name in offers}
+    charged = {name: _charges(taken) for name, taken in alone.items()}
+    in_all = _charges(each for taken in alone.values() for each in taken)
+    exceeded = [limit for limit, amount in in_all.items() if limit.used + amount > limit.limit]
+    types = tuple(name for name in offers if any(map(charged[name].get, exceeded)))
+    together = _taken_at_once([pair for name in types for pair in offers[name]], time_s)
+    counts = [sum(each.available for each in alone[name]) for name in types]
+    at_once = max([sum(each.available for _, each in together), *counts])
+    causes = tuple(dict.fromkeys(limit.in_words for limit in exceeded))
+    return SharedLimit(types, at_once, causes) if at_once < sum(counts) else None
+
+
+def _charges(offers: Iterable[Offer]) -> dict[Limit, float]:
+    charged: dict[Limit, float] = defaultdict(float)
+    for limit, amount in (pair for each in offers if each.best for pair in each.best.charges):
+        charged[limit] += amount
+    return charged
 
 
 def _totals(gpu_type: str, uses: Sequence[NodeUse], waiting: Waiting, time_s: float) -> TypeTotals:
@@ -69,7 +110,7 @@ def _totals(gpu_type: str, uses: Sequence[NodeUse], waiting: Waiting, time_s: fl
     blocked_by = Counter[str]()
     lasting = []
     available_with = Counter[str]()
-    for node, each in _offers_together(gpu_type, uses, time_s):
+    for node, each in _taken_at_once(_offers_of(gpu_type, uses), time_s):
         free_on[node.name] += each.free
         available_on[node.name] += each.available
         if each.best and node.scheduler and not each.best.submission.is_plain:
@@ -103,14 +144,17 @@ def _totals(gpu_type: str, uses: Sequence[NodeUse], waiting: Waiting, time_s: fl
     )
 
 
-def _offers_together(
-    gpu_type: str, uses: Sequence[NodeUse], time_s: float
+def _offers_of(gpu_type: str, uses: Sequence[NodeUse]) -> list[tuple[Node, Offer]]:
+    return [(use.node, each) for use in uses for each in use.offers if each.type == gpu_type]
+
+
+def _taken_at_once(
+    offers: Sequence[tuple[Node, Offer]], time_s: float
 ) -> Iterator[tuple[Node, Offer]]:
-    """Yields each node's offer of this type, as if I took all the offers at once.
+    """Yields each node's offer, as if I took all the offers at once.
 
     My limits apply to all nodes together, so the best offers use them up first.
     """
-    offers = [(use.node, each) for use in uses for each in use.offers if each.type == gpu_type]
     charged: dict[Limit, float] = {}
     for node, each in sorted(offers, key=lambda pair: _rank(pair[1])):
         if time_s or charged:

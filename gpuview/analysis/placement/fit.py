@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 
 from gpuview.analysis.gpus.offers import Fit, JobRequest
 from gpuview.analysis.placement.free_resources import FreeResources
-from gpuview.analysis.placement.submit_options import CLOSED, SubmitOption
+from gpuview.analysis.placement.submit_options import SubmitOption
 from gpuview.model.job import Job
-from gpuview.model.limits import RUNNING_JOBS, SUBMITTED_JOBS, Limit, resource_in_words
+from gpuview.model.limits import CLOSED, RUNNING_JOBS, SUBMITTED_JOBS, Limit, resource_in_words
 from gpuview.model.partition import Partition
 from gpuview.model.units import MINUTE
 
 Amounts = Mapping[str, float]  # keyed by the resource names that limits use
+
+NO_MEMORY = "no memory left"
 
 
 def fit(request: JobRequest, free_resources: FreeResources, option: SubmitOption) -> Fit:
@@ -131,7 +133,7 @@ def _obstacles(
     by_default = 0 if request.whole.mem_per == "gpu" else partition.defaults.mem_per_gpu_bytes or 0
     needed = max(amounts["mem"], by_default * request.gpus)
     if free_resources.mem_bytes is not None and needed > free_resources.mem_bytes:
-        yield "no memory left"
+        yield NO_MEMORY
     if amounts["mem"] > (partition.max_mem_per_node_bytes or math.inf):
         yield "the partition's memory limit"
 

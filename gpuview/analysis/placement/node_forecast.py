@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpuview.analysis.placement.free_resources import Claims, FreeResources, vacancies
 from gpuview.analysis.placement.site_rules import SiteRules
+from gpuview.analysis.placement.submit_options import SubmitOption
 from gpuview.analysis.schedule import Schedule, SchedulerAnswers
 from gpuview.model.job import UNKNOWN_TYPE, Job, JobKey
 from gpuview.model.node import Node, NodeDetails
@@ -85,6 +86,9 @@ class NodeForecast:
             for node, reservations in self._reservations.items()
             if any(each.is_mine and each.name in wanted for each in reservations)
         }
+
+    def may_preempt(self, option: SubmitOption, nodes: Sequence[Node]) -> bool:
+        return option.may_preempt(job for node in nodes for job in self._jobs_on(node))
 
     def _jobs_on(self, node: Node) -> Sequence[Job]:
         return self._queue.by_node.get(node.name, ()) if self._queue else ()

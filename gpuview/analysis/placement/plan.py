@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuview.analysis.placement.changes import Change, changes
+from gpuview.analysis.placement.doubts import PLUGIN, PREEMPTION, TOPOLOGY, doubts
+from gpuview.analysis.placement.fit import NO_MEMORY
 from gpuview.analysis.placement.node_forecast import NodeForecast
 from gpuview.analysis.placement.plan_option import PlanOption, Start
 from gpuview.analysis.placement.site_rules import RulesByCluster
-from gpuview.analysis.placement.submit_options import CLOSED, routes
+from gpuview.analysis.placement.submit_options import SubmitOption, routes
 from gpuview.analysis.schedule import Schedule
 from gpuview.model.job import UNKNOWN_TYPE
+from gpuview.model.limits import CLOSED
 from gpuview.model.node import Node
 from gpuview.model.partition import Submission
 from gpuview.model.plan import PlanRequest, Resources
@@ -24,7 +27,7 @@ MOST_NODES = 64  # the most that a job is given if it names no node count
 _ON_AN_EMPTY_NODE = {
     "reserved": "no node has so many GPUs",
     "no CPU left": "no node has so many CPUs",
-    "no memory left": "no node has so much memory",
+    NO_MEMORY: "no node has so much memory",
 }
 
 
@@ -39,6 +42,7 @@ class PlanRow(NamedTuple):
     can_start: bool = True
     changes: Sequence[Change] = ()
     is_in_my_cluster: bool = True
+    doubts: tuple[str, ...] = ()  # why it may turn out otherwise
 
     @property
     def rank(self) -> tuple[bool, bool, float, float]:
@@ -146,11 +150,28 @@ def _row(
         site_rules.reserved_qos,
     ):
         row = _judged(PlanOption(forecast, request, nodes, submit_option), request, forecast)
+        row = row._replace(doubts=tuple(_doubts(row, submit_option, nodes, forecast)))
         best = row if best is None or row.rank < best.rank else best
         if best.starts_now:
             break
     assert best  # a partition has at least one submit option
     return _in_doubt(best) if request.not_understood else best
+
+
+def _doubts(
+    row: PlanRow, option: SubmitOption, nodes: Sequence[Node], forecast: NodeForecast
+) -> Iterator[str]:
+    """Yields what the site has, and a plan leaves out, that may overrule this row."""
+    site_rules = forecast.site_rules
+    if not row.can_start and not row.changes:  # only a plugin could make such a job possible
+        yield from [PLUGIN] if site_rules.has_submit_plugin else ()
+        return
+    yield from doubts(site_rules, nodes)
+    sizes = row.request.resources, *(change.resources for change in row.changes)
+    if site_rules.limits.has_topology and any((each.nodes or 1) > 1 for each in sizes):
+        yield TOPOLOGY
+    if row.can_start and not row.starts_now and forecast.may_preempt(option, nodes):
+        yield PREEMPTION
 
 
 def _in_doubt(row: PlanRow) -> PlanRow:

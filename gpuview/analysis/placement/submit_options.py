@@ -1,15 +1,15 @@
 """Lists the ways in which I may submit a job to a partition: each account with each of its QoS."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from gpuview.model.limits import Association, Limit, Limits, Qos
-from gpuview.model.partition import Partition, Submission
+from gpuview.model.job import Job
+from gpuview.model.limits import CLOSED, Association, Limit, Limits, Qos, QueueRules
+from gpuview.model.partition import Defaults, Partition, Submission
 from gpuview.model.text import plural
 
 NOTHING_NAMED = Submission()
-CLOSED = "closed to you"
 
 
 class SubmitOption(NamedTuple):
@@ -30,6 +30,13 @@ class SubmitOption(NamedTuple):
     def longest_s(self) -> float:
         """Returns the longest time limit that a job may have."""
         return min([self.limit_s, *(x.limit for x in self.limits if x.setting == "MaxWallPJ")])
+
+    def may_preempt(self, jobs: Iterable[Job]) -> bool:
+        """Returns whether a job that is submitted in this way could preempt one of these."""
+        partitions = self.partition.preempts
+        return bool(self.preempts or partitions) and any(
+            job.partition in partitions or job.qos in self.preempts for job in jobs
+        )
 
 
 def routes(
@@ -65,6 +72,12 @@ def routes(
         qos = option.qos if option.qos in reserved_qos else ""
         distinct.setdefault(option._replace(submission=submission, qos=qos), option)
     return list(distinct.values()) or [plain._replace(obstacle=CLOSED)]
+
+
+def queue_option(queue: str, rules: QueueRules) -> SubmitOption:
+    """Returns the one way to submit to a queue whose rules are set for each host."""
+    partition = Partition(queue, defaults=Defaults(mem_per_cpu_bytes=rules.default_mem_bytes))
+    return SubmitOption(partition, Submission(queue), rules.obstacle, rules.limit_s, rules.limits)
 
 
 def _node_obstacle(partition: Partition, qos: Qos, nodes: int) -> str | None:

@@ -53,7 +53,7 @@ class GridEngine:
         return flavour()
 
     @cached_property
-    def _may_use_qconf(self) -> bool:
+    def may_use_qconf(self) -> bool:
         """Returns whether qconf works on this host, and reads the consumables if it does.
 
         Some versions refuse qconf on a host that may only submit, as login nodes often are.
@@ -68,14 +68,14 @@ class GridEngine:
 
     @property
     def consumables(self) -> site.Consumables:
-        if not self._may_use_qconf and self._consumables is None:
+        if not self.may_use_qconf and self._consumables is None:
             self.read()
         assert self._consumables
         return self._consumables
 
     def read(self, _query: None = None) -> Grid:
         first_time = not self._hosts
-        with_remaining = [] if self._may_use_qconf else ["-F"]
+        with_remaining = [] if self.may_use_qconf else ["-F"]
         hosts, masters, remaining = parse_hosts(
             SGE_COMMANDS.output("qhost", "-xml", *with_remaining, "-q", "-j")
         )
@@ -86,7 +86,7 @@ class GridEngine:
         self._queue_due_queries(hosts)
         if has_details := first_time or not self._queued:
             self._run(self._read_details)
-        if not self._may_use_qconf:
+        if not self.may_use_qconf:
             names = (name for left in remaining.values() for name in left)
             self._consumables = site.inferred_consumables(
                 names, self._kinds, *self._configured_resources
@@ -98,7 +98,7 @@ class GridEngine:
         jobs = parse_jobs(
             listed, self.consumables, masters, self._details, time.time(), self._capacities
         )
-        if not self._may_use_qconf:
+        if not self.may_use_qconf:
             self._capacities = implied_capacities(remaining, jobs.rows, self.consumables)
         hosts = self._with_capacities(hosts)
         warning = jobs.warning or next(iter(self._errors.values()), None)
@@ -117,7 +117,7 @@ class GridEngine:
             due.append(self._read_consumables)
         if is_stale or {host.name for host in hosts} - {host.name for host in self._hosts}:
             due.append(self._read_capacities)
-        due = due if self._may_use_qconf else []
+        due = due if self.may_use_qconf else []
         if not reserved(hosts):
             self._reservations = ()
         elif is_stale or reserved(hosts) != reserved(self._hosts):

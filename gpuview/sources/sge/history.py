@@ -1,5 +1,6 @@
 """Reads Grid Engine's finished jobs from qacct."""
 
+import math
 import re
 import time
 from collections import defaultdict
@@ -20,6 +21,7 @@ from gpuview.sources.context import SourceContext
 from gpuview.sources.schedulers import SGE_COMMANDS
 from gpuview.sources.sge import values
 from gpuview.sources.sge.grid import GridEngine
+from gpuview.sources.sge.my_jobs import jobs_of
 from gpuview.sources.sge.site import Consumables, Resource, gpu_fields
 
 TIMEOUT_S = 120
@@ -29,6 +31,9 @@ LONGEST_RUN_S = 90 * DAY
 SIGNALLED = 128
 
 _TOTALS = re.compile(r"^(?:Total System Usage|OWNER +WALLCLOCK)", re.MULTILINE)
+# The first figure under the heading. With no runs, nothing follows the line.
+_TOTAL_TIME = re.compile(r"WALLCLOCK.*\n=+\n(?:\s*\Z|\S* +(\d{1,18})\b)")
+_PARALLEL = re.compile(r"^granted_pe +(?!NONE)\S", re.MULTILINE)
 _NOTHING_RECORDED = re.compile(r"no jobs running since startup|job (id|name) \S+ not found")
 
 
@@ -66,7 +71,22 @@ def read_history(cell: GridEngine, query: HistoryQuery) -> History:
     wanted = tuple(run for run in listing.rows if _is_wanted(run, query, window))
     if not selects_by_end:
         wanted = tuple(run for run in wanted if (run.end or run.submit or 0) >= window.start)
+        warning = warning or _unread_runs(query, window)
+    elif wanted and _PARALLEL.search(text):
+        try:
+            wanted = _without_unfinished(wanted, query)
+        except SourceError as error:
+            warning = warning or f"tasks of a running parallel job may be listed as runs: {error}"
     return History(wanted, listing.warning or warning, window=window)
+
+
+def _without_unfinished(runs: Sequence[Job], query: HistoryQuery) -> tuple[Job, ...]:
+    """Leaves out the finished tasks of parallel jobs that still run.
+
+    Son of Grid Engine does not mark a task's record, so only the queue tells it from a run's.
+    """
+    began = {job.id: job.start for job in jobs_of(query.users or ["*"]).rows if job.nodes}
+    return tuple(run for run in runs if (run.start or 0) < (began.get(run.id) or math.inf))
 
 
 def read_ending(cell: GridEngine, wanted: RunQuery) -> Job:
@@ -89,13 +109,43 @@ def _selection(query: HistoryQuery, window: Span, selects_by_end: bool) -> list[
     options = ["-j"]
     if len(query.jobs) == 1:
         options.append(str(JobId.parse(query.jobs[0]).number))
-    if len(query.users) == 1:
-        options += "-o", query.users[0]
-    if window.start:
-        start = window.start if selects_by_end else max(DAY, window.start - LONGEST_RUN_S)
-        options += ["-E"] if selects_by_end else []
-        options += "-b", datetime.fromtimestamp(start).strftime("%Y%m%d%H%M.%S")
+    options += _owner(query)
+    if selects_by_end and window.start:
+        options += "-E", "-b", _stamp(window.start)
+    elif not selects_by_end and (start := _earliest_start(query, window)):
+        options += "-b", _stamp(start)
     return options
+
+
+def _owner(query: HistoryQuery) -> list[str]:
+    return ["-o", *query.users] if len(query.users) == 1 else []
+
+
+def _stamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment).strftime("%Y%m%d%H%M.%S")
+
+
+def _earliest_start(query: HistoryQuery, window: Span) -> float | None:
+    """Returns from when runs are read where qacct selects by their start, or None for all."""
+    start = window.start - LONGEST_RUN_S
+    return start if start > DAY and len(query.jobs) != 1 else None
+
+
+def _unread_runs(query: HistoryQuery, window: Span) -> str | None:
+    """Returns a warning if a run that began too early to be read may reach into the window.
+
+    The records of all earlier runs could fill gigabytes, so only their total time is asked for.
+    """
+    if not (start := _earliest_start(query, window)):
+        return None
+    result = SGE_COMMANDS.run("qacct", *_owner(query), "-e", _stamp(start), timeout_s=TIMEOUT_S)
+    if _NOTHING_RECORDED.search(result.stderr):
+        return None
+    total = _TOTAL_TIME.search(result.stdout)
+    if total and float(total[1] or 0) < LONGEST_RUN_S:
+        return None
+    day = f"{datetime.fromtimestamp(start):%Y-%m-%d}"
+    return f"runs that began before {day} were not read, and may reach into this window"
 
 
 def _is_wanted(run: Job, query: HistoryQuery, window: Span) -> bool:

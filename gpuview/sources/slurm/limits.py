@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from threading import Lock
 from typing import Literal, NamedTuple
 
@@ -62,6 +63,9 @@ _FIGURE = re.compile(r"(N|\d{1,18}(?:\.\d+)?[KMGTP]?)(?:\((\d{1,18}(?:\.\d+)?)\)
 _ENTRY = re.compile(r"(\S+?)=\{(.*?)\}")
 _FAIR_SHARE = re.compile(r"Level/Factor=\S*/([01]\.\d+)")
 DATABASE_EVERY_S = HOUR
+# These only write logs, or choose a partition for a job that names none.
+_HARMLESS_PLUGINS = {"", "(null)", "none", "logging", "syslog", "all_partitions", "partition"}
+_NO_TOPOLOGY = {"", "(null)", "none", "default", "flat"}
 
 
 class Definitions(NamedTuple):
@@ -85,6 +89,10 @@ class LimitReader:
         self._lock = Lock()
 
     def read(self, _query: None = None) -> Limits:
+        self._latest = with_plugins(self._read_limits(), self._site.controller.settings)
+        return self._latest
+
+    def _read_limits(self) -> Limits:
         site = self._site
         enforced = site.controller.words("AccountingStorageEnforce")
         if site.controller.get("AccountingStorageType") in ("accounting_storage/none", "(null)"):
@@ -105,7 +113,6 @@ class LimitReader:
         )
         if self._other_user and _are_hidden(limits, definitions, site):
             raise SourceError(f"PrivateData hides {user}'s limits from you", "Ask as an operator.")
-        self._latest = limits
         return limits
 
     def latest(self) -> Limits:
@@ -117,6 +124,19 @@ class LimitReader:
                 self._defined_until = time.monotonic() + DATABASE_EVERY_S
                 self._definitions = _ask_the_database(self._site, user) or self._definitions
             return self._definitions
+
+
+def with_plugins(limits: Limits, config: Fields) -> Limits:
+    """Returns the limits, marked with the plugins that have a say in whether a job starts."""
+
+    def plugins(*keys: str) -> set[str]:
+        return {name.rpartition("/")[2] for key in keys for name in config.get(key, "").split(",")}
+
+    return replace(
+        limits,
+        has_submit_plugin=bool(plugins("JobSubmitPlugins", "CliFilterPlugins") - _HARMLESS_PLUGINS),
+        has_topology=bool(plugins("TopologyPlugin") - _NO_TOPOLOGY),
+    )
 
 
 def _are_hidden(limits: Limits, definitions: Definitions, site: Site) -> bool:

@@ -1,6 +1,7 @@
 """One Slurm cluster: how its commands are run, and the settings that change what they mean."""
 
 import contextlib
+import math
 import os
 import re
 import time
@@ -146,6 +147,18 @@ class Site:
             return True
         levels = sacctmgr_rows("user", f"name={self.me}", "format=adminlevel") or ()
         return any(level in ("Operator", "Administrator") for (level,) in levels)
+
+
+def open_retention(context: SourceContext) -> Reader[None, float]:
+    return lambda _: read_retention(site_of(context))
+
+
+def read_retention(site: Site) -> float:
+    """Returns for how long the controller lists a job after its end. MinJobAge=0 is for ever."""
+    seconds = values.integer((site.controller.get("MinJobAge") or "").partition(" ")[0])
+    if seconds is None:
+        raise SourceError("scontrol: the controller did not tell its MinJobAge")
+    return seconds or math.inf
 
 
 def open_privacy(context: SourceContext) -> Reader[None, Listing[str]]:

@@ -1,6 +1,8 @@
 """`gpuview why`: the pages of the jobs and files that are named, or of my jobs that need a look."""
 
+import math
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
@@ -45,6 +47,7 @@ from gpuview.views.needs import Needs
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
 MOST_IN_FULL = 8  # jobs that get commands of their own
+_TELLING = "user", "partition", "name", "state"  # a filter on these chooses among jobs with one id
 
 
 def _matching(job_id: str, rows: Sequence[JobRow]) -> Sequence[JobRow]:
@@ -79,34 +82,82 @@ def _candidates(state: ClusterState, scope: Scope) -> list[JobRow]:
     )
 
 
-def named_jobs(job_id: str, candidates: Sequence[JobRow], me: str) -> list[JobRow]:
-    """Returns the rows with that id. Of two schedulers' jobs, mine wins, and then one that runs."""
+def _chosen(rows: Sequence[JobRow], wanted: Filter) -> Sequence[JobRow]:
+    return wanted.only(*_TELLING).apply(WHY.columns, rows)
 
-    def rank(row: JobRow) -> tuple[bool, bool, int]:
-        return row.job.user != me, row.job.has_ended, list(DIALECTS).index(row.job.scheduler)
+
+def named_jobs(job_id: str, candidates: Sequence[JobRow], me: str, wanted: Filter) -> list[JobRow]:
+    """Returns the rows with that id, of one scheduler.
+
+    Of two schedulers' jobs, the filter's choice wins, then mine, then the one that ends last.
+    """
+
+    def rank(row: JobRow) -> tuple[bool, bool, float, int]:
+        job = row.job
+        end = (job.has_ended and job.end) or math.inf
+        return job.user != me, job.has_ended, -end, list(DIALECTS).index(job.scheduler)
 
     rows = _matching(job_id, candidates)
-    best = min(rows, key=rank).job.scheduler if rows else None
+    best = min(_chosen(rows, wanted) or rows, key=rank).job.scheduler if rows else None
     return sorted(
         (row for row in rows if row.job.scheduler == best), key=lambda row: id_order(row.job.id)
     )
 
 
-def jobs_in_question(state: ClusterState, scope: Scope) -> list[JobRow]:
+def namesakes(state: ClusterState, scope: Scope) -> str | None:
+    """Says which of the ids also name another scheduler's job, and how to choose that one."""
+    candidates = _candidates(state, scope) if scope.job_ids else []
+    remarks = []
+    for job_id in scope.job_ids:
+        shown = named_jobs(job_id, candidates, state.me, scope.filter)
+        rows = _chosen(_matching(job_id, candidates), scope.filter)
+        if other := next((x for x in rows if x.job.scheduler != shown[0].job.scheduler), None):
+            job = other.job
+            this, that = (DIALECTS[row.job.scheduler].title for row in (shown[0], other))
+            about = f"{job.user}'s {job.name}, {job.state.lower().replace('_', ' ')}"
+            remark = f"this is {this}'s job {job_id}, but {that} has one too ({about})"
+            remarks.append(remark + _how_to_choose(other, shown))
+    return "; ".join(remarks) or None
+
+
+def _how_to_choose(other: JobRow, shown: Sequence[JobRow]) -> str:
+    for name in _TELLING:
+        wanted = Filter().with_term(name, *WHY.values(other, name))
+        if _chosen([other], wanted) and not _chosen(shown, wanted):
+            return f"; for that one, add --filter {shlex.quote(str(wanted))}"
+    return ""
+
+
+def jobs_in_question(
+    state: ClusterState, scope: Scope, scheduler: str | None = None
+) -> list[JobRow]:
     candidates = _candidates(state, scope)
+    if scheduler:
+        candidates = [row for row in candidates if row.job.scheduler == scheduler]
     if not scope.job_ids:
         return candidates
-    named = (row for each in scope.job_ids for row in named_jobs(each, candidates, state.me))
+    named = (
+        row
+        for each in scope.job_ids
+        for row in named_jobs(each, candidates, state.me, scope.filter)
+    )
     return list({row.job.key: row for row in named}.values())
 
 
 def lookup_requests(state: ClusterState, scope: Scope) -> list[Request]:
-    """Returns the requests that find the jobs: in turn, until all named ones are found as mine."""
+    """Returns the requests that find the jobs, in turn.
+
+    They stop once all the named jobs are found as mine, in the queue of the first scheduler that
+    this site has.
+    """
     queues = [roles.QUEUE.request(scope.queue, scheduler=name) for name in DIALECTS]
     everything = [*queues, roles.HISTORY.request(scope.history)]
     if not scope.job_ids or scope.history in state.runs:
         return everything
-    mine = (row.job for row in _candidates(state, scope) if row.job.user == state.me)
+    present = state.snapshots.of(roles.QUEUE).items()
+    first = next((source.scheduler for source, x in present if x.status != "absent"), None)
+    found = (row.job for row in _chosen(_candidates(state, scope), scope.filter))
+    mine = (job for job in found if job.user == state.me and job.scheduler == first)
     are_found = {job.id for job in mine if job.state != COMPLETING}.issuperset(scope.job_ids)
     answers = (state.snapshots.answering([queue]).values() for queue in queues)
     answered = sum(1 for _ in takewhile(_have_answered, answers))
@@ -278,7 +329,7 @@ WHY_VIEW = View(
     table=WHY,
     rows=_rows,
     needs=_needs,
-    printed=Printed(table=_pages, below=_the_others, missing=missing),
+    printed=Printed(table=_pages, below=_the_others, remark=namesakes, missing=missing),
 )
 
 

@@ -1,12 +1,18 @@
 """The report of the GPUs that I could get, by type."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gpuview.analysis.placement.capacity import TypeTotals, type_totals
+from gpuview.analysis.placement.doubts import with_doubts
+from gpuview.analysis.placement.fit import NO_MEMORY
+from gpuview.analysis.placement.site_rules import rules_by_cluster
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.queue_query import QueueQuery
+from gpuview.schedulers.grid_engine.roles import CELL
 from gpuview.tables import column_types
+from gpuview.tables.column import Column
 from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.views.needs import QUEUES, Needs
@@ -15,15 +21,67 @@ from gpuview.views.nodes.columns import NODES
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
+LESS_MEMORY = "A job that asks for less than the default memory may still fit."
+
+_PROVISOS = (
+    Column[TypeTotals](
+        "available_together",
+        "Together",
+        help="Where types share a limit, how many GPUs of all of them you could get at once",
+        value=lambda totals: totals.shared and totals.shared.at_once,
+        type=column_types.COUNT,
+    ),
+    Column[TypeTotals](
+        "doubts",
+        "Doubts",
+        help="Why you may get fewer than are available, or why their number is unknown",
+        value=lambda totals: totals.doubts,
+        type=column_types.TEXTS,
+    ),
+)
+
 
 def free_by_type(state: ClusterState, scope: Scope) -> list[TypeTotals]:
     """Returns the totals for each GPU type, over the nodes that the filter keeps."""
     wanted = FREE_VIEW.split_filter(scope.filter)[1]
     nodes = select(NODES, CLUSTER_VIEW.rows(state, scope), wanted, Sort(), None).rows
-    return type_totals(nodes, state.waiting, state.settings.has_several_clusters, scope.job_time_s)
+    by_cluster = state.settings.has_several_clusters
+    totals = type_totals(nodes, state.waiting, by_cluster, scope.job_time_s)
+    return with_doubts(totals, nodes, state.schedule, rules_by_cluster(state.snapshots), by_cluster)
+
+
+def provisos(rows: Sequence[TypeTotals]) -> Iterator[Cell]:
+    """Yields a sentence for each reason why I may not get what the rows call available."""
+    for shared in dict.fromkeys(each.shared for each in rows if each.shared):
+        yield cell(
+            f"The available {', '.join(shared.types)} share {' and '.join(shared.causes)}: "
+            f"you can get {shared.at_once} of them at once.",
+            "warn",
+        )
+    for doubt in dict.fromkeys(doubt for each in rows for doubt in each.doubts):
+        is_counted = any(each.available for each in rows if doubt in each.doubts)
+        lead = "You may get fewer" if is_counted else "What you could get is unknown"
+        yield cell(f"{lead}: {doubt}.", "warn")
+
+
+def _my_advance_reservations(state: ClusterState) -> Iterator[Cell]:
+    """Yields a note for each Grid Engine reservation of mine whose GPUs count as reserved."""
+    grid = state.snapshots.first(CELL).data
+    mine = (
+        each.id
+        for use in (grid.uses if grid else ())
+        for each in use.host.reservations
+        if use.gpus_reserved and each.share.gpus and each.owner == state.for_user
+    )
+    for number in dict.fromkeys(mine):
+        yield cell("Your reservation's GPUs count as reserved. Ask for them with ") + cell(
+            f"-ar {number}", "accent"
+        )
 
 
 def _notes(rows: Sequence[TypeTotals], state: ClusterState) -> Iterator[Cell]:
+    yield from provisos(rows)
+    yield from _my_advance_reservations(state)
     for each in rows:
         for options, count in each.available_with.items():
             yield cell(f"{count} of the available {each.type} only with ") + cell(options, "accent")
@@ -37,6 +95,8 @@ def _notes(rows: Sequence[TypeTotals], state: ClusterState) -> Iterator[Cell]:
             yield cell(f"{each.blocked} free {each.type}{where} out of reach: ") + cell(
                 causes, "warn"
             )
+    if any(NO_MEMORY in each.blocked_by for each in rows):
+        yield cell(LESS_MEMORY, "dim")
     if any(each.may_preempt for each in rows):
         yield cell(PREEMPTION, "dim")
     if wanted := state.waiting.untyped_gpus_wanted:
@@ -63,7 +123,11 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
 
 FREE_VIEW: View[TypeTotals] = View(
     name="free",
-    table=FREE,
+    table=replace(
+        FREE,
+        columns=(*FREE.columns, *_PROVISOS),
+        csv_last=(*FREE.csv_last, *(column.key for column in _PROVISOS)),
+    ),
     rows=free_by_type,
     needs=_needs,
     adds_up=CLUSTER_VIEW,

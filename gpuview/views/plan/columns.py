@@ -24,11 +24,12 @@ def options_of(row: PlanRow, change: Change | None = None) -> str:
 
 
 def start_in_words(row: PlanRow, _width: int = 0) -> Cell:
+    mark = cell("?", "warn") if row.doubts else ()
     if row.starts_now:
-        return cell("now", "good bold")
+        return cell("now", "good bold") + mark
     if row.start:
-        return cell("~", "dim") + cell(format_time(row.start.time))
-    return cell("unknown" if row.can_start else "never", "dim")
+        return cell("~", "dim") + cell(format_time(row.start.time)) + mark
+    return cell("unknown", "dim") if row.can_start else cell("never", "dim") + mark
 
 
 def _gpu_type(row: PlanRow) -> str | None:
@@ -114,7 +115,14 @@ PLAN = Table(
             value=lambda row: options_of(row, row.changes[0]) if row.changes else None,
             type=column_types.TEXT,
         ),
+        Column[PlanRow](
+            "doubts",
+            "Doubts",
+            help="What the site has, and a plan leaves out, that may overrule the row",
+            value=lambda row: row.doubts,
+            type=column_types.TEXTS,
+        ),
     ),
     key=lambda row: (row.cluster, row.partition, row.request.resources.gpu_type),
-    csv_last=("cluster",),
+    csv_last=("cluster", "doubts"),
 )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.placement.changes import gpus_in_words, memory_in_words
+from gpuview.analysis.placement.doubts import PLUGIN
 from gpuview.analysis.placement.plan import PlanRow
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
@@ -27,6 +28,7 @@ from gpuview.views.view import Page, Printed, RenderContext, Scope, View
 ESTIMATES = (
     "~ is an estimate, for which every job runs to its time limit and no new one comes first."
 )
+TEST_ONLY = "sbatch --test-only with these options shows whether the plugin refuses it."
 FITS_AS_IT_IS = "There is room for it now, as it is."
 WAITS_IN_THE_BEST_PLACE = "It waits already where it would start soonest."
 
@@ -38,8 +40,7 @@ def _job_scope(scope: Scope) -> Scope | None:
 
 def _job_row(state: ClusterState, scope: Scope) -> JobRow | None:
     about = _job_scope(scope)
-    found = jobs_in_question(state, about) if about else []
-    rows = [row for row in found if row.job.scheduler == SLURM.name]
+    rows = jobs_in_question(state, about, SLURM.name) if about else []
     return next((row for row in rows if row.job.state == "PENDING"), next(iter(rows), None))
 
 
@@ -102,10 +103,10 @@ def _heading(context: RenderContext) -> list[Cell]:
     return [_request_in_words(context), *warnings]
 
 
-def _above(_rows: Sequence[PlanRow], context: RenderContext) -> list[Cell]:
+def _above(rows: Sequence[PlanRow], context: RenderContext) -> list[Cell]:
     key = cell("c", "accent") + cell(" plans another job", "dim")
     request, *notes = _heading(context)
-    return [spread(request, key, context.width), *notes]
+    return [spread(request, key, context.width), *notes, *_doubt_lines(rows, context.width)]
 
 
 def _to_paste(label: str, options: str, width: int, tone: str = "") -> list[Cell]:
@@ -123,13 +124,25 @@ def _is_as_submitted(row: PlanRow, context: RenderContext) -> bool:
     return is_its_own and row.partition in (job.partition or "").split(",")
 
 
+def _doubt_lines(rows: Sequence[PlanRow], width: int) -> list[Cell]:
+    doubts = dict.fromkeys(doubt for row in rows for doubt in row.doubts)
+    notes = [cell(f"? {capitalised(doubt)}.", "warn") for doubt in doubts]
+    notes += [cell(TEST_ONLY, "dim")] if PLUGIN in doubts else []
+    return [line for note in notes for line in wrap(note, width)]
+
+
 def _page_lines(row: PlanRow, context: RenderContext) -> list[Cell]:
+    return _answer_lines(row, context) + _doubt_lines([row], context.width)
+
+
+def _answer_lines(row: PlanRow, context: RenderContext) -> list[Cell]:
     width = context.width
     is_as_submitted = _is_as_submitted(row, context)
     if row.starts_now and is_as_submitted:
         return wrap(cell(FITS_AS_IT_IS, "good"), width)
     if row.starts_now:
-        return _to_paste("It starts now with", options_of(row), width, "good")
+        label = "There is room for it now with" if row.doubts else "It starts now with"
+        return _to_paste(label, options_of(row), width, "good")
     lines = wrap(cell(f"{'Not now' if row.can_start else 'Never'}: {row.reason}.", "bold"), width)
     for change in row.changes:
         lines += _to_paste(f"{capitalised(change.text)}:", options_of(row, change), width, "good")
@@ -161,7 +174,8 @@ def _printed_advice(rows: Sequence[PlanRow], context: RenderContext) -> list[Cel
         note = f"A plan does not understand {' '.join(unknown)}, so it cannot say when this starts."
         lines += wrap(cell(note, "warn"), width)
     elif soonest.can_start:
-        label = "To start now:" if soonest.starts_now else "To start soonest:"
+        is_sure = soonest.starts_now and not soonest.doubts
+        label = "To start now:" if is_sure else "To start soonest:"
         lines += _to_paste(label, options_of(soonest), width)
     changed = [row for row in rows if row.changes and not soonest.starts_now]
     if best := max(changed, key=lambda row: row.changes[0].kept, default=None):
@@ -169,7 +183,7 @@ def _printed_advice(rows: Sequence[PlanRow], context: RenderContext) -> list[Cel
         lines += _to_paste(label, _best_options(best), width, "good")
     if any(row.start and not row.starts_now for row in rows):
         lines += wrap(cell(ESTIMATES, "dim"), width)
-    return lines
+    return lines + _doubt_lines(rows, width)
 
 
 def _missing(state: ClusterState, scope: Scope) -> Iterator[str]:
