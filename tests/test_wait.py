@@ -5,7 +5,7 @@ import math
 import pytest
 
 from gpuview.model.history import History
-from gpuview.model.job import Queue, Span
+from gpuview.model.job import JobScript, Queue, Span
 from gpuview.model.snapshot import Absent
 from gpuview.monitor import feed
 from gpuview.options import filter_of, scope_of
@@ -42,7 +42,7 @@ def waited(monkeypatch, capsys):
     """Plays a queue and an accounting for each poll. Returns the exit code, the polls left and
     what was printed."""
 
-    def play(*polls, subject="7", min_job_age_s=math.inf):
+    def play(*polls, subject="7", min_job_age_s=math.inf, script=None):
         now, (first, *rest) = (Scripted(None), Scripted(None)), polls
 
         def show(poll):
@@ -51,8 +51,9 @@ def waited(monkeypatch, capsys):
         show(first)
         monkeypatch.setattr(wait._Waiter, "_sleep", lambda *_: show(rest.pop(0)))
         monkeypatch.setattr(feed, "SHORTEST_GAP_S", 0)
-        absent = dict.fromkeys(("sge", "sge_history", "slurm_run", "slurm_ending", "slurm_script"), Scripted(Absent("no")))  # fmt: skip
+        absent = dict.fromkeys(("sge", "sge_history", "slurm_run", "slurm_ending"), Scripted(Absent("no")))  # fmt: skip
         slurm = {"slurm": now[0], "slurm_history": now[1], "slurm_retention": Scripted(min_job_age_s)}  # fmt: skip
+        slurm["slurm_script"] = Scripted(script or Absent("no"))
         backend = demo(**slurm, logs=LogScanner().read, **absent)
         options = {"subjects": [subject]}
         scope = scope_of("wait", options, filter_of(options, "alice"), backend)
@@ -114,6 +115,16 @@ def test_an_array_whose_first_tasks_may_have_been_forgotten_gets_no_all_clear(
     poll = queue(task(2), task(3)), accounting
     status, _, said = waited(poll, subject=subject, min_job_age_s=min_job_age_s)
     assert (status, "been forgotten" in said) == (wanted, bool(wanted))
+
+
+@pytest.mark.parametrize(
+    ("subject", "submitted", "unseen"),
+    [("7", "1-2%1", None), ("7", "1-4", "3-4"), ("7_[2-3]", "1-4", "3"), ("7_[1-9]", "1,2", None)],
+)
+def test_a_task_that_was_cancelled_before_the_wait_counts_too(waited, subject, submitted, unseen):
+    script = JobScript(submit_line="sbatch", line_options=(("array", submitted),))
+    status, _, said = waited((queue(), history(task(1), task(2))), subject=subject, script=script)
+    assert (status, f"7_[{unseen}] left the queue" in said) == (3 if unseen else 0, bool(unseen))
 
 
 @pytest.mark.parametrize(("ending", "wanted"), [("FAILED", 3), ("COMPLETED", 0)])

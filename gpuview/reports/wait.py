@@ -17,7 +17,8 @@ from gpuview.reports.printing import ANSWER_IS_NO, OK, print_report
 from gpuview.reports.reading import Reading, read_once
 from gpuview.schedulers.dialects import DIALECTS
 from gpuview.views.jobs.requests import requests_for_many
-from gpuview.views.jobs.wait import WAIT_VIEW, incomplete_arrays, is_over
+from gpuview.views.jobs.unseen_tasks import unseen_task_requests, unseen_tasks
+from gpuview.views.jobs.wait import WAIT_VIEW, is_over
 from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question, missing, namesakes
 from gpuview.views.needs import Needs
 from gpuview.views.view import Scope
@@ -26,11 +27,10 @@ MOST_COMMANDS = 2  # at each poll of a cluster
 ACCOUNTING_LAG_S = 5 * MINUTE  # at most, after a job has left the queue
 
 
-def _lookup_needs(state: ClusterState, scope: Scope) -> Needs:
-    """Returns what finds the jobs, and what tells whether an array may have had more tasks."""
+def _first_needs(state: ClusterState, scope: Scope) -> Needs:
+    """Returns what finds the jobs, and what tells whether an array has had more tasks."""
     needs = LOOKUP_VIEW.needs(state, scope)
-    tasks = (row.job for row in jobs_in_question(state, scope) if row.job.array)
-    return needs._replace(unlisted=[*needs.unlisted, *set(map(roles.RETENTION.about, tasks))])
+    return needs._replace(unlisted=[*needs.unlisted, *unseen_task_requests(state, scope)])
 
 
 class _Waiter:
@@ -39,7 +39,7 @@ class _Waiter:
         self._told: set[str] = set()
         self._followed = FollowedJobs(scope.job_ids)
         self._has_accounting = True
-        self.incomplete_arrays: list[str] | None = None  # as they were first found
+        self.unseen_tasks: list[str] | None = None  # in words; None until the jobs are found
 
     def _tell(self, remark: str) -> None:
         if remark not in self._told:
@@ -57,14 +57,15 @@ class _Waiter:
     def find_jobs(self) -> list[JobRow] | None:
         """Reads the queue and accounting. Returns None if a job that was named is not there."""
         while True:
-            state = read_once(replace(LOOKUP_VIEW, needs=_lookup_needs), self._scope, self._backend)
+            needs = _first_needs if self.unseen_tasks is None else LOOKUP_VIEW.needs
+            state = read_once(replace(LOOKUP_VIEW, needs=needs), self._scope, self._backend)
             queues = state.snapshots.of(roles.QUEUE).values()
             errors = [each.error for each in queues if each.status == "failed"]
             rows = jobs_in_question(state, self._scope)
             is_whole = bool(rows) and not any(missing(state, self._scope))
             if is_whole or not errors:
                 self._followed.note(row.job for row in rows)
-                if self.incomplete_arrays is None:
+                if self.unseen_tasks is None:
                     self._note_what_is_in_doubt(state, rows)
                 self._has_accounting = any(
                     state.snapshots.first(roles.HISTORY, self._scope.history, job).status
@@ -76,12 +77,9 @@ class _Waiter:
             self._sleep()
 
     def _note_what_is_in_doubt(self, state: ClusterState, rows: Sequence[JobRow]) -> None:
-        self.incomplete_arrays = incomplete_arrays(state, self._scope)
-        for job_id in self.incomplete_arrays:
-            self._tell(
-                f"with no accounting, tasks of {job_id} may have ended and been forgotten, so it "
-                "cannot be known to have gone well; to judge only some, name them, as in '7_[3-9]'"
-            )
+        self.unseen_tasks = list(unseen_tasks(state, self._scope))
+        for remark in self.unseen_tasks:
+            self._tell(remark)
         if not all(row.job.has_ended for row in rows) and (both := namesakes(state, self._scope)):
             self._tell(both)
 
@@ -167,4 +165,4 @@ def wait(scope: Scope, output: Output, backend: Backend) -> int:
             waiter.look_up_the_vanished()
         waiter.wait_for_accounting()
     status = print_report([WAIT_VIEW], waiter.scope, output, backend)
-    return ANSWER_IS_NO if status == OK and waiter.incomplete_arrays else status
+    return ANSWER_IS_NO if status == OK and waiter.unseen_tasks else status

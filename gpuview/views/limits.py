@@ -9,6 +9,7 @@ from gpuview.model import roles
 from gpuview.model.finding import Severity
 from gpuview.model.limits import RUNNING_JOBS, Limit
 from gpuview.model.units import MINUTE, percent
+from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
@@ -214,7 +215,7 @@ LIMITS_VIEW = View(
     table=LIMITS,
     rows=_rows,
     needs=lambda *_: Needs(
-        required=[roles.LIMITS.request()], optional=[roles.PARTITIONS.request()]
+        required=[roles.LIMITS.request()], optional=[roles.PARTITIONS.request(scheduler=SLURM.name)]
     ),
     config_name="limits",
     printed=Printed(

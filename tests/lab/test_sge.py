@@ -144,3 +144,47 @@ def test_rows_stay_through_an_outage_of_qmaster(outage, cause):
             terminal.sees("stale", cause, "5+1/8")
         terminal.send("r")
         terminal.sees("5+1/8", without="stale", timeout=120)
+
+
+@contextmanager
+def quota_set(folder, *limits):
+    lines = "{", "name test", "enabled TRUE", *(f"limit {each}" for each in limits), "}\n"
+    (folder / "quotas").write_text("\n".join(lines))
+    run("root", "qconf", "-Arqs", folder / "quotas")
+    try:
+        yield
+    finally:
+        run("root", "qconf", "-drqs", "test")
+
+
+def gets_a_gpu(user):
+    """Returns whether `free` offers the user the cell's one free GPU, and whether qsub agrees."""
+    verified = run(user, "qsub", "-w", "p", "-b", "y", "-l", "gpu=1", "true", check=False)
+    offered = by("type", rows("free", user=user))["unknown"]["available"]
+    assert offered == (verified.returncode == 0), verified.stderr
+    return bool(offered)
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        (["users {*} to gpu=2"], {"gvann": False, "gvbob": True}),
+        (["users @arusers to gpu=0", "users gvann to gpu=9", "to gpu=2"], {"gvcy": False, "gvbob": True}),
+        (["users gvann,gvbob hosts !@cpu to slots=5"], {"gvbob": False, "gvcy": True}),
+        (["users {gvbob,gvcy} queues gpu.q to h_vmem=8G"], {"gvbob": False, "gvcy": True}),
+    ],
+)  # fmt: skip
+def test_free_follows_quotas_as_qsub_does(public, limits, expected):
+    with quota_set(public, *limits):
+        assert {user: gets_a_gpu(user) for user in expected} == expected
+
+
+@pytest.mark.parametrize(("kind", "name"), [("queue", "gpu.q"), ("exechost", SGE_GPU_HOST)])
+def test_free_follows_access_lists_as_qsub_does(kind, name):
+    run("root", "qconf", "-au", "@gvbob", "test")
+    run("root", "qconf", "-rattr", kind, "xuser_lists", "test", name)
+    try:
+        assert (gets_a_gpu("gvbob"), gets_a_gpu("gvann")) == (False, True)
+    finally:
+        run("root", "qconf", "-rattr", kind, "xuser_lists", "NONE", name)
+        run("root", "qconf", "-dul", "test")

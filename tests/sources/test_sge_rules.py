@@ -3,11 +3,14 @@
 In the captured cell, gvann holds 2 GPUs and 4 slots of the GPU host, and gvbob 1 of each.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from hypothesis import HealthCheck, given, settings
 
 from gpuview.model.settings import Settings
+from gpuview.model.snapshot import SourceError
 from gpuview.model.units import HOUR
 from gpuview.sources.sge import rules
 from gpuview.sources.sge.grid import GridEngine
@@ -15,6 +18,7 @@ from gpuview.views.nodes.free import free_by_type
 from gpuview.views.view import Scope
 from tests.support.captures import SGE
 from tests.support.states import state_of
+from tests.test_fuzz import damaged
 
 HOST = "sge-gpu-a100-rack12-unit01.lab.test"
 MEMBERS = f"""@gpus
@@ -50,7 +54,7 @@ def offered(commands):
             "-se": (SGE / "qconf-se.txt").read_text(),
         }
         for option, text in answers.items():
-            (commands.folder / f"said{option}").write_text(text)
+            (commands.folder / f"said{option}").write_text(text, errors="replace")
         commands.replay_sge()
         commands.add("qconf", f'cat {commands.folder}/said"$1"')
         grid = GridEngine(Settings())
@@ -90,7 +94,7 @@ def test_quotas(offered, limits, expected):
 
 
 @pytest.mark.parametrize(
-    ("given", "expected"),
+    ("said", "expected"),
     [
         ({"quotas": quota_set("to gpu=0", enabled="FALSE")}, (1,)),
         ({"queue": "user_lists team"}, (1,)),
@@ -105,8 +109,18 @@ def test_quotas(offered, limits, expected):
         ({"config": "jsv_url /site/jsv"}, (1, "the site's job submit plugin may refuse or change the job")),
     ],
 )  # fmt: skip
-def test_access(offered, given, expected):
-    assert offered(**given) == expected
+def test_access(offered, said, expected):
+    assert offered(**said) == expected
+
+
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    damaged(quota_set("name a users {@team,!x} hosts {@gpus} to gpu=2,slots=$num_proc*2")),
+    damaged("user_lists team\nh_rt 1:00:00\ncomplex_values gpu=4"),
+)
+def test_damaged_rules_never_offer_more_than_is_free(offered, quotas, queue):
+    with suppress(SourceError):
+        assert offered(quotas, queue)[0] in (0, 1, None)
 
 
 def test_where_qconf_is_refused_nothing_is_called_available(commands):

@@ -31,6 +31,7 @@ from gpuview.model.process import ProcessQuery
 from gpuview.model.recording import LiveUsageQuery, SeriesQuery, can_read_recordings
 from gpuview.model.snapshot import Snapshot
 from gpuview.model.source import Request
+from gpuview.schedulers.dialects import DIALECTS
 from gpuview.views.jobs.examine import best_record, examined, wait_query
 from gpuview.views.jobs.follow import run_query
 from gpuview.views.needs import LOCAL_GPUS, READINGS, gpu_processes, my_recordings
@@ -165,7 +166,8 @@ def _advice_requests(row: JobRow, state: ClusterState) -> Iterator[Request]:
     if may_read_log(job, state) or any(map(depends_on_script, row.findings)):
         yield script_request(job, state)
     sizes = (each.next_size for each in row.findings if each.next_size)
-    if any((size.time_s or 0) > (job.limit_s or math.inf) for size in sizes):
+    needs_longer = any((size.time_s or 0) > (job.limit_s or math.inf) for size in sizes)
+    if needs_longer and DIALECTS[job.scheduler].can_plan:
         yield from (
             role.about(job)._replace(once=True) for role in (roles.PARTITIONS, roles.LIMITS)
         )

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.judge import findings_of
-from gpuview.model import roles
 from gpuview.model.finding import worst_trouble
-from gpuview.model.job import JobId, JobRow
+from gpuview.model.job import JobRow
 from gpuview.views.jobs.why import WHY_VIEW, jobs_in_question, namesakes
 from gpuview.views.view import Scope
 
@@ -35,28 +34,6 @@ def _went_well(rows: Sequence[JobRow], scope: Scope) -> bool:
     if scope.until == "start":
         return _have_started(rows)
     return all(row.job.state == "COMPLETED" and not is_in_trouble(row) for row in rows)
-
-
-def incomplete_arrays(state: ClusterState, scope: Scope) -> list[str]:
-    """Returns the named arrays of which a task may have ended, and been forgotten, before now.
-
-    That can be where there is no accounting, once an array is older than the time for which the
-    queue keeps an ended job.
-    """
-    found = []
-    jobs = [row.job for row in jobs_in_question(state, scope)]
-    for job_id in scope.job_ids if scope.until != "start" else ():
-        named = JobId.parse(job_id)
-        if not (tasks := [job for job in jobs if job.array == str(named.number)]):
-            continue
-        history = state.snapshots.first(roles.HISTORY, scope.history, tasks[0])
-        kept_s = state.snapshots.first(roles.RETENTION, about=tasks[0]).data or 0
-        is_young = state.now - min(job.submit or 0 for job in tasks) < kept_s
-        seen = {number for job in tasks for number in job.task_numbers}
-        are_all_seen = named.tasks and all(map(seen.issuperset, named.tasks))
-        if history.status == "absent" and not is_young and not are_all_seen:
-            found.append(job_id)
-    return found
 
 
 def _remarks(state: ClusterState, scope: Scope) -> str | None:
