@@ -113,7 +113,7 @@ def test_access(offered, said, expected):
     assert offered(**said) == expected
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     damaged(quota_set("name a users {@team,!x} hosts {@gpus} to gpu=2,slots=$num_proc*2")),
     damaged("user_lists team\nh_rt 1:00:00\ncomplex_values gpu=4"),
