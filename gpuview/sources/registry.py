@@ -12,6 +12,7 @@ from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, Queue
 from gpuview.model.log_scan import RunLogs, ScanQuery
 from gpuview.model.measured_window import MeasuredWindow
+from gpuview.model.partition import Partitions
 from gpuview.model.process import HostReading, ProcessQuery
 from gpuview.model.readings import NodeReport, WatchQuery
 from gpuview.model.settings import Settings
@@ -122,6 +123,7 @@ def _grid_engine(settings: Settings) -> Sources:
     sources = (
         _source("sge", CELL, _open_cell, scheduler_poll, "sge"),
         _source("sge_mine", roles.MY_QUEUE, _open_my_sge_jobs, my_jobs_poll, "sge"),
+        _source("sge_rules", roles.PARTITIONS, _open_sge_rules, ONCE, "sge"),
         _source("sge_installation", roles.INSTALLATION, _open_sge_flavour, ONCE, "sge"),
         _source("sge_history", roles.HISTORY, _open_qacct, HISTORY_LOAD, "qacct"),
         _source("sge_ending", roles.RUN_ENDING, _open_qacct_ending, UNTIL_RECORDED, "qacct"),
@@ -190,6 +192,7 @@ def _slurm(settings: Settings, cluster: str | None) -> Sources:
         ),
         _source("slurm_limits", roles.LIMITS, limits.open_reader, every(60), "limits"),
         _source("slurm_privacy", roles.PRIVACY, site.open_privacy, ONCE, "slurm"),
+        _source("slurm_retention", roles.RETENTION, site.open_retention, ONCE, "slurm"),
         _source("slurm_wait", roles.WAIT_FACTS, waiting.open_reader, ONCE, "sprio"),
         _source("slurm_usage", roles.LIVE_USAGE, live_usage.open_reader, every(60), "sstat"),
         _source("slurm_stacks", roles.LOOK_BY_STEP, stacks.open_by_step, ONE_LOOK, "stacks"),
@@ -235,6 +238,12 @@ def _open_cell(context: SourceContext) -> Reader[None, Grid]:
 
 def _open_my_sge_jobs(context: SourceContext) -> Reader[None, Queue]:
     from gpuview.sources.sge.my_jobs import open_reader
+
+    return open_reader(context)
+
+
+def _open_sge_rules(context: SourceContext) -> Reader[None, Partitions]:
+    from gpuview.sources.sge.rules import open_reader
 
     return open_reader(context)
 
