@@ -53,7 +53,7 @@ def run(options: Options, settings: Settings, exit_now: Exit) -> int:
         print(*my_job_ids(scope_of("why", options, wanted, backend), backend), sep="\n")
         return 0
     if command == "log":
-        return _print_log(options, backend)
+        return _print_log(options, wanted, backend)
     if command and is_job_id(command):
         wants_a_report = options.get("subjects") or not options.keys().isdisjoint(_REPORT_ONLY)
         if _has_a_terminal() and not wants_a_report:
@@ -102,7 +102,7 @@ def _save(path: str, scope: Scope, output: Output, backend: Backend) -> int:
     return save_and_print(path, partial(files.save, mode=OWNERS_ALONE), scope, output, backend)
 
 
-def _print_log(options: Options, backend: Backend) -> int:
+def _print_log(options: Options, wanted: Filter, backend: Backend) -> int:
     from gpuview.reports.log import print_log
 
     try:
@@ -111,7 +111,7 @@ def _print_log(options: Options, backend: Backend) -> int:
         raise UsageError(error) from None
     stream = "stderr" if "err" in options else "stdout"
     return print_log(
-        options["id"], stream, "follow" in options, options.get("color", "auto"), backend
+        options["id"], wanted, stream, "follow" in options, options.get("color", "auto"), backend
     )
 
 

@@ -5,6 +5,7 @@ from gpuview.model.job import is_job_id
 from gpuview.reports.commands import Options
 from gpuview.reports.output import UsageError
 from gpuview.reports.reading import read_once
+from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.tables.filter import Filter
 from gpuview.views.queries import about_jobs, exact_names
 from gpuview.views.view import Scope
@@ -32,8 +33,8 @@ def whose_view(
 
 
 def _owner_of(job_id: str, backend: Backend) -> str | None:
-    from gpuview.views.jobs.why import LOOKUP_VIEW  # other reports need not import it
+    from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question  # slow to import
 
     scope = about_jobs(Scope(), [job_id])
-    rows = LOOKUP_VIEW.rows(read_once(LOOKUP_VIEW, scope, backend), scope)
+    rows = jobs_in_question(read_once(LOOKUP_VIEW, scope, backend), scope, SLURM.name)
     return rows[0].job.user if rows else None

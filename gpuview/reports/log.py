@@ -24,8 +24,9 @@ from gpuview.reports.output import Output, UsageError
 from gpuview.reports.printing import OK, SOURCE_FAILED, problems
 from gpuview.reports.reading import read_once
 from gpuview.reports.text import wants_colour
+from gpuview.tables.filter import Filter
 from gpuview.views.jobs.follow import follow_job
-from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question, missing
+from gpuview.views.jobs.why import LOOKUP_VIEW, jobs_in_question, missing, namesakes
 from gpuview.views.needs import Needs, queue_of
 from gpuview.views.queries import about_jobs
 from gpuview.views.view import Scope
@@ -37,12 +38,14 @@ TAIL_BYTES = 16 * KIB
 COMPARED_BYTES = 1024  # of what was printed last, to notice that the file has been written anew
 
 
-def _find_jobs(job_id: str, backend: Backend) -> list[Job]:
-    scope = about_jobs(Scope(), [job_id])
+def _find_jobs(job_id: str, wanted: Filter, backend: Backend) -> list[Job]:
+    scope = about_jobs(Scope(wanted), [job_id])
     state = read_once(LOOKUP_VIEW, scope, backend)
     if not (rows := jobs_in_question(state, scope)):
         reasons = *problems(LOOKUP_VIEW, state, scope, Output()), *missing(state, scope)
         raise SourceError("; ".join(dict.fromkeys(reasons)))
+    if both := namesakes(state, scope):
+        print(f"gpuview: {both}", file=sys.stderr)
     return [with_remembered_logs(row.job, state.collected.log_places) for row in rows]
 
 
@@ -178,11 +181,13 @@ def _as_it_is_now(job: Job, backend: Backend) -> Job:
     return row.job if row else job._replace(state=LEFT_THE_QUEUE)
 
 
-def print_log(job_id: str, stream: str, follows: bool, colour: str, backend: Backend) -> int:
+def print_log(
+    job_id: str, wanted: Filter, stream: str, follows: bool, colour: str, backend: Backend
+) -> int:
     printer = _Printer(wants_colour(colour))
     log = _Log(stream, printer, backend)
     try:
-        job, *others = _find_jobs(job_id, backend)
+        job, *others = _find_jobs(job_id, wanted, backend)
         if others and follows:
             raise UsageError(f"-f follows one log; name one task, such as {job.id}")
         if backend.demo:

@@ -98,6 +98,9 @@ def test_a_waiting_job_is_offered_the_change_that_starts_it():
     state = planned(query_for(mine), jobs=[HOLDER, PLANNED, mine], nodes=[HALF_TAKEN])
     offer = remedy(state.jobs.find(mine.key), state)
     assert (offer.text, offer.update.time_s) == ("2 × a100 start now for up to 2h56m", 176 * MINUTE)
+    rules = with_plugins(limits(), {"JobSubmitPlugins": "lua"})
+    state = planned(query_for(mine), jobs=[HOLDER, PLANNED, mine], nodes=[HALF_TAKEN], mine=rules)
+    assert remedy(state.jobs.find(mine.key), state).text.endswith(f", but {doubts.PLUGIN}")
 
 
 def request_of_script(tmp_path, data, typed=""):

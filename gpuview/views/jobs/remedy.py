@@ -60,10 +60,10 @@ def remedy(row: JobRow, state: ClusterState) -> Remedy | None:
     found: list[tuple[bool, float, bool, Remedy]] = []
     for way in ways:
         other = None if way.partition in own else way.partition
-        where = f" in {other}" if other else ""
+        provisos = (f" in {other}" if other else "") + "".join(f", but {x}" for x in way.doubts[:1])
         if way.starts_now and way.submission.reservation == job.reservation:
             found.append(
-                (False, -1, True, Remedy(f"it starts now{where}", Update(partition=other)))
+                (False, -1, True, Remedy(f"it starts now{provisos}", Update(partition=other)))
             )
         for change in (
             each for each in way.changes if each.start.submission.reservation == job.reservation
@@ -73,6 +73,6 @@ def remedy(row: JobRow, state: ClusterState) -> Remedy | None:
                 "memory": Update(partition=other, mem_bytes=change.resources.mem_bytes),
             }.get(change.field)
             found.append(
-                (not update, -change.kept, bool(other), Remedy(change.text + where, update))
+                (not update, -change.kept, bool(other), Remedy(change.text + provisos, update))
             )
     return min(found, key=lambda each: each[:3])[-1] if found else None
