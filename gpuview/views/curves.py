@@ -54,6 +54,23 @@ def _line(curve: Curve, tone: str, is_over_time: bool, sets_scale: bool = True) 
     return Line(xs, curve.values, tone, curve.restarts, sets_scale)
 
 
+def _is_logarithmic(lines: Sequence[Line], drawing: Drawing) -> bool:
+    return suits_logarithm(lines) if drawing.is_logarithmic is None else drawing.is_logarithmic
+
+
+def has_log_scale(runs: Sequence[JobRow], drawing: Drawing) -> bool:
+    """Returns whether the runs' shown metric is drawn on a logarithmic scale."""
+    drawn = _drawn(runs, shown_metric(runs, drawing.metric))
+    lines = [_line(curve, "", False, not _has_diverged(run)) for run, curve in drawn]
+    return _is_logarithmic(lines, drawing)
+
+
+def _drawn(runs: Sequence[JobRow], metric: str | None) -> list[tuple[JobRow, Curve]]:
+    """Returns the runs that one plot has room for, with their curves, in the legend's order."""
+    ranked = sorted(as_sweep(runs, metric), key=_legend_order)
+    return [(run, curve) for run in ranked if (curve := named(run.curves, metric))][:MOST_DRAWN]
+
+
 def _title(curve: Curve, lines: Sequence[Line], is_over_time: bool, is_logarithmic: bool) -> Cell:
     notes = (
         "over time" if is_over_time else f"by {curve.unit}",
@@ -67,7 +84,7 @@ def _title(curve: Curve, lines: Sequence[Line], is_over_time: bool, is_logarithm
 def one_curve(curve: Curve, width: int, height: int, drawing: Drawing) -> list[Cell]:
     is_over_time = drawing.is_over_time and bool(curve.times)
     lines = [_line(curve, "util", is_over_time)]
-    is_log = suits_logarithm(lines) if drawing.is_logarithmic is None else drawing.is_logarithmic
+    is_log = _is_logarithmic(lines, drawing)
     title = cell(f"{curve.name} ", "head") + cell(figure(curve.latest), "util")
     return [
         spread(title, _title(curve, lines, is_over_time, is_log), width),
@@ -93,9 +110,7 @@ def over_each_other(
 ) -> list[Cell]:
     """Draws one metric of all the runs in `height` lines, with a legend that has the best first."""
     metric = shown_metric(runs, drawing.metric)
-    ranked = sorted(as_sweep(runs, metric), key=_legend_order)
-    drawn = [(run, curve) for run in ranked if (curve := named(run.curves, metric))][:MOST_DRAWN]
-    if not drawn:
+    if not (drawn := _drawn(runs, metric)):
         return []
     is_over_time = drawing.is_over_time and has_times(runs, metric)
     tones = [category(at) if at < COLOURS else "track" for at in range(len(drawn))]
@@ -103,7 +118,7 @@ def over_each_other(
         _line(curve, tone, is_over_time, sets_scale=not _has_diverged(run))
         for (run, curve), tone in zip(drawn, tones, strict=True)
     ]
-    is_log = suits_logarithm(lines) if drawing.is_logarithmic is None else drawing.is_logarithmic
+    is_log = _is_logarithmic(lines, drawing)
     legend = [
         _entry(*pair, tone, width) for pair, tone in zip(drawn[:COLOURS], tones, strict=False)
     ]

@@ -54,6 +54,9 @@ async def test_enter_on_a_sweep_draws_its_runs_over_each_other():
         await ui.type("closs")
         await ui.press("enter")
         assert ui.lines[1].startswith(" loss")
+        was_logarithmic = "log scale" in ui.lines[1]
+        await ui.press("s")
+        assert ("log scale" in ui.lines[1]) != was_logarithmic
 
 
 async def test_marked_runs_are_compared():

@@ -11,7 +11,7 @@ from gpuview.model.source import Request
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.ui.dialogs.picker import pick
 from gpuview.ui.screens.page import PageScreen
-from gpuview.views.curves import Drawing, has_times, metric_names, shown_metric
+from gpuview.views.curves import Drawing, has_log_scale, has_times, metric_names, shown_metric
 from gpuview.views.queries import about_jobs
 from gpuview.views.runs.compare import COMPARE_VIEW, comparison_lines
 from gpuview.views.runs.metrics import METRICS_VIEW, curve_lines
@@ -90,12 +90,7 @@ class CurvesScreen(_RunsScreen):
         self._draw_with(is_over_time=not self._drawing.is_over_time)
 
     def action_toggle_scale(self) -> None:
-        is_logarithmic = self._drawing.is_logarithmic
-        if is_logarithmic is None:
-            is_logarithmic = any(
-                "log scale" in text for line in self._text.text for text, _ in line
-            )
-        self._draw_with(is_logarithmic=not is_logarithmic)
+        self._draw_with(is_logarithmic=not has_log_scale(self._runs, self._drawing))
 
     def lines(self, context: RenderContext) -> list[Cell]:
         runs = named_runs(self.state, self._scope)
