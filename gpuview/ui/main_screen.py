@@ -51,7 +51,8 @@ class MainScreen(FullScreen):
         Binding("u", "pick_user", "user", tooltip="pick a user"),
         Binding("m", "only_mine", "mine", tooltip="only mine, or everybody's again"),
         Binding("t", "pick_window", "time", tooltip="choose the time window"),
-        Binding("c", "pick_plan", "choose", tooltip="choose the job to plan, or the metric"),
+        Binding("c", "pick_plan", "choose", tooltip="choose the job to plan"),
+        Binding("c", "pick_metric", "choose", tooltip="choose the metric"),
         Binding("left", "move_time(-1)", "earlier", tooltip="move along time"),
         Binding("right", "move_time(1)", "move along time", show=False),
         Binding("d", "toggle_page", "details by the table, on or off", show=False),
@@ -204,7 +205,9 @@ class MainScreen(FullScreen):
             case "pick_window":
                 return self.pane.view.window in ("timeline", "history")
             case "pick_plan":
-                return self.pane.view.window in ("plan", "metric")
+                return self.pane.view.window == "plan"
+            case "pick_metric":
+                return self.pane.view.window == "metric"
             case "all_users":
                 return self.pane.view.window == "history"
         return True
@@ -333,14 +336,15 @@ class MainScreen(FullScreen):
                 hint,
             )
 
-    def action_pick_plan(self) -> None:
+    def action_pick_metric(self) -> None:
         from gpuview.ui.dialogs.picker import pick
+
+        names = dict.fromkeys(metric_names(self.pane.selection.everything), "")
+        pick(self.app, "Metric", names, lambda name: self._choose(metric=name))
+
+    def action_pick_plan(self) -> None:
         from gpuview.ui.dialogs.plan import pick_plan
 
-        if self.pane.view.window == "metric":
-            names = dict.fromkeys(metric_names(self.pane.selection.everything), "")
-            pick(self.app, "Metric", names, lambda name: self._choose(metric=name))
-            return
         pick_plan(
             self.app,
             self.state,

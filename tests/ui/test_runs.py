@@ -59,6 +59,14 @@ async def test_enter_on_a_sweep_draws_its_runs_over_each_other():
         assert ("log scale" in ui.lines[1]) != was_logarithmic
 
 
+async def test_c_chooses_the_metric_of_my_runs():
+    async with running(demo(Settings(tab="mine")), wanted="name:lr-search") as ui:
+        assert "by val_loss" in ui.text
+        await ui.type("closs")
+        await ui.press("enter")
+        assert "by loss" in ui.text
+
+
 async def test_marked_runs_are_compared():
     async with running(demo(Settings(tab="mine", read_only=True)), wanted="name:lr-search") as ui:
         await ui.press("space", "space", "D")
