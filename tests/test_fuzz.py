@@ -76,7 +76,7 @@ from gpuview.views.jobs.use import reading_lines
 from gpuview.views.plan.columns import PLAN
 from gpuview.views.plan.typed import typed_plan
 from gpuview.views.queries import history_query
-from gpuview.views.runs.columns import trend
+from gpuview.views.runs.columns import course
 from gpuview.views.stack_tree import tree_lines
 from gpuview.views.view import RenderContext, Scope
 from tests.analysis.test_availability import available
@@ -510,7 +510,7 @@ def test_any_file_of_metrics_can_be_drawn(kind, text, mark, noise):
         assert curve.is_consistent and curve.name.isprintable()
         for drawing in (Drawing(), Drawing(is_over_time=True, is_logarithmic=True)):
             assert all(width_of(line) <= 60 for line in one_curve(curve, 60, 8, drawing))
-        assert len(trend(curve, 6)) == 6
+        assert [0 <= (level or 0) <= 100.1 for level in course(curve, 6)] == [True] * 6
 
 
 @fewer

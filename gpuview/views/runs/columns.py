@@ -11,8 +11,8 @@ from gpuview.model.job import JobRow
 from gpuview.model.units import DAY, format_duration, format_figure, format_time
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.text.cells import UNKNOWN, Cell, cell, fit, join, whole_items, width_of
-from gpuview.text.charts import EIGHTHS
+from gpuview.text.cells import UNKNOWN, Cell, cell, fit, join, plain, whole_items, width_of
+from gpuview.text.charts import sparkline
 from gpuview.text.plots import LOGARITHMIC_FROM
 from gpuview.views.curves import figure
 from gpuview.views.findings import badge
@@ -35,8 +35,8 @@ def _validation_curve(row: JobRow) -> Curve | None:
     return next((each for each in found if each.is_a_result and each != main_curve(row)), None)
 
 
-def trend(curve: Curve, width: int) -> str:
-    """Draws the curve's course in a few characters, between its own lowest and highest value."""
+def course(curve: Curve, width: int) -> list[float | None]:
+    """Returns `width` levels of the curve, in percent between its lowest and its highest."""
     values = [value for value in curve.present_run()[1] if value is not None]
     parts = [
         values[at * len(values) // width : (at + 1) * len(values) // width] for at in range(width)
@@ -46,16 +46,16 @@ def trend(curve: Curve, width: int) -> str:
         levels = list(map(math.log, levels))
     low, high = min(levels, default=0), max(levels, default=0)
     span = max(high - low, 0.05 * abs(high)) or 1  # so that noise looks flat
-    return "".join(EIGHTHS[1 + round(6 * (level - low) / span)] for level in levels).rjust(width)
+    return [*[None] * (width - len(levels)), *(100 * (level - low) / span for level in levels)]
 
 
 def _metric(row: JobRow, width: int) -> Cell:
     """Draws the main curve with its name, or the name's last word, or without, as room allows."""
     if not (curve := main_curve(row)):
         return UNKNOWN
-    course = cell(trend(curve, SPARK_WIDTH) + " ", "util")
+    drawn = cell(plain(sparkline(course(curve, SPARK_WIDTH))) + " ", "util")
     names = curve.name, re.split("[_/]", curve.name)[-1], ""
-    forms = (course + _named_figure(curve, name) for name in names)
+    forms = (drawn + _named_figure(curve, name) for name in names)
     return next((each for each in forms if width_of(each) <= width), _named_figure(curve, ""))
 
 
