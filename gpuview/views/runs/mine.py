@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
-from gpuview.analysis.state import ClusterState
+from gpuview.analysis.state import ClusterState, JoinStep
 from gpuview.analysis.sweeps import as_sweep, sweeps_among
 from gpuview.analysis.verdicts.evidence import Part
 from gpuview.model import roles
@@ -12,7 +12,6 @@ from gpuview.model.finding import worst_trouble
 from gpuview.model.history_query import ACCOUNTING_LAG_S, HistoryQuery
 from gpuview.model.job import FAILED_STATES, JobRow, id_order
 from gpuview.model.queue_query import QueueQuery
-from gpuview.model.source import Request
 from gpuview.model.units import DAY, MINUTE, format_duration
 from gpuview.text.cells import Cell, cell, join, whole_items, wrap
 from gpuview.views.findings import verdict
@@ -32,28 +31,19 @@ SHOWN_BY_ID = 12  # a larger sweep is put in the order of its results
 _PARTS: tuple[Part, ...] = "logs", "curves", "gpus"
 
 
-def _is_same(one: object, other: object) -> bool:
-    return one is other or (isinstance(one, frozenset | str) and one == other)
+T = TypeVar("T")
+
+# A view is asked for its rows and its needs far more often than they change. They depend on its
+# scope, which the join does not know, so their steps are kept here.
+_steps: dict[Hashable, JoinStep] = {}
 
 
-class _Remembered:
-    """Keeps a result for as long as its inputs are the same objects.
-
-    A view is asked for its rows and its needs far more often than they change.
-    """
-
-    def __init__(self) -> None:
-        self._inputs: Sequence[object] = ()
-        self._result: Any = None
-
-    def __call__(self, inputs: Sequence[object], work_out: Callable[[], Any]) -> Any:
-        if len(inputs) != len(self._inputs) or not all(map(_is_same, inputs, self._inputs)):
-            self._result = work_out()
-            self._inputs = inputs
-        return self._result
-
-
-_remembered_queued = _Remembered()
+def _step(key: Hashable, inputs: tuple[object, ...], build: Callable[[], T]) -> T:
+    """Returns the step's last result, unless its inputs have changed."""
+    step = _steps.get(key)
+    result = step.result if step and step.inputs == inputs else build()
+    _steps[key] = JoinStep(inputs, result)
+    return result
 
 
 def whose(state: ClusterState, scope: Scope) -> tuple[str, ...]:
@@ -85,10 +75,9 @@ def _histories(scheduler: str, state: ClusterState, scope: Scope) -> list[Histor
 
 def _queued(scheduler: str, state: ClusterState, users: Sequence[str]) -> list[JobRow]:
     rows = state.jobs.rows.get(scheduler, ())
-    found: list[JobRow] = _remembered_queued(
-        (rows, *users), lambda: [row for row in rows if row.job.user in users]
+    return _step(
+        ("queued", scheduler), (rows, users), lambda: [x for x in rows if x.job.user in users]
     )
-    return found
 
 
 def _judged_rows(
@@ -132,9 +121,13 @@ def _newest_first(sweep: Sequence[JobRow]) -> tuple[int, float]:
     return stage, -max((job.end if stage == 2 else job.submit) or 0 for job in jobs)
 
 
-def mine_view(scheduler: str) -> View[JobRow]:
-    remembered_rows, remembered_requests = _Remembered(), _Remembered()
+def _inputs_of_rows(
+    state: ClusterState, scope: Scope, histories: Sequence[HistoryQuery]
+) -> tuple[object, ...]:
+    return state.jobs, *map(state.runs.get, histories), state.collected.of_ended_runs, scope
 
+
+def mine_view(scheduler: str) -> View[JobRow]:
     def rows(state: ClusterState, scope: Scope) -> list[JobRow]:
         histories = _histories(scheduler, state, scope)
 
@@ -144,21 +137,15 @@ def mine_view(scheduler: str) -> View[JobRow]:
             found = [row for sweep in sorted(sweeps, key=_newest_first) for row in sweep]
             return [row._replace(metric=scope.metric) for row in found] if scope.metric else found
 
-        inputs = (
-            state.jobs,
-            *map(state.runs.get, histories),
-            *state.collected.of_ended_runs[2:],
-            scope,
-        )
-        found: list[JobRow] = remembered_rows(inputs, work_out)
-        return found
+        return _step(("rows", scheduler), _inputs_of_rows(state, scope, histories), work_out)
 
     def needs(state: ClusterState, scope: Scope) -> Needs:
         *later, history = _histories(scheduler, state, scope)
         shown = rows(state, scope)
-        evidence: list[Request] = remembered_requests(
+        evidence = _step(
+            ("requests", scheduler),
             (
-                shown,
+                _inputs_of_rows(state, scope, [*later, history]),
                 state.collected.running_logs,
                 state.my_logs.paths_from_queue,
                 state.gpu_pids,
@@ -216,13 +203,10 @@ def _unfiltered(scope: Scope) -> Scope:
     return Scope(is_live=scope.is_live)
 
 
-_remembered_totals = _Remembered()
-
-
 def _free_for_me(_rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     state = context.state
-    totals = _remembered_totals(
-        (state.nodes, state.waiting), lambda: free_by_type(state, _unfiltered(context.scope))
+    totals = _step(
+        "totals", (state.nodes, state.waiting), lambda: free_by_type(state, _unfiltered(context.scope))
     )
     known = [each for each in totals if each.available is not None]
     offers = [
