@@ -1,5 +1,6 @@
 import pytest
 
+from gpuview.model import roles
 from gpuview.model.finding import Finding
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import RunFacts
@@ -17,6 +18,7 @@ from gpuview.views.jobs.requests import accounting_requests
 from gpuview.views.jobs.verdict import job_preview, verdict_of_job
 from gpuview.views.needs import my_jobs
 from gpuview.views.nodes.hosts import HOSTS_VIEW
+from gpuview.views.runs.mine import mine_view
 from gpuview.views.tabs import TABS
 from gpuview.views.view import RenderContext, Scope
 from tests.support.app import demo
@@ -118,6 +120,14 @@ def test_the_hosts_view_has_my_grid_engine_jobs_so_only_slurm_is_asked_for_them(
     state = state_of()
     shown = HOSTS_VIEW.needs(state, Scope()).requests
     assert [each.scheduler for each in my_jobs(state, shown, user_is_away=False)] == ["slurm"]
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "sge"])
+def test_my_runs_have_every_queue_so_no_scheduler_is_asked_twice(scheduler):
+    view, scope = mine_view(scheduler), Scope(is_live=True)
+    state = read_once(view, scope, demo())
+    further = my_jobs(state, view.needs(state, scope).requests, user_is_away=False)
+    assert roles.MY_QUEUE not in [each.role for each in further]
 
 
 def test_a_record_that_accounting_has_only_begun_does_not_replace_the_queues():
