@@ -6,13 +6,14 @@ ValueError for a file that is damaged.
 
 import contextlib
 import csv
+import re
 import struct
 from collections.abc import Iterator
 
 from gpuview.curves.protobuf import fields, part, parts
 from gpuview.curves.series import Sample, SeriesSet
 from gpuview.model.curves import Curve, Origin
-from gpuview.model.text import clean
+from gpuview.model.text import clean, decode
 from gpuview.model.units import KIB, MIB
 
 LONGEST_RECORD = MIB // 2  # a longer one is an image or the like, and is skipped
@@ -21,6 +22,9 @@ WANDB_BLOCK = 32 * KIB
 
 _DAMAGED = (ValueError, IndexError, struct.error)
 _COUNTERS = ("trainer/global_step", "train/global_step", "global_step", "step", "_step")
+_COLUMNS = {name: name for name in (*_COUNTERS, "epoch")} | {"wall time": "_timestamp"}
+_A_SEPARATED_NUMBER = re.compile(r"[-+]?\d+(,\d+|([,.\s]\d{3})+[.,]\d+|([,\s]\d{3})+)")
+_A_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 
 class LoggerCurves:
@@ -34,11 +38,12 @@ class LoggerCurves:
 
     def _add_row(self, row: dict[str, float], at: int) -> None:
         step = next((row[name] for name in _COUNTERS if abs(row.get(name, 2**63)) < 2**63), None)
+        epoch = row["epoch"] if step is None and abs(row.get("epoch", 2**63)) < 2**63 else None
         time = row.get("_timestamp", 0)
         for name, value in row.items():
             is_a_counter = name in _COUNTERS or name.rpartition("/")[2] in ("epoch", "hp_metric")
             if not name.startswith("_") and not is_a_counter:
-                sample = Sample(at, value, step, time=time if 0 < time < 1e10 else None)
+                sample = Sample(at, value, step, None, epoch, time if 0 < time < 1e10 else None)
                 self._series.add(clean(name[:80]), sample)
 
 
@@ -140,25 +145,59 @@ def _history(message: bytes) -> dict[str, float]:
 
 
 class CsvCurves(LoggerCurves):
+    """A table under a header, as Lightning and Keras write it, or as a spreadsheet saves it."""
+
     origin: Origin = "csv"
 
     def __init__(self, buckets: int) -> None:
         super().__init__(buckets)
         self._names: list[str] = []
+        self._delimiter = ","
 
     def feed(self, data: bytes, offset: int, _share: float) -> int:
-        size = data.rfind(b"\n") + 1
-        lines = data[:size].decode("utf-8-sig", errors="replace").splitlines()
-        try:
-            for at, cells in enumerate(csv.reader(lines)):
-                if not self._names:
-                    self._names = [name.strip() for name in cells]
-                    continue
-                row = {}
-                for name, text in zip(self._names, cells, strict=False):
-                    with contextlib.suppress(ValueError):
-                        row[name] = float(text)
-                self._add_row(row, offset + at * size // len(lines))
-        except csv.Error as error:
-            raise ValueError(str(error)) from None
+        size = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        lines = list(filter(None, decode(data[:size]).split("\n")))
+        for at, line in enumerate(lines):
+            if self._series.samples or not self._takes_as_header(line):
+                self._add_row(self._row(line), offset + at * size // len(lines))
         return size
+
+    def finish(self, rest: bytes, offset: int) -> None:
+        """Reads a last line that has no line end, unless it lacks some cells."""
+        if len(_cells(decode(rest), self._delimiter)) == len(self._names):
+            self.feed(rest + b"\n", offset, 0)
+
+    def _takes_as_header(self, line: str) -> bool:
+        """Makes a line without numbers the header, unless one above it is more like a header."""
+        delimiter = max(",;\t", key=line.count)
+        names = [_COLUMNS.get(name.lower(), name) for name in _cells(line, delimiter)]
+        if _likeness(names) < _likeness(self._names) or any(map(_A_NUMBER.fullmatch, names)):
+            return False
+        self._names = names
+        self._delimiter = delimiter
+        return True
+
+    def _row(self, line: str) -> dict[str, float]:
+        has_decimal_commas = self._delimiter == ";"
+        row = {}
+        for name, text in zip(self._names, _cells(line, self._delimiter), strict=False):
+            with contextlib.suppress(ValueError):
+                row[name] = float(text.replace(",", ".") if has_decimal_commas else text)
+            is_a_broken_step = has_decimal_commas and name in _COUNTERS and row.get(name, 0) % 1
+            if is_a_broken_step or (name not in row and _A_SEPARATED_NUMBER.fullmatch(text)):
+                problem = f"the separator in '{clean(text[:40])}' may mark decimals or thousands"
+                raise ValueError(f"{problem}; save its numbers plainly, as 1234.5")
+        row.pop("", None)
+        return row
+
+
+def _likeness(names: list[str]) -> tuple[bool, int]:
+    """Returns a key by which a header is greater than a title, or than a row of units."""
+    return any(name in _COLUMNS for name in names), sum(map(bool, names))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+    except csv.Error as error:
+        raise ValueError(str(error)) from None

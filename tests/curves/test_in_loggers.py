@@ -113,6 +113,40 @@ def test_lightnings_csv_is_found_under_the_jobs_id(tmp_path, mark, ending):
     assert not read(place=place._replace(ids=("10",))).curves
 
 
+def test_lightnings_csv_is_found_under_the_version_that_its_bar_shows(tmp_path):
+    for version in "23":
+        (folder := tmp_path / f"lightning_logs/version_{version}").mkdir(parents=True)
+        (folder / "metrics.csv").write_text(f"epoch,lr-SGD,step,acc\n,0.1,9,\n0,,9,0.{version}\n")
+    (log := tmp_path / "log").write_text(
+        "Epoch 0:   1%|  | 1/100 [00:00<00:01, 90.3it/s, v_num=2]\r"
+    )
+    place = RunPlace(("9",), str(tmp_path), time.time() - 60, time.time())
+    assert named(read(log, place=place).curves, "acc").values == (0.2,)
+    assert not read(place=place).curves
+
+
+TABLE = "step,loss\n10,2.5\n20,1.5\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE.strip(), TABLE.replace("\n", "\r"), TABLE.replace(",", "\t"), f"My run\n\n{TABLE}",
+        "sep=;\n" + TABLE.replace(",", ";").replace(".", ","), TABLE.replace("step", "Step"),
+        TABLE.replace("step", "epoch"), TABLE.replace("loss", "loss\n-,nats"), ",step,loss\n0,10,2.5\n1,20,1.5\n",
+    ],
+)  # fmt: skip
+def test_a_csv_as_other_programs_save_it(tmp_path, text):
+    (path := tmp_path / "RUN.CSV").write_bytes(text.encode())
+    assert [each[:4] for each in read(path).curves] == [("loss", "csv", (10, 20), (2.5, 1.5))]
+
+
+@pytest.mark.parametrize(("step", "delimiter"), [("1,250", ","), ("1 250", ";"), ("1.250", ";")])
+def test_a_separator_that_may_mean_two_things_is_refused(tmp_path, step, delimiter):
+    (path := tmp_path / "run.csv").write_text(f'step{delimiter}loss\n"{step}"{delimiter}2\n')
+    assert not (found := read(path)).curves and f"'{step}'" in found.problems[0]
+
+
 def test_hydras_overrides_are_those_of_the_task_and_hide_keys(tmp_path):
     (folder := tmp_path / "2/.hydra").mkdir(parents=True)
     (folder / "hydra.yaml").write_text("hydra:\n  job:\n    id: '66_2'\n")

@@ -28,13 +28,14 @@ def _parser(path: str, detail: Detail) -> Parser:
         return EventCurves(buckets)
     if name.endswith(".wandb"):
         return WandbCurves(buckets)
-    return CsvCurves(buckets) if name.endswith(".csv") else LogCurves(buckets)
+    return CsvCurves(buckets) if name.lower().endswith(".csv") else LogCurves(buckets)
 
 
 class CurveFile:
-    def __init__(self, path: str, detail: Detail) -> None:
+    def __init__(self, path: str, detail: Detail, is_growing: bool) -> None:
         self.path = path
         self._detail = detail
+        self._is_growing = is_growing
         self._begin_again()
 
     def _begin_again(self) -> None:
@@ -87,7 +88,9 @@ class CurveFile:
                 continue
             used = self._parser.feed(data, self._read_to, len(data) / size)
             if not used and len(data) < BLOCK_BYTES:
-                return  # its last record is still being written
+                if isinstance(self._parser, CsvCurves) and not self._is_growing:
+                    self._parser.finish(data, self._read_to)
+                return  # its last record is still being written, or was cut off
             self._read_to += used or len(data)
 
     def _has_skipped(self, descriptor: int) -> bool:

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from itertools import islice
 
 from gpuview.curves.in_loggers import wandb_job_id
-from gpuview.model.curves import RunPlace, RunSettings
+from gpuview.model.curves import CurveQuery, RunPlace, RunSettings
 from gpuview.model.hostlist import node_key
 from gpuview.model.log import LogQuery
 from gpuview.model.secrets import masked
@@ -25,6 +25,7 @@ HEAD_BYTES = 64 * KIB
 SLACK_S = 30
 
 _EVENTS = re.compile(r"events\.out\.tfevents\.(\d{1,11})\.(.+?)\.(\d{1,9})\.\d+(\..*)?")
+_VERSION_IN_A_BAR = re.compile(rb"\bv_num[=:] ?(\d{1,10})(?:\.0+)?[,\]\s]")
 _OF_HYDRA = re.compile(r"(.*)/\.submitit/(\d+(?:_(\d+))?)/[^/]+")
 _NOT_SEARCHED = re.compile(
     r"\..*|.*env|site-packages|node_modules|__pycache__|wandb|checkpoint-\d+"
@@ -49,13 +50,16 @@ class LoggerFiles:
         self._wandb_files = cache(_wandb_files)
         self._event_files = cache(_event_files)
 
-    def of(self, run: RunPlace, searches: bool) -> list[str]:
-        """Returns the run's files. Only with `searches` are event files looked for everywhere."""
+    def of(self, query: CurveQuery) -> list[str]:
+        """Returns the run's files. For a table's row, event files are not searched for."""
+        if not (run := query.place):
+            return []
         folder = original(run.workdir)
-        version = os.path.join(glob.escape(folder), "lightning_logs", f"version_{run.ids[0]}")
         found = [
-            *glob.glob(f"{version}/events.out.tfevents.*"),
-            *glob.glob(f"{version}/metrics.csv"),
+            path
+            for version in _lightning_versions(run, query.paths)
+            for name in ("events.out.tfevents.*", "metrics.csv")
+            for path in glob.glob(f"{glob.escape(folder)}/lightning_logs/version_{version}/{name}")
         ]
         found += (
             path
@@ -63,10 +67,19 @@ class LoggerFiles:
             if status.st_mtime >= run.start
             and _job_of_wandb_file(path, min(status.st_size, HEAD_BYTES)) == run.ids[0]
         )
-        if searches:
+        if query.detail != "row":
             found += (path for path in self._event_files(folder) if _is_of(run, folder, path))
         written_then = (path for path in dict.fromkeys(found) if _was_written_by(run, path))
         return list(islice(written_then, MOST_FILES))
+
+
+def _lightning_versions(run: RunPlace, log_paths: Sequence[str]) -> list[str]:
+    """Returns the job's id, which Lightning gives to event files, and what its bar calls v_num.
+
+    Its CSV logger takes the next free number, which only the bar tells.
+    """
+    shown = (_VERSION_IN_A_BAR.search(_head(path)) for path in log_paths[:MOST_FILES])
+    return [run.ids[0], *(match[1].decode() for match in shown if match)]
 
 
 def _was_written_by(run: RunPlace, path: str) -> bool:

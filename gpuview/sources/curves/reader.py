@@ -20,7 +20,9 @@ MOST_FOR_A_ROW = 8  # curves
 class _Run:
     def __init__(self, query: CurveQuery) -> None:
         self._query = query
-        self._files = {path: CurveFile(path, query.detail) for path in query.paths}
+        self._files = {
+            path: CurveFile(path, query.detail, query.is_running) for path in query.paths
+        }
         self._searched_at: float | None = None
         self.found = RunCurves(query)
 
@@ -30,10 +32,8 @@ class _Run:
         if self._searched_at is None or time.monotonic() > self._searched_at + SEARCH_EVERY_S:
             self._searched_at = time.monotonic()
             overrides = overrides or hydra_overrides(query.paths)
-            for path in map(
-                clean, loggers.of(query.place, query.detail != "row") if query.place else ()
-            ):
-                self._files.setdefault(path, CurveFile(path, query.detail))
+            for path in map(clean, loggers.of(query)):
+                self._files.setdefault(path, CurveFile(path, query.detail, query.is_running))
         problems = []
         for file in self._files.values():
             try:
