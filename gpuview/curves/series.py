@@ -12,6 +12,7 @@ POINTS_A_BUCKET = 3
 MOST_CURVES = 200
 MOST_RESTARTS = 3  # a counter that starts over more often belongs to epochs that have no name
 RESTART_SHARE = 0.05  # of the step; ranks that each print are a few steps apart
+ROUNDED_SPAN_S = 60  # over which a speed is measured, where times are rounded to seconds
 STARTING_OVER_SHARE = 0.25  # of the new epochs, in which the counter is no higher than before
 
 
@@ -214,15 +215,16 @@ def speed_of(curve: Curve, least_s: float = 10) -> Curve | None:
         return None
     points: list[tuple[float, float, float]] = []
     restarts = set()
-    since = 0
+    span_s = 0 if any(time % 1 for time in curve.times) else ROUNDED_SPAN_S
+    marks = [(curve.steps[0], curve.times[0])]  # the speed is measured from the first of them
     for at, (step, time) in enumerate(zip(curve.steps, curve.times, strict=True)):
-        done, spent_s = step - curve.steps[since], time - curve.times[since]
         if at in curve.restarts:
             restarts.add(len(points))
-            since = at
-        elif done > 0 and spent_s >= least_s:
-            points.append((step, done / spent_s, time))
-            since = at
+            marks = [(step, time)]
+        elif step > marks[-1][0] and time - marks[-1][1] >= least_s:
+            marks = [mark for mark in marks if time - mark[1] <= span_s] or marks[-1:]
+            points.append((step, (step - marks[0][0]) / (time - marks[0][1]), time))
+            marks.append((step, time))
     if not points or len(points) in restarts:  # nothing is known yet of the present run
         return None
     steps, values, times = zip(*points, strict=True)

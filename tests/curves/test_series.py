@@ -13,6 +13,7 @@ from gpuview.curves.series import (
     speed_of,
     telling_indices,
 )
+from gpuview.model.curves import Curve
 
 
 def curve(counters, **columns):
@@ -96,3 +97,10 @@ def test_speed_is_measured_within_each_run():
 @pytest.mark.parametrize("times", [[None] * 3, [10, 11, 12], [10, 30, 500]])
 def test_speed_is_unknown_without_a_long_enough_span_of_the_present_run(times):
     assert speed_of(curve([0, 100, 20], time=times)) is None
+
+
+def test_times_in_whole_seconds_do_not_make_a_steady_speed_jump():
+    steps = tuple(range(600))
+    times = tuple(float(int(1e9 + 1.01 * step)) for step in steps)
+    speeds = speed_of(Curve("loss", "log", steps, steps, times)).values[6:]
+    assert speeds == pytest.approx([1 / 1.01] * len(speeds), rel=0.02) and len(speeds) > 50
