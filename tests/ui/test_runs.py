@@ -6,12 +6,14 @@ import time
 import pytest
 
 from gpuview.model.backend import Actions, Outcome
+from gpuview.model.finding import Finding
 from gpuview.model.job import JobScript
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent
 from gpuview.schedulers.slurm.submit_line import doubt_about, words_to_resubmit
 from gpuview.text.cells import plain
 from gpuview.text.page import shell_lines
+from gpuview.views.jobs.again import advised_changes
 from tests.support.app import demo, running
 from tests.support.commands import by, gpuview, rows
 from tests.support.states import job
@@ -61,10 +63,9 @@ async def test_enter_on_a_sweep_draws_its_runs_over_each_other():
 
 async def test_c_chooses_the_metric_of_my_runs():
     async with running(demo(Settings(tab="mine")), wanted="name:lr-search") as ui:
-        assert "by val_loss" in ui.text
-        await ui.type("closs")
+        await ui.type("cval_loss")
         await ui.press("enter")
-        assert "by loss" in ui.text
+        assert {row.metric for row in ui.table.rows} == {"val_loss"}
 
 
 async def test_marked_runs_are_compared():
@@ -112,6 +113,13 @@ async def test_only_y_submits_a_failed_job_again_with_the_options_as_edited():
     assert job_id == "43225" and "--time=9" in arguments
 
 
+async def test_an_array_is_run_again_with_the_advice_of_all_its_failed_tasks():
+    async with running(wanted="job:39900") as ui:
+        await ui.press("5", "R")
+        await ui.sees("--array=12-17,19,22")
+        assert "--exclude=gpu17 " in line_of(ui, "sbatch") and "GPU memory" in ui.text
+
+
 @pytest.mark.parametrize(("wanted", "read_only"), [("job:43225", True), ("job:43313", False)])
 async def test_nothing_is_run_again_when_read_only_or_while_it_runs(wanted, read_only):
     async with running(submitting(read_only=read_only)[1], wanted=wanted) as ui:
@@ -142,6 +150,12 @@ def test_advice_replaces_any_form_of_memory_and_spent_options_are_left_out():
     script = JobScript(submit_line="sbatch", line_options=options, command=("a.sh",))
     words, _ = words_to_resubmit(job(1), script, "1,3", (("mem", "8G"),))
     assert words == ["--array=1,3", "--time=5", "--mem=8G"]
+
+
+def test_every_node_that_a_task_blames_is_excluded_with_the_scripts_own():
+    found = [Finding("gpu-fault", "bad", "", "", f"Use --exclude=gpu0{n}") for n in (6, 1)]
+    script = JobScript(options=(("exclude", "gpu02"),))
+    assert advised_changes(found, script) == (("exclude", "gpu[01-02,06]"),)
 
 
 def test_a_long_command_is_never_broken_inside_quotes():

@@ -12,9 +12,14 @@ from gpuview.text.cells import Cell, cell, wrap
 from gpuview.ui.dialogs.picker import pick
 from gpuview.ui.messages import ActionConfirmed
 from gpuview.ui.screens.page import PageScreen
-from gpuview.views.jobs.again import Resubmission, again_lines, checked_options, resubmission
-from gpuview.views.jobs.page import JOB_PAGE
-from gpuview.views.jobs.requests import script_of, script_request
+from gpuview.views.jobs.again import (
+    Resubmission,
+    again_lines,
+    checked_options,
+    requests_to_resubmit,
+    resubmission,
+)
+from gpuview.views.jobs.requests import script_of
 from gpuview.views.view import RenderContext
 
 
@@ -31,8 +36,7 @@ class AgainScreen(PageScreen):
         self._shown: Resubmission | None = None  # only what is on the screen may be submitted
 
     def requests(self, state: ClusterState) -> Sequence[Request]:
-        assert JOB_PAGE.requests
-        return [*JOB_PAGE.requests(self._runs[0], state), script_request(self._runs[0].job, state)]
+        return requests_to_resubmit(self._runs, state)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return action not in ("submit", "edit") or bool(self._shown and not self._shown.doubt)

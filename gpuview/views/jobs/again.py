@@ -1,5 +1,6 @@
 """Works out how a failed job is submitted again, with the change that its verdict advises."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Sequence
@@ -7,16 +8,23 @@ from typing import NamedTuple
 
 from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.advice import advised_options
-from gpuview.model.hostlist import compress_numbers
-from gpuview.model.job import FAILED_STATES, Job, JobRow
+from gpuview.analysis.verdicts.evidence import Part
+from gpuview.model.finding import Finding
+from gpuview.model.hostlist import compress, compress_numbers, expand
+from gpuview.model.job import FAILED_STATES, Job, JobRow, JobScript, Options
 from gpuview.model.secrets import MASK, masked
+from gpuview.model.source import Request
 from gpuview.schedulers.slurm.sbatch import options_in_words
 from gpuview.schedulers.slurm.submit_line import doubt_about, words_to_resubmit
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.text.page import shell_lines
 from gpuview.views.findings import verdict_lines
+from gpuview.views.jobs.array_page import MOST_EXAMINED
 from gpuview.views.jobs.examine import examined
-from gpuview.views.jobs.requests import script_of
+from gpuview.views.jobs.page import JOB_PAGE
+from gpuview.views.jobs.requests import requests_for_many, script_of, script_request
+
+_PARTS: tuple[Part, ...] = ("logs",)
 
 
 class Resubmission(NamedTuple):
@@ -45,14 +53,48 @@ def failed_runs(row: JobRow, tasks: Sequence[JobRow] = ()) -> list[JobRow]:
     return [each for each in tasks or row.members or [row] if each.job.state in FAILED_STATES]
 
 
+def requests_to_resubmit(runs: Sequence[JobRow], state: ClusterState) -> list[Request]:
+    """Returns the requests for the runs' logs, and for all evidence on one run in each state."""
+    assert JOB_PAGE.requests
+    jobs = [run.job for run in runs[:MOST_EXAMINED]]
+    requests = requests_for_many(jobs, state, _PARTS)
+    for run in _examples(runs):
+        requests += *JOB_PAGE.requests(run, state), script_request(run.job, state)
+    return requests
+
+
+def _examples(runs: Sequence[JobRow]) -> list[JobRow]:
+    """Returns one run in each state. Those that ran out of memory or time come last."""
+    by_state = {run.job.state: run for run in reversed(runs)}
+    return sorted(by_state.values(), key=lambda run: run.job.state in ("OUT_OF_MEMORY", "TIMEOUT"))
+
+
+def _findings(runs: Sequence[JobRow], state: ClusterState) -> list[Finding]:
+    """Returns the runs' findings. Of two that advise the same option, the later one knows more."""
+    judged = runs if len(runs) == 1 else (*runs[:MOST_EXAMINED], *_examples(runs))
+    found = (each for run in judged for each in examined(run, state).row.findings)
+    return [each for each in found if each.severity != "info" or len(runs) == 1]
+
+
+def advised_changes(findings: Sequence[Finding], script: JobScript) -> Options:
+    """Returns the advised options. Their --exclude has all advised nodes, and the job's own."""
+    advised = [option for x in findings for option in options_in_words(advised_options(x))[0]]
+    changes = dict(advised)
+    if "exclude" in changes:
+        lists = (value for name, value in (*advised, *(script.options or ())) if name == "exclude")
+        with contextlib.suppress(ValueError):  # the job's own may name a file
+            changes["exclude"] = compress(sorted({node for x in lists for node in expand(x)}))
+    return tuple(changes.items())
+
+
 def resubmission(runs: Sequence[JobRow], state: ClusterState) -> Resubmission | None:
     """Returns how to submit a job, or some tasks of an array, again, once its script is read."""
     row = examined(runs[0], state).row
     if not (script := script_of(row.job, state).data):
         return None
     numbers = compress_numbers(sorted({n for run in runs for n in run.job.task_numbers}))
-    advised = [word for finding in row.findings for word in advised_options(finding)]
-    options, command = words_to_resubmit(row.job, script, numbers, options_in_words(advised)[0])
+    changes = advised_changes(_findings(runs, state), script)
+    options, command = words_to_resubmit(row.job, script, numbers, changes)
     again = Resubmission(row.job, " ".join(options), command, doubt_about(row.job, script))
     if masked(again.line) != again.line:
         return again._replace(doubt=f"a part of it is {MASK}")
@@ -62,8 +104,9 @@ def resubmission(runs: Sequence[JobRow], state: ClusterState) -> Resubmission | 
 def again_lines(
     again: Resubmission, runs: Sequence[JobRow], state: ClusterState, width: int
 ) -> list[Cell]:
-    findings = [x for x in examined(runs[0], state).row.findings if x.severity != "info"]
-    lines = verdict_lines([each._replace(evidence=()) for each in findings[:2]], width)
+    by_kind = {each.kind: each for each in _findings(runs, state) if each.severity != "info"}
+    shown = list(by_kind.values())[: 2 if len(runs) == 1 else 4]
+    lines = verdict_lines([each._replace(evidence=()) for each in shown], width)
     folder = f"cd {shlex.quote(again.job.workdir)} && " if again.job.workdir else ""
     lines += (), *shell_lines(masked(folder + again.line), width), ()
     notes = [
