@@ -109,6 +109,7 @@ def _ranked(runs: Sequence[JobRow], metric: str | None) -> tuple[float | None, d
         at: curve
         for at, run in enumerate(runs)
         if (curve := named(run.curves, metric))
+        and (curve.is_a_result or curve.higher_is_better)  # or it is not known which way is better
         and run.job.state not in FAILED_STATES - {"TIMEOUT"}
         and not any(finding.kind in _OUT_OF_THE_RACE for finding in run.findings)
     }

@@ -66,7 +66,8 @@ class Curve(NamedTuple):
 
     @property
     def higher_is_better(self) -> bool:
-        return bool(_HIGHER_IS_BETTER.search(self.name)) and "loss" not in self.name.lower()
+        is_an_error = re.search(r"loss|(?<![a-z])err", self.name, re.I)
+        return bool(_HIGHER_IS_BETTER.search(self.name)) and not is_an_error
 
     @property
     def is_a_result(self) -> bool:

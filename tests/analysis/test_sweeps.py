@@ -46,7 +46,12 @@ def test_the_chosen_metric_decides_and_more_accuracy_is_better():
 
 
 def test_no_run_is_best_by_a_figure_that_is_no_result():
-    assert places(*(run(n, curve(n, name="temperature")) for n in (1, 2))) == [None, None]
+    runs = [run(n, curve(n, name="temperature")) for n in (1, 2)]
+    assert places(*runs) == places(*runs, metric="temperature") == [None, None]
+
+
+def test_less_of_a_top_1_error_is_better():
+    assert places(*(run(n, curve(n, name="val_top1_err")) for n in (1, 2))) == [1, 2]
 
 
 @pytest.mark.parametrize(

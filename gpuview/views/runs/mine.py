@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from gpuview.analysis.state import ClusterState, JoinStep
 from gpuview.analysis.sweeps import as_sweep, sweeps_among
@@ -227,7 +227,7 @@ def _free_for_me(_rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     return [lead + whole_items(offers, context.width - len("Free for you: "))] if totals else []
 
 
-def _is_bounded(seconds: float | None) -> bool:
+def _is_bounded(seconds: float | None) -> TypeGuard[float]:
     return seconds is not None and seconds < 365 * DAY
 
 
