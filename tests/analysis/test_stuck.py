@@ -37,6 +37,7 @@ def test_a_suspect_that_computes_is_never_hung_whatever_the_gpus_show():
     readings = [reading(0, (10, WORKS), (20, SPINS)), reading(1, (10, WORKS), (20, RESTS))]
     found = verdict(*pair(READING, 1200, cpu_pct=100), readings=readings)
     assert kinds(found) == ["warn stalled"] and "has been busy for 20m" in found[0].message
+    assert found[0].brief == "busy 20m" and "endless loop is not known" in found[0].advice
 
 
 @pytest.mark.parametrize(

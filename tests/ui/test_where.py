@@ -11,6 +11,8 @@ async def test_one_key_shows_the_stuck_rank_and_another_where_the_time_goes():
         assert "Rank 5 on gpu03 has been stuck" in ui.text and "data = file.read()" in ui.text
         await ui.press("escape", "k", "W", "t")
         assert "It waits for data 61% of the time." in ui.text
+        await ui.press("end")
+        assert "How much of that is an all-reduce is not" in ui.text
 
 
 async def test_a_step_starts_only_when_it_is_asked_for_and_its_failure_is_shown():

@@ -75,10 +75,11 @@ def as_finding(standing: Standing, kind: str, severity: Severity, tense: Tense) 
     first = named[0 if standing.kind == "apart" else -1][0]
     frame = frame_of(first)
     is_named = standing.kind in ("awaited", "apart") or len(standing.ranks) == 1
+    state = standing.pause or ("busy" if standing.suspects_work else kind)
     return Finding(
         kind,
         severity,
-        f"{standing.pause or kind} {format_duration(tense.seconds or 0)}",
+        f"{state} {format_duration(tense.seconds or 0)}",
         _message(standing, tense),
         "" if standing.pause else _advice(standing, first),
         tuple(_evidence(standing, first, tense)),
@@ -212,7 +213,7 @@ def _advice(standing: Standing, rank: Rank) -> str:
     if standing.kind == "together":
         return "No rank stands out, so suspect the network or a GPU."
     if standing.suspects_work:
-        return ""
+        return "Whether that is a long computation or an endless loop is not known. Read that line."
     culprit = culprit_of(rank)
     waiting_on = _waiting_on(rank)
     if culprit.state == "stopped":

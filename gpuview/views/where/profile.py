@@ -16,6 +16,7 @@ LEAST_PCT = 1
 LABEL_WIDTH = len("communication ")
 BAR_WIDTH = 44
 CAVEAT = "A GPU works in the background, so its time shows on the line where the host waits for it."
+IN_BACKWARD = "Compute includes all of backward. How much of that is an all-reduce is not known."
 
 
 def profile_lines(ranks: Sequence[Rank], width: int) -> list[Cell]:
@@ -32,6 +33,8 @@ def profile_lines(ranks: Sequence[Rank], width: int) -> list[Cell]:
     lines += _hot_places(plural(len(workers), "worker"), workers, width)
     if any(process.uses_gpu for process in processes):
         lines += (), *wrap(cell(CAVEAT, "dim"), width)
+    if len(ranks) > 1 and any(x.call == "backward" for each in processes for x in each.spots):
+        lines += (), *wrap(cell(IN_BACKWARD, "dim"), width)
     return lines
 
 
