@@ -136,6 +136,18 @@ LIMITS = {
     "sources.recordings.reader:LONGEST_LINE": ("Lines of up to {:,} kB", KIB),
     "config:MAX_FILE_BYTES": ("A settings file | {:,} MB", MIB),
     "sources.state_files:MAX_FILE_BYTES": ("`notified.json` | {:,} MB", MIB),
+    "stored:MAX_BYTES": ("Saved evidence | {:,} MB", MIB),
+    "sources.stacks.files:MAX_BYTES": ("A file of kept stacks | {:,} MB", MIB),
+    "sources.stacks.reader:MOST_LINES": ("{:,} lines from `srun`", 1),
+    "sources.stacks.look:MOST_PROCESSES": ("{:,} processes and", 1),
+    "sources.stacks.source_lines:MAX_FILE_BYTES": ("source files of up to {:,} MB", MIB),
+    "stacks.summary:MOST_FRAMES": ("{:,} frames of each", 1),
+    "curves.series:MOST_CURVES": ("{:,} curves, each", 1),
+    "curves.in_loggers:LONGEST_RECORD": ("Records of up to {:,} kB", KIB),
+    "sources.curves.loggers:HEAD_BYTES": ("the first {:,} kB", KIB),
+    "views.runs.named_runs:MOST_RUNS": ("`metrics` | {:,} runs", 1),
+    "views.runs.compare:MOST_COMPARED": ("`compare` | {:,} runs", 1),
+    "views.runs.mine:MOST_LOGS": ("{:,} logs in `mine`", 1),
     "sources.log_places:MOST_KEPT": ("{:,} are kept", 1),
 }
 

@@ -14,13 +14,17 @@ import pytest
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import SourceError
+from gpuview.model.stacks import LookQuery, NodeLook, ProcessLook
 from gpuview.monitor.feed import Feed
-from gpuview.sources import command, users
+from gpuview.sources import children, command, users
 from gpuview.sources.live import live_backend
 from gpuview.sources.sge import history as qacct
 from gpuview.sources.sge.hosts import parse_hosts
 from gpuview.sources.slurm import history as sacct
+from gpuview.sources.stacks import reader as stacks
+from gpuview.sources.stacks.files import as_lines
 from tests.support.commands import GPUVIEW, eventually, gpuview
+from tests.support.recordings import context
 from tests.support.terminal import Terminal
 
 SOURCE_OF = {
@@ -37,6 +41,7 @@ FAULTS = {
     "half a record": '"$0.real" "$@" | head -c 40',
     "without end": "yes",
 }
+PROCESSES = tuple(ProcessLook(pid, 1, str(hash(pid / 7))) for pid in range(400))
 
 
 class Polled:
@@ -63,7 +68,7 @@ class Polled:
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("program", SOURCE_OF)
 def test_a_fault_is_told_the_rows_stay_and_it_recovers(commands, monkeypatch, program, fault):
-    source, children = Polled(commands, program), set(psutil.Process().children())
+    source, before = Polled(commands, program), set(psutil.Process().children())
     with monkeypatch.context() as limits:
         limits.setattr(command, "MAX_OUTPUT_BYTES", 2**20)
         for module in (command, sacct, qacct) if "sleep" in (FAULTS[fault] or "") else ():
@@ -72,7 +77,7 @@ def test_a_fault_is_told_the_rows_stay_and_it_recovers(commands, monkeypatch, pr
     assert (unwell.status, unwell.data) == ("stale", source.good.data)
     assert unwell.error.isprintable() and "bug" not in unwell.error
     assert source.poll('exec "$0.real" "$@"').status == "ok"
-    assert set(psutil.Process().children()) <= children
+    assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.parametrize("program", SOURCE_OF)
@@ -86,6 +91,26 @@ def test_a_banner_and_warnings_do_no_harm(commands, program):
         None,
         len(source.good.data.rows),
     )
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_of_the_step_that_takes_stacks_is_told(commands, monkeypatch, fault):
+    (answer := commands.folder / "answer").write_text(as_lines(NodeLook("n1", processes=PROCESSES)))
+    commands.add("srun.real", f"cat {answer}")
+    if FAULTS[fault]:
+        commands.add("srun", FAULTS[fault])
+    monkeypatch.setattr(stacks, "ANSWER_WITHIN_S", 0.3 if "sleep" in (FAULTS[fault] or "") else 30)
+    monkeypatch.setattr(children, "STREAM_GRACE_S", 0.1)
+    before = set(psutil.Process().children())
+    try:
+        (look,) = stacks.open_by_step(context())(
+            LookQuery(0, None, "slurm", "1", "1", ("n1",))
+        ).rows
+        error = look.error
+    except SourceError as failure:
+        error = str(failure)
+    assert error.isprintable() and len(error) < 400
+    eventually(lambda: set(psutil.Process().children()) <= before)
 
 
 def test_endless_nesting_and_an_endless_line_are_refused(commands):

@@ -8,15 +8,20 @@ from unittest import mock
 from urllib.parse import parse_qs
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
+from gpuview import stored
 from gpuview.analysis.arrays import fold_arrays
 from gpuview.analysis.gpus.recorded import with_recorded_usage
 from gpuview.analysis.log_paths import job_logs, with_remembered_logs
+from gpuview.analysis.sweeps import as_sweep
 from gpuview.analysis.verdicts.judge import judge
+from gpuview.analysis.verdicts.saved import as_json as saved_as_json
+from gpuview.analysis.verdicts.saved import from_json
 from gpuview.analysis.verdicts.whole_run import recorded_gpus
 from gpuview.analysis.where.ranks import members_of, ranks_among
+from gpuview.analysis.where.reading import JobSigns, conclude
 from gpuview.curves.in_loggers import WANDB_MARK, CsvCurves, EventCurves, WandbCurves
 from gpuview.curves.in_logs import LogCurves
 from gpuview.model import hostlist, units
@@ -24,13 +29,15 @@ from gpuview.model.dates import parse_window
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import JobId, JobKey, LogPlace, ScriptQuery, Span, WaitQuery
+from gpuview.model.job import JobId, JobKey, JobRow, LogPlace, ScriptQuery, Span, WaitQuery
 from gpuview.model.limits import Limits
 from gpuview.model.plan import PlanQuery
 from gpuview.model.process import HostReading
 from gpuview.model.recording import LiveUsageQuery, SeriesQuery
 from gpuview.model.snapshot import SourceError
+from gpuview.model.stacks import NodeLook, ProcessLook
 from gpuview.model.text import clean
+from gpuview.reports.reading import read_once
 from gpuview.schedulers.grid_engine.hosts import Grid
 from gpuview.schedulers.slurm.options import read_request
 from gpuview.schedulers.slurm.sbatch import PLANNED, options_in_script
@@ -66,26 +73,31 @@ from gpuview.sources.telemetry.exporters import EXPORTERS
 from gpuview.sources.telemetry.http_api import Api
 from gpuview.sources.telemetry.prometheus import Prometheus
 from gpuview.sources.telemetry.promql import Queries
+from gpuview.stacks.formats import parse_faulthandler, parse_speedscope
+from gpuview.stacks.summary import with_stacks
 from gpuview.tables.export import as_csv, as_json
 from gpuview.tables.filter import FilterError
 from gpuview.tables.layout import render
 from gpuview.text.cells import plain, width_of
 from gpuview.views.catalogue import VIEWS, VOCABULARY, parse_filter
 from gpuview.views.curves import Drawing, one_curve
+from gpuview.views.jobs.page import page_of
 from gpuview.views.jobs.use import reading_lines
+from gpuview.views.jobs.why import WHY_VIEW, jobs_in_question
 from gpuview.views.plan.columns import PLAN
 from gpuview.views.plan.typed import typed_plan
-from gpuview.views.queries import history_query
-from gpuview.views.runs.columns import course
+from gpuview.views.queries import about_jobs, history_query
+from gpuview.views.runs.columns import MINE, course
 from gpuview.views.stack_tree import tree_lines
 from gpuview.views.view import RenderContext, Scope
+from gpuview.views.where.profile import profile_lines
 from tests.analysis.test_availability import available
 from tests.analysis.test_availability import site as cluster
 from tests.analysis.test_history import ran
 from tests.analysis.test_plan import SCRIPT, planned, query
 from tests.analysis.test_usage import START, totals, waste
 from tests.support import captures
-from tests.support.app import demo_rows
+from tests.support.app import demo, demo_rows
 from tests.support.evidence import evidence, findings
 from tests.support.logs import ended, scan
 from tests.support.recordings import context
@@ -331,10 +343,11 @@ def test_a_round_of_nvidia_smi(text):
         shows("procs", made)
 
 
-RECORDING = (Path(__file__).parent / "released" / "recording-1.jsonl").read_text()
+RELEASED = Path(__file__).parent / "released"
+RECORDINGS = [path.read_text() for path in sorted(RELEASED.glob("recording-*.jsonl"))]
 
 
-@given(damaged(RECORDING))
+@given(st.sampled_from(RECORDINGS).flatmap(damaged))
 def test_a_recording(tmp_path_factory, text):
     folder = tmp_path_factory.mktemp("recordings")
     run = job(1, start=NOW - 60, elapsed_s=60)
@@ -446,12 +459,12 @@ LOG_PATHS = f'{{"gpuview_log_paths": 1, "jobs": [[{NOW}, "slurm", null, "1", "jo
 @example(LOG_PATHS.replace(str(NOW), "9" * 400))
 @example(LOG_PATHS.replace("null]", "[]]"))
 def test_remembered_log_paths(text):
-    stored = text.encode(errors="surrogateescape")
+    kept = text.encode(errors="surrogateescape")
     make_state_folder()
-    (path := Path(log_places.FILE.path)).write_bytes(stored)
+    (path := Path(log_places.FILE.path)).write_bytes(kept)
     new = LogPlace(JobKey("slurm", None, "2"), "job2", "/w", "2.out", None)
     found = log_places.remember(frozenset([new]))
-    assert new in found.rows and bool(found.warning) == (path.read_bytes() == stored)
+    assert new in found.rows and bool(found.warning) == (path.read_bytes() == kept)
     job_logs(with_remembered_logs(job(1), {place.key: place for place in found.rows}))
 
 
@@ -474,22 +487,106 @@ def test_any_log_can_be_judged(pieces, separator):
     assert not log.progress or 0 <= log.progress.done <= 1
 
 
-_STACKS = (Path(__file__).parent / "released/stacks-1.json").read_text()
-_ITS_VALUES = [
-    each.span(1) for each in re.finditer(r': ?("[^"]*"|[\d.]+|null|true|false)', _STACKS)
-]
+@st.composite
+def with_another_value(draw, text):
+    """A JSON document with one of its values replaced."""
+    values = re.finditer(r'[:\[] ?("[^"]*"|[\d.]+|null|true|false)(?=[,}\]])', text)
+    start, end = draw(st.sampled_from([each.span(1) for each in values]))
+    value = draw(tokens | st.integers() | st.floats() | st.sampled_from([None, [], {}, 2**62]))
+    return text[:start] + json.dumps(value) + text[end:]
 
 
-@given(st.sampled_from(_ITS_VALUES), tokens | st.integers() | st.floats() | st.none())
-def test_any_stored_stacks_can_be_drawn(tmp_path_factory, span, value):
-    path = tmp_path_factory.getbasetemp() / "stacks.json"
-    path.write_text(text := _STACKS[: span[0]] + json.dumps(value) + _STACKS[span[1] :])
+def shows_stacks(looks):
+    ranks = ranks_among(members_of(looks))
+    lines = *tree_lines(ranks, set(), 78), *profile_lines(ranks, 78)
+    assert all(plain(line).isprintable() for line in lines)
+    for seconds in (1, 20):
+        found, _ = conclude(tuple(look._replace(seconds=seconds) for look in looks), JobSigns())
+        assert all(text.isprintable() for x in found for text in (x.message, *x.evidence))
+
+
+@given(with_another_value((RELEASED / "stacks-1.json").read_text()))
+def test_any_stored_stacks_can_be_drawn(tmp_path_factory, text):
+    (path := tmp_path_factory.getbasetemp() / "stacks.json").write_text(text)
     try:
         kept = read_kept(str(path), path.stat().st_uid, text)
     except ValueError:
         return
-    ranks = ranks_among(members_of(kept.looks[-1:]))
-    assert all(plain(line).isprintable() for line in tree_lines(ranks, set(), 78))
+    shows_stacks(kept.looks[-1:])
+
+
+_PROFILE = """{"shared": {"frames": [{"name": "main", "file": "/a/train.py", "line": 9},
+{"name": "barrier", "file": "/site-packages/torch/distributed/c10d.py", "line": 4}]},
+"profiles": [{"name": "Process 7 Thread 7 \\"MainThread\\"", "samples": [[0, 1], [0]]}]}"""
+_DUMP = 'Thread 0x7f (most recent call first):\n  File "/a/train.py", line 9 in main\n\n' * 2
+
+
+@fewer
+@given(with_another_value(_PROFILE), damaged(_DUMP), tokens)
+def test_any_profile_or_dump_of_stacks_can_be_drawn(profile, dump, source_line):
+    found = [parse_faulthandler(dump)]
+    with contextlib.suppress(ValueError):
+        found += parse_speedscope(profile.encode()).values()
+    for threads in filter(None, found):
+        made = with_stacks(ProcessLook(7, 1, "python"), threads, lambda *_: source_line)
+        shows_stacks((NodeLook("n1", processes=(made,)),))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """The evidence on a hung job, one with curves, a failed one and a pending one."""
+    folder = tmp_path_factory.mktemp("saved")
+    for job_id in ("43229", "48300_3", "39900_19", "43551"):
+        scope = about_jobs(Scope(), [job_id], 2)
+        state = read_once(WHY_VIEW, scope, demo())
+        found = page_of(jobs_in_question(state, scope)[0], state).evidence
+        found = found._replace(gpus=found.gpus and found.gpus[:1])
+        (folder / job_id).write_text(saved_as_json([found]))
+    return sorted(folder.iterdir())
+
+
+@fewer
+@given(data=st.data())
+def test_any_saved_evidence_is_refused_or_judged(saved, data):
+    text = data.draw(with_another_value(data.draw(st.sampled_from(saved)).read_text()))
+    try:
+        scope = Scope(saved=tuple(from_json(text.encode())))
+    except ValueError as error:
+        assert str(error).isprintable()
+        return
+    assume(scope.saved[0].job.raw_id.isdecimal())
+    state = state_of()
+    rows = WHY_VIEW.rows(state, scope)
+    lines = WHY_VIEW.printed.table(rows, RenderContext(state, scope, 80, 24))
+    assert all(plain(line).isprintable() for line in lines)
+    json.loads(as_json(WHY_VIEW.table, rows, {}, NOW), parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_refused"),
+    [
+        ("limit_s", "Infinity", False), ("elapsed_s", "Infinity", True), ("written_at", "1e15", True),
+        ("written_at", "null", True), ("of", '"\\u001b[2J"', True),
+    ],
+)  # fmt: skip
+def test_only_a_bound_is_infinite_and_a_time_is_a_date(saved, key, value, is_refused):
+    text = re.sub(f'"{key}":[^,]*', lambda _: f'"{key}":{value}', saved[1].read_text(), count=1)
+    with pytest.raises(ValueError, match=r"^[^\x1b]*$") if is_refused else contextlib.nullcontext():
+        assert getattr(from_json(text.encode())[0].job, key) == float("inf")
+
+
+def test_a_stored_file_has_a_limit(monkeypatch):
+    monkeypatch.setattr(stored, "MAX_BYTES", 20)
+    with pytest.raises(ValueError, match="larger than"):
+        from_json(b'{"gpuview_evidence": 1, "jobs": []}')
+
+
+@fewer
+@given(damaged("sbatch -J a --wrap=x train.sh --lr 0.1 -v seed=2 +k=v two"), tokens)
+def test_any_arguments_can_be_told_apart(line, name):
+    lines = clean(line), "sbatch train.sh --lr 1"
+    runs = [JobRow(job(at, name=clean(name), submit_line=x)) for at, x in enumerate(lines, 1)]
+    assert all(plain(each).isprintable() for each in render(MINE, as_sweep(runs, None), 200))
 
 
 _METRICS = "step 1/9 loss: 0.5 acc=1\nEpoch 2: 50%|#| 2/4 [00:01<00:01, 2.0s/it, loss=0.4]\n"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 RawFrame = tuple[str, str, int]  # function, file and line
 RawStack = tuple[RawFrame, ...]  # the innermost frame first
@@ -27,7 +27,7 @@ def parse_speedscope(text: bytes) -> dict[int, Threads]:
     by_pid: dict[int, list[tuple[bool, Counter[RawStack]]]] = defaultdict(list)
     try:
         document = json.loads(text)
-        frames = [(f["name"], f["file"], f["line"]) for f in document["shared"]["frames"]]
+        frames = list(map(_frame, document["shared"]["frames"]))
         for profile in document["profiles"]:
             if match := _PROFILE.fullmatch(profile["name"]):
                 pid, thread_id, name = match.groups()
@@ -37,9 +37,13 @@ def parse_speedscope(text: bytes) -> dict[int, Threads]:
                     for sample in profile["samples"]
                 )
                 by_pid[int(pid)].append((thread_id == pid or name == "MainThread", stacks))
-    except (LookupError, TypeError, RecursionError):
+    except (LookupError, TypeError, OverflowError, RecursionError):
         raise ValueError("not a profile") from None
     return {pid: _main_first(threads) for pid, threads in by_pid.items()}
+
+
+def _frame(entry: dict[str, Any]) -> RawFrame:
+    return str(entry["name"]), str(entry["file"] or ""), int(entry["line"] or 0)
 
 
 def _main_first(threads: list[tuple[bool, Counter[RawStack]]]) -> Threads:

@@ -14,7 +14,7 @@ from gpuview.model.history_query import HistoryQuery
 from gpuview.model.recording import OwnedId, SeriesQuery
 from gpuview.model.units import DAY, GIB, HOUR, KIB, MIB
 from gpuview.model.xid import Xid
-from gpuview.sources.recordings import reader
+from gpuview.sources.recordings import lines, reader
 from tests.support.cases import Case
 from tests.support.recordings import context, folder, recordings, write_recording
 
@@ -40,6 +40,15 @@ def test_format_1_opens_whole(line_end):
     assert (quiet.reading.trace.quiet_since, quiet.mem_peak_bytes) == (1000, 700 * MIB)
     assert [each.time for each in host] == [1000, 1010, 1020, 1030]
     assert (mem_peak_bytes, cgroup_peak_bytes) == (5 * MIB, None)
+
+
+def test_format_2_opens_whole():
+    text = (Path(__file__).parents[1] / "released" / "recording-2.jsonl").read_bytes()
+    stored(text)
+    ((_, (only,), _, mem_peak_bytes, cgroup_peak_bytes, *_),) = recordings()
+    assert (only.busy_s, mem_peak_bytes, cgroup_peak_bytes) == (8, 6 * MIB, 12 * MIB)
+    later = text.splitlines(keepends=True)[1:]
+    assert [lines.encode(lines.decode(each)) for each in later] == later
 
 
 def test_a_file_that_is_cut_off_anywhere_keeps_its_whole_lines():

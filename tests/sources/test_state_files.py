@@ -3,6 +3,7 @@
 import builtins
 import json
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -42,6 +43,14 @@ def open_to_others():
 def test_paths_are_remembered(path):
     assert set(remember(frozenset([SECOND])).rows) == {FIRST, SECOND}
     assert json.loads(path.read_text())["gpuview_log_paths"] == 1
+
+
+def test_log_paths_of_version_1_open_whole(path):
+    shutil.copy(Path(__file__).parents[1] / "released" / "log-paths-1.json", path)
+    assert remember(frozenset()).rows == (
+        LogPlace(JobKey("slurm", "lab", "4821"), "train", "/home/ada", "logs/%j.out", None),
+        LogPlace(JobKey("sge", None, "7.2"), "café", None, "/o", "/e"),
+    )
 
 
 @pytest.mark.parametrize(

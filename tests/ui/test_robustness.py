@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import random
 import weakref
@@ -13,6 +14,7 @@ from gpuview.model.snapshot import SourceError
 from gpuview.model.text import clean
 from gpuview.sources.demo.backend import demo_backend
 from gpuview.views.jobs import columns
+from gpuview.views.questions import Question
 from tests.support.app import NOON, demo, reader, running, wrapped
 
 HOSTILE = clean("[/]\x1b]0;x\x07\u202e日本語🙂\udcff[b]$x:smile:\n")
@@ -31,7 +33,14 @@ FREE_TEXT = {
     "comment",
     "submit_line",
     "reason_by",
+    "function",
+    "file",
+    "source",
+    "waiting_on",
+    "line",
 }
+FREE_TEXTS = {"lines", "last_lines", "file_lines", "traceback"}
+SETTINGS = {"printed", "overrides"}
 KEYS = (
     "1 2 3 4 5 v v v tab up down j pagedown end home enter enter enter escape escape escape slash u m f s S g l w t a "
     "space x y y n e r p question_mark b c N backspace colon 7 exclamation_mark i d left right V V M D R W"
@@ -45,11 +54,9 @@ def hostile(value):
     )
     if names:
         changed = {
-            n: HOSTILE
-            if n in FREE_TEXT and isinstance(getattr(value, n), str | None)
-            else hostile(getattr(value, n))
+            n: _hostile_field(n, getattr(value, n))
             for n in names
-            if n not in ("samples", "trace")
+            if n not in ("samples", "trace", "query")
         }
         return replace(value, **changed) if is_dataclass(value) else value._replace(**changed)
     if isinstance(value, Mapping):
@@ -57,36 +64,56 @@ def hostile(value):
     return tuple(map(hostile, value)) if isinstance(value, tuple) else value
 
 
-async def test_hostile_text_stays_text_on_every_screen():
-    backend = wrapped(demo(), lambda _, read: lambda query: hostile(read(query)))
-    journeys = [
-        "",
-        "enter",
-        "2",
-        "enter",
-        "x enter",
-        "3 j",
-        "enter",
-        "l",
-        "b",
-        "x enter",
-        "i",
-        "v v",
-        "enter",
-        "4 v",
-        "enter",
-        "5",
-        "enter",
-        "v",
-        "1 v enter",
-        "v v",
-    ]
-    async with running(backend, size=(180, 50)) as ui:
-        for journey in journeys:
+def _hostile_field(name, value):
+    if name == "stdout" and value:  # the demo tells its logs by the ends of their names
+        return f"/{HOSTILE}{value}"
+    if name in FREE_TEXT and isinstance(value, str | None):
+        return HOSTILE
+    if name in FREE_TEXTS and isinstance(value, tuple):
+        return (HOSTILE,) * len(value)
+    if name in SETTINGS:
+        return tuple((HOSTILE + key, HOSTILE + text) for key, text in value)
+    return hostile(value)
+
+
+# Each journey's keys end on a screen with outside text. They begin on this tab, with this filter.
+JOURNEYS = {
+    ("", ""): ",enter,2,enter,x enter,3 j,enter,l,b,x enter,i,v v,enter,4 v,enter,5,enter,v,1 v enter,v v",
+    ("mine", "job:48300"): ",enter,c,M,M c,i,space space D",
+    ("jobs", "job:43229"): "W",
+    ("jobs", "job:43176"): "W t",
+    ("mine", "job:43225"): "R",
+    ("idle", ""): ",enter",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("tab", "wanted"), JOURNEYS)
+async def test_hostile_text_stays_text_on_every_screen(tab, wanted):
+    backend = demo(Settings(tab=tab) if tab else None)
+    backend = wrapped(backend, lambda _, read: lambda query: hostile(read(query)))
+    async with running(backend, size=(180, 50), wanted=wanted) as ui:
+        for journey in JOURNEYS[tab, wanted].split(","):
             await ui.press(*journey.split())
             assert HOSTILE[:12] in ui.text and all(line.isprintable() for line in ui.lines), journey
-            if ui.app.screen is not ui.app.main:
+            assert not (tab and journey) or ui.app.screen is not ui.app.main, journey
+            while ui.app.screen is not ui.app.main:
                 await ui.press("escape")
+
+
+PAGES_OF_MY_RUNS = {
+    "WhereScreen": ("job:43229", "W"),
+    "CurvesScreen": ("job:48300", "M"),
+    "CompareScreen": ("job:48300", "space space D"),
+    "AgainScreen": ("job:43225", "R"),
+}
+
+
+async def _open_among_my_runs(ui, wanted, keys):
+    while ui.app.screen is not ui.app.main or ui.app.main.choices.draft is not None:
+        await ui.press("escape")
+    ui.app.main.call_later(ui.app.main.answer, Question("", "jobs", "mine", filter=wanted))
+    await ui.settle()
+    await ui.press(*keys.split())
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MONKEY_RUNS", 2))))
@@ -105,9 +132,9 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
         return answer
 
     backend = wrapped(backend, flaky)
-    screens = set()
+    screens, pages = set(), itertools.cycle(PAGES_OF_MY_RUNS.values())
     async with running(backend) as ui:
-        for step in range(1, 251):
+        for step in range(1, 221):
             for key in rng.choices(KEYS, k=4):
                 ui.app.simulate_key(key)
             width, height = ui.app.size
@@ -130,12 +157,15 @@ async def test_a_monkey(seed, tmp_path, monkeypatch):
             screens.add(type(ui.app.screen).__name__)
             if step % 10 == 0:  # with no key pressed, every source must come to rest
                 await ui.settle()
+            if step % 60 == 20:  # random keys seldom find the pages about my runs
+                await _open_among_my_runs(ui, *next(pages))
+                screens.add(type(ui.app.screen).__name__)
         assert not [
             feed.snapshot.error
             for feed in ui.app.monitor.feeds.values()
             if "bug" in (feed.snapshot.error or "")
         ]
-    assert len(screens) >= 4
+    assert len(screens) >= 4 and screens & PAGES_OF_MY_RUNS.keys()
 
 
 async def test_a_bug_in_one_source_or_tab_leaves_the_rest_running(monkeypatch):

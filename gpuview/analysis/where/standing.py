@@ -10,6 +10,7 @@ from gpuview.model.stacks import STILL_SHARE, Pause, ProcessLook, Stack
 
 SPINNING_PCT = 50
 COMPUTING_PCT = 5
+MOST_RANKS = 1_000_000  # a larger WORLD_SIZE counts something else
 
 # awaited    some ranks wait for the suspects
 # apart      all wait, but in different places
@@ -57,7 +58,8 @@ class Standing(NamedTuple):
 def standing_of(team: Sequence[Rank], is_whole: bool) -> Standing:
     """`is_whole` says that every node was read, so that a rank with no process is missing."""
     size = max((rank.mark.size or 0 for rank in team if rank.mark), default=0)
-    missing = sorted(set(range(size)) - {rank.number for rank in team}) if size > 1 else []
+    expected = range(size if 1 < size <= MOST_RANKS else 0)
+    missing = sorted(set(expected) - {rank.number for rank in team})
     if len(team) == 1 and not missing:
         return _without_waiters(team)
     waiters = _waiters(team)
@@ -181,7 +183,7 @@ def computes(rank: Rank) -> bool:
 def pause_of(rank: Rank) -> Pause | None:
     process, culprit = rank.process, culprit_of(rank)
     paused = [spot for spot in process.spots if spot.pause]
-    if 2 * sum(spot.samples for spot in paused) <= process.samples:
+    if not paused or 2 * sum(spot.samples for spot in paused) <= process.samples:
         return None
     is_inert = not computes(rank) and not any(x.io_bytes_per_s for x in (process, culprit))
     waits_in_vain = (culprit.waiting_on or "").startswith((stacks.A_LOCK, stacks.A_PIPE))

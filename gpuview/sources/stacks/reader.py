@@ -1,7 +1,7 @@
 """Takes a look at a job of mine: on this node directly, or through one step on all its nodes."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Listing, SourceError
@@ -15,6 +15,8 @@ from gpuview.sources.schedulers import SRUN, for_cluster, gpuview_on_nodes
 
 ANSWER_WITHIN_S = 30  # after the look's own time
 CHECK_EVERY_S = 0.02
+MOST_LINES = 10_000  # for each node; that is 6 MB of compressed stacks
+LONGEST_LINE = 2000
 
 
 def open_here(_context: SourceContext) -> Reader[LookQuery, Listing[NodeLook]]:
@@ -33,20 +35,22 @@ def open_by_step(context: SourceContext) -> Reader[LookQuery, Listing[NodeLook]]
 
 def _through_a_step(query: LookQuery, settings: Settings, cluster: str | None) -> Listing[NodeLook]:
     """Returns a look for each node, which has an error where the node gave none."""
-    lines: list[str] = []
+    lines: deque[str] = deque(maxlen=MOST_LINES * len(query.nodes))
     options = *step_in(query.job_id, query.raw_id), *task_on_each(query.nodes), "--gres=none"
     command = *gpuview_on_nodes(settings), "look", str(query.seconds)
-    srun = for_cluster(SRUN, cluster).stream("srun", *options, *command, on_line=lines.append)
+    srun = for_cluster(SRUN, cluster).stream(
+        "srun", *options, *command, on_line=lambda line: lines.append(line[:LONGEST_LINE])
+    )
     deadline = time.monotonic() + query.seconds + ANSWER_WITHIN_S
 
     from gpuview.sources.stacks import files  # while the nodes work, since it is slow to import
 
-    while srun.exit_code is None and time.monotonic() < deadline:
+    while srun.exit_code is None and time.monotonic() < deadline and len(lines) != lines.maxlen:
         time.sleep(CHECK_EVERY_S)
     close_streams([srun])
     parts = defaultdict(list)
     complaints = []
-    for line in lines:
+    for line in lines.copy():
         match line.split():
             case [files.MARK, node, part]:
                 parts[node].append(part)
