@@ -8,7 +8,7 @@ from unittest import mock
 from urllib.parse import parse_qs
 
 import pytest
-from hypothesis import assume, example, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpuview import stored
@@ -554,7 +554,6 @@ def test_any_saved_evidence_is_refused_or_judged(saved, data):
     except ValueError as error:
         assert str(error).isprintable()
         return
-    assume(scope.saved[0].job.raw_id.isdecimal())
     state = state_of()
     rows = WHY_VIEW.rows(state, scope)
     lines = WHY_VIEW.printed.table(rows, RenderContext(state, scope, 80, 24))

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from gpuview import cli
+from gpuview import cli, wiring
 from gpuview.model.actions import Signal, Update
 from gpuview.model.history import NodePastQuery
 from gpuview.model.history_query import HistoryQuery
@@ -44,7 +44,7 @@ def report(monkeypatch, capsys, tmp_path):
 
     def run(backend, command):
         backend = backend._replace(other_user="bob" if "-u bob" in command else None)
-        monkeypatch.setattr(cli, "_backend", lambda *_, **__: backend)
+        monkeypatch.setattr(wiring, "_backend", lambda *_, **__: backend)
         status, (out, err) = cli.run(command.split()), capsys.readouterr()
         assert all(line.isprintable() for line in (out + err).split("\n")) and "bug" not in err
         return status, out, err
@@ -71,7 +71,7 @@ def test_hostile_text_stays_text_in_a_report(report, backend, command):
     assert status == (3 if command.startswith("wait") else 0) and HOSTILE[:8] in out
 
 
-OF_THE_SCHEDULER = [each for each in REPORTS if not each.startswith(("wait", "idle"))]
+OF_THE_SCHEDULER = [each for each in REPORTS if not each.startswith("wait")]
 
 
 @pytest.mark.parametrize("command", [*OF_THE_SCHEDULER, "idle --check", "log 39900_12"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuview import cli
+from gpuview import cli, wiring
 from gpuview.analysis.verdicts.judge import RULES, parts_for
 from gpuview.analysis.verdicts.saved import as_json, from_json
 from tests.support.app import demo
@@ -33,7 +33,7 @@ def assert_agree(listed, page):
 @pytest.fixture
 def in_demo(monkeypatch, capsys):
     backend = demo()
-    monkeypatch.setattr(cli, "_backend", lambda *_, **__: backend)
+    monkeypatch.setattr(wiring, "_backend", lambda *_, **__: backend)
     monkeypatch.setenv("COLUMNS", "80")
 
     def run(command):

@@ -30,10 +30,11 @@ def is_evidence(path: str) -> bool:
 
 def read_evidence(path: str) -> list[JobEvidence]:
     from gpuview.analysis.verdicts.saved import from_json  # its library is slow to import
+    from gpuview.stored import MAX_BYTES
 
     try:
         with open(path, "rb") as file:
-            return from_json(file.read())
+            return from_json(file.read(MAX_BYTES + 1))
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
 

@@ -132,7 +132,8 @@ def my_jobs(state: ClusterState, shown: Sequence[Request], user_is_away: bool) -
         requests += [READINGS] if any(job.gpus for job in running) else []
         requests += my_recordings(state) if running else []
         if user_is_away or not any(
-            isinstance(query, QueueQuery) and query.covers(mine) for query in polled
+            isinstance(query, QueueQuery) and query.covers(mine._replace(with_indices=False))
+            for query in polled
         ):
             requests.append(roles.MY_QUEUE.about(source))
     return requests

@@ -194,3 +194,13 @@ def test_a_chain_of_dependencies_is_followed(first, severity, told):
 def test_a_circle_of_dependencies_ends():
     jobs = waits_for(1, "afterok:2"), waits_for(2, "afterok:1")
     assert "job 2" in examined(JobRow(jobs[0]), state_of(slurm=Queue(jobs))).row.why_waiting.message
+
+
+def test_an_arrays_advice_excludes_every_node_that_is_blamed():
+    def task(number):
+        run = ended("FAILED", id=f"9_{number}", nodes=(f"gpu0{number}",))
+        logs = (scan(traceback("RuntimeError: CUDA error: uncorrectable ECC error encountered"), has_failed=True),)  # fmt: skip
+        return JobRow(run, findings=findings(run, logs), not_checked=(), logs=logs)
+
+    (finding,) = array_findings([task(1), task(6)])
+    assert finding.advice.endswith("--exclude=gpu[01,06]")

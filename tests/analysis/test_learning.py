@@ -127,3 +127,8 @@ def test_without_their_curves_the_rules_are_undecided():
     other = curve(FALLING, "val_loss")
     assert outcomes(LEARNING, other) == [Undecided(("diverged", "plateau"))]
     assert outcomes(SLOWED, other) == [Undecided(("slowed",))]
+
+
+@pytest.mark.parametrize(("level", "expected"), [(0.5, []), (1, [Undecided(("diverged",))])])
+def test_a_loss_that_climbs_back_gets_no_all_clear(level, expected):
+    assert outcomes(LEARNING, curve(FALLING + [0.3] * 4 + [level] * 5)) == expected

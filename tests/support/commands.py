@@ -63,6 +63,7 @@ def rows(*arguments):
 
 
 def by(key, records):
+    records = list(records)
     found = {record[key]: record for record in records}
     assert len(found) == len(records), f"'{key}' repeats"
     return found

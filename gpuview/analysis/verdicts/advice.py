@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.verdicts.evidence import Allowance, JobEvidence
 from gpuview.model.finding import Finding
 from gpuview.model.hostlist import expand
-from gpuview.model.job import Job, Options
+from gpuview.model.job import Job
 from gpuview.model.job_size import JobSize
 from gpuview.model.text import plural
 from gpuview.model.units import GIB, format_duration, format_size
@@ -34,8 +34,8 @@ def advised(finding: Finding, evidence: JobEvidence) -> Finding:
     unknown, only the time is given as an option, and the rest in words.
     """
     job, submitted = evidence.job, evidence.submitted
-    if submitted:
-        finding = finding._replace(advice=_with_own_exclusions(finding.advice, job, submitted))
+    if own := dict(submitted or ()).get("exclude"):  # one on the command line would replace it
+        finding = _also_excluding(finding, job, [own])
     if not finding.next_size:
         return finding
     size, refusals = _allowed(finding.next_size, job, evidence.allowance)
@@ -87,13 +87,18 @@ def _listed(parts: list[str]) -> str:
     return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
 
 
-def _with_own_exclusions(advice: str, job: Job, submitted: Options) -> str:
-    """An --exclude on the command line replaces the script's own."""
-    own = dict(submitted).get("exclude")
-    if not own or not (match := _EXCLUDE.search(advice)):
-        return advice
+def with_all_exclusions(findings: Sequence[Finding], job: Job) -> Finding:
+    """Returns the first finding, with an --exclude that has the nodes that any of them advises."""
+    lists = [nodes for finding in findings for nodes in _EXCLUDE.findall(finding.advice)]
+    return _also_excluding(findings[0], job, lists)
+
+
+def _also_excluding(finding: Finding, job: Job, node_lists: Sequence[str]) -> Finding:
+    if not (match := _EXCLUDE.search(finding.advice)):
+        return finding
     try:
-        nodes = dict.fromkeys((*expand(own), *expand(match[1])))
-    except ValueError:  # it may name a file
-        return advice
-    return advice.replace(match[0], DIALECTS[job.scheduler].exclude_option(sorted(nodes)))
+        nodes = {node for each in (*node_lists, match[1]) for node in expand(each)}
+    except ValueError:  # a script's list may name a file
+        return finding
+    option = DIALECTS[job.scheduler].exclude_option(sorted(nodes))
+    return finding._replace(advice=finding.advice.replace(match[0], option))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 
+from gpuview.analysis.verdicts.advice import with_all_exclusions
 from gpuview.analysis.verdicts.judge import findings_of
 from gpuview.analysis.verdicts.rules.ending import failure_of
 from gpuview.logs.causes import EXCEPTION, HARDWARE
@@ -35,7 +36,8 @@ def array_findings(tasks: Sequence[JobRow]) -> tuple[Finding, ...]:
     ran = [task.job for task in tasks if task.job.nodes]
     found = []
     for (what, place), group in sorted(groups.items(), key=lambda item: -len(item[1])):
-        jobs, first = [job for job, _ in group], group[0][1]
+        jobs = [job for job, _ in group]
+        first = with_all_exclusions([finding for _, finding in group], jobs[0])
         count = sum(job.tasks for job in jobs)
         which = ", ".join(
             [

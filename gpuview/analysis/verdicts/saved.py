@@ -15,9 +15,7 @@ from gpuview.model.job import JobId
 from gpuview.model.log_scan import Cause
 from gpuview.model.text import clean
 from gpuview.schedulers.dialects import DIALECTS
-from gpuview.stored import Format
-
-LATEST_TIME = 2**35
+from gpuview.stored import LATEST_TIME, Format
 
 # These options may hold the job's environment, a command or any other text of its owner's.
 _PRIVATE_OPTIONS = ("export", "export-file", "wrap", "comment", "extra", "mail-user")
@@ -33,12 +31,15 @@ def from_json(data: bytes) -> list[JobEvidence]:
     """Returns the evidence in a file. Raises ValueError with the reason if it cannot be read."""
     jobs = _FORMAT.read(data, list[JobEvidence])
     for evidence in jobs:
-        JobId.parse(evidence.job.id)
         job = evidence.job
+        JobId.parse(job.id)
+        JobId.parse(job.raw_id)
         if max(evidence.read_at, job.submit or 0, job.start or 0, job.end or 0) > LATEST_TIME:
             raise ValueError("it is damaged: its times are not in seconds since 1970")
         if not all(curve.is_consistent for curve in evidence.curves or ()):
             raise ValueError("it is damaged: a curve's steps and values do not match")
+        if evidence.host and not all(trace.samples for trace in evidence.host.traces):
+            raise ValueError("it is damaged: a node's readings are missing")
         if evidence.job.scheduler not in DIALECTS:
             raise ValueError(f"it names an unknown scheduler, '{evidence.job.scheduler}'")
     return jobs

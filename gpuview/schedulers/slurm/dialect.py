@@ -180,9 +180,10 @@ def _settings(update: Update) -> list[str]:
 def _log_path(job: Job, pattern: str) -> str:
     parts = JobId.parse(job.id)
     task = parts.tasks[0][0] if parts.tasks else NO_TASK
+    own = JobId.parse(job.raw_id).number
     numbers = {
-        "A": parts.number if parts.tasks else int(job.raw_id),
-        "a": task, "b": task % 10, "j": int(job.raw_id), "J": int(job.raw_id), "n": 0, "t": 0,
+        "A": parts.number if parts.tasks else own,
+        "a": task, "b": task % 10, "j": own, "J": own, "n": 0, "t": 0,
         "r": job.restarts or 0,
     }  # fmt: skip
     host = job.batch_host or next(iter(job.nodes), "%N")

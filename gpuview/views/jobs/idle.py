@@ -79,6 +79,7 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
         required=[READINGS],
         fallback=[LOCAL_GPUS, *(my_recordings(state) if state.jobs.readings else ())],
         optional=[ALL_NODES, QUEUES, *processes_and_recordings(state, scope.is_live)],
+        depends_on=[QUEUES],  # which tells who holds a GPU
     )
 
 

@@ -21,7 +21,7 @@ from gpuview.views.jobs.page import JOB_PAGE
 from gpuview.views.jobs.requests import requests_for_many
 from gpuview.views.jobs.states import job_trouble, states_in_words
 from gpuview.views.jobs.verdict import job_preview, run_preview
-from gpuview.views.needs import QUEUES, Needs
+from gpuview.views.needs import Needs
 from gpuview.views.nodes.free import FREE_VIEW, free_by_type
 from gpuview.views.runs.columns import MINE
 from gpuview.views.view import Printed, RenderContext, Scope, View
@@ -156,8 +156,7 @@ def mine_view(scheduler: str) -> View[JobRow]:
         )
         queue = roles.QUEUE.request(QueueQuery(frozenset(history.users)), scheduler=scheduler)
         past = roles.HISTORY.request(history, scheduler=scheduler)
-        # With the whole of every queue, news of my jobs takes no poll of its own.
-        free = [*FREE_VIEW.needs(state, _unfiltered(scope)).requests, QUEUES]
+        free = FREE_VIEW.needs(state, _unfiltered(scope)).requests
         # My own jobs show first, since everybody's take much longer on a large cluster.
         has_mine = any(x.status != "loading" for x in state.snapshots.answering([queue]).values())
         since = (roles.HISTORY.request(each, scheduler=scheduler) for each in later)

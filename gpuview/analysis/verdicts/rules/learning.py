@@ -47,6 +47,12 @@ class _Loss(NamedTuple):
     def window(self) -> int:
         return max(LEAST_WINDOW, round(WINDOW_SHARE * len(self.values)))
 
+    @property
+    def levels(self) -> list[float]:
+        """The running median of the values."""
+        values, window = self.values, self.window
+        return [median(values[at : at + window]) for at in range(len(values) - window + 1)]
+
     def at(self, index: int) -> str:
         return f"{self.curve.unit} {self.steps[index]:,.0f}"
 
@@ -65,8 +71,20 @@ def _loss_of(curves: Sequence[Curve]) -> _Loss | None:
 def _learning(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
     if not any(curve.is_training_loss for curve in evidence.curves or ()):
         yield Undecided(("diverged", "plateau"))
-    else:
-        yield from findings_in_curves(evidence.curves or ())
+    elif found := findings_in_curves(evidence.curves or ()):
+        yield from found
+    elif (loss := _loss_of(evidence.curves or ())) and _has_climbed_back(loss):
+        yield Undecided(("diverged",))
+
+
+def _has_climbed_back(loss: _Loss) -> bool:
+    """Returns whether the loss has lost most of its fall, as it also does on harder data."""
+    start = median(loss.values[:LEAST_WINDOW])
+    latest = median(loss.values[-loss.window :])
+    if latest <= (start + min(loss.values)) / 2:  # the usual case, and quick to tell
+        return False
+    lowest = min(loss.levels)
+    return lowest <= FALLEN_SHARE * start and latest > (start + lowest) / 2
 
 
 def findings_in_curves(curves: Sequence[Curve]) -> list[Finding]:
@@ -80,9 +98,8 @@ def _diverged(loss: _Loss) -> Finding | None:
     values, window = loss.values, loss.window
     first_level = median(values[:LEAST_WINDOW])
     start = max(values[0], first_level)
-    levels = [median(values[at : at + window]) for at in range(len(values) - window + 1)]
     limit = RISE * start
-    if min(levels) <= FALLEN_SHARE * first_level:
+    if min(loss.levels) <= FALLEN_SHARE * first_level:
         noise = max(values[: len(values) // 2])
         limit = min(limit, max(noise, RISE_AFTER_A_FALL * start))
     risen = list(takewhile(lambda value: value > limit, reversed(values)))[::-1]
