@@ -23,7 +23,7 @@ def test_the_app_runs_in_500_mb_of_address_space(nvml, commands):
     commands.replay_slurm()
     commands.replay_sge()
     with Terminal(limited("-v 500000")) as terminal:
-        for key, shown in [("", "11%"), ("v", "Avail"), ("3", "train-1gpu"), ("4", "sge-node1"), ("5a", "GPU-hours")]:  # fmt: skip
+        for key, shown in [("", "11%"), ("v", "For you"), ("3", "train-1gpu"), ("4", "sge-node1"), ("5a", "GPU-hours")]:  # fmt: skip
             terminal.send(key)
             terminal.sees(shown, without="limit on")
         terminal.send("q")

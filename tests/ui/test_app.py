@@ -45,7 +45,7 @@ async def test_a_tab_mounts_on_its_first_visit():
 async def test_on_a_login_node_the_first_tab_shows_the_cluster():
     async with running(demo(nvml=Scripted(Absent("no driver", "Go to a GPU node.")))) as ui:
         await ui.press("1")
-        await ui.sees("Avail")
+        await ui.sees("For you")
         await ui.press("2")
         assert (
             "no driver" in ui.text
@@ -265,7 +265,7 @@ async def test_the_command_palette_runs_a_key():
         await ui.type("next view")
         await ui.sees("key: v")
         await ui.press("enter")
-        await ui.sees("Avail")
+        await ui.sees("For you")
 
 
 async def test_spare_lines_hold_graphs_that_fit():

@@ -33,4 +33,10 @@ def trouble_in_words(gpus: Sequence[HeldGpu]) -> Cell:
         count_badge(states["idle"], "idle", "warn"),
         cell(f"{states['down']:,} down" if states["down"] else "", "bad"),
     )
-    return join(counts, " ")
+    return gpu_counts(counts)
+
+
+def gpu_counts(counts: Sequence[Cell]) -> Cell:
+    """Joins counts of GPUs and names their unit, since other views count jobs in the same words."""
+    told = join(counts, " ")
+    return cell("GPUs: ", "dim") + told if told else ()

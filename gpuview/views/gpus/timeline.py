@@ -68,8 +68,10 @@ def _rows(state: ClusterState, scope: Scope) -> list[Lane]:
 
 
 def _window(context: RenderContext) -> Cell:
+    """Names the time that is shown. A report, which may be read another day, also has the date."""
     name = next(name for name, seconds in WINDOWS.items() if seconds == context.scope.timeline_s)
-    return cell(f"{datetime.fromtimestamp(context.state.now):%b %d}, last {name}")
+    day = "" if context.scope.is_live else f"{datetime.fromtimestamp(context.state.now):%b %d}, "
+    return cell(f"{day}last {name}")
 
 
 def _summary(lanes: Sequence[Lane], context: RenderContext) -> Cell:

@@ -12,6 +12,7 @@ from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import hidden_page_fields
 from gpuview.views.findings import count_badge, verdict_lines
 from gpuview.views.gpus.columns import CLUSTER_GPUS
+from gpuview.views.gpus.states import gpu_counts
 from gpuview.views.jobs.examine import examined
 from gpuview.views.jobs.idle_columns import IDLE
 from gpuview.views.jobs.use import reading_lines
@@ -56,12 +57,19 @@ def _rule(_holders: Sequence[IdleHolder], context: RenderContext) -> list[Cell]:
     return [*lines, *how_to_get_utilisation(context.state)]
 
 
+def _summary(holders: Sequence[IdleHolder], _context: RenderContext) -> Cell:
+    hung = count_gpus([each for each in holders if each.hung_s is not None])
+    idle = count_gpus(holders) - hung
+    return gpu_counts([count_badge(hung, "hung", "bad"), count_badge(idle, "idle", "warn")])
+
+
 def _page_lines(holder: IdleHolder, context: RenderContext) -> list[Cell]:
     lines: list[Cell] = []
     if row := holder.job and context.state.jobs.find(holder.job.key):
         readings = reading_lines(examined(row, context.state).evidence, context, row.findings)
         lines = [*verdict_lines(row.findings, context.width), *readings, ()]
-    lines += facts(IDLE.facts(holder, *hidden_page_fields(context.state.settings)), context.width)
+    left_out = "job" if holder.job_id else "user", *hidden_page_fields(context.state.settings)
+    lines += facts(IDLE.facts(holder, *left_out), context.width)
     return [
         *lines,
         *heading("Idle or hung GPUs", context.width),
@@ -95,9 +103,7 @@ IDLE_VIEW = View(
     ),
     empty="No GPU that has a reading is held idle or hung.",
     without_sources="Nothing measures the GPUs from here, so none can be called idle.",
-    summary=lambda rows, _: count_badge(
-        count_gpus(rows), "idle or hung" if any(x.hung_s for x in rows) else "idle", "warn"
-    ),
+    summary=_summary,
     above=_rule,
     copy=lambda holder: holder.job_id or holder.user or "",
     job=lambda holder, _: holder.job,

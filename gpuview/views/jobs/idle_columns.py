@@ -21,6 +21,7 @@ IDLE = Table(
         Column[IdleHolder](
             "idle_gpu_hours",
             "GPU-h",
+            label="GPU-hours lost",
             help="Idle or hung time, added up over its GPUs",
             value=lambda h: h.gpu_hours,
             type=column_types.AMOUNT,
@@ -83,11 +84,11 @@ IDLE = Table(
         ),
         Column[IdleHolder](
             "held_as",
-            "Held",
+            "State",
             help="Whether they are idle, or their job is hung",
             value=lambda h: "idle" if h.hung_s is None else "hung",
             priority=ALWAYS,
-            tone=lambda h: "" if h.hung_s is None else "bad",
+            tone=lambda h: "warn" if h.hung_s is None else "bad-badge",
         ),
         Column[IdleHolder](
             "idle_s",

@@ -50,8 +50,8 @@ def _held(group: Group[JobRow], amount: Callable[[Job], float | None]) -> float 
 QUEUE_TOTALS = (
     Column[Group[JobRow]](
         "gpus",
-        "GPUs",
-        help="GPUs held",
+        "GPUs held",
+        help="GPUs that running jobs hold",
         value=lambda g: _held(g, attrgetter("gpus")),
         draw=_drawn_with_shares(_held),
         type=column_types.COUNT,
@@ -59,7 +59,7 @@ QUEUE_TOTALS = (
     ),
     Column[Group[JobRow]](
         "gpus_pending",
-        "Wanted",
+        "GPUs queued",
         help="GPUs that pending jobs ask for, less the tasks that a throttle holds back",
         value=lambda g: _wanted(g, attrgetter("gpus")),
         draw=_drawn_with_shares(_wanted),
@@ -124,7 +124,7 @@ QUEUE_TOTALS = (
     ),
     Column[Group[JobRow]](
         "gpu_share_pending",
-        "Share wanted",
+        "Share queued",
         help="Parts of GPUs that pending jobs ask for",
         value=lambda g: _wanted(g, attrgetter("gpu_share")),
         type=column_types.SHARE,

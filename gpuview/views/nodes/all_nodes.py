@@ -71,6 +71,7 @@ def _shared(key: str, priority: int | None) -> Column[NodeUse]:
 ALL_NODES = replace(
     NODES,
     narrow=None,
+    banner=None,
     columns=(
         NODES.fields["cluster"],
         _shared("node", ALWAYS),

@@ -17,7 +17,7 @@ from gpuview.model.units import format_duration
 from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.tables.selection import Sort, select
-from gpuview.text.cells import Cell, cell, join, legend
+from gpuview.text.cells import Cell, cell, join, legend, plain, whole_items
 from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import hidden_page_fields
 from gpuview.views.findings import verdict_lines
@@ -32,7 +32,14 @@ from gpuview.views.needs import (
     Needs,
     processes_and_recordings,
 )
-from gpuview.views.nodes.columns import NODES, NODES_LEGEND, node_state
+from gpuview.views.nodes.columns import (
+    COMMON_MARKS,
+    NODES,
+    NODES_LEGEND,
+    RARE_MARKS,
+    gpu_marks,
+    node_state,
+)
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.processes.columns import PROCESSES_OF_A_GPU
 from gpuview.views.status import how_to_get_utilisation
@@ -44,7 +51,7 @@ RECENT_JOBS = roles.PAST_JOBS.request(WINDOW_S, once=True)
 WHOSE = "user", "users", "job", "jobs"
 
 _GPUS_OF_A_NODE = CLUSTER_GPUS.without("node")
-_TOTALS = FREE.with_priorities({"available_on": 4, "blocked_by": 1, "share": 2})
+_TOTALS = FREE.with_priorities({"available_on": 5, "blocked_by": 1, "share": 2})
 
 
 def node_rows(state: ClusterState, _scope: Scope) -> list[NodeUse]:
@@ -133,13 +140,14 @@ def _summary(uses: Sequence[NodeUse], context: RenderContext) -> Cell:
     return join([trouble, count, cell(wanted, "dim")])
 
 
-def _preview(use: NodeUse) -> Cell:
+def _preview(use: NodeUse, context: RenderContext) -> list[Cell]:
+    """Returns how to get the node's GPUs, or else its state in full, and the key to the symbols."""
+    told = cell(f"{use.node.name}: ") + node_state(use)
     if any(each.available for each in use.offers):
-        return cell("y", "accent") + cell(" copies ", "dim") + cell(request_options(use))
-    if not use.node.in_service or use.obstacle:
-        return cell(f"{use.node.name}: ") + node_state(use)
-    states = {gpu.state for gpu in use.gpus} | {"free", "used"}
-    return legend(entry for entry in NODES_LEGEND if entry[1] in states)
+        told = cell("y", "accent") + cell(" copies ", "dim") + cell(request_options(use))
+    drawn = plain(gpu_marks(use, 0))
+    marks = [*(each for each in RARE_MARKS if plain(each[0]) in drawn), *COMMON_MARKS]
+    return [told, whole_items((legend([each]) for each in marks), context.width, "  ")]
 
 
 def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
@@ -183,6 +191,7 @@ CLUSTER_VIEW = View(
     legend=NODES_LEGEND,
     summary=_summary,
     above=_totals,
-    preview=lambda use, _: [_preview(use)],
+    preview=_preview,
+    preview_height=2,
     copy=request_options,
 )

@@ -9,14 +9,14 @@ from gpuview.analysis.gpus.cluster import NodeUse
 from gpuview.analysis.gpus.node_health import HARDWARE
 from gpuview.analysis.gpus.offers import Fit
 from gpuview.analysis.placement.stranded import STRANDED
-from gpuview.model.finding import Severity, worst_trouble
+from gpuview.model.finding import Severity, most_serious_first, worst_trouble
 from gpuview.model.hostlist import short_name
 from gpuview.model.units import HOUR, format_duration, mean
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import Table
-from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, join
+from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, join, width_of
 from gpuview.text.charts import spark, sparkline
 from gpuview.text.heat import HUNG
 from gpuview.views.cluster_column import cluster_column
@@ -32,23 +32,26 @@ SHORT_S = 4 * HOUR
 _KINDS_BY_SEVERITY = {"bad": [HARDWARE, FAILING], "warn": [HARDWARE, STRANDED], "info": [STRANDED]}
 BLOCKED: Segment = ("∘", "low")
 SICK: Segment = ("S", "bad-badge")
-NODES_LEGEND = (
+COMMON_MARKS = (
     (cell(*SYMBOLS["free"]), "free"),
-    (cell(*BLOCKED), "free, but out of reach"),
-    (cell(*SYMBOLS["used"]), "used"),
-    (sparkline([5, 50, 100]), "used, and how much"),
+    (cell(*BLOCKED), "not for you"),
+    (cell(*SYMBOLS["used"]) + sparkline([100]), "used"),
     (cell(*SYMBOLS["idle"]), "idle"),
-    (cell(*SYMBOLS["reserved"]), "reserved"),
-    (cell(*SYMBOLS["down"]), "down"),
-    (cell(*SICK), "sick, but in use"),
-    (cell(*HUNG), "its job looks hung"),
-    (cell(*SYMBOLS["faulty"]), "faulty"),
+    (cell(*HUNG), "hung"),
+    (cell(*SICK), "sick"),
     (cell(*SYMBOLS["lost"]), "lost"),
-    (cell(*SYMBOLS[None]), "unknown whether it is free"),
+    (cell(*SYMBOLS["down"]), "down"),
 )
+RARE_MARKS = (
+    (cell(*SYMBOLS["reserved"]), "reserved"),
+    (cell(*SYMBOLS["faulty"]), "faulty"),
+    (cell(*SYMBOLS[None]), "unknown"),
+)
+NODES_LEGEND = (*COMMON_MARKS, *RARE_MARKS, (sparkline([5, 50, 100]), "how busy a used GPU is"))
 
 
-def _cells(use: NodeUse, width: int) -> Cell:
+def gpu_marks(use: NodeUse, width: int) -> Cell:
+    """Draws a symbol for each of the node's GPUs."""
     available = Counter[str]()
     for each in use.offers:
         available[each.type] += each.available
@@ -99,10 +102,11 @@ def _cpus(use: NodeUse, _width: int) -> Cell:
     node = use.node
     if not node.in_service or node.cpus_free is None:
         return UNKNOWN
-    return cell(str(node.cpus_free)) + cell(f"/{node.cpus_total}" if node.cpus_total else "", "dim")
+    return cell(str(node.cpus_free))
 
 
-def node_state(use: NodeUse, _width: int = 0) -> Cell:
+def node_state(use: NodeUse) -> Cell:
+    """Draws what matters most about a node: a fault, an obstacle, a job in trouble or its state."""
     node = use.node
     if not node.in_service:
         return cell(": ".join(filter(None, (node.state, node.reason))), "bad")
@@ -110,10 +114,29 @@ def node_state(use: NodeUse, _width: int = 0) -> Cell:
         return badge(sick[0])
     if use.obstacle:
         return cell(use.obstacle, "warn")
+    troubled = (gpu for gpu in use.gpus if gpu.is_held and gpu.trouble)
+    if found := most_serious_first(each for gpu in troubled for each in gpu.findings):
+        return badge(found[0], f"job {found[0].brief}")
     if (fit := _shortest_fit(use)) and (note := fit.ends_with):
         return cell(note, "dim")
     # In gpuview 'idle' means a GPU that is held but unused, so Slurm's 'idle' becomes 'empty'.
     return cell("reserved" if node.reserved else node.state.replace("idle", "empty"), "dim")
+
+
+def _state(use: NodeUse, width: int) -> Cell:
+    """Draws the node's state. A reason that does not fit is left to the line below the table."""
+    told = node_state(use)
+    if not use.node.in_service and (_banner(use) or width_of(told) > width):
+        return cell(use.node.state, "bad")
+    return told
+
+
+def _banner(use: NodeUse) -> Cell | None:
+    """Gives the whole row to the reason, for an empty node that is out of service."""
+    if use.node.in_service or not use.node.reason or any(gpu.is_held for gpu in use.gpus):
+        return None
+    types = column_types.GPU_TYPES.format(use.types)
+    return join([cell(f"{len(use.gpus)} × {types}" if use.gpus else ""), node_state(use)])
 
 
 def _states(use: NodeUse) -> tuple[str, ...]:
@@ -186,31 +209,8 @@ NODES = Table(
             value=lambda n: len(n.gpus),
             type=column_types.COUNT,
             priority=ALWAYS,
-            draw=_cells,
+            draw=gpu_marks,
             min_width=15,
-        ),
-        Column[NodeUse](
-            "available",
-            "Avail",
-            help="The free GPUs that one job of yours could get here now",
-            value=lambda n: n.available,
-            type=column_types.COUNT,
-            priority=ALWAYS,
-            unread=lambda n, _: n.available is None,
-            draw=_available,
-            label="GPUs available",
-        ),
-        Column[NodeUse](
-            "available_for_s",
-            "For",
-            help="The longest time limit with which a job on those GPUs would start now",
-            value=_lasts_s,
-            type=column_types.DURATION,
-            priority=ALWAYS,
-            aliases=("for",),
-            unread=lambda n, _: n.available is None,
-            draw=lambda n, _: lasting_in_words(_lasts_s(n)),
-            label="Available for",
         ),
         Column[NodeUse](
             "free",
@@ -218,13 +218,35 @@ NODES = Table(
             help="GPUs that no job holds, and that are neither reserved nor broken",
             value=lambda n: n.free,
             type=column_types.COUNT,
-            priority=3,
+            priority=4,
             draw=lambda n, _: (
                 cell(str(n.free), "" if n.free else "dim")
                 if n.node.in_service and n.gpus
                 else UNKNOWN
             ),
             label="GPUs free",
+        ),
+        Column[NodeUse](
+            "available",
+            "For you",
+            help="The free GPUs that one job of yours could get here now",
+            value=lambda n: n.available,
+            type=column_types.COUNT,
+            priority=ALWAYS,
+            unread=lambda n, _: n.available is None,
+            draw=_available,
+            label="Free for you",
+        ),
+        Column[NodeUse](
+            "available_for_s",
+            "Max time",
+            help="The longest time limit with which a job on those GPUs would start now",
+            value=_lasts_s,
+            type=column_types.DURATION,
+            priority=ALWAYS,
+            aliases=("for",),
+            unread=lambda n, _: n.available is None,
+            draw=lambda n, _: lasting_in_words(_lasts_s(n)),
         ),
         Column[NodeUse](
             "util_pct",
@@ -237,11 +259,11 @@ NODES = Table(
         ),
         Column[NodeUse](
             "cpus_free",
-            "CPU free",
-            help="Unallocated CPUs / all CPUs",
+            "CPUs free",
+            help="CPUs that no job has been given",
             value=lambda n: n.node.cpus_free,
             type=column_types.COUNT,
-            priority=1,
+            priority=2,
             aliases=("cpus",),
             draw=_cpus,
         ),
@@ -251,7 +273,7 @@ NODES = Table(
             help="Memory that no job has been given",
             value=lambda n: n.node.mem_free_bytes if n.node.in_service else None,
             type=column_types.SIZE,
-            priority=1,
+            priority=2,
             aliases=("mem",),
         ),
         Column[NodeUse](
@@ -305,8 +327,8 @@ NODES = Table(
             priority=ALWAYS,
             filter_value=_states,
             unread=lambda n, wanted: any(lacks_state(gpu, wanted) for gpu in n.gpus),
-            draw=node_state,
-            min_width=14,
+            draw=_state,
+            min_width=24,
         ),
         Column[NodeUse](
             "reason",
@@ -341,6 +363,7 @@ NODES = Table(
     ),
     key=lambda use: (use.node.scheduler, use.node.id),
     narrow=only_wanted_types,
+    banner=_banner,
     trouble=_trouble,
     csv_last=("cluster", "available", "available_for_s", "reason_by", "reason_at", "findings"),
 )

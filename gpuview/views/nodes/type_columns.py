@@ -1,4 +1,4 @@
-"""The table of GPU types: how many of each I could get, and how many are used and wanted."""
+"""The table of GPU types: how many of each I could get, and how many are used and queued for."""
 
 from dataclasses import replace
 
@@ -70,9 +70,10 @@ FREE = Table(
             max_width=24,
             exported=False,
         ),
+        _count("free", "Free", "Held by no job, and neither reserved nor broken", ALWAYS),
         Column[TypeTotals](
             "available",
-            "Avail",
+            "For you",
             help="The free GPUs that you could get now, with a job on each node",
             value=lambda t: t.available,
             type=column_types.COUNT,
@@ -81,20 +82,21 @@ FREE = Table(
         ),
         Column[TypeTotals](
             "available_for_s",
-            "For",
-            help="The longest time limit with which you could get all the available GPUs",
+            "Max time",
+            help="The longest time limit with which you could get all of those GPUs",
             value=lambda t: t.available_for_s,
             type=column_types.DURATION,
             priority=ALWAYS,
             draw=lambda t, _: lasting_in_words(t.available_for_s),
         ),
-        _count("free", "Free", "Held by no job, and neither reserved nor broken", ALWAYS),
         _count("total", "Total", "Used, free, reserved and down together", ALWAYS),
         _count("used", "Used", "Held by a job, wholly or in shares", 1),
-        _count("reserved", "Resv", "Unused, but reserved for others", 2),
+        _count("reserved", "Reserved", "Unused, but reserved for others", 4),
         _count("down", "Down", "Unused, on a node that takes no jobs; or broken", 2, "bad"),
         replace(
-            _count("pending", "Wanted", "Asked for by pending jobs that no throttle holds back", 1),
+            _count(
+                "pending", "Queued", "GPUs asked for by pending jobs that no throttle holds back", 1
+            ),
             draw=_wanted,
         ),
         _count("blocked", "Blocked", "Free, but out of your reach", None),
@@ -107,8 +109,8 @@ FREE = Table(
         ),
         Column[TypeTotals](
             "available_on",
-            "Available on",
-            help="Where the available ones are, the most first",
+            "Where",
+            help="The nodes with GPUs for you, and how many, the most first",
             value=lambda t: t.available_on,
             type=column_types.BY_NODE,
             priority=1,
@@ -133,7 +135,7 @@ FREE = Table(
         ),
         Column[TypeTotals](
             "pending_share",
-            "Share wanted",
+            "Share queued",
             help="Parts of GPUs that pending jobs ask for, as shards or through MPS",
             value=lambda t: t.pending_share,
             type=column_types.SHARE,
