@@ -7,7 +7,7 @@ from itertools import pairwise, repeat, starmap
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.tables.column_types import USER, USERS
+from gpuview.tables.column_types import BY_NODE, JOBS, USER, USERS
 from gpuview.tables.selection import Sort
 from gpuview.tables.table import Table
 from gpuview.text.cells import (
@@ -17,6 +17,7 @@ from gpuview.text.cells import (
     cell,
     fit,
     fit_name,
+    join,
     plain,
     width_of,
     wrap,
@@ -27,6 +28,7 @@ R = TypeVar("R")
 UNLIMITED = 10_000
 NARROWEST_TEXT = 6
 IMPORTANT = 3
+LISTS_OF_WORDS = USERS, JOBS, BY_NODE
 
 
 class _Uncut(NamedTuple):
@@ -143,7 +145,19 @@ class Layout(Generic[R]):
         return tuple(spans[:-1])
 
 
+def _first_words(listed: Cell, width: int) -> Cell:
+    """Shortens a list of words to those that fit whole and a count of the rest: 'alice bob +2'."""
+    words = [cell(word, tone) for text, tone in listed for word in text.split()]
+    for count in range(min(len(words) - 1, width // 2), 0, -1):
+        kept = join([*words[:count], cell(f"+{len(words) - count}", "dim")], " ")
+        if width_of(kept) <= width:
+            return kept
+    return listed
+
+
 def _fitted(column: Column[Any], width: int, drawn: Cell) -> Cell:
+    if column.type in LISTS_OF_WORDS and width_of(drawn) > width:
+        drawn = _first_words(drawn, width)
     return fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
 
 

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 from gpuview.model.job import JobRow
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
+from gpuview.tables.table import Table
 from gpuview.text.cells import cell, changed_width, fit, plain, width_of, wrap
 from gpuview.text.charts import gauge, stacked_graph
 from gpuview.views.catalogue import VIEWS
@@ -123,3 +126,14 @@ def test_sending_only_the_changed_width_gives_the_new_line(old, new):
 
 def test_the_unchanged_end_of_a_line_is_not_sent():
     assert changed_width(cell("日本 9%") + cell(" alice"), cell("日本 8%") + cell(" alice")) == 7
+
+
+@pytest.mark.parametrize(
+    ("width", "drawn"),
+    [(21, "alice bob carol +1"), (12, "alice bob +2"), (11, "alice +3")],
+)
+def test_a_list_that_is_too_long_loses_whole_items_and_counts_them(width, drawn):
+    users = Column("users", "Users", "", lambda row: row, column_types.USERS, ALWAYS, min_width=6)
+    table = Table("node", (users,), key=id)
+    line = render(table, [("alice", "bob", "carol", "dmitri")], width)[1]
+    assert plain(line).rstrip() == drawn
