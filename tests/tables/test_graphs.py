@@ -1,4 +1,5 @@
 import os
+import re
 import time
 
 import pytest
@@ -60,7 +61,40 @@ def test_one_bad_gpu_of_many_keeps_its_lane():
     text = list(map(plain, job_graphs(gpus, 0, RenderContext(state_of(), Scope(), 78, 22))))
     assert [line[:5] for line in text if "!!!" in line] == ["n1 50"]
     assert [line[:5] for line in text if "hot: throttled" in line] == ["n1 60"]
-    assert "48 more GPUs" in text[-1]
+    assert text[-4].startswith("n1 0-49,51-59,61-63 ") and text[-4].endswith("95%")
+
+
+def lane_names(*nodes):
+    gpus = [
+        (f"n{number}", gpu(at, trace=trace(*levels)))
+        for number, node in enumerate(nodes, 1)
+        for at, levels in enumerate(node)
+    ]
+    text = map(plain, job_graphs(gpus, 0, RenderContext(state_of(), Scope(), 78, 22)))
+    return [re.split(" *[╌▁▂▃▅!]", line)[0] for line in text if re.match(r"n\S* \d|\d+ of|and ", line)]  # fmt: skip
+
+
+BUSY = [95, 90] * 5
+
+
+@pytest.mark.parametrize(
+    ("nodes", "names"),
+    [
+        ([[BUSY, [88, 97] * 5]] * 2, ["n[1-2] 0-1"]),
+        ([[BUSY, BUSY], [BUSY, [75] * 10]], ["3 of 4 GPUs", "n2 1"]),
+        ([[BUSY, [*BUSY[:8], 30, 30], BUSY]], ["n1 0,2", "n1 1"]),
+        ([[[8] * 10, [0] * 10]], ["n1 0", "n1 1"]),
+        ([[BUSY, [None] * 10]], ["n1 0", "n1 1"]),
+    ],
+    ids=["all alike", "always slower", "slower of late", "one unused", "one unread"],
+)
+def test_lanes_that_are_alike_fold_and_the_odd_one_stays_apart(nodes, names):
+    assert lane_names(*nodes) == names
+
+
+def test_of_too_many_different_lanes_the_rest_are_counted():
+    each_pauses_once = [[0 if step == at else 95 for step in range(20)] for at in range(20)]
+    assert lane_names(each_pauses_once)[-1].startswith("and 4 more GPUs")
 
 
 def test_the_axis_names_midnight_by_its_date_across_a_change_of_the_clocks(monkeypatch):

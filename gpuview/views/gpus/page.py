@@ -13,7 +13,8 @@ from gpuview.text.page import Fact, facts, heading
 from gpuview.views.findings import badge
 from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
 from gpuview.views.gpus.columns import model_name
-from gpuview.views.gpus.graphs import NamedGpu, metrics
+from gpuview.views.gpus.graphs import metrics
+from gpuview.views.gpus.job_lanes import NamedGpu
 from gpuview.views.gpus.states import state_cell
 from gpuview.views.processes.columns import PROCESSES_OF_A_GPU
 from gpuview.views.view import Page, RenderContext
