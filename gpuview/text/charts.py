@@ -8,6 +8,7 @@ from gpuview.model.units import format_percent
 from gpuview.text.cells import UNKNOWN, Cell, Segment, cell, fit, merged, width_of
 
 EIGHTHS = " ▁▂▃▄▅▆▇█"
+PATTERNS = "█░▚═▒+"  # tell the parts of a bar apart with no colour, and in ASCII
 LOW_PCT = 25
 
 
@@ -63,11 +64,14 @@ def spark(level: float | None, tone: str = "util", zero_tone: str = "dim") -> Se
     return EIGHTHS[1 + round(5 * min(level, 100) / 100)], f"{tone}-area" if level else zero_tone
 
 
-def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> list[list[Segment]]:
+def stacked_graph(
+    bars: Sequence[Sequence[float]], top: float, height: int, has_patterns: bool = False
+) -> list[list[Segment]]:
     """Draws stacked vertical bars as lines from the top down, with one block for each bar.
 
-    A block in which two parts meet has both their tones.
+    A block in which two parts meet has both their tones, or else the larger one's pattern.
     """
+    block = _patterned_block if has_patterns else _block
 
     def blocks(parts: Sequence[float]) -> list[Segment]:
         if not any(parts):
@@ -76,7 +80,7 @@ def stacked_graph(bars: Sequence[Sequence[float]], top: float, height: int) -> l
         for at, upto in enumerate(accumulate(parts)):
             eighths += [at] * (round(8 * height * upto / top) - len(eighths))
         eighths = eighths or [parts.index(max(parts))]
-        return [_block(eighths[8 * row : 8 * row + 8]) for row in range(height)]
+        return [block(eighths[8 * row : 8 * row + 8]) for row in range(height)]
 
     return [list(line) for line in zip(*map(blocks, bars), strict=True)][::-1]
 
@@ -88,6 +92,13 @@ def _block(eighths: Sequence[int]) -> Segment:
     if len(eighths) < 8 or lower == upper:
         return EIGHTHS[len(eighths)], category(max(eighths, key=eighths.count))
     return EIGHTHS[eighths.count(lower)], f"{category(lower)} on-{category(upper)}"
+
+
+def _patterned_block(eighths: Sequence[int]) -> Segment:
+    if not eighths:
+        return " ", ""
+    part = max(eighths, key=eighths.count)
+    return PATTERNS[part] if len(eighths) >= 4 else EIGHTHS[1], category(part)
 
 
 def category(at: int) -> str:

@@ -128,15 +128,18 @@ def _graph(series: Series, steps: Steps, height: int) -> list[Cell]:
         figure, series.tone if latest else series.zero_tone
     )
     levels = tuple(_level(value, top, height) for value in values)
-    scale = [_scale(series.format(top) if top else "", "┤"), *[_scale("", "│")] * (height - 1)]
+    scale = [
+        scale_mark(series.format(top) if top else "", "┤"),
+        *[scale_mark("", "│")] * (height - 1),
+    ]
     if top and height >= 5 and height % 2:
-        scale[height // 2] = _scale(series.format(top / 2), "┤")
+        scale[height // 2] = scale_mark(series.format(top / 2), "┤")
     plot = _plot(levels, height, series.tone, series.zero_tone)
     axis = time_axis(steps.start, steps.end, steps.width) if any(series.traces) else ()
     return [
         spread(title, series.note, SCALE_WIDTH + 1 + steps.width),
         *(label + line for label, line in zip(scale, plot, strict=True)),
-        _scale("0", "└") + axis,
+        scale_mark("0", "└") + axis,
     ]
 
 
@@ -146,7 +149,8 @@ def _level(value: float | None, top: float, height: int) -> int | None:
     return max(1, round(8 * height * value / top))
 
 
-def _scale(label: str, line: str) -> Cell:
+def scale_mark(label: str, line: str) -> Cell:
+    """Draws one line of a vertical axis: its label, and then its piece of the axis."""
     return (label.replace(".0", "").rjust(SCALE_WIDTH), "dim"), (line, "track")
 
 

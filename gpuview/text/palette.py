@@ -25,13 +25,14 @@ def _metric(
     }
 
 
+# Neighbours differ in lightness as well as in hue, so they hold under colour blindness.
 _CATEGORIES = {
-    "cat0": Look("#3f7fbd", "#2a6fc9"),
-    "cat1": Look("#3aa596", "#00897b"),
-    "cat2": Look("#8d7ac4", "#7a4fd6"),
-    "cat3": Look("#98a2b5", "#59627a"),
-    "cat4": Look("#34548a", "#8fb6ee"),
-    "cat5": Look("#26706a", "#7fcfc4"),
+    "cat0": Look("#3f7fd0", "#1f5fbf"),
+    "cat1": Look("#7fcfb0", "#35b394"),
+    "cat2": Look("#9a5cc0", "#6a2c91"),
+    "cat3": Look("#b4bccb", "#8f99aa"),
+    "cat4": Look("#55913c", "#35701a"),
+    "cat5": Look("#dfa0d0", "#d97fc0"),
 }
 
 TONES = {

@@ -13,6 +13,7 @@ from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
 from gpuview.tables.table import Table
+from gpuview.text import plain_ascii
 from gpuview.text.cells import cell, changed_width, fit, plain, width_of, wrap
 from gpuview.text.charts import gauge, stacked_graph
 from gpuview.views.catalogue import VIEWS
@@ -98,6 +99,12 @@ def test_only_the_chosen_columns_are_shown(name):
     rows = demo_rows(view)[:3]
     chosen = view.shown_table(Settings(columns=((name, (first.key,)),)))
     assert plain(render(chosen, rows, 200)[0]).strip() == first.heading
+
+
+def test_without_colour_the_parts_of_a_stacked_bar_have_patterns():
+    lines = stacked_graph([[1] * 6], top=6, height=6, has_patterns=True)
+    drawn = "".join(map(plain, lines))
+    assert drawn == "+▒═▚░█" and drawn.translate(plain_ascii.SYMBOLS) == "+o=%.#"
 
 
 def test_a_stacked_bar_shows_its_parts_to_an_eighth_of_a_line():

@@ -1,7 +1,7 @@
 """Draws the lines above a history: whose runs it covers and when, and a chart of GPU-hours."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
 
 from gpuview.analysis.history import usage
@@ -11,13 +11,19 @@ from gpuview.model.job import JobRow, Span
 from gpuview.model.units import format_amount, format_time, known_total
 from gpuview.tables.selection import group
 from gpuview.tables.table import TIME_GROUPINGS
-from gpuview.text.cells import Cell, cell, fit, join, legend, spread, width_of
-from gpuview.text.charts import category, stacked_graph
+from gpuview.text import plain_ascii
+from gpuview.text.cells import Cell, cell, join, legend, spread, width_of, wrap
+from gpuview.text.charts import PATTERNS, category, stacked_graph
+from gpuview.text.graphs import SCALE_WIDTH, scale_mark
+from gpuview.text.time_axis import labelled_axis
 from gpuview.views.history.columns import HISTORY
 from gpuview.views.view import RenderContext, Scope
 
 WIDEST_DAY = 24
-MOST_LAYERS = 6
+DATE_WIDTH = len("┬Mar 13 ")
+MOST_LAYERS = len(PATTERNS)
+ROUND_STEPS = 1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10
+SMALLEST_STEP = 0.1  # GPU-hours
 
 
 def loaded_window(state: ClusterState, scope: Scope) -> Span | None:
@@ -85,36 +91,53 @@ def usage_chart(runs: Sequence[JobRow], context: RenderContext) -> list[Cell]:
     first = date.fromtimestamp(window.start) if window.start else min(map(min, layers.values()))
     count = (date.fromtimestamp(window.end - 1) - first).days + 1
     days = [first + timedelta(days=n) for n in range(count)]
-    names = list(layers)
-    together = math.ceil(len(days) / context.width)
+    width = max(1, context.width - SCALE_WIDTH - 1)
+    together = math.ceil(len(days) / width)
     spans = [days[at : at + together] for at in range(0, len(days), together)]
     bars = [
         [sum(layer.get(day, 0) for day in span) / len(span) for layer in layers.values()]
         for span in spans
     ]
-    if not context.colour:  # nothing would tell the layers apart
-        bars = [[sum(bar)] for bar in bars]
-        names = []
-    top = max(map(sum, bars))
-    each = min(WIDEST_DAY, context.width // len(bars))
-    gap = " " if each > 1 else ""
-    graph = [
-        tuple(
-            span for block, tone in line for span in ((block * (each - len(gap)), tone), (gap, ""))
-        )
-        for line in stacked_graph(bars, top, context.height // 4)
-    ]
-    every = math.ceil(7 / each)
-    dates = "".join(f"{span[0]:%b %d}".ljust(every * each) for span in spans[::every])
-    if len(dates.rstrip()) > context.width:
-        dates = dates[: -every * each]
-    key = legend((cell("■", category(at)), name) for at, name in enumerate(names))
-    title = cell("GPU-hours a day", "head") + cell(f", up to {format_amount(top)}", "dim")
-    is_crowded = width_of(title) + width_of(key) >= context.width
+    each = min(WIDEST_DAY, width // len(bars))
+    every = math.ceil(DATE_WIDTH / each)
+    dates = ((at * each, f"{spans[at][0]:%b %d}") for at in range(0, len(spans), every))
+    has_patterns = not context.colour or plain_ascii.is_wanted(context.state.settings.charset)
+    key = legend(
+        (cell(2 * PATTERNS[at] if has_patterns else "■", category(at)), name)
+        for at, name in enumerate(layers)
+    )
+    title = cell("GPU-hours a day", "head")
+    is_crowded = width_of(title) + width_of(key) + 2 > context.width
     return [
         *scope_line(runs, context),
-        *([title, key] if is_crowded else [spread(title, key, context.width)]),
-        *graph,
-        fit(cell(dates.rstrip(), "dim"), context.width),
+        *(
+            [title, *wrap(key, context.width)]
+            if is_crowded
+            else [spread(title, key, context.width)]
+        ),
+        *_scaled_bars(bars, each, context.height // 4, has_patterns),
+        scale_mark("0", "└") + labelled_axis(dates, width),
         (),
     ]
+
+
+def _scaled_bars(
+    bars: Sequence[Sequence[float]], bar_width: int, height: int, has_patterns: bool
+) -> Iterator[Cell]:
+    """Yields the lines of the bars, with the hours at the top of every other line beside it."""
+    step = _round_up(max(map(sum, bars)) / height)
+    gap = " " if bar_width > 1 else ""
+    for at, line in enumerate(stacked_graph(bars, step * height, height, has_patterns)):
+        scale = scale_mark("", "│") if at % 2 else scale_mark(_brief(step * (height - at)), "┤")
+        blocks = (((block * (bar_width - len(gap)), tone), (gap, "")) for block, tone in line)
+        yield sum(blocks, scale)
+
+
+def _round_up(hours: float) -> float:
+    """Returns the least round number that is no smaller, such as 1,200 for 1,125."""
+    unit: float = 10 ** math.floor(math.log10(max(hours, SMALLEST_STEP)))
+    return next(each * unit for each in ROUND_STEPS if each * unit >= hours)
+
+
+def _brief(hours: float) -> str:
+    return f"{hours / 1000:g}k" if hours >= 10_000 else f"{hours:,g}"
