@@ -6,19 +6,18 @@ from operator import attrgetter
 
 from gpuview.analysis.arrays import task_states
 from gpuview.analysis.gpus.recorded import is_partly_measured
-from gpuview.analysis.state import ClusterState
 from gpuview.analysis.verdicts.arrays import array_findings
 from gpuview.analysis.verdicts.judge import findings_of, verdict_of
 from gpuview.model.finding import Finding, most_serious_first
 from gpuview.model.hostlist import compress, short_name
-from gpuview.model.job import STATE_CODES, UNKNOWN_TYPE, Job, JobRow
+from gpuview.model.job import STATE_CODES, UNKNOWN_TYPE, JobRow
 from gpuview.model.secrets import masked
 from gpuview.model.units import HOUR, format_duration, format_percent
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.text.cells import UNKNOWN, Cell, cell, join, width_of, without_middle
 from gpuview.text.charts import sparkline, util_tone
-from gpuview.views.cluster_column import cluster_column, hidden_page_fields
+from gpuview.views.cluster_column import cluster_column
 from gpuview.views.findings import badge, findings_column
 from gpuview.views.jobs.states import state_tone
 
@@ -59,20 +58,6 @@ def _state(row: JobRow, _width: int) -> Cell:
     if "error" in row.job.flags:
         return cell("error", "bad")
     return cell(column_types.STATE.format(row.job.state), state_tone(row.job.state))
-
-
-def plain_columns(job: Job, state: ClusterState) -> list[str]:
-    """Returns the keys of the columns that would say nothing of interest on the job's page."""
-    shares = [] if job.gpu_fraction else ["gpu_share"]
-    redundant = "gpus_by_type" if set(job.gpus_by_type) <= {UNKNOWN_TYPE} else "gpus"
-    return [
-        "id",
-        "findings",
-        "not_checked",
-        redundant,
-        *shares,
-        *hidden_page_fields(state.settings),
-    ]
 
 
 def _gpus(row: JobRow, width: int) -> Cell:

@@ -18,9 +18,9 @@ from gpuview.tables import column_types
 from gpuview.tables.layout import UNLIMITED
 from gpuview.text.cells import Cell, cell, plain, wrap
 from gpuview.text.page import Fact, facts, heading
+from gpuview.views.cluster_column import hidden_page_fields
 from gpuview.views.curves import on_a_page
 from gpuview.views.jobs import array_page
-from gpuview.views.jobs.columns import plain_columns
 from gpuview.views.jobs.examine import Examined, best_record, examined, wait_query, with_prospects
 from gpuview.views.jobs.follow import follow_job
 from gpuview.views.jobs.log_lines import log_lines
@@ -33,7 +33,7 @@ from gpuview.views.jobs.use import (
     live_usage,
     reading_lines,
 )
-from gpuview.views.jobs.verdict import summary, verdict_of_job
+from gpuview.views.jobs.verdict import fields_in_summary, summary, verdict_of_job
 from gpuview.views.needs import READINGS, Needs, queue_of
 from gpuview.views.stack_tree import tree_lines
 from gpuview.views.view import Page, RenderContext, View
@@ -123,6 +123,14 @@ def _log_section(found: Examined, context: RenderContext) -> list[Cell]:
     return [*heading("Log", for_drawing(context).width), *lines] if lines else []
 
 
+def _not_in_the_grid(job: Job, state: ClusterState) -> list[str]:
+    """Returns the keys of the fields that the page tells above its grid, or that say nothing."""
+    keys = ["id", "findings", "not_checked", *fields_in_summary(job)]
+    keys += [] if job.gpu_fraction else ["gpu_share"]
+    keys += ["node_count"] if len(job.nodes) == 1 else []
+    return [*keys, *hidden_page_fields(state.settings)]
+
+
 def _job_facts(found: Examined, state: ClusterState) -> Iterator[Fact]:
     row, evidence = found
     job = row.job
@@ -131,7 +139,7 @@ def _job_facts(found: Examined, state: ClusterState) -> Iterator[Fact]:
             yield "Priority from", " + ".join(factors)
         yield from (("Limit", f"{owner}: {limit}") for owner, limit in known.limits)
     drawn = "start_estimate", "gpus_measured", "gpu_util_from", "gpu_util_by_gpu", "tasks"
-    yield from queue_table(job.scheduler).facts(row, *drawn, *plain_columns(job, state))
+    yield from queue_table(job.scheduler).facts(row, *drawn, *_not_in_the_grid(job, state))
     if job.time_left_s is not None:
         yield "Time left", format_duration(job.time_left_s)
     if not row.logs and not evidence.is_interactive:
@@ -151,7 +159,7 @@ def _other_runs(evidence: JobEvidence) -> list[Fact]:
 
 def _run_facts(row: JobRow, state: ClusterState) -> list[Fact]:
     run = row.job
-    left_out = ["state", "scheduler", "ended_by", *plain_columns(run, state)]
+    left_out = ["scheduler", "ended_by", *_not_in_the_grid(run, state)]
     if run.state == LEFT_THE_QUEUE:
         left_out.append("gpu_hours")
     if not run.usage.peak_has_page_cache:

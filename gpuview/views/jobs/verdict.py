@@ -59,6 +59,15 @@ def summary(job: Job, now: float) -> Cell:
     return join(parts)
 
 
+def fields_in_summary(job: Job) -> list[str]:
+    """Returns the keys of the columns whose whole value `summary` tells."""
+    keys = ["user", "state", "restarts", "gpus", "gpus_by_type", "nodes"]
+    keys += ["name"] if plain(name_of(job)) == job.name else []
+    if not job.has_ended:
+        keys += ["elapsed_s"] if job.state == "PENDING" else ["elapsed_s", "limit_s"]
+    return keys
+
+
 def _said_in_full(reason: Finding, job: Job) -> Finding:
     never = "It will never start. " if reason.kind == "never" else ""
     says = f"{DIALECTS[job.scheduler].title} says: "

@@ -80,7 +80,7 @@ def _page_lines(row: ProcessRow, context: RenderContext) -> list[Cell]:
         Series("RSS", [_sizes(process.samples)], None, format_size, "memory"),
     ]
     series = [each for each in series if each.has_values]
-    shown = "command", "gpu", "gpu_mem_bytes", "sm_pct", "cpu_pct", "rss_bytes"
+    shown = "pid", "command", "gpu", "gpu_mem_bytes", "sm_pct", "cpu_pct", "rss_bytes"
     known = [
         *PROCESSES.facts(row, *shown),
         ("Folder", process.folder),
