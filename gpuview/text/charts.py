@@ -1,5 +1,6 @@
 """Draws bars, sparklines and stacked graphs with block characters."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
@@ -88,10 +89,13 @@ def stacked_graph(
 def _block(eighths: Sequence[int]) -> Segment:
     if not eighths:
         return " ", ""
-    lower, upper = eighths[0], eighths[-1]
-    if len(eighths) < 8 or lower == upper:
-        return EIGHTHS[len(eighths)], category(max(eighths, key=eighths.count))
-    return EIGHTHS[eighths.count(lower)], f"{category(lower)} on-{category(upper)}"
+    largest = [part for part, _ in Counter(eighths).most_common(2)]
+    if len(eighths) < 8 or len(largest) == 1:
+        return EIGHTHS[len(eighths)], category(largest[0])
+    lower, upper = sorted(largest)
+    return EIGHTHS[
+        sum(part <= lower for part in eighths)
+    ], f"{category(lower)} on-{category(upper)}"
 
 
 def _patterned_block(eighths: Sequence[int]) -> Segment:

@@ -30,9 +30,9 @@ _CATEGORIES = {
     "cat0": Look("#3f7fd0", "#1f5fbf"),
     "cat1": Look("#7fcfb0", "#35b394"),
     "cat2": Look("#9a5cc0", "#6a2c91"),
-    "cat3": Look("#b4bccb", "#8f99aa"),
+    "cat3": Look("#dfa0d0", "#d97fc0"),
     "cat4": Look("#55913c", "#35701a"),
-    "cat5": Look("#dfa0d0", "#d97fc0"),
+    "cat5": Look("#a5adbd", "#a3abb9"),  # grey, since the last layer of a chart is "the others"
 }
 
 TONES = {

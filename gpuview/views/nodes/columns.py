@@ -35,7 +35,7 @@ SICK: Segment = ("S", "bad-badge")
 COMMON_MARKS = (
     (cell(*SYMBOLS["free"]), "free"),
     (cell(*BLOCKED), "not for you"),
-    (cell(*SYMBOLS["used"]) + sparkline([100]), "used"),
+    (cell(*SYMBOLS["used"]) + sparkline([None, 100]), "used"),
     (cell(*SYMBOLS["idle"]), "idle"),
     (cell(*HUNG), "hung"),
     (cell(*SICK), "sick"),
