@@ -15,7 +15,7 @@ from gpuview.model.dates import NAMED_WINDOWS, parse_window
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.job import Job, JobRow
 from gpuview.model.readings import WINDOWS
-from gpuview.model.source import Request
+from gpuview.model.source import Request, Source
 from gpuview.tables.filter import Filter
 from gpuview.tables.table import TIME_GROUPINGS
 from gpuview.text.cells import Cell
@@ -28,7 +28,15 @@ from gpuview.views.curves import metric_names
 from gpuview.views.processes.view import my_pid
 from gpuview.views.questions import Question
 from gpuview.views.status import ages
-from gpuview.views.tabs import TABS, Tab, tab_named, tab_of_my_runs, tab_with_my_runs
+from gpuview.views.tabs import (
+    TABS,
+    Tab,
+    empty_views,
+    first_place,
+    missing_sources,
+    tab_named,
+    tab_with_my_runs,
+)
 from gpuview.views.view import Scope
 
 if TYPE_CHECKING:
@@ -40,6 +48,10 @@ CLOCK_WIDTH = len(" DEMO  00:00:00 ")
 
 class MainScreen(FullScreen):
     AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    MainScreen Tab.-empty { text-opacity: 45%; }
+    MainScreen Tab.-empty.-active { text-opacity: 100%; }
+    """
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
             Binding(str(number), f"open_tab('{tab.name}')", "switch tab", show=False)
@@ -61,41 +73,34 @@ class MainScreen(FullScreen):
 
     choices = var(Choices(Filter()), init=False, bindings=True)
     scope = var(Scope(), init=False)
+    missing = var(frozenset[Source[Any, Any]](), init=False)  # what this machine is known to lack
     history_is_loading = var(False, init=False, bindings=True)
 
     def __init__(self, state: ClusterState, wanted: Filter) -> None:
         super().__init__(state)
         self.set_reactive(MainScreen.choices, Choices(wanted))
         self.set_reactive(MainScreen.scope, self.choices.scope(state.me))
-        mine = self._tab_of_my_runs(state)
-        first = mine or tab_named(state.settings.tab)
+        first, view = first_place(state, bool(wanted))
         self.pane = InteractivePane(first, state, self.scope)  # the one that is shown
-        if mine:
-            self.pane.set_reactive(
-                InteractivePane.arrangement, self.pane.arrangement_of(mine.view("mine"))
-            )
+        self.pane.set_reactive(InteractivePane.arrangement, self.pane.arrangement_of(view))
         self._panes = {first.name: self.pane}  # the others are made when first opened
         self._tabs = TabbedContent(initial=first.name)
         self._title_width = 0
         self._has_painted = False
         self.may_change_first_view = True  # until the user has pressed a key
 
-    def _tab_of_my_runs(self, state: ClusterState) -> Tab | None:
-        is_asked_otherwise = self.choices.filter and state.settings.tab == "auto"
-        return None if is_asked_otherwise else tab_of_my_runs(state)
-
     async def settle_on_first_view(self, state: ClusterState) -> None:
-        """Opens my runs, if only the sources' first answers have shown this to be a login node."""
+        """Moves to the first view, if the sources' first answers have shown it to be another."""
+        tab, view = first_place(state, bool(self.choices.filter))
+        if self.may_change_first_view and tab is not self.pane.tab:
+            await self._show_tab(tab)
+            self.pane.arrangement = self.pane.arrangement_of(view)
         if state.local.gpus and state.settings.tab != "mine":
             self.may_change_first_view = False
-        tab = self._tab_of_my_runs(state)
-        if self.may_change_first_view and tab and tab is not self.pane.tab:
-            await self.open_view(tab, "mine")
 
-    async def open_view(self, tab: Tab, name: str) -> None:
+    async def _show_tab(self, tab: Tab) -> None:
         self._tabs.active = tab.name
         await self.on_tabbed_content_tab_activated()
-        self.pane.open_view(tab.view(name))
 
     async def answer(self, question: Question) -> None:
         """Opens the view that answers the question, filtered and arranged for it."""
@@ -106,7 +111,8 @@ class MainScreen(FullScreen):
         self._choose(all_users=bool(question.group_by))
         if question.group_by:
             self._set_history_window("last month")
-        await self.open_view(tab, question.view)
+        await self._show_tab(tab)
+        self.pane.open_view(tab.view(question.view))
         arrangement = self.pane.arrangement
         group_by = question.group_by or arrangement.view.group_by
         self.pane.arrangement = arrangement._replace(group_by=group_by, sort=question.sort)
@@ -167,7 +173,14 @@ class MainScreen(FullScreen):
     def status(self) -> Cell:
         return ages(self.pane.view.sources(self.state, self.scope), self.state.now, self.size.width)
 
+    def watch_missing(self) -> None:
+        """Dims the tabs that have nothing to show on this machine."""
+        for tab in TABS:
+            is_empty = empty_views(tab, self.state) == tab.view_names
+            self._tabs.get_tab(tab.name).set_class(is_empty, "-empty")
+
     def draw_body(self) -> None:
+        self.missing = missing_sources(self.state)
         histories = self.state.snapshots.of(roles.HISTORY, self.scope.history).values()
         is_partial = any(snapshot.progress is not None for snapshot in histories)
         is_shown = self.pane.view.window == "history"

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
+from gpuview.model.source import Source
 from gpuview.schedulers.grid_engine.dialect import GRID_ENGINE
 from gpuview.schedulers.slurm.dialect import SLURM
 from gpuview.views.gpus.node import NODE_VIEW
@@ -18,7 +19,7 @@ from gpuview.views.nodes.hosts import HOSTS_VIEW
 from gpuview.views.plan.view import PLAN_VIEW
 from gpuview.views.processes.view import ALL_PROCESSES_VIEW, GPU_PROCESSES_VIEW
 from gpuview.views.runs.mine import mine_view
-from gpuview.views.view import View
+from gpuview.views.view import Scope, View
 
 
 class Tab(NamedTuple):
@@ -80,15 +81,17 @@ def tab_named(name: str) -> Tab:
     return next((tab for tab in TABS if tab.name == name), TABS[0])
 
 
-def tab_of_my_runs(state: ClusterState) -> Tab | None:
-    """Returns the tab whose view 'mine' the app is to open on, if it is to open there.
+def first_place(state: ClusterState, has_filter: bool) -> tuple[Tab, View[Any]]:
+    """Returns the tab and the view that the app is to open on, by what is known so far.
 
-    Unless the user has named a tab, that is so where there is a scheduler and no GPU.
+    Unless the user has named a tab or a filter, that is my runs where there is a scheduler and no GPU.
     """
+    named = state.settings.tab
     is_a_login_node = state.snapshots.first(roles.LOCAL_GPUS).status == "absent"
-    if state.settings.tab != "mine" and not (state.settings.tab == "auto" and is_a_login_node):
-        return None
-    return tab_with_my_runs(state)
+    wants_mine = named == "mine" or (named == "auto" and is_a_login_node and not has_filter)
+    if wants_mine and (tab := tab_with_my_runs(state)):
+        return tab, tab.view("mine")
+    return tab_named(named), tab_named(named).first_view
 
 
 def tab_with_my_runs(state: ClusterState) -> Tab | None:
@@ -98,3 +101,27 @@ def tab_with_my_runs(state: ClusterState) -> Tab | None:
         if any(queue.status != "absent" for queue in queues):
             return tab_named(name)
     return None
+
+
+def missing_sources(state: ClusterState) -> frozenset[Source[Any, Any]]:
+    """Returns the sources that this machine is known to lack. None is polled to find that out.
+
+    Where a scheduler's queue is absent and none of its sources has answered, all are missing.
+    """
+    answers = state.snapshots.by_key.items()
+    absent = {source for (source, _), each in answers if each.status == "absent"}
+    queues = (each for each in absent if each.serves(roles.QUEUE) or each.serves(roles.MY_QUEUE))
+    present = {source.scheduler for (source, _), each in answers if each.data is not None}
+    lacking = {each.scheduler for each in queues} - present
+    return frozenset(absent | {x for x in state.snapshots.sources if x.scheduler in lacking})
+
+
+def empty_views(tab: Tab, state: ClusterState) -> list[str]:
+    """Returns the names of the tab's views for whose rows this machine has no source."""
+    missing = missing_sources(state)
+
+    def is_empty(view: View[Any]) -> bool:
+        needs = view.needs(state, Scope(is_live=True))
+        return missing.issuperset(state.snapshots.answering([*needs.required, *needs.fallback]))
+
+    return [name for name, view in tab.by_name.items() if is_empty(view)]

@@ -13,6 +13,7 @@ from gpuview.sources.live import live_backend
 from gpuview.ui.pane import Pane
 from gpuview.views.jobs import queue
 from gpuview.views.questions import QUESTIONS
+from gpuview.views.tabs import TABS, empty_views
 from tests.support.app import Scripted, demo, reader, running, wrapped
 from tests.support.states import job
 
@@ -42,11 +43,42 @@ async def test_a_tab_mounts_on_its_first_visit():
         assert len(ui.app.query(Pane)) == 3 and ui.app.main.pane.tab.name == "history"
 
 
+def without(*names):
+    return demo(**{name: Scripted(Absent("none here")) for name in names})
+
+
+@pytest.mark.parametrize(
+    ("absent", "keys", "dimmed"),
+    [
+        ((), "3", []),
+        (("nvml",), "", []),
+        (("sge",), "", ["hosts"]),
+        (("slurm", "slurm_nodes", "slurm_mine"), "", ["jobs"]),
+        (("slurm_history",), "5 1", ["history"]),
+    ],
+)
+async def test_a_tab_with_nothing_to_show_is_dimmed_and_stays(absent, keys, dimmed):
+    async with running(without(*absent)) as ui:
+        await ui.press(*keys.split())
+        tabs = ui.app.main.query_one("TabbedContent")
+        faint = [tab.name for tab in TABS if tabs.get_tab(tab.name).styles.text_opacity < 1]
+        assert faint == dimmed and all(tab.title in ui.lines[0] for tab in TABS)
+
+
+async def test_the_views_that_need_a_gpu_or_telemetry_are_known_to_be_empty():
+    async with running(without("nvml", "prometheus")) as ui:
+        await ui.press("1")
+        empty = [empty_views(tab, ui.app.state) for tab in TABS]
+        assert empty == [["node"], ["on GPUs"], [], [], []]
+
+
 async def test_on_a_login_node_the_first_tab_shows_the_cluster():
     async with running(demo(nvml=Scripted(Absent("no driver", "Go to a GPU node.")))) as ui:
         await ui.press("1")
         await ui.sees("For you")
         await ui.press("2")
+        assert ui.app.main.pane.view.name == "all"
+        await ui.press("v")
         assert (
             "no driver" in ui.text
             and "Go to a GPU node." in ui.text

@@ -148,6 +148,7 @@ GPU_PROCESSES_VIEW = View(
         title=lambda row: f"Process {row.pid or '?'}", lines=_page_lines, requests=_page_requests
     ),
     empty="No process is using a GPU. v shows all processes of this host.",
+    skipped_without_sources=True,
     summary=_summary,
     above=host_line,
     preview=lambda row, context: [_command(row, context)],
@@ -161,4 +162,5 @@ ALL_PROCESSES_VIEW = replace(
     rows=_busiest_first,
     needs=_needs_all,
     empty="No process can be seen.",
+    skipped_without_sources=False,
 )
