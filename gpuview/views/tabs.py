@@ -84,7 +84,7 @@ def tab_named(name: str) -> Tab:
 def first_place(state: ClusterState, has_filter: bool) -> tuple[Tab, View[Any]]:
     """Returns the tab and the view that the app is to open on, by what is known so far.
 
-    Unless the user has named a tab or a filter, that is my runs where there is a scheduler and no GPU.
+    A machine with a scheduler and no GPU opens on my runs, unless a tab or a filter is named.
     """
     named = state.settings.tab
     is_a_login_node = state.snapshots.first(roles.LOCAL_GPUS).status == "absent"

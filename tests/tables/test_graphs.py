@@ -49,9 +49,9 @@ def test_each_metric_has_its_own_colour():
 
 def test_the_timelines_symbols_differ_in_ascii_and_in_printed_colour():
     symbols = [each for drawn, _ in LEGEND for each in drawn]
-    assert len({text.translate(plain_ascii.SYMBOLS) for text, _ in symbols}) == len(symbols) == 10
-    filled = [TONES[tone] for _, tone in symbols[:6]]
-    assert len({look.printed for look in filled}) == 6
+    assert len({text.translate(plain_ascii.SYMBOLS) for text, _ in symbols}) == len(symbols) == 11
+    filled = [TONES[tone] for _, tone in symbols[:7]]
+    assert len({look.printed for look in filled}) == 7
 
 
 def test_one_bad_gpu_of_many_keeps_its_lane():

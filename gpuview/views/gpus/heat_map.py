@@ -20,6 +20,7 @@ _UNUSED_BY_UNKNOWN_HOLDER: Segment = ("0", "dim")
 
 LEGEND = (
     (cell(*heat.UNUSED), "unused"),
+    (cell(*heat.HUNG), "hung"),
     (heat.BANDS, "busier"),
     (cell(*heat.UNMEASURED), "held"),
     *((cell(*symbol), state or "unknown") for state, symbol in _UNHELD.items()),
@@ -31,7 +32,7 @@ FULL_LEGEND = (
     (cell(*heat.UNMEASURED), "held, with no reading"),
     (cell(*_UNUSED_BY_UNKNOWN_HOLDER), "not used, and its holder is not certain"),
     (cell("bob? ?"), "its holder is inferred; is unknown"),
-    *LEGEND[3:],
+    *LEGEND[4:],
     (cell(heat.CURSOR), "the time that the line beneath tells of"),
 )
 

@@ -22,7 +22,7 @@ from gpuview.views.view import RenderContext, Scope
 WIDEST_DAY = 24
 DATE_WIDTH = len("┬Mar 13 ")
 MOST_LAYERS = len(PATTERNS)
-ROUND_STEPS = 1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10
+ROUND_STEPS = 1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9, 10
 SMALLEST_STEP = 0.1  # GPU-hours
 
 

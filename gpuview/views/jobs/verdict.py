@@ -1,5 +1,6 @@
 """The top of a job's page: which job it is, and what gpuview concludes."""
 
+import math
 from collections.abc import Iterator
 
 from gpuview.analysis.placement.waiting import free_matching_gpus
@@ -200,6 +201,13 @@ def verdict_of_job(found: Examined, context: RenderContext) -> list[Cell]:
     return list((_ended if job.has_ended else _running)(found, context))
 
 
+def _time_left(seconds: float | None) -> str:
+    """Says how far a job is from its time limit, which is not how long its work will take."""
+    if seconds is None:
+        return ""
+    return "no time limit" if seconds == math.inf else f"{format_duration(seconds)} to its limit"
+
+
 def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
     """Returns the lines about the job under the cursor in a queue."""
     job, state = row.job, context.state
@@ -218,10 +226,10 @@ def job_preview(row: JobRow, context: RenderContext) -> list[Cell]:
             join([*evidence, cell(reason.advice, "dim")]),
             () if reason.kind == "never" else _prospects(job, standing, state.now),
         ]
-    left_s, held = job.time_left_s, column_types.INDICES.format(job.gpu_indices)
+    held = column_types.INDICES.format(job.gpu_indices)
     parts = [
         cell(job.name, "bold"),
-        cell("" if left_s is None else f"{format_duration(left_s)} left"),
+        cell(_time_left(job.time_left_s)),
         cell(held and f"GPUs {held}"),
     ]
     each_gpu = cell(GPU_UTILS.text(row) or "")

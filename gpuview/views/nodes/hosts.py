@@ -43,7 +43,7 @@ def _page_lines(use: HostUse, context: RenderContext) -> list[Cell]:
         for each in use.host.reservations
     ]
     sections = {
-        "Queues": facts(queues, width),
+        "Queues": facts(queues, width, across=1),
         "Reservations": facts(reservations, width),
         "Jobs": render(SGE_JOBS, list(map(JobRow, use.jobs)), width, context.state.me)
         if use.jobs
