@@ -1,6 +1,6 @@
 """The columns of the GPU tables, for this node and for the whole cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -10,22 +10,20 @@ from gpuview.analysis.gpus.held_gpu import BROKEN, HeldGpu
 from gpuview.analysis.gpus.idle import is_judged
 from gpuview.model.gpu import Gpu
 from gpuview.model.units import (
-    HOUR,
     format_gpu_memory,
     format_gpu_memory_pair,
-    known_total,
-    mean,
     percent,
 )
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.tables.table import Group, Table
+from gpuview.tables.table import Table
 from gpuview.text.cells import DASH, UNKNOWN, Cell, cell, fit, join, width_of
 from gpuview.text.charts import gauge, percent_gauge, sparkline, util_tone
 from gpuview.views.cluster_column import cluster_column
 from gpuview.views.findings import badge, findings_column
 from gpuview.views.gpus.activity_columns import ACTIVITY_COLUMNS
 from gpuview.views.gpus.states import state_cell
+from gpuview.views.gpus.totals import TOTALS
 
 HOT_C = 85
 GROUPINGS = ("user", "job", "type", "state", "node", "cluster")
@@ -145,11 +143,6 @@ def lacks_state(gpu: HeldGpu, wanted: Sequence[str]) -> bool:
     if gpu.state is None or gpu.state in states:
         return gpu.state is None
     return ("idle" in states and _may_be_idle(gpu)) or not (gpu.report or states.isdisjoint(BROKEN))
-
-
-def _idle(group: Group[HeldGpu], amount: Callable[[HeldGpu], float]) -> float | None:
-    """Returns the sum of `amount` over the group, or None if no GPU in it can be judged idle."""
-    return known_total(amount(gpu) for gpu in group.rows if is_judged(gpu))
 
 
 COLUMNS: tuple[Column[HeldGpu], ...] = (
@@ -374,49 +367,6 @@ COLUMNS: tuple[Column[HeldGpu], ...] = (
         unread=lambda g, _: g.report is None,
     ),
     findings_column(attrgetter("findings"), unread=lambda g, _: g.report is None),
-)
-
-TOTALS = (
-    Column[Group[HeldGpu]](
-        "idle_gpu_hours",
-        "Idle GPU-h",
-        help="Idle time, added up over the GPUs",
-        value=lambda g: _idle(g, lambda gpu: (gpu.idle_s or 0) / HOUR),
-        type=column_types.AMOUNT,
-        priority=1,
-    ),
-    Column[Group[HeldGpu]](
-        "gpus",
-        "GPUs",
-        help="GPUs in the group",
-        value=lambda g: len(g.rows),
-        type=column_types.COUNT,
-        priority=ALWAYS,
-    ),
-    Column[Group[HeldGpu]](
-        "util_pct",
-        "Util",
-        help="Mean over the GPUs that have a reading",
-        value=lambda g: mean(gpu.reading.util_pct for gpu in g.rows),
-        type=column_types.PERCENT,
-        priority=1,
-    ),
-    Column[Group[HeldGpu]](
-        "mem_used_bytes",
-        "Memory",
-        help="GPU memory in use",
-        value=lambda g: known_total(gpu.reading.mem_used_bytes for gpu in g.rows),
-        type=column_types.GPU_MEMORY,
-        priority=2,
-    ),
-    Column[Group[HeldGpu]](
-        "idle",
-        "Idle",
-        help="GPUs that are held and idle",
-        value=lambda g: _idle(g, lambda gpu: gpu.state == "idle"),
-        type=column_types.COUNT,
-        priority=1,
-    ),
 )
 
 NODE_GPUS = Table(
