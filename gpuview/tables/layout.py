@@ -145,11 +145,15 @@ class Layout(Generic[R]):
         return tuple(spans[:-1])
 
 
-def _first_words(listed: Cell, width: int) -> Cell:
-    """Shortens a list of words to those that fit whole and a count of the rest: 'alice bob +2'."""
+def _first_words(listed: Cell, width: int, has_counts: bool) -> Cell:
+    """Shortens a list of words to those that fit whole and a count of the rest: 'alice bob +2'.
+
+    Words that have counts of their own end in an ellipsis, since 'gpu01:4 +2' would read as a sum.
+    """
     words = [cell(word, tone) for text, tone in listed for word in text.split()]
     for count in range(min(len(words) - 1, width // 2), 0, -1):
-        kept = join([*words[:count], cell(f"+{len(words) - count}", "dim")], " ")
+        rest = "…" if has_counts else f"+{len(words) - count}"
+        kept = join([*words[:count], cell(rest, "dim")], " ")
         if width_of(kept) <= width:
             return kept
     return listed
@@ -157,7 +161,7 @@ def _first_words(listed: Cell, width: int) -> Cell:
 
 def _fitted(column: Column[Any], width: int, drawn: Cell) -> Cell:
     if column.type in LISTS_OF_WORDS and width_of(drawn) > width:
-        drawn = _first_words(drawn, width)
+        drawn = _first_words(drawn, width, has_counts=column.type is BY_NODE)
     return fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
 
 

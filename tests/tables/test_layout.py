@@ -144,3 +144,9 @@ def test_a_list_that_is_too_long_loses_whole_items_and_counts_them(width, drawn)
     table = Table("node", (users,), key=id)
     line = render(table, [("alice", "bob", "carol", "dmitri")], width)[1]
     assert plain(line).rstrip() == drawn
+
+
+def test_counts_by_node_are_dropped_whole():
+    where = Column("on", "On", "", lambda row: row, column_types.BY_NODE, ALWAYS, min_width=6)
+    line = render(Table("type", (where,), key=id), [{"gpu01": 4, "gpu02": 16, "gpu03": 1}], 16)[1]
+    assert plain(line).rstrip() == "gpu01:4 …"
