@@ -63,6 +63,7 @@ class Layout(Generic[R]):
     table: Table[R]
     columns: tuple[tuple[Column[R], int], ...]
     gaps: tuple[int, ...]  # after each column; the last is 0
+    room: int  # the width that it was fitted to, all of which a banner may use
 
     @property
     def width(self) -> int:
@@ -100,7 +101,9 @@ class Layout(Generic[R]):
     def line(self, row: R, me: str | None = None) -> Cell:
         if self.columns and self.table.banner and (banner := self.table.banner(row)):
             first, width = self.columns[0]
-            rest = fit(banner, max(self.width - width - self.gaps[0], 0))
+            start = width + self.gaps[0]
+            end = max(self.width, min(start + width_of(banner), self.room))
+            rest = fit(banner, max(end - start, 0))
             return self._line([fit(first.cell(row, width), width, _is_right(first)), rest])
         return self._line([self._cell(column, row, width, me) for column, width in self.columns])
 
@@ -232,7 +235,9 @@ def _plan(
         for key in growing[:room]:
             widths[key] += step
             room -= step
-    return Layout(table, tuple((column, widths[column.key]) for column in shown), tuple(gaps))
+    return Layout(
+        table, tuple((column, widths[column.key]) for column in shown), tuple(gaps), width
+    )
 
 
 def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None) -> list[Cell]:
