@@ -142,4 +142,4 @@ async def test_a_hang_is_drawn_as_trouble_from_the_moment_it_began():
     async with running(size=(100, 50), wanted="job:43229") as ui:
         await ui.press("v", "v")
         assert re.search(r"gpu03 +0 +alice▅+H{30,} +hung", ui.text)
-    assert re.search(r"gpu03 7 .*▅H+ +100%", gpuview("why", "43229", "--demo").stdout)
+    assert re.search(r"gpu03 0-7 .*▅H+ +100%", gpuview("why", "43229", "--demo").stdout)

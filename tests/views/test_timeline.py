@@ -63,10 +63,10 @@ def test_an_inferred_holder_is_not_accused():
 
 
 @pytest.mark.parametrize("width", [80, 220])
-async def test_it_fills_the_width_under_an_axis_and_a_date(width):
+async def test_it_fills_the_width_under_an_axis_and_its_window(width):
     async with running(size=(width, 30)) as ui:
         await ui.press("v", "v")
-        assert "Mar 13, last 1h" in ui.lines[1] and "┬13:30" in ui.lines[2]
+        assert "last 1h" in ui.lines[1] and "┬13:30" in ui.lines[2]
         assert len(re.search(r"alice▅+", ui.lines[3])[0]) >= width - 24
 
 

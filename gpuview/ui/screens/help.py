@@ -46,12 +46,14 @@ SYMBOLS: tuple[Entry, ...] = (
     (cell("4821") + cell("?", "dim"), "inferred, not seen"),
     (cell("~", "dim") + cell("40%"), "only partly measured"),
     (cell("…", "dim"), "cut to fit"),
+    (cell("+3", "dim"), "three more that do not fit"),
     (cell("▸ ▾", "accent"), "an array, folded or not"),
     (cell("▲ ▼", "accent"), "the column that is sorted by"),
     (stacked([(60, "━", "util")], 100, 5), "a share of the whole"),
     (sparkline([0, 25, 50, 75, 100]), "readings, the newest last"),
     (cell(*NO_READING), "no reading at that time"),
     ((heat.UNUSED, *heat.BANDS), "a held GPU: unused, busier"),
+    (cell(*heat.HUNG), "a GPU that spins in a hang"),
     (cell("→", "accent"), "what to do next"),
 )
 
@@ -98,7 +100,9 @@ class HelpScreen(PageScreen):
         self._questions: list[tuple[str, list[Entry]]] = []
         if table:
             routes = [(cell(each.route, "accent"), each.text) for each in QUESTIONS]
-            self._questions = [("Questions, to which ctrl+p goes; the keys are below", routes)]
+            self._questions = [
+                ("Questions: press ctrl+p, or go by tab number, view (v) and key", routes)
+            ]
             examples = [(cell(example, "accent"), meaning) for example, meaning in LANGUAGE]
             fields = cell("fields here", "dim"), " ".join(sorted(table.fields))
             shown = (c for c in table.columns if c.priority is not None and c.heading)

@@ -154,7 +154,8 @@ def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
     width = context.width
     me = context.state.me
     left_out = ["node", "jobs", "users", "findings", *hidden_page_fields(context.state.settings)]
-    left_out += ["reason", "reason_by", "reason_at"] if not use.node.in_service else []
+    if not use.node.in_service:  # its finding tells why, and nothing on it is free
+        left_out += ["state", "reason", "reason_by", "reason_at", "available", "free", "cpus_free"]
     left_out += [] if use.available else ["available_for_s"]
     left_out += [] if use.gpus else ["gpus", "available", "free"]
     lines = [*verdict_lines(use.findings, width), ()] if use.findings else []

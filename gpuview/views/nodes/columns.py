@@ -116,7 +116,8 @@ def node_state(use: NodeUse) -> Cell:
         return cell(use.obstacle, "warn")
     troubled = (gpu for gpu in use.gpus if gpu.is_held and gpu.trouble)
     if found := most_serious_first(each for gpu in troubled for each in gpu.findings):
-        return badge(found[0], f"job {found[0].brief}")
+        whose = "job " if found[0].kind in ("idle", "hung") else ""  # a node can be those too
+        return badge(found[0], whose + found[0].brief)
     if (fit := _shortest_fit(use)) and (note := fit.ends_with):
         return cell(note, "dim")
     # In gpuview 'idle' means a GPU that is held but unused, so Slurm's 'idle' becomes 'empty'.
