@@ -39,6 +39,7 @@ TONES = {
     "bold": Look("bold", "bold", "bold", "bold"),
     "dim": Look("#8590a3", "#687080", "dim", "dim"),
     "stale": Look("#6a7385", "#9097a3", "dim", "dim"),
+    "empty": Look("#515a6b", "#b4bac4", "dim", "dim strike"),  # a view with nothing to show here
     "track": Look("#3a4254", "#c9ced8", "dim"),
     "head": Look("bold #a5b0c5", "bold #444c5c", "bold", "bold"),
     "accent": Look("bold #7fb4ff", "bold #1257c4", "cyan", "bold"),

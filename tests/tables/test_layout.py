@@ -61,8 +61,10 @@ def test_a_word_that_ends_at_the_edge_is_not_cut():
 def test_every_table_fits_every_width(view):
     table, rows = view.table, demo_rows(view)[:30]
     for width in range(10, 220, 7):
-        widths = {width_of(line) for line in render(table, rows, width)}
-        assert len(widths) == 1 and widths.pop() <= width
+        header, *lines = render(table, rows, width)
+        assert max(map(width_of, [header, *lines])) <= width
+        in_columns = (line for row, line in zip(rows, lines, strict=False) if not (table.banner and table.banner(row)))  # fmt: skip
+        assert {width_of(line) for line in in_columns} == {width_of(header)}
 
 
 def test_columns_go_by_priority_and_a_number_is_never_cut():

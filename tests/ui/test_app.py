@@ -69,7 +69,9 @@ async def test_the_views_that_need_a_gpu_or_telemetry_are_known_to_be_empty():
     async with running(without("nvml", "prometheus")) as ui:
         await ui.press("1")
         empty = [empty_views(tab, ui.app.state) for tab in TABS]
-        assert empty == [["node"], ["on GPUs"], [], [], []]
+        assert empty == [["node", "idle"], ["on GPUs"], [], [], []]
+        await ui.press("v", "v")
+        assert "Nothing measures the GPUs from here" in ui.text
 
 
 async def test_on_a_login_node_the_first_tab_shows_the_cluster():
