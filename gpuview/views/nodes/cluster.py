@@ -147,7 +147,9 @@ def _preview(use: NodeUse, context: RenderContext) -> list[Cell]:
         told = cell("y", "accent") + cell(" copies ", "dim") + cell(request_options(use))
     drawn = plain(gpu_marks(use, 0))
     marks = [*(each for each in RARE_MARKS if plain(each[0]) in drawn), *COMMON_MARKS]
-    return [told, whole_items((legend([each]) for each in marks), context.width, "  ")]
+    key = whole_items((legend([each]) for each in marks), context.width, "  ")
+    # Without their fills, since on a healthy cluster they would be the brightest thing in sight.
+    return [told, tuple((text, tone.removesuffix("-badge")) for text, tone in key)]
 
 
 def _page_lines(use: NodeUse, context: RenderContext) -> list[Cell]:
