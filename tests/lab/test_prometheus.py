@@ -217,7 +217,7 @@ def test_the_app_shows_the_timeline_and_a_jobs_unused_gpus(url, public):
         terminal.send("3")
         terminal.sees("ddp-2node")
         terminal.send("\r")
-        terminal.sees("from prometheus", "gpu02 3 ")
+        terminal.sees("from prometheus", "gpu02 2 ")
         # Which of the two depends on how long the lab has run.
         terminal.until(lambda: re.search("1 of its 4 GPUs (is unused|idle for)", terminal.text))
 

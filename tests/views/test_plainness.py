@@ -52,6 +52,12 @@ def test_a_reason_is_whole_in_its_row_or_else_beneath_the_table(taken, width, to
     assert REASON in plain(CLUSTER_VIEW.preview(use, RenderContext(state, Scope(), width, 22))[0])
 
 
+def test_no_state_is_cut_in_a_narrow_table():
+    uses, _ = demo_view(CLUSTER_VIEW)
+    drawn = {plain(NODES.fields["state"].cell(use, 11)) for use in uses}
+    assert {"sick", "job hung", "job idle"} <= drawn and max(map(len, drawn)) <= 11
+
+
 @pytest.mark.parametrize(("name", "has_a_field"), [("short", False), ("long" * 9, True)])
 def test_a_jobs_grid_has_only_what_its_heading_does_not_tell_whole(name, has_a_field):
     running = job(1, on=[0], name=name, limit_s=9000)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpuview.analysis.failing_nodes import FAILING
 from gpuview.analysis.gpus.cluster import NodeUse
@@ -105,31 +105,39 @@ def _cpus(use: NodeUse, _width: int) -> Cell:
     return cell(str(node.cpus_free))
 
 
-def node_state(use: NodeUse) -> Cell:
-    """Draws what matters most about a node: a fault, an obstacle, a job in trouble or its state."""
+def _standings(use: NodeUse) -> Iterator[Cell]:
+    """Yields what there is to say of a node, from what matters most to its bare state."""
     node = use.node
     if not node.in_service:
-        return cell(": ".join(filter(None, (node.state, node.reason))), "bad")
+        yield cell(": ".join(filter(None, (node.state, node.reason))), "bad")
+        yield cell(node.state, "bad")
+        return
     if sick := [each for each in use.findings if each.kind in (HARDWARE, FAILING)]:
-        return badge(sick[0])
+        yield badge(sick[0])
+        yield badge(sick[0], "sick")
     if use.obstacle:
-        return cell(use.obstacle, "warn")
+        yield cell(use.obstacle, "warn")
+        yield cell("not for you", "warn")
     troubled = (gpu for gpu in use.gpus if gpu.is_held and gpu.trouble)
     if found := most_serious_first(each for gpu in troubled for each in gpu.findings):
         whose = "job " if found[0].kind in ("idle", "hung") else ""  # a node can be those too
-        return badge(found[0], whose + found[0].brief)
+        yield badge(found[0], whose + found[0].brief)
+        yield badge(found[0], whose + found[0].kind)
     if (fit := _shortest_fit(use)) and (note := fit.ends_with):
-        return cell(note, "dim")
+        yield cell(note, "dim")
     # In gpuview 'idle' means a GPU that is held but unused, so Slurm's 'idle' becomes 'empty'.
-    return cell("reserved" if node.reserved else node.state.replace("idle", "empty"), "dim")
+    yield cell("reserved" if node.reserved else node.state.replace("idle", "empty"), "dim")
+
+
+def node_state(use: NodeUse) -> Cell:
+    """Draws what matters most about a node, in full."""
+    return next(_standings(use))
 
 
 def _state(use: NodeUse, width: int) -> Cell:
-    """Draws the node's state. A reason that does not fit is left to the line below the table."""
-    told = node_state(use)
-    if not use.node.in_service and (_banner(use) or width_of(told) > width):
-        return cell(use.node.state, "bad")
-    return told
+    """Draws the first thing to say of a node that fits whole, unless its banner says it."""
+    forms = [cell(use.node.state, "bad")] if _banner(use) else list(_standings(use))
+    return next((each for each in forms if width_of(each) <= width), forms[-1])
 
 
 def _banner(use: NodeUse) -> Cell | None:
