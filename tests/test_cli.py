@@ -307,7 +307,7 @@ def test_a_pipe_is_as_wide_as_columns_says(monkeypatch, report):
 
 def test_a_wrong_column_lists_the_right_ones():
     done = gpuview("--demo", "free", "--columns", "type,zzz")
-    assert done.returncode == 2 and "The columns are: cluster, type, available, " in done.stderr
+    assert done.returncode == 2 and "The columns are: cluster, type, free, " in done.stderr
 
 
 def test_hosts_has_each_users_jobs_as_slots_with_their_priority(monkeypatch):

@@ -12,7 +12,7 @@ from gpuview.model.job import JobKey
 from gpuview.model.readings import WINDOWS
 from gpuview.model.recording import SeriesQuery
 from gpuview.model.units import HOUR, format_duration, format_percent, format_time
-from gpuview.text.cells import Cell, cell, join, legend
+from gpuview.text.cells import Cell, cell, join, legend, wrap
 from gpuview.text.charts import util_tone
 from gpuview.text.graphs import Series, graphs_within
 from gpuview.text.page import labelled
@@ -129,7 +129,7 @@ TIMELINE_VIEW = View(
     config_name="timeline",
     printed=Printed(
         above=lambda _, context: [_window(context)],
-        below=lambda rows, _: [(), legend(LEGEND)] if rows else [],
+        below=lambda rows, context: [(), *wrap(legend(LEGEND), context.width)] if rows else [],
         width_in_a_pipe=PIPED_WIDTH,
     ),
     page=Page(title=_title, lines=_page_lines),
