@@ -7,7 +7,7 @@ from itertools import chain, pairwise, tee
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.tables.column_types import USER, USERS
+from gpuview.tables.column_types import BY_NODE, JOBS, USER, USERS
 from gpuview.tables.selection import Sort
 from gpuview.tables.table import Table
 from gpuview.text.cells import (
@@ -17,6 +17,7 @@ from gpuview.text.cells import (
     cell,
     fit,
     fit_name,
+    join,
     plain,
     width_of,
     wrap,
@@ -27,6 +28,7 @@ R = TypeVar("R")
 UNLIMITED = 10_000
 NARROWEST_TEXT = 6
 IMPORTANT = 3
+LISTS_OF_WORDS = USERS, JOBS, BY_NODE
 
 
 class _Uncut(NamedTuple):
@@ -61,6 +63,7 @@ class Layout(Generic[R]):
     table: Table[R]
     columns: tuple[tuple[Column[R], int], ...]
     gaps: tuple[int, ...]  # after each column; the last is 0
+    room: int  # the width that it was fitted to, all of which a banner may use
 
     @property
     def width(self) -> int:
@@ -98,7 +101,9 @@ class Layout(Generic[R]):
     def line(self, row: R, me: str | None = None) -> Cell:
         if self.columns and self.table.banner and (banner := self.table.banner(row)):
             first, width = self.columns[0]
-            rest = fit(banner, max(self.width - width - self.gaps[0], 0))
+            start = width + self.gaps[0]
+            end = max(self.width, min(start + width_of(banner), self.room))
+            rest = fit(banner, max(end - start, 0))
             return fit(first.cell(row, width), width, _is_right(first)) + self._gap_cells[0] + rest
         return self._line([self._cell(column, row, width, me) for column, width in self.columns])
 
@@ -152,7 +157,23 @@ class Layout(Generic[R]):
         return tuple(spans)
 
 
+def _first_words(listed: Cell, width: int, has_counts: bool) -> Cell:
+    """Shortens a list of words to those that fit whole and a count of the rest: 'alice bob +2'.
+
+    Words that have counts of their own end in an ellipsis, since 'gpu01:4 +2' would read as a sum.
+    """
+    words = [cell(word, tone) for text, tone in listed for word in text.split()]
+    for count in range(min(len(words) - 1, width // 2), 0, -1):
+        rest = "…" if has_counts else f"+{len(words) - count}"
+        kept = join([*words[:count], cell(rest, "dim")], " ")
+        if width_of(kept) <= width:
+            return kept
+    return listed
+
+
 def _fitted(column: Column[Any], width: int, drawn: Cell) -> Cell:
+    if column.type in LISTS_OF_WORDS and width_of(drawn) > width:
+        drawn = _first_words(drawn, width, has_counts=column.type is BY_NODE)
     return fit_name(drawn, width) if column.type.is_name else fit(drawn, width, _is_right(column))
 
 
@@ -223,7 +244,9 @@ def _plan(
         for key in growing[:room]:
             widths[key] += step
             room -= step
-    return Layout(table, tuple((column, widths[column.key]) for column in shown), tuple(gaps))
+    return Layout(
+        table, tuple((column, widths[column.key]) for column in shown), tuple(gaps), width
+    )
 
 
 def render(table: Table[R], rows: Sequence[R], width: int, me: str | None = None) -> list[Cell]:

@@ -25,19 +25,21 @@ def _metric(
     }
 
 
+# Neighbours differ in lightness as well as in hue, so they hold under colour blindness.
 _CATEGORIES = {
-    "cat0": Look("#3f7fbd", "#2a6fc9"),
-    "cat1": Look("#3aa596", "#00897b"),
-    "cat2": Look("#8d7ac4", "#7a4fd6"),
-    "cat3": Look("#98a2b5", "#59627a"),
-    "cat4": Look("#34548a", "#8fb6ee"),
-    "cat5": Look("#26706a", "#7fcfc4"),
+    "cat0": Look("#3f7fd0", "#1f5fbf"),
+    "cat1": Look("#7fcfb0", "#35b394"),
+    "cat2": Look("#9a5cc0", "#6a2c91"),
+    "cat3": Look("#dfa0d0", "#d97fc0"),
+    "cat4": Look("#55913c", "#35701a"),
+    "cat5": Look("#a5adbd", "#a3abb9"),  # grey, since the last layer of a chart is "the others"
 }
 
 TONES = {
     "bold": Look("bold", "bold", "bold", "bold"),
     "dim": Look("#8590a3", "#687080", "dim", "dim"),
     "stale": Look("#6a7385", "#9097a3", "dim", "dim"),
+    "empty": Look("#515a6b", "#b4bac4", "dim", "dim strike"),  # a view with nothing to show here
     "track": Look("#3a4254", "#c9ced8", "dim"),
     "head": Look("bold #a5b0c5", "bold #444c5c", "bold", "bold"),
     "accent": Look("bold #7fb4ff", "bold #1257c4", "cyan", "bold"),

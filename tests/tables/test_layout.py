@@ -8,8 +8,12 @@ from hypothesis import strategies as st
 from gpuview.model.job import JobRow
 from gpuview.model.settings import Settings
 from gpuview.model.text import clean
+from gpuview.tables import column_types
+from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.export import as_csv
 from gpuview.tables.layout import render
+from gpuview.tables.table import Table
+from gpuview.text import plain_ascii
 from gpuview.text.cells import cell, changed_width, fit, plain, width_of, wrap
 from gpuview.text.charts import gauge, stacked_graph
 from gpuview.views.catalogue import VIEWS
@@ -57,8 +61,10 @@ def test_a_word_that_ends_at_the_edge_is_not_cut():
 def test_every_table_fits_every_width(view):
     table, rows = view.table, demo_rows(view)[:30]
     for width in range(10, 220, 7):
-        widths = {width_of(line) for line in render(table, rows, width)}
-        assert len(widths) == 1 and widths.pop() <= width
+        header, *lines = render(table, rows, width)
+        assert max(map(width_of, [header, *lines])) <= width
+        in_columns = (line for row, line in zip(rows, lines, strict=False) if not (table.banner and table.banner(row)))  # fmt: skip
+        assert {width_of(line) for line in in_columns} == {width_of(header)}
 
 
 def test_columns_go_by_priority_and_a_number_is_never_cut():
@@ -97,6 +103,12 @@ def test_only_the_chosen_columns_are_shown(name):
     assert plain(render(chosen, rows, 200)[0]).strip() == first.heading
 
 
+def test_without_colour_the_parts_of_a_stacked_bar_have_patterns():
+    lines = stacked_graph([[1] * 6], top=6, height=6, has_patterns=True)
+    drawn = "".join(map(plain, lines))
+    assert drawn == "+▒═▚░█" and drawn.translate(plain_ascii.SYMBOLS) == "+o=%.#"
+
+
 def test_a_stacked_bar_shows_its_parts_to_an_eighth_of_a_line():
     assert stacked_graph([[3, 9], [0, 0], [0, 0.01]], top=16, height=2) == [
         [("▄", "cat1"), (" ", ""), (" ", "")],
@@ -123,3 +135,20 @@ def test_sending_only_the_changed_width_gives_the_new_line(old, new):
 
 def test_the_unchanged_end_of_a_line_is_not_sent():
     assert changed_width(cell("日本 9%") + cell(" alice"), cell("日本 8%") + cell(" alice")) == 7
+
+
+@pytest.mark.parametrize(
+    ("width", "drawn"),
+    [(21, "alice bob carol +1"), (12, "alice bob +2"), (11, "alice +3")],
+)
+def test_a_list_that_is_too_long_loses_whole_items_and_counts_them(width, drawn):
+    users = Column("users", "Users", "", lambda row: row, column_types.USERS, ALWAYS, min_width=6)
+    table = Table("node", (users,), key=id)
+    line = render(table, [("alice", "bob", "carol", "dmitri")], width)[1]
+    assert plain(line).rstrip() == drawn
+
+
+def test_counts_by_node_are_dropped_whole():
+    where = Column("on", "On", "", lambda row: row, column_types.BY_NODE, ALWAYS, min_width=6)
+    line = render(Table("type", (where,), key=id), [{"gpu01": 4, "gpu02": 16, "gpu03": 1}], 16)[1]
+    assert plain(line).rstrip() == "gpu01:4 …"

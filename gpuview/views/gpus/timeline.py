@@ -12,7 +12,7 @@ from gpuview.model.job import JobKey
 from gpuview.model.readings import WINDOWS
 from gpuview.model.recording import SeriesQuery
 from gpuview.model.units import HOUR, format_duration, format_percent, format_time
-from gpuview.text.cells import Cell, cell, join, legend
+from gpuview.text.cells import Cell, cell, join, legend, wrap
 from gpuview.text.charts import util_tone
 from gpuview.text.graphs import Series, graphs_within
 from gpuview.text.page import labelled
@@ -68,8 +68,10 @@ def _rows(state: ClusterState, scope: Scope) -> list[Lane]:
 
 
 def _window(context: RenderContext) -> Cell:
+    """Names the time that is shown. A report, which may be read another day, also has the date."""
     name = next(name for name, seconds in WINDOWS.items() if seconds == context.scope.timeline_s)
-    return cell(f"{datetime.fromtimestamp(context.state.now):%b %d}, last {name}")
+    day = "" if context.scope.is_live else f"{datetime.fromtimestamp(context.state.now):%b %d}, "
+    return cell(f"{day}last {name}")
 
 
 def _summary(lanes: Sequence[Lane], context: RenderContext) -> Cell:
@@ -127,7 +129,7 @@ TIMELINE_VIEW = View(
     config_name="timeline",
     printed=Printed(
         above=lambda _, context: [_window(context)],
-        below=lambda rows, _: [(), legend(LEGEND)] if rows else [],
+        below=lambda rows, context: [(), *wrap(legend(LEGEND), context.width)] if rows else [],
         width_in_a_pipe=PIPED_WIDTH,
     ),
     page=Page(title=_title, lines=_page_lines),
