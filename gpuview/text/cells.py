@@ -36,13 +36,6 @@ def whole_items(items: Iterable[Cell], width: int, separator: str = " · ") -> C
     return join(kept, separator)
 
 
-def leading_items(joined: Cell, width: int) -> Cell:
-    """Returns a text that `join` has made, without its last items if they do not fit."""
-    ends = [at for at, (text, tone) in enumerate(joined) if tone == "dim" and text in (" · ", " ")]
-    starts = (joined[:end] for end in reversed([*ends, len(joined)]))
-    return next((each for each in starts if width_of(each) <= width), joined)
-
-
 def plain(spans: Cell) -> str:
     return spans[0][0] if len(spans) == 1 else "".join([text for text, _ in spans])
 

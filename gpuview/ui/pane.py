@@ -30,7 +30,7 @@ from gpuview.ui.widgets.row_page import PagePosition, RowPage, place_for
 from gpuview.ui.widgets.table import TableContent, VirtualTable
 from gpuview.views.needs import ViewSources
 from gpuview.views.status import problems, why_no_data
-from gpuview.views.tabs import TABS, Tab
+from gpuview.views.tabs import TABS, Tab, empty_views, missing_sources
 from gpuview.views.view import RenderContext, Scope, View
 
 LEAST_BELOW = 5  # lines
@@ -80,6 +80,7 @@ class Pane(Vertical):
         self.view_bar = ViewBar(tab.view_names, self.view)
         self._above: Sequence[Cell] = ()
         self._built: Inputs | None = None
+        self._lacking: object = None  # the sources and readings, when views were last dimmed
         self._throttled_until = 0.0
 
     @property
@@ -312,8 +313,14 @@ class Pane(Vertical):
         matched = self.selection.matched
         summary = view.summary(matched, context) if view.summary else ()
         shared = self.selection.table.shared_by(self.selection.rows)
+        # Asking every view for its needs is costly, and what a machine lacks seldom changes.
+        lacking = missing_sources(self.state), bool(self.state.jobs.readings)
+        empty = (
+            self.view_bar.empty if lacking == self._lacking else empty_views(self.tab, self.state)
+        )
+        self._lacking = lacking
         self.view_bar = ViewBar(
-            self.tab.view_names, view, self.arrangement.group_by, summary, shared
+            self.tab.view_names, view, self.arrangement.group_by, summary, shared, empty
         )
         self._above = _dimmed(view.above(matched, context) if view.above else (), is_stale)
 

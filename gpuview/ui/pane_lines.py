@@ -1,12 +1,13 @@
 """Draws a tab's first line (its views and a summary) and its last line (the filter)."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gpuview.model.job import Queue
 from gpuview.tables.column import Column
 from gpuview.tables.selection import Selection
-from gpuview.text.cells import Cell, cell, fit, join, leading_items, spread, width_of
+from gpuview.text.cells import Cell, cell, fit, join, spread, whole_items, width_of
 from gpuview.views.view import RenderContext, View, unjudged_in_words
 
 SEPARATOR = " · "
@@ -19,10 +20,12 @@ class ViewBar(NamedTuple):
     group_by: str | None = None
     summary: Cell = ()
     shared: Sequence[tuple[Column[Any], str]] = ()  # the columns with one value in all rows
+    empty: Collection[str] = ()  # the views that have nothing to show on this machine
 
     def line(self, width: int) -> Cell:
         left = self._left(width)[0]
-        return spread(left, leading_items(self.summary, width - width_of(left) - 2), width)
+        summary = whole_items(_items(self.summary), width - width_of(left) - 2, "")
+        return spread(left, summary, width)
 
     def moved_up(self, width: int) -> frozenset[str]:
         """Returns the keys of the columns whose value this line shows in place of the table."""
@@ -36,9 +39,8 @@ class ViewBar(NamedTuple):
         return None
 
     def _left(self, width: int) -> tuple[Cell, frozenset[str]]:
-        names = (
-            cell(name, "accent" if name == self.current.name else "dim") for name in self.names
-        )
+        tones = dict.fromkeys(self.empty, "empty") | {self.current.name: "accent"}
+        names = (cell(name, tones.get(name, "dim")) for name in self.names)
         line = join(names, SEPARATOR) + cell(f"{GAP}by {self.group_by}" if self.group_by else "")
         keys = set()
         for column, text in self.shared:
@@ -49,6 +51,12 @@ class ViewBar(NamedTuple):
                 keys.add(column.key)
                 line += told
         return line, frozenset(keys)
+
+
+def _items(joined: Cell) -> Iterator[Cell]:
+    """Yields the items that `join` has put together, each with the separator before it."""
+    gaps = (at for at, each in enumerate(joined) if each in ((SEPARATOR, "dim"), (" ", "dim")))
+    return (joined[start:end] for start, end in pairwise([0, *gaps, len(joined)]))
 
 
 def filter_line(

@@ -70,6 +70,7 @@ async def test_the_views_that_need_a_gpu_or_telemetry_are_known_to_be_empty():
         await ui.press("1")
         empty = [empty_views(tab, ui.app.state) for tab in TABS]
         assert empty == [["node", "idle"], ["on GPUs"], [], [], []]
+        assert ("node", "empty") in ui.app.main.pane.view_bar.line(78)
         await ui.press("v", "v")
         assert "Nothing measures the GPUs from here" in ui.text
 

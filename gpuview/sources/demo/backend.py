@@ -48,6 +48,7 @@ def demo_backend(
         ),
         "slurm_history": lambda query: cluster.history(query, clock()),
         "sge": lambda _: grid(origin, clock(), settings.sge_priority_baseline),
+        "sge_mine": lambda _: grid(origin, clock(), settings.sge_priority_baseline),
         "slurm_run": lambda query: cluster.run_facts(int(query.raw_id), clock()),
         "slurm_events": lambda _: cluster.past(),
         "slurm_past": lambda _: Listing(),

@@ -1,12 +1,15 @@
 """The cluster view, which shows where GPUs are free: totals by type, and a row for each node."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from gpuview.analysis.failing_nodes import WINDOW_S
 from gpuview.analysis.gpus.cluster import NodeUse
 from gpuview.analysis.node_findings import examined_nodes, reservation_in_words
-from gpuview.analysis.placement.capacity import request_options, type_totals
+from gpuview.analysis.placement.capacity import TypeTotals, request_options, type_totals
+from gpuview.analysis.placement.doubts import with_doubts
+from gpuview.analysis.placement.site_rules import rules_by_cluster
 from gpuview.analysis.placement.stranded import STRANDED
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
@@ -17,7 +20,7 @@ from gpuview.model.units import format_duration
 from gpuview.tables import column_types
 from gpuview.tables.layout import render
 from gpuview.tables.selection import Sort, select
-from gpuview.text.cells import Cell, cell, join, legend, plain, whole_items
+from gpuview.text.cells import Cell, cell, join, legend, plain, whole_items, wrap
 from gpuview.text.page import facts, heading
 from gpuview.views.cluster_column import hidden_page_fields
 from gpuview.views.findings import verdict_lines
@@ -105,13 +108,36 @@ def _needs(state: ClusterState, scope: Scope) -> Needs:
     )
 
 
+def totals_by_type(
+    uses: Sequence[NodeUse], state: ClusterState, job_time_s: float = 0
+) -> list[TypeTotals]:
+    """Returns the nodes' totals for each GPU type, with any doubts about what is available."""
+    by_cluster = state.settings.has_several_clusters
+    totals = type_totals(uses, state.waiting, by_cluster, job_time_s)
+    return with_doubts(totals, uses, state.schedule, rules_by_cluster(state.snapshots), by_cluster)
+
+
+def provisos(rows: Sequence[TypeTotals]) -> Iterator[Cell]:
+    """Yields a sentence for each reason why I may not get what the rows call available."""
+    for shared in dict.fromkeys(each.shared for each in rows if each.shared):
+        yield cell(
+            f"The available {', '.join(shared.types)} share {' and '.join(shared.causes)}: "
+            f"you can get {shared.at_once} of them at once.",
+            "warn",
+        )
+    for doubt in dict.fromkeys(doubt for each in rows for doubt in each.doubts):
+        is_counted = any(each.available for each in rows if doubt in each.doubts)
+        lead = "You may get fewer" if is_counted else "What you could get is unknown"
+        yield cell(f"{lead}: {doubt}.", "warn")
+
+
 def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
     state = context.state
     scope = context.scope
     if scope.filter.only(*WHOSE):
         wanted = scope.filter.without(*WHOSE)
         uses = select(NODES, node_rows(state, scope), wanted, Sort(), None).rows
-    totals = type_totals(uses, state.waiting, state.settings.has_several_clusters)
+    totals = totals_by_type(uses, state)
     if not totals:
         return []
     room = max(1, context.height // 3 - 1)
@@ -123,7 +149,16 @@ def _totals(uses: Sequence[NodeUse], context: RenderContext) -> list[Cell]:
             f"and {len(totals) - room} more types: filter by type:…, or run gpuview free", "dim"
         )
         totals = sorted(totals, key=lambda each: -each.total)[:room]
-    notes = stranded_in_words(uses), *reservation_lines(uses, context)[: context.height // 20]
+    most_notes = context.height // 20
+    notes = (
+        *(
+            line
+            for each in islice(provisos(totals), most_notes)
+            for line in wrap(each, context.width)
+        ),
+        stranded_in_words(uses),
+        *reservation_lines(uses, context)[:most_notes],
+    )
     table = render(_TOTALS.for_settings(state.settings), totals, context.width)
     return [*table, *filter(None, notes), note]
 

@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpuview.analysis.placement.capacity import TypeTotals, type_totals
-from gpuview.analysis.placement.doubts import with_doubts
+from gpuview.analysis.placement.capacity import TypeTotals
 from gpuview.analysis.placement.fit import NO_MEMORY
-from gpuview.analysis.placement.site_rules import rules_by_cluster
 from gpuview.analysis.state import ClusterState
 from gpuview.model import roles
 from gpuview.model.queue_query import QueueQuery
@@ -16,7 +14,7 @@ from gpuview.tables.column import Column
 from gpuview.tables.selection import Sort, select
 from gpuview.text.cells import Cell, cell, wrap
 from gpuview.views.needs import QUEUES, Needs
-from gpuview.views.nodes.cluster import CLUSTER_VIEW, PREEMPTION
+from gpuview.views.nodes.cluster import CLUSTER_VIEW, PREEMPTION, provisos, totals_by_type
 from gpuview.views.nodes.columns import NODES
 from gpuview.views.nodes.type_columns import FREE
 from gpuview.views.view import Printed, RenderContext, Scope, View
@@ -45,23 +43,7 @@ def free_by_type(state: ClusterState, scope: Scope) -> list[TypeTotals]:
     """Returns the totals for each GPU type, over the nodes that the filter keeps."""
     wanted = FREE_VIEW.split_filter(scope.filter)[1]
     nodes = select(NODES, CLUSTER_VIEW.rows(state, scope), wanted, Sort(), None).rows
-    by_cluster = state.settings.has_several_clusters
-    totals = type_totals(nodes, state.waiting, by_cluster, scope.job_time_s)
-    return with_doubts(totals, nodes, state.schedule, rules_by_cluster(state.snapshots), by_cluster)
-
-
-def provisos(rows: Sequence[TypeTotals]) -> Iterator[Cell]:
-    """Yields a sentence for each reason why I may not get what the rows call available."""
-    for shared in dict.fromkeys(each.shared for each in rows if each.shared):
-        yield cell(
-            f"The available {', '.join(shared.types)} share {' and '.join(shared.causes)}: "
-            f"you can get {shared.at_once} of them at once.",
-            "warn",
-        )
-    for doubt in dict.fromkeys(doubt for each in rows for doubt in each.doubts):
-        is_counted = any(each.available for each in rows if doubt in each.doubts)
-        lead = "You may get fewer" if is_counted else "What you could get is unknown"
-        yield cell(f"{lead}: {doubt}.", "warn")
+    return totals_by_type(nodes, state, scope.job_time_s)
 
 
 def _my_advance_reservations(state: ClusterState) -> Iterator[Cell]:

@@ -222,8 +222,9 @@ def _free_for_me(_rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
         if each.available
     ]
     offers = offers or [cell("no GPU now" if known else "not known", "dim")]
-    lead = cell("Free for you: ", "dim")
-    return [lead + whole_items(offers, context.width - len("Free for you: "))] if totals else []
+    may_be_fewer = any(each.available and (each.shared or each.doubts) for each in known)
+    lead = "Free for you, at most: " if may_be_fewer else "Free for you: "
+    return [cell(lead, "dim") + whole_items(offers, context.width - len(lead))] if totals else []
 
 
 def _is_bounded(seconds: float | None) -> TypeGuard[float]:
