@@ -30,9 +30,11 @@ def job_logs(job: Job) -> dict[str, LogQuery]:
     return {"stdout": stdout} if stderr == stdout else {"stdout": stdout, "stderr": stderr}
 
 
-def my_queues(snapshots: Snapshots) -> list[Queue]:
+def my_queues(snapshots: Snapshots, about: Job | None = None) -> list[Queue]:
+    """Returns the queues that may list my jobs, or those of one job's scheduler and cluster."""
+    where = (about.scheduler, about.cluster) if about else ()
     answers = *snapshots.with_data(roles.QUEUE), *snapshots.with_data(roles.MY_QUEUE)
-    return [queue for _, _, queue in answers]
+    return [queue for source, _, queue in answers if source.serves(source.role, *where)]
 
 
 def my_log_places(queues: Iterable[Queue], me: str) -> frozenset[LogPlace]:

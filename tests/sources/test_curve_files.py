@@ -26,7 +26,7 @@ def updated(file):
 
 
 def read(log, detail="whole"):
-    return updated(CurveFile(str(log), detail))
+    return updated(CurveFile(str(log), detail, is_growing=True))
 
 
 def append(log, data):
@@ -49,7 +49,7 @@ def watch_reads(monkeypatch):
 @pytest.mark.parametrize("size", [7, 1500])
 def test_reading_on_gives_the_same_curves_wherever_a_read_stops(log, size):
     data = b"Step Temp Press\n0 1.5 2\n10 2.5 3\n20 3.5 4\n" + steps(1, 300)
-    file = CurveFile(str(log), "whole")
+    file = CurveFile(str(log), "whole", is_growing=True)
     for start in range(0, len(data), size):
         append(log, data[start : start + size])
         file.update()
@@ -59,7 +59,7 @@ def test_reading_on_gives_the_same_curves_wherever_a_read_stops(log, size):
 
 def test_only_what_is_new_is_read(log, monkeypatch):
     log.write_bytes(steps(1, 5000))
-    file = CurveFile(str(log), "whole")
+    file = CurveFile(str(log), "whole", is_growing=True)
     file.update()
     sizes = watch_reads(monkeypatch)
     append(log, steps(5001, 5001))
@@ -76,7 +76,7 @@ def test_a_line_that_is_cut_off_is_not_read(log):
 def test_a_rewritten_file_is_read_from_its_start(log, count):
     log.write_bytes(steps(1, 50))
     os.utime(log, (1, 1))
-    file = CurveFile(str(log), "whole")
+    file = CurveFile(str(log), "whole", is_growing=True)
     file.update()
     log.write_bytes(steps(1, count, "7.00000"))
     assert updated(file)[0].values == (7,) * count
@@ -115,7 +115,7 @@ def test_the_lines_around_junk_are_read(log, make_junk):
 
 def test_a_file_that_is_gone_is_an_error_and_keeps_its_curves(log):
     log.write_bytes(steps(1, 4))
-    file = CurveFile(str(log), "row")
+    file = CurveFile(str(log), "row", is_growing=True)
     file.update()
     log.unlink()
     with pytest.raises(SourceError):

@@ -164,7 +164,8 @@ async def test_a_large_log_scrolls_and_is_searched_beyond_what_is_loaded(tmp_pat
 
 
 async def test_of_an_array_only_the_tasks_with_one_cause_are_requeued():
-    unknown = Scripted(SourceError("down"))  # so the controller may still know the tasks
+    # Slurm may still know the tasks. That Grid Engine's queue lacks them proves nothing.
+    unknown = Scripted(SourceError("down"))
     sent, backend = recording(demo(Settings(tab="history"), slurm=unknown, slurm_mine=unknown))
     async with running(backend, wanted="job:39900") as ui:
         await ui.press("i", "x", "r", "e", "q", "enter")

@@ -155,7 +155,7 @@ def is_forgotten(job: Job, state: ClusterState) -> bool:
     ended_long_ago = job.has_ended and state.now - (job.end or state.now) >= SURELY_POLLED_S
     if not ended_long_ago or job.user != state.me:
         return False
-    queues = [queue for queue in my_queues(state.snapshots) if queue.would_have(job)]
+    queues = [queue for queue in my_queues(state.snapshots, job) if queue.would_have(job)]
     mine = (each for queue in queues for each in (*queue.ended, *queue.by_user.get(state.me, ())))
     return bool(queues) and all(each.key != job.key for each in mine)
 
