@@ -61,8 +61,8 @@ def print_report(views: Sequence[View[Any]], scope: Scope, output: Output, backe
     remarks = list(problems(view, state, scope, output))
     if is_complete and not is_silent:
         remarks += _remarks(view, selection, context, output)
-    elif is_complete and view.printed.remark and view.printed.remark_may_hide_rows:
-        remarks += filter(None, [view.printed.remark(state, scope)])
+    elif is_complete and view.printed.remarks_may_hide_rows:
+        remarks += view.printed.remarks_on(state, scope)
     remarks += [view.printed.instead] if sources.are_absent and view.printed.instead else ()
     not_found = view.printed.missing(state, scope) if view.printed.missing else ()
     if missing := [*not_found, *earlier_problems]:
@@ -260,5 +260,4 @@ def _remarks(
     column = selection.table.column(_sort(output, view.table).key)
     if column and selection.rows and all(column.value(row) is None for row in selection.rows):
         yield f"not sorted by {column.key}, which is unknown in every row"
-    if view.printed.remark and (remark := view.printed.remark(state, scope)):
-        yield remark
+    yield from view.printed.remarks_on(state, scope)

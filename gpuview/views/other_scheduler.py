@@ -11,7 +11,7 @@ from gpuview.views.view import Printed, Scope
 
 def with_other_schedulers(shown: str | None) -> Printed[Any]:
     others = [roles.INSTALLATION.request(scheduler=name) for name in DIALECTS if name != shown]
-    return Printed(remark=partial(_remark, shown), requests=others)
+    return Printed(remarks=[partial(_remark, shown)], requests=others)
 
 
 def _remark(shown: str | None, state: ClusterState, _scope: Scope) -> str | None:

@@ -93,18 +93,21 @@ class Printed(Generic[R]):
     above: Lines[R] | None = None
     table: Lines[R] | None = None  # instead of the usual layout; its first line is the header
     below: Lines[R] | None = None
-    remark: Callable[[ClusterState, Scope], str | None] | None = None  # for stderr, in any format
+    remarks: Sequence[Callable[[ClusterState, Scope], str | None]] = ()  # for stderr, in any format
     # What was named and not found. The report then fails.
     missing: Callable[[ClusterState, Scope], Iterable[str]] | None = None
-    remark_may_hide_rows: bool = False  # then it also keeps --check from an all-clear
+    remarks_may_hide_rows: bool = False  # then they also keep --check from an all-clear
     instead: str = ""  # what to try where its sources are absent
     is_yes: Callable[[Sequence[R], Scope], bool] | None = None  # if not, the exit code says so
     alarming: Callable[[R], bool] = lambda _: True  # the rows that --check is about
     # For --type-columns: of rows, or of groups of them.
     type_columns: Callable[[Sequence[Any], RenderContext], Sequence[Column[Any]]] | None = None
-    requests: Sequence[Request] = ()  # extra requests that only the remark needs
+    requests: Sequence[Request] = ()  # extra requests that only the remarks need
     width_in_a_pipe: int | None = None  # for a drawing, which has no natural width
     service_timeout_s: float = math.inf  # besides each command's own
+
+    def remarks_on(self, state: ClusterState, scope: Scope) -> list[str]:
+        return [text for remark in self.remarks if (text := remark(state, scope))]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -7,9 +7,12 @@ from gpuview.model.history import History
 from gpuview.model.job import Queue, Span
 from gpuview.schedulers.grid_engine.hosts import Grid
 from gpuview.views.catalogue import parse_filter
-from gpuview.views.jobs.why import jobs_in_question, lookup_requests, namesakes
+from gpuview.views.jobs.why import WHY_VIEW, jobs_in_question, lookup_requests, namesakes
 from gpuview.views.queries import about_jobs
+from gpuview.views.runs.compare import COMPARE_VIEW
+from gpuview.views.runs.metrics import METRICS_VIEW
 from gpuview.views.view import Scope
+from gpuview.views.where.view import WHERE_VIEW
 from tests.support.states import NOW, job, state_of
 
 SCOPE = about_jobs(Scope(), ["7"])
@@ -50,3 +53,8 @@ def test_a_job_that_was_waited_for_is_still_the_one_once_it_has_ended():
 def test_a_job_of_mine_in_grid_engine_does_not_end_the_search():
     state = state_of(slurm=Queue(()), sge=Grid((job(7, "alice", scheduler="sge"),)))
     assert roles.HISTORY.request(SCOPE.history) in lookup_requests(state, SCOPE)
+
+
+@pytest.mark.parametrize("view", [WHY_VIEW, WHERE_VIEW, METRICS_VIEW, COMPARE_VIEW])
+def test_every_report_on_a_named_job_tells_of_the_other(view):
+    assert "but Grid Engine has one too" in view.printed.remarks_on(both("alice", "bob"), SCOPE)[0]

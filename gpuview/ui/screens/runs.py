@@ -114,6 +114,6 @@ class CompareScreen(_RunsScreen):
     def lines(self, context: RenderContext) -> list[Cell]:
         rows = self.view.rows(self.state, self._scope)
         lines = comparison_lines(rows, context._replace(scope=self._scope))
-        remark = self.view.printed.remark and self.view.printed.remark(self.state, self._scope)
+        remark = "; ".join(self.view.printed.remarks_on(self.state, self._scope))
         note = wrap(cell(f"Note: {remark}.", "dim"), context.width) if remark and lines else []
         return [*self._problems(context.width), *(lines or [cell("Reading…", "dim")]), (), *note]

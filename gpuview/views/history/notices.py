@@ -174,5 +174,5 @@ NOTICES_VIEW = View(
     needs=_needs,
     adds_up=RUNS_VIEW,
     filters_totals=("wasted", "wasted_gpu_hours"),
-    printed=Printed(table=lambda rows, context: list(_letters(rows, context)), remark=_remark),
+    printed=Printed(table=lambda rows, context: list(_letters(rows, context)), remarks=[_remark]),
 )

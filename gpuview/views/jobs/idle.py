@@ -97,7 +97,7 @@ IDLE_VIEW = View(
     rows=_holders,
     needs=_needs,
     config_name="idle",
-    printed=Printed(remark=_unjudged, remark_may_hide_rows=True),
+    printed=Printed(remarks=[_unjudged], remarks_may_hide_rows=True),
     page=Page(
         title=lambda holder: f"Job {holder.job_id}" if holder.job_id else f"{holder.user}",
         lines=_page_lines,

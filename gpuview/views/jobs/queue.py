@@ -89,7 +89,9 @@ def this_nodes_queue_view(scheduler: str) -> View[JobRow]:
         )
 
     table = view.table.with_priorities(_PRIORITIES_ON_A_NODE)
-    return replace(view, table=table, rows=rows, needs=needs, printed=Printed(remark=_not_a_node))
+    return replace(
+        view, table=table, rows=rows, needs=needs, printed=Printed(remarks=[_not_a_node])
+    )
 
 
 def _not_a_node(state: ClusterState, _scope: Scope) -> str | None:

@@ -36,12 +36,11 @@ def _went_well(rows: Sequence[JobRow], scope: Scope) -> bool:
     return all(row.job.state == "COMPLETED" and not is_in_trouble(row) for row in rows)
 
 
-def _remarks(state: ClusterState, scope: Scope) -> str | None:
+def _unknown_endings(state: ClusterState, scope: Scope) -> str | None:
     unknown = [row.job for row in jobs_in_question(state, scope) if row.job.is_ending_unknown]
     ran = [job.id for job in unknown if job.start]
     waited = [job.id for job in unknown if not job.start]
     remarks = (
-        namesakes(state, scope),
         waited and f"{_listed(waited)} left the queue without having been seen to run",
         ran and f"the scheduler does not say how {_listed(ran)} ended",
     )
@@ -56,5 +55,5 @@ def _listed(job_ids: Sequence[str]) -> str:
 WAIT_VIEW = replace(
     WHY_VIEW,
     name="wait",
-    printed=replace(WHY_VIEW.printed, is_yes=_went_well, remark=_remarks),
+    printed=replace(WHY_VIEW.printed, is_yes=_went_well, remarks=[namesakes, _unknown_endings]),
 )

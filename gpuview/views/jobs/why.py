@@ -329,7 +329,7 @@ WHY_VIEW = View(
     table=WHY,
     rows=_rows,
     needs=_needs,
-    printed=Printed(table=_pages, below=_the_others, remark=namesakes, missing=missing),
+    printed=Printed(table=_pages, below=_the_others, remarks=[namesakes], missing=missing),
 )
 
 

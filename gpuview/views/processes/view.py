@@ -135,7 +135,7 @@ def _without_scheduler(state: ClusterState, _scope: Scope) -> str | None:
 
 
 # This node's figures are worth printing even if the scheduler hangs.
-WITHOUT_WAITING = Printed[Any](remark=_without_scheduler, service_timeout_s=2.4)
+WITHOUT_WAITING = Printed[Any](remarks=[_without_scheduler], service_timeout_s=2.4)
 
 GPU_PROCESSES_VIEW = View(
     name="on GPUs",

@@ -19,6 +19,7 @@ from gpuview.text.page import in_rows
 from gpuview.views.curves import figure
 from gpuview.views.jobs.page import for_drawing
 from gpuview.views.jobs.requests import script_of, script_request
+from gpuview.views.jobs.why import namesakes
 from gpuview.views.needs import Needs
 from gpuview.views.runs.named_runs import named_runs, needs_of_named_runs, not_found
 from gpuview.views.view import Printed, RenderContext, Scope, View
@@ -165,5 +166,5 @@ COMPARE_VIEW = View(
     table=DIFFERENCES,
     rows=differences,
     needs=_needs,
-    printed=Printed(table=comparison_lines, missing=not_found, remark=_remark),
+    printed=Printed(table=comparison_lines, missing=not_found, remarks=[namesakes, _remark]),
 )

@@ -24,6 +24,7 @@ from gpuview.views.curves import (
 from gpuview.views.findings import verdict_lines
 from gpuview.views.jobs.page import for_drawing
 from gpuview.views.jobs.verdict import summary
+from gpuview.views.jobs.why import namesakes
 from gpuview.views.jobs.why_columns import is_file
 from gpuview.views.runs.named_runs import MOST_RUNS, named_runs, needs_of_named_runs, not_found
 from gpuview.views.view import Printed, RenderContext, Scope, View
@@ -139,5 +140,5 @@ METRICS_VIEW = View(
     table=POINTS,
     rows=_points,
     needs=lambda state, scope: needs_of_named_runs(state, scope, "whole"),
-    printed=Printed(table=_printed, missing=not_found, remark=_remark),
+    printed=Printed(table=_printed, missing=not_found, remarks=[namesakes, _remark]),
 )

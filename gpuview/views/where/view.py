@@ -26,7 +26,7 @@ from gpuview.views.jobs.page import for_drawing
 from gpuview.views.jobs.requests import recording_requests, requests_for_many
 from gpuview.views.jobs.verdict import summary
 from gpuview.views.jobs.watch import look_query
-from gpuview.views.jobs.why import jobs_in_question, lookup_requests, missing
+from gpuview.views.jobs.why import jobs_in_question, lookup_requests, missing, namesakes
 from gpuview.views.needs import Needs
 from gpuview.views.stack_tree import tree_lines
 from gpuview.views.view import Printed, RenderContext, Scope, View
@@ -231,6 +231,7 @@ WHERE_VIEW = View(
     needs=_needs,
     printed=Printed(
         table=lambda _, context: where_lines(context),
+        remarks=[namesakes],
         missing=obstacles,
         alarming=lambda row: bool(row.findings),
     ),

@@ -157,7 +157,7 @@ def _its_gpus(count: int) -> str:
 
 def _named(places: Sequence[tuple[str, str]]) -> str:
     names = ", ".join(f"{node}:{label}" for node, label in places[:MOST_NAMED])
-    return names + (" and more" if len(places) > MOST_NAMED else "")
+    return names + (f" and {len(places) - MOST_NAMED} more" if len(places) > MOST_NAMED else "")
 
 
 IDLE_NOW = Rule(_KINDS, is_running, _idle_now, needs=("gpus",), suppresses=("stalled",))
