@@ -117,6 +117,11 @@ def format_percent(value: float) -> str:
     return f"{value:.0f}%" if not 0 < value < 1 else "<1%"
 
 
+def format_progress(percent: float) -> str:
+    """Formats how much is done. It rounds down, so that only finished work reads 100%."""
+    return f"{int(round(percent, 6))}%"
+
+
 def format_figure(value: float) -> str:
     """Formats a metric in about three digits, as 2.03, 1,250 or 9.2e4."""
     if 1000 <= abs(value) < 10_000:

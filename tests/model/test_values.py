@@ -103,3 +103,10 @@ def test_quiet_time_starts_anew_after_work_a_gap_or_no_reading():
     assert trace(0, None, 0).quiet_since == NOW
     assert trace(0, 0, every=600).quiet_since == NOW
     assert trace(0, 5).quiet_since is None
+
+
+@pytest.mark.parametrize(
+    ("done", "shown"), [(0.29, "29%"), (0.597, "59%"), (0.999, "99%"), (1, "100%")]
+)
+def test_progress_is_rounded_down_so_that_only_finished_work_is_whole(done, shown):
+    assert units.format_progress(100 * done) == shown

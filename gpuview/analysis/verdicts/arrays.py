@@ -16,7 +16,7 @@ from gpuview.model.job import UNKNOWN_TYPE, Job, JobRow
 def _what(task: JobRow, finding: Finding) -> str:
     """Returns the words that follow a number of tasks, such as 'ran out of GPU memory'."""
     if not task.job.has_ended:
-        return f"running, {finding.kind}" if task.job.nodes else f"waiting: {finding.brief}"
+        return f"running: {finding.kind}" if task.job.nodes else f"waiting: {finding.brief}"
     if finding.kind == HARDWARE.kind:
         return HARDWARE.what
     failure = failure_of(task.job, task.logs)

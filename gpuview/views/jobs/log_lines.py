@@ -6,7 +6,7 @@ from gpuview.analysis.verdicts.logs import time_to_finish, with_progress
 from gpuview.model.job import JobRow
 from gpuview.model.log_scan import LogScan
 from gpuview.model.text import plural
-from gpuview.model.units import format_duration, format_size
+from gpuview.model.units import format_duration, format_progress, format_size
 from gpuview.text.cells import Cell, cell, join, wrap, wrap_within
 
 LAST_LINES_OF_A_RUNNING_JOB = 3
@@ -31,7 +31,7 @@ def progress_in_words(row: JobRow) -> Cell:
     if not (found := with_progress(row.logs)):
         return ()
     _, progress = found
-    done = cell(f"{int(100 * progress.done)}%", "bold")
+    done = cell(format_progress(100 * progress.done), "bold")
     if progress.of == "job":
         left_s = seconds_to_finish(row)
         left = "" if left_s is None else f"about {format_duration(left_s)} to go"

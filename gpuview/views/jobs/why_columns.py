@@ -99,14 +99,14 @@ WHY = Table(
             "Done",
             help="How much of the whole job is done, by its log",
             value=lambda row: _progress_pct(row, of_job=True),
-            type=column_types.PERCENT,
+            type=column_types.PROGRESS,
         ),
         Column[JobRow](
             "epoch_progress_pct",
             "Of the epoch",
             help="Where its log tells only of an epoch or of one bar, how much of that is done",
             value=lambda row: _progress_pct(row, of_job=False),
-            type=column_types.PERCENT,
+            type=column_types.PROGRESS,
         ),
         Column[JobRow](
             "eta_s",

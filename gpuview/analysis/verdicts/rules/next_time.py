@@ -17,7 +17,7 @@ from gpuview.model.gpu_time import UNUSED_PCT
 from gpuview.model.job import Job
 from gpuview.model.job_size import JobSize
 from gpuview.model.log_scan import LogScan
-from gpuview.model.units import GIB, MINUTE, format_duration, format_size, percent
+from gpuview.model.units import GIB, MINUTE, format_duration, format_progress, format_size, percent
 
 LONG_ENOUGH_S = 10 * MINUTE  # usage is sampled, so a shorter run proves little
 WASTEFUL_PCT = 25
@@ -110,9 +110,8 @@ def with_time_needed(finding: Finding, run: Job, logs: Sequence[LogScan]) -> Fin
     if not progress or not (left := time_to_finish(run, logs)) or not run.elapsed_s:
         return finding
     size = JobSize(time_s=_rounded_up(TIME_MARGIN * (run.elapsed_s + left.seconds)))
-    evidence = (
-        f"it was {progress.done:.0%} done, and needed about {format_duration(left.seconds)} more"
-    )
+    done = format_progress(100 * progress.done)
+    evidence = f"it was {done} done, and needed about {format_duration(left.seconds)} more"
     return finding._replace(
         evidence=(evidence, *finding.evidence),
         advice="Save checkpoints and resume, or ask for more time.",
