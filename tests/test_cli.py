@@ -396,3 +396,12 @@ def test_my_limits_never_stand_in_for_those_of_others(names, status):
 def test_idle_gives_no_all_clear_while_some_held_gpus_have_no_reading():
     done = gpuview("--demo", "idle", "--filter", "idle_s>200h", "--check")
     assert (done.returncode, done.stdout) == (1, "") and "could not be judged" in done.stderr
+
+
+def test_the_demo_plans_each_waiting_job_with_its_own_gpus():
+    waiting = rows("--demo", "jobs", "--me", "--filter", "state:pending")
+    assert waiting
+    for job in waiting:
+        (planned,) = rows("--demo", "plan", job["id"])
+        assert f"gpu:{planned['type']}:{job['gpus']} " in planned["options"]
+        assert job["gpus_by_type"] == {planned["type"]: job["gpus"]}

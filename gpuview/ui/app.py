@@ -33,6 +33,7 @@ from gpuview.ui import theme
 from gpuview.ui.job_keys import AppWithJobKeys
 from gpuview.ui.main_screen import MainScreen
 from gpuview.ui.messages import ActionConfirmed, BugFound, ExportChosen
+from gpuview.ui.palette import Commands
 from gpuview.ui.screens.base import NO_STATE, FullScreen, Polling
 from gpuview.ui.user_work import UserWork, Work
 from gpuview.views.events import as_json as event_as_json
@@ -54,6 +55,7 @@ _SEVERITY_LEVELS: dict[str, SeverityLevel] = {
 class Gpuview(AppWithJobKeys):
     TITLE = "gpuview"
     CSS_PATH = "app.tcss"
+    COMMANDS: ClassVar = {Commands}
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+c", "quit", "quit", show=False, priority=True),
         Binding("ctrl+z", "suspend_process", "suspend", show=False, priority=True),

@@ -7,7 +7,8 @@ from gpuview.views.tabs import TABS, tab_named
 
 
 class Question(NamedTuple):
-    text: str  # in the words that someone would search for
+    text: str
+    other_words: str  # by which someone may search for it
     tab: str
     view: str
     then: str = ""  # what is left to do in that view
@@ -23,26 +24,65 @@ class Question(NamedTuple):
 
 
 QUESTIONS = (
-    Question("How are my runs doing? Which should I stop?", "jobs", "mine"),
-    Question("Is my job healthy? Will it finish in time?", "jobs", "mine", "i"),
-    Question("Where is my job stuck, hung or slow?", "jobs", "mine", "W"),
-    Question("Why does my job wait?", "jobs", "queue", filter="user:me"),
-    Question("What would start sooner?", "jobs", "plan", "c"),
-    Question("Why did my job fail or die?", "history", "runs", "i"),
-    Question("What should I ask for next time?", "history", "runs", "i"),
-    Question("What changed between two runs?", "history", "runs", "space, D"),
-    Question("Where is a free GPU?", "gpus", "cluster"),
-    Question("What is on this node's GPUs?", "gpus", "node"),
-    Question("Who holds GPUs idle or hung?", "gpus", "idle"),
-    Question("Which GPUs and nodes are sick?", "gpus", "cluster", filter="finding:bad"),
-    Question("What is wrong with a user's job?", "jobs", "queue", "u, i"),
-    Question("How many GPU-hours did an account use?", "history", "usage", group_by="account"),
-    Question("How full was it, and how long were waits?", "history", "usage", group_by="type"),
+    Question(
+        "How are my runs doing? Which should I stop?",
+        "sweep progress loss metrics curves learning best",
+        "jobs", "mine",
+    ),
+    Question(
+        "Is my job healthy? Will it finish in time?",
+        "why status utilisation utilization starved eta",
+        "jobs", "mine", "i",
+    ),
+    Question(
+        "Where is my job stuck, hung or slow?",
+        "why hang hangs hanging deadlock rank stack profile",
+        "jobs", "mine", "W",
+    ),
+    Question(
+        "Why does my job wait?",
+        "waiting pending queued squeue priority not starting",
+        "jobs", "queue", filter="user:me state:pending",
+    ),
+    Question("What would start sooner?", "plan faster request sbatch", "jobs", "plan", "c"),
+    Question("What are my limits?", "quota budget qos fairshare fair share", "jobs", "limits"),
+    Question(
+        "Why did my job fail or die?",
+        "failed died crashed error killed timeout oom out memory",
+        "history", "runs", "i", filter="finding:bad",
+    ),
+    Question(
+        "What should I ask for next time?",
+        "efficiency seff memory cpus request",
+        "history", "runs", "i",
+    ),
+    Question(
+        "What changed between two runs?",
+        "compare differs difference",
+        "history", "runs", "space, D",
+    ),
+    Question("Where is a free GPU?", "gpus available get sinfo", "gpus", "cluster"),
+    Question("What is on this node's GPUs?", "nvidia smi nvitop processes", "gpus", "node"),
+    Question("Who holds GPUs idle or hung?", "unused holding", "gpus", "idle"),
+    Question(
+        "Which GPUs and nodes are sick?",
+        "broken faulty bad down drained hardware xid",
+        "gpus", "cluster", filter="finding:bad",
+    ),
+    Question("What is wrong with a user's job?", "help desk support", "jobs", "mine", "u"),
+    Question(
+        "How many GPU-hours did an account use?",
+        "usage billing cost sacct sreport",
+        "history", "usage", group_by="account",
+    ),
+    Question(
+        "How full was it, and how long were waits?",
+        "cluster occupancy capacity",
+        "history", "usage", group_by="type",
+    ),
     Question(
         "Who wasted most last month?",
-        "history",
-        "usage",
-        group_by="user",
-        sort=Sort("wasted_gpu_hours"),
+        "waste efficiency",
+        "history", "usage", group_by="user", sort=Sort("wasted_gpu_hours"),
     ),
-)
+)  # fmt: skip

@@ -251,7 +251,7 @@ async def test_a_waiting_job_explains_itself():
         ):
             assert text in ui.text
         await ui.press("enter")
-        assert "fair share 5400" in ui.text
+        assert "age 826 + fair share 4956 + QoS 2478" in ui.text and "8260" in ui.text
 
 
 async def test_slow_readings_are_asked_for_only_while_shown():
@@ -411,13 +411,23 @@ async def test_the_table_does_not_move_at_the_first_key_of_a_filter():
 
 
 @pytest.mark.parametrize(
-    ("typed", "answer"), [("wasted", "Wasted"), ("sick", "finding:bad"), ("stop", "diverged")]
+    ("typed", "question", "answer"),
+    [
+        ("waste", "Who wasted most", "Wasted"),
+        ("broken nodes", "nodes are sick", "finding:bad"),
+        ("stop", "should I stop", "diverged"),
+        ("why is my job pending", "does my job wait", "state:pending"),
+        ("out of memory", "fail or die", "GPU OOM"),
+        ("gpu hours", "did an account use", "by account"),
+    ],
 )
-async def test_the_palette_finds_a_question_and_goes_to_its_answer(typed, answer):
+async def test_the_palette_finds_a_question_and_goes_to_its_answer(typed, question, answer):
     async with running() as ui:
         await ui.press("enter", "ctrl+p")
+        await ui.sees("How are my runs doing")
+        assert "How are my runs doing" in ui.lines[8]
         await ui.type(typed)
-        await ui.until(lambda: typed in ui.lines[8] and "How full" not in ui.text)
+        await ui.until(lambda: question in ui.lines[8] and "What would start" not in ui.text)
         await ui.press("enter")
         await ui.sees(answer)
         assert ui.app.screen is ui.app.main

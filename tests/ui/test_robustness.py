@@ -111,7 +111,7 @@ PAGES_OF_MY_RUNS = {
 async def _open_among_my_runs(ui, wanted, keys):
     while ui.app.screen is not ui.app.main or ui.app.main.choices.draft is not None:
         await ui.press("escape")
-    ui.app.main.call_later(ui.app.main.answer, Question("", "jobs", "mine", filter=wanted))
+    ui.app.main.call_later(ui.app.main.answer, Question("", "", "jobs", "mine", filter=wanted))
     await ui.settle()
     await ui.press(*keys.split())
 

@@ -13,6 +13,7 @@ from gpuview.views.history.view import USAGE_VIEW
 from gpuview.views.jobs.page import JOB_PAGE
 from gpuview.views.nodes.cluster import CLUSTER_VIEW
 from gpuview.views.nodes.columns import NODES, gpu_marks
+from gpuview.views.tabs import tab_named
 from gpuview.views.view import RenderContext, Scope
 from tests.support.app import demo
 from tests.support.states import job, node, nodes_of, state_of
@@ -75,3 +76,17 @@ def test_the_usage_chart_has_a_scale_that_holds_its_tallest_bar(colour):
     assert len(scale) == 4 and scale == sorted(scale, reverse=True) and scale[-1] == 0
     assert lines[2].partition("┤")[2].strip() and max(map(len, lines)) <= 78
     assert ("░░" in lines[1]) != colour
+
+
+def line_above_my_runs(width):
+    view = tab_named("jobs").view("mine")
+    rows, context = demo_view(view, width)
+    return plain(view.printed.above(rows, context)[0])
+
+
+def test_one_node_with_little_time_does_not_hide_the_longer_time_of_the_others():
+    assert "23 h100 for 1h23m-2d · " in line_above_my_runs(120)
+
+
+def test_a_narrow_screen_drops_the_times_before_a_type_of_gpu():
+    assert line_above_my_runs(78) == "Free for you: 13 a100 · 23 h100 · 3 of no type · 28 v100"

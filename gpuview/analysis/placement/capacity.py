@@ -39,7 +39,8 @@ class TypeTotals(NamedTuple):
     pending_share: float | None
     free_on: Mapping[str, int]
     available_on: Mapping[str, int] | None  # None if the site's rules could not all be read
-    available_for_s: float | None
+    available_for_s: float | None  # all of them
+    longest_s: float  # some of them
     available_with: Mapping[str, int]  # by the account, QoS or reservation options that they need
     blocked_by: Mapping[str, int]
     may_preempt: bool
@@ -138,6 +139,7 @@ def _totals(gpu_type: str, uses: Sequence[NodeUse], waiting: Waiting, time_s: fl
         free_on=_most_first(free_on),
         available_on=_most_first(available_on) if is_known else None,
         available_for_s=min(lasting, default=0) if is_known else None,
+        longest_s=max(lasting, default=0),
         available_with=_most_first(available_with),
         blocked_by=_most_first(blocked_by),
         may_preempt=any(use.may_preempt for use in uses),

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuview.model.backend import Actions, Backend, Outcome
-from gpuview.model.job import WaitFacts
 from gpuview.model.partition import Partition, Reservation
 from gpuview.model.settings import Settings
 from gpuview.model.snapshot import Absent, Listing
@@ -43,9 +42,7 @@ def demo_backend(
             (Reservation("course", origin - DAY, nodes=RESERVED, owners=("teaching",)),)
         ),
         "slurm_privacy": lambda _: Listing(),
-        "slurm_wait": lambda _: WaitFacts(
-            (("age", "260"), ("fair share", "5400"), ("QoS", "2600"))
-        ),
+        "slurm_wait": lambda query: cluster.wait_facts(int(query.raw_id)),
         "slurm_history": lambda query: cluster.history(query, clock()),
         "sge": lambda _: grid(origin, clock(), settings.sge_priority_baseline),
         "sge_mine": lambda _: grid(origin, clock(), settings.sge_priority_baseline),

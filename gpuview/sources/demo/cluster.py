@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuview.model.history import ClusterPast, History, NodeEvent, RunFacts, Step
 from gpuview.model.history_query import HistoryQuery
-from gpuview.model.job import Job, JobScript, Queue, Usage
+from gpuview.model.job import Job, JobScript, Queue, Usage, WaitFacts
 from gpuview.model.limits import Account, Association, Limit, Limits, Qos
 from gpuview.model.node import GpuSlot, Node, NodeListing
 from gpuview.model.snapshot import SourceError
@@ -174,7 +174,16 @@ class Cluster:
         ended = (
             self.job(n, now) for n, run in self.runs.items() if 0 <= now - run.end < 5 * MINUTE
         )
-        return Queue(SLURM.in_queue_order((*running, *self._waiting())), ended=tuple(ended))
+        return Queue(SLURM.in_queue_order((*running, *self.waiting.values())), ended=tuple(ended))
+
+    @cached_property
+    def waiting(self) -> dict[int, Job]:
+        return {int(job.raw_id): job for job in self._waiting()}
+
+    def wait_facts(self, number: int) -> WaitFacts:
+        tenth = int(self.waiting[number].priority or 0) // 10
+        factors = ("age", tenth), ("fair share", 6 * tenth), ("QoS", 3 * tenth)
+        return WaitFacts(tuple((name, str(amount)) for name, amount in factors))
 
     def _waiting(self) -> Iterator[Job]:
         random, origin = Random(3), self.origin
@@ -259,9 +268,10 @@ class Cluster:
         )
 
     def script(self, number: int, now: float) -> JobScript:
-        if number not in self.runs:
-            return JobScript()
-        job = self.job(number, now)
+        if not (job := self.waiting.get(number)):
+            if number not in self.runs:
+                return JobScript()
+            job = self.job(number, now)
         lines = (
             "#!/bin/bash",
             *(f"#SBATCH --{name}={value}" for name, value in options_of_job(job)),

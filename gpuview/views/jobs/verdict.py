@@ -21,7 +21,7 @@ from gpuview.text.cells import Cell, cell, join, plain, without_middle, wrap
 from gpuview.views.findings import indented, verdict, verdict_lines
 from gpuview.views.jobs.columns import GPU_UTILS
 from gpuview.views.jobs.examine import Examined
-from gpuview.views.jobs.log_lines import progress_in_words
+from gpuview.views.jobs.log_lines import progress_in_words, seconds_to_finish
 from gpuview.views.jobs.remedy import remedy
 from gpuview.views.jobs.states import array_in_words, state_tone
 from gpuview.views.jobs.use import hint_on_readings, how_to_get_a_reading
@@ -173,7 +173,9 @@ def _running(found: Examined, context: RenderContext) -> Iterator[Cell]:
         if signs := join([_signs_of_life(row), _not_checked(evidence)]):
             yield from indented(signs, width)
     hint = hint_on_readings(evidence, context)
-    for note in filter(plain, (_offer_of_a_look(found, context), progress_in_words(row), hint)):
+    limit = _time_left(job.time_left_s) if seconds_to_finish(row) else ""
+    progress = join([progress_in_words(row), cell(limit)])
+    for note in filter(plain, (_offer_of_a_look(found, context), progress, hint)):
         yield from indented(note, width)
 
 

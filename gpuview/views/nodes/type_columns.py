@@ -6,7 +6,7 @@ from gpuview.analysis.placement.capacity import TypeTotals
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
-from gpuview.text.cells import UNKNOWN, Cell, cell
+from gpuview.text.cells import UNKNOWN, Cell, cell, join
 from gpuview.text.charts import stacked
 from gpuview.views.cluster_column import cluster_column
 from gpuview.views.nodes.columns import BLOCKED, available_in_words, lasting_in_words
@@ -36,6 +36,13 @@ def _count(
         priority=priority,
         tone=lambda totals: tone if getattr(totals, key) else "dim",
     )
+
+
+def range_of_times(totals: TypeTotals) -> Cell:
+    """Draws for how long I could have all the available GPUs, and some if that is longer."""
+    shortest = lasting_in_words(totals.available_for_s)
+    longest = lasting_in_words(totals.longest_s)
+    return join([shortest, longest], "-") if totals.available and longest != shortest else shortest
 
 
 def _wanted(totals: TypeTotals, _width: int) -> Cell:
@@ -83,11 +90,11 @@ FREE = Table(
         Column[TypeTotals](
             "available_for_s",
             "Max time",
-            help="The longest time limit with which you could get all of those GPUs",
+            help="The longest time limit for all of those GPUs; after a dash, for some of them",
             value=lambda t: t.available_for_s,
             type=column_types.DURATION,
             priority=ALWAYS,
-            draw=lambda t, _: lasting_in_words(t.available_for_s),
+            draw=lambda t, _: range_of_times(t),
         ),
         _count("total", "Total", "Used, free, reserved and down together", ALWAYS),
         _count("used", "Used", "Held by a job, wholly or in shares", 1),

@@ -8,7 +8,7 @@ from gpuview.schedulers.slurm.option_words import words_of, words_of_placement
 from gpuview.tables import column_types
 from gpuview.tables.column import ALWAYS, Column
 from gpuview.tables.table import Table
-from gpuview.text.cells import Cell, cell
+from gpuview.text.cells import UNKNOWN, Cell, cell, whole_items
 from gpuview.views.cluster_column import cluster_column
 
 
@@ -30,6 +30,14 @@ def start_in_words(row: PlanRow, _width: int = 0) -> Cell:
     if row.start:
         return cell("~", "dim") + cell(format_time(row.start.time)) + mark
     return cell("unknown", "dim") if row.can_start else cell("never", "dim") + mark
+
+
+def _reason(row: PlanRow, width: int) -> Cell:
+    """Draws as many of the reasons as fit whole, and at least the first."""
+    if not row.reason:
+        return UNKNOWN
+    reasons = [cell(each) for each in row.reason.split(", ")]
+    return whole_items(reasons, width, ", ") or reasons[0]
 
 
 def _gpu_type(row: PlanRow) -> str | None:
@@ -89,7 +97,8 @@ PLAN = Table(
             value=lambda row: row.reason,
             type=column_types.TEXT,
             priority=ALWAYS,
-            min_width=22,
+            draw=_reason,
+            min_width=28,
         ),
         Column[PlanRow](
             "change",

@@ -100,7 +100,7 @@ _FIGURE = column_types.AMOUNT._replace(format=format_figure)
 _OF_WHY = {column.key: column.with_priority(None) for column in WHY.columns}
 _SHOWN = (
     columns.ID,
-    replace(columns.NAME, min_width=14),
+    replace(columns.NAME, min_width=10),
     Column[JobRow](
         "differs",
         "Differs",

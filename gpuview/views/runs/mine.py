@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeGuard, TypeVar
+from typing import TypeVar
 
 from gpuview.analysis.state import ClusterState, JoinStep
 from gpuview.analysis.sweeps import as_sweep, sweeps_among
@@ -12,8 +12,8 @@ from gpuview.model.finding import worst_trouble
 from gpuview.model.history_query import ACCOUNTING_LAG_S, HistoryQuery
 from gpuview.model.job import FAILED_STATES, JobRow, id_order
 from gpuview.model.queue_query import QueueQuery
-from gpuview.model.units import DAY, MINUTE, format_duration
-from gpuview.text.cells import Cell, cell, join, whole_items, wrap
+from gpuview.model.units import DAY, MINUTE
+from gpuview.text.cells import Cell, cell, join, whole_items, width_of, wrap
 from gpuview.views.findings import verdict
 from gpuview.views.jobs.array_page import latest_records
 from gpuview.views.jobs.examine import best_record, examined
@@ -23,6 +23,7 @@ from gpuview.views.jobs.states import job_trouble, states_in_words
 from gpuview.views.jobs.verdict import job_preview, run_preview
 from gpuview.views.needs import Needs
 from gpuview.views.nodes.free import FREE_VIEW, free_by_type
+from gpuview.views.nodes.type_columns import range_of_times
 from gpuview.views.runs.columns import MINE
 from gpuview.views.view import Printed, RenderContext, Scope, View
 
@@ -211,23 +212,24 @@ def _free_for_me(_rows: Sequence[JobRow], context: RenderContext) -> list[Cell]:
         lambda: free_by_type(state, _unfiltered(context.scope)),
     )
     known = [each for each in totals if each.available is not None]
-    offers = [
+    offered = [each for each in known if each.available]
+    may_be_fewer = any(each.shared or each.doubts for each in offered)
+    lead = cell("Free for you, at most: " if may_be_fewer else "Free for you: ", "dim")
+    counts = [
         cell(f"{each.available} {each.type}".replace("unknown", "of no type"), "good")
-        + cell(
-            f" for {format_duration(each.available_for_s)}"
-            if _is_bounded(each.available_for_s)
-            else ""
-        )
-        for each in known
-        if each.available
+        for each in offered
     ]
-    offers = offers or [cell("no GPU now" if known else "not known", "dim")]
-    may_be_fewer = any(each.available and (each.shared or each.doubts) for each in known)
-    lead = "Free for you, at most: " if may_be_fewer else "Free for you: "
-    return [cell(lead, "dim") + whole_items(offers, context.width - len(lead))] if totals else []
+    with_times = join(
+        count + cell(" for ") + range_of_times(each) if _is_bounded(each.available_for_s) else count
+        for count, each in zip(counts, offered, strict=True)
+    )
+    room = context.width - width_of(lead)
+    offers = with_times if width_of(with_times) <= room else whole_items(counts, room)
+    nothing = cell("no GPU now" if known else "not known", "dim")
+    return [lead + (offers or nothing)] if totals else []
 
 
-def _is_bounded(seconds: float | None) -> TypeGuard[float]:
+def _is_bounded(seconds: float | None) -> bool:
     return seconds is not None and seconds < 365 * DAY
 
 
