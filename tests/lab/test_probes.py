@@ -60,10 +60,10 @@ def test_a_probe_gets_all_the_jobs_gpus_and_adds_one_completed_step(
             terminal.send("w")
             terminal.sees("accounting")
             terminal.send("y")
-            lanes = [
-                f"{node} {at} .*▅╌* 77%" for node, held in job["gpu_indices"].items() for at in held
-            ]
-            terminal.until(lambda: all(re.search(lane, terminal.text) for lane in lanes))
+            held = job["gpu_indices"]
+            each_gpu = [f"{node} +{at} .*─ +77%" for node in held for at in held[node]]
+            awaited = *each_gpu, "▅╌* 77%"  # and a lane, into which alike GPUs fold
+            terminal.until(lambda: all(re.search(each, terminal.text) for each in awaited))
             terminal.send("q")
             assert terminal.wait() == 0
         steps = probe_steps(job_id)
