@@ -1,6 +1,7 @@
 """Keys on a large cluster with every source on. It knows gpuview only by its screen."""
 
 import getpass
+import os
 import re
 import tempfile
 import time
@@ -13,7 +14,8 @@ from tests.benchmarks.common import Stopwatch, p95, peak_mb, show, show_spread
 from tests.benchmarks.moving_prometheus import HELD, band, moving_prometheus
 from tests.support.commands import Commands
 
-JOBS, NODES, POLLS = 10_000, 1000, 5
+JOBS = int(os.environ.get("BENCH_JOBS", 10_000))
+NODES, POLLS = 1000, 5
 REST_S = 12
 SETTINGS = "scheduler_interval_s = 300"  # so that only `r` polls, however slow the machine is
 AFTER_S = 0.5  # the keys go on so long after a poll shows, since work may follow the first paint
@@ -38,7 +40,7 @@ VIEWS = (
 
 
 def busy(bench):
-    """10,000 jobs and 8,000 GPUs, with Prometheus and this node's GPUs"""
+    """10,000 jobs (or BENCH_JOBS) and 8,000 GPUs, with Prometheus and this node's GPUs"""
     _, env = bench.stand_in([])
     for view, (name, gpuview) in product(VIEWS, bench.releases.items()):
         print(f"  {view.name}, {name}")

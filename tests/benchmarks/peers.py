@@ -32,6 +32,8 @@ def commands(bench, arguments, peer, *peers_arguments):
 
 def node(bench):
     """8 GPUs, 64 processes and no scheduler, against nvitop and an empty Textual app"""
+    strace = shutil.which("strace")
+    assert strace, "This benchmark needs strace."
     sleepers = [subprocess.Popen(["sleep", "3600"]) for _ in range(64)]
     _, env = bench.stand_in(child.pid for child in sleepers)
     env["PATH"] = str(bench.folder)
@@ -46,6 +48,13 @@ def node(bench):
             assert all(b"%d" % child.pid in terminal.output for child in sleepers)
             return took_ms
 
+    def file_calls(argv):
+        """Counts the system calls that name a file in the program's virtual environment."""
+        trace = bench.folder / "trace"
+        one_shot([strace, "-f", "-e", "trace=%file", "-o", trace, *argv])
+        installation = f'"{Path(argv[0]).parents[1]}/'
+        return sum(installation in line for line in trace.read_text().splitlines())
+
     def start(*awaited):
         def measure(argv):
             with Stopwatch(argv, env=env) as terminal:
@@ -54,7 +63,9 @@ def node(bench):
         return measure
 
     try:
-        compare("one report", in_turn(one_shot, commands(bench, ["gpus"], "nvitop", "-1")), "ms")
+        reports = commands(bench, ["gpus"], "nvitop", "-1")
+        compare("one report", in_turn(one_shot, reports), "ms")
+        compare("its file calls in the installation", in_turn(file_calls, reports, runs=1), "")
         apps = commands(bench, [], "nvitop", "--interval", "1")
         compare("start to GPUs on screen", in_turn(start("H100"), apps), "ms")
         compare("start to processes too", in_turn(start("H100", "sleep 3600"), apps), "ms")
