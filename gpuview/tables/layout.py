@@ -7,7 +7,7 @@ from itertools import chain, pairwise, tee
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuview.tables.column import ALWAYS, Column
-from gpuview.tables.column_types import BY_NODE, JOBS, USER, USERS
+from gpuview.tables.column_types import BY_NODE, JOB, JOBS, USER, USERS
 from gpuview.tables.selection import Sort
 from gpuview.tables.table import Table
 from gpuview.text.cells import (
@@ -27,6 +27,7 @@ R = TypeVar("R")
 
 UNLIMITED = 10_000
 NARROWEST_TEXT = 6
+NARROWEST_JOB_ID = 10  # a job's number has up to eight digits, and may follow a mark
 IMPORTANT = 3
 LISTS_OF_WORDS = USERS, JOBS, BY_NODE
 
@@ -226,11 +227,13 @@ def _plan(
     elastic = [column.key for column in shown if column.min_width]
 
     # If even the essential columns do not fit, text is narrowed. A number is dropped, never cut.
-    texts = [column.key for column in shown if column.min_width and not column.max_width]
-    while room < 0 and (widest := max(texts, key=widths.__getitem__, default=None)):
-        if widths[widest] <= NARROWEST_TEXT:
-            break
-        widths[widest] -= 1
+    narrowest = {
+        column.key: NARROWEST_JOB_ID if column.type is JOB else NARROWEST_TEXT
+        for column in shown
+        if column.min_width and not column.max_width
+    }
+    while room < 0 and (texts := [key for key in narrowest if widths[key] > narrowest[key]]):
+        widths[max(texts, key=widths.__getitem__)] -= 1
         room += 1
     while room < 0 and shown:
         room += widths[shown.pop().key] + gap

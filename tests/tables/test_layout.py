@@ -74,6 +74,11 @@ def test_columns_go_by_priority_and_a_number_is_never_cut():
     assert "123" not in lines[30] and "123" in lines[-1]
 
 
+def test_a_jobs_number_stays_whole_however_narrow_the_table_is():
+    rows = [JobRow(job(66123456, on=[0], name="a long name for a job"))]
+    assert all("66123456" in plain(render(SLURM_JOBS, rows, width)[1]) for width in range(12, 80))
+
+
 def test_odd_names_appear_whole_in_80_columns():
     made = lab_state()
     text = "\n".join(
