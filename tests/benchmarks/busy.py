@@ -17,7 +17,11 @@ from tests.support.commands import Commands
 JOBS = int(os.environ.get("BENCH_JOBS", 10_000))
 NODES, POLLS = 1000, 5
 REST_S = 12
-SETTINGS = "scheduler_interval_s = 300"  # so that only `r` polls, however slow the machine is
+SETTINGS = """
+scheduler_interval_s = 300  # so that only `r` polls, however slow the machine is
+[columns]  # the readings as figures, by which a poll is seen to have arrived
+cluster = ["node", "gpus", "free", "available", "util_pct", "cpus_free", "users", "state"]
+"""
 AFTER_S = 0.5  # the keys go on so long after a poll shows, since work may follow the first paint
 LEAST_ROWS = 20
 
