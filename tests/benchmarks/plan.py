@@ -10,7 +10,8 @@ from gpuview.analysis.placement.plan import join_plan
 from gpuview.analysis.placement.site_rules import rules_by_cluster
 from gpuview.model.settings import Settings
 from gpuview.reports.reading import read_once
-from gpuview.schedulers.slurm.options import options_in_words, read_request
+from gpuview.schedulers.slurm.options import read_request
+from gpuview.schedulers.slurm.sbatch import options_in_words
 from gpuview.sources.live import live_backend
 from gpuview.views.plan.view import PLAN_VIEW
 from gpuview.views.view import Scope
