@@ -151,6 +151,20 @@ def test_a_second_recorder_of_the_same_gpus_leaves_at_once():
         assert len(recordings()) == 1
 
 
+def test_recorders_of_other_gpus_that_start_in_the_same_second_each_get_a_file():
+    now = int(time.time())
+    taken = [
+        write_recording(os.getpid(), second, {5: 10}, length_s=0, cluster="lab")
+        for second in range(now - 2, now + 30)
+    ]
+    before = [path.read_bytes() for path in taken]
+    with job_script(f"{record()}; read line", SLURM_JOB_GPUS="2") as script:
+        own = recorded()
+        assert script.communicate("\n", timeout=30)[0] == ""
+    assert own.gpus[0].reading.index == 2 and now <= own.host[0].time <= time.time() + 1
+    assert [path.read_bytes() for path in taken] == before
+
+
 def test_pages_that_workers_share_count_once():
     work = "import os; held = b'x' * 200_000_000; os.fork(); os.fork(); os.read(0, 1)"
     with job_script(f'{record()}; {sys.executable} -c "{work}"', SLURM_JOB_GPUS="2"):

@@ -84,6 +84,21 @@ def file_name(name: RecordingName) -> str:
     return "@".join(re.sub(r"[^\w.-]", "_", str(part), flags=re.ASCII) for part in name) + SAMPLES
 
 
+def create_recording(folder: str, name: RecordingName) -> RecordingName:
+    """Creates an empty recording, and returns the name that it got.
+
+    Tasks with different GPUs can start their recorders in the same second. Each then takes the
+    latest second before it that no other has taken.
+    """
+    while True:
+        path = os.path.join(folder, file_name(name))
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+            return name
+        except FileExistsError:
+            name = name._replace(started=name.started - 1)
+
+
 def beside(recording: str, ending: str) -> str:
     return recording.removesuffix(SAMPLES) + ending
 

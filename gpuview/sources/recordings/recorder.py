@@ -19,7 +19,14 @@ from gpuview.sources.job_processes import JobProcesses, Script
 from gpuview.sources.procfs import read_proc
 from gpuview.sources.recordings import background
 from gpuview.sources.recordings.claims import STEP, claim, must_give_way
-from gpuview.sources.recordings.folder import STACKS, beside, file_name, make_folder, prune
+from gpuview.sources.recordings.folder import (
+    STACKS,
+    beside,
+    create_recording,
+    file_name,
+    make_folder,
+    prune,
+)
 from gpuview.sources.recordings.lines import INTERVAL_S
 
 CHECK_EVERY_S = 1
@@ -91,15 +98,17 @@ class Recorder:
         from gpuview.sources.recordings.sampler import Sampler
 
         job = self._job
-        sampler = Sampler(os.environ, self._processes, job.name.started, settings.idle_below_pct)
+        sampler = Sampler(os.environ, self._processes, settings.idle_below_pct)
         step_claim = claim(job, STEP) if job.is_own_task else nullcontext()
         with step_claim, claim(job, sampler.granted) as is_first:
             if not is_first or must_give_way(job):
                 return
             folder = make_folder(settings)
             prune(folder, settings, time.time())
-            path = os.path.join(folder, file_name(job.name))
-            _append(path, sampler.header + sampler.sample(time.time()), os.O_CREAT | os.O_EXCL)
+            name = create_recording(folder, job.name)
+            self._job = job._replace(name=name)
+            path = os.path.join(folder, file_name(name))
+            _append(path, sampler.begin(name.started, time.time()))
             watch = partial(self._watch, settings, path, lambda: sampler.gpus_work)
             threading.Thread(target=watch, daemon=True).start()
             while True:
@@ -140,13 +149,13 @@ def describe_error(error: Exception) -> str:
     return str(error) if isinstance(error, SourceError) else describe_failure(error)
 
 
-def _append(path: str, text: bytes, flags: int = 0) -> None:
+def _append(path: str, text: bytes) -> None:
     """Appends the text to the file, and closes the file again.
 
     On NFS, other hosts see what was written only once the file is closed.
     """
     try:
-        with open(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "ab") as file:
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab") as file:
             file.write(text)
     except OSError as error:
         error.filename = path

@@ -31,14 +31,10 @@ def _mib(size: float | None) -> float | None:
 
 class Sampler:
     def __init__(
-        self,
-        env: Mapping[str, str],
-        processes: JobProcesses,
-        started: float,
-        quiet_below_pct: float,
+        self, env: Mapping[str, str], processes: JobProcesses, quiet_below_pct: float
     ) -> None:
         self._processes = processes
-        self._started = started
+        self._started = 0.0
         self._nvml = Nvml(quiet_below_pct, lists_processes=False)
         self._memory = JobMemory(read_proc(os.getpid(), "cgroup"))
         try:
@@ -63,9 +59,14 @@ class Sampler:
         self._logs: set[str] = set()
         self.gpus_work = False  # at the latest sample
         indices = granted or {}
-        self.header = lines.encode_header(
+        self._header = lines.encode_header(
             [gpu._replace(index=indices.get(gpu.key, gpu.index)) for gpu in visible]
         )
+
+    def begin(self, started: float, now: float) -> bytes:
+        """Returns the header and first sample of a recording whose times count from `started`."""
+        self._started = started
+        return self._header + self.sample(now)
 
     def has_new_peak(self) -> bool:
         """Returns whether the cgroup's peak has risen enough to be worth a sample at once."""
