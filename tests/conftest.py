@@ -1,6 +1,7 @@
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -24,6 +25,8 @@ for name in ("NO_COLOR", "FORCE_COLOR", "LC_ALL", "LC_CTYPE", "GPUVIEW_SITE_CONF
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of starts compiles gpuview
 os.environ["COLUMNS"] = ""  # readline exports one that os.environ does not show
 time.tzset()
+# A shell starts a background command with SIGINT ignored, and every child would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -156,7 +156,7 @@ def test_wait_rides_out_an_outage_and_tells_how_each_job_ended(public, calls):
         waiters = waiting_for(good), waiting_for(good, bad, "--json"), waiting_for(good)
         time.sleep(5)
         waiters[2].send_signal(signal.SIGINT)
-        assert waiters[2].wait() == 130 and squeue(good) == "RUNNING"
+        assert waiters[2].wait(30) == 130 and squeue(good) == "RUNNING"
         before = len(calls())
         with stopped_slurm_daemon("slurmctld"):
             assert all("still waiting" in each.stderr.readline() for each in waiters[:2])
