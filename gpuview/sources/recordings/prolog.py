@@ -21,12 +21,9 @@ def is_running(job: OwnJob) -> bool:
 
 
 def for_site(job: OwnJob) -> OwnJob:
-    """Marks this recorder and its steps as the site's, and returns the job as they record it.
-
-    The recording starts a second early, so that it sorts before a recording of the job's own.
-    """
+    """Marks this recorder and its steps as the site's, and returns the job as they record it."""
     os.environ[FOR_SITE] = "1"
-    return job._replace(is_for_site=True, name=job.name._replace(started=job.name.started - 1))
+    return job._replace(is_for_site=True)
 
 
 def task_needs_recording(job: OwnJob) -> bool:

@@ -106,7 +106,6 @@ class Recorder:
             folder = make_folder(settings)
             prune(folder, settings, time.time())
             name = create_recording(folder, job.name)
-            self._job = job._replace(name=name)
             path = os.path.join(folder, file_name(name))
             _append(path, sampler.begin(name.started, time.time()))
             watch = partial(self._watch, settings, path, lambda: sampler.gpus_work)
