@@ -165,6 +165,16 @@ def test_recorders_of_other_gpus_that_start_in_the_same_second_each_get_a_file()
     assert [path.read_bytes() for path in taken] == before
 
 
+def test_a_script_that_is_calling_exec_at_the_first_look_is_still_recorded():
+    empty_once = (
+        "from gpuview.sources import job_processes as jp; real, seen = jp.read_proc, set()\n"
+        "jp.read_proc = lambda *file: real(*file) if file in seen else seen.add(file) or str()\n"
+    )
+    text = record().replace("import sys\n", f"import sys\n{empty_once}")
+    with job_script(f"{text}; read line", SLURM_JOB_GPUS="2"):
+        assert recorded().gpus[0].reading.index == 2
+
+
 def test_pages_that_workers_share_count_once():
     work = "import os; held = b'x' * 200_000_000; os.fork(); os.fork(); os.read(0, 1)"
     with job_script(f'{record()}; {sys.executable} -c "{work}"', SLURM_JOB_GPUS="2"):

@@ -34,6 +34,7 @@ STUCK_AFTER_S = 120
 # The memory peak is checked often: Slurm kills the recorder with the script, so there is no chance
 # to take a last sample.
 PEAK_EVERY_S = 0.2
+EXEC_TAKES_S = 0.2  # at most; a process shows no environment variables meanwhile
 
 
 Guard = Callable[[bool], None]  # is told every few seconds whether the job stands still
@@ -83,9 +84,12 @@ class Recorder:
         If the job has no process left, it returns 0, which is not a valid pid.
         """
         job = self._job
-        members = self._processes.members
         if job.is_own_task:
             return os.getppid()
+        if job.task_pid not in self._processes.members:
+            time.sleep(EXEC_TAKES_S)
+            self._processes.update()
+        members = self._processes.members
         return job.task_pid if job.task_pid in members else next(iter(members), 0)
 
     def _work(self) -> None:
