@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpuview.analysis.gpus.recorded import with_recorded_usage
 from gpuview.model.history_query import HistoryQuery
 from gpuview.model.recording import OwnedId, SeriesQuery
 from gpuview.model.units import DAY, GIB, HOUR, KIB, MIB
@@ -17,6 +18,7 @@ from gpuview.model.xid import Xid
 from gpuview.sources.recordings import lines, reader
 from tests.support.cases import Case
 from tests.support.recordings import context, folder, recordings, write_recording
+from tests.support.states import job
 
 FORMAT_1 = (Path(__file__).parents[1] / "released" / "recording-1.jsonl").read_bytes()
 ME = getpass.getuser()
@@ -186,3 +188,12 @@ def test_root_follows_no_link_or_path_of_hers_and_reads_no_pipe_or_huge_file(her
     listing = read(SeriesQuery("1", user="nobody"))
     assert [(x.name.node, x.owner, x.open_logs) for x in listing.rows] == [("gpu01", "nobody", ())]
     assert listing.warning.endswith("@gpu03@1000.jsonl: too large)")
+
+
+def test_a_steady_utilisation_has_no_rounding_error():
+    run = job(1, ME, on=[0], start=int(time.time()) - 60)
+    write_recording(1, run.start, {0: 77}, length_s=10)
+    (recording,) = recordings()
+    eleven_s = recording.gpus[0]._replace(measured_s=11, busy_s=77 * 11 / 100)
+    usage = with_recorded_usage(run, [recording._replace(gpus=(eleven_s,))]).usage
+    assert (usage.gpu_util_pct, usage.gpu_utils[0][-1]) == (77, 77)

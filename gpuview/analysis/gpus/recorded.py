@@ -122,8 +122,10 @@ def _gpus(recordings: Iterable[Recording]) -> Iterator[tuple[str, RecordedGpu]]:
         yield node, whole
 
 
-def _mean_util(gpu: RecordedGpu) -> float | None:
-    return percent(gpu.busy_s, gpu.measured_s)
+def _mean_util(*gpus: RecordedGpu) -> float | None:
+    """Returns the GPUs' mean utilisation, rounded so that a steady 77% is exactly that."""
+    util_pct = percent(sum(gpu.busy_s for gpu in gpus), sum(gpu.measured_s for gpu in gpus))
+    return util_pct and round(util_pct, 10)
 
 
 def with_recorded_usage(run: Job, recordings: Iterable[Recording]) -> Job:
@@ -135,7 +137,7 @@ def with_recorded_usage(run: Job, recordings: Iterable[Recording]) -> Job:
     if usage.gpu_util_pct is None and measured_s:
         held_s = max(run.gpus or 0, len(gpus)) * (run.elapsed_s or 0)
         usage = usage._replace(
-            gpu_util_pct=percent(sum(gpu.busy_s for _, gpu in gpus), measured_s),
+            gpu_util_pct=_mean_util(*(gpu for _, gpu in gpus)),
             gpu_origin=ORIGIN,
             gpu_utils=tuple((node, gpu.reading.label, _mean_util(gpu)) for node, gpu in gpus),
             gpus_measured=sum(bool(gpu.measured_s) for _, gpu in gpus),
