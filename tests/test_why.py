@@ -136,3 +136,18 @@ def test_a_completing_job_is_judged_by_how_it_ended(commands, tmp_path, accounte
     job = {"UserName": getpass.getuser(), "State": "COMPLETING", "StdOut": str(log), **times}
     run = {"User": getpass.getuser(), "Start": "@-600", "End": "@-1", **accounted}
     assert verdict in Case(commands, nodes=[{}], jobs=[job], runs=[run]).text("why 1").stdout
+
+
+@pytest.mark.parametrize("command", ["why 1", "history"])
+@pytest.mark.parametrize("queued", ["COMPLETING", "FAILED"])
+def test_a_task_of_which_accounting_has_only_a_placeholder_is_told_once_and_as_a_task(
+    commands, tmp_path, command, queued
+):
+    log = shutil.copyfile(LOGS / "written/torchrun-cuda-oom.log", tmp_path / "job.out")
+    task = {"JobArrayID": "1_2", "UserName": getpass.getuser(), "Name": "sweep", "State": queued}
+    task |= {"SubmitTime": "@-5", "StartTime": "@-4", "EndTime": "@-1", "NodeList": "n1"}
+    placeholder = {"User": getpass.getuser(), "JobName": "allocation", "Partition": "", "WorkDir": ""}  # fmt: skip
+    placeholder |= {"State": "FAILED", "ExitCode": "1:0", "Submit": "@-5", "Start": "@-3", "End": "@-1"}  # fmt: skip
+    case = Case(commands, nodes=[{}], jobs=[task | {"StdOut": str(log)}], runs=[placeholder])
+    assert case.report(command).figures("id", "name", "state") == [("1_2", "sweep", "FAILED")]
+    assert "ran out of GPU memory" in case.text("why 1").stdout

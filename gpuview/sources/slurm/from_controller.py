@@ -1,11 +1,12 @@
 """Corrects accounting's records by what only the controller knows.
 
-It knows whether a run still goes on, why a job waits, and for some minutes a true exit code.
+It knows whether a run still goes on, why a job waits, what a job is that has only just started,
+and for some minutes a true exit code.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 
-from gpuview.model.job import RUNAWAY, Job
+from gpuview.model.job import RUNAWAY, UNKNOWN_NAME, Job
 from gpuview.model.snapshot import SourceError
 from gpuview.model.units import DAY, HOUR, MINUTE
 from gpuview.sources.slurm import values
@@ -33,6 +34,7 @@ def corrected(runs: Sequence[Job], site: Site, now: float) -> Sequence[Job]:
         at: run
         for at, run in enumerate(runs)
         if (run.other_exit_code and (run.end or 0) > kept_since)
+        or (run.name == UNKNOWN_NAME and (run.end or now) > kept_since)
         or (run.state == "PENDING" and run.user == me)
         or _may_have_run_away(run, now)
     }
@@ -43,9 +45,9 @@ def corrected(runs: Sequence[Job], site: Site, now: float) -> Sequence[Job]:
     for at, run in doubtful.items():
         is_seen = known is not None and (run.user == me or not are_others_hidden)
         record = known.get(run.raw_id) if known else None
-        if run.state in ("PENDING", "FAILED"):
-            result[at] = _completed_by(record, run) if record else run
-        elif not record and (is_seen or _is_far_past_its_limit(run)):
+        if record:
+            result[at] = _completed_by(record, _described_by(record, run))
+        elif _may_have_run_away(run, now) and (is_seen or _is_far_past_its_limit(run)):
             result[at] = run._replace(state=RUNAWAY, elapsed_s=None)
     return result
 
@@ -55,6 +57,25 @@ def _with_other_exit_code(run: Job) -> Job:
     if run.signal or code is None or code in SURE_EXIT_CODES or code >= TAKEN_OFF:
         return run
     return run._replace(other_exit_code=code + TAKEN_OFF)
+
+
+def _described_by(record: Job, run: Job) -> Job:
+    """Returns the run with the controller's description, if accounting has only a placeholder.
+
+    A placeholder is made from a step. It has the step's start and resources, and does not say
+    that the job is a task of an array. Only its ending is the job's own.
+    """
+    if run.name != UNKNOWN_NAME or record.submit != run.submit:
+        return run
+    return record._replace(
+        state=run.state if run.end else "RUNNING",
+        end=run.end,
+        exit_code=run.exit_code,
+        other_exit_code=run.other_exit_code,
+        signal=run.signal,
+        ended_by=run.ended_by,
+        oom_steps=run.oom_steps,
+    )
 
 
 def _completed_by(record: Job, run: Job) -> Job:
