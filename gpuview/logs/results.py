@@ -4,6 +4,7 @@ Unpickling would run whatever the file names, so only its opcodes are read.
 """
 
 import pickletools
+from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 
 from gpuview.logs.causes import EXCEPTION, cause_of
@@ -13,16 +14,28 @@ from gpuview.model.log_scan import LogEvent
 from gpuview.model.secrets import masked
 from gpuview.model.text import clean
 
-_FAILED = 2  # of Hydra's JobStatus
+_FAILED = 2, "FAILED"  # Hydra's JobStatus, which early releases of Python 3.11 pickle by name
+
+
+def _opcodes(data: bytes) -> Iterator[tuple[str, object]]:
+    """Yields each opcode's name and value. A reference to an earlier string has that string."""
+    memo: dict[object, object] = {}
+    previous = None
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name == "MEMOIZE":
+            memo[len(memo)] = previous
+        else:
+            previous = memo.get(argument) if opcode.name.endswith("BINGET") else argument
+            yield opcode.name, previous
 
 
 def failure_in_result(data: bytes) -> LogEvent | None:
     try:
-        opcodes = [(opcode.name, value) for opcode, value, _ in pickletools.genops(data)]
+        opcodes = list(_opcodes(data))
     except ValueError:  # it is cut off, or no pickle
         return None
     from_status = list(dropwhile(lambda each: each[1] != "JobStatus", opcodes))
-    if next((value for name, value in from_status if name == "BININT1"), None) != _FAILED:
+    if next((value for _, value in from_status[1:] if value is not None), None) not in _FAILED:
         return None
     returned = list(dropwhile(lambda each: each[1] != "_return_value", from_status))[1:]
     # The exception's module and class come before the first global, and its arguments after it.

@@ -74,6 +74,13 @@ def test_a_result_is_read_and_never_run(tmp_path):
     assert not failure_in_result(data[:-9]) and not failure_in_result(b"text")
 
 
+@pytest.mark.parametrize("status", JobStatus)
+def test_a_status_that_is_pickled_by_name_and_a_message_that_came_before(monkeypatch, status):
+    monkeypatch.setattr(JobStatus, "__reduce_ex__", lambda x, _: (getattr, (JobStatus, x.name)))
+    found = failure_in_result(result(status, KeyError("lr"), overrides=["lr"]))
+    assert (found and found.line) == ("KeyError: lr" if status is JobStatus.FAILED else None)
+
+
 def verdict(commands, folder, files, state="FAILED", written_ago_s=3600):
     for name, content in files.items():
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
