@@ -156,3 +156,15 @@ def test_hydras_overrides_are_those_of_the_task_and_hide_keys(tmp_path):
         ("api_key", "[hidden]"),
     )
     assert not read(tmp_path / ".submitit/67_2/67_2_0_log.out").overrides
+
+
+def test_lightnings_csv_in_the_folder_of_a_hydra_task_is_that_tasks(tmp_path):
+    for task in "12":
+        (hydra := tmp_path / task / ".hydra").mkdir(parents=True)
+        (hydra / "hydra.yaml").write_text(f"hydra:\n  job:\n    id: '66_{task}'\n")
+        (folder := tmp_path / task / "csv/version_0").mkdir(parents=True)
+        (folder / "metrics.csv").write_text(f"step,acc\n9,0.{task}\n")
+    place = RunPlace(("9",), str(tmp_path), time.time() - 60, time.time())
+    found = read(tmp_path / ".submitit/66_2/66_2_0_log.out", place=place)
+    assert named(found.curves, "acc").values == (0.2,)
+    assert not read(tmp_path / ".submitit/67_2/67_2_0_log.out", place=place).curves

@@ -57,9 +57,9 @@ class LoggerFiles:
         folder = original(run.workdir)
         found = [
             path
-            for version in _lightning_versions(run, query.paths)
+            for pattern in _lightning_folders(run, query.paths)
             for name in ("events.out.tfevents.*", "metrics.csv")
-            for path in glob.glob(f"{glob.escape(folder)}/lightning_logs/version_{version}/{name}")
+            for path in glob.glob(f"{pattern}/{name}")
         ]
         found += (
             path
@@ -73,13 +73,17 @@ class LoggerFiles:
         return list(islice(written_then, MOST_FILES))
 
 
-def _lightning_versions(run: RunPlace, log_paths: Sequence[str]) -> list[str]:
-    """Returns the job's id, which Lightning gives to event files, and what its bar calls v_num.
+def _lightning_folders(run: RunPlace, log_paths: Sequence[str]) -> Iterator[str]:
+    """Yields glob patterns for the folders in which Lightning logs this run.
 
-    Its CSV logger takes the next free number, which only the bar tells.
+    It numbers a folder of event files by the job's id. Its CSV logger takes the next free number,
+    which only its bar tells, as v_num. In the folder of a Hydra task, any number is the task's.
     """
     shown = (_VERSION_IN_A_BAR.search(_head(path)) for path in log_paths[:MOST_FILES])
-    return [run.ids[0], *(match[1].decode() for match in shown if match)]
+    for version in (run.ids[0], *(match[1].decode() for match in shown if match)):
+        yield f"{glob.escape(original(run.workdir))}/lightning_logs/version_{version}"
+    if folder := _hydra_folder(log_paths):
+        yield f"{glob.escape(folder)}/*/version_*"
 
 
 def _was_written_by(run: RunPlace, path: str) -> bool:
@@ -125,14 +129,20 @@ def _is_of(run: RunPlace, folder: str, path: str) -> bool:
     return is_named or (node_key(match[2]), int(match[3])) in run.pids
 
 
+def _hydra_folder(log_paths: Sequence[str]) -> str | None:
+    """Returns the output folder of a task that Hydra has launched through submitit."""
+    if not (match := next(filter(None, map(_OF_HYDRA.fullmatch, log_paths)), None)):
+        return None
+    folder = os.path.join(original(match[1]), match[3] or "0")
+    is_its = re.search(rf"\n +id: '?{match[2]}'?\n".encode(), _head(f"{folder}/.hydra/hydra.yaml"))
+    return folder if is_its else None
+
+
 def hydra_overrides(log_paths: Sequence[str]) -> RunSettings:
     """Returns the overrides of a task that Hydra has launched through submitit."""
-    if not (match := next(filter(None, map(_OF_HYDRA.fullmatch, log_paths)), None)):
+    if not (folder := _hydra_folder(log_paths)):
         return ()
-    folder = os.path.join(original(match[1]), match[3] or "0", ".hydra")
-    if not re.search(rf"\n +id: '?{match[2]}'?\n".encode(), _head(f"{folder}/hydra.yaml")):
-        return ()
-    listed = _head(f"{folder}/overrides.yaml").decode(errors="replace")
+    listed = _head(f"{folder}/.hydra/overrides.yaml").decode(errors="replace")
     entries = (clean(masked(each.strip("'\""))) for each in re.findall(r"(?m)^- (.+)$", listed))
     return tuple(
         (name.lstrip("+"), value) for name, _, value in (x.partition("=") for x in entries)
