@@ -71,6 +71,21 @@ def test_a_negative_loss_and_a_nan_are_not_judged(values):
     assert not kinds(values)
 
 
+@pytest.mark.parametrize("before", [FALLING, [1], []])
+def test_three_nans_in_a_loggers_file_are_found_unless_the_log_shows_them_too(before):
+    def logged(*latest):
+        return curve([*before, *latest], "train_loss")._replace(origin="csv")
+
+    (finding,) = outcomes(LEARNING, logged(None, None, None))
+    assert (finding.kind, finding.severity) == ("nan-loss", "bad")
+    since = f"since step {10 * len(before)}"
+    assert finding.evidence == (f"train_loss has been NaN or infinite {since}",)
+    assert not findings_in_curves([logged(None, 1, None, None)])
+    assert not findings_in_curves([logged(None, None, None, 1)])
+    assert not findings_in_curves([logged(None, None, None), curve([1, None])])
+    assert not findings_in_curves([logged(None, None, None)._replace(name="grad_norm")])
+
+
 def test_a_noisy_loss_is_never_accused_as_it_runs():
     draw = random.Random(0).lognormvariate
     for _ in range(100):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from gpuview.analysis.verdicts.evidence import JobEvidence
 from gpuview.analysis.verdicts.rule import Rule, Undecided, has_run, is_running
+from gpuview.analysis.verdicts.rules.log_health import NANS_IN_A_ROW
+from gpuview.logs.causes import NAN_LOSS
 from gpuview.model.curves import SPEED, Curve, named
 from gpuview.model.finding import Finding
 from gpuview.model.units import MINUTE, format_figure
@@ -88,10 +90,34 @@ def _has_climbed_back(loss: _Loss) -> bool:
 
 
 def findings_in_curves(curves: Sequence[Curve]) -> list[Finding]:
-    """Returns what the training loss shows, unless it is NaN, which has a finding of its own."""
+    """Returns what the training loss shows, but for a NaN in a log, which has a rule of its own."""
     loss = _loss_of(curves)
-    found = (_diverged(loss) or _plateau(loss)) if loss and loss.curve.latest else None
+    if loss and loss.curve.latest:
+        found = _diverged(loss) or _plateau(loss)
+    else:
+        found = _nan_in_a_logger(curves)
     return [found] if found else []
+
+
+def _nan_in_a_logger(curves: Sequence[Curve]) -> Finding | None:
+    """Finds a training loss that has become NaN where only a logger's file shows it."""
+    nans = {
+        curve: len(list(takewhile(lambda value: value is None, reversed(curve.values))))
+        for curve in curves
+        if curve.is_training_loss and curve.latest is None
+    }
+    curve = next((each for each in nans if nans[each] >= NANS_IN_A_ROW), None)
+    if not curve or any(each.origin == "log" for each in nans):
+        return None
+    since = f"{curve.unit} {curve.steps[-nans[curve]]:,.0f}"
+    return Finding(
+        NAN_LOSS.kind,
+        "bad",
+        NAN_LOSS.brief,
+        "Its loss has become NaN.",
+        NAN_LOSS.advice,
+        (f"{curve.name} has been NaN or infinite since {since}",),
+    )
 
 
 def _diverged(loss: _Loss) -> Finding | None:
@@ -154,7 +180,7 @@ def _slowed(evidence: JobEvidence) -> Iterator[Finding | Undecided]:
 
 
 LEARNING = Rule(
-    ("diverged", "plateau"),
+    ("diverged", "plateau", NAN_LOSS.kind),
     lambda job: is_running(job) or has_run(job),
     _learning,
     needs=("curves",),

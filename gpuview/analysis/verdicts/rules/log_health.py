@@ -212,7 +212,7 @@ NAN = Rule(
     lambda job: is_running(job) or has_run(job),
     _nan_loss,
     needs=("logs",),
-    suppresses=("diverged", "plateau"),
+    suppresses=("diverged", "plateau", NAN_LOSS.kind),
 )
 SILENCE = Rule(
     ("silent", "stalled"), is_running, _silence, needs=("logs",), suppresses=("will-time-out",)
