@@ -11,10 +11,11 @@ from gpuview.analysis.verdicts.logs import own_logs
 from gpuview.analysis.verdicts.rules.node_blame import node_past_query
 from gpuview.model.history import NodeEvent, NodePast
 from gpuview.model.job import JobRow, Queue
+from gpuview.model.job_size import JobSize
 from gpuview.model.units import DAY, GIB, HOUR, MINUTE
 from gpuview.model.xid import Xid
 from gpuview.views.jobs.examine import examined
-from tests.support.evidence import SPINS, WORKS, findings, reading
+from tests.support.evidence import SPINS, WORKS, evidence, findings, reading
 from tests.support.logs import ended, scan, steps, traceback
 from tests.support.states import NOW, gpu, job, state_of
 
@@ -204,3 +205,60 @@ def test_an_arrays_advice_excludes_every_node_that_is_blamed():
 
     (finding,) = array_findings([task(1), task(6)])
     assert finding.advice.endswith("--exclude=gpu[01,06]")
+
+
+TWO_NODES = {"nodes": ("gpu01", "gpu02"), "elapsed_s": 2 * HOUR, "limit_s": 4 * HOUR}
+
+
+@pytest.mark.parametrize(
+    ("fields", "size"),
+    [
+        ({"mem_bytes": 64 * GIB, "mem_ceiling_bytes": 2 * GIB}, JobSize(mem_bytes=8 * GIB)),
+        ({"mem_bytes": 64 * GIB, "mem_ceiling_bytes": 8 * GIB}, None),
+        ({"cpus": 32, "cpu_s": 5 * HOUR}, JobSize(cpus=10)),
+        ({"cpus": 32, "cpu_s": 5 * HOUR, "gpus": 16}, JobSize(cpus=16)),
+        ({"cpus": 32, "cpu_s": 5 * HOUR, "gpus": 32}, None),
+        ({"cpus": 32, "cpu_s": 5 * HOUR, "limit_s": 3 * HOUR}, None),
+        ({"cpus": 4, "cpu_s": 60}, None),
+        ({"limit_s": DAY}, JobSize(time_s=4 * HOUR)),
+    ],
+    ids=["memory", "a quarter of it", "CPUs", "a CPU for each GPU", "no fewer", "no time to spare", "two a node", "time"],
+)  # fmt: skip
+def test_the_size_that_is_advised_for_a_run_on_two_nodes(fields, size):
+    found = findings(ended("COMPLETED", **TWO_NODES | fields))
+    assert next((each.next_size for each in found), None) == size
+
+
+def test_only_a_run_that_was_killed_for_memory_is_advised_twice_as_much():
+    assert findings(ended("OUT_OF_MEMORY", mem_bytes=8 * GIB))[0].next_size.mem_bytes == 16 * GIB
+    assert not findings(ended(mem_bytes=8 * GIB))[0].next_size
+
+
+@pytest.mark.parametrize(
+    ("fields", "log", "unchecked"),
+    [
+        ({}, None, {"gpu-oom", "host-oom", "hardware", "suspect-node"}),
+        ({"oom_steps": ()}, "", {"hardware", "suspect-node"}),
+        ({"oom_steps": ()}, OOM, set()),
+        ({"state": "CANCELLED", "start": None, "nodes": ()}, None, set()),
+    ],
+    ids=["nothing read", "no cause found", "its own fault", "never started"],
+)
+def test_the_causes_that_could_not_be_checked_are_named(fields, log, unchecked):
+    logs = None if log is None else [scan(log, has_failed=True)]
+    named = set(judge(evidence(ended()._replace(**fields), logs)).not_checked)
+    assert named & {"gpu-oom", "host-oom", "hardware", "suspect-node"} == unchecked
+
+
+@pytest.mark.parametrize(
+    ("state", "nans", "last", "expected"),
+    [
+        ("COMPLETED", 1, "", []),
+        ("COMPLETED", 2, "", ["nan-loss"]),
+        ("FAILED", 3, OOM, ["gpu-oom", "nan-loss"]),
+    ],
+)
+def test_a_nan_at_the_end_of_a_run_is_told_once_if_it_matters(state, nans, last, expected):
+    text = steps(1, 900) + "".join(f"step {900 + n}/1000 loss nan\n" for n in range(nans)) + last
+    found = findings(ended(state), [scan(text, has_failed=state == "FAILED")])
+    assert [each.kind for each in found] == expected

@@ -118,3 +118,36 @@ def test_a_failed_run_was_stuck_only_if_a_collective_timed_out():
     timeout = "[rank0]: RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 600000ms for recv operation to complete\n"  # fmt: skip
     assert kept(ended(), 130, 100, resumed_s=90, log=timeout) == 100
     assert kept(ended(), 130, 100, resumed_s=20, log="KeyError: 'x'\n") is None
+
+
+@pytest.mark.parametrize(
+    ("asleep_s", "unread", "expected"),
+    [(600, [], ["warn stalled"]), (0, [], []), (600, [NodeLook("gpu02", error="none")], [])],
+    ids=["asleep", "awake", "a node is unread"],
+)
+def test_ranks_on_one_line_are_stuck_only_if_all_are_seen_asleep(asleep_s, unread, expected):
+    same = ranks(BACKWARD, BACKWARD, still_s=600, asleep_s=asleep_s)
+    assert kinds(verdict(*same, silent_s=1, unread=unread)) == expected
+
+
+@pytest.mark.parametrize("stack", [READING, (own(40, "save_checkpoint"), own(9))])
+@pytest.mark.parametrize(
+    ("asleep_s", "silent_s", "is_told"), [(0, 1, False), (600, 1, True), (0, 600, True)]
+)
+def test_a_standstill_takes_a_sleeping_process_or_an_overdue_log(
+    stack, asleep_s, silent_s, is_told
+):
+    processes = pair(stack, 600, asleep_s=asleep_s, waiting_on=stacks.A_TIMER)
+    assert any(each.place for each in verdict(*processes, silent_s=silent_s)) == is_told
+
+
+def test_a_log_that_still_tells_of_progress_leaves_a_doubt():
+    (found,) = verdict(*pair(READING, 600), silent_s=1)
+    assert found.kind == "stalled" and "but its log still tells of progress" in found.evidence
+
+
+def test_a_running_job_is_told_to_cancel_and_an_ended_one_that_time_was_no_help():
+    assert verdict(*pair(READING, 900))[0].advice.endswith("cancel it.")
+    _, hung = verdict(*pair(READING, 900), run=ended("TIMEOUT", limit_s=7200))
+    assert hung.advice.endswith("More time would not have helped.")
+    assert not any("--stop-after-hung" in line for line in hung.evidence)

@@ -225,3 +225,8 @@ def test_a_run_with_idle_cpus_was_not_starved():
 @pytest.mark.parametrize(("count", "expected"), [(2, []), (3, ["warn straggler"]), (5, ["warn straggler"])])  # fmt: skip
 def test_a_straggler_needs_two_peers(count, expected):
     assert kinds(running(at(40, *[90] * (count - 1))).findings) == expected
+
+
+def test_a_job_near_its_memory_limit_is_advised_half_as_much_again_as_it_uses():
+    (found,) = running(live=LiveUsage(mem_bytes=90 * GIB)).findings
+    assert found.next_size.mem_bytes == 135 * GIB

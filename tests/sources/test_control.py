@@ -4,6 +4,7 @@ import pytest
 
 from gpuview.model.actions import Signal, Update
 from gpuview.model.job import Queue
+from gpuview.model.snapshot import SourceError
 from gpuview.model.units import GIB
 from gpuview.sources import control
 from gpuview.sources.schedulers import SGE_COMMANDS, SLURM_COMMANDS
@@ -192,3 +193,36 @@ def test_a_second_command_waits_until_the_run_has_ended(monkeypatch):
     states = ["COMPLETING", "COMPLETING", "CANCELLED", "PENDING"]
     control._wait_for_runs_to_end(lambda: {"5": [RUNNING._replace(state=states.pop(0))]})
     assert states == ["PENDING"]
+
+
+@pytest.mark.parametrize(
+    ("after", "said"), [(COMPLETED, "5 has ended"), (RUNNING, "5 has started")]
+)
+def test_a_job_that_moves_on_during_the_command_is_not_told_as_held(after, said):
+    done, message = control._outcome(WAITING, "hold", [WAITING], [after], None)
+    assert not done and message.startswith(said)
+
+
+@pytest.mark.parametrize(("partition", "is_done"), [("long", True), ("gpu", False)])
+def test_a_change_that_has_started_the_job_is_judged_by_the_running_job(partition, is_done):
+    after = [RUNNING._replace(partition=partition)]
+    assert control._outcome(WAITING, Update(partition="long"), [WAITING], after, None)[0] == is_done
+
+
+@pytest.mark.parametrize("has_steps", [True, False])
+def test_a_signal_for_steps_is_sent_only_to_a_job_that_has_some(monkeypatch, has_steps):
+    monkeypatch.setattr(control, "has_steps", lambda *_: has_steps)
+    assert (control._refusal(RUNNING, Signal("USR1", True), [RUNNING], None) is None) == has_steps
+
+
+def test_an_action_whose_result_cannot_be_read_is_not_told_as_done(monkeypatch, commands):
+    def read(_):
+        if commands.calls():
+            raise SourceError("the controller is down")
+        return Queue((RUNNING,))
+
+    commands.add("scancel", "")
+    controller = control._Controller(SLURM_COMMANDS, read)
+    monkeypatch.setitem(control._CONTROLLERS, "slurm", lambda _: controller)
+    ((done, said),) = control.control([RUNNING], "cancel")
+    assert not done and said.startswith("asked to cancel, but could not check")
