@@ -85,6 +85,9 @@ class _Steps:
                 step = JoinStep(inputs, build(*args, **kwargs))
             except Exception as error:  # a bug in one step must leave the others running
                 step = JoinStep(inputs, empty, describe_failure(error))
+        # Equal inputs are replaced too. Comparing a large queue with an equal copy holds the
+        # interpreter lock for long, and the next join can tell the same object at once.
+        step.inputs = inputs
         self.done[key] = step
         return cast(T, step.result)
 

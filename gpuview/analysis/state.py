@@ -30,7 +30,8 @@ from gpuview.model.snapshots import Snapshots
 from gpuview.model.source import Source
 
 
-class JoinStep(NamedTuple):
+@dataclass
+class JoinStep:
     """A step of the last join, which the next one reuses if the inputs are the same."""
 
     inputs: tuple[object, ...]

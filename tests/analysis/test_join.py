@@ -6,7 +6,7 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuview.analysis.join import join
+from gpuview.analysis.join import _Steps, join
 from gpuview.analysis.verdicts.judge import verdict_of
 from gpuview.model.gpu import NodeReading
 from gpuview.model.history import History
@@ -138,3 +138,19 @@ def test_a_report_fails_on_a_bug_in_the_join(monkeypatch, capsys):
     assert print_report([FREE_VIEW], Scope(), Output(), demo()) == 1
     printed = capsys.readouterr()
     assert not printed.out and "a bug in gpuview: IndexError" in printed.err
+
+
+def test_an_equal_copy_of_an_input_is_compared_only_once():
+    compared = []
+
+    class Large:
+        def __eq__(self, other):
+            compared.append(other)
+            return True
+
+    first, copy, done = Large(), Large(), {}
+    for given_input in (first, copy, copy, copy):
+        steps = _Steps(done)
+        assert steps.run("step", None, id, given_input) == id(first)
+        done = steps.done
+    assert len(compared) == 1
